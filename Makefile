@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := spec codec reference_broker conformance
+
+.PHONY: conform test lint stubs system-packages clean
+
+# make conform [TARGET=host:port] [ARGS='--strict --json out.json']
+conform: .venv/base
+	@$(BIN)/tbus-conform $(if $(TARGET),'$(TARGET)',--spawn '$(BIN)/tbus-broker --port {port}') $(ARGS)
+
+test: system-packages lint
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+lint: .venv/dev build/typing/tbus
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	MYPYPATH=build/typing $(BIN)/mypy --strict -p tbus
+	PYTHONPATH=build/typing $(BIN)/lint-imports --no-cache --no-logo
+
+# The wire module is rendered at import; type checkers read this copy of its declarations.
+stubs: .venv/base
+	$(BIN)/python -c 'from tbus.codec import render; \
+		open("codec/wire.pyi", "w", encoding="utf-8").write(render.wire_stub())'
+
+system-packages:
+	@sh .ci/system-packages
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+		"TBus needs Python 3.11 or later: name one with make PYTHON=python3.11")'
+	@$(PYTHON) -m venv .venv
+
+.venv/base: pyproject.toml | $(BIN)/pip
+	@echo "Installing into .venv ..." >&2
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/dev: pyproject.toml | $(BIN)/pip
+	@echo "Installing into .venv, with the development tools ..." >&2
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ .venv/base
+
+# mypy and import-linter need the folders under their installed names.
+build/typing/tbus: Makefile
+	@rm -rf $@ && mkdir -p $@
+	@for package in $(PACKAGES); do ln -s ../../../$$package $@/$$package; done
+
+clean:
+	rm -rf .venv build dist *.egg-info

@@ -1,0 +1,74 @@
+"""What all commands share: exit codes, common flags, and errors as one sentence."""
+
+import io
+import os
+import sys
+from collections.abc import Callable
+from enum import IntEnum
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from tbus.spec import Dialect, DialectError, load_dialect
+from tbus.spec.version import VERSION
+
+from .text import printable
+
+
+class Exit(IntEnum):
+    FINE = 0
+    AT_FAULT = 1  # the thing examined
+    NOT_DONE = 2  # the job
+
+
+class CannotDo(Exception):
+    """The job could not be done. The message is the one sentence that the user sees."""
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"tbus {VERSION}")
+        raise typer.Exit
+
+
+VersionOption = Annotated[
+    bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+]
+DialectOption = Annotated[
+    Path | None,
+    typer.Option("--dialect", metavar="FILE", help="A dialect file: byte order, property ids, ..."),
+]
+
+
+def read_dialect(path: Path | None) -> Dialect:
+    return load_dialect(path) if path else Dialect()
+
+
+def run(name: str, command: Callable[..., int | None]) -> NoReturn:
+    """Run a typer-annotated function as the program `name`, and exit with what it returns."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.command(context_settings={"help_option_names": ["-h", "--help"]})(command)
+    try:
+        code = app(prog_name=name, standalone_mode=False)
+        sys.stdout.flush()
+    except (CannotDo, DialectError) as error:
+        _give_up(name, str(error))
+    except BrokenPipeError:
+        # The reader left. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = Exit.NOT_DONE
+    except Exception as error:
+        # Typer's usage errors have this method, and no public base class.
+        if not hasattr(error, "format_message"):
+            raise
+        _give_up(name, f"{error.format_message().rstrip('.')} (see {name} --help)")
+    sys.exit(int(code or 0))
+
+
+def _give_up(name: str, sentence: str) -> NoReturn:
+    print(f"{name}: {printable(sentence).rstrip('.')}.", file=sys.stderr)
+    sys.exit(Exit.NOT_DONE)
