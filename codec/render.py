@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from tbus.spec import Dialect, constants
+from tbus.spec.lifecycles import LIFECYCLES
 from tbus.spec.model import VARINT_BYTES, VARINT_MAX, Field, Kind, Model, snake_case
 from tbus.spec.walker import model_for
 
@@ -79,6 +80,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(
         constants={name: value for name, value in vars(constants).items() if name.isupper()},
+        lifecycles=LIFECYCLES,
         varint_bytes=VARINT_BYTES,
         varint_max=VARINT_MAX,
     )

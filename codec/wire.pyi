@@ -275,6 +275,21 @@ Packet: TypeAlias = (
 )
 
 
+@dataclass(frozen=True, slots=True)
+class Transition:
+    """What an event does in a state. `next_state` is None where the state stays."""
+
+    next_state: str | None
+    action: str | None
+    rule: str
+
+
+CONNECTION_LIFECYCLE: Final[dict[tuple[str, str], Transition]]
+
+
+REQUEST_LIFECYCLE: Final[dict[tuple[str, str], Transition]]
+
+
 class Codec:
     """Packets to bytes and back, in one dialect."""
 
@@ -303,6 +318,23 @@ class Codec:
 
     def decode_string(self, data: bytes) -> tuple[str, int]:
         """The text that `data` begins with, and how many bytes it takes."""
+
+    def packet_type(self, data: bytes, start: int = 0) -> int:
+        """The TYPE of the packet at `start`."""
+
+    def body_start(self, data: bytes, start: int = 0) -> int:
+        """Where the fixed header of the packet at `start` ends."""
+
+    def scan(
+        self, data: bytes, start: int, max_packet: int
+    ) -> tuple[list[tuple[bytes, int, int]], int]:
+        """Runs of whole packets with equal heads, as (head, start, end), and where they stop.
+
+        A head is all of a packet but its length and its payload, and is empty if the packet has
+        no payload field. Nothing is validated, but if one packet with a non-empty head decodes,
+        so does every other, to the same fields. The scan stops at a packet that is incomplete,
+        has a malformed length, or is longer than `max_packet`.
+        """
 
 
 CODEC: Codec

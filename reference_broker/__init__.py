@@ -1,0 +1,3 @@
+"""The reference broker. Its interface is the `tbus-broker` command."""
+
+__all__: list[str] = []

@@ -1,0 +1,140 @@
+"""The broker as its shell sees it: things happen at a given time, and transports are written to."""
+
+from collections.abc import Callable
+
+from .. import wire
+from .clients import Clients
+from .connection import Connection, Transport
+from .context import Context
+from .flow import Flow
+from .intake import Intake
+from .lifecycle import Lifecycle, Refusal
+from .log import Log
+from .mesh import Mesh
+from .messages import Messages
+from .requests import Requests
+from .settings import Settings
+
+_HANDSHAKE_SECONDS = 5  # CONN-10
+
+
+class Broker:
+    """A TBus broker without I/O.
+
+    `now` is in seconds on any clock that never goes back. After each call, `next_wake` says when
+    to call `wake`. `dial(address)` asks the shell to connect to another broker, and to answer
+    later with `dialed` or `dial_failed`.
+    """
+
+    def __init__(
+        self, broker_id: str, settings: Settings, log: Log, dial: Callable[[str], None]
+    ) -> None:
+        self._context = context = Context(broker_id, settings, log)
+        self._timers = context.timers
+        self._connections: set[Connection] = set()
+        self._stopping = False
+        self._lifecycle = lifecycle = Lifecycle(context, self._forget)
+        self._flow = Flow(context, self._drop_stopped_reader)
+        self._intake = Intake(context, lifecycle)
+        self._mesh = Mesh(context, lifecycle, dial)
+        messages = Messages(context)
+        requests = Requests(context)
+        self._clients = Clients(context, lifecycle, self._mesh, requests)
+        lifecycle.install(
+            {
+                "admit_client": self._clients.admit,
+                "subscribe": self._clients.subscribe,
+                "unsubscribe": self._clients.unsubscribe,
+                "admit_neighbor": self._mesh.admit,
+                "join_mesh": self._mesh.complete_handshake,
+                "offer_stored": self._mesh.offer_stored,
+                "publish": messages.publish,
+                "relay_message": messages.relay,
+                "delete_message": messages.delete,
+                "open_request": requests.open,
+                "relay_request": requests.open_for_neighbor,
+                "respond": requests.respond,
+                "relay_response": requests.respond_for_neighbor,
+                "cancel_request": requests.cancel,
+                "update_request": requests.update,
+                "unpack": self._intake.unpack,
+            }
+        )
+
+    def accepted(self, transport: Transport, peer: str, now: float) -> Connection:
+        return self._open(transport, peer, "accepted", now)
+
+    def join(self, address: str, now: float) -> None:
+        """Become, and stay, part of the mesh of the broker at `address`."""
+        self._timers.now = now
+        self._mesh.join(address)
+
+    def dialed(self, address: str, transport: Transport, peer: str, now: float) -> Connection:
+        """The call to `address` got through; `peer` is that address with its host resolved."""
+        connection = self._open(transport, peer, "dialed", now)
+        connection.dialed = address
+        self._mesh.greet(connection)
+        self._flow.flush()
+        return connection
+
+    def dial_failed(self, address: str, why: str, now: float) -> None:
+        self._timers.now = now
+        self._mesh.dial_failed(address, why)
+
+    def received(self, connection: Connection, data: bytes, now: float) -> None:
+        if connection.state != "closed":
+            connection.last_heard = self._timers.now = now
+            self._intake.receive(connection, data)
+            self._flow.flush(connection)
+
+    def writable(self, connection: Connection) -> None:
+        """The transport of a congested connection has room again."""
+        connection.congested = False
+        connection.drain()
+
+    def lost(self, connection: Connection, why: str, now: float) -> None:
+        self._timers.now = now
+        self._lifecycle.fire(connection, "lost", why)
+
+    def next_wake(self) -> float | None:
+        return None if self._stopping else self._timers.next_due()
+
+    def wake(self, now: float) -> None:
+        self._timers.now = now
+        self._timers.run_due()
+        self._flow.flush()
+
+    def stop(self) -> None:
+        """Say DISCONNECT to every peer that is connected, and close every connection."""
+        self._stopping = True
+        why = "the broker is shutting down"
+        for connection in list(self._connections):
+            if connection.id is not None:
+                self._lifecycle.disconnect(connection, wire.DisconnectReason.NORMAL, why)
+            self._lifecycle.close(connection, why)
+
+    def _open(self, transport: Transport, peer: str, state: str, now: float) -> Connection:
+        context = self._context
+        self._timers.now = now
+        connection = Connection(
+            transport, peer, state, context.settings.max_packet, context.unflushed
+        )
+        self._connections.add(connection)
+        self._lifecycle.expect_input(connection, _HANDSHAKE_SECONDS)
+        context.log.trace("connection opened", peer=peer)
+        return connection
+
+    def _forget(self, connection: Connection, why: str) -> None:
+        self._connections.remove(connection)
+        if connection.state == "client":
+            self._clients.forget(connection, why)
+        elif connection.state == "accepted":
+            self._context.log.info("closed unconnected", peer=connection.peer, why=why)
+        else:
+            self._mesh.forget(connection, why)
+
+    def _drop_stopped_reader(self, reader: Connection) -> None:
+        backlog = reader.backlog()
+        self._context.log.warn("backlog discarded", id=reader.id, size=backlog)
+        reader.drop_backlog()
+        self._lifecycle.refuse(reader, Refusal(f"stopped reading, with {backlog} bytes waiting"))

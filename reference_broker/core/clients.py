@@ -1,0 +1,101 @@
+"""Clients: their admission, their subscriptions and their end."""
+
+from .. import wire
+from .connection import Connection
+from .context import Context
+from .lifecycle import ConnectRefusal, Lifecycle
+from .mesh import KEEP_ALIVE_GRACE, Mesh
+from .requests import Requests
+from .topics import is_valid_filter
+
+
+class Clients:
+    def __init__(
+        self, context: Context, lifecycle: Lifecycle, mesh: Mesh, requests: Requests
+    ) -> None:
+        self._context = context
+        self._encode = context.codec.encode
+        self._log = context.log
+        self._lifecycle = lifecycle
+        self._mesh = mesh
+        self._requests = requests
+
+    def admit(self, client: Connection, packet: wire.Connect, _: bytes) -> None:
+        self._check_admission(packet.client_id)
+        client.id = packet.client_id
+        client.routes = self._context.routes.from_clients
+        self._context.clients[client.id] = client
+        self._lifecycle.expect_input(client, packet.keep_alive * KEEP_ALIVE_GRACE)
+        client.send_control(self._encode(wire.Connack(reason=wire.ConnackReason.SUCCESS)))
+        self._log.info(
+            "client connected",
+            id=client.id,
+            peer=client.peer,
+            keep_alive=packet.keep_alive,
+            clean_start=packet.clean_start,
+        )
+        self._requests.requester_connected(client.id, clean_start=packet.clean_start)
+
+    def _check_admission(self, client_id: str) -> None:
+        clients, limit = self._context.clients, self._context.settings.client_limit
+        if not client_id:
+            raise ConnectRefusal(wire.ConnackReason.MALFORMED_PACKET, "the client id is empty")
+        if client_id in clients:  # before the limit: CONN-13
+            raise ConnectRefusal(
+                wire.ConnackReason.CLIENT_ID_IN_USE, f"the client id is in use: {client_id[:80]}"
+            )
+        if limit is not None and len(clients) >= limit:
+            raise ConnectRefusal(
+                wire.ConnackReason.CLIENT_LIMIT_REACHED,
+                f"the limit of {limit} clients is reached",
+                self._mesh.server_reference(),
+            )
+
+    def forget(self, client: Connection, why: str) -> None:
+        """CONN-6. The client's requests stay open (REQ-6)."""
+        assert client.id is not None
+        del self._context.clients[client.id]
+        for topic_filter in list(client.filters):
+            self._drop_filter(client, topic_filter)
+        self._log.info("client disconnected", id=client.id, why=why)
+
+    def subscribe(self, client: Connection, packet: wire.Subscribe, frame: bytes) -> None:
+        context, topic_filter = self._context, packet.topic_filter
+        if not is_valid_filter(topic_filter):
+            why = f"a filter is not empty, and has {wire.WILDCARD} only as its whole last level"
+            answer = wire.Suback(
+                packet_id=packet.packet_id,
+                reason=wire.SubackReason.INVALID_TOPIC_FILTER,
+                reason_string=why,
+            )
+            client.send_control(self._encode(answer))
+            self._log.warn("subscribe failed", id=client.id, filter=topic_filter, why=why)
+            return
+        client.filters.add(topic_filter)
+        context.subscribers.add(topic_filter, client)
+        context.routes.clear()
+        answer = wire.Suback(packet_id=packet.packet_id, reason=wire.SubackReason.SUCCESS)
+        client.send_control(self._encode(answer))
+        self._log.info("subscribed", id=client.id, filter=topic_filter)
+        for item in context.store.match(topic_filter):
+            item.keeper.restore(item, client)
+        for neighbor in context.neighbors.values():  # MESH-6
+            neighbor.send_control(frame)
+
+    def unsubscribe(self, client: Connection, packet: wire.Unsubscribe, _: bytes) -> None:
+        topic_filter = packet.topic_filter
+        if topic_filter in client.filters:
+            self._drop_filter(client, topic_filter)
+            reason = wire.UnsubackReason.SUCCESS
+            self._log.info("unsubscribed", id=client.id, filter=topic_filter)
+        else:
+            reason = wire.UnsubackReason.NO_SUBSCRIPTION_EXISTED
+            self._log.warn(
+                "unsubscribe failed", id=client.id, filter=topic_filter, why="no such subscription"
+            )
+        client.send_control(self._encode(wire.Unsuback(packet_id=packet.packet_id, reason=reason)))
+
+    def _drop_filter(self, client: Connection, topic_filter: str) -> None:
+        client.filters.remove(topic_filter)
+        self._context.subscribers.remove(topic_filter, client)
+        self._context.routes.clear()

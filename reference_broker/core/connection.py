@@ -1,0 +1,152 @@
+"""One connection: who is at the other end, and what waits to be read from it or sent to it."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from .timers import Timer
+
+# The most that is committed to the transport at once, and so cannot be overtaken any more.
+_WRITE_SIZE = 256 * 1024
+
+
+class Transport(Protocol):
+    """What the shell provides for each connection. No method may block."""
+
+    def write(self, data: bytes) -> None:
+        """Take all of `data`, and set `Connection.congested` if that fills the buffer."""
+
+    def unsent(self) -> int:
+        """How many written bytes are still buffered."""
+
+    def pause_reading(self) -> None: ...
+
+    def resume_reading(self) -> None: ...
+
+    def close(self) -> None:
+        """End the connection so that what was written still reaches the peer."""
+
+
+class Route(NamedTuple):
+    """Where a message goes whose bytes can be passed on as they came."""
+
+    targets: "tuple[Connection, ...]"
+    priority: bool
+
+
+class Connection:
+    """The core's state for one socket.
+
+    Output has two lanes, indexed by the Priority flag. It gathers in a batch while one read is
+    handled, so that it leaves in one write; what the transport cannot take then waits.
+    """
+
+    __slots__ = (
+        "_batch", "_batched", "_unflushed", "_waiting", "_waiting_size", "congested", "dialed",
+        "filters", "id", "last_heard", "max_packet", "missing", "overdraft", "partial", "patience",
+        "paused", "peer", "routes", "state", "timer", "transport", "written",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        transport: Transport,
+        peer: str,
+        state: str,
+        max_packet: int,
+        unflushed: "dict[Connection, None]",
+    ) -> None:
+        self.transport = transport
+        self.peer = peer
+        self.state = state
+        self.id: str | None = None
+        self.dialed: str | None = None  # the address, if this broker opened the connection
+        self.filters: set[str] = set()
+
+        self.last_heard = 0.0
+        self.patience = 0.0  # seconds of silence that end the connection
+        self.timer: Timer | None = None
+
+        self.max_packet = max_packet
+        self.partial = bytearray()  # the start of a packet
+        self.missing = 0  # bytes to wait for before `partial` is worth another look
+        self.routes: dict[bytes, Route] = {}
+        self.paused = False
+        self.overdraft = 0  # bytes added to long queues since the last pause
+
+        self.congested = False
+        self.written = 0
+        self._unflushed = unflushed
+        self._batch: tuple[list[bytes], list[bytes]] = ([], [])
+        self._batched = 0
+        self._waiting: tuple[deque[bytes], deque[bytes]] | None = None
+        self._waiting_size = 0
+
+    def send(self, data: bytes, priority: bool) -> None:
+        """Queue whole packets; priority ones overtake the rest (MSG-8)."""
+        self._batch[priority].append(data)
+        self._batched += len(data)
+        self._unflushed[self] = None
+
+    def send_control(self, data: bytes, priority: bool = True) -> None:
+        """Queue a packet that nothing later overtakes, and that overtakes only a real backlog.
+
+        With `priority` False it stays behind the backlog too.
+        """
+        if not self.congested:
+            ordinary, urgent = self._batch
+            urgent += ordinary
+            ordinary.clear()
+            priority = True
+        self.send(data, priority)
+
+    def backlog(self) -> int:
+        return self._waiting_size + self.transport.unsent()
+
+    def taken(self) -> int:
+        """How many bytes the network has accepted so far."""
+        return self.written - self.transport.unsent()
+
+    def flush(self) -> int:
+        """Write what the transport has room for, and return the size of the batch."""
+        ordinary, urgent = self._batch
+        size, self._batched = self._batched, 0
+        if self._waiting is None and not self.congested and size <= _WRITE_SIZE:
+            self.written += size
+            self.transport.write(b"".join(urgent + ordinary if urgent else ordinary))
+        else:
+            self._waiting = self._waiting or (deque(), deque())
+            for lane, batch in zip(self._waiting, self._batch, strict=True):
+                lane.extend(_join_up_to(_WRITE_SIZE, batch))
+            self._waiting_size += size
+            self.drain()
+        ordinary.clear()
+        urgent.clear()
+        return size
+
+    def drain(self, *, everything: bool = False) -> None:
+        """Move waiting output to the transport while that has room."""
+        if self._waiting is None:
+            return
+        ordinary, urgent = self._waiting
+        while (urgent or ordinary) and (everything or not self.congested):
+            data = (urgent or ordinary).popleft()
+            self._waiting_size -= len(data)
+            self.written += len(data)
+            self.transport.write(data)
+        if not self._waiting_size:
+            self._waiting = None
+
+    def drop_backlog(self) -> None:
+        self._waiting = None
+        self._waiting_size = 0
+
+
+def _join_up_to(limit: int, pieces: list[bytes]) -> Iterator[bytes]:
+    first = size = 0
+    for index, piece in enumerate(pieces):
+        if size and size + len(piece) > limit:
+            yield b"".join(pieces[first:index])
+            first, size = index, 0
+        size += len(piece)
+    if size:
+        yield b"".join(pieces[first:])

@@ -1,0 +1,139 @@
+"""Runs the connection life cycle of the specification, and turns refusals into packets."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from .. import wire
+from .connection import Connection, Route
+from .context import Context
+
+# Takes the connection, the packet or other cause, and the packet's bytes. It returns a route if
+# any packet with the same head may take it, with no other effect.
+Action = Callable[[Connection, Any, bytes], Route | None]
+_A = TypeVar("_A")
+
+
+class Refusal(Exception):
+    """The peer erred: nothing in its packet is acted on, and its connection ends."""
+
+    event = "violation"
+
+
+class ConnectRefusal(Refusal):
+    """A refusal that is told in a CONNACK."""
+
+    event = "bad_connect"
+
+    def __init__(self, reason: wire.ConnackReason, why: str, elsewhere: str | None = None) -> None:
+        super().__init__(why)
+        self.reason = reason
+        self.elsewhere = elsewhere
+
+
+def bind(
+    rows: Mapping[tuple[str, str], wire.Transition], actions: Mapping[str, _A]
+) -> dict[tuple[str, str], tuple[_A | None, str | None]]:
+    """A dispatch table from (state, event) to (action, next state)."""
+    return {
+        key: (actions[row.action] if row.action else None, row.next_state)
+        for key, row in rows.items()
+    }
+
+
+class Lifecycle:
+    def __init__(self, context: Context, on_closed: Callable[[Connection, str], None]) -> None:
+        self._context = context
+        self._timers = context.timers
+        self._on_closed = on_closed
+        self._table: dict[tuple[str, str], tuple[Action | None, str | None]] = {}
+
+    def install(self, actions: Mapping[str, Action]) -> None:
+        own: dict[str, Action] = {
+            "send_connack": self._send_connack,
+            "send_disconnect": self._send_disconnect,
+            "send_keep_alive_timeout": self._send_keep_alive_timeout,
+            "send_pingresp": self._send_pingresp,
+        }
+        self._table = bind(wire.CONNECTION_LIFECYCLE, {**own, **actions})
+
+    def fire(
+        self, connection: Connection, event: str, cause: object, frame: bytes = b""
+    ) -> Route | None:
+        """Run the row for `event`. Only a packet, which has a `frame`, can be refused."""
+        row = self._table.get((connection.state, event))
+        if row is None:
+            if frame and event != wire.Disconnect.NAME:
+                raise Refusal(f"{event} is not allowed in state {connection.state}")
+            return None
+        action, next_state = row
+        route = action(connection, cause, frame) if action else None
+        if next_state == "closed":
+            self.close(connection, _describe(cause))
+        elif next_state is not None:
+            connection.state = next_state
+        return route
+
+    def refuse(self, connection: Connection, refusal: Refusal) -> None:
+        if connection.dialed is None or connection.id is not None:  # the mesh logs failed dials
+            self._context.log.warn(
+                "refused", id=connection.id, peer=connection.peer, why=str(refusal)
+            )
+        self.fire(connection, refusal.event, refusal)
+        self.close(connection, str(refusal))
+
+    def disconnect(self, connection: Connection, reason: wire.DisconnectReason, why: str) -> None:
+        packet = wire.Disconnect(reason=reason, reason_string=why)
+        connection.send(self._context.codec.encode(packet), False)
+
+    def close(self, connection: Connection, why: str) -> None:
+        if connection.state == "closed":
+            return
+        self._on_closed(connection, why)
+        connection.state = "closed"
+        connection.routes = {}
+        connection.partial = bytearray()
+        self._timers.cancel(connection.timer)
+        if connection in self._context.unflushed:
+            del self._context.unflushed[connection]
+            connection.flush()
+        connection.drain(everything=True)
+        connection.transport.close()
+
+    def expect_input(self, connection: Connection, patience: float) -> None:
+        """Fire `silence` once the peer has been quiet for `patience` seconds; 0 means never."""
+        self._timers.cancel(connection.timer)
+        connection.patience = patience
+        connection.last_heard = self._timers.now
+        if patience:
+            connection.timer = self._timers.start(patience, self._check_silence, connection)
+
+    def _check_silence(self, connection: Connection) -> None:
+        left = connection.last_heard + connection.patience - self._timers.now
+        # A handshake has a fixed deadline, which trickling bytes do not move (CONN-10).
+        if left > 0 and connection.id is not None:
+            connection.timer = self._timers.start(left, self._check_silence, connection)
+        elif connection.id is not None:
+            self.fire(connection, "silence", "the keep-alive ran out")
+        else:
+            self.fire(connection, "silence", f"no handshake in {connection.patience:g} s")
+
+    def _send_connack(self, connection: Connection, refusal: ConnectRefusal, _: bytes) -> None:
+        packet = wire.Connack(
+            reason=refusal.reason, reason_string=str(refusal), server_reference=refusal.elsewhere
+        )
+        connection.send_control(self._context.codec.encode(packet))
+
+    def _send_disconnect(self, connection: Connection, refusal: Refusal, _: bytes) -> None:
+        self.disconnect(connection, wire.DisconnectReason.UNSPECIFIED_ERROR, str(refusal))
+
+    def _send_keep_alive_timeout(self, connection: Connection, why: str, _: bytes) -> None:
+        self.disconnect(connection, wire.DisconnectReason.KEEP_ALIVE_TIMEOUT, why)
+
+    def _send_pingresp(self, connection: Connection, _ping: wire.Pingreq, _: bytes) -> None:
+        connection.send_control(self._context.codec.encode(wire.Pingresp()))
+
+
+def _describe(cause: object) -> str:
+    if isinstance(cause, wire.Disconnect):
+        return f"DISCONNECT {int(cause.reason)} {cause.reason_string or ''}".rstrip()
+    return str(cause)

@@ -1,0 +1,151 @@
+"""Plain messages: delivery, storage, and their acknowledgement between brokers."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+from .. import wire
+from .connection import Connection, Route
+from .context import Context
+from .lifecycle import Refusal
+from .store import Item
+from .timers import Timer
+from .topics import is_valid_topic
+
+_MESSAGE_IDS = 0xFFFF
+_MESSAGE_ID_TRIES = 16
+_LIMIT_DIGITS = 18  # a longer number is as good as no limit
+
+
+def topic_to_route(context: Context, sender: Connection, packet: wire.Publish) -> str | None:
+    """The topic of a message or request, or None if it was meant for the broker itself."""
+    topic = packet.topic
+    if topic is None or not is_valid_topic(topic):
+        raise Refusal(f"a topic is not empty and has no {wire.WILDCARD}")
+    if topic == wire.MEMORY_LIMIT_TOPIC:
+        _set_memory_limit(context, sender, packet.payload)
+        return None
+    return topic
+
+
+def _set_memory_limit(context: Context, sender: Connection, payload: bytes) -> None:
+    """STORE-4, STORE-9."""
+    try:
+        text, length = context.codec.decode_string(payload)
+    except wire.MalformedPacket:
+        text, length = "", 0
+    if length != len(payload) or not (text.isascii() and text.isdigit()):
+        context.log.warn("memory limit unchanged", id=sender.id, why="not a string of digits")
+        return
+    context.store.limit = int(text.lstrip("0")[: _LIMIT_DIGITS + 1] or "0")
+    context.log.info("memory limit set", id=sender.id, limit=context.store.limit)
+    context.store.trim()
+
+
+@dataclass(slots=True)
+class _Stored:
+    topic: str
+    expiry: Timer
+    message_id: int = 0  # given when a neighbour first needs one
+
+
+class Messages:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._store = context.store
+        self._encode = context.codec.encode
+        self._log = context.log
+        self._stored: dict[Item, _Stored] = {}
+        self._numbered: dict[tuple[int, str], Item] = {}
+        self._counter = itertools.count()
+
+    def publish(self, client: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
+        topic = topic_to_route(self._context, client, packet)
+        if topic is None:
+            return None
+        subscribers = self._context.subscribers.match(topic)
+        if self._log.debugging:
+            self._log_arrival(client, packet, subscribers)
+        unchanged = packet.packet_id is None
+        if not unchanged:  # MSG-8
+            packet = replace(packet, packet_id=None)
+            frame = self._encode(packet)
+        if packet.timeout and not subscribers:
+            self._keep(topic, packet, packet.timeout, frame)
+            return None
+        route = Route((*subscribers, *self._context.neighbors.values()), packet.priority)
+        for target in route.targets:
+            target.send(frame, packet.priority)
+        return route if unchanged else None
+
+    def relay(self, neighbor: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
+        topic = topic_to_route(self._context, neighbor, packet)
+        if topic is None:
+            return None
+        subscribers = self._context.subscribers.match(topic)
+        if self._log.debugging:
+            self._log_arrival(neighbor, packet, subscribers)
+        if packet.packet_id is not None and subscribers:  # MESH-4
+            frame = self._encode(replace(packet, packet_id=None))
+            answer = wire.Msgack(message_id=packet.packet_id, topic=topic)
+            neighbor.send_control(self._encode(answer))
+        for subscriber in subscribers:
+            subscriber.send(frame, packet.priority)
+        return Route(subscribers, packet.priority) if packet.packet_id is None else None
+
+    def delete(self, neighbor: Connection, packet: wire.Msgack, _: bytes) -> None:
+        item = self._numbered.get((packet.message_id, packet.topic))
+        if item is not None:
+            self._remove(item, "message acknowledged", by=neighbor.id)
+
+    def restore(self, item: Item, subscriber: Connection) -> None:
+        self._remove(item, "message restored", to=subscriber.id)
+        subscriber.send(self._encode(item.packet), item.packet.priority)
+
+    def offer(self, item: Item, neighbor: Connection) -> None:
+        neighbor.send(self._numbered_frame(item), item.packet.priority)
+
+    def evicted(self, item: Item) -> None:
+        self._remove(item, "message evicted")
+
+    def _expire(self, item: Item) -> None:
+        self._remove(item, "message expired")
+
+    def _keep(self, topic: str, packet: wire.Publish, timeout: int, frame: bytes) -> None:
+        item = self._store.add(packet, self)
+        self._stored[item] = _Stored(topic, self._context.timers.start(timeout, self._expire, item))
+        self._log.debug("message stored", topic=topic, timeout=timeout)
+        self._store.trim()
+        if self._context.neighbors and item in self._stored:  # MESH-3
+            frame = self._numbered_frame(item)
+        for neighbor in self._context.neighbors.values():
+            neighbor.send(frame, packet.priority)
+
+    def _remove(self, item: Item, event: str, **fields: object) -> None:
+        stored = self._stored.pop(item)
+        self._store.discard(item)
+        self._context.timers.cancel(stored.expiry)
+        self._numbered.pop((stored.message_id, stored.topic), None)
+        self._log.debug(event, topic=stored.topic, **fields)
+
+    def _numbered_frame(self, item: Item) -> bytes:
+        stored = self._stored[item]
+        if not stored.message_id:
+            for _ in range(_MESSAGE_ID_TRIES):
+                stored.message_id = next(self._counter) % _MESSAGE_IDS + 1
+                holder = self._numbered.get((stored.message_id, stored.topic))
+                if holder is None:
+                    break
+            if holder is not None:
+                # The topic is out of numbers. This one's MSGACK is long overdue: take it over.
+                self._stored[holder].message_id = 0
+            self._numbered[stored.message_id, stored.topic] = item
+        return self._encode(replace(item.packet, packet_id=stored.message_id))
+
+    def _log_arrival(
+        self, sender: Connection, packet: wire.Publish, subscribers: tuple[Connection, ...]
+    ) -> None:
+        self._log.debug(
+            "message received", id=sender.id, topic=packet.topic, size=len(packet.payload)
+        )
+        for subscriber in subscribers:
+            self._log.debug("message delivered", topic=packet.topic, to=subscriber.id)

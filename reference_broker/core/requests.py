@@ -1,0 +1,293 @@
+"""Runs the request life cycle of the specification."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import wire
+from .connection import Connection
+from .context import Context
+from .lifecycle import bind
+from .messages import topic_to_route
+from .store import Item
+from .timers import Timer
+
+_Response = tuple[wire.Publish, bytes]  # decoded, and as it came
+_SECONDS_WITHOUT_TIMEOUT = 5  # REQ-10
+
+
+class Request:
+    """An open request, known by its ResponseDestination and PacketId."""
+
+    __slots__ = (
+        "destination", "expiry", "forwarded_to", "has_timeout", "item", "origin", "packet",
+        "packet_id", "priority", "recipients", "state", "topic",
+    )  # fmt: skip
+
+    def __init__(self, origin: str, destination: str, topic: str, packet: wire.Publish) -> None:
+        assert packet.packet_id is not None
+        self.state = "new"
+        self.origin = origin  # the id of the client or neighbour that sent it
+        self.destination = destination
+        self.packet_id = packet.packet_id
+        self.topic = topic
+        self.priority = packet.priority
+        self.has_timeout = bool(packet.timeout)
+        self.packet: wire.Publish | None = packet  # the request, or later its response, until sent
+        self.item: Item | None = None
+        self.expiry: Timer | None = None
+        self.recipients: tuple[Connection, ...] = ()
+        self.forwarded_to: tuple[str, ...] = ()
+
+
+class Requests:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._encode = context.codec.encode
+        self._log = context.log
+        # Local requests carry this prefix too (REQ-10), so that no client id, however it is
+        # spelled, can be mistaken for the client of another broker.
+        self._prefix = context.broker_id + context.codec.destination_separator
+        self._open: dict[str, dict[int, Request]] = {}
+        self._stored: dict[Item, Request] = {}
+        actions: dict[str, Callable[[Request, Any], None]] = {
+            "deliver": self._deliver,
+            "store": self._store,
+            "forward": self._forward,
+            "relay": self._relay,
+            "deliver_response": self._deliver_response,
+            "store_response": self._store_response,
+            "return_response": self._return_response,
+            "spread_cancel": self._spread_cancel,
+            "report_eviction": self._report_eviction,
+        }
+        self._table = bind(wire.REQUEST_LIFECYCLE, actions)
+
+    # Events: from connections, the store and the clock.
+
+    def open(self, client: Connection, packet: wire.Publish, _: bytes) -> None:
+        topic = topic_to_route(self._context, client, packet)
+        if topic is None:
+            return
+        packet.response_destination = destination = f"{self._prefix}{client.id}"  # REQ-9
+        request = self._begin(client, destination, topic, packet)
+        if subscribers := self._context.subscribers.match(topic):
+            self._fire(request, "subscriber", subscribers)
+        else:
+            self._fire(request, "no_subscriber" if packet.timeout else "no_subscriber_no_timeout")
+
+    def open_for_neighbor(self, neighbor: Connection, packet: wire.Publish, _: bytes) -> None:
+        topic = topic_to_route(self._context, neighbor, packet)
+        if topic is None:
+            return
+        destination = packet.response_destination
+        if destination is None or destination.startswith(self._prefix):
+            why = "its ResponseDestination does not lead back to the neighbor"
+            self._log.warn("request dropped", id=neighbor.id, topic=topic, why=why)
+        elif subscribers := self._context.subscribers.match(topic):
+            request = self._begin(neighbor, destination, topic, packet)
+            self._fire(request, "from_neighbor", subscribers)
+
+    def respond(self, sender: Connection, packet: wire.Publish, frame: bytes) -> None:
+        self._answer(sender, self._find(packet), packet, frame)
+
+    def respond_for_neighbor(self, sender: Connection, packet: wire.Publish, frame: bytes) -> None:
+        request = self._find(packet)
+        if request is not None and request.state == "relayed":
+            request = None  # a response crosses one link at most
+        self._fire(request, "neighbor_delivered")
+        self._answer(sender, request, packet, frame)
+
+    def cancel(self, client: Connection, packet: wire.Reqack, _: bytes) -> None:
+        if packet.request_state == wire.RequestState.CANCELED:
+            own = self._open.get(f"{self._prefix}{client.id}", {})  # REQ-9
+            self._fire(own.get(packet.packet_id), "cancel")
+
+    def update(self, neighbor: Connection, packet: wire.Reqack, _: bytes) -> None:
+        request = self._find(packet)
+        is_its_own = request and request.state == "relayed" and request.origin == neighbor.id
+        if packet.request_state == wire.RequestState.DELIVERED:
+            self._fire(request, "neighbor_delivered")
+        elif packet.request_state == wire.RequestState.CANCELED and is_its_own:
+            self._fire(request, "cancel")
+
+    def requester_connected(self, client_id: str, *, clean_start: bool) -> None:
+        requests = self._open.get(self._prefix + client_id, {}).values()
+        for request in sorted(requests, key=lambda it: it.item.sequence if it.item else 0):
+            self._fire(request, "clean_start" if clean_start else "reconnect")
+
+    def restore(self, item: Item, subscriber: Connection) -> None:
+        self._note("request restored", self._stored[item])
+        self._fire(self._stored[item], "subscriber", (subscriber,))
+
+    def offer(self, item: Item, neighbor: Connection) -> None:
+        self._send_to_neighbor(self._stored[item], neighbor, self._encode(item.packet))
+
+    def evicted(self, item: Item) -> None:
+        request = self._stored[item]
+        self._note("response evicted" if item.packet.response else "request evicted", request)
+        self._fire(request, "evicted")
+
+    def _expire(self, request: Request) -> None:
+        self._note("request expired", request)
+        self._fire(request, "expired")
+
+    def _begin(
+        self, sender: Connection, destination: str, topic: str, packet: wire.Publish
+    ) -> Request:
+        assert sender.id is not None
+        request = Request(sender.id, destination, topic, packet)
+        self._fire(self._find(packet), "cancel")  # REQ-10
+        self._open.setdefault(destination, {})[request.packet_id] = request
+        lifetime = packet.timeout or _SECONDS_WITHOUT_TIMEOUT
+        request.expiry = self._context.timers.start(lifetime, self._expire, request)
+        if self._log.debugging:
+            self._note("request received", request, size=len(packet.payload))
+        return request
+
+    def _find(self, packet: wire.Publish | wire.Reqack) -> Request | None:
+        requests = self._open.get(packet.response_destination or "")
+        return requests.get(packet.packet_id) if requests and packet.packet_id is not None else None
+
+    def _answer(
+        self, sender: Connection, request: Request | None, packet: wire.Publish, frame: bytes
+    ) -> None:
+        if self._log.debugging:
+            self._log.debug("response received", id=sender.id, packet_id=packet.packet_id)
+        keep = (
+            request is not None
+            and request.origin not in self._context.clients
+            and request.has_timeout
+            and request.state != "relayed"
+        )
+        if not self._fire(request, "response_offline" if keep else "response", (packet, frame)):
+            why = "no request awaits it"  # REQ-8
+            self._log.debug("response dropped", id=sender.id, packet_id=packet.packet_id, why=why)
+
+    def _fire(self, request: Request | None, event: str, cause: object = None) -> bool:
+        """Run the row for `event`, if there is one. A stored copy lasts for one state."""
+        if request is None or (row := self._table.get((request.state, event))) is None:
+            return False
+        action, next_state = row
+        old_item = request.item
+        if action is not None:
+            action(request, cause)
+        request.state = next_state or request.state
+        if old_item is not None and next_state is not None:
+            self._context.store.discard(old_item)
+            del self._stored[old_item]
+        if request.item is not old_item:
+            self._context.store.trim()
+        elif next_state is not None:
+            request.item = request.packet = None
+        if next_state == "ended":
+            self._end(request)
+        return True
+
+    def _end(self, request: Request) -> None:
+        self._context.timers.cancel(request.expiry)
+        requests = self._open.get(request.destination, {})
+        if requests.get(request.packet_id) is request:
+            del requests[request.packet_id]
+            if not requests:
+                del self._open[request.destination]
+
+    # Actions, as the table names them.
+
+    def _deliver(self, request: Request, subscribers: tuple[Connection, ...]) -> None:
+        assert request.packet is not None
+        frame = self._encode(request.packet)
+        request.recipients = subscribers
+        for subscriber in subscribers:
+            subscriber.send(frame, request.priority)
+            if self._log.debugging:
+                self._note("request delivered", request, to=subscriber.id)
+
+    def _relay(self, request: Request, subscribers: tuple[Connection, ...]) -> None:
+        self._deliver(request, subscribers)
+        answer = self._reqack(request, wire.RequestState.DELIVERED, request.destination)
+        self._context.neighbors[request.origin].send_control(answer)
+
+    def _forward(self, request: Request, _: None) -> None:
+        assert request.packet is not None
+        if self._context.neighbors:
+            frame = self._encode(request.packet)
+            for neighbor in self._context.neighbors.values():
+                self._send_to_neighbor(request, neighbor, frame)
+
+    def _store(self, request: Request, _: None) -> None:
+        self._forward(request, None)
+        self._keep(request, "request stored")
+
+    def _store_response(self, request: Request, response: _Response) -> None:
+        request.packet = response[0]
+        self._keep(request, "response stored")
+
+    def _deliver_response(self, request: Request, response: _Response | None) -> None:
+        """Deliver `response`, or else the stored one."""
+        requester = self._context.clients.get(request.origin)
+        if requester is None:
+            self._note("response dropped", request, why="the requester is offline")
+            return
+        if response is None:
+            assert request.packet is not None
+            response = request.packet, self._encode(request.packet)
+            self._note("response restored", request)
+        packet, frame = response
+        requester.send(frame, packet.priority)
+        if self._log.debugging:
+            self._note("response delivered", request, to=requester.id)
+
+    def _return_response(self, request: Request, response: _Response) -> None:
+        neighbors, separator = self._context.neighbors, self._context.codec.destination_separator
+        # MESH-7. A broker may call itself by another address than the one that it was dialed at.
+        named = (name for name in neighbors if request.destination.startswith(name + separator))
+        neighbor = neighbors.get(next(named, request.origin))
+        if neighbor is None:
+            self._note("response dropped", request, why="the neighbor is gone")
+            return
+        packet, frame = response
+        neighbor.send(frame, packet.priority)
+        self._note("response delivered", request, to=neighbor.id)
+
+    def _spread_cancel(self, request: Request, _: None) -> None:
+        self._note("request canceled", request)
+        neighbors = self._context.neighbors
+        subscribed = set(self._context.subscribers.match(request.topic))
+        targets = [recipient for recipient in request.recipients if recipient in subscribed]
+        targets += [neighbors[name] for name in request.forwarded_to if name in neighbors]
+        cancel = self._reqack(request, wire.RequestState.CANCELED, request.destination)
+        for target in targets:
+            target.send_control(cancel, request.priority)  # never ahead of its request
+
+    def _report_eviction(self, request: Request, _: None) -> None:
+        if requester := self._context.clients.get(request.origin):
+            state = wire.RequestState.DELETED_FROM_STORAGE
+            requester.send_control(self._reqack(request, state, request.origin))
+
+    def _keep(self, request: Request, event: str) -> None:
+        assert request.packet is not None
+        request.item = self._context.store.add(request.packet, self)
+        self._stored[request.item] = request
+        self._note(event, request)
+
+    def _send_to_neighbor(self, request: Request, neighbor: Connection, frame: bytes) -> None:
+        assert neighbor.id is not None
+        if neighbor.id not in request.forwarded_to:
+            request.forwarded_to += (neighbor.id,)
+        neighbor.send(frame, request.priority)
+        self._note("request forwarded", request, to=neighbor.id)
+
+    def _reqack(self, request: Request, state: wire.RequestState, destination: str) -> bytes:
+        packet = wire.Reqack(
+            packet_id=request.packet_id,
+            request_state=state,
+            response_destination=destination,
+            topic=request.topic,
+        )
+        return self._encode(packet)
+
+    def _note(self, event: str, request: Request, **fields: object) -> None:
+        if self._log.debugging:
+            self._log.debug(
+                event, id=request.origin, packet_id=request.packet_id, topic=request.topic, **fields
+            )

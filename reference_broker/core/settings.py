@@ -1,0 +1,35 @@
+"""What an operator can choose, and how a broker's address is written."""
+
+from dataclasses import dataclass
+
+from .. import wire
+
+MIB = 1024 * 1024
+DEFAULT_MAX_PACKET = 16 * MIB  # WIRE-7
+# A request grows by its client's id, itself up to a packet long, and must still fit a varint.
+LARGEST_MAX_PACKET = 127 * MIB
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`client_limit` None admits any number; `max_packet` includes the fixed header."""
+
+    client_limit: int | None = None
+    max_packet: int = DEFAULT_MAX_PACKET
+    codec: wire.Codec = wire.CODEC
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def split_address(address: str) -> tuple[str, int] | None:
+    """The host and port of a broker id, or None if it is not an address."""
+    host, _, port = address.rpartition(":")
+    if not (
+        0 < len(host) < 256 and host.isprintable() and wire.SERVER_REFERENCE_SEPARATOR not in host
+    ):
+        return None
+    if not (port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536):
+        return None
+    return host.removeprefix("[").removesuffix("]"), int(port)

@@ -1,0 +1,89 @@
+"""The store: what waits for a subscriber or a requester, and what is dropped when it is full."""
+
+import itertools
+import math
+from collections import OrderedDict
+from typing import TYPE_CHECKING, Protocol
+
+from .. import wire
+from .log import Log
+from .timers import Timers
+from .topics import TopicIndex
+
+if TYPE_CHECKING:
+    from .connection import Connection
+
+_SECONDS_BETWEEN_WARNINGS = 5.0
+
+
+class Keeper(Protocol):
+    """The owner of stored items, which decides what happens to them."""
+
+    def restore(self, item: "Item", subscriber: "Connection") -> None: ...
+    def offer(self, item: "Item", neighbor: "Connection") -> None: ...
+    def evicted(self, item: "Item") -> None: ...
+
+
+class Item:
+    """A stored PUBLISH: a message, a request or a response."""
+
+    __slots__ = ("keeper", "packet", "rank", "sequence")
+
+    def __init__(self, packet: wire.Publish, keeper: Keeper, sequence: int) -> None:
+        self.packet = packet
+        self.keeper = keeper
+        self.sequence = sequence
+        # The lowest rank is dropped first (STORE-5, STORE-7).
+        self.rank = 2 * packet.priority + (packet.request or packet.response)
+
+    def delivery_order(self) -> tuple[bool, int]:
+        return not self.packet.priority, self.sequence  # STORE-8
+
+
+class Store:
+    def __init__(self, timers: Timers, log: Log) -> None:
+        self.limit = wire.DEFAULT_MEMORY_LIMIT
+        self._timers = timers
+        self._log = log
+        self._ranks: list[OrderedDict[Item, None]] = [OrderedDict() for _ in range(4)]
+        self._by_topic: TopicIndex[Item] = TopicIndex()
+        self._sequence = itertools.count()
+        self._evictions = 0
+        self._warned_at = -math.inf
+
+    def __len__(self) -> int:
+        return sum(map(len, self._ranks))
+
+    def __contains__(self, item: Item) -> bool:
+        return item in self._ranks[item.rank]
+
+    def add(self, packet: wire.Publish, keeper: Keeper) -> Item:
+        """Take an item even beyond the limit; the keeper calls `trim` once it is ready."""
+        item = Item(packet, keeper, next(self._sequence))
+        self._ranks[item.rank][item] = None
+        if packet.topic is not None:
+            self._by_topic.add(packet.topic, item)
+        return item
+
+    def discard(self, item: Item) -> None:
+        if item in self:
+            del self._ranks[item.rank][item]
+            if item.packet.topic is not None:
+                self._by_topic.remove(item.packet.topic, item)
+
+    def match(self, topic_filter: str) -> list[Item]:
+        return sorted(self._by_topic.match(topic_filter), key=Item.delivery_order)
+
+    def trim(self) -> None:
+        """Evict down to the limit; among equals, the oldest goes (STORE-10)."""
+        for _ in range(len(self) - self.limit):
+            victim = next(iter(next(rank for rank in self._ranks if rank)))
+            self.discard(victim)
+            self._count_eviction()
+            victim.keeper.evicted(victim)
+
+    def _count_eviction(self) -> None:
+        self._evictions += 1
+        if self._timers.now >= self._warned_at + _SECONDS_BETWEEN_WARNINGS:
+            self._warned_at = self._timers.now
+            self._log.warn("store full", limit=self.limit, evicted_so_far=self._evictions)

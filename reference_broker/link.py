@@ -1,0 +1,130 @@
+"""One TCP connection, between asyncio and the core."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from typing import TYPE_CHECKING, cast
+
+from .core import Connection
+from .core.settings import join_address
+
+if TYPE_CHECKING:
+    from .server import Server
+
+# Megabytes in the kernel could not be overtaken, and would hide a slow reader's progress.
+_KERNEL_UNSENT_BYTES = 128 * 1024
+_LINGER_SECONDS = 5.0
+
+
+def explain(error: BaseException) -> str:
+    """An error from the network, in a few plain words."""
+    if isinstance(error, TimeoutError):
+        return "timed out"
+    if isinstance(error, socket.gaierror | UnicodeError):
+        return "the host name is unknown"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno).lower()
+    return str(error)
+
+
+class Link(asyncio.Protocol):
+    """An asyncio protocol that is also the core's `Transport`."""
+
+    _transport: asyncio.Transport
+    _connection: Connection
+
+    def __init__(self, server: "Server", dialed: str | None = None) -> None:
+        self._server = server
+        self._broker = server.broker
+        self._dialed = dialed
+        self._peer_finished = False
+        self._linger: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        with contextlib.suppress(OSError, AttributeError):  # gone already, or no such option
+            sock = transport.get_extra_info("socket")
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _KERNEL_UNSENT_BYTES)
+        name = transport.get_extra_info("peername")
+        peer = join_address(*name[:2]) if name else self._dialed or "unknown"
+        server = self._server
+        server.links.add(self)
+        if self._dialed is None:
+            self._connection = self._broker.accepted(self, peer, server.now())
+        else:
+            self._connection = self._broker.dialed(self._dialed, self, peer, server.now())
+        server.schedule_wake()
+
+    def data_received(self, data: bytes) -> None:
+        server = self._server
+        self._broker.received(self._connection, data, server.now())
+        server.schedule_wake()
+
+    def eof_received(self) -> bool:
+        self._peer_finished = True
+        self._report_loss("the peer closed the connection")
+        self.close()
+        return True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._report_loss(explain(exc) if exc else "the connection closed")
+        if self._linger is not None:
+            self._linger.cancel()
+        self._server.links.discard(self)
+
+    def pause_writing(self) -> None:
+        self._connection.congested = True
+
+    def resume_writing(self) -> None:
+        self._broker.writable(self._connection)
+
+    def write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+    def unsent(self) -> int:
+        return self._transport.get_write_buffer_size()
+
+    def pause_reading(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.resume_reading()
+
+    def close(self) -> None:
+        """Finish writing, and read on until the peer closes too.
+
+        Closing over unread input would send RST, which can cost the peer our last packets.
+        """
+        if self._transport.is_closing():
+            return
+        if self._linger is None:
+            self._wait_for_peer(self.unsent())
+        if self._peer_finished:
+            self._transport.close()
+            return
+        try:
+            self._transport.resume_reading()
+            self._transport.write_eof()
+        except OSError:
+            self.abort()
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def _wait_for_peer(self, unsent: int) -> None:
+        self._linger = self._server.loop.call_later(_LINGER_SECONDS, self._end_linger, unsent)
+
+    def _end_linger(self, unsent_before: int) -> None:
+        if self.unsent() < unsent_before:
+            self._wait_for_peer(self.unsent())
+        else:
+            self.abort()
+
+    def _report_loss(self, why: str) -> None:
+        self._broker.lost(self._connection, why, self._server.now())
+        self._server.schedule_wake()
