@@ -13,7 +13,7 @@ Start one with `python tests/brokers/run.py NAME --port P`; `--list` prints them
 for a reply that never comes does not count.
 """
 
-from . import base
+from . import base, faults, lax, variants
 from .catalog import CATALOG, Entry
 
-__all__ = ["CATALOG", "Entry", "base"]
+__all__ = ["CATALOG", "Entry", "base", "faults", "lax", "variants"]

@@ -59,6 +59,8 @@ async def serve(broker_class, link_class, options):
 def main():
     # A script has no package, so the repository root takes its directory's place on the path.
     sys.path[0] = str(Path(__file__).resolve().parents[2])
+    # Compiling the whole catalog anew would be most of the start-up time, hundreds of times a run.
+    sys.dont_write_bytecode = False
     brokers = importlib.import_module("tests.brokers")
     options = parse_options(brokers.CATALOG)
     if options.list:

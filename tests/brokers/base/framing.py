@@ -151,4 +151,4 @@ class Framing(Codec):
         """The peer reads more slowly than the broker writes."""
 
     def on_drained(self, link):
-        """A congested peer has taken some of its backlog."""
+        """A congested peer has taken some of its backlog. Overrides must not send at once."""

@@ -69,9 +69,9 @@ class Link(asyncio.Protocol):
 
     def resume_writing(self):
         self.is_congested = False
+        self.broker.on_drained(self)
         while self.waiting and not self.is_congested:
             self.write_next()
-        self.broker.on_drained(self)
 
     def write(self, data, lane):
         self.waiting.insert(

@@ -1,0 +1,194 @@
+"""One other answer to each FREE choice that concerns neither requests nor queueing."""
+
+import math
+
+from ..base import Ending, Plain
+from ..catalog import variant
+from ..wire import MIB, Packet, Reason, Type
+
+CONNECT_RESERVED_BITS = 0x0C
+
+
+@variant("WIRE-7")
+class DescendingProperties(Plain):
+    """Writes properties in descending id order."""
+
+    def encode_properties(self, packet, allowed):
+        return super().encode_properties(packet, allowed[::-1])
+
+
+@variant("WIRE-7")
+class ReasonStringsEverywhere(Plain):
+    """Sends a long, non-ASCII ReasonString with every reason code, success included."""
+
+    def transmit(self, link, packet):
+        if packet.reason is not None:
+            packet = packet.but(reason_string=f"důvod {packet.reason:d} " * 20)
+        super().transmit(link, packet)
+
+
+@variant("WIRE-7")
+class SmallestMaxPacket(Plain):
+    """Accepts packets of up to exactly 4 MiB."""
+
+    max_packet = 4 * MIB
+
+
+@variant("WIRE-7")
+class NoMaxPacket(Plain):
+    """Accepts every length that a varint can hold."""
+
+    max_packet = math.inf
+
+
+@variant("CONN-13")
+class FullNamesNoNeighbours(Plain):
+    """CONNACK 131 has no ServerReference."""
+
+    def rejection(self, reason):
+        return super().rejection(reason).but(server_reference=None)
+
+
+@variant("CONN-13")
+class LimitBeforeDuplicate(Plain):
+    """Answers 131 when both 131 and 132 apply."""
+
+    def connect_reason(self, connect):
+        reason = super().connect_reason(connect)
+        if reason == Reason.ID_IN_USE and not self.has_place_for(connect):
+            return Reason.CLIENT_LIMIT
+        return reason
+
+
+@variant("CONN-13")
+class ReservedConnectFlagCloses(Plain):
+    """Closes on a CONNECT with a reserved flag without any answer."""
+
+    def on_malformed_connect(self, link, first_byte):
+        if first_byte & CONNECT_RESERVED_BITS:
+            self.close(link, Ending.TURNED_AWAY)
+        else:
+            super().on_malformed_connect(link, first_byte)
+
+
+@variant("CONN-13")
+class ReservedConnectFlagIgnored(Plain):
+    """Admits a CONNECT with a reserved flag."""
+
+    def decode_first_byte(self, first_byte):
+        if first_byte >> 4 == Type.CONNECT:
+            first_byte &= ~CONNECT_RESERVED_BITS
+        return super().decode_first_byte(first_byte)
+
+
+@variant("SUB-9")
+class WildcardExcludesParent(Plain):
+    """`a/#` does not match `a`."""
+
+    def is_parent(self, prefix, topic):
+        return False
+
+
+@variant("SUB-9")
+class WildcardMatchesDollar(Plain):
+    """`#` matches topics that start with `$`."""
+
+    def matches_lone_wildcard(self, topic):
+        return True
+
+
+@variant("MSG-8")
+class OwnMessagesWithheld(Plain):
+    """A publisher does not get its own live messages and requests."""
+
+    def recipients(self, sender, packet):
+        return [link for link in super().recipients(sender, packet) if link is not sender]
+
+
+@variant("MSG-8")
+class ClientPacketIdKept(Plain):
+    """The PacketId of a client's plain message reaches local subscribers."""
+
+    def without_client_packet_id(self, packet):
+        return packet
+
+
+@variant("MSG-8")
+class TimeoutRemoved(Plain):
+    """Passes no Timeout on, to clients or neighbours."""
+
+    def transmit(self, link, packet):
+        super().transmit(link, packet.but(timeout=None))
+
+
+@variant("MSG-8")
+class TimeoutCountedDown(Plain):
+    """A stored item arrives with the time it has left as its Timeout."""
+
+    def send_stored(self, link, item):
+        left = max(1, int(item.deadline - self.now()))
+        self.send(link, item.packet.but(timeout=item.packet.timeout and left))
+
+
+@variant("MSG-8")
+class ClientBulkOnlyPublish(Plain):
+    """Refuses a client's BULK that holds anything but PUBLISH."""
+
+    def on_bulk(self, link, bulk):
+        if link.is_neighbour or all(packet.type is Type.PUBLISH for packet in bulk.packets):
+            super().on_bulk(link, bulk)
+        else:
+            self.refuse(link)
+
+
+@variant("STORE-10")
+class DropsNewest(Plain):
+    """Of equal items it drops the newest, which is the arriving one."""
+
+    def choose_victim(self, arriving):
+        return min(reversed(self.stored), key=self.worth)
+
+
+@variant("STORE-10")
+class DropsNewestStored(Plain):
+    """Of equal items it drops the newest one that was stored already."""
+
+    def choose_victim(self, arriving):
+        return min(reversed(self.stored), key=lambda item: (self.worth(item), item is arriving))
+
+
+@variant("MESH-11")
+class MsgackWithoutId(Plain):
+    """A delivered message without PacketId gets a MSGACK without MessageId."""
+
+    def acknowledge_message(self, link, packet):
+        self.send(link, Packet(Type.MSGACK, message_id=packet.packet_id, topic=packet.topic))
+
+
+@variant("MESH-11")
+class SubackToNeighbours(Plain):
+    """A neighbour's SUBSCRIBE gets a SUBACK."""
+
+    def on_neighbour_subscribe(self, link, packet):
+        is_valid = self.is_valid_filter(packet.topic_filter)
+        reason = Reason.SUCCESS if is_valid else Reason.INVALID_FILTER
+        self.send_suback(link, packet.packet_id, reason)
+        super().on_neighbour_subscribe(link, packet)
+
+
+@variant("MESH-11")
+class NoNeighbourKeepAlive(Plain):
+    """Joins with keep-alive 0 and never pings."""
+
+    neighbour_keep_alive = 0
+
+
+@variant("MESH-11", needs_timer=True)
+class PingsEveryNeighbour(Plain):
+    """Joins with keep-alive 2, and pings each second, whichever side connected."""
+
+    neighbour_keep_alive = 2
+
+    def admit_neighbour(self, link):
+        super().admit_neighbour(link)
+        self.schedule_ping(link)
