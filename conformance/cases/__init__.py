@@ -1,0 +1,16 @@
+"""The cases, one file a topic of the specification. Importing a file registers its cases."""
+
+import importlib
+import pkgutil
+
+from tbus.spec import RULES
+
+from ..case import REGISTRY, Case
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+_RULE_ORDER = {rule: place for place, rule in enumerate(RULES)}
+CASES: tuple[Case, ...] = tuple(
+    sorted(REGISTRY.values(), key=lambda case: _RULE_ORDER[case.rule.id])
+)

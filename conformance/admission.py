@@ -1,0 +1,114 @@
+"""Which cases may run at the same time. Concurrency must never cause a verdict."""
+
+import random
+import time
+from collections.abc import Collection, Iterable
+from enum import Enum, auto
+
+from .case import Case, Stage
+from .target import Target
+
+DEFAULT_JOBS = 16
+GENTLE_STORED_ITEMS = 8
+_DISRUPTIVE_STORED_ITEMS = 200
+_CONNECTIONS = {False: 48, True: 96}  # by --disruptive
+_FEWEST_CONNECTIONS = 3
+_USUAL_CONNECTIONS = 8
+_REFUSALS = 9
+
+
+class Lane(Enum):
+    ASIDE = auto()  # on a broker of its own
+    PLACES = auto()
+    TIMER = auto()  # mostly asleep
+    SHARED = auto()
+    BANDWIDTH = auto()
+    STORE = auto()
+    HOSTILE = auto()
+
+
+_BACKGROUND = {Lane.TIMER, Lane.ASIDE}
+_MAY_JOIN = {
+    Lane.ASIDE: set(Lane) - {Lane.ASIDE},
+    Lane.PLACES: {Lane.ASIDE},
+    Lane.TIMER: set(Lane) - {Lane.PLACES},
+    Lane.SHARED: _BACKGROUND | {Lane.SHARED},
+    Lane.BANDWIDTH: _BACKGROUND,
+    Lane.STORE: _BACKGROUND,
+    Lane.HOSTILE: _BACKGROUND | {Lane.HOSTILE},
+}
+
+
+class Admission:
+    def __init__(self, target: Target, jobs: int | None) -> None:
+        self._target = target
+        self._jobs = jobs
+        self._most_stored = _DISRUPTIVE_STORED_ITEMS if target.disruptive else GENTLE_STORED_ITEMS
+        self._cap = _CONNECTIONS[target.disruptive]
+        if target.client_limit and not target.launcher:
+            # One place is the sentinel's; a gentle run leaves half of them to others.
+            share = target.client_limit - 1 if target.disruptive else target.client_limit // 2
+            self._cap = min(self._cap, max(_FEWEST_CONNECTIONS, share))
+        self._ceiling = self._cap
+        self._refusals: dict[Case, int] = {}
+        self._not_before: dict[Case, float] = {}
+        self._lanes: dict[Case, Lane] = {}
+        # The fewest connections at once that the broker has kept refusing.
+        self.too_many: float = float("inf")
+
+    def lane(self, case: Case) -> Lane:
+        if case not in self._lanes:
+            if case.own_broker or (case.stage is Stage.PLACES and self._target.launcher):
+                self._lanes[case] = Lane.ASIDE
+            elif case.stage is Stage.SHARED and case.seconds:
+                self._lanes[case] = Lane.TIMER
+            else:
+                self._lanes[case] = (
+                    Lane.SHARED if case.stage is Stage.MESH else Lane[case.stage.name]
+                )
+        return self._lanes[case]
+
+    def in_order(self, cases: Iterable[Case]) -> list[Case]:
+        """Stage by stage, and the longest timers first."""
+        return sorted(cases, key=lambda case: (case.stage.value, -case.seconds))
+
+    def next_case(self, queue: list[Case], running: Collection[Case]) -> Case | None:
+        lanes = {self.lane(case) for case in running}
+        busy = [case for case in running if self._jobs or self.lane(case) not in _BACKGROUND]
+        if len(busy) >= (self._jobs or DEFAULT_JOBS):
+            return None
+        on_target = [case for case in running if self.lane(case) is not Lane.ASIDE]
+        places = self._cap - sum(case.clients for case in on_target)
+        stored = sum(case.stored for case in on_target)
+        room = (
+            0 if Lane.STORE in lanes else min(self._most_stored, self._target.memory_limit) - stored
+        )
+        open_lanes = {lane for lane, beside in _MAY_JOIN.items() if lanes <= beside}
+        if stored:
+            open_lanes.discard(Lane.STORE)
+        now = time.monotonic()
+        for case in queue:
+            lane = self.lane(case)
+            if lane in open_lanes and self._not_before.get(case, 0) <= now:
+                fits = case.clients <= places and case.stored <= room
+                if fits or lane is Lane.ASIDE or not on_target:
+                    return case
+            if lane is Lane.PLACES:
+                return None
+            if lane not in (Lane.HOSTILE, Lane.ASIDE):
+                open_lanes.discard(Lane.HOSTILE)
+        return None
+
+    def finished(self) -> None:
+        self._cap = min(self._cap + 1, self._ceiling)
+
+    def refused(self, case: Case, *, alone: bool) -> None:
+        """An unexpected CONNACK 131: use fewer places, and let the case wait a while."""
+        self._cap = min(self._cap, max(_FEWEST_CONNECTIONS, self._target.open_connections * 3 // 4))
+        self._ceiling = min(self._ceiling, max(_USUAL_CONNECTIONS, self._cap))
+        refusals = self._refusals[case] = self._refusals.get(case, 0) + alone
+        # Two runs that share a broker must not retry in step.
+        pause = min(2.5, 0.1 * 2**refusals) * random.uniform(0.5, 1.5)
+        self._not_before[case] = time.monotonic() + pause
+        if refusals >= _REFUSALS:
+            self.too_many = min(self.too_many, case.clients)

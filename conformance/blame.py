@@ -1,0 +1,133 @@
+"""From attempts to verdicts: which failure is a root, and which only follows from one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tbus.spec import RULES, Level, Rule
+
+from .case import Ability, Case
+from .outcome import Attempt, Breach, Result, SkipCause, Symptom, Verdict
+
+# This case answers for every packet that any case received.
+ALL_PACKETS = "WIRE-1/every-packet-of-the-run"
+
+
+class Blame:
+    def __init__(self, attempts: Mapping[Case, Attempt], *, published_only: bool = False) -> None:
+        self._published_only = published_only
+        self.results: dict[Case, Result] = {}
+        self.broken: dict[Ability, Case] = {}  # with the case at the root
+        self._first_failure: dict[str, Case] = {}  # by rule
+        # The case whose exchange shows the fault that ALL_PACKETS reports.
+        self.wire_witness: Case | None = None
+
+        breaches = []
+        for case, attempt in attempts.items():
+            if case.id == ALL_PACKETS and self._judge_all_packets(case, attempts):
+                continue
+            if isinstance(attempt.problem, Breach):
+                breaches.append((attempt, attempt.problem))
+            else:
+                self.results[case] = _without_breach(attempt)
+        for attempt, breach in sorted(breaches, key=lambda each: _rank(*each)):
+            self._judge(attempt, breach)
+
+    def _judge_all_packets(self, case: Case, attempts: Mapping[Case, Attempt]) -> bool:
+        for source in attempts.values():
+            for fault in source.wire_faults:
+                breach = Breach("only well-formed packets", f"{fault} (in {source.case.id})")
+                self._fail(replace(source, case=case), breach, case.rule)
+                self.wire_witness = source.case
+                return True
+        return False
+
+    def _judge(self, attempt: Attempt, breach: Breach) -> None:
+        case = attempt.case
+        setup = _setup_rule(attempt, breach)
+        root = self._broken_foundation(attempt, breach) or (
+            setup and self._first_failure.get(setup)
+        )
+        if not root and breach.symptom is Symptom.MALFORMED and setup:
+            root = self._first_failure.get("WIRE-1")
+        if root:
+            self.results[case] = blocked(case, root, attempt)
+        elif setup and breach.symptom is Symptom.WRONG and not breach.is_only_setup:
+            self._fail(attempt, breach, RULES[setup])
+        elif breach.is_only_setup:
+            self.results[case] = skipped(case, SkipCause.BLOCKED, f"blocked by {setup}", attempt)
+        elif case.rule.level is Level.FREE:
+            observed = f"could not tell: {breach}"
+            self.results[case] = _result(attempt, case.rule, Verdict.INFO, observed=observed)
+        else:
+            self._fail(attempt, breach, case.rule)
+        is_delivered = breach.symptom is Symptom.ALTERED and case.proves is not Ability.CONTENT
+        if case.proves and not is_delivered:
+            self.broken.setdefault(case.proves, root or case)
+
+    def _broken_foundation(self, attempt: Attempt, breach: Breach) -> Case | None:
+        proves = attempt.case.proves
+        # A wrong answer speaks for itself, unless it came in preparation or to any SUBSCRIBE.
+        is_own = not _setup_rule(attempt, breach) and Ability.SUBSCRIBE not in self.broken
+        if breach.symptom is Symptom.WRONG and is_own:
+            return None
+        if breach.symptom is Symptom.ALTERED:
+            return None if proves is Ability.CONTENT else self.broken.get(Ability.CONTENT)
+        leaned_on = [each for each in attempt.used if each in self.broken]
+        earlier = [each for each in leaned_on if proves is None or each < proves]
+        return self.broken[min(earlier)] if earlier else None
+
+    def _fail(self, attempt: Attempt, breach: Breach, rule: Rule) -> None:
+        inferred = breach.inferred or (attempt.case.inferred and rule is attempt.case.rule)
+        binding = rule.level is Level.MUST and not (inferred and self._published_only)
+        result = _result(
+            attempt, rule, Verdict.FAIL if binding else Verdict.WARN, observed=breach.observed
+        )
+        result.expected, result.inferred = breach.expected, inferred
+        self.results[attempt.case] = result
+        self._first_failure.setdefault(rule.id, attempt.case)
+
+
+def _setup_rule(attempt: Attempt, breach: Breach) -> str | None:
+    return None if breach.setup_rule == attempt.case.rule.id else breach.setup_rule
+
+
+def _rank(attempt: Attempt, breach: Breach) -> tuple[bool, bool, int, bool, str]:
+    """Possible roots come before what they might block."""
+    proves = attempt.case.proves
+    is_root_of_changes = proves is Ability.CONTENT and breach.symptom is Symptom.ALTERED
+    is_setup = _setup_rule(attempt, breach) is not None
+    return proves is None, not is_root_of_changes, proves or 0, is_setup, attempt.case.id
+
+
+def _result(attempt: Attempt, rule: Rule, verdict: Verdict, observed: str = "") -> Result:
+    return Result(
+        case=attempt.case,
+        rule=rule,
+        verdict=verdict,
+        observed=observed,
+        inferred=attempt.case.inferred,
+        seconds=attempt.seconds,
+        trace=attempt.trace,
+    )
+
+
+def _without_breach(attempt: Attempt) -> Result:
+    case = attempt.case
+    if attempt.problem:
+        return skipped(case, SkipCause.LEFT_OUT, str(attempt.problem), attempt)
+    verdict = Verdict.INFO if case.rule.level is Level.FREE else Verdict.PASS
+    return _result(attempt, case.rule, verdict, attempt.observation)
+
+
+def skipped(case: Case, cause: SkipCause, reason: str, attempt: Attempt | None = None) -> Result:
+    result = Result(case=case, rule=case.rule, verdict=Verdict.SKIP, inferred=case.inferred)
+    result.skip_cause, result.reason = cause, reason
+    if attempt:
+        result.seconds, result.trace = attempt.seconds, attempt.trace
+    return result
+
+
+def blocked(case: Case, root: Case, attempt: Attempt | None = None) -> Result:
+    result = skipped(case, SkipCause.BLOCKED, f"blocked by {root.id}", attempt)
+    result.blocked_by = root.id
+    return result

@@ -1,0 +1,31 @@
+"""Tells another client's subscription to `#` from a store that does not work."""
+
+import contextlib
+
+from tbus.codec import wire
+
+from .bus import Bus
+from .outcome import Breach, BrokerFull, Skip
+from .target import Target
+from .traffic import Verbatim
+
+REASON = "another client is subscribed to '#' and takes what should be stored; disconnect it"
+
+
+async def has_bystander(target: Target) -> bool:
+    """True if an item under a `$` topic is stored, while its twin under a plain topic is not."""
+    bus = Bus(target)
+    plain_topic = Verbatim(f"{bus.token}/probe")
+    system_topic = Verbatim(wire.SYSTEM_TOPIC_PREFIX + plain_topic)
+    try:
+        with contextlib.suppress(Breach, BrokerFull, Skip):
+            publisher, subscriber = await bus.clients("publisher", "subscriber")
+            plain = await bus.store(publisher, plain_topic)
+            system = await bus.store(publisher, system_topic)
+            await subscriber.subscribe(plain_topic, system_topic)
+            await subscriber.catch_up(publisher)
+            if await bus.poll(lambda: subscriber.has(system) or None, bus.slack):
+                return not await bus.poll(lambda: subscriber.has(plain) or None, bus.slack)
+        return False
+    finally:
+        bus.close()

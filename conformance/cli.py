@@ -1,0 +1,206 @@
+"""tbus-conform: the flags, and what is done with the report."""
+
+import asyncio
+import importlib
+import math
+import shutil
+import signal
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from typer import Argument, Option
+
+from tbus.codec import cli
+from tbus.codec.address import Address, parse_address
+from tbus.codec.cli import CannotDo
+from tbus.spec.constants import REPLY_SECONDS
+
+if TYPE_CHECKING:
+    from .case import Case
+    from .settings import Settings
+
+T = TypeVar("T")
+_NAME = "tbus-conform"
+
+
+def _flag(name: str, help_: str, metavar: str | None = None) -> Any:
+    return Option(name, help=help_, metavar=metavar, show_default=False)
+
+
+def conform(
+    address: Annotated[
+        str | None,
+        Argument(metavar="ADDRESS", help="host:port, host, [::1]:5035 or tbus://host:port"),
+    ] = None,
+    spawn: Annotated[
+        str | None,
+        _flag(
+            "--spawn",
+            "Start and stop the broker with this command. Implies --disruptive.",
+            "'CMD {port}'",
+        ),
+    ] = None,
+    disruptive: Annotated[
+        bool,
+        _flag(
+            "--disruptive",
+            "Nobody else uses the broker: also test the mesh, the store's limit and overload.",
+        ),
+    ] = False,
+    client_limit: Annotated[
+        int | None,
+        _flag("--client-limit", "The client limit that the broker was started with.", "N"),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        _flag("--only", "Run only this rule, group (MESH) or case. Repeatable.", "ID"),
+    ] = None,
+    skip: Annotated[
+        list[str] | None, _flag("--skip", "Leave out this rule, group or case. Repeatable.", "ID")
+    ] = None,
+    list_cases: Annotated[bool, _flag("--list", "List the selected cases, and run none.")] = False,
+    strict: Annotated[bool, _flag("--strict", "A warning fails the run.")] = False,
+    published_only: Annotated[
+        bool, _flag("--published-only", "Only warn about what the publication does not print (‡).")
+    ] = False,
+    require_all: Annotated[
+        bool, _flag("--require-all", "A skip that --skip did not ask for fails the run.")
+    ] = False,
+    known_failures: Annotated[
+        Path | None, _flag("--known-failures", "Rules or cases that may fail, one a line.", "FILE")
+    ] = None,
+    wait: Annotated[float, _flag("--wait", "Wait this long for the broker to listen.", "S")] = 0,
+    timeout: Annotated[
+        float, _flag("--timeout", f"How long a reply may take (default {REPLY_SECONDS}).", "S")
+    ] = REPLY_SECONDS,
+    jobs: Annotated[
+        int | None, _flag("--jobs", "Run at most this many cases at once.", "N")
+    ] = None,
+    json: Annotated[Path | None, _flag("--json", "Write the results as JSON.", "FILE")] = None,
+    dialect: cli.DialectOption = None,
+    version: cli.VersionOption = False,
+) -> int:
+    """Check a TBus broker against the protocol's rules.
+
+    Exit 0: it conforms. Exit 1: it is at fault. Exit 2: it could not be checked.
+    """
+    from . import selection
+    from .cases import CASES
+    from .settings import Settings
+
+    wanted = selection.chosen(CASES, only, "--only") if only else set(CASES)
+    selected = [case for case in CASES if case in wanted]
+    skipped = selection.chosen(CASES, skip or [], "--skip")
+    if wanted <= skipped:
+        raise CannotDo("no case is selected: --skip leaves out every one")
+    chosen_dialect = cli.read_dialect(dialect)
+    if list_cases:
+        _list([case for case in selected if case not in skipped])
+        return cli.Exit.FINE
+
+    _check_above_zero(
+        {
+            "--timeout": timeout,
+            "--jobs": jobs,
+            "--client-limit": client_limit,
+            "--wait": wait or None,
+        }
+    )
+    outputs = {"json_report": json}
+    settings = Settings(
+        address=_address(address, spawn),
+        spawn=spawn,
+        dialect=chosen_dialect,
+        dialect_path=dialect,
+        selected=selected,
+        skipped=skipped,
+        known_failures=selection.known_failures(CASES, known_failures) if known_failures else {},
+        disruptive=disruptive or spawn is not None,
+        client_limit=client_limit,
+        strict=strict,
+        published_only=published_only,
+        require_all=require_all,
+        wait=wait,
+        jobs=jobs,
+        timeout=timeout,
+        program=_NAME if shutil.which(_NAME) or Path(sys.argv[0]).name != _NAME else sys.argv[0],
+    )
+    return _check(settings, {module: path for module, path in outputs.items() if path})
+
+
+def _address(address: str | None, spawn: str | None) -> Address | None:
+    if (address is None) == (spawn is None):
+        raise CannotDo("give either the broker's ADDRESS or --spawn 'CMD {port}'")
+    if spawn is not None and "{port}" not in spawn:
+        raise CannotDo("the --spawn command must contain {port}, where the broker's port goes")
+    try:
+        return None if address is None else parse_address(address)
+    except ValueError as error:
+        raise CannotDo(str(error)) from None
+
+
+def _check_above_zero(values: dict[str, float | None]) -> None:
+    for flag, value in values.items():
+        if value is not None and not 0 < value < math.inf:
+            raise CannotDo(f"{flag} must be a number above 0, not {value:g}")
+
+
+def _list(cases: "list[Case]") -> None:
+    for case in cases:
+        needs = "--spawn" if case.own_broker else "--disruptive" if case.disruptive else ""
+        level = case.rule.level + "‡" * case.inferred
+        print(f"{case.id}\t{level}\t{case.title}" + (f" [{needs}]" if needs else ""))
+
+
+def _check(settings: "Settings", outputs: dict[str, Path]) -> int:
+    from .reports import terminal
+    from .runner import check_broker
+
+    for path in outputs.values():
+        _check_writable(path)
+    with terminal.progress_bar() as progress:
+        report = _run(check_broker(settings, progress))
+    try:
+        for module, path in outputs.items():
+            try:
+                importlib.import_module(f"{__package__}.reports.{module}").write(report, path)
+            except OSError as error:
+                raise CannotDo(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        terminal.show(report)
+    if report.exit_code == cli.Exit.NOT_DONE:
+        raise CannotDo(report.unfinished)
+    return report.exit_code
+
+
+def _check_writable(path: Path) -> None:
+    """Before the run, so that its results are not lost after it. An old report stays whole."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        existed = path.exists()
+        path.open("ab").close()
+        if not existed:
+            path.unlink()
+    except OSError as error:
+        raise CannotDo(f"cannot write {path}: {error.strerror}") from None
+
+
+def _run(job: Coroutine[Any, Any, T]) -> T:
+    """Run `job`; Ctrl-C and the like cancel it once, and let it clean up."""
+
+    async def guarded() -> T:
+        task, loop = asyncio.ensure_future(job), asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        return await task
+
+    try:
+        return asyncio.run(guarded())
+    except asyncio.CancelledError:
+        raise CannotDo("the run was interrupted") from None
+
+
+def main() -> None:
+    cli.run(_NAME, conform)

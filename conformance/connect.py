@@ -1,0 +1,36 @@
+"""From the settings to a broker that is there to be tested, and its end."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from tbus.codec.cli import CannotDo
+
+from .settings import Settings
+from .spawn import DidNotStart, Launcher
+from .target import Target
+
+_START_SECONDS = 20
+
+
+@contextlib.asynccontextmanager
+async def open_target(settings: Settings) -> AsyncIterator[Target]:
+    launcher = Launcher(settings.spawn, settings.wait or _START_SECONDS) if settings.spawn else None
+    async with contextlib.AsyncExitStack() as stack:
+        address = settings.address
+        if launcher:
+            stack.push_async_callback(launcher.stop)
+            try:
+                address = (await launcher.listening()).address
+            except DidNotStart as error:
+                raise CannotDo(f"the --spawn command {error}") from None
+        assert address
+        target = Target(
+            address=address,
+            dialect=settings.dialect,
+            timeout=settings.timeout,
+            disruptive=settings.disruptive,
+            client_limit=settings.client_limit,
+            launcher=launcher,
+        )
+        stack.callback(target.listeners.close)
+        yield target

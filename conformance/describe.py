@@ -1,0 +1,48 @@
+"""Packets in one line for people. Every result is safe to print."""
+
+from dataclasses import fields
+
+from tbus.codec.text import printable
+from tbus.codec.wire import Packet
+from tbus.spec import Dialect
+from tbus.spec.model import CodeTable
+from tbus.spec.walker import model_for
+
+_CODES: dict[tuple[str, str], CodeTable] = {
+    (packet.name, value.name): value.codes
+    for packet in model_for(Dialect()).packets
+    for value in packet.values
+    if value.codes
+}
+
+
+def quote(value: str | bytes, limit: int = 56) -> str:
+    if isinstance(value, str):
+        return f"'{printable(value, limit)}'"
+    shown = ascii(value[: limit // 2])[1:]
+    return shown if len(value) <= limit // 2 else f"{shown}... ({len(value)} bytes)"
+
+
+def describe(packet: Packet) -> str:
+    words = [packet.NAME]
+    for field in fields(packet):
+        value = getattr(packet, field.name)
+        if value is True:
+            words.append(field.name)
+        elif isinstance(value, list):
+            more = [f"... {len(value)} in all"] if len(value) > 3 else []
+            words.append(f"[{'; '.join([*map(describe, value[:3]), *more])}]")
+        elif isinstance(value, str | bytes):
+            words.append(f"{field.name}={quote(value)}")
+        elif value is not None and value is not False:
+            table = _CODES.get((packet.NAME, field.name))
+            name = table and table.name_of(value)
+            words.append(f"{field.name}={value:d}" + (f" ({name})" if name else ""))
+    return " ".join(words)
+
+
+def has_unlisted_code(packet: Packet) -> bool:
+    return any(
+        name == packet.NAME and table.name_of(getattr(packet, field)) is None
+        for (name, field), table in _CODES.items()
+    )

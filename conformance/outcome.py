@@ -1,0 +1,133 @@
+"""How an attempt at a case can end, and what is reported of it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, StrEnum, auto
+
+from tbus.spec import Dialect, Rule
+
+from .case import Ability, Case
+from .trace import Trace
+
+
+class Symptom(Enum):
+    WRONG = auto()  # a packet that proves the fault by itself
+    ALTERED = auto()  # a delivery that differs from what was published
+    SILENCE = auto()
+    CLOSED = auto()
+    MALFORMED = auto()
+
+
+class Breach(Exception):
+    """The broker did not do what a rule says."""
+
+    def __init__(self, expected: str, observed: str, symptom: Symptom = Symptom.WRONG) -> None:
+        super().__init__(f"expected {expected}; got {observed}")
+        self.expected = expected
+        self.observed = observed
+        self.symptom = symptom
+        # Set when the step was only preparation, which that other rule governs.
+        self.setup_rule: str | None = None
+        # The case got no further than that, and has no opinion of its own.
+        self.is_only_setup = False
+        self.inferred = False
+
+    @property
+    def needs_confirming(self) -> bool:
+        """Load, or another case, could have caused it."""
+        return self.symptom in (Symptom.SILENCE, Symptom.CLOSED)
+
+
+class Skip(Exception):
+    """The case cannot be run here. The message says why, and how to include it."""
+
+
+class Inconclusive(Exception):
+    """The suite itself missed a deadline, so what the broker did proves nothing."""
+
+
+class BrokerFull(Exception):
+    """An unexpected CONNACK 131."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Attempt:
+    """One run of one case, before blame is given."""
+
+    case: Case
+    trace: Trace
+    problem: Breach | Skip | Inconclusive | BrokerFull | None = None
+    observation: str = ""
+    used: set[Ability] = field(default_factory=set)
+    wire_faults: list[str] = field(default_factory=list)
+    seconds: float = 0
+    alone: bool = False
+    most_connections: int = 0
+    unanswered_since: float | None = None
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether it has to be tried again, alone, before it counts."""
+        problem = self.problem
+        doubtful = isinstance(problem, Breach) and problem.needs_confirming
+        return not self.alone and (doubtful or isinstance(problem, Inconclusive))
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    WARN = "warn"
+    INFO = "info"
+    SKIP = "skip"
+
+
+class SkipCause(StrEnum):
+    ASKED = "asked"  # --skip
+    LEFT_OUT = "left-out"  # a flag would include it
+    BLOCKED = "blocked"  # by another case's failure
+    NOT_RUN = "not-run"  # the run ended first
+
+
+@dataclass(kw_only=True)
+class Result:
+    case: Case
+    # The rule that the verdict is about: the case's own, unless its preparation broke another.
+    rule: Rule
+    verdict: Verdict
+    expected: str = ""
+    observed: str = ""
+    reason: str = ""  # of a skip
+    skip_cause: SkipCause | None = None
+    blocked_by: str | None = None
+    inferred: bool = False
+    known: bool = False  # listed in --known-failures
+    seconds: float = 0
+    trace: Trace | None = None
+    rerun: str = ""
+
+    @property
+    def is_breach(self) -> bool:
+        return self.verdict in (Verdict.FAIL, Verdict.WARN)
+
+
+@dataclass(kw_only=True)
+class Report:
+    target: str
+    dialect: Dialect
+    started: datetime
+    seconds: float
+    round_trip: float
+    disruptive: bool
+    results: list[Result]
+    broker_stderr: str = ""
+    notes: list[str] = field(default_factory=list)
+    # Why the run fails although no case does: stale known failures, or skips under --require-all.
+    objections: list[str] = field(default_factory=list)
+    unfinished: str = ""  # why the job is not done
+    exit_code: int = 0
+    conclusion: str = ""
+
+    @property
+    def summary(self) -> dict[str, int]:
+        verdicts = [result.verdict for result in self.results]
+        return {verdict.value: verdicts.count(verdict) for verdict in Verdict}

@@ -1,0 +1,147 @@
+"""A connection as cases see it: send packets, and expect or rule out what comes back."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast
+
+from tbus.codec import wire
+
+from .case import Ability
+from .describe import describe
+from .exchange import Exchange
+from .link import Link
+from .outcome import Breach
+
+P = TypeVar("P", bound=wire.Packet)
+
+_SEGMENT_PAUSE = 0.01
+_ONE_BYTE_LENGTHS = 0x80
+
+
+class Peer:
+    def __init__(self, exchange: Exchange, link: Link) -> None:
+        self.exchange = exchange
+        self.link = link
+        self.name = link.name
+        # Markers must go out in both priorities once priority traffic has.
+        self.sent_priority = False
+        self.may_have_stored = False
+
+    def encode(self, *packets: wire.Packet | bytes) -> bytes:
+        """The bytes of packets that this peer is about to send, whole or in pieces."""
+        pieces = []
+        for packet in packets:
+            if isinstance(packet, bytes):
+                pieces.append(packet)
+            else:
+                self._note(packet)
+                pieces.append(self.link.codec.encode(packet))
+            if len(pieces[-1]) - 2 >= _ONE_BYTE_LENGTHS:
+                self.exchange.used.add(Ability.LONG_LENGTHS)
+        return b"".join(pieces)
+
+    def _note(self, packet: wire.Packet) -> None:
+        used = self.exchange.used
+        match packet:
+            case wire.Bulk():
+                used.add(Ability.BULK)
+                for inner in packet.packets:
+                    self._note(inner)
+            case wire.Publish():
+                self.exchange.published.append(packet)
+                self.sent_priority |= packet.priority
+                self.may_have_stored |= bool(packet.timeout)
+                kinds = {
+                    Ability.DELIVERY: True,
+                    Ability.CONTENT: True,
+                    Ability.PRIORITY: packet.priority,
+                    Ability.REQUESTS: packet.request,
+                    Ability.RESPONSES: packet.response,
+                    Ability.MEMORY_LIMIT: packet.topic == wire.MEMORY_LIMIT_TOPIC,
+                }
+                used.update(ability for ability, applies in kinds.items() if applies)
+            case wire.Subscribe():
+                used.add(Ability.SUBSCRIBE)
+                if wire.WILDCARD in packet.topic_filter:
+                    used.add(Ability.WILDCARD)
+            case wire.Unsubscribe():
+                used.add(Ability.UNSUBSCRIBE)
+            case wire.Pingreq():
+                used.add(Ability.PING)
+
+    async def send(self, *packets: wire.Packet | bytes) -> None:
+        """All in one write."""
+        if len(packets) > 1 or self.exchange.last_sent > self.exchange.last_received:
+            self.exchange.used.add(Ability.JOINED_PACKETS)
+        self.link.write(self.encode(*packets))
+
+    async def send_cut(
+        self, data: bytes, cuts: Iterable[int], pause: float = _SEGMENT_PAUSE
+    ) -> None:
+        """One write a piece, with a pause in which the broker reads it."""
+        start = 0
+        for cut in cuts:
+            self.link.write(data[start:cut])
+            start = cut
+            await asyncio.sleep(pause)
+        self.link.write(data[start:])
+
+    async def wait_for(
+        self, matches: Callable[[wire.Packet], bool], expected: str, within: float | None = None
+    ) -> wire.Packet:
+        return await self.exchange.until(
+            self.link, lambda: self.link.take(matches), f"{self.name} gets {expected}", within
+        )
+
+    async def find(self, kind: type[P], *, within: float | None = None, **fields: Any) -> P:
+        """The next packet of this kind with these fields. Others stay in the inbox."""
+        found = await self.wait_for(_having(kind, fields), _wanted(kind, fields), within)
+        return cast(P, found)
+
+    async def expect(self, kind: type[P], *, within: float | None = None, **fields: Any) -> P:
+        """The next packet of this kind, which must have these fields."""
+        wanted = _wanted(kind, fields)
+        packet = await self.wait_for(_having(kind, {}), wanted, within)
+        if not _having(kind, fields)(packet):
+            raise Breach(f"{self.name} gets {wanted}", describe(packet))
+        return cast(P, packet)
+
+    def unread(self, kind: type[P], **fields: Any) -> list[P]:
+        return [cast(P, each) for each in self.link.inbox if _having(kind, fields)(each)]
+
+    def rule_out(self, kind: type[P], **fields: Any) -> None:
+        """Nothing of the sort has come. Means something only after a marker or a close."""
+        for packet in self.unread(kind, **fields):
+            raise Breach(f"{self.name} gets no {_wanted(kind, fields)}", describe(packet))
+
+    async def expect_close(self, within: float | None = None) -> None:
+        link = self.link
+        link.expendable = True
+        expected = f"the broker closes the connection of {self.name}"
+        try:
+            await self.exchange.until(link, lambda: link.closed_by_broker or None, expected, within)
+        except Breach as breach:
+            breach.observed = breach.observed.replace("no such packet", "no close")
+            raise
+
+    async def reaction(self, seconds: float) -> None:
+        """Give the broker a moment to close the connection, if it is going to."""
+        await self.exchange.poll(lambda: self.link.closed or None, seconds)
+
+    async def ping(self) -> None:
+        await self.send(wire.Pingreq())
+        await self.expect(wire.Pingresp, within=wire.PING_SECONDS)
+
+
+def _having(kind: type[Any], fields: dict[str, Any]) -> Callable[[wire.Packet], bool]:
+    return lambda packet: (
+        isinstance(packet, kind)
+        and all(getattr(packet, name) == value for name, value in fields.items())
+    )
+
+
+def _wanted(kind: type[Any], fields: dict[str, Any]) -> str:
+    blank = object.__new__(kind)
+    for name in kind.__slots__:
+        setattr(blank, name, fields.get(name))
+    return describe(blank)

@@ -1,0 +1,155 @@
+"""Runs a batch of cases side by side, and notices when the broker is gone."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from .admission import Admission, Lane
+from .attempt import Sentinel, attempt
+from .bus import Bus
+from .case import Ability, Case, Stage
+from .outcome import Attempt, Breach, BrokerFull, Inconclusive, Skip
+from .preflight import is_alive
+from .target import Target
+from .trace import Trace
+
+_TICK = 0.02
+_IDLE_SECONDS = 0.1
+
+
+class BrokerDied(Exception):
+    def __init__(self, suspects: list[Attempt], *, certain: bool) -> None:
+        self.suspects = suspects  # the likeliest killer first
+        self.certain = certain
+
+
+class Scheduler:
+    def __init__(self, target: Target, jobs: int | None, record: Callable[[Attempt], None]) -> None:
+        self.admission = Admission(target, jobs)
+        self._target = target
+        self._record = record
+        self._sentinel = Sentinel(target)
+        self._running: dict[asyncio.Task[Attempt], tuple[Case, Bus]] = {}
+        self._recent: list[Attempt] = []
+        self._hostile: dict[Case, Attempt] = {}
+
+    async def run(
+        self,
+        cases: Iterable[Case],
+        *,
+        alone: bool = False,
+        wanted: Callable[[Case], bool] = lambda case: True,
+    ) -> None:
+        """With `alone`, a case starts only once all others have gone quiet."""
+        queue = self.admission.in_order(cases)
+        try:
+            while (queue := [case for case in queue if wanted(case)]) or self._running:
+                self._drop_too_large(queue)
+                self._start_some(queue, alone)
+                if not self._running:
+                    await asyncio.sleep(_TICK)
+                    continue
+                await asyncio.wait(
+                    self._running,
+                    timeout=_TICK if queue else None,
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
+                await self._collect(queue)
+        finally:
+            await self._interrupt()
+            self._sentinel.close()
+
+    def _start_some(self, queue: list[Case], alone: bool) -> None:
+        while case := self.admission.next_case(queue, [each for each, _ in self._running.values()]):
+            if alone and not all(
+                self._leaves_alone(case, *each) for each in self._running.values()
+            ):
+                return
+            queue.remove(case)
+            bus = Bus(self._target, careful=alone)
+            bus.guard = partial(self._sentinel.guard, case)
+            self._running[asyncio.create_task(attempt(case, bus))] = case, bus
+
+    def _leaves_alone(self, case: Case, other: Case, bus: Bus) -> bool:
+        # A connection that is hostile or stalled can disturb a broker by merely staying open.
+        lingering = {Stage.HOSTILE, Stage.BANDWIDTH} & {case.stage, other.stage}
+        if lingering and case.rule is not other.rule:
+            return False
+        return bus.sleeping or bus.quiet_for > _IDLE_SECONDS + self._target.round_trip
+
+    def _drop_too_large(self, queue: list[Case]) -> None:
+        for case in [case for case in queue if case.clients >= self.admission.too_many]:
+            queue.remove(case)
+            why = "the broker has too few free client places (CONNACK 131)"
+            self._record(Attempt(case=case, trace=Trace(), problem=Skip(why)))
+
+    async def _collect(self, queue: list[Case]) -> None:
+        done = [task.result() for task in self._running if task.done()]
+        self._running = {task: each for task, each in self._running.items() if not task.done()}
+        self._recent = [*self._recent[-4:], *done]
+        self._hostile.update((each.case, each) for each in done if each.case.stage is Stage.HOSTILE)
+        for each in done:
+            if isinstance(each.problem, BrokerFull):
+                self.admission.refused(each.case, alone=not self._running)
+                queue[:] = self.admission.in_order([each.case, *queue])
+            else:
+                self.admission.finished()
+        finished = [each for each in done if not isinstance(each.problem, BrokerFull)]
+        doubtful = [each for each in finished if self._casts_doubt(each)]
+        for each in finished:
+            if each not in doubtful:
+                self._record(each)
+        if doubtful or not (queue or self._running):
+            await self._check_health()
+        for each in doubtful:
+            self._record(each)
+
+    def _casts_doubt(self, done: Attempt) -> bool:
+        is_doubtful = isinstance(done.problem, Breach) and done.problem.needs_confirming
+        return is_doubtful and self.admission.lane(done.case) is not Lane.ASIDE
+
+    async def _check_health(self) -> None:
+        if not self._target.answers_connect or Ability.CONNECT in self._target.broken:
+            return
+        if await is_alive(self._target):
+            return
+        # One of our own connections may be holding it up.
+        interrupted = await self._interrupt()
+        if not await is_alive(self._target):
+            raise self._death([*self._recent, *interrupted])
+        for each in interrupted:
+            self._record(each)
+
+    async def _interrupt(self) -> list[Attempt]:
+        running, self._running = self._running, {}
+        stopped = []
+        for task, (case, bus) in running.items():
+            if task.done() and not task.cancelled():
+                stopped.append(task.result())
+            else:
+                problem = Inconclusive("the broker stopped answering for a while")
+                stopped.append(Attempt(case=case, trace=bus.trace, problem=problem))
+                stopped[-1].unanswered_since = bus.unanswered_since
+            if isinstance(stopped[-1].problem, BrokerFull):
+                stopped[-1].problem = Inconclusive("the broker had no free client place")
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+        return stopped
+
+    def _death(self, attempts: list[Attempt]) -> BrokerDied:
+        on_target = [each for each in attempts if self.admission.lane(each.case) is not Lane.ASIDE]
+        by_case = self._hostile | {each.case: each for each in on_target}
+        if self._sentinel.suspect in by_case:
+            return BrokerDied([by_case[self._sentinel.suspect]], certain=True)
+        # A broker reads in the order of arrival, so the oldest unanswered bytes are the likeliest.
+        never = time.monotonic()
+        on_target.sort(
+            key=lambda each: (
+                each.problem is None,
+                each.case.seconds > 0,
+                each.unanswered_since or never,
+            )
+        )
+        unfinished = [each for each in on_target if each.problem]
+        return BrokerDied(on_target, certain=len(unfinished) == 1)

@@ -1,0 +1,53 @@
+"""Choosing cases by rule, group or id."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tbus.codec.cli import CannotDo
+from tbus.spec import RULES
+from tbus.spec.textfile import nearest, read_lines
+
+from .case import Case
+from .describe import quote
+
+
+def names_of(case: Case) -> list[str]:
+    """Its group, its rule, its id without the rows of its table, and so on up to its id."""
+    pieces = case.id.split(".")
+    ids = [".".join(pieces[:count]) for count in range(1, len(pieces) + 1)]
+    return [case.rule.group, case.rule.id, *ids]
+
+
+def matching(cases: Sequence[Case], names: Iterable[str], where: str) -> dict[str, list[Case]]:
+    """The cases that each name stands for. A name that stands for none is an error."""
+    known: dict[str, list[Case]] = {}
+    for case in cases:
+        for name in names_of(case):
+            known.setdefault(name.casefold(), []).append(case)
+    found = {}
+    for name in names:
+        if name.casefold() not in known:
+            rule = RULES.get(name.upper())
+            if rule:
+                raise CannotDo(
+                    f"{where}: {rule.id} is a rule for {rule.role}s, and selects no case"
+                )
+            guess = nearest(name, (each for case in cases for each in names_of(case)))
+            raise CannotDo(f"{where}: {quote(name)} selects no case; the nearest name is {guess}")
+        found[name] = known[name.casefold()]
+    return found
+
+
+def chosen(cases: Sequence[Case], arguments: Iterable[str], flag: str) -> set[Case]:
+    names = [name.strip() for argument in arguments for name in argument.split(",")]
+    return {case for group in matching(cases, names, flag).values() for case in group}
+
+
+def known_failures(cases: Sequence[Case], path: Path) -> dict[str, list[Case]]:
+    """One name a line; `#` starts a comment."""
+    try:
+        lines = read_lines(path)
+    except ValueError as error:
+        raise CannotDo(str(error)) from None
+    names = [name for line in lines for name in line.partition("#")[0].replace(",", " ").split()]
+    return matching(cases, names, str(path))

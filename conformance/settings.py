@@ -1,0 +1,49 @@
+"""What the user asked for."""
+
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tbus.codec.address import Address
+from tbus.codec.wire import REPLY_SECONDS
+from tbus.spec import Dialect
+
+from .case import Case
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    address: Address | None = None
+    spawn: str | None = None
+    dialect: Dialect = field(default_factory=Dialect)
+    dialect_path: Path | None = None
+    selected: list[Case] = field(default_factory=list)
+    skipped: set[Case] = field(default_factory=set)
+    known_failures: dict[str, list[Case]] = field(default_factory=dict)
+    disruptive: bool = False
+    client_limit: int | None = None
+    strict: bool = False
+    published_only: bool = False
+    require_all: bool = False
+    wait: float = 0
+    jobs: int | None = None
+    timeout: float = REPLY_SECONDS
+    keep_exchanges: bool = False
+    program: str = "tbus-conform"
+
+    def command(self, *more: str) -> str:
+        """The command line for the same broker, with other cases."""
+        words = [self.program, *(["--spawn", self.spawn] if self.spawn else [str(self.address)])]
+        if self.disruptive and not self.spawn:
+            words.append("--disruptive")
+        if self.dialect_path:
+            words += ["--dialect", str(self.dialect_path)]
+        if self.client_limit:
+            words += ["--client-limit", str(self.client_limit)]
+        if self.timeout != REPLY_SECONDS:
+            words += ["--timeout", f"{self.timeout:g}"]
+        words += ["--strict"] * self.strict + ["--published-only"] * self.published_only
+        return shlex.join([*words, *more])
+
+    def rerun(self, *cases: Case) -> str:
+        return self.command(*(word for case in cases for word in ("--only", case.id)))

@@ -1,0 +1,155 @@
+"""Starting and stopping a program under test."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+
+from tbus.codec.address import Address
+
+LOOPBACK = "127.0.0.1"
+_KEPT_STDERR = 64 << 10
+_STOP_SECONDS = 2
+
+
+class DidNotStart(Exception):
+    """The message says what the program did instead of listening."""
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        port: int = probe.getsockname()[1]
+        return port
+
+
+class Program:
+    """A shell command in a process group of its own, with the end of its stderr kept."""
+
+    def __init__(self, command: str, *, piped: bool = False) -> None:
+        pipe = subprocess.PIPE if piped else subprocess.DEVNULL
+        self.process = subprocess.Popen(
+            command,
+            shell=True,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        assert self.process.stderr
+        self._pipe = self.process.stderr
+        self._stderr = bytearray()
+        os.set_blocking(self._pipe.fileno(), False)
+        asyncio.get_running_loop().add_reader(self._pipe, self._read_stderr)
+
+    @property
+    def stderr(self) -> str:
+        self._read_stderr()
+        return self._stderr.decode(errors="replace")
+
+    @property
+    def ending(self) -> str | None:
+        """How it ended, or None while it runs."""
+        code = self.process.poll()
+        if code is None:
+            return None
+        return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+
+    def _read_stderr(self) -> None:
+        if self._pipe.closed:
+            return
+        with contextlib.suppress(BlockingIOError):
+            chunk = os.read(self._pipe.fileno(), _KEPT_STDERR)
+            self._stderr += chunk
+            del self._stderr[:-_KEPT_STDERR]
+            if not chunk:
+                self._close_pipe()
+
+    def _close_pipe(self) -> None:
+        if not self._pipe.closed:
+            asyncio.get_running_loop().remove_reader(self._pipe)
+            self._pipe.close()
+
+    async def stop(self) -> None:
+        """End the whole group: politely, then by force."""
+        if self.process.returncode is not None and self._pipe.closed:
+            return
+        try:
+            self._signal(signal.SIGTERM)
+            deadline = time.monotonic() + _STOP_SECONDS
+            # The pipe closes when the last process of the group has gone.
+            while not (self.ending and self._pipe.closed) and time.monotonic() < deadline:
+                await asyncio.sleep(0.01)
+        finally:
+            self._signal(signal.SIGKILL)
+            self.process.wait()
+            self._read_stderr()
+            self._close_pipe()
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, number)
+
+
+class SpawnedBroker(Program):
+    def __init__(self, template: str, flags: Sequence[str]) -> None:
+        self.address = Address(LOOPBACK, free_port())
+        self.flags = tuple(flags)
+        command = template.replace("{port}", str(self.address.port)).replace("{host}", LOOPBACK)
+        super().__init__(" ".join([command.rstrip(), *map(shlex.quote, flags)]))
+
+    def check_running(self) -> None:
+        if ending := self.ending:
+            last_words = self.stderr.strip().rpartition("\n")[2][:200]
+            raise DidNotStart(ending + (f" ({last_words})" if last_words else ""))
+
+    async def listening(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while True:
+            with socket.socket() as probe:
+                probe.settimeout(0.1)
+                if probe.connect_ex(self.address) == 0:
+                    return
+            self.check_running()
+            if time.monotonic() > deadline:
+                raise DidNotStart(f"was not listening on {self.address} after {seconds:g} s")
+            await asyncio.sleep(0.02)
+
+
+class Launcher:
+    """Starts brokers from one `CMD {port}`, and stops them all at the end."""
+
+    def __init__(self, template: str, start_seconds: float) -> None:
+        self.template = template
+        self.start_seconds = start_seconds
+        self.brokers: list[SpawnedBroker] = []
+
+    def start(self, *flags: str) -> SpawnedBroker:
+        self.brokers.append(SpawnedBroker(self.template, flags))
+        return self.brokers[-1]
+
+    async def listening(self, *flags: str) -> SpawnedBroker:
+        """A running broker with these flags: the last such one, or else a new one."""
+        alike = (each for each in reversed(self.brokers) if each.flags == flags)
+        broker = next(alike, None)
+        if broker is None or broker.ending:
+            broker = self.start(*flags)
+        await broker.listening(self.start_seconds)
+        return broker
+
+    @property
+    def stderr(self) -> str:
+        texts = [(broker, broker.stderr) for broker in self.brokers]
+        return "\n".join(
+            (f"--- with {' '.join(broker.flags)} ---\n" if broker.flags else "") + text
+            for broker, text in texts
+            if text
+        )
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(broker.stop() for broker in self.brokers))

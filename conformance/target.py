@@ -1,0 +1,77 @@
+"""The broker under test, and what the run has learned about it."""
+
+import asyncio
+import itertools
+import math
+import secrets
+from dataclasses import dataclass, field
+
+from tbus.codec import codec_for
+from tbus.codec.address import Address
+from tbus.codec.wire import DEFAULT_MEMORY_LIMIT, REPLY_SECONDS, SYSTEM_TOPIC_PREFIX, Codec
+from tbus.spec import Dialect
+from tbus.spec.model import Model
+from tbus.spec.walker import model_for
+
+from .case import Ability
+from .listener import Listeners
+from .spawn import Launcher
+
+_HANDSHAKES = 4  # the published broker stalls on many connects at once
+_MORE_HANDSHAKES_WHEN_FAR = 8
+
+
+@dataclass(kw_only=True)
+class Target:
+    address: Address
+    dialect: Dialect = field(default_factory=Dialect)
+    timeout: float = REPLY_SECONDS
+    disruptive: bool = False
+    client_limit: int | None = None
+    launcher: Launcher | None = None  # with --spawn
+
+    round_trip: float = 0
+    answers_connect: bool = False
+    answers_pings: bool = False
+    # Another client takes what matches `#`, so the run keeps to `$` topics.
+    has_bystander: bool = False
+    memory_limit: int = DEFAULT_MEMORY_LIMIT  # as found, and as it will be left
+    broken: set[Ability] = field(default_factory=set)
+    open_connections: int = 0
+    handshakes: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_HANDSHAKES))
+    listeners: Listeners = field(default_factory=Listeners)
+
+    numbers: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
+    _run: str = field(default_factory=lambda: secrets.token_hex(4))
+    _serial: "itertools.count[int]" = field(default_factory=itertools.count)
+
+    @property
+    def codec(self) -> Codec:
+        return codec_for(self.dialect)
+
+    @property
+    def model(self) -> Model:
+        return model_for(self.dialect)
+
+    @property
+    def slack(self) -> float:
+        """What the network and a busy machine may add to any deadline."""
+        return 0.15 + 2 * self.round_trip
+
+    @property
+    def item_life(self) -> int:
+        """A Timeout that outlasts any case, and is short if the item is left behind."""
+        return math.ceil(10 + 30 * self.round_trip + max(0, 3 * (self.timeout - REPLY_SECONDS)))
+
+    @property
+    def topic_prefix(self) -> str:
+        return SYSTEM_TOPIC_PREFIX if self.has_bystander else ""
+
+    def new_token(self) -> str:
+        """A word that no other case, attempt or run has in its topics and client ids."""
+        return f"tbc{self._run}{next(self._serial):04x}"
+
+    def set_round_trip(self, seconds: float) -> None:
+        self.round_trip = seconds
+        if seconds > 0.05:  # most of a handshake is then spent on the wire, not in the broker
+            self.handshakes = asyncio.Semaphore(_HANDSHAKES + _MORE_HANDSHAKES_WHEN_FAR)
