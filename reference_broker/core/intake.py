@@ -39,12 +39,12 @@ class Intake:
         """Serve a BULK, but only after all of it has proved well-formed."""
         runs, end = self._codec.scan(frame, self._codec.body_start(frame, 0), len(frame))
         if end < len(frame):
-            raise Refusal("a BULK holds a cut-off or malformed packet")
+            raise Refusal("malformed packet: a BULK holds a cut-off packet or a bad length")
         for head, start, stop in runs:
             if head not in connection.routes:
                 for inner in self._frames(frame, start, stop):
                     if self._codec.packet_type(inner, 0) in (wire.Bulk.TYPE, wire.Connect.TYPE):
-                        raise Refusal("a BULK holds a BULK or a CONNECT")
+                        raise Refusal("malformed packet: a BULK holds a BULK or a CONNECT")
                     self._decode(connection, inner)
         self._serve(connection, frame, runs)
 
@@ -78,7 +78,8 @@ class Intake:
     def _dispatch(self, connection: Connection, frame: bytes) -> Route | None:
         packet = None
         if self._codec.packet_type(frame, 0) == wire.Bulk.TYPE:
-            event = wire.Bulk.NAME  # left encoded: `unpack` has the fast path too
+            # The decoder judges its flags. The content stays encoded: `unpack` has the fast path.
+            event = self._codec.decode(frame[:1] + self._codec.encode_varint(0)).NAME
         elif (packet := self._decode(connection, frame)) is None:
             return None
         else:
@@ -111,6 +112,7 @@ def _event_for(packet: wire.Packet) -> str:
 
 
 def _lacks_message_id(error: wire.MalformedPacket) -> bool:
+    """Whether that is a MSGACK's only fault: the decoder names any other first, or with it."""
     return error.packet == wire.Msgack.NAME and error.why == "missing property MessageId"
 
 

@@ -1,7 +1,5 @@
 """The test brokers' own codec agrees with the vectors, and the correct broker serves."""
 
-import json
-import os
 import socket
 import subprocess
 import sys
@@ -10,19 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.shared_files import read_vectors
+
 from . import CATALOG
 from .wire import Codec, Cursor, Malformed, Packet, Type
 
 HERE = Path(__file__).resolve().parent
-VECTORS = HERE.parents[2] / "shared" / "vectors.jsonl"
-
-
-@pytest.fixture(scope="module")
-def vectors():
-    if not VECTORS.exists():
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("../shared/vectors.jsonl is missing")
-    return [json.loads(line) for line in VECTORS.read_text(encoding="utf-8").splitlines()]
 
 
 def packet_from(fields):
@@ -41,18 +32,15 @@ def decode_or_none(vector):
         return None
 
 
-def test_codec_decodes_and_encodes_well_formed_vectors(vectors):
-    well_formed = [vector for vector in vectors if "packet" in vector]
-    assert well_formed
-    for vector in well_formed:
+def test_codec_decodes_and_encodes_well_formed_vectors():
+    for vector in read_vectors("packet"):
         packet = packet_from(vector["packet"])
         assert decode_or_none(vector) == packet, vector["name"]
         assert Codec().encode(packet).hex() == vector["hex"], vector["name"]
 
 
-def test_codec_rejects_malformed_vectors(vectors):
-    malformed = [vector for vector in vectors if "malformed" in vector]
-    assert malformed
+def test_codec_rejects_malformed_vectors():
+    malformed = read_vectors("malformed")
     assert [vector["name"] for vector in malformed if decode_or_none(vector)] == []
 
 

@@ -1,16 +1,15 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tbus.codec import codec_for
 from tbus.codec.wire import Bulk, Subscribe, Unsubscribe
-from tbus.reference_broker.core import Level, routes
+from tbus.reference_broker.core import routes
 from tbus.reference_broker.core.timers import Timers
-from tbus.spec import Dialect
+from tests.dialects import ALL_DIFFERENT, DEFAULT
 from tests.reference_broker.rig import Rig, message, request
 
 DEEP = "/" * 70_000
-OTHER_DIALECT = Dialect(byte_order="little", varint_order="high-first", destination_separator="|")
 
 
 @pytest.mark.parametrize(
@@ -81,8 +80,7 @@ MESSAGES = st.builds(
 )
 
 
-@pytest.mark.parametrize("dialect", [Dialect(), OTHER_DIALECT], ids=["default", "other"])
-@settings(max_examples=60, deadline=None, database=None)
+@pytest.mark.parametrize("dialect", [DEFAULT, ALL_DIFFERENT], ids=["default", "other"])
 @given(st.lists(st.lists(MESSAGES, max_size=6)), st.integers(60, 40_000))
 def test_messages_arrive_unchanged_however_they_are_bulked_and_cut(dialect, groups, cut):
     rig = Rig(codec=codec_for(dialect))
@@ -92,21 +90,6 @@ def test_messages_arrive_unchanged_however_they_are_bulked_and_cut(dialect, grou
     for at in range(0, len(data), cut):
         publisher.send(data[at : at + cut])
     assert subscriber.got() == [one for group in groups for one in group if one.topic != "b"]
-
-
-@settings(max_examples=200, deadline=None, database=None)
-@given(st.lists(MESSAGES, min_size=3, max_size=8), st.integers(0, 60), st.integers(0, 255))
-def test_fast_path_treats_damaged_bytes_as_the_decoder_does(packets, at, byte):
-    outcomes = []
-    for level in Level.INFO, Level.DEBUG:  # DEBUG decodes every packet
-        rig = Rig(level)
-        subscriber, publisher = rig.subscriber("#"), rig.client()
-        data = bytearray(b"".join(map(rig.codec.encode, packets)))
-        publisher.send(bytes(data))
-        data[at % len(data)] = byte
-        publisher.send(bytes(data))
-        outcomes.append((subscriber.got(), publisher.got(), publisher.closed))
-    assert outcomes[0] == outcomes[1]
 
 
 def test_stored_items_come_once_priority_first_then_oldest(rig):

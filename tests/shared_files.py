@@ -1,0 +1,32 @@
+"""Files in `../shared`, which a clone may be without."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+SHARED = CHECKOUT.parent / "shared"
+
+
+def unavailable(reason):
+    """Skip the running test, except in CI, where everything must be there."""
+    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    give_up(reason)
+
+
+def shared_file(name):
+    if not (SHARED / name).exists():
+        unavailable(f"../shared/{name} is missing")
+    return SHARED / name
+
+
+def read_vectors(kind):
+    """The vectors that have the key `kind`: "packet" or "malformed"."""
+    lines = shared_file("vectors.jsonl").read_text(encoding="utf-8").splitlines()
+    vectors = [json.loads(line) for line in lines]
+    assert all(("packet" in vector) != ("malformed" in vector) for vector in vectors)
+    chosen = [vector for vector in vectors if kind in vector]
+    assert chosen
+    return chosen
