@@ -8,8 +8,25 @@ from tbus.spec import RULES, Rule
 from ..outcome import Report, Result, SkipCause, Verdict
 
 _WORST_FIRST = (Verdict.FAIL, Verdict.WARN, Verdict.PASS, Verdict.INFO, Verdict.SKIP)
-_PAST = {"pass": "passed", "fail": "failed", "warn": "warned", "info": "noted", "skip": "skipped"}
-INFERRED_NOTE = "‡ marks what is inferred from the publication, or is a tolerance of ours."
+# Verdicts as people are shown them, worst first.
+STATES = {
+    "fail": "failed",
+    "warn": "warned",
+    "known": "known to fail",
+    "pass": "passed",
+    "info": "noted",
+    "blocked": "blocked",
+    "skip": "skipped",
+}
+
+
+def state(result: Result) -> str:
+    return "known" if result.known else "blocked" if result.blocked_by else result.verdict.value
+
+
+def fails_the_run(result: Result, report: Report) -> bool:
+    is_binding = result.verdict is Verdict.FAIL or report.strict
+    return result.is_breach and is_binding and not result.known
 
 
 @dataclass
@@ -20,6 +37,10 @@ class RuleResults:
     @property
     def verdict(self) -> Verdict:
         return min((result.verdict for result in self.results), key=_WORST_FIRST.index)
+
+    @property
+    def state(self) -> str:
+        return min(map(state, self.results), key=list(STATES).index)
 
     @property
     def breaches(self) -> list[Result]:
@@ -36,11 +57,16 @@ def sections(report: Report) -> dict[str, list[RuleResults]]:
 
 def tally(results: list[Result]) -> str:
     """As in "2 failed, 11 passed, 3 blocked"."""
-    ordered = sorted(results, key=lambda result: _WORST_FIRST.index(result.verdict))
-    counts = Counter(
-        "blocked" if result.blocked_by else _PAST[result.verdict] for result in ordered
-    )
-    return ", ".join(f"{count} {word}" for word, count in counts.items())
+    counts = Counter(map(state, results))
+    return ", ".join(f"{counts[each]} {word}" for each, word in STATES.items() if counts[each])
+
+
+def blocked_by_root(report: Report) -> dict[str, list[Result]]:
+    blocked: dict[str, list[Result]] = {}
+    for result in report.results:
+        if result.blocked_by:
+            blocked.setdefault(result.blocked_by, []).append(result)
+    return blocked
 
 
 def skip_reasons(report: Report) -> dict[str, list[Result]]:

@@ -8,6 +8,9 @@ from tbus.spec import format_dialect
 from tbus.spec.version import VERSION
 
 from ..outcome import Report, Result
+from . import pcap
+from .by_rule import RuleResults, fails_the_run, sections
+from .files import replacing
 
 FORMAT_VERSION = 1
 
@@ -19,20 +22,47 @@ def write(report: Report, path: Path) -> None:
         "target": report.target,
         "dialect": format_dialect(report.dialect),
         "disruptive": report.disruptive,
+        "strict": report.strict,
         "started": report.started.isoformat(timespec="seconds"),
         "seconds": round(report.seconds, 3),
         "round_trip_ms": round(report.round_trip * 1000, 3),
         "exit_code": int(report.exit_code),
         "conclusion": report.conclusion,
         "notes": report.notes + report.objections,
+        "objections": report.objections,
+        "unfinished": report.unfinished,
         "summary": report.summary,
-        "cases": [_case(result) for result in report.results],
+        "rules": [_rule(rule) for rules in sections(report).values() for rule in rules],
+        "cases": [_case(result, report) for result in report.results],
+        "capture_ports": pcap.listening_ports(report),
         "broker_stderr": report.broker_stderr,
     }
-    path.write_text(json.dumps(document, indent=1) + "\n", "ascii")
+    with replacing(path) as file:
+        file.write(json.dumps(_without_surrogates(document), indent=1).encode("ascii") + b"\n")
 
 
-def _case(result: Result) -> dict[str, Any]:
+def _without_surrogates(value: object) -> object:
+    """Strict parsers refuse a lone surrogate, which is how an undecodable argument arrives."""
+    if isinstance(value, dict):
+        return {key: _without_surrogates(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without_surrogates(each) for each in value]
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def _rule(each: RuleResults) -> dict[str, Any]:
+    rule = each.rule
+    return {
+        "id": rule.id,
+        "level": rule.level,
+        "verdict": each.verdict,
+        "section": rule.section,
+        "title": rule.title,
+        "text": rule.text,
+    }
+
+
+def _case(result: Result, report: Report) -> dict[str, Any]:
     lines = result.trace.lines if result.trace and result.is_breach else []
     where_they_apply = {
         "expected": result.expected,
@@ -41,7 +71,9 @@ def _case(result: Result) -> dict[str, Any]:
         "skip_cause": result.skip_cause,
         "blocked_by": result.blocked_by,
         "known": result.known,
+        "fails_run": fails_the_run(result, report),
         "rerun": result.rerun,
+        "display_filter": pcap.display_filter(result),
         "exchange": [line._replace(time=round(line.time, 6))._asdict() for line in lines],
     }
     return {

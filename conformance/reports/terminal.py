@@ -2,24 +2,27 @@
 
 import contextlib
 import sys
-import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column
 from rich.text import Text
 
 from tbus.codec.text import printable
-from tbus.spec.rules import INFERRED_MARK
+from tbus.spec import RULES
 from tbus.spec.version import VERSION
 
 from .. import runner
 from ..outcome import Report, Result, Verdict
-from ..trace import Happening, Line
-from .by_rule import INFERRED_NOTE, RuleResults, sections, skip_reasons, tally
+from . import failure_text, wording
+from .by_rule import RuleResults, blocked_by_root, sections, skip_reasons, tally
+from .files import is_stdout
 
 _STYLES = {"pass": "green", "fail": "bold red", "warn": "yellow", "info": "cyan", "skip": "dim"}
-_ARROWS = {Happening.SENT: "->", Happening.RECEIVED: "<-"}
+_CONCLUSION_STYLES = "bold green", "bold red", "bold yellow"  # by exit code
+_TITLE_WIDTH = max(len(rule.title) for rule in RULES.values())
 _IN_FULL = 2  # failures of one rule
 _LISTED = 8
 _STDERR_LINES = 15
@@ -30,9 +33,14 @@ def progress_bar() -> Iterator[runner.Progress]:
     if not sys.stderr.isatty():
         yield lambda done, total, case: None
         return
-    columns = BarColumn(24), MofNCompleteColumn(), TimeElapsedColumn()
-    label = TextColumn("{task.description:.50}", style="dim", markup=False)
-    with Progress(*columns, label, console=Console(stderr=True), transient=True) as bar:
+    rest_of_line = Column(no_wrap=True, overflow="ellipsis", ratio=1)
+    label = TextColumn("{task.description}", style="dim", markup=False, table_column=rest_of_line)
+    columns = BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), label
+    console = Console(stderr=True)
+    # Few redraws, because drawing competes with cases that are being timed.
+    with Progress(
+        *columns, console=console, transient=True, expand=True, refresh_per_second=4
+    ) as bar:
         task = bar.add_task("connecting", total=None)
         yield lambda done, total, case: bar.update(
             task, completed=done, total=total, description=case
@@ -40,9 +48,10 @@ def progress_bar() -> Iterator[runner.Progress]:
 
 
 class Page:
-    def __init__(self) -> None:
-        self._console = Console(highlight=False, soft_wrap=True)
-        self._width = max(60, min(self._console.width, 120)) if sys.stdout.isatty() else 100
+    def __init__(self, *, stderr: bool) -> None:
+        self._console = Console(highlight=False, soft_wrap=True, stderr=stderr)
+        self.is_terminal = self._console.file.isatty()
+        self.width = max(40, min(self._console.width, 120)) if self.is_terminal else 100
         self._text = Text()
 
     def line(self, *pieces: str | tuple[str, str]) -> None:
@@ -52,16 +61,16 @@ class Page:
         self._text.append("\n")
 
     def paragraph(self, label: str, text: str, style: str = "") -> None:
-        lines = textwrap.wrap(printable(text), self._width - len(label), break_on_hyphens=False)
-        for index, line in enumerate(lines):
-            self.line((" " * len(label) if index else label, "bold"), (line, style))
+        for row in failure_text.wrapped(label, text, self.width):
+            self.line((row.label, "bold"), (row.text, style))
 
     def show(self) -> None:
         self._console.print(self._text, end="")
 
 
-def show(report: Report) -> None:
-    page = Page()
+def show(report: Report, files: Collection[Path] = ()) -> None:
+    """`files` are the run's other reports. If one has taken stdout, this goes to stderr."""
+    page = Page(stderr=any(map(is_stdout, files)))
     page.line((f"TBus conformance suite {VERSION}", "bold"), f" on {report.target}")
     grouped = sections(report)
     for section, rules in grouped.items():
@@ -69,9 +78,10 @@ def show(report: Report) -> None:
         page.line((section, "bold"))
         for rule in rules:
             _rule_line(page, rule)
+    blocked = blocked_by_root(report)
     for rules in grouped.values():
         for rule in rules:
-            _failures(page, rule.breaches)
+            _failures(page, rule.breaches, blocked)
     _broker_stderr(page, report)
     _closing(page, report)
     page.show()
@@ -79,19 +89,22 @@ def show(report: Report) -> None:
 
 def _rule_line(page: Page, each: RuleResults) -> None:
     rule = each.rule
-    page.line(
-        (f"  {each.verdict.upper()}", _STYLES[each.verdict]),
-        f"  {rule.id:<9}{rule.level:<7} {rule.title:<36}",
-        (tally(each.results), "dim"),
-    )
+    verdict = f"  {each.verdict.upper()}"
+    name = f"  {rule.id:<9}{rule.level:<7}{wording.plain(rule.title):<{_TITLE_WIDTH}}  "
+    counts = tally(each.results)
+    if len(verdict + name + counts) <= page.width:
+        page.line((verdict, _STYLES[each.verdict]), name, (counts, "dim"))
+    else:
+        page.line((verdict, _STYLES[each.verdict]), name.rstrip())
+        page.paragraph(" " * 24, counts, "dim")
     for result in each.results:
         if result.verdict is Verdict.INFO:
             page.paragraph(" " * 10 + "- ", result.observed, "dim")
 
 
-def _failures(page: Page, breaches: list[Result]) -> None:
+def _failures(page: Page, breaches: list[Result], blocked: dict[str, list[Result]]) -> None:
     for result in breaches[:_IN_FULL]:
-        _failure(page, result)
+        _failure(page, result, len(blocked.get(result.case.id, [])))
     if rest := breaches[_IN_FULL:]:
         page.line()
         page.line(f"{len(rest)} more of {rest[0].rule.id}; --only CASE shows one in full:")
@@ -101,40 +114,26 @@ def _failures(page: Page, breaches: list[Result]) -> None:
             page.line(f"  and {len(rest[_LISTED:])} others, listed by --json and --html")
 
 
-def _failure(page: Page, result: Result) -> None:
-    rule = result.rule
+def _failure(page: Page, result: Result, blocked: int) -> None:
     page.line()
     page.line(
         (f"{result.verdict.upper()} {result.case.id}", _STYLES[result.verdict]),
         " (a known failure)" * result.known,
     )
-    mark = INFERRED_MARK * result.inferred
-    page.paragraph("  Rule      ", f"{rule.id} ({rule.level}{mark}): {rule.text}")
-    page.paragraph("  Case      ", result.case.title)
-    page.paragraph("  Expected  ", result.expected)
-    page.paragraph("  Got       ", result.observed, _STYLES[result.verdict])
-    if result.trace and result.trace.lines:
-        page.line(("  Exchange", "bold"), ("  (ms; -> to the broker, <- from it)", "dim"))
-        width = max(len(line.connection) for line in result.trace.lines)
-        for line in result.trace.lines:
-            _exchange_line(page, line, width)
-    page.line(("  Rerun     ", "bold"), result.rerun)
-
-
-def _exchange_line(page: Page, line: Line, width: int) -> None:
-    arrow = _ARROWS.get(line.what, "  ") if line.what else ".."
-    head = f"  {line.time * 1000:8.1f}  {line.connection:<{width}} {arrow} "
-    page.line((head, "dim"), (line.text, "" if line.hex else "dim"))
-    if line.hex:
-        page.paragraph(" " * len(head), line.hex, "dim")
+    heading = ""
+    for row in failure_text.rows(result, blocked, page.width - 2, all_bytes=False):
+        is_heading = row.label[0].isalpha()
+        heading = row.label.strip() if is_heading else heading
+        style = "dim" if row.is_minor else _STYLES[result.verdict] if heading == "Got" else ""
+        page.line("  ", (row.label, "bold" if is_heading else "dim"), (row.text, style))
 
 
 def _broker_stderr(page: Page, report: Report) -> None:
     if report.exit_code and report.broker_stderr.strip():
         page.line()
         page.line(("The end of the broker's stderr", "bold"))
-        for line in report.broker_stderr.rstrip().split("\n")[-_STDERR_LINES:]:
-            page.line("  " + printable(line.rstrip(), 200))
+        for line in wording.printable_lines(report.broker_stderr)[-_STDERR_LINES:]:
+            page.line("  " + printable(line, 200))
 
 
 def _closing(page: Page, report: Report) -> None:
@@ -144,13 +143,15 @@ def _closing(page: Page, report: Report) -> None:
         page.paragraph("Skipped ", f"{len(results)} ({groups}): {reason}.")
     for note in report.notes:
         page.paragraph("", note)
-    for objection in report.objections:
-        if objection not in report.conclusion:
-            page.paragraph("Also: ", f"{objection}.")
-    if any(result.is_breach and result.rule.has_inferred_part for result in report.results):
-        page.line((INFERRED_NOTE, "dim"))
-    count = len(report.results)
-    page.line(
-        f"{count} case{'s' * (count != 1)} in {report.seconds:.1f} s: {tally(report.results)}"
-    )
-    page.line((report.conclusion, "bold red" if report.exit_code else "bold green"))
+    for problem in [*report.objections, report.unfinished]:
+        if problem not in report.conclusion:
+            page.paragraph("Also: ", f"{problem}.")
+    for meaning in wording.marks_in(result for result in report.results if result.is_breach):
+        page.paragraph("", meaning, "dim")
+    cases = wording.counted(len(report.results), "case")
+    totals = f"{cases} in {report.seconds:.1f} s: {tally(report.results)}"
+    for text, style in (totals, ""), (report.conclusion, _CONCLUSION_STYLES[report.exit_code]):
+        if page.is_terminal:
+            page.paragraph("", text, style)
+        else:  # whole, for `tail -1`
+            page.line((text, style))

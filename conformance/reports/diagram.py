@@ -1,0 +1,86 @@
+"""Where things go in the sequence diagram of an exchange. The template draws them."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..trace import Happening, Line
+from . import steps
+
+_LANE, _CROWDED_LANE = 132, 104
+_MARGIN = 22  # for the steps' numbers
+_HEAD, _ROW = 58, 30
+_NAME_LETTERS = 14
+_PACKET = re.compile(r"(?:^|; )([A-Z]{4,}(?: request| response)?)\b")
+_BULK_CONTENTS = re.compile(r"\[.*\]")
+
+
+class Lifeline(NamedTuple):
+    name: str
+    x: int
+
+
+class Stroke(NamedTuple):
+    """An arrow from `start` to `end`; or, where they are equal, a remark."""
+
+    y: int
+    start: int
+    end: int
+    label: str
+    label_x: int
+    style: str
+
+
+@dataclass
+class Diagram:
+    width: int
+    height: int
+    broker: Lifeline
+    connections: list[Lifeline]
+    strokes: list[Stroke]
+
+
+def lay_out(lines: list[Line]) -> Diagram:
+    names = list(dict.fromkeys(line.connection for line in lines if line.what))
+    lane = _LANE if len(names) < 3 else _CROWDED_LANE
+    places = [_MARGIN + 50 + lane * index for index in range(len(names) + 1)]
+    width = places[-1] + 52
+    # After the first connection, so that the usual two have the broker between them.
+    broker = places.pop(min(1, len(names)))
+    x_of = dict(zip(names, places, strict=True))
+    strokes = []
+    for index, line in enumerate(lines):
+        y, x = _HEAD + _ROW * index, x_of.get(line.connection, width // 2)
+        beside_broker = broker + (lane if x > broker else -lane) // 2
+        if line.what in (Happening.SENT, Happening.CLOSED, Happening.RESET):
+            strokes.append(Stroke(y, x, broker, _label(line), beside_broker, _style(line)))
+        elif line.what in (Happening.RECEIVED, Happening.BROKER_CLOSED):
+            strokes.append(Stroke(y, broker, x, _label(line), beside_broker, _style(line)))
+        else:
+            strokes.append(Stroke(y, x, x, _label(line), x, _style(line)))
+    lifelines = [Lifeline(_shortened(name), x) for name, x in x_of.items()]
+    height = _HEAD + _ROW * len(lines) - 10
+    return Diagram(width, height, Lifeline("broker", broker), lifelines, strokes)
+
+
+def _style(line: Line) -> str:
+    if steps.is_damaged(line):
+        return "damaged"
+    return "tcp" if not line.hex else "sent" if line.what is Happening.SENT else "received"
+
+
+def _label(line: Line) -> str:
+    if line.what is None:
+        return line.text
+    if not line.hex:
+        return line.what.removeprefix("broker-")
+    text = _BULK_CONTENTS.sub("", steps.without_values(line))
+    if steps.is_damaged(line):
+        return "malformed" if "malformed" in text else "part of a packet"
+    names: list[str] = _PACKET.findall(text) or ["bytes"]
+    return names[0] if len(names) == 1 else f"{names[0].split()[0]}, …"
+
+
+def _shortened(name: str) -> str:
+    """Its end stays, because that is where names differ."""
+    return name if len(name) <= _NAME_LETTERS else f"{name[:8]}…{name[-5:]}"

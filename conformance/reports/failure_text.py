@@ -1,0 +1,60 @@
+"""One failure as lines of text, for the terminal and for JUnit."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tbus.codec.text import printable
+
+from ..outcome import Result
+from ..trace import Happening, Line
+from . import steps, wording
+
+_ARROWS = {Happening.SENT: "->", Happening.RECEIVED: "<-", None: ".."}
+_LABEL_WIDTH = 10
+_NARROWEST = 24
+
+
+class Row(NamedTuple):
+    label: str
+    text: str
+    is_minor: bool = False
+
+
+def wrapped(label: str, text: str, width: int, *, is_minor: bool = False) -> Iterator[Row]:
+    room = max(width - len(label), _NARROWEST)
+    for line in textwrap.wrap(printable(text), room, break_on_hyphens=False):
+        yield Row(label, line, is_minor)
+        label = " " * len(label)
+
+
+def rows(result: Result, blocked: int, width: int, *, all_bytes: bool) -> Iterator[Row]:
+    """Every row is printable."""
+    rule = result.rule
+    facts = {
+        "Rule": f"{rule.id} ({wording.level(result)}): {wording.plain(rule.text)}",
+        "Case": wording.plain(result.case.title),
+        "Expected": result.expected,
+        "Got": result.observed,
+    }
+    for label, text in facts.items():
+        yield from wrapped(label.ljust(_LABEL_WIDTH), text, width)
+    if lines := steps.of(result):
+        yield Row("Exchange".ljust(_LABEL_WIDTH), "(ms; -> to the broker, <- from it)", True)
+        yield from _exchange(lines, width, all_bytes)
+    if blocked:
+        text = f"{wording.counted(blocked, 'other case')}, which cannot tell until this one passes"
+        yield from wrapped("Blocks".ljust(_LABEL_WIDTH), text, width)
+    # Never wrapped, so that it can be copied.
+    yield Row("Rerun".ljust(_LABEL_WIDTH), printable(result.rerun))
+
+
+def _exchange(lines: list[Line], width: int, all_bytes: bool) -> Iterator[Row]:
+    names = max(len(printable(line.connection)) for line in lines)
+    last_each_way = {line.what: line for line in lines if line.hex}.values()
+    for line in lines:
+        name, arrow = printable(line.connection), _ARROWS.get(line.what, "  ")
+        head = f"{line.time * 1000:8.1f}  {name:<{names}} {arrow} "
+        yield from wrapped(head, line.text, width, is_minor=not line.hex)
+        if all_bytes or line in last_each_way or steps.is_damaged(line):
+            yield from wrapped(" " * len(head), line.hex, width, is_minor=True)

@@ -1,0 +1,76 @@
+"""The --pcap report, and how to find a case in it."""
+
+import math
+from pathlib import Path
+
+from tbus.codec.address import Address
+from tbus.codec.pcap import Capture, End
+
+from ..outcome import Report, Result
+from ..trace import Ends, Happening, Trace
+from .files import replacing
+
+
+def write(report: Report, path: Path) -> None:
+    timeline = [
+        (trace.started + event.time, number, event)
+        for number, trace in enumerate(_traces(report))
+        for event in trace.events
+    ]
+    timeline.sort(key=lambda entry: entry[0])
+    connections: dict[tuple[int, Ends], tuple[End, End]] = {}
+    with replacing(path) as file:
+        capture = Capture(file)
+        for time, number, event in timeline:
+            key = number, event.connection
+            if event.what is Happening.OPENED:
+                connections[key] = _connect(capture, time, event.connection)
+            suite, broker = connections[key]
+            match event.what:
+                case Happening.SENT:
+                    suite.send(time, event.data)
+                case Happening.RECEIVED:
+                    broker.send(time, event.data)
+                case Happening.CLOSED:
+                    suite.finish(time)
+                case Happening.RESET:
+                    suite.reset(time)
+                case Happening.BROKER_CLOSED:
+                    broker.finish(time)
+                    suite.finish(time)
+
+
+def display_filter(result: Result) -> str:
+    """Wireshark's filter for the frames of one case. Empty if the capture has none."""
+    trace = result.trace
+    if not trace or not trace.events:
+        return ""
+    ports = sorted({_client_and_server(event.connection)[0].port for event in trace.events})
+    # The times tell it from other cases that were given the same ports.
+    first = math.floor((trace.started + trace.events[0].time) * 1000) / 1000
+    last = math.ceil((trace.started + trace.events[-1].time) * 1000) / 1000
+    return (
+        f"tcp.port in {{{', '.join(map(str, ports))}}}"
+        f" && frame.time_epoch >= {first:.3f} && frame.time_epoch <= {last:.3f}"
+    )
+
+
+def listening_ports(report: Report) -> list[int]:
+    """The ports that Wireshark has to decode as TBus: the brokers', and posed neighbours'."""
+    connections = {event.connection for trace in _traces(report) for event in trace.events}
+    return sorted({_client_and_server(ends)[1].port for ends in connections})
+
+
+def _traces(report: Report) -> list[Trace]:
+    # A case that answers for the whole run shares the trace of the case that showed the fault.
+    return list({id(each.trace): each.trace for each in report.results if each.trace}.values())
+
+
+def _client_and_server(ends: Ends) -> tuple[Address, Address]:
+    return (ends.broker, ends.suite) if ends.dialed_by_broker else (ends.suite, ends.broker)
+
+
+def _connect(capture: Capture, time: float, ends: Ends) -> tuple[End, End]:
+    """The suite's end, then the broker's."""
+    client, server = capture.connect(time, *_client_and_server(ends))
+    return (server, client) if ends.dialed_by_broker else (client, server)

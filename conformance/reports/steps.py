@@ -1,0 +1,33 @@
+"""The lines of an exchange that are worth showing to a person."""
+
+import re
+
+from ..outcome import Result
+from ..trace import Happening, Line
+
+_AT_ONCE = 0.05
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_DAMAGE = re.compile(r"(?:^|; )(?:malformed|\(a packet)")
+
+
+def of(result: Result) -> list[Line]:
+    """Without the openings of connections that the suite then wrote to at once."""
+    kept: list[Line] = []
+    following: dict[str, Line] = {}
+    for line in reversed(result.trace.lines if result.trace else []):
+        then = following.get(line.connection)
+        is_used_at_once = then and then.what is Happening.SENT and then.time - line.time < _AT_ONCE
+        if not (line.what is Happening.OPENED and is_used_at_once):
+            kept.append(line)
+        following[line.connection] = line
+    return kept[::-1]
+
+
+def without_values(line: Line) -> str:
+    """Its text, less what the peers chose to say."""
+    return _QUOTED.sub("", line.text)
+
+
+def is_damaged(line: Line) -> bool:
+    """Whether its bytes are malformed, or only part of a packet."""
+    return bool(_DAMAGE.search(without_values(line)))

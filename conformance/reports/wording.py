@@ -1,0 +1,39 @@
+"""Words that every format says alike."""
+
+import re
+from collections.abc import Iterable
+
+from tbus.codec.text import printable
+from tbus.spec.rules import INFERRED_MARK
+
+from ..outcome import Result
+
+CODE_SPAN = re.compile(r"`([^`]+)`")  # the only Markdown in rules and in the titles of cases
+MARKS = {
+    INFERRED_MARK: "marks what is inferred from the publication, or is a tolerance of ours; "
+    "--published-only makes a failure of it a warning.",
+    "†": "marks what a dialect sets; --dialect FILE changes it.",
+}
+
+
+def plain(markdown: str) -> str:
+    return CODE_SPAN.sub(r"'\1'", markdown)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def level(result: Result) -> str:
+    return result.rule.level + INFERRED_MARK * result.inferred
+
+
+def marks_in(results: Iterable[Result]) -> list[str]:
+    """The meaning of each mark that these results show."""
+    shown = "".join(level(result) + result.rule.text for result in results)
+    return [f"{mark} {meaning}" for mark, meaning in MARKS.items() if mark in shown]
+
+
+def printable_lines(text: str) -> list[str]:
+    """A program's output, safe to show."""
+    return [printable(line.rstrip().expandtabs()) for line in text.rstrip().split("\n")]
