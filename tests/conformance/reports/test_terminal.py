@@ -1,0 +1,44 @@
+import sys
+from pathlib import Path
+
+from tbus.conformance.reports import terminal
+from tests.conformance.reports import samples
+
+
+def test_only_commands_are_wider_than_the_terminal(capsys, monkeypatch):
+    report = samples.failing()
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("TTY_COMPATIBLE", "0")
+    monkeypatch.setenv("TERM", "xterm")
+    terminal.show(report)
+    lines = capsys.readouterr().out.splitlines()
+    assert [line for line in lines if len(line) > 80 and "{port}" not in line] == []
+    assert lines[-1] == report.conclusion
+
+
+def test_a_failure_shows_its_rule_its_last_bytes_and_its_command(capsys):
+    report = samples.failing()
+    result = samples.breaches(report)[0]
+    terminal.show(report)
+    output = capsys.readouterr().out
+    assert f"  Rerun     {result.rerun}\n" in output
+    assert "`" in result.rule.text and "`" not in output
+    first, *_, last = (line.hex for line in result.trace.lines if line.hex)
+    words = " ".join(output.split())
+    assert last in words and first not in words
+    assert f"Blocks {sum(bool(each.blocked_by) for each in report.results)} other cases" in words
+
+
+def test_hostile_text_stays_text(capsys):
+    terminal.show(samples.hostile())
+    output = capsys.readouterr().out
+    assert output.replace("\n", "").isprintable()
+    assert samples.MARKUP + samples.SPELLED_OUT in output
+
+
+def test_it_makes_way_for_a_report_on_stdout(capfd):
+    report = samples.failing()
+    terminal.show(report, [Path("/dev/stdout")])
+    output, errors = capfd.readouterr()
+    assert output == "" and report.conclusion in errors
