@@ -44,7 +44,9 @@ class RuleResults:
 
     @property
     def breaches(self) -> list[Result]:
-        return [result for result in self.results if result.is_breach]
+        """Worst first, so that known failures cannot hide a new one."""
+        breaches = (result for result in self.results if result.is_breach)
+        return sorted(breaches, key=lambda result: list(STATES).index(state(result)))
 
 
 def sections(report: Report) -> dict[str, list[RuleResults]]:

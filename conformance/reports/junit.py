@@ -65,7 +65,7 @@ def _case(suite: Element, result: Result, report: Report, blocked: int) -> None:
         _add(case, "skipped", [result.reason], message=result.reason)
     elif result.is_breach:
         message = f"{rule.id}: expected {result.expected}; got {result.observed}"
-        rows = failure_text.rows(result, blocked, _WIDTH, all_bytes=True)
+        rows = failure_text.rows(result, blocked, _WIDTH, in_full=True)
         details = [*(row.label + row.text for row in rows), *wording.marks_in([result])]
         if fails_the_run(result, report):
             _add(case, "failure", details, message=message, type=rule.level.value)

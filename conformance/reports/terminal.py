@@ -71,7 +71,12 @@ class Page:
 def show(report: Report, files: Collection[Path] = ()) -> None:
     """`files` are the run's other reports. If one has taken stdout, this goes to stderr."""
     page = Page(stderr=any(map(is_stdout, files)))
-    page.line((f"TBus conformance suite {VERSION}", "bold"), f" on {report.target}")
+    title, target = f"TBus conformance suite {VERSION}", f"on {report.target}"
+    if page.is_terminal and len(title + target) >= page.width:
+        page.line((title, "bold"))
+        page.line(target)
+    else:
+        page.line((title, "bold"), " ", target)
     grouped = sections(report)
     for section, rules in grouped.items():
         page.line()
@@ -121,7 +126,7 @@ def _failure(page: Page, result: Result, blocked: int) -> None:
         " (a known failure)" * result.known,
     )
     heading = ""
-    for row in failure_text.rows(result, blocked, page.width - 2, all_bytes=False):
+    for row in failure_text.rows(result, blocked, page.width - 2, in_full=False):
         is_heading = row.label[0].isalpha()
         heading = row.label.strip() if is_heading else heading
         style = "dim" if row.is_minor else _STYLES[result.verdict] if heading == "Got" else ""

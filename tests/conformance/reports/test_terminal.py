@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from tbus.conformance.reports import terminal
@@ -28,6 +29,24 @@ def test_a_failure_shows_its_rule_its_last_bytes_and_its_command(capsys):
     words = " ".join(output.split())
     assert last in words and first not in words
     assert f"Blocks {sum(bool(each.blocked_by) for each in report.results)} other cases" in words
+
+
+def test_a_new_failure_is_shown_in_full_behind_many_known_ones(capsys):
+    report = samples.failing()
+    new = samples.breaches(report)[0]
+    report.results = [replace(new, known=True, rerun="")] * 5 + [new]
+    terminal.show(report)
+    assert new.rerun in capsys.readouterr().out
+
+
+def test_a_long_exchange_is_cut_to_its_end(capsys):
+    report = samples.failing()
+    result = samples.breaches(report)[0]
+    lines = [result.trace.lines[-1]._replace(text=f"step {n}.") for n in range(60)]
+    report.results = [replace(result, trace=replace(result.trace, lines=lines))]
+    terminal.show(report)
+    output = capsys.readouterr().out
+    assert "step 59." in output and "step 0." not in output and "show more" in output
 
 
 def test_hostile_text_stays_text(capsys):
