@@ -1,6 +1,7 @@
 """Dialects as TOML files."""
 
 import json
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,13 +13,15 @@ from .walker import model_for
 
 FORMAT_VERSION = 1
 _IDS = "property_ids"
+# Text pasted from a web page has no-break spaces here, which TOML refuses.
+_ASSIGNMENT = re.compile(r"^([\w.]+)\s*=\s*")
 _SETTINGS = {key: hint for key, hint in get_type_hints(Dialect).items() if key != _IDS}
 
 
 def load_dialect(path: str | Path) -> Dialect:
     """Read a dialect file. Keys left out keep their default."""
     try:
-        text = "\n".join(read_lines(Path(path)))
+        text = "\n".join(_ASSIGNMENT.sub(r"\1 = ", line) for line in read_lines(Path(path)))
     except ValueError as error:
         raise DialectError(str(error)) from None
     try:
@@ -33,7 +36,9 @@ def dialect_from(table: Mapping[str, Any]) -> Dialect:
     """Check the keys of a dialect file, and make the dialect that they describe."""
     settings = dict(table)
     version = settings.pop("version", FORMAT_VERSION)
-    if type(version) is not int or version != FORMAT_VERSION:
+    if type(version) is not int:
+        raise DialectError(f"version must be a whole number, without quotes, not {version!r}")
+    if version != FORMAT_VERSION:
         raise DialectError(
             f"version {version!r} is unknown; this release reads version {FORMAT_VERSION}"
         )
@@ -86,11 +91,13 @@ def _changed_ids(table: object) -> tuple[tuple[str, int], ...]:
         raise DialectError(f"{_IDS} must be a table, begun by the line [{_IDS}]")
     defaults = _default_ids()
     for name, value in table.items():
-        if name in _SETTINGS:
+        if name in _SETTINGS or name == "version":
             raise DialectError(f"the key {name!r} belongs above the line [{_IDS}]")
         if name not in defaults:
             guess = nearest(name, defaults)
             raise DialectError(f"unknown property {name!r}; the nearest known one is {guess!r}")
         if type(value) is not int or not 0 <= value <= 0xFF:
-            raise DialectError(f"the id of {name} must be a number from 0 to 255, not {value!r}")
+            raise DialectError(
+                f"the id of {name} must be a number from 0 to 255, without quotes, not {value!r}"
+            )
     return tuple(sorted(item for item in table.items() if item[1] != defaults[item[0]]))

@@ -1,6 +1,6 @@
 """Strict Construct field types.
 
-Construct's own VarInt, Prefixed and GreedyRange accept bytes that TBus calls malformed. These do
+Construct's own VarInt, Prefixed, GreedyRange and If accept what TBus calls malformed. These do
 not. They read the dialect from the context: `PUBLISH.parse(data, dialect=Dialect(...))`.
 """
 
@@ -12,8 +12,10 @@ from typing import Any
 from construct import (
     Construct,
     Container,
+    IfThenElse,
     IntegerError,
     ListContainer,
+    Pass,
     StringError,
     ValidationError,
     evaluate,
@@ -213,6 +215,19 @@ class Properties(StrictField):
         for entry in self.allowed:
             if evaluate(entry.required, context) and entry.name not in present:
                 raise ValidationError(f"missing property {entry.title}", path=path)
+
+
+class If(IfThenElse):  # type: ignore[misc]
+    """A field that is there exactly when `condition` holds: a value is never dropped silently."""
+
+    def __init__(self, condition: Any, subcon: Any) -> None:
+        super().__init__(condition, subcon, Pass)
+        self.flagbuildnone = True
+
+    def _build(self, value: Any, stream: BytesIO, context: Any, path: str) -> Any:
+        if (value is not None) != bool(evaluate(self.condfunc, context)):
+            raise ValidationError(f"must be given exactly when {self.condfunc}", path=path)
+        return super()._build(value, stream, context, path)
 
 
 class InDialect(StrictField):

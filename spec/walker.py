@@ -14,7 +14,18 @@ from construct.expr import BinExpr, Path, UniExpr
 
 from . import fields
 from .dialect import Dialect, DialectError
-from .model import ALWAYS, NEVER, Condition, Field, Flag, Kind, Model, PacketType, Property
+from .model import (
+    ALWAYS,
+    NEVER,
+    Condition,
+    Field,
+    Flag,
+    Kind,
+    Model,
+    PacketType,
+    Property,
+    pascal_case,
+)
 from .packets import PACKETS
 
 
@@ -169,6 +180,9 @@ def _scalar(where: str, node: Any) -> dict[str, Any]:
 def _property(
     where: str, entry: fields.Property, flags: Mapping[str, Flag], dialect: Dialect
 ) -> Property:
+    # Dialect files and generators spell the title from the name.
+    if entry.title != pascal_case(entry.name):
+        raise SchemaError(f"{where}: spell the property {entry.title} as {pascal_case(entry.name)}")
     return Property(
         id=dialect.property_id(entry.title, entry.id),
         name=entry.name,

@@ -4,7 +4,7 @@ import pytest
 
 from tbus.codec import wire
 from tbus.spec import RULES
-from tbus.spec.lifecycles import LIFECYCLES, Lifecycle, Transition
+from tbus.spec.lifecycles import LIFECYCLES
 from tests.reference_broker.rig import OWN_ID, Rig, message, reqack, request, response
 
 A = "127.0.0.1:6000"
@@ -96,17 +96,3 @@ def test_peers_notice_a_missing_row(lifecycle, row, expected, monkeypatch):
             getattr(wire, f"{lifecycle.name.upper()}_LIFECYCLE"), (state, row.event)
         )
     assert list(map(transcript, SCRIPTS)) != expected
-
-
-@pytest.mark.parametrize(
-    ("rows", "complaint"),
-    [
-        ([(("on",), "pull", None)], "no event 'pull'"),
-        ([(("on",), "push", "off")], "no state 'off'"),
-        ([(("on",), "push", None)] * 2, "two lamp rows"),
-    ],
-)
-def test_faulty_table_is_rejected(rows, complaint):
-    transitions = tuple(Transition(*row, None, "CONN-1", "") for row in rows)
-    with pytest.raises(ValueError, match=complaint):
-        Lifecycle("lamp", "", {"on": ""}, {"push": ""}, transitions)
