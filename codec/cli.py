@@ -1,5 +1,6 @@
 """What all commands share: exit codes, common flags, and errors as one sentence."""
 
+import errno
 import io
 import os
 import sys
@@ -10,7 +11,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from tbus.spec import Dialect, DialectError, load_dialect
+from tbus import spec
+from tbus.spec import Dialect, DialectError
 from tbus.spec.version import VERSION
 
 from .text import printable
@@ -42,14 +44,12 @@ DialectOption = Annotated[
 
 
 def read_dialect(path: Path | None) -> Dialect:
-    return load_dialect(path) if path else Dialect()
+    return spec.load_dialect(path) if path else Dialect()
 
 
 def run(name: str, command: Callable[..., int | None]) -> NoReturn:
     """Run a typer-annotated function as the program `name`, and exit with what it returns."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    _prepare_output()
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.command(context_settings={"help_option_names": ["-h", "--help"]})(command)
     try:
@@ -57,9 +57,18 @@ def run(name: str, command: Callable[..., int | None]) -> NoReturn:
         sys.stdout.flush()
     except (CannotDo, DialectError) as error:
         _give_up(name, str(error))
-    except BrokenPipeError:
-        # The reader left. Python would complain again when it flushes at exit.
+    except SystemExit as leaving:
+        # Typer answers a reader that left with exit 1, which would blame the thing examined.
+        if not isinstance(leaving.__context__, BrokenPipeError):
+            raise
+        code = Exit.NOT_DONE
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC):
+            raise
+        # Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if error.errno == errno.ENOSPC:
+            _give_up(name, f"cannot write the results: {error.strerror}")
         code = Exit.NOT_DONE
     except Exception as error:
         # Typer's usage errors have this method, and no public base class.
@@ -67,6 +76,15 @@ def run(name: str, command: Callable[..., int | None]) -> NoReturn:
             raise
         _give_up(name, f"{error.format_message().rstrip('.')} (see {name} --help)")
     sys.exit(int(code or 0))
+
+
+def _prepare_output() -> None:
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # closed by the caller
+            setattr(sys, name, stream := open(os.devnull, "w"))  # noqa: SIM115
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
 
 
 def _give_up(name: str, sentence: str) -> NoReturn:

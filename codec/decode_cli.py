@@ -6,17 +6,20 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from . import cli
 from .dialects import codec_for
-from .plain import to_plain
+from .runtime import MalformedPacket
 from .text import printable
-from .wire import Codec, MalformedPacket
 
-_DECORATION = re.compile(r"0[xX]|\\x|[\s:,\ufeff]")
+if TYPE_CHECKING:
+    from .wire import Codec
+
+_GAP = re.compile(r"[\s:,\ufeff]+|(?<=\w)-(?=\w)|(?=0[xX]|\\x)")
+_PREFIX = re.compile(r"^(0[xX]|\\x)")
 
 
 def decode(
@@ -41,25 +44,44 @@ def decode(
 
 
 def _input_lines() -> Iterator[tuple[str, str]]:
-    raw = io.BufferedReader(io.FileIO(sys.stdin.fileno(), closefd=False))
-    is_utf16 = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = io.TextIOWrapper(raw, "utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            yield f"line {number}", line
+    if sys.stdin is None:
+        raise cli.CannotDo("cannot read standard input: it is closed")
+    try:
+        raw = io.BufferedReader(io.FileIO(sys.stdin.fileno(), closefd=False))
+        is_utf16 = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        lines = io.TextIOWrapper(raw, "utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                yield f"line {number}", line
+    except OSError as error:
+        raise cli.CannotDo(f"cannot read standard input: {error.strerror}") from None
 
 
 def _parse_hex(where: str, text: str) -> bytes:
-    digits = _DECORATION.sub("", text)
+    groups = [_parse_group(where, group) for group in _GAP.split(text) if group]
+    if not groups:
+        raise cli.CannotDo(f"{where} has no hex digits")
+    return b"".join(groups)
+
+
+def _parse_group(where: str, group: str) -> bytes:
+    """Each group is whole bytes: joining `3 1` into one byte would be a guess."""
+    digits = _PREFIX.sub("", group)
     if stray := re.search(r"[^0-9a-fA-F]", digits):
         raise cli.CannotDo(f"{where} is not hex: it holds '{printable(stray[0])}'")
+    if len(digits) == 1 and digits != group:  # 0x3, as `hex()` writes it
+        digits = "0" + digits
     if not digits or len(digits) % 2:
-        raise cli.CannotDo(f"{where} has {len(digits)} hex digits, and a byte takes two")
+        raise cli.CannotDo(
+            f"{where} has half a byte in '{printable(group, 20)}': write two digits a byte"
+        )
     return bytes.fromhex(digits)
 
 
-def _records(codec: Codec, data: bytes) -> Iterator[dict[str, Any]]:
+def _records(codec: "Codec", data: bytes) -> Iterator[dict[str, Any]]:
     """Up to the first malformed packet, where a peer too would stop."""
+    from .plain import to_plain  # renders the wire module, which `--help` must not wait for
+
     at = 0
     try:
         while at < len(data):

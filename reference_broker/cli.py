@@ -6,21 +6,19 @@ from typer import Option
 
 from tbus.codec import codec_for
 from tbus.codec.cli import CannotDo, DialectOption, VersionOption, read_dialect, run
+from tbus.spec.constants import DEFAULT_PORT
 
-from . import wire
-from .core import Level, Settings
-from .core.settings import DEFAULT_MAX_PACKET, LARGEST_MAX_PACKET
-from .server import CannotListen, serve
+from .core.limits import DEFAULT_MAX_PACKET, LARGEST_MAX_PACKET, SMALLEST_MAX_PACKET
+from .core.log import Level
 
 _LEVELS = ", ".join(Level.__members__)
-_SMALLEST_MAX_PACKET = 64
 
 
 def broker(
     ip: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     port: Annotated[
         int, Option(min=0, max=0xFFFF, metavar="N", help="0 picks a free port, and logs it.")
-    ] = wire.DEFAULT_PORT,
+    ] = DEFAULT_PORT,
     neighbor_ip: Annotated[
         str | None, Option(metavar="ADDRESS", help="Join the mesh of the broker there.")
     ] = None,
@@ -35,7 +33,7 @@ def broker(
     max_packet: Annotated[
         int,
         Option(
-            min=_SMALLEST_MAX_PACKET,
+            min=SMALLEST_MAX_PACKET,
             max=LARGEST_MAX_PACKET,
             metavar="BYTES",
             help="The largest packet that a client may send, with its header.",
@@ -45,6 +43,10 @@ def broker(
     version: VersionOption = False,
 ) -> None:
     """Run a TBus broker until SIGINT or SIGTERM. It logs to standard output."""
+    # These render the wire module, which `--help` must not wait for.
+    from .core.settings import Settings
+    from .server import CannotListen, serve
+
     level = Level.__members__.get(log_level.upper())
     if level is None:
         raise CannotDo(f"--log-level must be one of {_LEVELS}, not {log_level!r}")

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from .core import Level
+from .core.log import Level
 
 _LONGEST_TEXT = 200
 _MOST_WAITING_LINES = 20_000

@@ -6,7 +6,7 @@ import os
 import socket
 from typing import TYPE_CHECKING, cast
 
-from .core import Connection
+from .core.connection import Connection
 from .core.settings import join_address
 
 if TYPE_CHECKING:

@@ -13,8 +13,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .console import Console
-from .core import Broker, Level, Log, Settings
-from .core.settings import join_address, split_address
+from .core.broker import Broker
+from .core.log import Level, Log
+from .core.settings import Settings, join_address, split_address
 from .link import Link, explain
 
 _LISTEN_BACKLOG = 4096

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from .. import wire
 from .connection import Connection
 from .context import Context
-from .settings import MIB
+from .limits import MIB
 
 WATCHED_BACKLOG = 1 * MIB  # above this, the reader must keep the pace
 SLOWING_BACKLOG = 8 * MIB  # above this, whoever adds to it is paused after each read

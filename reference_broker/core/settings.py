@@ -3,11 +3,7 @@
 from dataclasses import dataclass
 
 from .. import wire
-
-MIB = 1024 * 1024
-DEFAULT_MAX_PACKET = 16 * MIB  # WIRE-7
-# A request grows by its client's id, itself up to a packet long, and must still fit a varint.
-LARGEST_MAX_PACKET = 127 * MIB
+from .limits import DEFAULT_MAX_PACKET
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,9 @@
 
 from tbus.codec import Framer
 from tbus.codec.wire import Connack, Connect, Publish, Reqack, Suback, Subscribe
-from tbus.reference_broker.core import Broker, Level, Log, Settings
+from tbus.reference_broker.core.broker import Broker
+from tbus.reference_broker.core.log import Level, Log
+from tbus.reference_broker.core.settings import Settings
 
 OWN_ID = "127.0.0.1:5035"
 MIB = 1 << 20

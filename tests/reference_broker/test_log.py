@@ -2,7 +2,7 @@ import os
 
 from tbus.codec.wire import Subscribe, Unsubscribe
 from tbus.reference_broker.console import Console, format_event
-from tbus.reference_broker.core import Level
+from tbus.reference_broker.core.log import Level
 from tests.reference_broker.rig import Rig, message, reqack, request, response
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tbus.codec import Framer, MalformedPacket, codec_for
 from tbus.codec.plain import from_plain
 from tbus.codec.wire import Bulk, Disconnect, Publish
-from tbus.reference_broker.core import Level
+from tbus.reference_broker.core.log import Level
 from tbus.spec.model import VARINT_MAX
 from tbus.spec.walker import model_for
 from tests.codec.damage import byte_damage, enclosed, structural_damage
