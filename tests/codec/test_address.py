@@ -1,0 +1,40 @@
+import pytest
+
+from tbus.codec.address import Address, parse_address
+
+
+@pytest.mark.parametrize(
+    ("text", "host", "port"),
+    [
+        ("broker.example:1", "broker.example", 1),
+        ("broker", "broker", 5035),
+        (" 127.0.0.1:65535\n", "127.0.0.1", 65535),
+        ("[::1]:6000", "::1", 6000),
+        ("[::1]", "::1", 5035),
+        ("::1", "::1", 5035),
+        ("[fe80::1%eth0]:7", "fe80::1%eth0", 7),
+        ("tbus://broker:6000", "broker", 6000),
+        ("TBUS://[::1]:6000/", "::1", 6000),
+    ],
+)
+def test_address_is_read_and_written_back_readably(text, host, port):
+    address = parse_address(text)
+    assert address == Address(host, port) == parse_address(str(address))
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        *[
+            (text, "is not an address")
+            for text in ("", ":5035", "tbus://", "a b", "a:1:2", "[a]:1")
+        ],
+        *[(text, "is not an address") for text in ("mqtt://a:1", "a:1/topic", "me@a", "[::1")],
+        *[(f"a:{port}", "from 1 to 65535") for port in ("", "0", "65536", "-1", "x", "\u0661")],
+        ("5035", "write localhost:PORT"),
+    ],
+)
+def test_bad_address_gets_a_sentence_that_quotes_it(text, advice):
+    with pytest.raises(ValueError, match=advice) as caught:
+        parse_address(text)
+    assert repr(text) in str(caught.value)
