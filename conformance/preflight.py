@@ -1,95 +1,165 @@
-"""Before any case: is this a TBus broker, and how far away is it?"""
+"""Before any case: is this a TBus broker, and how far away is it?
+
+Nothing here depends on the dialect being right: a broker that speaks another one gets through.
+"""
 
 import asyncio
 import contextlib
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Self, cast
 
 from tbus.codec import codec_for, wire
 from tbus.codec.address import Address
 from tbus.codec.cli import CannotDo
+from tbus.spec import Dialect
 
 from .bus import KEEP_ALIVE
 from .describe import quote
 from .target import Target
 
-_PROBE_SECONDS = 1.5
-_FULL_SECONDS = 8
+# With the default --timeout, each way of giving up takes under 10 s in all.
+_LATE_SECONDS = 2
+_SECOND_LOOK_SECONDS = 1.5
+_FULL_SECONDS = 7
 _PINGS = 8
-_LONGEST_REPLY = 4096
+_PING_SECONDS = 1.2
+_MOST_HEARD = 1 << 20
+_FIRST_FRAMES = 4
+_HTTP_REQUEST = b"HEAD / HTTP/1.0\r\n\r\n"
 _MQTT_DISCONNECT = b"\xe0\x00"
+_PINGREQ = wire.CODEC.encode(wire.Pingreq())
+_PINGRESP = wire.CODEC.encode(wire.Pingresp())
+_GOODBYE = wire.CODEC.encode(wire.Disconnect(reason=0))  # the same in every dialect
+_REASONS = frozenset(wire.ConnackReason)
 
 
-class Probe:
+class Watch:
+    """Wakes those who wait for something to happen on any of several probes."""
+
+    def __init__(self) -> None:
+        self._changed = asyncio.Event()
+
+    def wake(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    async def until(self, condition: Callable[[], object], seconds: float) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    await self._changed.wait()
+        return bool(condition())
+
+
+class Probe(asyncio.Protocol):
     """A connection that believes nothing about the server."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
+    def __init__(self, watch: Watch | None = None) -> None:
+        self.watch = watch or Watch()
         self.heard = b""
         self.ended = False
 
-    @classmethod
-    async def open(cls, address: Address, seconds: float) -> "Probe":
-        return cls(*await asyncio.wait_for(asyncio.open_connection(*address), seconds))
+    async def open(self, address: Address, seconds: float) -> Self:
+        async with asyncio.timeout(seconds):
+            await asyncio.get_running_loop().create_connection(lambda: self, *address)
+        return self
 
-    async def ask(
-        self, data: bytes, seconds: float, enough: Callable[[bytes], object] = bool
-    ) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                if not self.ended:
-                    self._writer.write(data)
-                while not (self.ended or enough(self.heard) or len(self.heard) >= _LONGEST_REPLY):
-                    try:
-                        chunk = await self._reader.read(_LONGEST_REPLY)
-                    except ConnectionError:
-                        chunk = b""
-                    self.heard += chunk
-                    self.ended = not chunk
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
 
-    def close(self, goodbye: bytes = b"") -> None:
-        if not self.ended:
-            self._writer.write(goodbye)
-        self._writer.transport.abort()
+    def data_received(self, data: bytes) -> None:
+        self.heard += data
+        if len(self.heard) > _MOST_HEARD:
+            self.close(b"")
+        self.watch.wake()
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.ended = True
+        self.watch.wake()
 
-def _frames(codec: wire.Codec, data: bytes, kind: type[wire.Packet]) -> list[bytes]:
-    """The whole frames of one type in `data`, well-formed or not."""
-    framer, frames = wire.Framer(codec), []
-    framer.feed(data)
-    with contextlib.suppress(wire.MalformedPacket):
-        while (frame := framer.next_frame()) is not None:
-            frames.append(frame)
-    return [frame for frame in frames if frame[0] >> 4 == kind.TYPE]
+    def write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+    async def ask(self, data: bytes, seconds: float, enough: Callable[[bytes], object]) -> bool:
+        """Send, and tell whether `enough` was heard before the time or the connection ended."""
+        self.write(data)
+        await self.watch.until(lambda: self.ended or enough(self.heard), seconds)
+        return bool(enough(self.heard))
+
+    def close(self, goodbye: bytes = _GOODBYE) -> None:
+        self.write(goodbye)
+        self.ended = True
+        self._transport.abort()
 
 
-def _reason(codec: wire.Codec, data: bytes) -> int | None:
-    for frame in _frames(codec, data, wire.Connack):
+def connack_reason(heard: bytes) -> int | None:
+    """The reason of the CONNACK that `heard` begins with, if that is whole in some dialect."""
+    if not heard or wire.CODEC.packet_type(heard) != wire.Connack.TYPE:
+        return None
+    for codec in _both_varint_orders():
         with contextlib.suppress(wire.MalformedPacket):
-            return getattr(codec.decode(frame), "reason", None)
+            if 0 < (end := codec.frame_end(heard)) <= len(heard):
+                body = heard[codec.body_start(heard) : end]
+                length, size = codec.decode_varint(body[1:])
+                if len(body) == 1 + size + length:
+                    return body[0]
     return None
 
 
-def _hello(target: Target, codec: wire.Codec) -> bytes:
+def _both_varint_orders() -> Iterator[wire.Codec]:
+    yield wire.CODEC
+    yield codec_for(Dialect(varint_order="high-first"))
+
+
+def _shows_tbus(heard: bytes) -> bool:
+    """Whether a CONNACK, however faulty, or a PINGRESP is among the first packets."""
+    with contextlib.suppress(wire.MalformedPacket):
+        for _ in range(_FIRST_FRAMES):
+            if (end := wire.CODEC.frame_end(heard)) < 0:
+                break
+            start = wire.CODEC.body_start(heard)
+            # A line of text can begin like a CONNACK, but none of the reasons is a letter.
+            has_reason = end == start or not _REASONS.isdisjoint(heard[start : start + 2])
+            is_connack = wire.CODEC.packet_type(heard) == wire.Connack.TYPE and has_reason
+            if is_connack or heard.startswith(_PINGRESP) or connack_reason(heard) is not None:
+                return True
+            heard = heard[end:]
+    return False
+
+
+def _is_answer(heard: bytes) -> bool:
+    """Whether it is no use to wait for the rest of a CONNACK."""
+    is_other = bool(heard) and wire.CODEC.packet_type(heard) != wire.Connack.TYPE
+    return is_other or connack_reason(heard) is not None
+
+
+def _hello(target: Target, codec: wire.Codec, *, clean_start: bool = True) -> bytes:
     client_id = f"{target.new_token()}-probe"
-    return codec.encode(wire.Connect(clean_start=True, keep_alive=KEEP_ALIVE, client_id=client_id))
+    return codec.encode(
+        wire.Connect(clean_start=clean_start, keep_alive=KEEP_ALIVE, client_id=client_id)
+    )
 
 
-def _goodbye(codec: wire.Codec) -> bytes:
-    return codec.encode(wire.Disconnect(reason=wire.DisconnectReason.NORMAL))
-
-
-async def reply_to(address: Address, data: bytes, seconds: float, goodbye: bytes = b"") -> bytes:
-    """The start of what a new connection hears after `data`; nothing if it cannot be made."""
+async def _reply_to(
+    address: Address,
+    data: bytes,
+    seconds: float,
+    enough: Callable[[bytes], object],
+    goodbye: bytes = _GOODBYE,
+) -> bytes:
+    """What a new connection hears after `data`; nothing if it cannot be made."""
+    deadline = time.monotonic() + seconds
     try:
-        probe = await Probe.open(address, seconds)
+        probe = await Probe().open(address, seconds)
     except OSError:
         return b""
     try:
-        await probe.ask(data, seconds, lambda heard: len(heard) >= 4)
+        await probe.ask(data, deadline - time.monotonic(), enough)
     finally:
         probe.close(goodbye)
     return probe.heard
@@ -97,26 +167,44 @@ async def reply_to(address: Address, data: bytes, seconds: float, goodbye: bytes
 
 async def is_alive(target: Target) -> bool:
     """Whether anything at all answers a CONNECT."""
-    codec, seconds = target.codec, target.timeout + target.slack
-    try:
-        probe = await Probe.open(target.address, seconds)
-    except OSError:
-        return False
-    try:
-        await probe.ask(_hello(target, codec), seconds)
-    finally:
-        probe.close(_goodbye(codec))
-    return bool(probe.heard)
+    hello, seconds = _hello(target, target.codec), target.timeout + target.slack
+    return bool(await _reply_to(target.address, hello, seconds, bool))
 
 
-async def wait_for_listener(target: Target, wait: float) -> Probe:
-    address, deadline = target.address, time.monotonic() + wait
+async def preflight(target: Target, wait: float) -> None:
+    """Set the target's round trip, or raise CannotDo with what is there instead of a broker."""
+    deadline = time.monotonic() + wait
+    full_deadline = max(deadline, time.monotonic() + min(_FULL_SECONDS, 3 * target.timeout))
+    while True:
+        probe = await _connect(target, wait, deadline)
+        try:
+            hello, started = _hello(target, target.codec), time.monotonic()
+            await probe.ask(hello, target.timeout, _is_answer)
+            reason = connack_reason(probe.heard)
+            if reason == wire.ConnackReason.SUCCESS:
+                return await _measure(target, probe, time.monotonic() - started)
+            if reason == wire.ConnackReason.CLIENT_LIMIT_REACHED:
+                if time.monotonic() > full_deadline:
+                    raise CannotDo(
+                        f"the broker at {target.address} is full (CONNACK 131): disconnect some "
+                        "of its clients, or raise its client limit"
+                    )
+            # A port forwarder hangs up while the broker behind it starts: --wait covers that.
+            elif probe.heard or not probe.ended or time.monotonic() >= deadline:
+                return await _identify(target, probe)
+        finally:
+            probe.close()
+        await asyncio.sleep(0.25)
+
+
+async def _connect(target: Target, wait: float, deadline: float) -> Probe:
+    address = target.address
     while True:
         try:
-            return await Probe.open(address, target.timeout)
+            return await Probe().open(address, target.timeout)
         except TimeoutError:
             cause = f"{address} did not accept a TCP connection within {target.timeout:g} s"
-        except (socket.gaierror, UnicodeError):
+        except (socket.gaierror, ValueError):
             cause = f"the host name {quote(address.host)} cannot be resolved"
         except OSError as error:
             detail = f" ({os.strerror(error.errno)})" if error.errno else ""
@@ -126,41 +214,12 @@ async def wait_for_listener(target: Target, wait: float) -> Probe:
         await asyncio.sleep(0.1)
 
 
-async def preflight(target: Target, wait: float) -> None:
-    """Set the target's round trip, or raise CannotDo with what is there instead of a broker."""
-    codec = target.codec
-    deadline, full_deadline = time.monotonic() + wait, time.monotonic() + _FULL_SECONDS
-    while True:
-        probe = await wait_for_listener(target, max(0, round(deadline - time.monotonic(), 1)))
-        try:
-            started = time.monotonic()
-            await probe.ask(_hello(target, codec), target.timeout, lambda heard: len(heard) > 1)
-            handshake = time.monotonic() - started
-            await probe.ask(b"", 0.5 * bool(probe.heard), lambda x: _frames(codec, x, wire.Connack))
-            reason = _reason(codec, probe.heard)
-            if reason == wire.ConnackReason.SUCCESS:
-                return await _measure(target, probe, handshake)
-            if reason == wire.ConnackReason.CLIENT_LIMIT_REACHED:
-                if time.monotonic() > full_deadline:
-                    raise CannotDo(f"the broker at {target.address} is full (CONNACK 131)")
-            elif probe.heard or not probe.ended or time.monotonic() >= deadline:
-                # A port forwarder hangs up while the broker behind it starts: --wait covers that.
-                return await _identify(target, probe)
-        finally:
-            probe.close(_goodbye(codec))
-        await asyncio.sleep(0.25)
-
-
 async def _measure(target: Target, probe: Probe, handshake: float) -> None:
-    codec = target.codec
     times: list[float] = []
     deadline = time.monotonic() + 2
     while len(times) < _PINGS and (started := time.monotonic()) < deadline:
         probe.heard = b""
-        await probe.ask(
-            codec.encode(wire.Pingreq()), 1.2, lambda heard: _frames(codec, heard, wire.Pingresp)
-        )
-        if not _frames(codec, probe.heard, wire.Pingresp):
+        if not await probe.ask(_PINGREQ, _PING_SECONDS, lambda heard: _PINGRESP in heard):
             break
         times.append(time.monotonic() - started)
     target.answers_connect = True
@@ -171,33 +230,28 @@ async def _measure(target: Target, probe: Probe, handshake: float) -> None:
 
 async def _identify(target: Target, probe: Probe) -> None:
     """Return if the server is a TBus broker after all, so that the cases can say what is wrong."""
-    address, codec = target.address, target.codec
-    first_reply = probe.heard
-    if first_reply.startswith(b"HTTP/"):
-        raise CannotDo(f"{address} is an HTTP server, not a TBus broker")
-    other = codec_for(
-        replace(target.dialect, connect_properties=not target.dialect.connect_properties)
+    address, first_reply, hung_up = target.address, probe.heard, probe.ended
+    await probe.ask(_PINGREQ, min(_LATE_SECONDS, target.timeout), _shows_tbus)
+    probe.close()  # some servers serve one connection at a time
+    flipped = replace(target.dialect, connect_properties=not target.dialect.connect_properties)
+    hellos = _hello(target, target.codec, clean_start=False), _hello(target, codec_for(flipped))
+    seconds = min(_SECOND_LOOK_SECONDS, target.timeout)
+    http, mqtt, *others = await asyncio.gather(
+        _reply_to(address, _HTTP_REQUEST, seconds, lambda heard: len(heard) > 4, b""),
+        _reply_to(address, _mqtt_connect(target.new_token()), seconds, _is_mqtt, _MQTT_DISCONNECT),
+        *(_reply_to(address, hello, seconds, _shows_tbus) for hello in hellos),
     )
-    mqtt, http, other_dialect, _ = await asyncio.gather(
-        reply_to(address, _mqtt_connect(target.new_token()), _PROBE_SECONDS, _MQTT_DISCONNECT),
-        reply_to(address, b"HEAD / HTTP/1.0\r\n\r\n", _PROBE_SECONDS),
-        reply_to(address, _hello(target, other), _PROBE_SECONDS, _goodbye(other)),
-        probe.ask(codec.encode(wire.Pingreq()), _PROBE_SECONDS, lambda x: x != first_reply),
-    )
-    if http.startswith(b"HTTP/"):
+    if any(reply.startswith(b"HTTP/") for reply in (probe.heard, http)):
         raise CannotDo(f"{address} is an HTTP server, not a TBus broker")
-    # To a TBus broker that CONNECT is malformed, so it would not begin its answer with 0.
-    if mqtt.startswith(b"\x20\x02\x00"):
+    if _is_mqtt(mqtt):
         raise CannotDo(f"{address} speaks MQTT, which TBus is not compatible with")
-    if _accepts(other_dialect) and not _accepts(probe.heard):
-        raise CannotDo(dialect_mismatch(address, "connect_properties"))
-    if any(_frames(codec, probe.heard, kind) for kind in (wire.Connack, wire.Pingresp)):
+    if any(map(_shows_tbus, [probe.heard, mqtt, *others])):
         return
-    if probe.heard:
+    if first_reply:
         raise CannotDo(
-            f"{address} is not a TBus broker: it answered CONNECT with {quote(probe.heard)}"
+            f"{address} is not a TBus broker: it answered CONNECT with {quote(first_reply)}"
         )
-    if probe.ended:
+    if hung_up:
         raise CannotDo(
             f"{address} closed the connection without answering CONNECT: it is not a TBus "
             "broker, or it expects TLS"
@@ -208,19 +262,12 @@ async def _identify(target: Target, probe: Probe) -> None:
     )
 
 
-def _accepts(reply: bytes) -> bool:
-    """Whether it begins like CONNACK 0, whose properties may be in a dialect unknown to us."""
-    return reply[:1] == b"\x20" and reply[2:3] == b"\0"
-
-
-def dialect_mismatch(address: Address, keys: str) -> str:
-    return (
-        f"the broker speaks another dialect (it differs in {keys}): run `tbus-conform {address} "
-        "--detect-dialect > dialect.toml`, then pass `--dialect dialect.toml`"
-    )
-
-
 def _mqtt_connect(client_id: str) -> bytes:
     """MQTT 3.1.1: clean session, keep-alive 10."""
     body = b"\0\4MQTT\4\2\0\x0a" + len(client_id).to_bytes(2, "big") + client_id.encode()
     return bytes([0x10, len(body)]) + body
+
+
+def _is_mqtt(reply: bytes) -> bool:
+    """To a TBus broker MQTT's CONNECT is malformed, so its CONNACK would not begin with 0."""
+    return reply.startswith(b"\x20\x02\x00")
