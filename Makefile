@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := spec codec reference_broker conformance
 
-.PHONY: conform test lint stubs system-packages clean
+.PHONY: conform test steady verdicts lint stubs system-packages clean
 
 # make conform [TARGET=host:port] [ARGS='--strict --json out.json']
 conform: .venv/base
@@ -10,6 +10,13 @@ conform: .venv/base
 
 test: system-packages lint
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+# The long forms of the suite's own tests, outside CI.
+steady: .venv/dev
+	$(BIN)/python -m bench.steady $(ARGS)
+
+verdicts: .venv/dev
+	$(BIN)/python -m bench.verdicts $(ARGS)
 
 lint: .venv/dev build/typing/tbus
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Collection, Iterable
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from .case import Case, Stage
 from .target import Target
@@ -17,7 +17,9 @@ _USUAL_CONNECTIONS = 8
 _REFUSALS = 9
 
 
-class Lane(Enum):
+class Lane(IntEnum):
+    """Cases start in this order."""
+
     ASIDE = auto()  # on a broker of its own
     PLACES = auto()
     TIMER = auto()  # mostly asleep
@@ -54,13 +56,13 @@ class Admission:
         self._not_before: dict[Case, float] = {}
         self._lanes: dict[Case, Lane] = {}
         # The fewest connections at once that the broker has kept refusing.
-        self.too_many: float = float("inf")
+        self.too_many: int | None = None
 
     def lane(self, case: Case) -> Lane:
         if case not in self._lanes:
             if case.own_broker or (case.stage is Stage.PLACES and self._target.launcher):
                 self._lanes[case] = Lane.ASIDE
-            elif case.stage is Stage.SHARED and case.seconds:
+            elif case.stage in (Stage.SHARED, Stage.MESH) and case.seconds:
                 self._lanes[case] = Lane.TIMER
             else:
                 self._lanes[case] = (
@@ -69,8 +71,8 @@ class Admission:
         return self._lanes[case]
 
     def in_order(self, cases: Iterable[Case]) -> list[Case]:
-        """Stage by stage, and the longest timers first."""
-        return sorted(cases, key=lambda case: (case.stage.value, -case.seconds))
+        """Lane by lane, and the longest timers first."""
+        return sorted(cases, key=lambda case: (self.lane(case), case.stage.value, -case.seconds))
 
     def next_case(self, queue: list[Case], running: Collection[Case]) -> Case | None:
         lanes = {self.lane(case) for case in running}
@@ -111,4 +113,4 @@ class Admission:
         pause = min(2.5, 0.1 * 2**refusals) * random.uniform(0.5, 1.5)
         self._not_before[case] = time.monotonic() + pause
         if refusals >= _REFUSALS:
-            self.too_many = min(self.too_many, case.clients)
+            self.too_many = min(self.too_many or case.clients, case.clients)

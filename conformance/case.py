@@ -14,7 +14,7 @@ B = TypeVar("B")
 
 
 class Stage(Enum):
-    """What a case may run beside. Cases start in this order."""
+    """What a case may run beside."""
 
     PLACES = auto()  # fills the client places: beside nothing
     SHARED = auto()

@@ -79,6 +79,18 @@ def conform(
         int | None, _flag("--jobs", "Run at most this many cases at once.", "N")
     ] = None,
     json: Annotated[Path | None, _flag("--json", "Write the results as JSON.", "FILE")] = None,
+    junit: Annotated[
+        Path | None, _flag("--junit", "Write the results as JUnit XML.", "FILE")
+    ] = None,
+    html: Annotated[
+        Path | None, _flag("--html", "Write the results as one web page.", "FILE")
+    ] = None,
+    pcap: Annotated[
+        Path | None, _flag("--pcap", "Write the run's exchanges for Wireshark.", "FILE")
+    ] = None,
+    detect_dialect: Annotated[
+        bool, _flag("--detect-dialect", "Print the broker's dialect file, and run no case.")
+    ] = False,
     dialect: cli.DialectOption = None,
     version: cli.VersionOption = False,
 ) -> int:
@@ -108,7 +120,7 @@ def conform(
             "--wait": wait or None,
         }
     )
-    outputs = {"json_report": json}
+    outputs = {"json_report": json, "junit": junit, "html": html, "pcap": pcap}
     settings = Settings(
         address=_address(address, spawn),
         spawn=spawn,
@@ -125,8 +137,14 @@ def conform(
         wait=wait,
         jobs=jobs,
         timeout=timeout,
+        keep_exchanges=pcap is not None,
         program=_NAME if shutil.which(_NAME) or Path(sys.argv[0]).name != _NAME else sys.argv[0],
     )
+    if detect_dialect:
+        if any(outputs.values()):
+            raise CannotDo("--detect-dialect runs no case, so it has no report to write")
+        print(_run(_detect(settings)), end="")
+        return cli.Exit.FINE
     return _check(settings, {module: path for module, path in outputs.items() if path})
 
 
@@ -154,6 +172,14 @@ def _list(cases: "list[Case]") -> None:
         print(f"{case.id}\t{level}\t{case.title}" + (f" [{needs}]" if needs else ""))
 
 
+async def _detect(settings: "Settings") -> str:
+    from .connect import open_target
+    from .detection import detect_dialect
+
+    async with open_target(settings) as target:
+        return await detect_dialect(target, 0 if target.launcher else settings.wait)
+
+
 def _check(settings: "Settings", outputs: dict[str, Path]) -> int:
     from .reports import terminal
     from .runner import check_broker
@@ -169,7 +195,7 @@ def _check(settings: "Settings", outputs: dict[str, Path]) -> int:
             except OSError as error:
                 raise CannotDo(f"cannot write {path}: {error.strerror}") from None
     finally:
-        terminal.show(report)
+        terminal.show(report, list(outputs.values()))
     if report.exit_code == cli.Exit.NOT_DONE:
         raise CannotDo(report.unfinished)
     return report.exit_code

@@ -177,19 +177,21 @@ class Client(Peer):
             packet = self.link.take(lambda each: _is_delivery_of(sent, each))
             return cast(wire.Publish | None, packet)
 
-        expected = f"{self.name} gets {describe(replace(sent, timeout=None))}"
+        def expected() -> str:
+            return f"{self.name} gets {describe(replace(sent, timeout=None))}"
+
         try:
-            packet = await self.exchange.until(self.link, found, expected)
+            packet = found() or await self.exchange.until(self.link, found, expected())
         except Breach as breach:
             if breach.symptom is Symptom.SILENCE and (altered := self._altered(sent)):
-                raise Breach(expected, describe(altered), Symptom.ALTERED) from None
+                raise Breach(expected(), describe(altered), Symptom.ALTERED) from None
             raise
         self.taken.append(packet)
         if _content(packet) != _content(sent):
-            raise Breach(expected, describe(packet), Symptom.ALTERED)
+            raise Breach(expected(), describe(packet), Symptom.ALTERED)
         if (sent.request or sent.response) and packet.packet_id != sent.packet_id:
             with given("REQ-1" if sent.request else "REQ-2"):
-                raise Breach(expected, describe(packet))
+                raise Breach(expected(), describe(packet))
         return packet
 
     def _altered(self, sent: wire.Publish) -> wire.Publish | None:
@@ -316,7 +318,8 @@ def _is_delivery_of(sent: wire.Publish, packet: wire.Packet) -> bool:
         return False
     # Where a case chose the payload, several packets may share it.
     is_numbered = sent.payload.rpartition(b":")[2].isdigit()
-    return is_numbered or packet.topic == sent.topic
+    has_its_number = not (sent.request or sent.response) or packet.packet_id == sent.packet_id
+    return is_numbered or (packet.topic == sent.topic and has_its_number)
 
 
 def _content(packet: wire.Publish) -> tuple[object, ...]:

@@ -60,6 +60,8 @@ class Exchange:
         self.bytes_sent = 0
         self.last_sent = self.last_received = time.monotonic()
         self.sleeping = False
+        # Waits are short. That is safe on a first attempt, whose silence is never the last word.
+        self.is_hasty = False
         self._waiters: list[asyncio.Future[None]] = []
 
     @property
@@ -131,6 +133,8 @@ class Exchange:
             return 0.1  # the case is as good as blocked
         if within is not None:
             return within
+        if self.is_hasty:
+            return self.target.timeout / 6
         return self.allowance(sum(link.bytes_sent for link in self.links if not link.expendable))
 
     def allowance(self, bytes_ahead: int) -> float:

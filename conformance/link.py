@@ -19,6 +19,7 @@ _SPARE_BYTES = 1 << 20
 _SPARE_PACKETS = 500
 _MOST_PACKETS = 20_000
 _KEPT_FOREIGN = 20
+_MOST_FOREIGN = 500
 _LARGEST_FOREIGN_PACKET = 32 << 20
 
 
@@ -118,7 +119,7 @@ class Link(asyncio.Protocol):
         try:
             while not self.closed and (frame := self._framer.next_frame()) is not None:
                 self._receive(frame)
-                flood = len(self.arrivals) > most or self._foreign > _MOST_PACKETS
+                flood = len(self.arrivals) > most or self._foreign > _MOST_FOREIGN
                 if flood or self._kept_bytes > budget + self._framer.max_packet:
                     self._give_up("far more packets than the case gave any cause for")
         except wire.MalformedPacket as error:

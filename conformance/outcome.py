@@ -118,6 +118,7 @@ class Report:
     seconds: float
     round_trip: float
     disruptive: bool
+    strict: bool = False
     results: list[Result]
     broker_stderr: str = ""
     notes: list[str] = field(default_factory=list)

@@ -15,6 +15,7 @@ from .case import Ability, Case, Stage
 from .cases import CASES
 from .conclusion import conclude
 from .connect import open_target
+from .detection import check_dialect
 from .outcome import Attempt, Breach, Report, Result, SkipCause, Symptom
 from .preflight import is_alive, preflight
 from .scheduler import BrokerDied, Scheduler
@@ -50,6 +51,7 @@ async def check_broker(settings: Settings, progress: Progress) -> Report:
         seconds=time.monotonic() - origin,
         round_trip=target.round_trip,
         disruptive=settings.disruptive,
+        strict=settings.strict,
         results=run.results(),
         broker_stderr=target.launcher.stderr if target.launcher else "",
         notes=run.notes,
@@ -109,6 +111,8 @@ class Run:
             self._kept_bytes += size
         else:
             done.trace.events = []
+            if self.settings.keep_exchanges:
+                self.notes.append(f"The capture is full, and lacks {done.case.id}.")
         self._progress(len(self._attempts), self._total, done.case.id)
 
     async def all_cases(self) -> None:
@@ -117,16 +121,30 @@ class Run:
         if any(case.stored for case in self._foundations):
             await self._look_for_bystander()
         await self._run(self._foundations)
+        has_checked_dialect = await self._check_dialect(lambda case: True)
         await self._confirm()
         target.broken = set(Blame(self._attempts).broken)
         if Ability.CONNECT not in target.broken:
             await self._run([case for case in self._planned if case not in self._attempts])
+            if not has_checked_dialect:
+                await self._check_dialect(lambda case: case.stage is Stage.MESH)
             await self._confirm()
-        if self._scheduler.admission.too_many <= _USUAL_CLIENTS:
+        too_many = self._scheduler.admission.too_many
+        if too_many and too_many <= _USUAL_CLIENTS:
             self.unfinished = "the broker ran out of client places (CONNACK 131)"
 
     async def _run(self, cases: list[Case]) -> None:
         await self._scheduler.run(case for case in cases if self._may_run(case))
+
+    async def _check_dialect(self, is_telling: Callable[[Case], bool]) -> bool:
+        """Stop the run if its failures so far come from a broker that speaks another dialect."""
+        smells = any(
+            done.wire_faults or (is_telling(case) and isinstance(done.problem, Breach))
+            for case, done in self._attempts.items()
+        )
+        if smells:
+            await check_dialect(self.target)
+        return smells
 
     async def _look_for_bystander(self) -> None:
         if self.target.launcher or self.target.has_bystander:
@@ -172,6 +190,8 @@ class Run:
     async def name_the_killer(self, death: BrokerDied) -> None:
         launcher = self.target.launcher
         self.stopped = "the broker died"
+        if launcher:
+            await launcher.brokers[0].ended(within=1)  # its sockets close before it is gone
         how = (launcher and launcher.brokers[0].ending) or "stopped answering"
         for case in [case for case, done in self._attempts.items() if done.unsettled]:
             del self._attempts[case]

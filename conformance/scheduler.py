@@ -31,6 +31,7 @@ class Scheduler:
         self._record = record
         self._sentinel = Sentinel(target)
         self._running: dict[asyncio.Task[Attempt], tuple[Case, Bus]] = {}
+        self._store_has_timed_out = False  # those cases run one by one, so their waits add up
         self._recent: list[Attempt] = []
         self._hostile: dict[Case, Attempt] = {}
 
@@ -39,12 +40,12 @@ class Scheduler:
         cases: Iterable[Case],
         *,
         alone: bool = False,
-        wanted: Callable[[Case], bool] = lambda case: True,
+        wanted: Callable[[Case], bool] | None = None,
     ) -> None:
         """With `alone`, a case starts only once all others have gone quiet."""
         queue = self.admission.in_order(cases)
         try:
-            while (queue := [case for case in queue if wanted(case)]) or self._running:
+            while (queue := list(filter(wanted, queue))) or self._running:
                 self._drop_too_large(queue)
                 self._start_some(queue, alone)
                 if not self._running:
@@ -68,6 +69,7 @@ class Scheduler:
                 return
             queue.remove(case)
             bus = Bus(self._target, careful=alone)
+            bus.is_hasty = not alone and case.stage is Stage.STORE and self._store_has_timed_out
             bus.guard = partial(self._sentinel.guard, case)
             self._running[asyncio.create_task(attempt(case, bus))] = case, bus
 
@@ -79,7 +81,8 @@ class Scheduler:
         return bus.sleeping or bus.quiet_for > _IDLE_SECONDS + self._target.round_trip
 
     def _drop_too_large(self, queue: list[Case]) -> None:
-        for case in [case for case in queue if case.clients >= self.admission.too_many]:
+        too_many = self.admission.too_many
+        for case in [case for case in queue if case.clients >= too_many] if too_many else []:
             queue.remove(case)
             why = "the broker has too few free client places (CONNACK 131)"
             self._record(Attempt(case=case, trace=Trace(), problem=Skip(why)))
@@ -100,6 +103,7 @@ class Scheduler:
         for each in finished:
             if each not in doubtful:
                 self._record(each)
+        self._store_has_timed_out |= any(each.case.stage is Stage.STORE for each in doubtful)
         if doubtful or not (queue or self._running):
             await self._check_health()
         for each in doubtful:

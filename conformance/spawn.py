@@ -60,6 +60,12 @@ class Program:
             return None
         return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
 
+    async def ended(self, within: float) -> None:
+        deadline = time.monotonic() + within
+        # The pipe closes when the last process of the group has gone.
+        while not (self.ending and self._pipe.closed) and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+
     def _read_stderr(self) -> None:
         if self._pipe.closed:
             return
@@ -81,10 +87,7 @@ class Program:
             return
         try:
             self._signal(signal.SIGTERM)
-            deadline = time.monotonic() + _STOP_SECONDS
-            # The pipe closes when the last process of the group has gone.
-            while not (self.ending and self._pipe.closed) and time.monotonic() < deadline:
-                await asyncio.sleep(0.01)
+            await self.ended(within=_STOP_SECONDS)
         finally:
             self._signal(signal.SIGKILL)
             self.process.wait()

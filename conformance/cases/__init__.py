@@ -1,4 +1,7 @@
-"""The cases, one file a topic of the specification. Importing a file registers its cases."""
+"""The cases, one file a topic of the specification. Importing a file registers its cases.
+
+What two rules both promise is filed under both, so that the verdict names each.
+"""
 
 import importlib
 import pkgutil

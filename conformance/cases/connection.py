@@ -222,6 +222,7 @@ async def subscriptions_are_gone(bus: Bus, row: tuple[str, bool]) -> None:
 
 @case("CONN-6", each=cross({"disconnect": "disconnect"}, PLAIN_KINDS), stored=2)
 @case("CONN-6", each=cross(DROPS, PLAIN_KINDS), stored=2, inferred=True)
+@case("STORE-1", each=cross({"disconnect": "disconnect"}, PLAIN_KINDS), stored=2)
 async def departed_subscriber_takes_nothing(bus: Bus, row: tuple[str, Kind]) -> None:
     """What only a departed subscriber would have got is stored."""
     how, kind = row
@@ -298,7 +299,7 @@ async def packets_behind_connect(bus: Bus, held_back: int) -> None:
         bus.check_accepted(eager, await eager.expect(wire.Connack))
     await eager.send(data[len(data) - held_back :])
     await eager.expect(wire.Suback)
-    await eager.expect(wire.Pingresp)
+    await eager.expect(wire.Pingresp, within=wire.PING_SECONDS)
     await subscriber.receive(message)
 
 

@@ -64,11 +64,10 @@ async def silence_begun_at_several_offsets(bus: Bus) -> None:
 
 @case("CONN-8", clients=1, seconds=1.5)
 async def silence_after_traffic(bus: Bus) -> None:
-    """The timer still runs once the client has subscribed and pinged."""
+    """The timer still runs once the client has subscribed and published."""
     client = await bus.client("client", keep_alive=bus.short_keep_alive)
     await client.subscribe("t")
-    with given("CONN-7"):
-        await client.ping()
+    await client.publish("other")
     client.link.wrote_at = client.link.opened_at  # whether those restart it is for CONN-9 to say
     await _expect_timeout(client, bus.short_keep_alive, time.monotonic())
 
@@ -81,6 +80,16 @@ async def long_keep_alives_do_not_wrap(bus: Bus) -> None:
     await bus.sleep_until(time.monotonic() + latest_timeout(1) + bus.slack)
     for client in clients:
         _check_connected(client, f"{client.name} stays connected through a short silence")
+
+
+@case("CONN-8", each={"disconnect": "disconnect", "close": "close"}, clients=1, seconds=2.7)
+async def timer_ends_with_its_connection(bus: Bus, how: str) -> None:
+    """An ended connection's short keep-alive does not time out the next one with its id."""
+    first = await bus.client("client", keep_alive=1)
+    left = await first.leave(how)
+    successor = await bus.reconnect(first)
+    await bus.sleep_until(left + latest_timeout(1) + bus.slack)
+    _check_connected(successor, "the new connection has a keep-alive of its own")
 
 
 async def _beat(bus: Bus, client: Client, send: Callable[[], Awaitable[object]]) -> None:

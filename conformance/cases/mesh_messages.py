@@ -165,6 +165,7 @@ async def any_neighbour_may_acknowledge(bus: Bus, which: int) -> None:
 
 
 @case("MESH-3", stage=MESH, stored=1)
+@case("STORE-1", stage=MESH, stored=1)
 async def stays_without_its_msgack(bus: Bus) -> None:
     """A forwarded message stays stored, and a MSGACK with another number does not delete it."""
     publisher, neighbour = await bus.client(), await bus.neighbour()

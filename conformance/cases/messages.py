@@ -78,6 +78,7 @@ async def subscribed_publisher(bus: Bus, publisher_first: bool) -> None:
 
 
 @case("MSG-1", each={"exact": "a/b", "wildcard": "a/#"})
+@case("SUB-1", each={"exact": "a/b"})
 async def subscriber_joins_a_flowing_topic(bus: Bus, topic_filter: str) -> None:
     """A second subscriber gets the messages from then on, and so does the first."""
     publisher, early = await bus.pair("a/b")
@@ -103,9 +104,10 @@ async def subscriber_leaves_a_flowing_topic(bus: Bus, how: str) -> None:
 
 @case("MSG-1", clients=2)
 async def equal_messages_all_arrive(bus: Bus) -> None:
-    """A message is no duplicate for being the same as the one before."""
+    """A message is no duplicate for being the same as the one before, or empty."""
     publisher, subscriber = await bus.pair("t")
-    await subscriber.receive_all([await publisher.publish("t", b"same") for _ in range(3)])
+    for payload in (b"same", b""):
+        await subscriber.receive_all([await publisher.publish("t", payload) for _ in range(3)])
 
 
 @case("MSG-1", clients=2)
@@ -148,6 +150,7 @@ async def bulk_of(bus: Bus, count: int) -> None:
 
 
 @case("MSG-5", clients=2)
+@case("MSG-3", clients=2)
 async def order_around_a_bulk(bus: Bus) -> None:
     """Messages before, in and between BULKs keep their order, and an empty BULK is harmless."""
     publisher, subscriber = await bus.pair("t")

@@ -105,6 +105,17 @@ async def reaches_no_one_else(bus: Bus, kind: Kind) -> None:
     await requester.expect_no_copy(after=responder)
 
 
+@case("REQ-1", each={"request": (b"", None)}, clients=2)
+@case("REQ-2", each={"response": (None, b"")}, clients=2)
+async def without_a_payload(bus: Bus, payloads: tuple[bytes | None, bytes | None]) -> None:
+    """An empty payload makes no difference."""
+    requester, responder = await service(bus)
+    with given("REQ-1"):
+        seen = await responder.receive(await requester.request("service", payloads[0]))
+    with given("REQ-2"):
+        await requester.receive(await responder.respond(seen, payloads[1]))
+
+
 def odd_ids(bus: Bus) -> dict[str, str]:
     separator = bus.codec.destination_separator
     return {
@@ -193,6 +204,7 @@ _TWO_CLIENTS = {
 
 
 @case("REQ-3", each=cross(_TWO_CLIENTS, {"in-order": False, "reversed": True}))
+@case("REQ-2", each={"same-number": (_TWO_CLIENTS["same-number"], False)})
 async def two_clients(bus: Bus, row: tuple[tuple[tuple[str, int], ...], bool]) -> None:
     """Two requests that could be mistaken for one each get their own response."""
     names, is_reversed = row

@@ -59,13 +59,13 @@ async def goes_out_once(bus: Bus, row: tuple[str, Kind]) -> None:
 
 @case("STORE-1", each=PLAIN_KINDS, clients=2, stored=5)
 async def every_matching_item_goes_out(bus: Bus, kind: Kind) -> None:
-    """All of several items come, also those with one topic and those that are equal."""
+    """All of several items come, also those with one topic and those that are equal and empty."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
     contents = [
         ("a/1", None),
         ("a/1", None),
-        ("a/2", b"same"),
-        ("a/2", b"same"),
+        ("a/2", b""),
+        ("a/2", b""),
         (f"a/{NON_ASCII}", None),
     ]
     items = [publisher.message(*each, kind=kind, timeout=bus.life) for each in contents]
@@ -253,6 +253,37 @@ async def long_timeouts_do_not_wrap(bus: Bus, kind: Kind) -> None:
         if kind.request:
             await subscriber.respond(seen)  # or it would stay open for a century
     await bus.settle(subscriber)
+
+
+@case("STORE-1", clients=2, stored=9, disruptive=_LONG_LIVED)
+async def any_timeout_is_stored(bus: Bus) -> None:
+    """Every `u32` above 0 is a Timeout."""
+    publisher, subscriber = await bus.clients("publisher", "subscriber")
+    items = [publisher.message("t", timeout=each) for each in _HUGE_TIMEOUTS]
+    await bus.store_all(publisher, items)
+    await subscriber.subscribe("t")
+    await subscriber.receive_all(items)
+
+
+@case("STORE-3", each=PLAIN_KINDS, clients=2, stored=1, seconds=2.2)
+async def old_timeout_spares_a_new_item(bus: Bus, kind: Kind) -> None:
+    """An item outlives the Timeout of a delivered one with its topic and its number."""
+    publisher, subscriber = await bus.clients("publisher", "subscriber")
+    timeout, packet_id = 1 + int(8 * bus.target.round_trip), 7 if kind.request else None
+    end = time.monotonic() + timeout
+    first = await bus.store(publisher, "t", kind=kind, timeout=timeout, packet_id=packet_id)
+    await subscriber.subscribe("t")
+    bus.check_in_time(end)
+    with given("STORE-1"):
+        seen = await subscriber.receive(first)
+        if kind.request:
+            bus.check_in_time(end - bus.slack)
+            await answer(subscriber, seen, publisher)
+    await subscriber.unsubscribe("t")
+    second = await bus.store(publisher, "t", kind=kind, packet_id=packet_id)
+    await outlive(bus, timeout)
+    await subscriber.subscribe("t")
+    await subscriber.receive(second)
 
 
 @case("STORE-3", clients=2, stored=1)

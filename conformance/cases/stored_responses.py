@@ -120,6 +120,7 @@ async def waits_to_the_end_of_the_timeout(bus: Bus) -> None:
     seconds=3.2,
     inferred=True,
 )
+@case("STORE-3", each={"response": (1, 0)}, stored=1, seconds=2.2, inferred=True)
 async def expires_with_the_request(bus: Bus, row: tuple[int, float]) -> None:
     """The Timeout counts from the request's PUBLISH, however late the response came."""
     timeout, delay = row

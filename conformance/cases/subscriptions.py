@@ -166,6 +166,7 @@ async def unsuback_has_the_packet_id(bus: Bus, packet_ids: tuple[int, ...]) -> N
 
 
 @case("SUB-6", each=cross(_FILTERS, PLAIN_KINDS), clients=2)
+@case("MSG-1", each={"exact": (_FILTERS["exact"], PLAIN_KINDS["message"])}, clients=2)
 async def deliveries_stop(bus: Bus, row: tuple[tuple[str, str], Kind]) -> None:
     """After UNSUBACK 0 nothing more arrives on a topic that was flowing."""
     (topic_filter, topic), kind = row
@@ -219,6 +220,7 @@ async def only_that_client_ends(bus: Bus, row: tuple[str, str]) -> None:
 
 
 @case("SUB-6", each=_FILTERS, stored=1)
+@case("STORE-1", each={"wildcard": _FILTERS["wildcard"]}, stored=1)
 async def ended_filter_takes_nothing(bus: Bus, row: tuple[str, str]) -> None:
     """A message that only an ended filter matches is stored."""
     topic_filter, topic = row

@@ -10,7 +10,7 @@ from ..case import Stage, case
 from ..exchange import given, judging
 from ..outcome import Breach
 from ..traffic import KINDS, PRIORITY_MESSAGE, REQUEST, Kind
-from .steps import answer, open_request, padded
+from .steps import NON_ASCII, answer, open_request, padded
 
 
 @contextlib.contextmanager
@@ -72,6 +72,18 @@ async def deliveries_of_each_length(bus: Bus, kind: Kind) -> None:
         sent = [padded(bus, publisher.message("t", kind=kind), size) for size in sizes]
         await publisher.send(*sent)
         await subscriber.receive_all(sent)
+
+
+@case("WIRE-1", clients=2)
+async def non_ascii_strings(bus: Bus) -> None:
+    """A topic and a ResponseDestination that are not ASCII have their lengths in bytes."""
+    with only_the_form(bus, "MSG-2"):
+        responder = await bus.subscriber("#", name="responder")
+        requester = await bus.client("requester", bus.client_id(NON_ASCII))
+        await responder.receive(await requester.publish(NON_ASCII))
+        await answer(
+            responder, await responder.receive(await requester.request(NON_ASCII)), requester
+        )
 
 
 @case("WIRE-1", clients=2)

@@ -14,6 +14,7 @@ _ARROWS = {Happening.SENT: "->", Happening.RECEIVED: "<-", None: ".."}
 _LABEL_WIDTH = 10
 _NARROWEST = 24
 _BRIEF_STEPS = 20
+_MORE = " ..."
 
 
 class Row(NamedTuple):
@@ -30,7 +31,7 @@ def wrapped(label: str, text: str, width: int, *, is_minor: bool = False) -> Ite
 
 
 def rows(result: Result, blocked: int, width: int, *, in_full: bool) -> Iterator[Row]:
-    """Every row is printable. Unless `in_full`, only the last steps and the telling bytes."""
+    """Every row is printable. Unless `in_full`, the last steps and the start of their bytes."""
     rule = result.rule
     facts = {
         "Rule": f"{rule.id} ({wording.level(result)}): {wording.plain(rule.text)}",
@@ -42,7 +43,7 @@ def rows(result: Result, blocked: int, width: int, *, in_full: bool) -> Iterator
         yield from wrapped(label.ljust(_LABEL_WIDTH), text, width)
     if lines := steps.of(result):
         yield Row("Exchange".ljust(_LABEL_WIDTH), "(ms; -> to the broker, <- from it)", True)
-        yield from _exchange(lines, width, in_full)
+        yield from _exchange(lines, result.observed, width, in_full)
     if blocked:
         text = f"{wording.counted(blocked, 'other case')}, which cannot tell until this one passes"
         yield from wrapped("Blocks".ljust(_LABEL_WIDTH), text, width)
@@ -50,15 +51,17 @@ def rows(result: Result, blocked: int, width: int, *, in_full: bool) -> Iterator
     yield Row("Rerun".ljust(_LABEL_WIDTH), printable(result.rerun))
 
 
-def _exchange(lines: list[Line], width: int, in_full: bool) -> Iterator[Row]:
+def _exchange(lines: list[Line], observed: str, width: int, in_full: bool) -> Iterator[Row]:
     if not in_full and len(lines) > _BRIEF_STEPS:
         lines = lines[-_BRIEF_STEPS:]
         yield Row(" " * _LABEL_WIDTH, "(its end; --html and --json show more)", True)
     names = max(len(printable(line.connection)) for line in lines)
-    last_each_way = {line.what: line for line in lines if line.hex}.values()
     for line in lines:
         name, arrow = printable(line.connection), _ARROWS.get(line.what, "  ")
         head = f"{line.time * 1000:8.1f}  {name:<{names}} {arrow} "
         yield from wrapped(head, line.text, width, is_minor=not line.hex)
-        if in_full or line in last_each_way or steps.is_damaged(line):
-            yield from wrapped(" " * len(head), line.hex, width, is_minor=True)
+        hex_rows = list(wrapped(" " * len(head), line.hex, width - len(_MORE), is_minor=True))
+        if in_full or line.text in observed or steps.is_damaged(line) or len(hex_rows) < 2:
+            yield from hex_rows
+        else:
+            yield hex_rows[0]._replace(text=hex_rows[0].text + _MORE)

@@ -118,15 +118,6 @@ class MsgackWithoutDelivery(Plain):
         self.acknowledge_message(link, packet)
 
 
-@subtle("MESH-4")
-class NoMsgackForIdZero(Plain):
-    """Takes PacketId 0 on a neighbour's message for no PacketId."""
-
-    def acknowledge_message(self, link, packet):
-        if packet.packet_id:
-            super().acknowledge_message(link, packet)
-
-
 @fault("MESH-6")
 class SubscribeNotForwarded(Plain):
     """A client's SUBSCRIBE is not forwarded."""

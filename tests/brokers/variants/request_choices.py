@@ -145,3 +145,12 @@ class UntimedRequestsLinger(Plain):
     """A request without Timeout stays open for an hour."""
 
     untimed_request_seconds = 3600
+
+
+@variant("REQ-10")
+class NoMsgackForIdZero(Plain):
+    """Takes PacketId 0 on a neighbour's message for no PacketId."""
+
+    def acknowledge_message(self, link, packet):
+        if packet.packet_id:
+            super().acknowledge_message(link, packet)

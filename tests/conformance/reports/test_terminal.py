@@ -18,16 +18,15 @@ def test_only_commands_are_wider_than_the_terminal(capsys, monkeypatch):
     assert lines[-1] == report.conclusion
 
 
-def test_a_failure_shows_its_rule_its_last_bytes_and_its_command(capsys):
+def test_a_failure_shows_its_rule_its_bytes_and_its_command(capsys):
     report = samples.failing()
     result = samples.breaches(report)[0]
     terminal.show(report)
     output = capsys.readouterr().out
     assert f"  Rerun     {result.rerun}\n" in output
     assert "`" in result.rule.text and "`" not in output
-    first, *_, last = (line.hex for line in result.trace.lines if line.hex)
     words = " ".join(output.split())
-    assert last in words and first not in words
+    assert all(line.hex[:30] in words for line in result.trace.lines)
     assert f"Blocks {sum(bool(each.blocked_by) for each in report.results)} other cases" in words
 
 

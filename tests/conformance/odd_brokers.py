@@ -1,0 +1,105 @@
+"""Brokers that misbehave wildly, or that watch what the suite does to them.
+
+Run as `python -m tests.conformance.odd_brokers NAME --port P`, like the brokers of the catalog.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from tests.brokers import run
+from tests.brokers.base import Plain
+from tests.brokers.catalog import register
+
+odd = register("odd", None, False)
+
+
+class Spewing(Plain):
+    chunk = b""
+
+    def admit_client(self, link, connect):
+        super().admit_client(link, connect)
+        self.on_drained(link)
+
+    def on_drained(self, link):
+        self.later(0, self.spew, link)
+
+    def spew(self, link):
+        if link.is_open and not link.is_congested:
+            link.transport.write(self.chunk)
+            self.on_drained(link)
+
+
+@odd
+class EndlessGarbage(Spewing):
+    chunk = bytes(range(255, 0, -1)) * 256
+
+
+@odd
+class EndlessPingresps(Spewing):
+    chunk = b"\xd0\x00" * 30_000
+
+
+@odd
+class EndlessForeignMessages(Spewing):
+    chunk = b"\x30\x03\x01t\x00" * 10_000
+
+
+@odd
+class AnnouncesHugePacket(Spewing):
+    chunk = bytes(1 << 16)
+
+    def admit_client(self, link, connect):
+        super().admit_client(link, connect)
+        link.transport.write(b"\x30\xff\xff\xff\x7f")
+
+
+@odd
+class NeverReads(Plain):
+    def admit_client(self, link, connect):
+        super().admit_client(link, connect)
+        link.transport.pause_reading()
+
+
+@odd
+class DiesOnNul(Plain):
+    def on_subscribe(self, link, packet):
+        if "\0" in repr(packet).replace("\\x00", "\0"):
+            print("NUL in a filter", file=sys.stderr, flush=True)
+            os._exit(70)
+        super().on_subscribe(link, packet)
+
+
+@odd
+class Watching(Plain):
+    """Writes the extremes that it has seen to the file that $WATCHED names."""
+
+    def setup(self):
+        super().setup()
+        self.seen = {}
+
+    def note(self, what, value=1):
+        if value > self.seen.get(what, 0):
+            self.seen[what] = value
+            Path(os.environ["WATCHED"]).write_text(json.dumps(self.seen))
+
+    def store(self, item):
+        super().store(item)
+        self.note("stored", len(self.stored))
+        self.note("lifetime", item.deadline - self.now())
+
+    def admit_neighbour(self, link):
+        self.note("neighbour")
+
+    def add_filter(self, link, topic_filter):
+        self.note("bare wildcard", topic_filter == "#")
+        super().add_filter(link, topic_filter)
+
+    def process_publish(self, link, packet):
+        self.note("memory limit", packet.topic == "$memoryLimit")
+        super().process_publish(link, packet)
+
+
+if __name__ == "__main__":
+    run.main()

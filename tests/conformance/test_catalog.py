@@ -1,0 +1,43 @@
+"""No rule is without a case, and none is without a broker that proves its cases."""
+
+from pathlib import Path
+
+import pytest
+
+from tbus.conformance.admission import GENTLE_STORED_ITEMS
+from tbus.conformance.cases import CASES
+from tbus.spec import RULES, Level
+from tests.brokers import CATALOG
+
+BROKER_RULES = [rule for rule in RULES.values() if rule.role == "broker"]
+
+
+@pytest.mark.parametrize("rule", BROKER_RULES, ids=lambda rule: rule.id)
+def test_rule_has_a_case_and_a_broker_that_departs_from_the_reference(rule):
+    kind = "variant" if rule.level is Level.FREE else "fault"
+    assert any(case.rule is rule for case in CASES)
+    assert any((entry.rule, entry.kind) == (rule.id, kind) for entry in CATALOG.values())
+
+
+def test_every_case_has_a_title():
+    assert [case.id for case in CASES if not case.title.endswith(".")] == []
+
+
+def test_only_rules_with_the_mark_have_inferred_cases():
+    assert [case.id for case in CASES if case.inferred and not case.rule.has_inferred_part] == []
+
+
+def test_every_marked_must_has_an_inferred_case():
+    marked = {rule for rule in BROKER_RULES if rule.has_inferred_part and rule.level is Level.MUST}
+    # CONN-8 marks the breach rather than the case: one case checks both "early" and "late".
+    assert marked - {case.rule for case in CASES if case.inferred} == {RULES["CONN-8"]}
+
+
+def test_gentle_cases_fit_the_gentle_store():
+    assert max(case.stored for case in CASES if not case.disruptive) <= GENTLE_STORED_ITEMS
+
+
+def test_case_ids_are_stable():
+    """Users keep ids in --known-failures files. Add new ones to the list; never take one out."""
+    listed = Path(__file__).with_name("case_ids.txt").read_text().split()
+    assert sorted(case.id for case in CASES) == listed

@@ -1,0 +1,46 @@
+"""Each faulty broker is caught under its rule, and one fault does not bury the user."""
+
+import pytest
+
+from tbus.spec import RULES, Level
+from tests.brokers import CATALOG
+from tests.conformance.running import breaches, command_for, conform, judge_all, only
+
+FAULTY = [entry for entry in CATALOG.values() if entry.kind in ("fault", "subtle")]
+GROUPS = sorted({RULES[entry.rule].group for entry in FAULTY})
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_each_fault_is_caught_under_its_rule(group):
+    entries = [entry for entry in FAULTY if RULES[entry.rule].group == group]
+    jobs = {entry.name: (command_for(entry.name), [entry.rule]) for entry in entries}
+    reports = judge_all(jobs, at_once=12, timeout=1)
+    missed = {}
+    for entry in entries:
+        verdict = "fail" if RULES[entry.rule].level is Level.MUST else "warn"
+        found = breaches(reports[entry.name])
+        if (entry.rule, verdict) not in {each[:2] for each in found.values()}:
+            missed[entry.name] = found
+    assert missed == {}
+
+
+def test_a_basic_fault_blocks_the_cases_that_lean_on_it(tmp_path):
+    run = conform(
+        tmp_path,
+        "--spawn",
+        command_for("messages-never-stored"),
+        *only("STORE-1", "REQ-5", "SUB-3"),
+    )
+    assert run.code == 1
+    assert run.broken_rules == {"STORE-1"}
+    roots = {case["id"] for case in run.cases("fail")}
+    assert len(roots) <= 2
+    assert len(run.cases("skip")) > 20
+    assert {case["blocked_by"] for case in run.cases("skip")} <= roots
+
+
+def test_the_root_is_reported_even_if_only_the_blocked_case_was_selected(tmp_path):
+    run = conform(
+        tmp_path, "--spawn", command_for("messages-never-stored"), *only("SUB-3/stored-messages")
+    )
+    assert (run.code, run.broken_rules) == (1, {"STORE-1"})
