@@ -1,0 +1,86 @@
+"""The wheel, as someone without the checkout gets it. pip fetches its dependencies."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+import venv
+import zipfile
+
+from tbus.spec.version import VERSION
+from tests.shared_files import CHECKOUT, unavailable
+
+PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
+
+
+def run(*command, cwd, path=None):
+    # Nothing may lead back to the checkout, and each module is compiled only once.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    env["PATH"] = path or env["PATH"]
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def tracked_files():
+    if not (CHECKOUT / ".git").exists():
+        unavailable("this is not a git checkout")
+    names = run("git", "ls-files", "-z", cwd=CHECKOUT).split("\0")
+    return [name for name in names if (CHECKOUT / name).is_file()]
+
+
+def build_wheel(tracked, folder):
+    for name in tracked:
+        (folder / "source" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(CHECKOUT / name, folder / "source" / name)
+    run(*PIP, "wheel", "--no-deps", "./source", cwd=folder)
+    shutil.rmtree(folder / "source")
+    [wheel] = folder.glob("*.whl")
+    return wheel
+
+
+def install(wheel, folder):
+    venv.create(folder / "venv", symlinks=True)
+    scripts = folder / "venv" / "bin"
+    run(*PIP, "--python", scripts / "python", "install", "--no-compile", wheel, cwd=folder)
+    return scripts
+
+
+def installed_names(tracked, project):
+    folders = project["tool"]["setuptools"]["package-dir"]
+    return {
+        package.replace(".", "/") + name.removeprefix(folder)
+        for package, folder in folders.items()
+        for name in tracked
+        if name.startswith(folder + "/")
+    }
+
+
+# One test, because parallel workers would each build and install for a fixture.
+def test_wheel_holds_the_packages_and_its_commands_work_in_an_empty_venv(tmp_path):
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))
+    tracked = tracked_files()
+    wheel = build_wheel(tracked, tmp_path)
+
+    with zipfile.ZipFile(wheel) as archive:
+        names = set(archive.namelist())
+    assert {name.split("/")[0] for name in names} == {"tbus", f"tbus-{VERSION}.dist-info"}
+    assert {name for name in names if name.startswith("tbus/")} == installed_names(tracked, project)
+
+    scripts = install(wheel, tmp_path)
+
+    def command(*words):
+        return run(*words, cwd=tmp_path, path=str(scripts))
+
+    assert project["project"]["scripts"].keys() >= {"tbus-broker", "tbus-conform", "tbus-decode"}
+    for name in project["project"]["scripts"]:
+        assert command(name, "--help").startswith(f"Usage: {name} ")
+        assert command(name, "--version") == f"tbus {VERSION}\n"
+    assert json.loads(command("tbus-decode", "c000")) == {"type": "PINGREQ"}
+
+    broker = "tbus-broker --port {port}"
+    command("tbus-conform", "--spawn", broker, "--only", "CONN-1", "--json", "report.json")
+    cases = json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))["cases"]
+    assert {case["verdict"] for case in cases if case["rule"] == "CONN-1"} == {"pass"}
