@@ -35,7 +35,7 @@ def rejection(data, start=None):
         ("3002 0174 ^", "PUBLISH", "properties", PAST_END),
         ("3008 0174 03 02^0000 001e", "PUBLISH", "timeout", PAST_END),
         ("3005 0174 02 ^0100", "PUBLISH", "properties", "unknown property 0x01"),
-        ("3009 0174 06 090001 ^090001", "PUBLISH", "properties", "repeated property PacketId"),
+        ("3009 0174 06 090000 ^090000", "PUBLISH", "properties", "repeated property PacketId"),
         ("3005 0174 02 ^1f00", "PUBLISH", "properties", "property not allowed: ReasonString"),
         ("3104 0174 00 ^78", "PUBLISH", "packet_id", "missing property PacketId"),
         ("4001 00^", "MSGACK", "message_id", "missing property MessageId and Topic"),
