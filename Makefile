@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := spec codec reference_broker conformance
+PACKAGES := spec codec reference_broker conformance generators
 
 .PHONY: conform test steady verdicts lint stubs system-packages clean
 

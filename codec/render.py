@@ -25,6 +25,12 @@ def wire_source(model: Model, *, stub: bool = False) -> str:
     return _render("wire.py.j2", model, stub=stub)
 
 
+def wire_files(model: Model, package: str) -> dict[str, str]:
+    """The wire module as a generated package ships it, by path."""
+    runtime = Path(__file__).with_name("runtime.py").read_text("utf-8")
+    return {f"{package}/wire.py": wire_source(model), f"{package}/runtime.py": runtime}
+
+
 def wire_stub() -> str:
     return wire_source(model_for(Dialect()), stub=True)
 
@@ -64,8 +70,12 @@ def _docstring(text: str) -> str:
 
 @cache
 def _environment() -> jinja2.Environment:
+    return jinja_environment(Path(__file__).with_name("templates"))
+
+
+def jinja_environment(templates: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        loader=jinja2.FileSystemLoader(templates),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

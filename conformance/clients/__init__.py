@@ -1,0 +1,1 @@
+"""Judging a client: the suite plays the broker."""

@@ -1,0 +1,57 @@
+"""The `tbus-gen` command."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tbus.codec import cli
+from tbus.codec.text import printable
+from tbus.spec.textfile import nearest
+
+from . import output
+from .targets import TARGETS, generate
+
+_CHOICES = ", ".join(f"{name} ({what})" for name, (what, _) in TARGETS.items())
+
+
+def gen(
+    target: Annotated[str, Argument(metavar="TARGET", help=f"One of: {_CHOICES}.")],
+    out: Annotated[Path, Option("--out", metavar="DIR", help="The folder to write into.")],
+    check: Annotated[
+        bool, Option("--check", help="Write nothing; exit 1 if DIR is not up to date.")
+    ] = False,
+    dialect: cli.DialectOption = None,
+    version: cli.VersionOption = False,
+) -> int:
+    """Generate TBus code from the schema. A file that tbus-gen did not write is never replaced."""
+    from tbus.spec.walker import model_for
+
+    if target not in TARGETS:
+        raise cli.CannotDo(
+            f"there is no target {target!r}; the nearest is {nearest(target, TARGETS)!r}, "
+            f"of {', '.join(TARGETS)}"
+        )
+    files = generate(target, model_for(cli.read_dialect(dialect)))
+    if check:
+        return _check(out, target, files)
+    changed = output.write(out, target, files)
+    what, next_step = TARGETS[target]
+    print(printable(f"{out} holds {what}: {len(changed)} of {len(files)} files written."))
+    print(printable(f"Next: {next_step.format(out=shlex.quote(str(out.absolute())))}"))
+    return cli.Exit.FINE
+
+
+def _check(out: Path, target: str, files: dict[str, str]) -> int:
+    states = output.compare(out, target, files)
+    differing = {name: state for name, state in states.items() if state is not output.State.CURRENT}
+    for name, state in differing.items():
+        print(printable(f"{out / name}: {state}"))
+    if not differing:
+        print(printable(f"{out} is up to date."))
+    return cli.Exit.AT_FAULT if differing else cli.Exit.FINE
+
+
+def main() -> None:
+    cli.run("tbus-gen", gen)

@@ -1,0 +1,28 @@
+"""What the targets share: a folder with `templates/` to render and `runtime/` to copy."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from tbus.codec.render import jinja_environment
+from tbus.spec.version import VERSION
+
+
+def templates(target_file: str, **filters: Callable[..., Any]) -> jinja2.Environment:
+    """The templates beside a target's `__file__`, with the wire module's filters and globals."""
+    environment = jinja_environment(Path(target_file).with_name("templates"))
+    environment.filters.update(filters)
+    environment.globals["version"] = VERSION
+    return environment
+
+
+def sources(folder: Path, into: str = "") -> dict[str, str]:
+    """The files below `folder`, by their path in the output."""
+    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    return {
+        into + path.as_posix(): (folder / path).read_text("utf-8")
+        for path in paths
+        if not any(part.startswith((".", "__pycache__")) for part in path.parts)
+    }

@@ -1,0 +1,23 @@
+"""The targets by name. Each is a package here with `render(model)`, which gives text by path."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from . import output
+
+if TYPE_CHECKING:
+    from tbus.spec.model import Model
+
+# What each makes, and the next step for its user.
+TARGETS = {
+    "python": ("a Python client", "pip install {out}"),
+    "cpp": ("a header-only C++17 client", "cmake -S {out} -B build"),
+    "broker": ("a standalone broker", "cd {out} && python -m tbus_broker"),
+    "wireshark": ("a Wireshark dissector", "wireshark -X lua_script:{out}/tbus.lua"),
+    "scapy": ("a Scapy layer", "cd {out} && python -i -c 'from tbus_scapy import *'"),
+}
+
+
+def generate(target: str, model: "Model") -> dict[str, str]:
+    module = importlib.import_module(f"{__package__}.{target}")
+    return output.stamped(target, module.render(model))
