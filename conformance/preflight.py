@@ -189,6 +189,8 @@ async def preflight(target: Target, wait: float) -> None:
                         f"the broker at {target.address} is full (CONNACK 131): disconnect some "
                         "of its clients, or raise its client limit"
                     )
+            elif reason in _REASONS:
+                return None  # only a TBus broker refuses like that; the cases find out why
             # A port forwarder hangs up while the broker behind it starts: --wait covers that.
             elif probe.heard or not probe.ended or time.monotonic() >= deadline:
                 return await _identify(target, probe)

@@ -1,6 +1,7 @@
 """The keys without which no message gets through: the two empty blocks, and the varint order."""
 
 import contextlib
+import time
 
 from tbus.codec import wire
 
@@ -17,9 +18,11 @@ async def find_connect_properties(bench: Bench) -> None:
     """CONN-1 accepts one form of CONNECT, and CONN-4 refuses the other."""
 
     async def is_accepted(with_block: bool) -> bool:
-        session = await bench.knock(framing=bench.framing_with(connect_properties=with_block))
-        if session:
+        framing, started = bench.framing_with(connect_properties=with_block), time.monotonic()
+        if session := await bench.knock(framing=framing):
             session.close()
+            if not bench.target.answers_connect:  # so the round trip has not been measured
+                bench.target.set_round_trip(min(1, time.monotonic() - started))
         return session is not None
 
     assumed = bench.findings[CONNECT_PROPERTIES]

@@ -76,10 +76,10 @@ async def _ignores_msgack(bench: Bench, neighbour: Session) -> bool:
     async with bench.client() as sender:
         sender.send(wire.Publish(topic=topic, timeout=bench.target.item_life, payload=tag))
         seen = await neighbour.expect(wire.Publish, lambda each: each.payload == tag)
-        block = seen.block if seen else b""
-        entry = bench.framing.read(block, {PACKET_ID: anything, TIMEOUT: anything}).get(PACKET_ID)
-        if entry:
-            number = int.from_bytes(entry.value, bench.findings[BYTE_ORDER])
+        if block := seen.block if seen else b"":
+            # Only a Timeout can be beside the PacketId.
+            written = block[1:3] if block[0] == bench.findings[PACKET_ID] else block[-2:]
+            number = int.from_bytes(written, bench.findings[BYTE_ORDER])
             await bench.settle(neighbour, bench.encode(wire.Msgack(message_id=number, topic=topic)))
         await bench.collect(topic, sender)
-    return entry is not None and bench.has_arrived(tag)
+    return bool(block) and bench.has_arrived(tag)
