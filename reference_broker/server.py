@@ -24,7 +24,7 @@ _GOODBYE_SECONDS = 1.0
 _TIMER_SLACK = 0.001  # an event loop may round a delay down
 
 
-class CannotListen(Exception):
+class CannotStart(Exception):
     """The message is one sentence for the user."""
 
 
@@ -129,7 +129,7 @@ def _listen(ip: str, port: int) -> socket.socket:
         family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
         return socket.create_server(address, family=family, backlog=_LISTEN_BACKLOG)
     except (OSError, UnicodeError) as error:
-        raise CannotListen(f"cannot listen on {join_address(ip, port)}: {explain(error)}") from None
+        raise CannotStart(f"cannot listen on {join_address(ip, port)}: {explain(error)}") from None
 
 
 def _own_address(listener: socket.socket, neighbor: tuple[str, int] | None) -> str:
