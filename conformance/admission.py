@@ -8,7 +8,7 @@ from enum import IntEnum, auto
 from .case import Case, Stage
 from .target import Target
 
-DEFAULT_JOBS = 16
+_JOBS = {False: 16, True: 48}  # by whether the cases mostly wait for the network
 GENTLE_STORED_ITEMS = 8
 _DISRUPTIVE_STORED_ITEMS = 200
 _CONNECTIONS = {False: 48, True: 96}  # by --disruptive
@@ -77,7 +77,7 @@ class Admission:
     def next_case(self, queue: list[Case], running: Collection[Case]) -> Case | None:
         lanes = {self.lane(case) for case in running}
         busy = [case for case in running if self._jobs or self.lane(case) not in _BACKGROUND]
-        if len(busy) >= (self._jobs or DEFAULT_JOBS):
+        if len(busy) >= (self._jobs or _JOBS[self._target.is_far]):
             return None
         on_target = [case for case in running if self.lane(case) is not Lane.ASIDE]
         places = self._cap - sum(case.clients for case in on_target)

@@ -62,6 +62,8 @@ class Sentinel:
         self.suspect: Case | None = None
 
     async def guard(self, case: Case, send: Callable[[], Awaitable[None]]) -> None:
+        if self._target.is_far:
+            return await send()  # taking turns would cost two round trips a case
         async with self._lock:
             client = await self._connected()
             await send()

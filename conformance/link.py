@@ -51,6 +51,7 @@ class Link(asyncio.Protocol):
         self._last_data = 0.0
         self._kept_bytes = self._foreign = 0
         self._given_up = ""
+        self._half_closed = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -75,7 +76,7 @@ class Link(asyncio.Protocol):
         self.transport.abort()
 
     def write(self, data: bytes) -> None:
-        if self.closed or self.transport.is_closing() or not data:
+        if self.closed or self._half_closed or self.transport.is_closing() or not data:
             return
         self.exchange.trace.add(self.ends, Happening.SENT, data)
         self.exchange.last_sent = self.wrote_at = time.monotonic()
@@ -97,6 +98,7 @@ class Link(asyncio.Protocol):
         return 0 if self.closed else self.transport.get_write_buffer_size()
 
     def half_close(self) -> None:
+        self._half_closed = True
         with contextlib.suppress(OSError):  # the broker was quicker
             self.transport.write_eof()
 
@@ -227,4 +229,4 @@ class Link(asyncio.Protocol):
 
 
 def _lacks_message_id(error: wire.MalformedPacket) -> bool:
-    return error.field.endswith("message_id") and error.why.startswith("missing")
+    return error.why == "missing property MessageId"

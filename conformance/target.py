@@ -59,6 +59,10 @@ class Target:
         return 0.15 + 2 * self.round_trip
 
     @property
+    def is_far(self) -> bool:
+        return self.round_trip > 0.05
+
+    @property
     def item_life(self) -> int:
         """A Timeout that outlasts any case, and is short if the item is left behind."""
         return math.ceil(10 + 30 * self.round_trip + max(0, 3 * (self.timeout - REPLY_SECONDS)))
@@ -73,5 +77,5 @@ class Target:
 
     def set_round_trip(self, seconds: float) -> None:
         self.round_trip = seconds
-        if seconds > 0.05:  # most of a handshake is then spent on the wire, not in the broker
+        if self.is_far:  # most of a handshake is then spent on the wire, not in the broker
             self.handshakes = asyncio.Semaphore(_HANDSHAKES + _MORE_HANDSHAKES_WHEN_FAR)
