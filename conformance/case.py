@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from tbus.spec import RULES, Rule
 
-# Takes the bus and perhaps one row of a table. A FREE case returns what it saw.
+# Takes the bus or rig, and perhaps one row of a table. A FREE case returns what it saw.
 Script = TypeVar("Script", bound=Callable[..., Awaitable[str | None]])
 A = TypeVar("A")
 B = TypeVar("B")
@@ -72,7 +72,7 @@ class Case:
     stage: Stage
     clients: int  # connections open at once
     stored: int  # items in the store at once
-    seconds: float  # spent waiting for the broker's timers
+    seconds: float  # spent waiting for timers
     disruptive: str  # why a shared broker is spared this case
     own_broker: bool  # starts a broker with flags of its own
     inferred: bool  # checks a part of the rule that is marked ‡
@@ -80,6 +80,7 @@ class Case:
 
 
 REGISTRY: dict[str, Case] = {}
+CLIENT_REGISTRY: dict[str, Case] = {}
 
 
 def case(
@@ -97,14 +98,16 @@ def case(
 ) -> Callable[[Script], Script]:
     """Register a case, or one for each row of a table. Users keep the ids: never rename one."""
 
+    registry = CLIENT_REGISTRY if RULES[rule].role == "client" else REGISTRY
+
     def register(script: Script) -> Script:
         name = f"{rule}/{script.__name__.replace('_', '-')}"
         title = " ".join((script.__doc__ or "").split("\n\n")[0].split())
         rows = {f".{key}": (value,) for key, value in each.items()} if each else {"": ()}
         for suffix, arguments in rows.items():
-            if name + suffix in REGISTRY:
+            if name + suffix in registry:
                 raise ValueError(f"two cases are called {name + suffix}")
-            REGISTRY[name + suffix] = Case(
+            registry[name + suffix] = Case(
                 id=name + suffix,
                 rule=RULES[rule],
                 title=title,

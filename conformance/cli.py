@@ -42,6 +42,14 @@ def conform(
             "'CMD {port}'",
         ),
     ] = None,
+    client: Annotated[
+        str | None,
+        _flag(
+            "--client",
+            "Check a client, through the driver that this starts.",
+            "'CMD {host} {port}'",
+        ),
+    ] = None,
     disruptive: Annotated[
         bool,
         _flag(
@@ -71,7 +79,10 @@ def conform(
     known_failures: Annotated[
         Path | None, _flag("--known-failures", "Rules or cases that may fail, one a line.", "FILE")
     ] = None,
-    wait: Annotated[float, _flag("--wait", "Wait this long for the broker to listen.", "S")] = 0,
+    wait: Annotated[
+        float,
+        _flag("--wait", "Wait this long for the broker to listen, or a driver to greet.", "S"),
+    ] = 0,
     timeout: Annotated[
         float, _flag("--timeout", f"How long a reply may take (default {REPLY_SECONDS}).", "S")
     ] = REPLY_SECONDS,
@@ -94,17 +105,22 @@ def conform(
     dialect: cli.DialectOption = None,
     version: cli.VersionOption = False,
 ) -> int:
-    """Check a TBus broker against the protocol's rules.
+    """Check a TBus broker or client against the protocol's rules.
 
     Exit 0: it conforms. Exit 1: it is at fault. Exit 2: it could not be checked.
     """
     from . import selection
-    from .cases import CASES
     from .settings import Settings
 
-    wanted = selection.chosen(CASES, only, "--only") if only else set(CASES)
-    selected = [case for case in CASES if case in wanted]
-    skipped = selection.chosen(CASES, skip or [], "--skip")
+    if client is not None:
+        for_brokers = {"ADDRESS": address, "--spawn": spawn, "--client-limit": client_limit}
+        switches = {"--disruptive": disruptive or None, "--detect-dialect": detect_dialect or None}
+        _check_client(client, {**for_brokers, **switches})
+    listed = [name for argument in only or [] for name in argument.split(",") if list_cases]
+    cases = _cases(of_clients=client is not None or {*map(selection.role_of, listed)} == {"client"})
+    wanted = selection.chosen(cases, only, "--only") if only else set(cases)
+    selected = [case for case in cases if case in wanted]
+    skipped = selection.chosen(cases, skip or [], "--skip")
     if wanted <= skipped:
         raise CannotDo("no case is selected: --skip leaves out every one")
     chosen_dialect = cli.read_dialect(dialect)
@@ -122,13 +138,14 @@ def conform(
     )
     outputs = {"json_report": json, "junit": junit, "html": html, "pcap": pcap}
     settings = Settings(
-        address=_address(address, spawn),
+        address=None if client else _address(address, spawn),
         spawn=spawn,
+        client=client,
         dialect=chosen_dialect,
         dialect_path=dialect,
         selected=selected,
         skipped=skipped,
-        known_failures=selection.known_failures(CASES, known_failures) if known_failures else {},
+        known_failures=selection.known_failures(cases, known_failures) if known_failures else {},
         disruptive=disruptive or spawn is not None,
         client_limit=client_limit,
         strict=strict,
@@ -148,9 +165,25 @@ def conform(
     return _check(settings, {module: path for module, path in outputs.items() if path})
 
 
+def _cases(*, of_clients: bool) -> "tuple[Case, ...]":
+    if of_clients:
+        from .clients.cases import CASES
+    else:
+        from .cases import CASES
+    return CASES
+
+
+def _check_client(command: str, for_brokers: dict[str, object]) -> None:
+    for flag, value in for_brokers.items():
+        if value is not None:
+            raise CannotDo(f"{flag} is for checking a broker, and cannot go with --client")
+    if "{port}" not in command:
+        raise CannotDo("the --client command must contain {port}, where the suite's port goes")
+
+
 def _address(address: str | None, spawn: str | None) -> Address | None:
     if (address is None) == (spawn is None):
-        raise CannotDo("give either the broker's ADDRESS or --spawn 'CMD {port}'")
+        raise CannotDo("give either the broker's ADDRESS or --spawn 'CMD {port}', or else --client")
     if spawn is not None and "{port}" not in spawn:
         raise CannotDo("the --spawn command must contain {port}, where the broker's port goes")
     try:
@@ -181,13 +214,14 @@ async def _detect(settings: "Settings") -> str:
 
 
 def _check(settings: "Settings", outputs: dict[str, Path]) -> int:
+    from .clients.runner import check_client
     from .reports import terminal
     from .runner import check_broker
 
     for path in outputs.values():
         _check_writable(path)
     with terminal.progress_bar() as progress:
-        report = _run(check_broker(settings, progress))
+        report = _run((check_client if settings.client else check_broker)(settings, progress))
     try:
         for module, path in outputs.items():
             try:

@@ -20,7 +20,7 @@ def conclude(report: Report, settings: Settings) -> None:
 
     if binding and not was_interrupted:
         report.exit_code = Exit.AT_FAULT
-        report.conclusion = f"FAIL: the broker breaks {_rules(binding)}."
+        report.conclusion = f"FAIL: the {report.role} breaks {_rules(binding)}."
     elif report.unfinished:
         report.exit_code = Exit.NOT_DONE
         report.conclusion = f"NO VERDICT: {report.unfinished}."
@@ -33,7 +33,7 @@ def conclude(report: Report, settings: Settings) -> None:
         remarks += [f"known failures of {_rules(known)}"] * bool(known)
         scope = "every case that ran" if report.summary["skip"] else "every case"
         tail = f", apart from {' and '.join(remarks)}" if remarks else ""
-        report.conclusion = f"PASS: the broker conforms in {scope}{tail}."
+        report.conclusion = f"PASS: the {report.role} conforms in {scope}{tail}."
 
 
 def _rules(results: list[Result]) -> str:

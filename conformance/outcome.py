@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, StrEnum, auto
+from typing import Literal
 
 from tbus.spec import Dialect, Rule
 
@@ -16,10 +17,11 @@ class Symptom(Enum):
     SILENCE = auto()
     CLOSED = auto()
     MALFORMED = auto()
+    MISTIMED = auto()  # too early or too late, as far as a loaded machine can tell
 
 
 class Breach(Exception):
-    """The broker did not do what a rule says."""
+    """The broker or client did not do what a rule says."""
 
     def __init__(self, expected: str, observed: str, symptom: Symptom = Symptom.WRONG) -> None:
         super().__init__(f"expected {expected}; got {observed}")
@@ -35,7 +37,7 @@ class Breach(Exception):
     @property
     def needs_confirming(self) -> bool:
         """Load, or another case, could have caused it."""
-        return self.symptom in (Symptom.SILENCE, Symptom.CLOSED)
+        return self.symptom in (Symptom.SILENCE, Symptom.CLOSED, Symptom.MISTIMED)
 
 
 class Skip(Exception):
@@ -43,7 +45,7 @@ class Skip(Exception):
 
 
 class Inconclusive(Exception):
-    """The suite itself missed a deadline, so what the broker did proves nothing."""
+    """The suite itself missed a deadline, so what happened proves nothing."""
 
 
 class BrokerFull(Exception):
@@ -112,6 +114,7 @@ class Result:
 
 @dataclass(kw_only=True)
 class Report:
+    role: Literal["broker", "client"] = "broker"  # of what was judged
     target: str
     dialect: Dialect
     started: datetime
@@ -121,12 +124,17 @@ class Report:
     strict: bool = False
     results: list[Result]
     broker_stderr: str = ""
+    client_stderr: str = ""
     notes: list[str] = field(default_factory=list)
     # Why the run fails although no case does: stale known failures, or skips under --require-all.
     objections: list[str] = field(default_factory=list)
     unfinished: str = ""  # why the job is not done
     exit_code: int = 0
     conclusion: str = ""
+
+    @property
+    def stderr(self) -> str:
+        return self.broker_stderr or self.client_stderr
 
     @property
     def summary(self) -> dict[str, int]:

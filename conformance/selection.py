@@ -18,6 +18,12 @@ def names_of(case: Case) -> list[str]:
     return [case.rule.group, case.rule.id, *ids]
 
 
+def role_of(name: str) -> str | None:
+    """Whom the group, rule or case of this name is about."""
+    head = name.strip().partition("/")[0].upper()
+    return next((rule.role for rule in RULES.values() if head in (rule.id, rule.group)), None)
+
+
 def matching(cases: Sequence[Case], names: Iterable[str], where: str) -> dict[str, list[Case]]:
     """The cases that each name stands for. A name that stands for none is an error."""
     known: dict[str, list[Case]] = {}
@@ -27,11 +33,10 @@ def matching(cases: Sequence[Case], names: Iterable[str], where: str) -> dict[st
     found = {}
     for name in names:
         if name.casefold() not in known:
-            rule = RULES.get(name.upper())
-            if rule:
-                raise CannotDo(
-                    f"{where}: {rule.id} is a rule for {rule.role}s, and selects no case"
-                )
+            role = role_of(name)
+            if role and all(case.rule.role != role for case in cases):
+                advice = "use --client 'CMD {host} {port}'" if role == "client" else "drop --client"
+                raise CannotDo(f"{where}: {quote(name)} is about {role}s; {advice}")
             guess = nearest(name, (each for case in cases for each in names_of(case)))
             raise CannotDo(f"{where}: {quote(name)} selects no case; the nearest name is {guess}")
         found[name] = known[name.casefold()]

@@ -15,6 +15,7 @@ from .case import Case
 class Settings:
     address: Address | None = None
     spawn: str | None = None
+    client: str | None = None
     dialect: Dialect = field(default_factory=Dialect)
     dialect_path: Path | None = None
     selected: list[Case] = field(default_factory=list)
@@ -32,8 +33,8 @@ class Settings:
     program: str = "tbus-conform"
 
     def command(self, *more: str) -> str:
-        """The command line for the same broker, with other cases."""
-        words = [self.program, *(["--spawn", self.spawn] if self.spawn else [str(self.address)])]
+        """The command line for the same broker or client, with other cases."""
+        words = [self.program, *self._subject()]
         if self.disruptive and not self.spawn:
             words.append("--disruptive")
         if self.dialect_path:
@@ -44,6 +45,11 @@ class Settings:
             words += ["--timeout", f"{self.timeout:g}"]
         words += ["--strict"] * self.strict + ["--published-only"] * self.published_only
         return shlex.join([*words, *more])
+
+    def _subject(self) -> list[str]:
+        if self.client:
+            return ["--client", self.client, *["--wait", f"{self.wait:g}"] * bool(self.wait)]
+        return ["--spawn", self.spawn] if self.spawn else [str(self.address)]
 
     def rerun(self, *cases: Case) -> str:
         return self.command(*(word for case in cases for word in ("--only", case.id)))

@@ -22,15 +22,25 @@ class Happening(StrEnum):
     CLOSED = "closed"  # by the suite
     RESET = "reset"  # by the suite
     BROKER_CLOSED = "broker-closed"
+    CLIENT_CLOSED = "client-closed"
+    COMMANDED = "commanded"  # a line to a client's driver
+    PRINTED = "printed"  # a line from it
+
+    @property
+    def is_of_driver(self) -> bool:
+        return self in (Happening.COMMANDED, Happening.PRINTED)
 
 
 class Ends(NamedTuple):
-    """One connection of a case."""
+    """One connection of a case. `broker` is the end that is judged, even if it is a client."""
 
     name: str
     suite: Address
     broker: Address
     dialed_by_broker: bool = False
+
+
+DRIVER = Ends("driver", Address("", 0), Address("", 0))
 
 
 class Event(NamedTuple):
@@ -55,6 +65,7 @@ _PLAIN_TEXT = {
     Happening.CLOSED: "closed by the suite",
     Happening.RESET: "reset by the suite",
     Happening.BROKER_CLOSED: "closed by the broker",
+    Happening.CLIENT_CLOSED: "closed by the client",
 }
 
 
@@ -70,6 +81,10 @@ class Trace:
     def add(self, connection: Ends, what: Happening, data: bytes = b"") -> None:
         self.events.append(Event(time.monotonic() - self.origin, connection, what, data))
 
+    @property
+    def tcp_events(self) -> list[Event]:
+        return [event for event in self.events if not event.what.is_of_driver]
+
     def write_lines(self, codec: Codec) -> None:
         """Keep a readable extract, which stays small whatever the events hold."""
         events = self.events[: self.verdict_at]
@@ -81,6 +96,8 @@ class Trace:
                 text = _decoded(framers, event, codec)
             elif event.what is Happening.RECEIVED and index not in hidden:
                 text = _decoded({}, event, codec)
+            elif event.what.is_of_driver:
+                text, event = event.data.decode(errors="replace"), event._replace(data=b"")
             else:
                 text = _PLAIN_TEXT.get(event.what, "")
             if index not in hidden:

@@ -13,6 +13,9 @@ _HEAD, _ROW = 58, 30
 _NAME_LETTERS = 14
 _PACKET = re.compile(r"(?:^|; )([A-Z]{4,}(?: request| response)?)\b")
 _BULK_CONTENTS = re.compile(r"\[.*\]")
+_DRIVER_WORD = re.compile(r'"(?:op|error|event)": ?"(\w{1,16})"|"(ok)"')
+_FROM_SUITE = Happening.SENT, Happening.COMMANDED, Happening.CLOSED, Happening.RESET
+_TO_SUITE = Happening.RECEIVED, Happening.PRINTED, Happening.BROKER_CLOSED, Happening.CLIENT_CLOSED
 
 
 class Lifeline(NamedTuple):
@@ -35,32 +38,32 @@ class Stroke(NamedTuple):
 class Diagram:
     width: int
     height: int
-    broker: Lifeline
+    judged: Lifeline
     connections: list[Lifeline]
     strokes: list[Stroke]
 
 
-def lay_out(lines: list[Line]) -> Diagram:
+def lay_out(lines: list[Line], role: str = "broker") -> Diagram:
     names = list(dict.fromkeys(line.connection for line in lines if line.what))
     lane = _LANE if len(names) < 3 else _CROWDED_LANE
     places = [_MARGIN + 50 + lane * index for index in range(len(names) + 1)]
     width = places[-1] + 52
-    # After the first connection, so that the usual two have the broker between them.
-    broker = places.pop(min(1, len(names)))
+    # After the first connection, so that the usual two have the judged one between them.
+    judged = places.pop(min(1, len(names)))
     x_of = dict(zip(names, places, strict=True))
     strokes = []
     for index, line in enumerate(lines):
         y, x = _HEAD + _ROW * index, x_of.get(line.connection, width // 2)
-        beside_broker = broker + (lane if x > broker else -lane) // 2
-        if line.what in (Happening.SENT, Happening.CLOSED, Happening.RESET):
-            strokes.append(Stroke(y, x, broker, _label(line), beside_broker, _style(line)))
-        elif line.what in (Happening.RECEIVED, Happening.BROKER_CLOSED):
-            strokes.append(Stroke(y, broker, x, _label(line), beside_broker, _style(line)))
+        beside_judged = judged + (lane if x > judged else -lane) // 2
+        if line.what in _FROM_SUITE:
+            strokes.append(Stroke(y, x, judged, _label(line), beside_judged, _style(line)))
+        elif line.what in _TO_SUITE:
+            strokes.append(Stroke(y, judged, x, _label(line), beside_judged, _style(line)))
         else:
             strokes.append(Stroke(y, x, x, _label(line), x, _style(line)))
     lifelines = [Lifeline(_shortened(name), x) for name, x in x_of.items()]
     height = _HEAD + _ROW * len(lines) - 10
-    return Diagram(width, height, Lifeline("broker", broker), lifelines, strokes)
+    return Diagram(width, height, Lifeline(role, judged), lifelines, strokes)
 
 
 def _style(line: Line) -> str:
@@ -72,8 +75,11 @@ def _style(line: Line) -> str:
 def _label(line: Line) -> str:
     if line.what is None:
         return line.text
+    if line.what.is_of_driver:
+        word = _DRIVER_WORD.search(line.text)
+        return word[1] or word[2] if word else "a line"
     if not line.hex:
-        return line.what.removeprefix("broker-")
+        return line.what.rpartition("-")[2]
     text = _BULK_CONTENTS.sub("", steps.without_values(line))
     if steps.is_damaged(line):
         return "malformed" if "malformed" in text else "part of a packet"

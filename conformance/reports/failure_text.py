@@ -10,7 +10,13 @@ from ..outcome import Result
 from ..trace import Happening, Line
 from . import steps, wording
 
-_ARROWS = {Happening.SENT: "->", Happening.RECEIVED: "<-", None: ".."}
+_ARROWS = {
+    Happening.SENT: "->",
+    Happening.COMMANDED: "->",
+    Happening.RECEIVED: "<-",
+    Happening.PRINTED: "<-",
+    None: "..",
+}
 _LABEL_WIDTH = 10
 _NARROWEST = 24
 _BRIEF_STEPS = 20
@@ -42,7 +48,7 @@ def rows(result: Result, blocked: int, width: int, *, in_full: bool) -> Iterator
     for label, text in facts.items():
         yield from wrapped(label.ljust(_LABEL_WIDTH), text, width)
     if lines := steps.of(result):
-        yield Row("Exchange".ljust(_LABEL_WIDTH), "(ms; -> to the broker, <- from it)", True)
+        yield Row("Exchange".ljust(_LABEL_WIDTH), f"(ms; -> to the {rule.role}, <- from it)", True)
         yield from _exchange(lines, result.observed, width, in_full)
     if blocked:
         text = f"{wording.counted(blocked, 'other case')}, which cannot tell until this one passes"
@@ -59,7 +65,9 @@ def _exchange(lines: list[Line], observed: str, width: int, in_full: bool) -> It
     for line in lines:
         name, arrow = printable(line.connection), _ARROWS.get(line.what, "  ")
         head = f"{line.time * 1000:8.1f}  {name:<{names}} {arrow} "
-        yield from wrapped(head, line.text, width, is_minor=not line.hex)
+        yield from wrapped(
+            head, line.text, width, is_minor=not (line.hex or steps.is_of_driver(line))
+        )
         hex_rows = list(wrapped(" " * len(head), line.hex, width - len(_MORE), is_minor=True))
         if in_full or line.text in observed or steps.is_damaged(line) or len(hex_rows) < 2:
             yield from hex_rows

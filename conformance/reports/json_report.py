@@ -19,6 +19,7 @@ def write(report: Report, path: Path) -> None:
     document = {
         "format_version": FORMAT_VERSION,
         "suite_version": VERSION,
+        "role": report.role,
         "target": report.target,
         "dialect": format_dialect(report.dialect),
         "disruptive": report.disruptive,
@@ -35,7 +36,7 @@ def write(report: Report, path: Path) -> None:
         "rules": [_rule(rule) for rules in sections(report).values() for rule in rules],
         "cases": [_case(result, report) for result in report.results],
         "capture_ports": pcap.listening_ports(report),
-        "broker_stderr": report.broker_stderr,
+        f"{report.role}_stderr": report.stderr,
     }
     with replacing(path) as file:
         file.write(json.dumps(_without_surrogates(document), indent=1).encode("ascii") + b"\n")

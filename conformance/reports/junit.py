@@ -28,8 +28,8 @@ def write(report: Report, path: Path) -> None:
         _whole_run(_suite(root, "The whole run", report, 0), report)
     # Only a suite may hold these, so the first speaks for the run.
     _add(root[0], "system-out", [*report.notes, report.conclusion])
-    if report.broker_stderr.strip():
-        _add(root[0], "system-err", wording.printable_lines(report.broker_stderr))
+    if report.stderr.strip():
+        _add(root[0], "system-err", wording.printable_lines(report.stderr))
     for element in (root, *root):
         tags = [each.tag for each in element.iter()]
         counts = {"tests": "testcase", "failures": "failure", "errors": "error"}

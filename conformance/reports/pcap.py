@@ -15,7 +15,7 @@ def write(report: Report, path: Path) -> None:
     timeline = [
         (trace.started + event.time, number, event)
         for number, trace in enumerate(_traces(report))
-        for event in trace.events
+        for event in trace.tcp_events
     ]
     timeline.sort(key=lambda entry: entry[0])
     connections: dict[tuple[int, Ends], tuple[End, End]] = {}
@@ -35,7 +35,7 @@ def write(report: Report, path: Path) -> None:
                     suite.finish(time)
                 case Happening.RESET:
                     suite.reset(time)
-                case Happening.BROKER_CLOSED:
+                case Happening.BROKER_CLOSED | Happening.CLIENT_CLOSED:
                     broker.finish(time)
                     suite.finish(time)
 
@@ -43,12 +43,12 @@ def write(report: Report, path: Path) -> None:
 def display_filter(result: Result) -> str:
     """Wireshark's filter for the frames of one case. Empty if the capture has none."""
     trace = result.trace
-    if not trace or not trace.events:
+    if not trace or not (events := trace.tcp_events):
         return ""
-    ports = sorted({_client_and_server(event.connection)[0].port for event in trace.events})
+    ports = sorted({_client_and_server(event.connection)[0].port for event in events})
     # The times tell it from other cases that were given the same ports.
-    first = math.floor((trace.started + trace.events[0].time) * 1000) / 1000
-    last = math.ceil((trace.started + trace.events[-1].time) * 1000) / 1000
+    first = math.floor((trace.started + events[0].time) * 1000) / 1000
+    last = math.ceil((trace.started + events[-1].time) * 1000) / 1000
     return (
         f"tcp.port in {{{', '.join(map(str, ports))}}}"
         f" && frame.time_epoch >= {first:.3f} && frame.time_epoch <= {last:.3f}"
@@ -56,8 +56,8 @@ def display_filter(result: Result) -> str:
 
 
 def listening_ports(report: Report) -> list[int]:
-    """The ports that Wireshark has to decode as TBus: the brokers', and posed neighbours'."""
-    connections = {event.connection for trace in _traces(report) for event in trace.events}
+    """The ports that Wireshark has to decode as TBus: the brokers', and the suite's own."""
+    connections = {event.connection for trace in _traces(report) for event in trace.tcp_events}
     return sorted({_client_and_server(ends)[1].port for ends in connections})
 
 

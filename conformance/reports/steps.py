@@ -30,4 +30,8 @@ def without_values(line: Line) -> str:
 
 def is_damaged(line: Line) -> bool:
     """Whether its bytes are malformed, or only part of a packet."""
-    return bool(_DAMAGE.search(without_values(line)))
+    return not is_of_driver(line) and bool(_DAMAGE.search(without_values(line)))
+
+
+def is_of_driver(line: Line) -> bool:
+    return line.what is not None and line.what.is_of_driver

@@ -87,7 +87,7 @@ def show(report: Report, files: Collection[Path] = ()) -> None:
     for rules in grouped.values():
         for rule in rules:
             _failures(page, rule.breaches, blocked)
-    _broker_stderr(page, report)
+    _stderr(page, report)
     _closing(page, report)
     page.show()
 
@@ -133,11 +133,11 @@ def _failure(page: Page, result: Result, blocked: int) -> None:
         page.line("  ", (row.label, "bold" if is_heading else "dim"), (row.text, style))
 
 
-def _broker_stderr(page: Page, report: Report) -> None:
-    if report.exit_code and report.broker_stderr.strip():
+def _stderr(page: Page, report: Report) -> None:
+    if report.exit_code and report.stderr.strip():
         page.line()
-        page.line(("The end of the broker's stderr", "bold"))
-        for line in wording.printable_lines(report.broker_stderr)[-_STDERR_LINES:]:
+        page.line((f"The end of the {report.role}'s stderr", "bold"))
+        for line in wording.printable_lines(report.stderr)[-_STDERR_LINES:]:
             page.line("  " + printable(line, 200))
 
 

@@ -1,0 +1,19 @@
+"""The cases for clients, one file a rule. Importing a file registers its cases."""
+
+from ...case import CLIENT_REGISTRY, Case
+from . import bulking, patience, pinging, requesting, responding, tolerance, well_formed
+
+__all__ = [
+    "CASES",
+    "bulking",
+    "patience",
+    "pinging",
+    "requesting",
+    "responding",
+    "tolerance",
+    "well_formed",
+]
+
+CASES: tuple[Case, ...] = tuple(
+    sorted(CLIENT_REGISTRY.values(), key=lambda case: (case.rule.id, not case.proves))
+)
