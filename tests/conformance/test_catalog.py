@@ -1,4 +1,4 @@
-"""No rule is without a case, and none is without a broker that proves its cases."""
+"""No rule is without a case, and none is without a broker or client that proves its cases."""
 
 from pathlib import Path
 
@@ -6,10 +6,14 @@ import pytest
 
 from tbus.conformance.admission import GENTLE_STORED_ITEMS
 from tbus.conformance.cases import CASES
+from tbus.conformance.clients.cases import CASES as CLIENT_CASES
 from tbus.spec import RULES, Level
 from tests.brokers import CATALOG
+from tests.clients.listing import FAULTS, RULE_OF
 
 BROKER_RULES = [rule for rule in RULES.values() if rule.role == "broker"]
+CLIENT_RULES = [rule for rule in RULES.values() if rule.role == "client"]
+ALL_CASES = CASES + CLIENT_CASES
 
 
 @pytest.mark.parametrize("rule", BROKER_RULES, ids=lambda rule: rule.id)
@@ -20,11 +24,13 @@ def test_rule_has_a_case_and_a_broker_that_departs_from_the_reference(rule):
 
 
 def test_every_case_has_a_title():
-    assert [case.id for case in CASES if not case.title.endswith(".")] == []
+    assert [case.id for case in ALL_CASES if not case.title.endswith(".")] == []
 
 
 def test_only_rules_with_the_mark_have_inferred_cases():
-    assert [case.id for case in CASES if case.inferred and not case.rule.has_inferred_part] == []
+    assert [
+        case.id for case in ALL_CASES if case.inferred and not case.rule.has_inferred_part
+    ] == []
 
 
 def test_every_marked_must_has_an_inferred_case():
@@ -41,3 +47,16 @@ def test_case_ids_are_stable():
     """Users keep ids in --known-failures files. Add new ones to the list; never take one out."""
     listed = Path(__file__).with_name("case_ids.txt").read_text().split()
     assert sorted(case.id for case in CASES) == listed
+
+
+@pytest.mark.parametrize("rule", CLIENT_RULES, ids=lambda rule: rule.id)
+def test_client_rule_has_a_case_and_two_faulty_clients_or_a_variant(rule):
+    is_free = rule.level is Level.FREE
+    clients = [name for name in RULE_OF if RULE_OF[name] == rule.id and (name in FAULTS) != is_free]
+    assert any(case.rule is rule for case in CLIENT_CASES)
+    assert len(clients) >= (1 if is_free else 2)
+
+
+def test_client_case_ids_are_stable():
+    listed = (Path(__file__).parent / "clients" / "case_ids.txt").read_text().split()
+    assert sorted(case.id for case in CLIENT_CASES) == listed
