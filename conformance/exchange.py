@@ -109,7 +109,7 @@ class Exchange:
         within: float | None = None,
     ) -> T:
         """Wait on `link` for what is `expected`, or raise the Breach that says what came."""
-        allowed = self._patience(within)
+        allowed = self.patience(within)
         deadline = time.monotonic() + allowed + self.slack
 
         def settled() -> tuple[T | None] | None:
@@ -128,7 +128,7 @@ class Exchange:
         observed = f"no such packet within {allowed:.2g} s{link.unread_summary()}"
         raise Breach(expected, observed, Symptom.SILENCE)
 
-    def _patience(self, within: float | None) -> float:
+    def patience(self, within: float | None) -> float:
         if self.used & self.target.broken:
             return 0.1  # the case is as good as blocked
         if within is not None:

@@ -209,6 +209,11 @@ class Link(asyncio.Protocol):
                 return self.inbox.pop(index)
         return None
 
+    def forget(self) -> None:
+        """Drop what has come so far, as a long conversation must."""
+        self.inbox.clear()
+        self.arrivals.clear()
+
     def got_frame(self, kind: type[wire.Packet]) -> bool:
         """Whether a frame of this type came by itself, even one that could not be decoded."""
         shift = self.exchange.target.model.type_shift

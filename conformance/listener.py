@@ -1,6 +1,7 @@
 """The ports behind the ids of posed neighbours. Brokers redial, so the suite must own them."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 
 from tbus.codec.address import Address
@@ -33,6 +34,7 @@ class Listeners:
     def __init__(self) -> None:
         self._servers: list[asyncio.Server] = []
         self.broker_ids: set[str] = set()
+        self.ring: deque[Listener] = deque()  # for a long run, which must use them again
 
     async def open(self, host: str, port: int = 0) -> Listener:
         listener = Listener()

@@ -73,7 +73,7 @@ class Target:
 
     def new_token(self) -> str:
         """A word that no other case, attempt or run has in its topics and client ids."""
-        return f"tbc{self._run}{next(self._serial):04x}"
+        return f"tbc{self._run}{next(self._serial) % 0x10000:04x}"
 
     def set_round_trip(self, seconds: float) -> None:
         self.round_trip = seconds
