@@ -1,7 +1,34 @@
-"""The python target."""
+"""The python target: the package `tbus_client`, which needs only the standard library."""
 
+from importlib.resources import files
+from pathlib import Path
+
+from tbus.codec.render import wire_files
+from tbus.generators.rendering import sources, templates
 from tbus.spec.model import Model
+
+_PACKAGE = "tbus_client"
 
 
 def render(model: Model) -> dict[str, str]:
-    raise NotImplementedError
+    environment = templates(__file__)
+
+    def rendered(name: str) -> str:
+        return environment.get_template(f"{name}.j2").render(model=model)
+
+    return {
+        "pyproject.toml": rendered("pyproject.toml"),
+        f"{_PACKAGE}/py.typed": "",
+        f"{_PACKAGE}/_version.py": rendered("_version.py"),
+        f"{_PACKAGE}/messaging.py": rendered("messaging.py"),
+        f"{_PACKAGE}/_address.py": _borrowed("address.py"),
+        f"{_PACKAGE}/_text.py": _borrowed("text.py"),
+        **wire_files(model, _PACKAGE),
+        **sources(Path(__file__).with_name("runtime"), f"{_PACKAGE}/"),
+    }
+
+
+def _borrowed(name: str) -> str:
+    """A module of the toolkit, so that the client reads and shows text as the commands do."""
+    source = files("tbus.codec").joinpath(name).read_text("utf-8")
+    return source.replace("from tbus.spec.constants import", "from .wire import")

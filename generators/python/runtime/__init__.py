@@ -1,0 +1,69 @@
+"""A TBus client. What `__all__` names is stable; modules that start with `_` are not."""
+
+from typing import TYPE_CHECKING
+
+from ._client import TBusClient
+from ._errors import (
+    Disconnected,
+    InvalidTopic,
+    ProtocolError,
+    Refused,
+    RequestCanceled,
+    RequestEvicted,
+    TBusError,
+    TimedOut,
+    UnknownRequest,
+)
+from ._inbox import Message
+from ._typed import JSON, Serializer, Service, Topic
+from ._version import VERSION as __version__
+from .messaging import (
+    decode_2_bytes,
+    decode_4_bytes,
+    decode_string,
+    decode_var_len_int,
+    encode_2_bytes,
+    encode_4_bytes,
+    encode_string,
+    encode_var_len_int,
+)
+
+__all__ = [
+    "JSON",
+    "AsyncTBusClient",
+    "Disconnected",
+    "InvalidTopic",
+    "Message",
+    "ProtocolError",
+    "Refused",
+    "RequestCanceled",
+    "RequestEvicted",
+    "Serializer",
+    "Service",
+    "TBusClient",
+    "TBusError",
+    "TimedOut",
+    "Topic",
+    "UnknownRequest",
+    "__version__",
+    "decode_2_bytes",
+    "decode_4_bytes",
+    "decode_string",
+    "decode_var_len_int",
+    "encode_2_bytes",
+    "encode_4_bytes",
+    "encode_string",
+    "encode_var_len_int",
+]
+
+if TYPE_CHECKING:
+    from ._async_client import AsyncTBusClient
+else:
+
+    def __getattr__(name):
+        # Importing asyncio would double the start-up time of programs that do not use it.
+        if name != "AsyncTBusClient":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._async_client import AsyncTBusClient
+
+        return AsyncTBusClient

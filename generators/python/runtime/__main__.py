@@ -1,0 +1,209 @@
+"""Publish, subscribe, request and serve from the shell."""
+
+import argparse
+import json
+import logging
+import os
+import queue
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from . import Message, RequestEvicted, TBusClient, TBusError, TimedOut, __version__
+from ._address import parse_address
+from ._text import printable
+from ._topics import check_filter, check_topic
+from .wire import DEFAULT_REQUEST_TIMEOUT
+
+_FINE, _UNANSWERED, _CANNOT_DO, _INTERRUPTED = 0, 1, 2, 130
+
+
+def _complain(problem: object) -> None:
+    print(f"tbus_client: {printable(str(problem))}", file=sys.stderr)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _complain(f"{message} (see --help)")
+        sys.exit(_CANNOT_DO)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="python -m tbus_client", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"tbus_client {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Callable[..., int], topic: str) -> argparse.ArgumentParser:
+        each = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+        each.set_defaults(run=run, reconnect=False)
+        each.add_argument("address", metavar="ADDRESS", help="host, host:port or tbus://host:port")
+        each.add_argument("topic", metavar=topic)
+        each.add_argument("--id", help="the client id (default: a random one)")
+        return each
+
+    pub, sub = command("pub", _pub, "TOPIC"), command("sub", _sub, "FILTER")
+    request, serve = command("request", _request, "TOPIC"), command("serve", _serve, "FILTER")
+    for each, timeout in (
+        (pub, "seconds for which the broker keeps it if nobody takes it"),
+        (request, f"seconds to wait (default: {DEFAULT_REQUEST_TIMEOUT})"),
+    ):
+        each.add_argument("payload", metavar="PAYLOAD", help="text, or - to read stdin")
+        each.add_argument("--priority", action="store_true", help="set the Priority flag")
+        each.add_argument("--timeout", type=float, default=0, metavar="S", help=timeout)
+    for each in (sub, serve):
+        each.add_argument("--count", type=_count, metavar="N", help="exit after this many")
+        each.add_argument("--reconnect", action="store_true", help="outlive a lost connection")
+    sub.add_argument("--json", action="store_true", help="print JSON lines, with payloads in hex")
+    serve.add_argument(
+        "command",
+        metavar="COMMAND",
+        nargs="*",
+        help="after --: gets the payload on stdin and $TBUS_TOPIC, and prints the response "
+        "(default: echo the payload)",
+    )
+    return parser
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"must be a number from 1, not {text!r}")
+    return int(text)
+
+
+def _payload(options: argparse.Namespace) -> bytes:
+    return sys.stdin.buffer.read() if options.payload == "-" else os.fsencode(options.payload)
+
+
+def _shown(payload: bytes) -> str:
+    return printable(payload.decode(errors="backslashreplace"))
+
+
+def _pub(client: TBusClient, options: argparse.Namespace) -> int:
+    """publish a message"""
+    check_topic(options.topic)
+    payload = _payload(options)
+    with client:
+        client.publish_message(options.topic, payload, options.priority, options.timeout)
+    return _FINE
+
+
+def _request(client: TBusClient, options: argparse.Namespace) -> int:
+    """send a request, and print the response"""
+    check_topic(options.topic)
+    payload = _payload(options)
+    with client:
+        try:
+            response = client.request(
+                options.topic, payload, priority=options.priority, timeout=options.timeout
+            )
+        except (TimedOut, RequestEvicted) as error:
+            _complain(error)
+            return _UNANSWERED
+    if sys.stdout.isatty():
+        print(*map(_shown, response.removesuffix(b"\n").split(b"\n")), sep="\n")
+    else:
+        sys.stdout.buffer.write(response)
+    sys.stdout.flush()
+    return _FINE
+
+
+def _sub(client: TBusClient, options: argparse.Namespace) -> int:
+    """print matching messages, one a line"""
+
+    def show(message: Message) -> None:
+        if options.json:
+            line = json.dumps({"topic": message.topic, "payload": message.payload.hex()})
+        else:
+            line = f"{printable(message.topic)}\t{_shown(message.payload)}"
+        print(line, flush=True)
+
+    return _handle(client, options, show, requests_only=False)
+
+
+def _serve(client: TBusClient, options: argparse.Namespace) -> int:
+    """answer matching requests"""
+
+    def answer(message: Message) -> bytes | None:
+        if not options.command:
+            return message.payload
+        # A requester chooses the topic, and must not be able to end the service with it.
+        environment = os.environ | {"TBUS_TOPIC": printable(message.topic, 4096)}
+        done = subprocess.run(
+            options.command, input=message.payload, stdout=subprocess.PIPE, env=environment
+        )
+        if done.returncode:
+            _complain(f"{options.command[0]} exited with {done.returncode}: no response sent")
+            return None
+        return done.stdout
+
+    return _handle(client, options, answer, requests_only=True)
+
+
+def _handle(
+    client: TBusClient,
+    options: argparse.Namespace,
+    handler: Callable[[Message], bytes | None],
+    *,
+    requests_only: bool,
+) -> int:
+    """Run `handler` until the count is reached, it fails, or the connection ends."""
+    check_filter(options.topic)
+    ending: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+    handled = 0
+
+    def counted(message: Message) -> bytes | None:
+        nonlocal handled
+        if handled == options.count or (requests_only and not message.is_request):
+            return None
+        handled += 1
+        try:
+            return handler(message)
+        except Exception as error:
+            ending.put(error)
+            return None
+        finally:
+            if handled == options.count:
+                ending.put(None)
+
+    with client:
+        client.on_message(options.topic, counted)
+        if sys.stderr.isatty():
+            _complain(f"subscribed to {options.topic}; Ctrl-C stops")
+        try:
+            while ending.empty():
+                client.wait_closed(0.05)
+        except KeyboardInterrupt:
+            return _FINE
+        if error := ending.get():
+            raise error
+    return _FINE
+
+
+def _main() -> int:
+    words = sys.argv[1:]
+    # argparse loses a trailing list that follows an option.
+    split = words.index("--") if words[:1] == ["serve"] and "--" in words else len(words)
+    options = _parser().parse_args(words[:split])
+    options.command = getattr(options, "command", []) + words[split + 1 :]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if not options.reconnect:
+        logging.disable()  # the error is raised too, and is told once
+    try:
+        host, port = parse_address(options.address)
+        client_id = options.id or f"shell-{os.urandom(6).hex()}"
+        client = TBusClient(client_id, host, port, reconnect=options.reconnect)
+        return int(options.run(client, options))
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _FINE
+    except (TBusError, ValueError, OSError) as error:
+        _complain(error)
+        return _CANNOT_DO
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+
+
+if __name__ == "__main__":
+    sys.exit(_main())

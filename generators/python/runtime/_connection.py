@@ -1,0 +1,285 @@
+"""The life of the connection, without I/O: bytes and the time go in, bytes come out."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from . import wire
+from ._address import Address
+from ._errors import (
+    Disconnected,
+    ProtocolError,
+    Refused,
+    TBusError,
+    TimedOut,
+    dialect_hint,
+    explain,
+)
+from ._log import Log
+from ._outbox import Outbox
+from ._outcome import Outcome
+from ._route import Route
+from .wire import CLIENT_REPLY_SECONDS, CODEC
+
+MAX_QUEUED_BYTES = 64 << 20
+# How long the broker has to close its end, once everything is sent.
+_LINGER_SECONDS = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    client_id: str
+    address: Address
+    logging: bool = False
+    bulking: bool = True
+    bulk_window: bool = False
+    reconnect: bool = False
+    follow_redirects: bool = False
+    max_queued_bytes: int = MAX_QUEUED_BYTES
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.client_id, str) and self.client_id):
+            raise ValueError("the client id must be a str that is not empty")
+        if not (isinstance(self.address.port, int) and 0 < self.address.port <= 0xFFFF):
+            raise ValueError(f"the port must be from 1 to 65535, not {self.address.port!r}")
+        if self.max_queued_bytes < 1:
+            raise ValueError("max_queued_bytes must be above 0")
+
+
+class State(Enum):
+    CLOSED = auto()
+    DIALING = auto()  # a socket to `route.address` is wanted, from `route.dial_at` on
+    GREETING = auto()
+    OPEN = auto()
+    CLOSING = auto()  # what is queued goes out, and DISCONNECT last
+    LINGERING = auto()  # closing with bytes unread would reset the connection, and lose ours
+
+
+class Connection:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.log = Log(options.client_id, options.logging)
+        self.outbox = Outbox(bulking=options.bulking, window=options.bulk_window)
+        self.route = Route(options.address)
+        self.state = State.CLOSED
+        # Whether calls are taken: from the first CONNACK to the end, through any reconnecting.
+        self.is_usable = False
+        self.opened = Outcome()
+        self.closed = Outcome()
+        self.closed.finish()
+        self._why_unusable = Disconnected("not connected: call connect_to_broker() first")
+        self._connect = wire.Connect(keep_alive=0, client_id=options.client_id)
+        self._framer = wire.Framer(CODEC)
+        self._urgent = b""  # goes ahead of the outbox
+        self._ping_at = self._give_up_at = math.inf
+        self.is_reading = True
+        self._on_packet: dict[type, Callable[[Any, float], None]] = {
+            wire.Bulk: self._on_bulk,
+            wire.Pingresp: self._on_pingresp,
+            wire.Disconnect: self._on_disconnect,
+        }
+
+    @property
+    def needs_socket(self) -> bool:
+        return self.state is not State.CLOSED and self.state is not State.DIALING
+
+    def why_unusable(self) -> Disconnected:
+        return copy.copy(self._why_unusable)
+
+    def start(self, clean_start: bool, keep_alive: int) -> None:
+        if self.state is not State.CLOSED:
+            raise TBusError("already connected: call disconnect() first")
+        connect = wire.Connect(
+            clean_start=clean_start, keep_alive=keep_alive, client_id=self.options.client_id
+        )
+        CODEC.encode(connect)  # a bad argument raises here, in the caller
+        self._connect = connect
+        self.route = Route(self.options.address)
+        self.opened, self.closed = Outcome(), Outcome()
+        self.state = State.DIALING
+
+    def stop(self, code: int, reason: str, now: float) -> None:
+        farewell = wire.Disconnect(reason=code, reason_string=reason or None)
+        if self.state is State.OPEN:
+            self.outbox.add(farewell)
+            self.state, self.is_usable = State.CLOSING, False
+            self._why_unusable = Disconnected("the client has disconnected")
+            self._ping_at, self._give_up_at = math.inf, now + CLIENT_REPLY_SECONDS
+        elif self.state in (State.DIALING, State.GREETING):
+            self.outbox.keep_only(lambda packet: isinstance(packet, wire.Publish))
+            unsent = Disconnected("disconnected while reconnecting, with messages unsent")
+            self.close(unsent if self.outbox.size else None)
+
+    def socket_opened(self, now: float) -> None:
+        largest = max(self.options.max_queued_bytes, 4 * wire.GUARANTEED_PACKET_BYTES)
+        self._framer = wire.Framer(CODEC, largest)
+        self._urgent = CODEC.encode(self._connect)
+        self._give_up_at = now + CLIENT_REPLY_SECONDS
+        self.state = State.GREETING
+
+    def socket_failed(self, cause: Exception | None, now: float) -> None:
+        """It could not be opened, it broke, or (with no cause) the broker closed it."""
+        address = self.route.address
+        why = (
+            getattr(cause, "strerror", None) or str(cause or "closed by the broker") or "timed out"
+        )
+        if self.state is State.LINGERING:
+            self.close(None)
+        elif self.state is State.DIALING:
+            self._fail(Disconnected(f"cannot connect to {address}: {why}"), now)
+        elif self.state is State.GREETING:
+            text = f"no CONNACK from {address}: {why}; {dialect_hint(address)}"
+            self._fail(Disconnected(text), now)
+        elif self.state is not State.CLOSED:
+            self._fail(Disconnected(f"lost the connection to {address}: {why}"), now)
+
+    def receive(self, data: bytes, now: float) -> None:
+        self._framer.feed(data)
+        try:
+            for packet in self._framer:
+                if self.state is State.OPEN or isinstance(packet, wire.Disconnect):
+                    self._dispatch(packet, now)
+                elif self.state is State.GREETING:
+                    self._on_first_packet(packet, now)
+                elif not self.needs_socket:
+                    return
+        except wire.MalformedPacket as error:
+            if self.needs_socket:
+                self._fail(self._nonsense(f"a malformed packet ({error})"), now)
+
+    def data_to_send(self, now: float) -> bytes:
+        """Ask again only when all that was given before is written."""
+        if self._urgent:
+            data, self._urgent = self._urgent, b""
+            return data
+        if self.state is State.OPEN:
+            return self.outbox.take()
+        if self.state is not State.CLOSING:
+            return b""
+        data = self.outbox.take()
+        self._give_up_at = now + (CLIENT_REPLY_SECONDS if data else _LINGER_SECONDS)
+        if not data:
+            self.state = State.LINGERING
+        return data
+
+    def set_reading(self, is_reading: bool, now: float) -> None:
+        """A PINGRESP that we do not read is not the broker's fault."""
+        if not self.is_reading and self.state is State.OPEN and self._give_up_at < math.inf:
+            self._give_up_at = now + CLIENT_REPLY_SECONDS
+        self.is_reading = is_reading
+
+    def next_deadline(self) -> float:
+        return min(self._ping_at, self._give_up_at)
+
+    def tick(self, now: float) -> None:
+        self.set_reading(self.is_reading, now)
+        if now >= self._give_up_at:
+            self._give_up(now)
+        elif now >= self._ping_at:  # CLI-2
+            self._urgent = CODEC.encode(wire.Pingreq())
+            self._ping_at = now + self._connect.keep_alive / 2
+            self._give_up_at = min(self._give_up_at, now + CLIENT_REPLY_SECONDS)
+
+    def close(self, error: TBusError | None) -> None:
+        """End at once, and for good."""
+        if isinstance(error, Disconnected):
+            self._why_unusable = error
+        elif self.opened.done or error is None:
+            self._why_unusable = Disconnected("the client has disconnected")
+        if error and self.is_usable:
+            self.log.error(str(error))
+        else:
+            self.log.info(str(error or "disconnected"))
+        self._leave_socket(State.CLOSED)
+        self.is_usable = False
+        self.outbox.clear()
+        if not self.opened.done:
+            self.opened.finish(error or self._why_unusable)
+        self.closed.finish(error)
+
+    def _resume(self) -> None:
+        """The connection is back after a break."""
+
+    def _fail(self, error: TBusError, now: float) -> None:
+        was_open = self.state is State.OPEN
+        if self.state in (State.DIALING, State.GREETING) and self.route.advance():
+            self.log.info(f"{error}; trying {self.route.address}")
+        elif self.is_usable and self.options.reconnect:
+            (self.log.error if was_open else self.log.info)(f"{error}; reconnecting")
+            self.route.next_round(now)
+        else:
+            self.close(error)
+            return
+        self._leave_socket(State.DIALING)
+
+    def _leave_socket(self, state: State) -> None:
+        self.state = state
+        self._urgent = b""
+        self._ping_at = self._give_up_at = math.inf
+
+    def _give_up(self, now: float) -> None:
+        late = f"{self.route.address} in {CLIENT_REPLY_SECONDS} s"
+        if self.state is State.LINGERING:
+            self.close(None)
+        elif self.state is State.CLOSING:
+            self.close(Disconnected(f"could not send what was queued to {late}"))
+        elif self.state is State.GREETING:
+            self._fail(TimedOut(f"no CONNACK from {late}"), now)
+        else:
+            self._fail(Disconnected(f"no PINGRESP from {late}"), now)
+
+    def _nonsense(self, what: str) -> ProtocolError:
+        address = self.route.address
+        return ProtocolError(f"{address} sent {what}; {dialect_hint(address)}")
+
+    def _dispatch(self, packet: wire.Packet, now: float) -> None:
+        if on_packet := self._on_packet.get(type(packet)):
+            on_packet(packet, now)
+
+    def _on_first_packet(self, packet: wire.Packet, now: float) -> None:
+        if not isinstance(packet, wire.Connack):
+            self._fail(self._nonsense(f"{packet.NAME} before CONNACK"), now)
+        elif packet.reason != wire.ConnackReason.SUCCESS:
+            self._on_refusal(packet, now)
+        else:
+            self.log.info(f"connected to {self.route.address}")
+            self.route.arrived()
+            self._give_up_at = math.inf
+            self._ping_at = now + (self._connect.keep_alive / 2 or math.inf)
+            self._connect.clean_start = False  # a reconnection must not cancel what is open
+            if self.is_usable:
+                self._resume()
+            self.state, self.is_usable = State.OPEN, True
+            self.opened.finish()
+
+    def _on_refusal(self, connack: wire.Connack, now: float) -> None:
+        address, code = self.route.address, connack.reason
+        why = explain(wire.ConnackReason, code, connack.reason_string)
+        if code == wire.ConnackReason.MALFORMED_PACKET:
+            why += f"; {dialect_hint(address)}"
+        elif code == wire.ConnackReason.CLIENT_LIMIT_REACHED and self.options.follow_redirects:
+            self.route.refer(connack.server_reference or "")
+        text = f"{address} refused the connection: {why}"
+        self._fail(Refused(text, code=code, reason=connack.reason_string), now)
+
+    def _on_bulk(self, bulk: wire.Bulk, now: float) -> None:
+        for packet in bulk.packets:
+            if self.state is State.OPEN:
+                self._dispatch(packet, now)
+
+    def _on_pingresp(self, _: wire.Pingresp, now: float) -> None:
+        self._give_up_at = math.inf
+
+    def _on_disconnect(self, packet: wire.Disconnect, now: float) -> None:
+        address, code = self.route.address, packet.reason
+        if self.state is State.LINGERING and code == wire.DisconnectReason.NORMAL:
+            self.close(None)
+        elif self.needs_socket:
+            why = explain(wire.DisconnectReason, code, packet.reason_string)
+            if code == wire.DisconnectReason.UNSPECIFIED_ERROR:
+                why += f"; {dialect_hint(address)}"
+            text = f"{address} ended the connection: {why}"
+            self._fail(Disconnected(text, code=code, reason=packet.reason_string), now)

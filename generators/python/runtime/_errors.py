@@ -1,0 +1,58 @@
+"""What can go wrong, by name."""
+
+from enum import IntEnum
+
+from ._address import Address
+from ._text import printable
+
+
+class TBusError(Exception):
+    """The base of this package's errors. `code` and `reason` are the broker's, if it gave any."""
+
+    def __init__(self, message: str, *, code: int | None = None, reason: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.reason = reason
+
+
+class Disconnected(TBusError, ConnectionError):
+    """There is no connection: it could not be made, has not been made, or has ended."""
+
+
+class ProtocolError(Disconnected):
+    """The connection ended because the broker's bytes made no sense."""
+
+
+class Refused(TBusError):
+    """The broker said no to connecting, subscribing or unsubscribing."""
+
+
+class TimedOut(TBusError, TimeoutError):
+    """A response or an acknowledgement did not come in time."""
+
+
+class RequestCanceled(TBusError):
+    """This client canceled the request."""
+
+
+class RequestEvicted(TBusError):
+    """The broker dropped the request from its full store."""
+
+
+class UnknownRequest(TBusError, LookupError):
+    """No request has this packet id: it was never sent, or its result is gone."""
+
+
+class InvalidTopic(TBusError, ValueError):
+    """A topic or filter that the protocol forbids. Nothing was sent."""
+
+
+def explain(table: type[IntEnum], code: int, reason: str | None) -> str:
+    """A reason code and the broker's own words, safe to print."""
+    names = {each.value: each.name.lower().replace("_", " ") for each in table}
+    words = f": {printable(reason, 200)}" if reason else ""
+    return f"{names.get(code, 'unknown reason')} ({code}){words}"
+
+
+def dialect_hint(address: Address) -> str:
+    return f"if it speaks another dialect, `tbus-conform {address} --detect-dialect` finds which"

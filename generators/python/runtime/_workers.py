@@ -1,0 +1,80 @@
+"""The threads that run handlers: one for each that is at work, so none waits on another."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from time import monotonic
+
+from ._inbox import Lane, Message, handler_depth
+from ._session import Session
+
+_IDLE_SECONDS = 10.0
+
+
+class Workers:
+    """Callers hold `lock`."""
+
+    def __init__(
+        self,
+        session: Session,
+        lock: threading.RLock,
+        on_result: Callable[[Lane, Message, object], None],
+        on_progress: Callable[[], None],
+    ) -> None:
+        self._session = session
+        self._lock = lock
+        self._on_result = on_result
+        self._on_progress = on_progress
+        self._work = threading.Condition(lock)
+        self._idle = 0
+        self._is_called = False  # a thread is on its way to the next ready lane
+
+    def attend(self) -> None:
+        """Call one thread, which calls the next, so that quick handlers share a few."""
+        if self._is_called or not self._session.inbox.ready:
+            return
+        if self._idle:
+            self._work.notify()
+            self._is_called = True
+            return
+        # With no thread to be had, the lane waits for one that is at work.
+        with contextlib.suppress(RuntimeError):
+            threading.Thread(target=self._run, name="tbus-handler", daemon=True).start()
+            self._is_called = True
+
+    def dismiss(self) -> None:
+        self._work.notify_all()
+
+    def _run(self) -> None:
+        session, ready = self._session, self._session.inbox.ready
+        with self._lock:
+            self._is_called = False
+            while True:
+                while ready:
+                    lane = ready.popleft()
+                    self.attend()
+                    self._drain(lane)
+                if not session.is_usable:
+                    return
+                leave_at = monotonic() + _IDLE_SECONDS
+                self._idle += 1
+                self._work.wait(_IDLE_SECONDS)
+                self._idle -= 1
+                self._is_called = False
+                if not ready and monotonic() >= leave_at:
+                    return
+
+    def _drain(self, lane: Lane) -> None:
+        inbox = self._session.inbox
+        handler_depth.set(lane.depth)
+        while message := inbox.next_message(lane):
+            self._lock.release()
+            try:
+                result = lane.handler(message)
+            except BaseException as error:  # even sys.exit() must not strand the lane
+                self._session.log.error(f"the handler of {lane.topic_filter!r} raised", error)
+                result = None
+            finally:
+                self._lock.acquire()
+            self._on_result(lane, message, result)
+        self._on_progress()
