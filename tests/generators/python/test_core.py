@@ -1,0 +1,163 @@
+"""The core without I/O, on a clock that the test sets."""
+
+import pytest
+
+from tests.generators.python.generated import load
+
+tbus, wire = load(), load("wire")
+
+
+class Rig:
+    def __init__(self, *, clean_start=True, greet=True, **options):
+        address = load("_address").Address("127.0.0.1", 1)
+        options = load("_connection").Options(client_id="me", address=address, **options)
+        self.session = load("_session").Session(options)
+        self.session.start(clean_start, 60)
+        self.session.socket_opened(0)
+        self.sent()
+        if greet:
+            self.receive(wire.Connack(reason=0))
+
+    def receive(self, *packets, now=0):
+        self.session.receive(b"".join(map(wire.CODEC.encode, packets)), now)
+
+    def sent(self, now=0):
+        self.session.tick(now)
+        return [*map(wire.CODEC.decode, iter(lambda: self.session.data_to_send(now), b""))]
+
+    def request(self, timeout=0):
+        return self.session.request("t", b"", False, timeout, 0)
+
+    def publish(self, payload=b"", now=0):
+        self.session.publish("t", payload, False, 0, now)
+
+    def run_handlers(self):
+        while self.session.inbox.ready:
+            lane = self.session.inbox.ready.popleft()
+            while message := self.session.inbox.next_message(lane):
+                self.session.finish(lane, message, lane.handler(message), 0)
+
+
+def response(packet_id, payload=b""):
+    return wire.Publish(
+        response=True, packet_id=packet_id, response_destination="me", payload=payload
+    )
+
+
+def test_70000_unawaited_requests_use_neither_id_0_nor_an_open_one():
+    rig = Rig()
+    early = rig.request(600)
+    for _ in range(70_000):
+        assert rig.session.may_request()
+        packet_id = rig.request().packet_id
+        assert packet_id not in (0, early.packet_id)
+        rig.session.data_to_send(0)
+        rig.receive(response(packet_id))
+    rig.receive(response(early.packet_id, b"at last"))
+    assert rig.session.collect(early) == b"at last"
+
+
+def test_unawaited_results_give_way_oldest_first():
+    rig = Rig(max_queued_bytes=250)
+    ids = [rig.request().packet_id for _ in range(3)]
+    rig.receive(*(response(each, bytes(100)) for each in ids))
+    with pytest.raises(tbus.UnknownRequest):
+        rig.session.requests.find(ids[0], 0)
+    assert rig.session.requests.find(ids[1], 0).payload == bytes(100)
+
+
+def test_a_new_client_without_clean_start_keeps_a_stored_response():
+    rig = Rig(clean_start=False)
+    rig.receive(response(7, b"stored"))
+    assert rig.session.collect(rig.session.requests.find(7, 0)) == b"stored"
+
+
+def test_request_before_suback_runs_both_handlers_and_gets_one_response():
+    rig, seen = Rig(), []
+    for topic_filter in ("a/b", "a/#", "a/c"):
+        rig.session.subscribe(topic_filter, lambda _, f=topic_filter: seen.append(f) or b"r", 0)
+    rig.sent()
+    rig.receive(wire.Publish(request=True, topic="a/b", packet_id=4, response_destination="you"))
+    rig.run_handlers()
+    assert seen == ["a/b", "a/#"]
+    assert [(each.packet_id, each.payload) for each in rig.sent()] == [(4, b"r")]
+
+
+@pytest.mark.parametrize("topic", ["", "a#", "#/a", "a/#/#", "\ud800"])
+def test_invalid_topics_and_filters_send_nothing(topic):
+    rig = Rig()
+    with pytest.raises(tbus.InvalidTopic):
+        rig.session.publish(topic, b"", False, 0, 0)
+    with pytest.raises(tbus.InvalidTopic):
+        rig.session.subscribe(topic, print, 0)
+    assert rig.sent() == []
+
+
+def test_bulks_hold_only_publish_in_order_and_within_the_guaranteed_size():
+    rig = Rig()
+    payloads = [bytes([n]) * 20_000 for n in range(250)]
+    for payload in payloads:
+        rig.publish(payload)
+    rig.session.subscribe("s", print, 0)
+    *bulks, last = rig.sent()
+    assert isinstance(last, wire.Subscribe) and isinstance(bulks[0], wire.Bulk)
+    assert max(len(wire.CODEC.encode(each)) for each in bulks) <= wire.GUARANTEED_PACKET_BYTES
+    assert [p.payload for each in bulks for p in getattr(each, "packets", [each])] == payloads
+
+
+@pytest.mark.parametrize(("window", "at_once", "later"), [(False, 20, []), (True, 10, [10])])
+def test_only_the_published_window_holds_messages_back(window, at_once, later):
+    rig, sent = Rig(bulk_window=window), []
+    for step in range(20):
+        rig.publish(now=step / 1000)
+        sent += rig.sent(step / 1000)
+    assert len(sent) == at_once
+    assert [len(bulk.packets) for bulk in rig.sent(0.061)] == later
+
+
+def test_full_queues_stop_the_flow_and_an_unread_pingresp_is_no_fault():
+    rig = Rig(max_queued_bytes=1000)
+    rig.session.subscribe("t", lambda _: None, 0)
+    rig.publish(bytes(1000))
+    assert not rig.session.may_publish()
+    rig.receive(wire.Suback(packet_id=1, reason=0), wire.Publish(topic="t", payload=bytes(1000)))
+    assert not rig.session.wants_data()
+    rig.session.set_reading(False, 0)
+    assert rig.sent(30)[0] == wire.Pingreq() and rig.sent(60) == [wire.Pingreq()]
+    rig.run_handlers()
+    assert rig.session.wants_data() and rig.session.may_publish()
+    rig.session.set_reading(True, 61)
+    rig.sent(66)
+    with pytest.raises(tbus.Disconnected, match="no PINGRESP"):
+        rig.session.closed.result()
+
+
+def test_reconnecting_restores_subscriptions_first_and_drops_expired_requests():
+    rig = Rig(reconnect=True)
+    rig.session.subscribe("s", print, 0)
+    rig.receive(wire.Suback(packet_id=1, reason=0))
+    rig.session.socket_failed(None, 0)
+    rig.request(1)
+    rig.publish(b"kept")
+    rig.session.socket_opened(2)
+    assert [each.clean_start for each in rig.sent(2)] == [False]
+    rig.receive(wire.Connack(reason=0), now=2)
+    subscribe, publish = rig.sent(2)
+    assert (subscribe.topic_filter, publish.payload) == ("s", b"kept")
+
+
+def test_redirects_are_followed_once_each():
+    rig = Rig(greet=False, follow_redirects=True)
+    full = wire.Connack(reason=131, server_reference="no such;127.0.0.1:1;127.0.0.1:2")
+    rig.receive(full)
+    assert rig.session.route.address.port == 2 and not rig.session.opened.done
+    rig.session.socket_opened(0)
+    rig.receive(full)
+    assert rig.session.opened.error.code == 131
+
+
+def test_nonsense_points_to_dialect_detection():
+    rig = Rig(greet=False)
+    rig.session.receive(b"\x20\x00", 0)
+    with pytest.raises(tbus.ProtocolError, match="--detect-dialect"):
+        rig.session.opened.result()
