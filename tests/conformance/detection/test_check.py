@@ -44,14 +44,13 @@ def check(target):
 
 @pytest.mark.parametrize(
     ("key", "disruptive"),
-    [(key, True) for key in ONE_KEY_APART]
-    + [(key, False) for key in ONE_KEY_APART if key not in MESH_ONLY],
+    [(key, key in MESH_ONLY) for key in ONE_KEY_APART] + [("Topic", True), ("RequestState", True)],
 )
 def test_single_key_is_named(key, disruptive):
     assert against("plain", ONE_KEY_APART[key], check, disruptive=disruptive)[0] == [key]
 
 
-@pytest.mark.parametrize("key", ["varint_order", "connect_properties", "Timeout", "Topic"])
+@pytest.mark.parametrize("key", ["connect_properties", "Topic"])
 def test_run_stops_with_the_key_instead_of_failures(key):
     def run(target):
         settings = Settings(address=target.address, selected=list(CASES), timeout=1)

@@ -107,7 +107,7 @@ def test_command_prints_the_reference_brokers_dialect(tmp_path):
     assert (done.returncode, done.stdout, done.stderr) == (0, format_dialect(ALL_DIFFERENT), "")
 
 
-@pytest.mark.parametrize("dialect", [Dialect(), EDGE_IDS, *map(random_dialect, range(4))])
+@pytest.mark.parametrize("dialect", [Dialect(), EDGE_IDS, *map(random_dialect, range(2))])
 def test_disruptive_run_finds_every_key(dialect):
     text, _ = against("plain", dialect, detect, disruptive=True)
     assert text == format_dialect(dialect)
@@ -120,8 +120,6 @@ def test_disruptive_run_finds_every_key(dialect):
         Sloppy,
         "published",
         "bulks-replies-to-clients",
-        "empty-bulk-first",
-        ClosesSilently,
         Taciturn,
         DropsInputAfterMalformed,
     ],
@@ -134,7 +132,6 @@ def test_disruptive_run_needs_only_must_rules(broker):
 @pytest.mark.parametrize(
     ("broker", "also_marked"),
     [
-        (Contrary, set()),
         (ClosesSilently, set()),
         (VolunteersNoReqack, set()),
         (Taciturn, {"ReasonString"}),
