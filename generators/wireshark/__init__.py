@@ -1,7 +1,20 @@
-"""The wireshark target."""
+"""The wireshark target: one Lua file, with the schema as tables and the code that reads them."""
+
+from pathlib import Path
 
 from tbus.spec.model import Model
 
+from ..rendering import sources, templates
+from .filter_fields import filter_fields
+
 
 def render(model: Model) -> dict[str, str]:
-    raise NotImplementedError
+    template = templates(__file__, quoted=_quoted).get_template("tbus.lua.j2")
+    runtime = sources(Path(__file__).with_name("runtime"))
+    return {"tbus.lua": template.render(model=model, fields=filter_fields(model), runtime=runtime)}
+
+
+def _quoted(text: str) -> str:
+    """A Lua string literal. Decimal escapes are the ones that every version of Lua reads."""
+    plain = set(range(0x20, 0x7F)) - set(b'"\\')
+    return '"' + "".join(chr(c) if c in plain else f"\\{c:03}" for c in text.encode()) + '"'

@@ -1,0 +1,56 @@
+---- Text ------------------------------------------------------------------------------------------
+
+local QUOTED_BYTES = 48
+
+-- The size of the UTF-8 character that begins with `lead`, and the range of its second byte.
+local function character_shape(lead)
+    if lead < 0xC2 or lead > 0xF4 then
+        return nil
+    elseif lead < 0xE0 then
+        return 2, 0x80, 0xBF
+    elseif lead < 0xF0 then
+        return 3, lead == 0xE0 and 0xA0 or 0x80, lead == 0xED and 0x9F or 0xBF
+    end
+    return 4, lead == 0xF0 and 0x90 or 0x80, lead == 0xF4 and 0x8F or 0xBF
+end
+
+-- Text that `is_cut` may end inside a character.
+local function is_utf8(text, is_cut)
+    local at = text:find("[\128-\255]")
+    while at do
+        local size, low, high = character_shape(text:byte(at))
+        if not size then return false end
+        for index = at + 1, at + size - 1 do
+            local byte = text:byte(index)
+            if not byte then return is_cut end
+            if byte < low or byte > high then return false end
+            low, high = 0x80, 0xBF
+        end
+        at = text:find("[\128-\255]", at + size)
+    end
+    return true
+end
+
+-- Wireshark ends a string at NUL, so that "a\0b" would pass for "a". U+2400 stands in for it.
+local function without_nul(text)
+    return (text:gsub("\0", "\226\144\128"))
+end
+
+local function escaped(character)
+    if character == '"' or character == "\\" then return "\\" .. character end
+    return ("\\x%02x"):format(character:byte())
+end
+
+-- Short, and on one line.
+local function quoted(text)
+    local ellipsis = ""
+    if #text > QUOTED_BYTES then
+        text = text:sub(1, QUOTED_BYTES + 1):gsub("[^\128-\191][\128-\191]*$", "")
+        ellipsis = "..."
+    end
+    return '"' .. text:gsub('[\0-\31\127"\\]', escaped) .. '"' .. ellipsis
+end
+
+local function counted(count, noun)
+    return ("%d %s%s"):format(count, noun, count == 1 and "" or "s")
+end

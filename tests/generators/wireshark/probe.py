@@ -1,0 +1,105 @@
+"""The generated dissector, as real tshark runs it."""
+
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from xml.etree import ElementTree
+
+from tbus.codec.address import Address
+from tbus.codec.pcap import Capture
+from tbus.generators.targets import generate
+from tbus.spec.constants import DEFAULT_PORT
+from tbus.spec.model import Kind
+
+
+class Bench:
+    """A folder with the dissector of a model, and one capture."""
+
+    def __init__(self, model, folder):
+        self.script, self.pcap = folder / "tbus.lua", folder / "bus.pcap"
+        self.script.write_text(generate("wireshark", model)["tbus.lua"], encoding="utf-8")
+
+    @contextmanager
+    def recording(self, port=DEFAULT_PORT):
+        """Gives `connect(number)`, which gives the client's and the broker's end."""
+        with self.pcap.open("wb") as file:
+            capture = Capture(file)
+            broker = Address("127.0.0.1", port)
+            yield lambda number: capture.connect(0, Address("127.0.0.2", 20000 + number), broker)
+
+    def tshark(self, *options):
+        done = subprocess.run(
+            ["tshark", "-n", "-X", f"lua_script:{self.script}", "-r", self.pcap, *options],
+            capture_output=True,
+            encoding="utf-8",
+            timeout=120,
+        )
+        assert done.returncode == 0, done.stderr
+        assert "Lua" not in done.stderr, done.stderr
+        return done.stdout
+
+    def rows(self, fields, *options, where="tbus"):
+        """The fields of each frame that matches."""
+        columns = [f"-e{field}" for field in ("_ws.lua.error", *fields.split())]
+        text = self.tshark("-Y", f"({where}) or _ws.lua.error", "-Tfields", *columns, *options)
+        rows = [line.split("\t") for line in text.split("\n")[:-1]]
+        assert not [row for row in rows if row[0]], "Lua error"
+        return [row[1:] for row in rows]
+
+
+def decode(model, packets):
+    """Each in the shape of the vectors, or None unless it is shown as one sound packet."""
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(model, Path(folder))
+        with bench.recording() as connect:
+            for number, data in enumerate(packets):
+                client, _ = connect(number)
+                client.segment(0, 0x18, data)  # PSH and ACK; one segment, whatever its size
+        # Without reassembly, a packet that is cut off is flagged and not waited for.
+        options = (
+            "-otcp.desegment_tcp_streams:FALSE",
+            "-Ytcp.len>0",
+            "-Tpdml",
+            "-Jtbus _ws.lua.error",
+        )
+        pdml = bench.tshark(*options)
+    assert "_ws.lua.error" not in pdml
+    frames = iter(ElementTree.fromstring(pdml))
+    return [_frame(next(frames), model) if data else None for data in packets]
+
+
+def _frame(frame, model):
+    shown = frame.findall("proto[@name='tbus']")
+    assert shown
+    if {"tbus.malformed", "tbus.incomplete"} & {node.get("name") for node in frame.iter()}:
+        return None
+    return _plain(shown[0], model) if len(shown) == 1 else None
+
+
+def _plain(packet, model):
+    nodes = {node.get("name").removeprefix("tbus."): node for node in packet}
+    [layout] = [each for each in model.packets if each.type == int(nodes["type"].get("show"))]
+    for block in (field for field in layout.body if field.kind is Kind.PROPERTIES):
+        nodes |= {node.get("name").removeprefix("tbus."): node for node in nodes[block.name]}
+    plain = {"type": layout.name}
+    plain |= {flag.name: nodes[flag.name].get("show") in ("1", "True") for flag in layout.flags}
+    for field in layout.values:
+        if field.name in nodes:
+            plain[field.name] = _value(nodes[field.name], field, model)
+        elif field.kind is Kind.BYTES:
+            plain[field.name] = ""
+    return plain
+
+
+def _value(node, field, model):
+    if field.kind is Kind.UINT:
+        return int(node.get("show"))
+    if field.kind is Kind.PACKETS:
+        return [_plain(inner, model) for inner in node]
+    if field.kind is Kind.BYTES:
+        return node.get("value")
+    text = bytes.fromhex(node.get("value", "")).decode()
+    shown = text.replace("\0", "\N{SYMBOL FOR NULL}")
+    assert node.get("show") == shown or not shown.isprintable()  # XML respells the others
+    return text
