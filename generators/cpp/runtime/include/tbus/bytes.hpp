@@ -1,0 +1,10 @@
+// The type of every payload.
+#pragma once
+
+#include <vector>
+
+namespace tbus {
+
+using Bytes = std::vector<unsigned char>;
+
+}  // namespace tbus

@@ -1,0 +1,163 @@
+// The TBus client. Include this header, and link with the platform's threads.
+#pragma once
+
+#include <future>
+
+#include "detail/session_events.hpp"
+#include "payload.hpp"
+
+namespace tbus {
+
+/// A response that is on its way. Dropping it neither blocks nor cancels the request.
+template <class Response>
+class ResponseFuture : public std::future<Response> {
+public:
+    ResponseFuture() = default;
+
+    /// For TBusClient::cancelRequest().
+    std::uint16_t packetId() const { return packetId_; }
+
+private:
+    friend class TBusClient;
+
+    ResponseFuture(std::future<Response> response, std::uint16_t packetId)
+        : std::future<Response>(std::move(response)), packetId_(packetId) {}
+
+    std::uint16_t packetId_ = 0;
+};
+
+/// One connection to a broker. Any thread may call it, and so may its handlers.
+/// Timeouts and the keep-alive are in seconds. The library's failures derive from tbus::Error.
+class TBusClient {
+public:
+    /// `host` is a name, or an IPv4 or IPv6 address.
+    TBusClient(std::string clientId, std::string host, int port, Options options) {
+        if (port < 1 || port > 0xFFFF) detail::invalid("the port", "must be from 1 to 65535");
+        session_ = std::make_shared<detail::Session>(
+            std::move(clientId), detail::Endpoint{std::move(host), std::to_string(port)},
+            std::move(options));
+    }
+
+    TBusClient(std::string clientId, std::string host, int port = detail::kDefaultPort,
+               bool logging = false, bool bulking = true)
+        : TBusClient(std::move(clientId), std::move(host), port, optionsFor(logging, bulking)) {}
+
+    /// A client that was moved from can only be destroyed or assigned to.
+    TBusClient(TBusClient&&) noexcept = default;
+    TBusClient& operator=(TBusClient other) noexcept {
+        session_.swap(other.session_);
+        return *this;
+    }
+
+    /// Disconnects, and waits for handlers that are running on other threads.
+    ~TBusClient() {
+        if (session_) session_->destroy();
+    }
+
+    /// Without `cleanStart`, requests from an earlier connection can still be awaited.
+    /// Throws Refused, TimedOut or Disconnected.
+    void connectToBroker(bool cleanStart = true, unsigned keepAlive = detail::kDefaultKeepAlive) {
+        if (keepAlive > 0xFFFF) detail::invalid("the keep-alive", "must be at most 65535");
+        session()->connect(cleanStart, static_cast<std::uint16_t>(keepAlive));
+    }
+
+    bool isConnected() const { return session()->isConnected(); }
+
+    /// Sends what is queued, or throws, and ends the connection and all subscriptions. Unless a
+    /// handler calls it, no handler is running once it returns.
+    void disconnect(std::uint16_t reason = wire::DisconnectReason::Normal,
+                    const std::string& reasonString = "") {
+        session()->disconnect(reason, reasonString);
+    }
+
+    /// The handler gets one message at a time, in order, on a thread of the client. It replaces
+    /// any earlier one of this filter. Throws Refused if the broker rejects the filter.
+    void subscribe(const std::string& filter, Handler handler) {
+        session()->subscribe(filter, std::move(handler));
+    }
+
+    /// The handler is not called again. Unless a handler calls this, it has also returned.
+    void unsubscribe(const std::string& filter) { session()->unsubscribe(filter); }
+
+    /// With a `timeout`, the broker stores a message that nobody takes for that long.
+    /// Waits while the queue is full, and throws TimedOut if the broker stops emptying it.
+    void publishMessage(const std::string& topic, Bytes payload, bool priority = false,
+                        std::uint32_t timeout = 0) {
+        session()->publish(topic, std::move(payload), priority, timeout);
+    }
+
+    /// Gives the packet id, to await or cancel. A `timeout` of 0 is the protocol's default.
+    std::uint16_t publishRequest(const std::string& topic, Bytes payload, bool priority = false,
+                                 std::uint32_t timeout = 0) {
+        return session()->publishRequest(topic, std::move(payload), priority, timeout, nullptr);
+    }
+
+    /// Once for each request. Throws TimedOut, RequestCanceled, RequestEvicted or Disconnected.
+    Bytes awaitResponse(std::uint16_t packetId) { return session()->awaitResponse(packetId); }
+
+    /// What `process` makes of awaitResponse().
+    template <class Process>
+    auto awaitAndProcessResponse(std::uint16_t packetId, Process&& process) {
+        Bytes response = awaitResponse(packetId);
+        if constexpr (std::is_invocable_v<Process&, Bytes>) {
+            return process(std::move(response));
+        } else {
+            return process(response);
+        }
+    }
+
+    /// Does nothing to a request that has ended.
+    void cancelRequest(std::uint16_t packetId) { session()->cancel(packetId); }
+
+    /// publishRequest() and awaitResponse() in one.
+    Bytes request(const std::string& topic, Bytes payload, bool priority = false,
+                  std::uint32_t timeout = 0) {
+        return session()->request(topic, std::move(payload), priority, timeout);
+    }
+
+    /// The future gives what request() would return or throw.
+    ResponseFuture<Bytes> requestAsync(const std::string& topic, Bytes payload,
+                                       bool priority = false, std::uint32_t timeout = 0) {
+        return requestAs<Bytes>(topic, std::move(payload), priority, timeout,
+                                [](Bytes response) { return response; });
+    }
+
+private:
+    template <class, class, template <class...> class>
+    friend class Service;
+
+    static Options optionsFor(bool logging, bool bulking) {
+        Options options;
+        options.logging = logging;
+        options.bulking = bulking ? Bulking::Adaptive : Bulking::Off;
+        return options;
+    }
+
+    template <class Response, class Decode>
+    ResponseFuture<Response> requestAs(const std::string& topic, Bytes payload, bool priority,
+                                       std::uint32_t timeout, Decode decode) {
+        auto promise = std::make_shared<std::promise<Response>>();
+        std::future<Response> future = promise->get_future();
+        const auto complete = [promise, decode](detail::Outcome& outcome) {
+            try {
+                promise->set_value(decode(outcome.take()));
+            } catch (...) {
+                promise->set_exception(std::current_exception());
+            }
+        };
+        return {std::move(future),
+                session()->publishRequest(topic, std::move(payload), priority, timeout, complete)};
+    }
+
+    // A copy, which keeps the session alive should a handler destroy the client during a call.
+    std::shared_ptr<detail::Session> session() const {
+        if (!session_) detail::invalid("the client", "was moved from");
+        return session_;
+    }
+
+    std::shared_ptr<detail::Session> session_;
+};
+
+}  // namespace tbus
+
+#include "typed.hpp"

@@ -1,0 +1,215 @@
+// What the thread of a Connection does.
+#pragma once
+
+#include "connection.hpp"
+
+namespace tbus::detail {
+
+inline void Connection::run() {
+    Lock lock(mutex_);
+    while (!isOffline()) {
+        try {
+            turn(lock);
+        } catch (const MalformedPacket& error) {
+            fail(failure<ProtocolError>(
+                broker() + " sent a packet that makes no sense (" + error.what() +
+                "); if it speaks another dialect, `tbus-conform --detect-dialect` finds which"));
+        } catch (const std::exception& error) {
+            const bool connected = phase_ >= Phase::Online;
+            fail(failure<Disconnected>((connected ? "lost the connection to " : "cannot connect to ") +
+                                       broker() + ": " + error.what()));
+        }
+    }
+}
+
+inline void Connection::turn(Lock& lock) {
+    if (abandoned_) return fail(nullptr);
+    const Time now = Clock::now();
+    if (now >= deadline_) return passDeadline(lock);
+    Time wakeAt = std::min({deadline_, onTime(now), now + kLongestSleep});
+
+    const bool congested = isOnline() && isCongested();
+    if (isOnline()) {
+        // A PINGRESP cannot be blamed for waiting behind what we do not read.
+        if (congested) pingDeadlines_.assign(pingDeadlines_.size(), now + kPingTime);
+        wakeAt = std::min(wakeAt, ping(now));
+        if (!isOnline()) return;
+    }
+    const bool writing = phase_ == Phase::Dialing || outbox_.due() <= now;
+    if (!writing) wakeAt = std::min(wakeAt, outbox_.due());
+    writeRequested_ = outbox_.size() > 0;
+
+    const int socket = stream_.number();
+    lock.unlock();
+    const int events = waker_.wait(
+        socket, (congested ? 0 : POLLIN) | (writing ? POLLOUT : 0),
+        std::chrono::ceil<std::chrono::milliseconds>(std::max(wakeAt, now) - now));
+    lock.lock();
+
+    if (phase_ == Phase::Dialing) return events ? greet() : void();
+    // Reading comes first, because a DISCONNECT explains a write that would fail.
+    if (events & ~POLLOUT) read();
+    if (phase_ >= Phase::Greeting) write(Clock::now());
+    if (phase_ == Phase::Flushing && outbox_.size() == 0) {
+        // Closing a socket with unread input resets it, and the broker could lose our last packets.
+        stream_.finishWriting();
+        inTransit_ = stream_.bytesInTransit();
+        enter(Phase::Lingering, Clock::now() + kLingerTime);
+    }
+}
+
+inline void Connection::passDeadline(Lock& lock) {
+    if (phase_ == Phase::Pausing) return dial(lock);
+    if (phase_ == Phase::Lingering) {
+        const int before = std::exchange(inTransit_, stream_.bytesInTransit());
+        if (inTransit_ > 0 && inTransit_ < before) {
+            return enter(phase_, Clock::now() + kClientReplyTime);
+        }
+    }
+    fail(failure<TimedOut>(broker() + (isClosing() ? " has stopped taking messages"
+                                                   : " did not answer in time")));  // CLI-1
+}
+
+inline void Connection::dial(Lock& lock) {
+    if (addressesLeft_.empty()) {
+        referred_ = !endpointsLeft_.empty();
+        endpoint_ = referred_ ? endpointsLeft_.front() : home_;
+        if (referred_) endpointsLeft_.pop_front();
+        const Endpoint endpoint = endpoint_;
+        std::vector<Address> addresses;
+        lock.unlock();
+        try {
+            addresses = resolve(endpoint);
+        } catch (...) {
+            lock.lock();
+            throw;
+        }
+        lock.lock();
+        addressesLeft_.assign(addresses.rbegin(), addresses.rend());
+    }
+    // An address that swallows packets leaves time for the others.
+    const auto share = kClientReplyTime / static_cast<int>(addressesLeft_.size());
+    const Address address = addressesLeft_.back();
+    addressesLeft_.pop_back();
+    stream_ = Stream(address);
+    enter(Phase::Dialing, Clock::now() + share);
+}
+
+inline void Connection::greet() {
+    stream_.finishConnecting();
+    addressesLeft_.clear();
+    outbox_.add(wire::encode(greeting_));
+    enter(Phase::Greeting, Clock::now() + kClientReplyTime);
+}
+
+inline void Connection::read() {
+    inbox_.filled(stream_.readSome(inbox_.room(), Inbox::kReadSize));
+    // fail() empties the inbox, which ends the loop.
+    while (std::optional<wire::Packet> packet = inbox_.next()) receive(*packet);
+}
+
+inline void Connection::receive(wire::Packet& packet) {
+    if (auto* bulk = std::get_if<wire::Bulk>(&packet)) {
+        for (wire::Packet& inner : bulk->packets) {
+            if (phase_ >= Phase::Greeting) receive(inner);
+        }
+    } else if (const auto* last = std::get_if<wire::Disconnect>(&packet)) {
+        const auto why = explain<wire::DisconnectReason>(last->reason, last->reasonString);
+        fail(failure<Disconnected>(broker() + " ended the connection: " + why, last->reason));
+    } else if (phase_ == Phase::Greeting) {
+        const auto* connack = std::get_if<wire::Connack>(&packet);
+        if (!connack) malformed("no CONNACK", "the first packet");
+        accept(*connack);
+    } else if (std::holds_alternative<wire::Pingresp>(packet)) {
+        if (!pingDeadlines_.empty()) pingDeadlines_.pop_front();
+    } else {
+        onPacket(packet);
+    }
+}
+
+inline void Connection::accept(const wire::Connack& connack) {
+    if (connack.reason == wire::ConnackReason::Success) {
+        endpointsLeft_.clear();
+        pause_ = kFirstPause;
+        greeting_.cleanStart = false;  // so that a reconnect gets the responses it missed (REQ-6)
+        nextPing_ = greeting_.keepAlive ? Clock::now() + pingInterval() : kNever;
+        enter(Phase::Online, kNever);
+        return onOnline(std::exchange(wasOnline_, true));
+    }
+    // Only the first broker's references count, because full brokers name each other.
+    const bool full = connack.reason == wire::ConnackReason::ClientLimitReached;
+    if (full && options_.followServerReference && !referred_) {
+        const std::string list = connack.serverReference.value_or("");
+        for (std::size_t start = 0, end = 0; start < list.size();
+             start = end + kServerReferenceSeparator.size()) {
+            end = std::min(list.find(kServerReferenceSeparator, start), list.size());
+            const std::string entry = list.substr(start, end - start);
+            const std::size_t colon = entry.rfind(':');
+            if (colon == entry.npos) continue;
+            endpointsLeft_.push_back({entry.substr(0, colon), entry.substr(colon + 1)});
+        }
+    }
+    const auto why = explain<wire::ConnackReason>(connack.reason, connack.reasonString);
+    fail(failure<Refused>(broker() + " refused the connection: " + why, connack.reason));
+}
+
+inline void Connection::write(Time now) {
+    while (outbox_.due() <= now) {
+        const auto [data, size] = outbox_.next(now);
+        const std::size_t count = stream_.writeSome(data, size);
+        if (count == 0) return;
+        if (outbox_.size() > options_.maxUnsentBytes) changed_.notify_all();
+        outbox_.consume(count);
+        lastWrite_ = Clock::now();
+        if (phase_ == Phase::Flushing) deadline_ = lastWrite_ + kClientReplyTime;
+    }
+}
+
+// CLI-2. Says when it is next wanted.
+inline Time Connection::ping(Time now) {
+    if (now >= nextPing_) {
+        outbox_.addFirst(wire::encode(wire::Pingreq()));
+        pingDeadlines_.push_back(now + kPingTime);
+        nextPing_ = now + pingInterval();
+    }
+    if (pingDeadlines_.empty()) return nextPing_;
+    if (now < pingDeadlines_.front()) return std::min(nextPing_, pingDeadlines_.front());
+    fail(failure<Disconnected>(broker() + " has stopped answering pings"));
+    return now;
+}
+
+// Ends this attempt or connection, and decides what comes next.
+inline void Connection::fail(Failure why) {
+    const bool lost = isOnline();
+    const bool asked = isClosing() || abandoned_;
+    if (phase_ == Phase::Flushing) whyUnsent_ = why;
+    stream_ = Stream();
+    inbox_ = Inbox();
+    outbox_ = Outbox(options_.bulking);
+    pingDeadlines_.clear();
+    whyOffline_ = asked ? failure<Disconnected>("the client has disconnected") : why;
+    if (lost) onLost(why);
+
+    const Time now = Clock::now();
+    if (!asked && (!addressesLeft_.empty() || !endpointsLeft_.empty())) {
+        enter(Phase::Pausing, now);
+    } else if (!asked && wasOnline_ && options_.reconnect) {
+        // The clock's low digits spread out the clients that lost the same broker.
+        const auto jitter = now.time_since_epoch() % (pause_ / 2);
+        enter(Phase::Pausing, now + pause_ / 2 + jitter);
+        pause_ = std::min(pause_ * 2, kLongestPause);
+    } else {
+        addressesLeft_.clear();
+        endpointsLeft_.clear();
+        enter(Phase::Offline, kNever);
+        onOffline(whyOffline_);
+    }
+}
+
+inline void Connection::enter(Phase phase, Time deadline) {
+    phase_ = phase;
+    deadline_ = deadline;
+    changed_.notify_all();
+}
+
+}  // namespace tbus::detail

@@ -1,0 +1,46 @@
+// What the library throws.
+#pragma once
+
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+namespace tbus {
+
+class Error : public std::runtime_error {
+public:
+    explicit Error(const std::string& what, std::optional<unsigned> reason = std::nullopt)
+        : std::runtime_error(what), reason_(reason) {}
+
+    /// The broker's reason or state code, if it gave one.
+    std::optional<unsigned> reason() const noexcept { return reason_; }
+
+private:
+    std::optional<unsigned> reason_;
+};
+
+/// The call cannot be carried out as given. Nothing was sent.
+struct InvalidArgument : Error { using Error::Error; };
+
+/// Bytes that are not the packet or value that they were read as.
+struct MalformedPacket : Error { using Error::Error; };
+
+/// The broker answered a CONNECT, SUBSCRIBE or UNSUBSCRIBE with a reason other than success.
+struct Refused : Error { using Error::Error; };
+
+/// There is no connection, none could be made, or it ended.
+struct Disconnected : Error { using Error::Error; };
+
+/// The connection ended because the broker's bytes made no sense.
+struct ProtocolError : Disconnected { using Disconnected::Disconnected; };
+
+/// The broker, or whoever should serve a request, did not answer in time.
+struct TimedOut : Error { using Error::Error; };
+
+/// The request was canceled.
+struct RequestCanceled : Error { using Error::Error; };
+
+/// The broker dropped the request from its full store.
+struct RequestEvicted : Error { using Error::Error; };
+
+}  // namespace tbus

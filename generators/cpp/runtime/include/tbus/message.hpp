@@ -1,0 +1,48 @@
+// What a handler is given.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "bytes.hpp"
+
+namespace tbus {
+
+namespace detail {
+class Session;
+}
+
+class ReceivedMessage {
+public:
+    ReceivedMessage(Bytes payload, std::string topic)
+        : payload_(std::move(payload)), topic_(std::move(topic)) {}
+
+    const Bytes& getPayload() const { return payload_; }
+    const std::string& getTopic() const { return topic_; }
+    bool isPriority() const { return priority_; }
+    bool isRequest() const { return canceled_ != nullptr; }
+
+    /// Becomes true, while the handler runs, once no response is wanted any more.
+    bool isCanceled() const { return canceled_ && *canceled_; }
+
+    /// What a request is answered with when the handler returns. Empty unless set.
+    void setResponse(Bytes data) { response_ = std::move(data); }
+    const Bytes& getResponse() const { return response_; }
+
+private:
+    friend class detail::Session;
+
+    Bytes payload_;
+    std::string topic_;
+    Bytes response_;
+    bool priority_ = false;
+    std::shared_ptr<std::atomic<bool>> canceled_;
+};
+
+/// The message lives until the handler returns.
+using Handler = std::function<void(ReceivedMessage*)>;
+
+}  // namespace tbus

@@ -1,0 +1,43 @@
+// A client's settings.
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <functional>
+
+#include "errors.hpp"
+
+namespace tbus {
+
+enum class Bulking {
+    Off,
+    Adaptive,  ///< Joins messages that are already waiting, and holds none back.
+    Window,    ///< As published: under steady traffic, holds messages back to join more.
+};
+
+struct Options {
+    /// Tell standard error about connections and subscriptions.
+    bool logging = false;
+    Bulking bulking = Bulking::Adaptive;
+
+    /// After losing the connection, keep trying to connect again, and restore the subscriptions.
+    bool reconnect = false;
+    /// When the broker is full, try the brokers that it names.
+    bool followServerReference = false;
+
+    /// Publishing waits while more than this is queued for the broker.
+    std::size_t maxUnsentBytes = std::size_t{8} << 20;
+    /// Reading pauses while more than this is queued for handlers.
+    std::size_t maxUnhandledBytes = std::size_t{64} << 20;
+
+    // These three are called one at a time, on a handler thread, and may use the client.
+
+    /// The connection ended, and not by disconnect(). Unset: a line on standard error.
+    std::function<void(const Error&)> onConnectionLost;
+    /// The connection is back, and so are the subscriptions.
+    std::function<void()> onReconnected;
+    /// A handler threw, or a subscription was not restored. Unset: a line on standard error.
+    std::function<void(const std::exception&)> onError;
+};
+
+}  // namespace tbus

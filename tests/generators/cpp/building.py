@@ -1,0 +1,86 @@
+"""Compiling generated C++. Programs are kept in build/, under a digest of what they are made of."""
+
+import fcntl
+import hashlib
+import json
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+from tbus.codec.render import jinja_environment
+from tbus.generators.cpp import render, spelling
+from tbus.spec import Dialect
+from tbus.spec.walker import model_for
+
+HERE = Path(__file__).resolve().parent
+CACHE = HERE.parents[2] / "build" / "cpp"
+STRICT = ("-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror")
+ADDRESS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+THREAD = ("-fsanitize=thread", "-g1")
+
+
+@cache
+def generated(model=None):
+    return render(model or model_for(Dialect()))
+
+
+@cache
+def _compiler_version():
+    return subprocess.run(["g++", "--version"], capture_output=True, text=True, check=True).stdout
+
+
+def run(*command, **options):
+    """The output of a command that must succeed."""
+    done = subprocess.run(
+        [*map(str, command)], capture_output=True, encoding="utf-8", timeout=600, **options
+    )
+    assert done.returncode == 0, (done.stdout + done.stderr)[-8000:]
+    return done.stdout
+
+
+def cached_build(files, *commands):
+    """A folder that holds `files`, in which `commands` have been run."""
+    recipe = json.dumps([files, commands, _compiler_version()], sort_keys=True)
+    folder = CACHE / hashlib.sha256(recipe.encode()).hexdigest()[:20]
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "built").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            for name, text in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_text(text, encoding="utf-8")
+            for command in commands:
+                run(*command, cwd=folder)
+            (folder / "built").touch()
+    return folder
+
+
+def program(files, units, *flags):
+    command = ["g++", *STRICT, *flags, "-pthread", "-Iinclude", *units, "-o", "program"]
+    return cached_build(files, command) / "program"
+
+
+def driver_path():
+    """The driver in the default dialect. It is the one optimized build, which warns of more."""
+    return program(generated(), ["driver/driver.cpp"], "-O2")
+
+
+def roundtrip(model, packets, *flags):
+    """For each input, the packet as plain data and its encoding, or None if it is malformed."""
+    lines = run(_probe(model, flags), input="".join(f"{data.hex()}\n" for data in packets))
+    answers = [json.loads(line) for line in lines.split("\n")[:-1]]
+    assert len(answers) == len(packets)
+    return [answer and (answer[0], bytes.fromhex(answer[1])) for answer in answers]
+
+
+@cache
+def _probe(model, flags):
+    environment = jinja_environment(HERE)
+    environment.filters.update(spelling.filters(model))
+    # Only what the codec needs, which shows that it stands alone.
+    needed = ("codec", "packets", "bytes", "errors", "primitives", "constants", "json", "hex")
+    files = {name: text for name, text in generated(model).items() if Path(name).stem in needed}
+    files["probe.cpp"] = environment.get_template("probe.cpp.j2").render(model=model)
+    return program(files, ["probe.cpp"], "-O0", *flags)
