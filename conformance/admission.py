@@ -26,6 +26,7 @@ class Lane(IntEnum):
     SHARED = auto()
     BANDWIDTH = auto()
     STORE = auto()
+    ALONE = auto()
     HOSTILE = auto()
 
 
@@ -33,10 +34,11 @@ _BACKGROUND = {Lane.TIMER, Lane.ASIDE}
 _MAY_JOIN = {
     Lane.ASIDE: set(Lane) - {Lane.ASIDE},
     Lane.PLACES: {Lane.ASIDE},
-    Lane.TIMER: set(Lane) - {Lane.PLACES},
+    Lane.TIMER: set(Lane) - {Lane.PLACES, Lane.ALONE},
     Lane.SHARED: _BACKGROUND | {Lane.SHARED},
     Lane.BANDWIDTH: _BACKGROUND,
     Lane.STORE: _BACKGROUND,
+    Lane.ALONE: {Lane.ASIDE},
     Lane.HOSTILE: _BACKGROUND | {Lane.HOSTILE},
 }
 
@@ -62,6 +64,8 @@ class Admission:
         if case not in self._lanes:
             if case.own_broker or (case.stage is Stage.PLACES and self._target.launcher):
                 self._lanes[case] = Lane.ASIDE
+            elif case.stage in (Stage.MESH, Stage.STORE) and self._target.minds_losing_neighbours:
+                self._lanes[case] = Lane.ALONE
             elif case.stage in (Stage.SHARED, Stage.MESH) and case.seconds:
                 self._lanes[case] = Lane.TIMER
             else:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from tbus.codec import wire
 
 from .bus import Bus
-from .case import Case
+from .case import Ability, Case
 from .client import Client
 from .outcome import Attempt, Breach, BrokerFull, Inconclusive, Skip
 from .target import Target
@@ -27,6 +27,8 @@ async def attempt(case: Case, bus: Bus) -> Attempt:
         await bus.tidy(stored=case.stored > 0 and not isinstance(record.problem, Skip))
     finally:
         bus.close()
+    if bus.target.minds_losing_neighbours and Ability.NEIGHBOURS in bus.used:
+        await asyncio.sleep(0.02 + bus.target.round_trip)  # the next case must not meet the loss
     record.wire_faults = bus.wire_faults
     record.seconds = time.monotonic() - bus.trace.origin
     if isinstance(record.problem, Breach) or record.wire_faults:

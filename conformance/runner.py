@@ -16,6 +16,7 @@ from .cases import CASES
 from .conclusion import conclude
 from .connect import open_target
 from .detection import check_dialect
+from .fragility import minds_losing_neighbours
 from .outcome import Attempt, Breach, Report, Result, SkipCause, Symptom
 from .preflight import is_alive, preflight
 from .scheduler import BrokerDied, Scheduler
@@ -120,6 +121,8 @@ class Run:
         self._confirming_left = _CONFIRMING_TIMEOUTS * (target.timeout + 10 * target.round_trip)
         if any(case.stored for case in self._foundations):
             await self._look_for_bystander()
+        if any(case.stage in (Stage.MESH, Stage.STORE) for case in self._foundations):
+            target.minds_losing_neighbours = await minds_losing_neighbours(target)
         await self._run(self._foundations)
         has_checked_dialect = await self._check_dialect(lambda case: True)
         await self._confirm()

@@ -35,6 +35,8 @@ class Target:
     answers_pings: bool = False
     # Another client takes what matches `#`, so the run keeps to `$` topics.
     has_bystander: bool = False
+    # Its clients suffer when a neighbour leaves, so each case that poses as one runs alone.
+    minds_losing_neighbours: bool = False
     memory_limit: int = DEFAULT_MEMORY_LIMIT  # as found, and as it will be left
     broken: set[Ability] = field(default_factory=set)
     open_connections: int = 0

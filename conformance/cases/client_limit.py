@@ -98,9 +98,11 @@ async def neighbours_do_not_count(bus: Bus) -> None:
     """A neighbour takes no place, and frees none when it leaves."""
     limit = await _limit(bus)
     neighbour = await bus.neighbour()
-    await _admit(bus, limit)
+    clients = await _admit(bus, limit)
     await neighbour.go_offline()
-    await _expect_full(bus)
+    extra, _ = await bus.knock("extra")
+    if not any(client.link.closed for client in clients):  # which would be for MESH-10 to judge
+        await bus.expect_refusal(extra, _FULL)
 
 
 @case("CONN-5", stage=Stage.PLACES)

@@ -44,3 +44,9 @@ def test_the_root_is_reported_even_if_only_the_blocked_case_was_selected(tmp_pat
         tmp_path, "--spawn", command_for("messages-never-stored"), *only("SUB-3/stored-messages")
     )
     assert (run.code, run.broken_rules) == (1, {"STORE-1"})
+
+
+def test_a_departing_neighbour_of_one_case_fails_no_other(tmp_path):
+    selection = only("MESH-2", "MESH-10", "REQ-7", "CONN-5", "STORE-9")
+    run = conform(tmp_path, "--spawn", command_for("neighbour-loss-drops-clients"), *selection)
+    assert (run.code, run.broken_rules) == (0, {"MESH-10"})
