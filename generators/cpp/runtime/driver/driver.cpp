@@ -77,6 +77,7 @@ private:
     std::string run(const Command& command) {
         const std::string& op = command.text("op");
         const bool priority = command.flag("priority", false);
+        const auto timeout = command.number<std::uint32_t>("timeout");
         if (op == "connect") {
             connect(command);
         } else if (op == "subscribe") {
@@ -85,10 +86,10 @@ private:
             client().unsubscribe(command.text("filter"));
         } else if (op == "publish") {
             client().publishMessage(command.text("topic"), command.bytes("payload"), priority,
-                                    command.number<std::uint32_t>("timeout"));
+                                    timeout);
         } else if (op == "request") {
             const auto id = client().publishRequest(command.text("topic"), command.bytes("payload"),
-                                                    priority, command.number<std::uint32_t>("timeout"));
+                                                    priority, timeout);
             return R"(, "packet_id": )" + std::to_string(id);
         } else if (op == "await") {
             const auto id = command.number<std::uint16_t>("packet_id");
@@ -106,7 +107,8 @@ private:
 
     void connect(const Command& command) {
         interruptHandlers(true);
-        client_.emplace(command.text("client_id"), host_, port_, false, command.flag("bulking", true));
+        const bool bulking = command.flag("bulking", true);
+        client_.emplace(command.text("client_id"), host_, port_, false, bulking);
         interruptHandlers(false);
         const bool cleanStart = command.flag("clean_start", true);
         if (!command.has("keep_alive")) return client_->connectToBroker(cleanStart);
@@ -118,7 +120,7 @@ private:
         const std::chrono::duration<double> delay(command.seconds("delay"));
         const bool echoes = !command.has("response");
         const tbus::Bytes response = echoes ? tbus::Bytes() : command.bytes("response");
-        const auto handler = [this, filter, delay, echoes, response](tbus::ReceivedMessage* message) {
+        auto handler = [this, filter, delay, echoes, response](tbus::ReceivedMessage* message) {
             print(R"("event": "message")" + member("filter", filter) +
                   member("topic", message->getTopic()) +
                   member("payload", hex::encode(message->getPayload())));

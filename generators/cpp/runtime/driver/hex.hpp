@@ -1,6 +1,7 @@
 // Payloads as the driver writes them.
 #pragma once
 
+#include <cctype>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -21,9 +22,8 @@ inline std::string encode(const tbus::Bytes& data) {
 
 inline tbus::Bytes decode(const std::string& text) {
     const auto digit = [&](std::size_t at) {
-        const char letter = text[at];
-        const std::size_t value =
-            kDigits.find(letter >= 'A' && letter <= 'F' ? static_cast<char>(letter - 'A' + 'a') : letter);
+        const int letter = std::tolower(static_cast<unsigned char>(text[at]));
+        const std::size_t value = kDigits.find(static_cast<char>(letter));
         if (value == kDigits.npos) throw std::invalid_argument("the payload is not hex");
         return value;
     };

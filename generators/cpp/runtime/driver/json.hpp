@@ -96,7 +96,9 @@ private:
         return value;
     }
 
-    unsigned long codeUnit() { return std::stoul(std::string{next(), next(), next(), next()}, nullptr, 16); }
+    unsigned long codeUnit() {
+        return std::stoul(std::string{next(), next(), next(), next()}, nullptr, 16);
+    }
 
     unsigned long codePoint() {
         const unsigned long first = codeUnit();

@@ -131,7 +131,8 @@ inline Failure Connection::close(Lock& lock, Bytes farewell) {
 
 inline void Connection::waitUntilOnline(Lock& lock) {
     if (isOnline()) return;
-    changed_.wait_for(lock, kClientReplyTime, [&] { return isOnline() || isOffline() || isClosing(); });
+    const auto settled = [&] { return isOnline() || isOffline() || isClosing(); };
+    changed_.wait_for(lock, kClientReplyTime, settled);
     if (isClosing()) throw Disconnected("the client is disconnecting");
     if (!isOnline()) whyOffline_();
 }

@@ -15,9 +15,8 @@ inline void Connection::run() {
                 broker() + " sent a packet that makes no sense (" + error.what() +
                 "); if it speaks another dialect, `tbus-conform --detect-dialect` finds which"));
         } catch (const std::exception& error) {
-            const bool connected = phase_ >= Phase::Online;
-            fail(failure<Disconnected>((connected ? "lost the connection to " : "cannot connect to ") +
-                                       broker() + ": " + error.what()));
+            const char* what = phase_ >= Phase::Online ? "lost the connection" : "cannot connect";
+            fail(failure<Disconnected>(what + (" to " + broker()) + ": " + error.what()));
         }
     }
 }

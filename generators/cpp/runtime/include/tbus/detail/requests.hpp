@@ -120,7 +120,8 @@ public:
     void expire(Time now) {
         while (nextDeadline() <= now) {
             const Request& request = *deadlines_.begin()->second;
-            end(request.id, {{}, failure<TimedOut>("no response to '" + request.topic + "' in time")});
+            const std::string why = "no response to '" + request.topic + "' in time";
+            end(request.id, {{}, failure<TimedOut>(why)});
         }
     }
 

@@ -69,7 +69,7 @@ public:
 
     void subscribe(const std::string& filter, Handler handler) {
         if (!handler) invalid("the handler", "is empty");
-        const auto added = std::make_shared<Subscription>(Subscription{std::move(handler), nullptr});
+        const auto added = std::make_shared<Subscription>(Subscription{std::move(handler), {}});
         std::shared_ptr<Subscription> replaced;
         Lock lock(mutex_);
         waitUntilOnline(lock);
@@ -132,7 +132,7 @@ public:
         requests_.expire(Clock::now());
         const auto request = requests_.find(id);
         if (!request || request->awaited || request->completion) {
-            throw InvalidArgument("request " + std::to_string(id) + " is unknown or awaited already");
+            throw InvalidArgument("no request " + std::to_string(id) + " is left to await");
         }
         if (request->outcome) {
             requests_.forget(*request);
@@ -226,16 +226,17 @@ private:
                    Answer{packet.packetId, filter, std::is_same_v<Question, wire::Subscribe>});
     }
 
+    // CLI-1
     Failure awaitAnswer(Lock& lock, const Answer& answer) {
         if (changed_.wait_for(lock, kClientReplyTime, [&] { return answer.arrived; })) {
             return answer.failure;
         }
         answers_.erase(answer.id);
-        return failure<TimedOut>(broker() + " did not answer about '" + answer.filter + "'");  // CLI-1
+        return failure<TimedOut>(broker() + " did not answer about '" + answer.filter + "'");
     }
 
     Failure stop(Bytes farewell) {
-        Subscriptions ended;
+        Subscriptions ended, addedMeanwhile;
         Lock lock(mutex_);
         ended = endSubscriptions();
         if (isOnline() && !workers_->isCurrentThread()) {
@@ -244,7 +245,7 @@ private:
             lock.lock();
         }
         Failure whyUnsent = close(lock, std::move(farewell));
-        if (isOffline()) ended.merge(endSubscriptions());
+        if (isOffline()) addedMeanwhile = endSubscriptions();
         return whyUnsent;
     }
 

@@ -94,7 +94,8 @@ inline void Session::onRequestState(const wire::Reqack& packet) {
         const char* why = "the broker dropped the request from its full store";
         endRequest(packet.packetId, {{}, failure<RequestEvicted>(why, packet.requestState)});
     } else if (packet.requestState == wire::RequestState::Canceled) {
-        const auto entry = cancelFlags_.find({packet.responseDestination.value_or(""), packet.packetId});
+        const RequestKey key{packet.responseDestination.value_or(""), packet.packetId};
+        const auto entry = cancelFlags_.find(key);
         if (entry != cancelFlags_.end()) *entry->second = true;
     }
 }
@@ -171,7 +172,9 @@ inline void Session::handle(Delivery& delivery) {
     if (!received.isRequest()) return;
     const Lock lock(mutex_);
     const auto entry = cancelFlags_.find(delivery.key);
-    if (entry != cancelFlags_.end() && entry->second == received.canceled_) cancelFlags_.erase(entry);
+    if (entry != cancelFlags_.end() && entry->second == received.canceled_) {
+        cancelFlags_.erase(entry);
+    }
 }
 
 // CLI-3

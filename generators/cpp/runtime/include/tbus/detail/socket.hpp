@@ -166,7 +166,8 @@ public:
 
     // The socket's events; none after a wake-up, a signal or the timeout.
     int wait(int socket, int events, std::chrono::milliseconds timeout) {
-        pollfd watched[] = {{socket, static_cast<short>(events), 0}, {readEnd_.number(), POLLIN, 0}};
+        pollfd watched[] = {{socket, static_cast<short>(events), 0},
+                            {readEnd_.number(), POLLIN, 0}};
         if (::poll(watched, 2, static_cast<int>(timeout.count())) <= 0) return 0;
         if (watched[1].revents) {
             char wakeUps[256];

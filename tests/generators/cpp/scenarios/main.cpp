@@ -1,0 +1,10 @@
+// One translation unit, because each takes seconds to compile.
+#include "any_broker.hpp"
+#include "faults.hpp"
+
+int main(int, char** argv) {
+    host = argv[2];
+    port = std::atoi(argv[3]);
+    scenarios.at(argv[1])();
+    std::cout << "passed" << std::endl;
+}
