@@ -21,7 +21,8 @@ _TAKEN = frozenset(f"{_KEYWORDS} {_MACROS} {_CODEC_NAMES}".split())
 
 
 def filters(model: Model) -> dict[str, Callable[..., Any]]:
-    fields = [each.name for packet in model.packets for each in (*packet.flags, *packet.values)]
+    fields = [flag.name for packet in model.packets for flag in packet.flags]
+    fields += [value.name for packet in model.packets for value in packet.values]
     members = _identifiers(fields, _camel)
     types = _identifiers(
         [each.name for each in model.packets] + [each.name for each in model.code_tables], _pascal
