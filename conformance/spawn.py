@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import os
+import random
 import shlex
 import signal
 import socket
 import subprocess
 import time
+from collections import deque
 from collections.abc import Sequence
 
 from tbus.codec.address import Address
@@ -15,6 +17,9 @@ from tbus.codec.address import Address
 LOOPBACK = "127.0.0.1"
 _KEPT_STDERR = 64 << 10
 _STOP_SECONDS = 2
+_SPAWN_PORTS = range(10_000, 20_000)
+_KEPT_CLAIMS = 32
+_claims: deque[int] = deque()
 
 
 class DidNotStart(Exception):
@@ -22,10 +27,21 @@ class DidNotStart(Exception):
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        port: int = probe.getsockname()[1]
-        return port
+    """A port that stays free while a program starts.
+
+    It lies below the ports that systems hand out. Its UDP twin is held for a while, which keeps
+    other callers of this function away from it, in any process.
+    """
+    for port in random.SystemRandom().sample(_SPAWN_PORTS, 200):
+        claim, probe = socket.socket(type=socket.SOCK_DGRAM), socket.socket()
+        with claim, probe, contextlib.suppress(OSError):
+            claim.bind((LOOPBACK, port))
+            probe.bind((LOOPBACK, port))
+            _claims.append(claim.detach())
+            if len(_claims) > _KEPT_CLAIMS:
+                os.close(_claims.popleft())
+            return port
+    raise DidNotStart("found no free port")
 
 
 class Program:

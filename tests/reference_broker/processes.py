@@ -13,11 +13,6 @@ COMMAND = [sys.executable, "-m", "tbus.reference_broker"]
 PATIENCE = 15
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 class Client:
     def __init__(self, port, codec=CODEC):
         self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE)

@@ -11,9 +11,10 @@ import pytest
 
 from tbus.codec import codec_for
 from tbus.codec.wire import Pingreq, Pingresp
+from tbus.conformance.spawn import free_port
 from tbus.reference_broker import cli
 from tbus.spec import load_dialect
-from tests.reference_broker.processes import COMMAND, PATIENCE, Client, free_port
+from tests.reference_broker.processes import COMMAND, PATIENCE, Client
 from tests.reference_broker.rig import MIB, message, request, response
 
 WITHOUT_UVLOOP = [
