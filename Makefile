@@ -9,7 +9,7 @@ conform: .venv/base
 	@$(BIN)/tbus-conform $(if $(TARGET),'$(TARGET)',--spawn '$(BIN)/tbus-broker --port {port}') $(ARGS)
 
 test: system-packages lint
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 # The long forms of the suite's own tests, outside CI.
 steady: .venv/dev

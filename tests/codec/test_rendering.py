@@ -13,6 +13,7 @@ from tbus.codec.plain import from_plain
 from tbus.spec.walker import model_for
 from tests.codec.samples import examples
 from tests.dialects import ALL_DIFFERENT, DEFAULT
+from tests.schema_change import NEW_PACKETS, with_additions
 from tests.shared_files import CHECKOUT
 
 PACKAGES = {"default_wire": DEFAULT, "other_wire": ALL_DIFFERENT}
@@ -74,38 +75,12 @@ print(ascii(got), b"".join(map(CODEC.encode, got)).hex())
     assert python("-SE", "-c", program, cwd=rendered) == f"{sent!a} {stream.hex()}\n"
 
 
-ADDITIONS = """
-HopCount = Property(0x05, "HopCount", U8, "How many brokers passed it on.")
-PROBE = "PROBE" / Struct(
-    Header(7, "labeled" / Flag * "A label follows."),
-    Body(
-        "label" / If(flags.labeled, String) * "Names the probe.",
-        "properties" / Properties(HopCount.required_if(~flags.labeled)) * "Its way so far.",
-        "payload" / GreedyBytes * "Anything.",
-    ),
-) * "Measures the mesh."
-"""
-NEW_PACKETS = {
-    "7104017000ff": {"type": "PROBE", "labeled": True, "label": "p", "payload": "ff"},
-    "7003020509": {"type": "PROBE", "labeled": False, "hop_count": 9, "payload": ""},
-    "e0050000020503": {"type": "DISCONNECT", "reason": 0, "hop_count": 3},
-}
-
-
 def test_new_property_and_packet_reach_the_codec_with_no_other_edit(tmp_path):
     for package in "spec", "codec":
         shutil.copytree(CHECKOUT / package, tmp_path / "tbus" / package)
     (tmp_path / "tbus" / "__init__.py").touch()
     schema = tmp_path / "tbus" / "spec" / "packets.py"
-    text = schema.read_text(encoding="utf-8")
-    for old, new in (
-        ("\nCONNECT = ", ADDITIONS + "\nCONNECT = "),
-        ('ReasonString) * "Details of the reason', 'ReasonString, HopCount) * "Details'),
-        ("PINGRESP, DISCONNECT,", "PINGRESP, DISCONNECT, PROBE,"),
-    ):
-        assert text.count(old) == 1
-        text = text.replace(old, new)
-    schema.write_text(text, encoding="utf-8")
+    schema.write_text(with_additions(schema.read_text("utf-8")), "utf-8")
 
     program = """
 import json, sys

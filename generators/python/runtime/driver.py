@@ -46,7 +46,8 @@ class _Driver:
 
     def __init__(self, host: str, port: int) -> None:
         self._address = (host, port)
-        self._client = TBusClient("unconnected", host, port)
+        self._client_id = "unconnected"
+        self._client = TBusClient(self._client_id, host, port)
 
     def answer(self, line: bytes) -> _Json:
         try:
@@ -62,8 +63,10 @@ class _Driver:
     def do_connect(self, command: _Json) -> None:
         with contextlib.suppress(TBusError):
             self._client.disconnect()
-        options = _given(command, "bulking")
-        self._client = TBusClient(command["client_id"], *self._address, **options)
+        resumes = command["client_id"] == self._client_id and not command.get("clean_start", True)
+        if not resumes:
+            self._client_id = command["client_id"]
+            self._client = TBusClient(self._client_id, *self._address, **_given(command, "bulking"))
         self._client.connect_to_broker(**_given(command, "clean_start", "keep_alive"))
 
     def do_subscribe(self, command: _Json) -> None:

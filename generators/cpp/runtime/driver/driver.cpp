@@ -106,11 +106,14 @@ private:
     }
 
     void connect(const Command& command) {
-        interruptHandlers(true);
-        const bool bulking = command.flag("bulking", true);
-        client_.emplace(command.text("client_id"), host_, port_, false, bulking);
-        interruptHandlers(false);
         const bool cleanStart = command.flag("clean_start", true);
+        const std::string id = command.text("client_id");
+        const bool resumes = !cleanStart && client_ && id == clientId_ && !client_->isConnected();
+        if (!resumes) {
+            interruptHandlers(true);
+            client_.emplace(clientId_ = id, host_, port_, false, command.flag("bulking", true));
+            interruptHandlers(false);
+        }
         if (!command.has("keep_alive")) return client_->connectToBroker(cleanStart);
         client_->connectToBroker(cleanStart, command.number<unsigned>("keep_alive"));
     }
@@ -147,6 +150,7 @@ private:
         return *client_;
     }
 
+    std::string clientId_;
     const std::string host_;
     const int port_;
     std::mutex mutex_;

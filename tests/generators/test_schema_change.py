@@ -1,0 +1,67 @@
+"""A property and a packet that are added to the schema reach every target with no other edit."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tbus.generators import output
+from tbus.generators.targets import generate
+from tbus.spec import packets
+from tbus.spec.dialect import Dialect
+from tbus.spec.walker import walk
+from tests.generators.cpp import building
+from tests.generators.scapy import probe as scapy_probe
+from tests.generators.wireshark import probe as wireshark_probe
+from tests.schema_change import NEW_PACKETS, with_additions
+
+WITHOUT_ITS_PROPERTY = bytes.fromhex("700100")
+INPUTS = [*map(bytes.fromhex, NEW_PACKETS), WITHOUT_ITS_PROPERTY]
+ROUND_TRIPS = [(plain, bytes.fromhex(text)) for text, plain in NEW_PACKETS.items()] + [None]
+
+ROUND_TRIP_PROGRAM = """
+import dataclasses, importlib, json, sys
+wire = importlib.import_module(sys.argv[1] + ".wire")
+for text in sys.argv[2:]:
+    try:
+        packet = wire.CODEC.decode(bytes.fromhex(text))
+    except wire.MalformedPacket:
+        print("null")
+    else:
+        values = dataclasses.asdict(packet) | {"type": packet.NAME}
+        plain = {name: value for name, value in values.items() if value is not None}
+        print(json.dumps([plain, wire.CODEC.encode(packet)], default=bytes.hex))
+"""
+
+
+@pytest.fixture(scope="module")
+def model():
+    with open(packets.__file__, encoding="utf-8") as schema:
+        source = with_additions(schema.read())
+    copy = importlib.util.module_from_spec(importlib.util.spec_from_loader("tbus.spec.copy", None))
+    exec(source, vars(copy))
+    return walk(copy.PACKETS, Dialect())
+
+
+@pytest.mark.parametrize(
+    ("target", "package"), [("python", "tbus_client"), ("broker", "tbus_broker")]
+)
+def test_python_targets(model, tmp_path, target, package):
+    output.write(tmp_path, target, generate(target, model))
+    words = [sys.executable, "-SE", "-c", ROUND_TRIP_PROGRAM, package, *map(bytes.hex, INPUTS)]
+    lines = subprocess.check_output(words, cwd=tmp_path, text=True).splitlines()
+    found = [each and (each[0], bytes.fromhex(each[1])) for each in map(json.loads, lines)]
+    assert found == ROUND_TRIPS
+
+
+@pytest.mark.parametrize(
+    "roundtrip", [building.roundtrip, scapy_probe.roundtrip], ids=["cpp", "scapy"]
+)
+def test_other_codecs(model, roundtrip):
+    assert roundtrip(model, INPUTS) == ROUND_TRIPS
+
+
+def test_dissector(model):
+    assert wireshark_probe.decode(model, INPUTS) == [*NEW_PACKETS.values(), None]
