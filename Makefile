@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := spec codec reference_broker conformance generators
+PACKAGES := spec codec reference_broker conformance fuzz generators
 
-.PHONY: conform test steady verdicts lint stubs system-packages clean
+.PHONY: conform test steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
 
 # make conform [TARGET=host:port] [ARGS='--strict --json out.json']
 conform: .venv/base
@@ -17,6 +17,22 @@ steady: .venv/dev
 
 verdicts: .venv/dev
 	$(BIN)/python -m bench.verdicts $(ARGS)
+
+# Our fuzzers on our own code, outside CI. Each run takes SECONDS.
+SECONDS ?= 600
+
+fuzz: .venv/base
+	$(BIN)/tbus-fuzz --spawn '$(BIN)/tbus-broker --port {port}' --seconds $(SECONDS) --out build/fuzz
+
+fuzz-parsers: .venv/dev
+	@$(BIN)/pip install --quiet --disable-pip-version-check atheris
+	$(BIN)/python -m tests.fuzz.coverage_guided.python_parsers codec -max_total_time=$(SECONDS)
+	$(BIN)/python -m tests.fuzz.coverage_guided.python_parsers broker -max_total_time=$(SECONDS)
+	$(BIN)/python -m tests.fuzz.coverage_guided.cpp_codec -max_total_time=$(SECONDS)
+
+fuzz-bench: .venv/dev
+	$(BIN)/python -m bench.fuzzing faults
+	$(BIN)/python -m bench.fuzzing legal
 
 lint: .venv/dev build/typing/tbus
 	$(BIN)/ruff check .

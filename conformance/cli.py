@@ -1,42 +1,40 @@
 """tbus-conform: the flags, and what is done with the report."""
 
-import asyncio
 import importlib
-import math
-import shutil
-import signal
-import sys
-from collections.abc import Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from tbus.codec import cli
-from tbus.codec.address import Address, parse_address
 from tbus.codec.cli import CannotDo
 from tbus.spec.constants import REPLY_SECONDS
+
+from .command_line import (
+    ADDRESS_HELP,
+    check_above_zero,
+    check_writable,
+    flag,
+    program_name,
+    read_address,
+    run_interruptibly,
+)
 
 if TYPE_CHECKING:
     from .case import Case
     from .settings import Settings
 
-T = TypeVar("T")
 _NAME = "tbus-conform"
-
-
-def _flag(name: str, help_: str, metavar: str | None = None) -> Any:
-    return Option(name, help=help_, metavar=metavar, show_default=False)
 
 
 def conform(
     address: Annotated[
         str | None,
-        Argument(metavar="ADDRESS", help="host:port, host, [::1]:5035 or tbus://host:port"),
+        Argument(metavar="ADDRESS", help=ADDRESS_HELP),
     ] = None,
     spawn: Annotated[
         str | None,
-        _flag(
+        flag(
             "--spawn",
             "Start and stop the broker with this command. Implies --disruptive.",
             "'CMD {port}'",
@@ -44,7 +42,7 @@ def conform(
     ] = None,
     client: Annotated[
         str | None,
-        _flag(
+        flag(
             "--client",
             "Check a client, through the driver that this starts.",
             "'CMD {host} {port}'",
@@ -52,55 +50,53 @@ def conform(
     ] = None,
     disruptive: Annotated[
         bool,
-        _flag(
+        flag(
             "--disruptive",
             "Nobody else uses the broker: also test the mesh, the store's limit and overload.",
         ),
     ] = False,
     client_limit: Annotated[
         int | None,
-        _flag("--client-limit", "The client limit that the broker was started with.", "N"),
+        flag("--client-limit", "The client limit that the broker was started with.", "N"),
     ] = None,
     only: Annotated[
         list[str] | None,
-        _flag("--only", "Run only this rule, group (MESH) or case. Repeatable.", "ID"),
+        flag("--only", "Run only this rule, group (MESH) or case. Repeatable.", "ID"),
     ] = None,
     skip: Annotated[
-        list[str] | None, _flag("--skip", "Leave out this rule, group or case. Repeatable.", "ID")
+        list[str] | None, flag("--skip", "Leave out this rule, group or case. Repeatable.", "ID")
     ] = None,
-    list_cases: Annotated[bool, _flag("--list", "List the selected cases, and run none.")] = False,
-    strict: Annotated[bool, _flag("--strict", "A warning fails the run.")] = False,
+    list_cases: Annotated[bool, flag("--list", "List the selected cases, and run none.")] = False,
+    strict: Annotated[bool, flag("--strict", "A warning fails the run.")] = False,
     published_only: Annotated[
-        bool, _flag("--published-only", "Only warn about what the publication does not print (‡).")
+        bool, flag("--published-only", "Only warn about what the publication does not print (‡).")
     ] = False,
     require_all: Annotated[
-        bool, _flag("--require-all", "A skip that --skip did not ask for fails the run.")
+        bool, flag("--require-all", "A skip that --skip did not ask for fails the run.")
     ] = False,
     known_failures: Annotated[
-        Path | None, _flag("--known-failures", "Rules or cases that may fail, one a line.", "FILE")
+        Path | None, flag("--known-failures", "Rules or cases that may fail, one a line.", "FILE")
     ] = None,
     wait: Annotated[
         float,
-        _flag("--wait", "Wait this long for the broker to listen, or a driver to greet.", "S"),
+        flag("--wait", "Wait this long for the broker to listen, or a driver to greet.", "S"),
     ] = 0,
     timeout: Annotated[
-        float, _flag("--timeout", f"How long a reply may take (default {REPLY_SECONDS}).", "S")
+        float, flag("--timeout", f"How long a reply may take (default {REPLY_SECONDS}).", "S")
     ] = REPLY_SECONDS,
-    jobs: Annotated[
-        int | None, _flag("--jobs", "Run at most this many cases at once.", "N")
-    ] = None,
-    json: Annotated[Path | None, _flag("--json", "Write the results as JSON.", "FILE")] = None,
+    jobs: Annotated[int | None, flag("--jobs", "Run at most this many cases at once.", "N")] = None,
+    json: Annotated[Path | None, flag("--json", "Write the results as JSON.", "FILE")] = None,
     junit: Annotated[
-        Path | None, _flag("--junit", "Write the results as JUnit XML.", "FILE")
+        Path | None, flag("--junit", "Write the results as JUnit XML.", "FILE")
     ] = None,
     html: Annotated[
-        Path | None, _flag("--html", "Write the results as one web page.", "FILE")
+        Path | None, flag("--html", "Write the results as one web page.", "FILE")
     ] = None,
     pcap: Annotated[
-        Path | None, _flag("--pcap", "Write the run's exchanges for Wireshark.", "FILE")
+        Path | None, flag("--pcap", "Write the run's exchanges for Wireshark.", "FILE")
     ] = None,
     detect_dialect: Annotated[
-        bool, _flag("--detect-dialect", "Print the broker's dialect file, and run no case.")
+        bool, flag("--detect-dialect", "Print the broker's dialect file, and run no case.")
     ] = False,
     dialect: cli.DialectOption = None,
     version: cli.VersionOption = False,
@@ -128,7 +124,7 @@ def conform(
         _list([case for case in selected if case not in skipped])
         return cli.Exit.FINE
 
-    _check_above_zero(
+    check_above_zero(
         {
             "--timeout": timeout,
             "--jobs": jobs,
@@ -138,7 +134,7 @@ def conform(
     )
     outputs = {"json_report": json, "junit": junit, "html": html, "pcap": pcap}
     settings = Settings(
-        address=None if client else _address(address, spawn),
+        address=None if client else read_address(address, spawn, ", or else --client"),
         spawn=spawn,
         client=client,
         dialect=chosen_dialect,
@@ -155,12 +151,12 @@ def conform(
         jobs=jobs,
         timeout=timeout,
         keep_exchanges=pcap is not None,
-        program=_NAME if shutil.which(_NAME) or Path(sys.argv[0]).name != _NAME else sys.argv[0],
+        program=program_name(_NAME),
     )
     if detect_dialect:
         if any(outputs.values()):
             raise CannotDo("--detect-dialect runs no case, so it has no report to write")
-        print(_run(_detect(settings)), end="")
+        print(run_interruptibly(_detect(settings)), end="")
         return cli.Exit.FINE
     return _check(settings, {module: path for module, path in outputs.items() if path})
 
@@ -174,28 +170,11 @@ def _cases(*, of_clients: bool) -> "tuple[Case, ...]":
 
 
 def _check_client(command: str, for_brokers: dict[str, object]) -> None:
-    for flag, value in for_brokers.items():
+    for name, value in for_brokers.items():
         if value is not None:
-            raise CannotDo(f"{flag} is for checking a broker, and cannot go with --client")
+            raise CannotDo(f"{name} is for checking a broker, and cannot go with --client")
     if "{port}" not in command:
         raise CannotDo("the --client command must contain {port}, where the suite's port goes")
-
-
-def _address(address: str | None, spawn: str | None) -> Address | None:
-    if (address is None) == (spawn is None):
-        raise CannotDo("give either the broker's ADDRESS or --spawn 'CMD {port}', or else --client")
-    if spawn is not None and "{port}" not in spawn:
-        raise CannotDo("the --spawn command must contain {port}, where the broker's port goes")
-    try:
-        return None if address is None else parse_address(address)
-    except ValueError as error:
-        raise CannotDo(str(error)) from None
-
-
-def _check_above_zero(values: dict[str, float | None]) -> None:
-    for flag, value in values.items():
-        if value is not None and not 0 < value < math.inf:
-            raise CannotDo(f"{flag} must be a number above 0, not {value:g}")
 
 
 def _list(cases: "list[Case]") -> None:
@@ -219,9 +198,11 @@ def _check(settings: "Settings", outputs: dict[str, Path]) -> int:
     from .runner import check_broker
 
     for path in outputs.values():
-        _check_writable(path)
+        check_writable(path)
     with terminal.progress_bar() as progress:
-        report = _run((check_client if settings.client else check_broker)(settings, progress))
+        report = run_interruptibly(
+            (check_client if settings.client else check_broker)(settings, progress)
+        )
     try:
         for module, path in outputs.items():
             try:
@@ -233,33 +214,6 @@ def _check(settings: "Settings", outputs: dict[str, Path]) -> int:
     if report.exit_code == cli.Exit.NOT_DONE:
         raise CannotDo(report.unfinished)
     return report.exit_code
-
-
-def _check_writable(path: Path) -> None:
-    """Before the run, so that its results are not lost after it. An old report stays whole."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        existed = path.exists()
-        path.open("ab").close()
-        if not existed:
-            path.unlink()
-    except OSError as error:
-        raise CannotDo(f"cannot write {path}: {error.strerror}") from None
-
-
-def _run(job: Coroutine[Any, Any, T]) -> T:
-    """Run `job`; Ctrl-C and the like cancel it once, and let it clean up."""
-
-    async def guarded() -> T:
-        task, loop = asyncio.ensure_future(job), asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
-        return await task
-
-    try:
-        return asyncio.run(guarded())
-    except asyncio.CancelledError:
-        raise CannotDo("the run was interrupted") from None
 
 
 def main() -> None:

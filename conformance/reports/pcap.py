@@ -12,9 +12,13 @@ from .files import replacing
 
 
 def write(report: Report, path: Path) -> None:
+    write_traces(_traces(report), path)
+
+
+def write_traces(traces: list[Trace], path: Path) -> None:
     timeline = [
         (trace.started + event.time, number, event)
-        for number, trace in enumerate(_traces(report))
+        for number, trace in enumerate(traces)
         for event in trace.tcp_events
     ]
     timeline.sort(key=lambda entry: entry[0])

@@ -72,6 +72,15 @@ class DiesOnNul(Plain):
 
 
 @odd
+class ErrsOnce(Plain):
+    subacks = 0
+
+    def send_suback(self, link, packet_id, reason):
+        self.subacks += 1
+        super().send_suback(link, packet_id, 128 if self.subacks == 2 else reason)
+
+
+@odd
 class Watching(Plain):
     """Writes the extremes that it has seen to the file that $WATCHED names."""
 

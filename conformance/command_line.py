@@ -1,0 +1,72 @@
+"""What the commands that test a program share. Importing it renders nothing."""
+
+import asyncio
+import math
+import shutil
+import signal
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+from typer import Option
+
+from tbus.codec.address import Address, parse_address
+from tbus.codec.cli import CannotDo
+
+T = TypeVar("T")
+
+ADDRESS_HELP = "host:port, host, [::1]:5035 or tbus://host:port"
+
+
+def program_name(name: str) -> str:
+    """How the user can call this command again."""
+    return name if shutil.which(name) or Path(sys.argv[0]).name != name else sys.argv[0]
+
+
+def flag(name: str, help_: str, metavar: str | None = None) -> Any:
+    return Option(name, help=help_, metavar=metavar, show_default=False)
+
+
+def read_address(address: str | None, spawn: str | None, other_ways: str = "") -> Address | None:
+    if (address is None) == (spawn is None):
+        raise CannotDo("give either the broker's ADDRESS or --spawn 'CMD {port}'" + other_ways)
+    if spawn is not None and "{port}" not in spawn:
+        raise CannotDo("the --spawn command must contain {port}, where the broker's port goes")
+    try:
+        return None if address is None else parse_address(address)
+    except ValueError as error:
+        raise CannotDo(str(error)) from None
+
+
+def check_above_zero(values: dict[str, float | None]) -> None:
+    for name, value in values.items():
+        if value is not None and not 0 < value < math.inf:
+            raise CannotDo(f"{name} must be a number above 0, not {value:g}")
+
+
+def check_writable(path: Path) -> None:
+    """Before the run, so that its results are not lost after it. An old report stays whole."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        existed = path.exists()
+        path.open("ab").close()
+        if not existed:
+            path.unlink()
+    except OSError as error:
+        raise CannotDo(f"cannot write {path}: {error.strerror}") from None
+
+
+def run_interruptibly(job: Coroutine[Any, Any, T]) -> T:
+    """Run `job`; Ctrl-C and the like cancel it once, and let it clean up."""
+
+    async def guarded() -> T:
+        task, loop = asyncio.ensure_future(job), asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        return await task
+
+    try:
+        return asyncio.run(guarded())
+    except asyncio.CancelledError:
+        raise CannotDo("the run was interrupted") from None

@@ -1,0 +1,99 @@
+"""The `tbus-fuzz` command."""
+
+import secrets
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from tbus.codec import cli
+from tbus.codec.cli import CannotDo
+from tbus.conformance.command_line import (
+    ADDRESS_HELP,
+    check_above_zero,
+    check_writable,
+    flag,
+    program_name,
+    read_address,
+    run_interruptibly,
+)
+from tbus.spec.constants import REPLY_SECONDS
+
+_NAME = "tbus-fuzz"
+
+
+def fuzz(
+    address: Annotated[str | None, Argument(metavar="ADDRESS", help=ADDRESS_HELP)] = None,
+    spawn: Annotated[
+        str | None,
+        flag(
+            "--spawn",
+            "Start the broker, and restart it after a crash. Implies --disruptive.",
+            "'CMD {port}'",
+        ),
+    ] = None,
+    seconds: Annotated[float, flag("--seconds", "How long to search (default 60).", "N")] = 60,
+    seed: Annotated[
+        int | None, flag("--seed", "Repeat the scripts of an earlier run.", "N")
+    ] = None,
+    out: Annotated[Path, flag("--out", "Where findings go (default fuzz-results).", "DIR")] = Path(
+        "fuzz-results"
+    ),
+    replay: Annotated[
+        Path | None, flag("--replay", "Play one finding again: exit 1 if it still fails.", "FILE")
+    ] = None,
+    against: Annotated[
+        str | None,
+        flag("--against", "Play each script on this broker too, and compare.", "ADDRESS"),
+    ] = None,
+    disruptive: Annotated[
+        bool,
+        flag(
+            "--disruptive", "Nobody else uses the broker: also fuzz the mesh and the store's limit."
+        ),
+    ] = False,
+    wait: Annotated[float, flag("--wait", "Wait this long for the broker to listen.", "S")] = 0,
+    timeout: Annotated[
+        float, flag("--timeout", f"How long a reply may take (default {REPLY_SECONDS}).", "S")
+    ] = REPLY_SECONDS,
+    dialect: cli.DialectOption = None,
+    version: cli.VersionOption = False,
+) -> int:
+    """Search a TBus broker for wrong answers, crashes and hangs, and shrink each to a few steps.
+
+    Exit 0: nothing was found. Exit 1: there is a finding. Exit 2: it could not be searched.
+    """
+    from tbus.conformance.settings import Settings
+
+    from . import finding, jobs
+
+    check_above_zero({"--seconds": seconds, "--timeout": timeout, "--wait": wait or None})
+    stored = finding.load(replay) if replay else None
+    first = Settings(
+        address=read_address(address, spawn),
+        spawn=spawn,
+        dialect=stored.dialect if stored and not dialect else cli.read_dialect(dialect),
+        dialect_path=dialect,
+        # --spawn says nothing about who else uses the second broker.
+        disruptive=disruptive or (spawn is not None and against is None),
+        wait=wait,
+        timeout=timeout,
+        program=program_name(_NAME),
+    )
+    brokers = [first]
+    if against is not None:
+        brokers.append(replace(first, address=read_address(against, None), spawn=None))
+    if stored is None:
+        check_writable(out / "report.json")
+        chosen_seed = secrets.randbelow(10**6) if seed is None else seed
+        return run_interruptibly(jobs.run_campaign(brokers, seconds, chosen_seed, out))
+    if stored.script.is_disruptive and not first.disruptive:
+        raise CannotDo(f"{replay} would disturb a broker's other users; add --disruptive")
+    if stored.is_difference and against is None:
+        raise CannotDo(f"{replay} is a difference between two brokers; add --against ADDRESS")
+    return run_interruptibly(jobs.replay(brokers, stored))
+
+
+def main() -> None:
+    cli.run(_NAME, fuzz)

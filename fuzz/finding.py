@@ -1,0 +1,110 @@
+"""A finding's file: enough to understand the fault, and to replay it."""
+
+import hashlib
+import json
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tbus.codec.cli import CannotDo
+from tbus.conformance.reports.files import replacing
+from tbus.conformance.reports.pcap import write_traces
+from tbus.conformance.trace import Event
+from tbus.spec import RULES, Dialect, format_dialect
+from tbus.spec.dialect_file import dialect_from
+from tbus.spec.textfile import read_lines
+from tbus.spec.version import VERSION
+
+from .script import Script, from_json, to_json
+from .trial import DIFFERENCE, Failure
+
+FORMAT = "tbus-fuzz finding"
+FORMAT_VERSION = 1
+_EXACT_BYTES = 2048  # of one event; the capture has the rest
+_EVENTS = 200
+
+
+@dataclass(kw_only=True)
+class Finding:
+    rule: str
+    failure: Failure
+    found_after: float  # seconds into the campaign
+    doubt: str = ""  # why it is only flaky
+    path: Path | None = None
+
+    @property
+    def name(self) -> str:
+        script = json.dumps(to_json(self.failure.play.script))
+        return f"{self.rule}-{self.failure.check}-{hashlib.sha256(script.encode()).hexdigest()[:8]}"
+
+    def save(self, out: Path, dialect: Dialect, seed: int) -> None:
+        failure, play = self.failure, self.failure.play
+        events = play.trace.events[: play.trace.verdict_at]
+        document = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "toolkit_version": VERSION,
+            "rule": self.rule,
+            "level": RULES[self.rule].level,
+            "check": failure.check,
+            "expected": failure.expected,
+            "observed": failure.observed,
+            "story": play.story,
+            "broker": failure.broker,
+            "seed": seed,
+            **({"flaky": self.doubt} if self.doubt else {}),
+            **({"broker_stderr": failure.stderr} if failure.stderr else {}),
+            "dialect": format_dialect(dialect),
+            "script": to_json(play.script),
+            "exchange": [_event(each) for each in events[-_EVENTS:]],
+        }
+        self.path = out / ("flaky" if self.doubt else "findings") / f"{self.name}.json"
+        write_json(self.path, document)
+        try:
+            write_traces([play.trace], out / f"{self.name}.pcap")
+        except OSError as error:
+            raise CannotDo(f"cannot write into {out}: {error.strerror}") from None
+
+
+def _event(event: Event) -> str:
+    rest = f"... ({len(event.data)} bytes)" if len(event.data) > _EXACT_BYTES else ""
+    return f"{event.connection.name} {event.what} {event.data[:_EXACT_BYTES].hex()}{rest}".rstrip()
+
+
+def write_json(path: Path, document: dict[str, Any]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(json.dumps(document, indent=1).encode() + b"\n")
+    except OSError as error:
+        raise CannotDo(f"cannot write {path}: {error.strerror}") from None
+
+
+@dataclass(frozen=True)
+class Stored:
+    script: Script
+    dialect: Dialect
+    rule: str
+    is_difference: bool
+
+
+def load(path: Path) -> Stored:
+    try:
+        text = "\n".join(read_lines(path))
+    except ValueError as error:
+        raise CannotDo(str(error)) from None
+    try:
+        document = json.loads(text)
+        if not isinstance(document, dict) or document.get("format") != FORMAT:
+            raise ValueError(f'it lacks "format": "{FORMAT}"')
+        if document["format_version"] != FORMAT_VERSION:
+            version = document["format_version"]
+            raise CannotDo(f"{path} has format version {version!r}, which needs a later release")
+        dialect = dialect_from(tomllib.loads(document["dialect"]))
+        script = from_json(document["script"])
+        return Stored(script, dialect, str(document["rule"]), document["check"] == DIFFERENCE)
+    except KeyError as error:
+        raise CannotDo(f"{path} is not a finding: it lacks the key {error}") from None
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise CannotDo(f"{path} is not a finding: {error}") from None

@@ -1,0 +1,179 @@
+"""Connecting, leaving and pinging."""
+
+import asyncio
+
+from tbus.codec import wire
+from tbus.conformance.bus import KEEP_ALIVE
+from tbus.conformance.describe import describe
+from tbus.conformance.outcome import Breach, Symptom
+
+from ..script import Op, Step
+from . import stored
+from .session import Session
+from .state import KEPT, Fate, Party
+from .subscriptions import subscribe
+
+_KEEP_ALIVES = (300, KEEP_ALIVE, 256, 32768, 65535)  # none runs out within a script
+_IN_USE = wire.ConnackReason.CLIENT_ID_IN_USE
+
+
+def _client_id(session: Session, name: str) -> str:
+    endings = {
+        "prefixes": "i" * (1 + "dcba".find(name)) or name,
+        "separator": f"{name}{session.codec.destination_separator}x",
+        "non-ascii": f"{name}ž🚌",
+        "long": name.ljust(200, "_"),
+    }
+    return session.client_id(endings.get(session.script.ids, name))
+
+
+def party_of(session: Session, name: str) -> Party:
+    return session.parties.setdefault(name, Party(name, _client_id(session, name)))
+
+
+async def connect(session: Session, step: Step) -> bool:
+    party = party_of(session, step.who)
+    if party.client:
+        return await _connect_again(session, party, step)
+    session.tell(f"{party.name} connects" + " with CleanStart" * step.clean_start)
+    if party.is_neighbour:
+        # A new id each time: no rule says how soon a neighbour's is free again.
+        party.client_id = (await session.spare_listener()).broker_id
+    await _handshake(session, party, step)
+    if party.is_neighbour:
+        _check_server_reference(session, party)
+    else:
+        await session.enrol(party.online)
+        await _settle_requests(session, party, step.clean_start)
+    return True
+
+
+async def _handshake(session: Session, party: Party, step: Step) -> None:
+    rule = "MESH-1" if party.is_neighbour else "CONN-1"
+    with session.checking(rule, "connack"):
+        client = await session.socket(party.name, party.client_id)
+        client.link.is_neighbour = client.link.hears_everyone = party.is_neighbour
+        keep_alive = _KEEP_ALIVES[step.number % len(_KEEP_ALIVES)]
+        hello = session.hello(client, clean_start=step.clean_start, keep_alive=keep_alive)
+        await session.transmit(client, step, hello)
+        client.connack = connack = await client.expect(wire.Connack)
+    if party.has_left and not party.is_neighbour:
+        with session.checking("CONN-6", "id-free"):
+            if connack.reason == _IN_USE:  # a careful `leave` has waited for as long as is due
+                raise Breach(f"the id of {party.name} is free", describe(connack), Symptom.SILENCE)
+    with session.checking(rule, "connack"):
+        session.check_accepted(client, connack)
+    first = client.link.arrivals[0].packet
+    session.require(first is connack, "CONN-1", "connack-first", "CONNACK first", first)
+    client.link.expendable = False
+    party.client = client
+
+
+async def _connect_again(session: Session, party: Party, step: Step) -> bool:
+    if party.is_neighbour:
+        return False
+    session.tell(
+        f"another connection tries {party.name}'s id" + " with CleanStart" * step.clean_start
+    )
+    session.reach("connection", "accepted", "bad_connect")
+    with session.checking("CONN-3", "refusal"):
+        twin, _ = await session.knock("twin", party.client_id, clean_start=step.clean_start)
+        await session.expect_refusal(twin, _IN_USE)
+        await session.fence(None)
+    return True
+
+
+def _check_server_reference(session: Session, party: Party) -> None:
+    connack = party.online.connack
+    assert connack
+    listed = (connack.server_reference or "").split(wire.SERVER_REFERENCE_SEPARATOR)
+    others = {each.client_id for each in session.online(neighbours=True) if each is not party}
+    is_right = others <= set(listed) and party.client_id not in listed
+    session.require(
+        is_right, "MESH-1", "server-reference", f"a list with {sorted(others)}", connack
+    )
+
+
+async def _settle_requests(session: Session, party: Party, clean_start: bool) -> None:
+    """REQ-6 and REQ-7."""
+    stock = session.stock
+    own = [item for item in stock.possible if item.owner is party]
+    responses = [item for item in own if item.packet.response]
+    requests = [item for item in own if item.packet.request]
+    for item in stock.possible:
+        if item.packet.request or item.packet.response:
+            item.fate = Fate("REQ-7", KEPT) if item in requests or clean_start else item.fate
+    if clean_start:
+        session.coverage.rules.add("REQ-7")
+        stock.remove(responses + requests, Fate("REQ-7", "its client made a clean start"))
+        for request in session.requests:
+            if request.owner is party and request.state in ("stored", "answered", "sent"):
+                is_over = request.state == "answered" or not request.holders
+                session.advance(request, "clean_start", "ended" if is_over else "unknown")
+    await session.fence(None)
+    if responses and not clean_start:
+        for response in await stored.collect(session, party, responses, [], "REQ-6"):
+            assert response.request
+            session.advance(response.request, "reconnect", "ended")
+        stock.remove(responses, Fate("REQ-6", "it has had that response"))
+
+
+async def leave(session: Session, step: Step) -> bool:
+    party = session.parties.get(step.who)
+    if not (party and party.client):
+        return False
+    if party.is_neighbour and session.target.minds_losing_neighbours:
+        return False  # MESH-10 is a SHOULD
+    ways = {"close": "closes its socket", "reset": "resets its socket"}
+    session.tell(f"{party.name} {ways.get(step.how, 'disconnects')}")
+    await _depart(session, party, step.how if step.how in ways else "disconnect")
+    await _await_release(session)
+    return True
+
+
+async def _depart(session: Session, party: Party, how: str) -> None:
+    state = "neighbor" if party.is_neighbour else "client"
+    session.reach("connection", state, "DISCONNECT" if how == "disconnect" else "lost")
+    client, party.client, party.has_left = party.online, None, True
+    party.ended |= dict.fromkeys(party.filters, "CONN-6")
+    party.filters = {}
+    await client.leave(how)
+    await asyncio.sleep(0)  # the loop closes the socket only now
+    for request in session.requests:
+        if party.is_neighbour and request.owner is party:
+            request.state = "unknown"
+
+
+async def _await_release(session: Session) -> None:
+    if session.careful:
+        await session.poll(lambda: None, wire.RELEASE_SECONDS)
+    await session.settle_bystander()
+
+
+async def crowd(session: Session, step: Step) -> bool:
+    """`repeat` more subscribers come; with 0, they all go."""
+    present = [party for party in session.online() if party.name.startswith("x")]
+    if bool(present) == bool(step.repeat):
+        return False
+    told = len(session.story)
+    for party in present:
+        await _depart(session, party, "disconnect")
+    for number in range(step.repeat):
+        await connect(session, Step(op=Op.CONNECT, who=f"x{number}"))
+        await subscribe(session, Step(op=Op.SUBSCRIBE, who=f"x{number}", name=step.name))
+    line = f"{step.repeat} more clients connect and subscribe to {step.name!a}"
+    session.story[told:] = [line if step.repeat else "those clients disconnect"]
+    if present:
+        await _await_release(session)
+    return True
+
+
+async def ping(session: Session, step: Step) -> bool:
+    party = session.parties.get(step.who)
+    if not (party and party.client):
+        return False
+    session.tell(f"{party.name} pings")
+    with session.checking("CONN-7", "pingresp"):
+        await session.transmit(party.client, step, wire.Pingreq())
+        await party.client.expect(wire.Pingresp, within=wire.PING_SECONDS)
+    return True

@@ -1,0 +1,111 @@
+"""Bad traffic from a connection of its own, while the others must go on being served."""
+
+from tbus.codec import wire
+from tbus.conformance.client import Client
+from tbus.conformance.traffic import Verbatim
+
+from ..script import PLACEHOLDER, Step
+from .session import Session
+
+
+def _junk(session: Session, name: str) -> Verbatim:
+    """A topic apart from the script's: a lenient broker may act on what it should refuse."""
+    return Verbatim(f"{session.plain_token}!/{name}")
+
+
+async def _offender(session: Session, *, connected: bool) -> Client:
+    if not session.hears_junk:
+        session.hears_junk = True
+        with session.checking("SUB-3", "suback"):
+            await session.bystander.subscribe(_junk(session, wire.WILDCARD))
+    with session.checking("CONN-1", "connack"):
+        offender = await (session.client if connected else session.socket)("offender")
+    offender.link.expendable = True
+    return offender
+
+
+async def _see_off(session: Session, offender: Client, should: str | None) -> None:
+    """If `should` names the rule that asks for a refusal, note whether one came."""
+    if should and session.compares:
+        await session.linger(lambda: offender.link.closed)
+        reasons = [each.reason for each in offender.unread(wire.Disconnect)]
+        session.remark(
+            should, "the DISCONNECT reasons, and whether it closed", (reasons, offender.link.closed)
+        )
+    await offender.leave("close")
+    with session.checking("WIRE-5", "served"):
+        await session.settle_bystander()
+
+
+def _check_not_delivered(session: Session, rule: str) -> None:
+    with session.checking(rule, "delivered"):
+        for packet in session.bystander.unread(wire.Publish):
+            if packet.topic and _junk(session, "") in packet.topic:
+                session.bystander.rule_out(wire.Publish, topic=packet.topic)
+
+
+async def wild_topic(session: Session, step: Step) -> bool:
+    session.tell(f"another client publishes on {step.name!a}")
+    offender = await _offender(session, connected=True)
+    await session.transmit(offender, step, offender.message(_junk(session, step.name), b"wild"))
+    await _see_off(session, offender, "MSG-6")
+    _check_not_delivered(session, "MSG-4")
+    return True
+
+
+async def too_early(session: Session, step: Step) -> bool:
+    early = await _offender(session, connected=False)
+    packets: dict[str, wire.Packet] = {
+        "publish": early.message(_junk(session, "early"), b"early"),
+        "subscribe": early.subscription(_junk(session, "later")),
+    }
+    packet = packets.get(step.how, wire.Pingreq())
+    session.tell(f"another connection sends {packet.NAME}, and only then CONNECT")
+    await early.send(packet, session.hello(early))
+    await session.linger(lambda: early.link.closed or early.link.inbox)
+    if not early.link.closed:
+        await session.bystander.publish(_junk(session, "later"), b"later")
+        await session.settle_bystander()
+        session.bystander.link.inbox[:] = [
+            each
+            for each in session.bystander.link.inbox
+            if getattr(each, "payload", b"") != b"later"
+        ]
+    await _see_off(session, early, None)
+    _check_not_delivered(session, "CONN-2")
+    with session.checking("CONN-2", "answered"):
+        for reply in (wire.Suback, wire.Pingresp, wire.Publish):
+            early.rule_out(reply)
+    return True
+
+
+async def damage(session: Session, step: Step) -> bool:
+    data = bytes.fromhex(step.data).replace(PLACEHOLDER.encode(), session.plain_token.encode())
+    error = _first_error(session, data)
+    is_first = bool(step.how)
+    why = f"{error.why} in {error.packet or 'a packet'}" if error else "no whole packet"
+    who = "connection begins with" if is_first else "client sends"
+    session.tell(f"another {who} {len(data)} damaged bytes ({step.name}: {why})")
+    offender = await _offender(session, connected=not is_first)
+    offender.link.write(data)
+    in_body = error and error.field not in ("type", "flags", "length")
+    if is_first and error and in_body and error.packet == wire.Connect.NAME:
+        with session.checking("CONN-4", "refusal"):
+            await session.expect_refusal(offender, wire.ConnackReason.MALFORMED_PACKET)
+    elif error and not is_first:
+        session.reach("connection", "client", "violation")
+    await _see_off(session, offender, "WIRE-6" if error and not is_first else None)
+    if error and step.name == "conflicting-flags" and error.packet == wire.Publish.NAME:
+        _check_not_delivered(session, "MSG-4")
+    return True
+
+
+def _first_error(session: Session, data: bytes) -> wire.MalformedPacket | None:
+    """What is wrong with the first packet, if a broker can tell without more bytes."""
+    try:
+        end = session.codec.frame_end(data)
+        if 0 < end <= len(data):
+            session.codec.decode(data[:end])
+    except wire.MalformedPacket as error:
+        return error
+    return None

@@ -1,0 +1,297 @@
+"""The oracle's hands and eyes: sending a step's bytes, and knowing when its effects are all in."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from tbus.codec import wire
+from tbus.codec.anatomy import anatomy
+from tbus.conformance.bus import Bus
+from tbus.conformance.client import Client
+from tbus.conformance.describe import describe
+from tbus.conformance.listener import Listener
+from tbus.conformance.outcome import Breach
+from tbus.conformance.target import Target
+from tbus.conformance.traffic import Verbatim
+
+from ..script import Script, Step
+from .state import Item, Key, Party
+from .store import Store
+
+T = TypeVar("T")
+
+_CAREFUL_LIFE = 60
+_CUT_PAUSE = 0.001
+_BYTES_A_PACKET = 500  # what a packet costs a broker, as if it were so much more payload
+_NEIGHBOUR_IDS = 200
+
+
+class Violation(Exception):
+    """`check` names what went wrong in words that do not change from script to script."""
+
+    def __init__(self, rule: str, check: str, breach: Breach) -> None:
+        self.rule = rule
+        self.check = check
+        self.breach = breach
+
+
+@dataclass
+class Coverage:
+    rules: set[str] = field(default_factory=set)
+    transitions: set[tuple[str, str, str]] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something that the MUST rules leave open. `rule` is the SHOULD, if any, that settles it."""
+
+    rule: str | None
+    what: str
+    value: object
+
+
+class Session(Bus):
+    """Waits only `patience` for what is due; with none, as long as the rules allow."""
+
+    def __init__(
+        self, target: Target, script: Script, coverage: Coverage, patience: float | None
+    ) -> None:
+        super().__init__(target, careful=patience is None)
+        self._hasty_patience = patience or 0
+        self.plain_token = self.token
+        if script.dollar:
+            self.token = wire.SYSTEM_TOPIC_PREFIX + self.token
+        self.script = script
+        self.coverage = coverage
+        self.parties: dict[str, Party] = {}
+        self.items: list[Item] = []
+        self.requests: list[Item] = []
+        self.stock = Store()
+        self.story: list[str] = []  # a line for each step that was played
+        self.remarks: list[Remark] = []
+        self.fresh: list[Item] = []  # what the step in hand has published
+        self.mail: dict[Client, dict[Key, list[wire.Publish]]] = {}
+        self.is_over = False  # the rules no longer say what state the broker is in
+        self.compares = False  # whether its remarks will be set against another broker's
+        self.hears_junk = False
+        self.is_suspect = True  # until the script has ended as the oracle expected
+        self.began = time.monotonic()
+        self._marker_topic = f"{target.topic_prefix}{self.token}~"
+        self._markers = itertools.count(1)
+        self._bystander: Client | None = None
+
+    @property
+    def life(self) -> int:
+        return _CAREFUL_LIFE if self.careful else self.target.item_life
+
+    @property
+    def slack(self) -> float:
+        return super().slack if self.careful else self._hasty_patience + 3 * self.target.round_trip
+
+    def patience(self, within: float | None) -> float:
+        if self.careful:
+            return super().patience(within)
+        load = sum(len(item.packet.payload) + _BYTES_A_PACKET for item in self.fresh)
+        return self.allowance(load) - self.target.timeout
+
+    @property
+    def bystander(self) -> Client:
+        """A healthy client that no step touches. It carries the markers."""
+        assert self._bystander
+        return self._bystander
+
+    def _unique(self, name: str) -> str:
+        return name if name in self.parties else super()._unique(name)
+
+    def is_ours(self, text: str) -> bool:
+        return self.plain_token in text.lower()
+
+    def online(self, *, neighbours: bool | None = None) -> list[Party]:
+        connected = [party for party in self.parties.values() if party.client]
+        return [party for party in connected if neighbours in (None, party.is_neighbour)]
+
+    def topic(self, name: str) -> str:
+        head, brace, size = name.partition("{")
+        return self.bystander.topic(head + "x" * int(size.rstrip("}")) if brace else name)
+
+    # Bookkeeping
+
+    def tell(self, line: str) -> None:
+        self.story.append(line)
+
+    def remark(self, rule: str | None, what: str, value: object) -> None:
+        self.remarks.append(Remark(rule, f"step {len(self.story)}: {what}", value))
+
+    def reach(self, lifecycle: str, state: str, event: str) -> None:
+        self.coverage.transitions.add((lifecycle, state, event))
+
+    def advance(self, request: Item, event: str, state: str) -> None:
+        self.reach("request", request.state, event)
+        request.state = state
+
+    @contextlib.contextmanager
+    def checking(self, rule: str, check: str) -> Iterator[None]:
+        self.coverage.rules.add(rule)
+        try:
+            yield
+        except Breach as breach:
+            raise Violation(rule, check, breach) from None
+
+    def require(
+        self, holds: object, rule: str, check: str, expected: str, got: wire.Packet
+    ) -> None:
+        self.coverage.rules.add(rule)
+        if not holds:
+            raise Violation(rule, check, Breach(expected, describe(got)))
+
+    async def need(
+        self,
+        client: Client,
+        found: Callable[[], T | None],
+        rule: str,
+        check: str,
+        what: Callable[[], str],
+    ) -> T:
+        """What `found` gives, which is almost always there already."""
+        self.coverage.rules.add(rule)
+        value = found()
+        if value is None:
+            with self.checking(rule, check):
+                value = await self.until(client.link, found, what())
+        return value
+
+    # Sending
+
+    async def transmit(self, client: Client, step: Step, *packets: wire.Packet) -> None:
+        """Send the packets in the way that the step asks for."""
+        pieces = [self._encoded(each, step.reorder) for each in packets]
+        # MSG-8 lets a broker refuse anything but PUBLISH in a client's BULK.
+        may_bulk = client.is_neighbour or isinstance(packets[0], wire.Publish)
+        if step.bulk and may_bulk and not isinstance(packets[0], wire.Connect):
+            self.coverage.rules.add("MESH-9" if client.is_neighbour else "MSG-5")
+            self._reach_packet(client, wire.Bulk.NAME)
+            bulk = anatomy(wire.Bulk(packets=[]), self.target.model)
+            bulk["packets"].data = b"".join(pieces)
+            pieces = [bulk.encode(self.codec)]
+            self.story[-1] += ", in a BULK"
+        data = b"".join(pieces)
+        last = len(data) - len(pieces[-1])
+        cuts = sorted({last + cut for cut in step.cuts if 0 < last + cut < len(data)})
+        if cuts:
+            self.coverage.rules.add("WIRE-2")
+            self.story[-1] += f", cut after byte {' and '.join(map(str, cuts))}"
+        if len(pieces[-1]) > 0x81:
+            self.coverage.rules.add("WIRE-3")
+        for packet in packets[:4]:
+            self._reach_packet(client, _event_of(packet))
+        await client.send_cut(data, cuts, pause=0.02 if self.careful else _CUT_PAUSE)
+
+    def _encoded(self, packet: wire.Packet, reorder: int) -> bytes:
+        if not (reorder and isinstance(packet, wire.Publish | wire.Reqack | wire.Msgack)):
+            return self.codec.encode(packet)
+        tree = anatomy(packet, self.target.model)
+        orders = list(itertools.permutations(tree["properties"].parts))
+        if reorder % len(orders):
+            self.coverage.rules.add("WIRE-4")
+            tree["properties"].parts = list(orders[reorder % len(orders)])
+            self.story[-1] += (
+                f", properties {' '.join(each.name for each in tree['properties'].parts)}"
+            )
+        return tree.encode(self.codec)
+
+    def _reach_packet(self, client: Client, event: str) -> None:
+        state = (
+            "accepted" if not client.connack else "neighbor" if client.is_neighbour else "client"
+        )
+        self.reach("connection", state, event)
+
+    # Ordering
+
+    async def open(self) -> None:
+        with self.checking("CONN-1", "connack"):
+            self._bystander = await self.client("bystander")
+        await self.enrol(self._bystander)
+
+    async def enrol(self, client: Client) -> None:
+        with self.checking("SUB-1", "suback"):
+            await client.subscribe(Verbatim(self._marker_topic))
+
+    async def fence(self, sender: Client | None, *, priority: bool = False) -> None:
+        """Return once all that `sender` has caused has reached everyone (MSG-8)."""
+        if sender and sender is not self.bystander:
+            for each in (True, False) if priority else (False,):
+                await self._marker(sender, [self.bystander], priority=each)
+        await self._marker(self.bystander, [party.online for party in self.online()])
+        if self.careful:
+            # No rule orders one publisher's packets against another's.
+            await asyncio.sleep(self.target.slack)
+
+    async def _marker(
+        self, sender: Client, receivers: Sequence[Client], priority: bool = False
+    ) -> None:
+        stamp = b"(%d)" % next(self._markers)
+        marker = wire.Publish(
+            topic=self._marker_topic, priority=priority, payload=b"marker%s." % stamp
+        )
+        sender.link.write(self.codec.encode(marker))
+        for client in receivers:
+            crosses = sender.is_neighbour or client.is_neighbour
+            await self.need(
+                client,
+                lambda link=client.link: link.take(
+                    lambda each: stamp in getattr(each, "payload", b"")
+                ),  # type: ignore[misc]
+                "MESH-2" if crosses else "MSG-1",
+                "marker",
+                lambda name=client.name: f"{name} gets {describe(marker)}",  # type: ignore[misc]
+            )
+
+    async def settle_bystander(self) -> None:
+        """Return once the broker has dealt with all that the bystander sent."""
+        if not self.online():
+            with self.checking("CONN-1", "connack"):
+                other = await self.client("witness")
+            await self.enrol(other)
+            await self._marker(self.bystander, [other])
+            await other.leave()
+        else:
+            await self.fence(None)
+
+    async def spare_listener(self) -> Listener:
+        """Taken in turn from a ring, so that an id rests long before it is used again."""
+        ring = self.target.listeners.ring
+        ring.append(ring.popleft() if len(ring) >= _NEIGHBOUR_IDS else await self.listener())
+        return ring[-1]
+
+    async def finish(self) -> None:
+        """Leave nothing behind in the broker."""
+        try:
+            if self._bystander and (
+                self.stock.most or self.changed_memory_limit or self.is_suspect
+            ):
+                for party in self.online():
+                    party.online.may_have_stored = True
+                await self.tidy(stored=True)
+        finally:
+            self.close()
+        if self.target.minds_losing_neighbours:
+            await asyncio.sleep(0.02)  # the next script must not meet the loss
+
+    def is_noise(self, packet: wire.Packet) -> bool:
+        """A marker, or whatever else has a topic that is not one of the script's."""
+        topic = getattr(packet, "topic", None) or getattr(packet, "topic_filter", None)
+        return topic is not None and f"{self.plain_token}/" not in topic.lower()
+
+    async def linger(self, found: Callable[[], Any]) -> None:
+        """Give the broker as long for something that only a SHOULD asks as is cheap."""
+        await self.poll(lambda: found() or None, self.slack)
+
+
+def _event_of(packet: wire.Packet) -> str:
+    if isinstance(packet, wire.Publish):
+        return "REQUEST" if packet.request else "RESPONSE" if packet.response else "MESSAGE"
+    return "BROKER_CONNECT" if getattr(packet, "broker_connect", False) else packet.NAME
