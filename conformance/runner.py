@@ -28,7 +28,7 @@ from .target import Target
 Progress = Callable[[int, int, str], None]
 
 _CONFIRMING_TIMEOUTS = 20  # the budget for second attempts, in units of --timeout
-_MOST_SUSPECTS = 30
+_RETRIAL_SECONDS = 8  # for finding out which case kills the broker
 _USUAL_CLIENTS = 3
 _KEPT_EXCHANGE_BYTES = 256 << 20
 
@@ -223,7 +223,10 @@ class Run:
         except DidNotStart:
             return None
         self.target.address = broker.address
-        for suspect in suspects[:_MOST_SUSPECTS]:
+        deadline = time.monotonic() + _RETRIAL_SECONDS
+        for suspect in suspects:
+            if time.monotonic() > deadline:
+                break
             again = await attempt(suspect.case, Bus(self.target))
             if not await is_alive(self.target):
                 return again

@@ -18,9 +18,10 @@ from .trial import CRASH, BrokerGone, Failure, Trials
 
 _FIRST_PATIENCE = 0.04
 _MOST_PATIENCE = 1.0
+_SECOND_LOOK = 6  # times the patience, before a silence is worth shrinking
 _SHRINKING_SECONDS = 15
-_SHRINKING_OVERTIME = 5
-_OVERTIME = 16  # with the clean-up, within 20 s
+_SHRINKING_OVERTIME = 4
+_OVERTIME = 13  # with the clean-up, within 20 s
 _REPLAYS = 3
 _LOOKS = 2  # at failures of one sort, before the rest count as duplicates
 
@@ -79,6 +80,8 @@ class Campaign:
                 self._in_hand, self.activity = None, "searching"
             elif not self.trials.was_whole:
                 await asyncio.sleep(0.2)  # it is full: leave it in peace for a moment
+            else:
+                self._patience = max(_FIRST_PATIENCE, 0.95 * self._patience)
             previous = script
 
     async def _look_for_bystanders(self) -> None:
@@ -92,9 +95,11 @@ class Campaign:
             self.duplicates += 1
             return
         self._in_hand, self.activity = failure, f"shrinking a failure of {sort[0]}"
-        if await self._repeated(failure, self._patience) is None:
-            # A wait that ran out in haste, and only once, is this machine's doing.
-            if not failure.is_silence:
+        patience = self._patience * (_SECOND_LOOK if failure.is_silence else 1)
+        if await self._repeated(failure, patience) is None:
+            if failure.is_silence:
+                self._slow_down()
+            else:
                 self._looks[sort] += 1
                 self._report(failure, is_minimal=False, doubt="it did not happen again")
             return
@@ -112,8 +117,11 @@ class Campaign:
                     await check_dialect(target)
             self._report(proven, is_minimal=is_minimal)
         else:
-            # The broker was only slow, within its rights.
-            self._patience = min(_MOST_PATIENCE, 1.5 * self._patience)
+            self._slow_down()
+
+    def _slow_down(self) -> None:
+        """The broker or this machine was only slow, within its rights."""
+        self._patience = min(_MOST_PATIENCE, 2 * self._patience)
 
     async def _repeated(
         self, failure: Failure, patience: float | None, tries: int = _REPLAYS

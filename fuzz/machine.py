@@ -6,8 +6,7 @@ however long it takes, and a deadline never interrupts Hypothesis inside a step.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
-from itertools import count, product
+from itertools import count
 from typing import Any, ClassVar
 
 from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
@@ -23,11 +22,24 @@ from hypothesis.stateful import (
 from tbus.codec import wire
 from tbus.spec import Dialect
 
-from . import strategies
+from .choices import (
+    BAD_FILTERS,
+    CLIENTS,
+    CONTENT,
+    ID_STYLES,
+    KIND,
+    NEIGHBOURS,
+    NEWEST,
+    NUMBER,
+    PACKET_ID,
+    PACKET_IDS,
+    TRAVEL,
+    VOCABULARIES,
+    damage_in,
+)
 from .script import (
     EVERYTHING,
     GENTLE_BURST,
-    PLACEHOLDER,
     Life,
     Message,
     Op,
@@ -37,47 +49,6 @@ from .script import (
 
 _SCRIPTS_A_BATCH = 12
 _RULES_A_SCRIPT = 30
-
-# Topics that are each other's near misses, and filters to go with them.
-_VOCABULARIES = (
-    (("a", "b"), ("#",)),
-    (("a/b", "a/b/c", "ab", "a"), ("a/#", "a/b/#")),
-    (("a/", "a", "a/b", "ab/c"), ("a/#",)),
-    (("a/b", "a//b", "a/B", "a/b/"), ("a/#", "a//#")),
-    (("a/b", "a/+", "a+b", "a/$b"), ("+/#", "#")),
-    (("\xe9", "e\u0301", "\xe9/\U0001f68c", "\xe9 "), ("\xe9/#", "#")),
-    (("a{110}", "a{200}", "a{17000}", "a\0b"), ("#",)),
-)
-_BAD_FILTERS = ("a/#/b", "a/#/#", "a#b", "a/##", "a#")
-ID_STYLES = ("plain", "plain", "prefixes", "separator", "non-ascii", "long")
-_PACKET_IDS = (1, 1, 1, 2, 2, 257, 127, 128, 32768, 65535)
-_CLIENTS = ("a", "b", "c", "d")
-_NEIGHBOURS = ("n1", "n2")
-
-# Each pick is one draw, which is what a step costs. The usual choice fills much of each list.
-_number = st.integers(0, 2519)  # divisible by every small count
-_NEWEST = 2519  # the last of any small number of candidates
-_packet_id = st.sampled_from(_PACKET_IDS)
-_travel = st.sampled_from(
-    [{}] * 24
-    + [{"bulk": True}] * 6
-    + [{"reorder": each} for each in (1, 1, 3, 5, 14, 23)]
-    + [{"cuts": each} for each in ((1,), (2,), (3,), (9,), (1, 2, 3, 4))]
-    + [{"bulk": True, "cuts": (2, 5)}]
-)
-_CONTENTS: list[dict[str, Any]] = (
-    [{}] * 18
-    + [{"payload": each} for each in ("binary", "binary", "empty", "empty", "same", "same")]
-    + [{"length": each} for each in (127, 128, 16383, 16384, 70_000)]
-)
-_content = st.sampled_from(_CONTENTS)
-_kind = st.sampled_from(
-    [
-        {"priority": priority, "life": life}
-        for priority, life in product((False, False, True), (Life.NONE, Life.LONG, Life.LONG))
-    ]
-    + [{"life": Life.ZERO}]
-)
 
 
 class Conversation(RuleBasedStateMachine):
@@ -113,24 +84,24 @@ class Conversation(RuleBasedStateMachine):
         return self.online[number % len(self.online)]
 
     def has_neighbour(self) -> bool:
-        return any(each in self.online for each in _NEIGHBOURS)
+        return any(each in self.online for each in NEIGHBOURS)
 
     @initialize(
-        vocabulary=st.sampled_from(_VOCABULARIES),
+        vocabulary=st.sampled_from(VOCABULARIES),
         ids=st.sampled_from(ID_STYLES),
-        setting=_number,
+        setting=NUMBER,
     )
     def begin(self, vocabulary: tuple[tuple[str, ...], ...], ids: str, setting: int) -> None:
         self.topics = vocabulary[0]
         self.filters = [*vocabulary[0], *vocabulary[1]]
         self.script = Script(ids=ids, dollar=setting % 9 == 8)
         self.is_hostile = setting % 7 in (5, 6)
-        neighbours = _NEIGHBOURS[: (0, 2, 0, 1, 2)[setting % 5]] if self.disruptive else ()
+        neighbours = NEIGHBOURS[: (0, 2, 0, 1, 2)[setting % 5]] if self.disruptive else ()
         self.has_limit = self.disruptive and setting % 4 == 3
-        self.away = [*_CLIENTS, *neighbours]
+        self.away = [*CLIENTS, *neighbours]
         if self.disruptive and setting % 8 == 2:
             self.filters.append(EVERYTHING)
-        for who in (*_CLIENTS[:3], *neighbours[: 1 + setting % 2]):
+        for who in (*CLIENTS[:3], *neighbours[: 1 + setting % 2]):
             self.arrive(who)
         if self.has_limit:
             self.add(Op.LIMIT, number=(1, 2, 2, 0, 1, 2, 3)[setting % 7])
@@ -147,20 +118,20 @@ class Conversation(RuleBasedStateMachine):
         self.held = [each for each in self.held if each[0] != who]
 
     @precondition(lambda self: self.away)
-    @rule(pick=_number, travel=_travel)
+    @rule(pick=NUMBER, travel=TRAVEL)
     def connect(self, pick: int, travel: dict[str, Any]) -> None:
         # The latest to leave is the likeliest to have something waiting.
         who = self.away[-1 if pick % 2 else pick // 2 % len(self.away)]
         self.arrive(who, clean_start=pick % 3 == 2, number=pick % 5, cuts=travel.get("cuts", ()))
 
     @precondition(lambda self: len(self.online) > 3)
-    @rule(pick=_number, how=st.sampled_from(["", "close", "reset"]))
+    @rule(pick=NUMBER, how=st.sampled_from(["", "close", "reset"]))
     def leave(self, pick: int, how: str) -> None:
         self.add(Op.LEAVE, who=self.someone(pick), how=how)
         self.depart(self.someone(pick))
 
     @precondition(lambda self: len(self.online) > 2)
-    @rule(pick=_number, how=st.sampled_from(["", "close", "reset"]), then=_number)
+    @rule(pick=NUMBER, how=st.sampled_from(["", "close", "reset"]), then=NUMBER)
     def step_out(self, pick: int, how: str, then: int) -> None:
         """Leave, let the others answer, and return."""
         who = self.someone(pick)
@@ -170,13 +141,13 @@ class Conversation(RuleBasedStateMachine):
             self.add(Op.RESPOND, number=then + each, messages=(Message(),))
         self.arrive(who, clean_start=then % 3 == 2)
 
-    @rule(pick=_number, which=_number, number=_packet_id, travel=_travel)
+    @rule(pick=NUMBER, which=NUMBER, number=PACKET_ID, travel=TRAVEL)
     def subscribe(self, pick: int, which: int, number: int, travel: dict[str, Any]) -> None:
         who, name = self.someone(pick), self.filters[which % len(self.filters)]
         self.add(Op.SUBSCRIBE, who=who, name=name, number=number, **travel)
         self.held.append((who, name))
 
-    @rule(pick=_number, which=_number)
+    @rule(pick=NUMBER, which=NUMBER)
     def subscribe_briefly(self, pick: int, which: int) -> None:
         """Collects what is stored, and leaves the topic free to be stored again."""
         who, name = self.someone(pick), self.filters[which % len(self.filters)]
@@ -184,7 +155,7 @@ class Conversation(RuleBasedStateMachine):
             self.add(Op.SUBSCRIBE, who=who, name=name)
             self.add(Op.UNSUBSCRIBE, who=who, name=name)
 
-    @rule(pick=_number, which=_number, number=_packet_id)
+    @rule(pick=NUMBER, which=NUMBER, number=PACKET_ID)
     def unsubscribe(self, pick: int, which: int, number: int) -> None:
         who, name = self.someone(pick), self.filters[which % len(self.filters)]
         if self.held and which % 7 < 5:
@@ -198,7 +169,7 @@ class Conversation(RuleBasedStateMachine):
         self.forwarded += message.life is Life.LONG and self.has_neighbour()
         return message
 
-    @rule(pick=_number, which=_number, kind=_kind, content=_content, travel=_travel)
+    @rule(pick=NUMBER, which=NUMBER, kind=KIND, content=CONTENT, travel=TRAVEL)
     def publish(
         self,
         pick: int,
@@ -210,7 +181,7 @@ class Conversation(RuleBasedStateMachine):
         message = self.message(which, kind, content)
         self.add(Op.PUBLISH, who=self.someone(pick), messages=(message,), **travel)
 
-    @rule(pick=_number, which=_number, number=_packet_id, content=_content, travel=_travel)
+    @rule(pick=NUMBER, which=NUMBER, number=PACKET_ID, content=CONTENT, travel=TRAVEL)
     def request(
         self, pick: int, which: int, number: int, content: dict[str, Any], travel: dict[str, Any]
     ) -> None:
@@ -219,11 +190,11 @@ class Conversation(RuleBasedStateMachine):
         message = self.message(which, kind, content)
         self.add(Op.PUBLISH, who=self.someone(pick), messages=(message,), **travel)
 
-    @rule(pick=_number, parts=st.lists(st.tuples(_number, _kind), min_size=2, max_size=4))
+    @rule(pick=NUMBER, parts=st.lists(st.tuples(NUMBER, KIND), min_size=2, max_size=4))
     def publish_several(self, pick: int, parts: list[tuple[int, dict[str, Any]]]) -> None:
         messages = tuple(
             self.message(
-                which, kind, {"request": which % 7 > 4, "packet_id": _PACKET_IDS[which % 10]}
+                which, kind, {"request": which % 7 > 4, "packet_id": PACKET_IDS[which % 10]}
             )
             for which, kind in parts
         )
@@ -231,22 +202,22 @@ class Conversation(RuleBasedStateMachine):
         bulk = pick % 7 < 3
         self.add(Op.PUBLISH, who=self.someone(pick), messages=messages, bulk=bulk, cuts=cuts)
 
-    @rule(pick=_number, which=_number, kind=_kind, ending=st.integers(0, 7))
+    @rule(pick=NUMBER, which=NUMBER, kind=KIND, ending=st.integers(0, 7))
     def call(self, pick: int, which: int, kind: dict[str, Any], ending: int) -> None:
         """A request with its responders, which single steps seldom bring together."""
         requester, topic = self.someone(pick), self.topics[which % len(self.topics)]
-        responders = [each for each in self.online if each != requester and each in _CLIENTS]
+        responders = [each for each in self.online if each != requester and each in CLIENTS]
         if self.has_neighbour() and ending < 4 and which % 5 < 3:
             requester = max(self.online)  # the last neighbour
         for who in responders[: 1 + which % 2]:
             self.add(Op.SUBSCRIBE, who=who, name=topic)
-        values = {"request": True, "life": Life.LONG, "packet_id": _PACKET_IDS[pick % 10]}
+        values = {"request": True, "life": Life.LONG, "packet_id": PACKET_IDS[pick % 10]}
         request = self.message(which, kind, values)
         self.add(Op.PUBLISH, who=requester, messages=(request,))
         if ending >= 4:
             self.add(Op.LEAVE, who=requester, how=("", "close", "reset")[which % 3])
             self.depart(requester)
-        self.add(Op.CANCEL if ending in (1, 2) else Op.RESPOND, number=_NEWEST, bulk=ending == 3)
+        self.add(Op.CANCEL if ending in (1, 2) else Op.RESPOND, number=NEWEST, bulk=ending == 3)
         if ending == 2:
             self.add(Op.PUBLISH, who=requester, messages=(request,))
         for who in responders[: 1 + which % 2]:
@@ -256,7 +227,7 @@ class Conversation(RuleBasedStateMachine):
             self.add(Op.CONNECT, who=self.someone(1) if ending == 5 else "d", clean_start=True)
             self.arrive(requester, clean_start=ending == 7)
 
-    @rule(pick=_number, kinds=st.lists(_kind, min_size=2, max_size=3), then=_number)
+    @rule(pick=NUMBER, kinds=st.lists(KIND, min_size=2, max_size=3), then=NUMBER)
     def pile_up(self, pick: int, kinds: list[dict[str, Any]], then: int) -> None:
         """Stored items that are alike, of which one is then taken away."""
         for place, kind in enumerate(kinds):
@@ -268,17 +239,17 @@ class Conversation(RuleBasedStateMachine):
         self.add(Op.UNSUBSCRIBE, who=self.someone(pick + 3), name="unheard")
 
     @precondition(lambda self: self.requests)
-    @rule(which=_number, content=_content, travel=_travel)
+    @rule(which=NUMBER, content=CONTENT, travel=TRAVEL)
     def respond(self, which: int, content: dict[str, Any], travel: dict[str, Any]) -> None:
         self.add(Op.RESPOND, number=which, messages=(Message(**content),), **travel)
 
     @precondition(lambda self: self.requests)
-    @rule(which=_number, travel=_travel)
+    @rule(which=NUMBER, travel=TRAVEL)
     def cancel(self, which: int, travel: dict[str, Any]) -> None:
         self.add(Op.CANCEL, number=which, **travel)
 
     @precondition(lambda self: self.forwarded)
-    @rule(which=_number, travel=_travel)
+    @rule(which=NUMBER, travel=TRAVEL)
     def acknowledge(self, which: int, travel: dict[str, Any]) -> None:
         self.add(Op.ACKNOWLEDGE, number=which, **travel)
 
@@ -287,7 +258,7 @@ class Conversation(RuleBasedStateMachine):
     def limit(self, limit: int) -> None:
         self.add(Op.LIMIT, number=limit)
 
-    @rule(pick=_number, which=_number, oddity=st.integers(0, 23))
+    @rule(pick=NUMBER, which=NUMBER, oddity=st.integers(0, 23))
     def something_rare(self, pick: int, which: int, oddity: int) -> None:
         who, name = self.someone(pick), self.filters[which % len(self.filters)]
         heard = [each for _, each in self.held if each in self.topics] or self.topics
@@ -302,7 +273,7 @@ class Conversation(RuleBasedStateMachine):
         elif oddity < 10:
             self.add(Op.CONNECT, who=who, clean_start=bool(which % 2))
         elif oddity < 15:
-            self.add(Op.SUBSCRIBE, who=who, name=_BAD_FILTERS[which % len(_BAD_FILTERS)])
+            self.add(Op.SUBSCRIBE, who=who, name=BAD_FILTERS[which % len(BAD_FILTERS)])
         elif oddity < 17:
             self.add(Op.SUBSCRIBE, who=who, name=name, repeat=20)
             self.held.append((who, name))
@@ -319,9 +290,7 @@ class Conversation(RuleBasedStateMachine):
             self.add(Op.PUBLISH, who=who, messages=(replace(message, life=Life.LONGEST),))
 
     @precondition(lambda self: self.is_hostile)
-    @rule(
-        how=st.sampled_from(["publish", "subscribe", "ping", "a/#", "a/#/b", "a#"]), which=_number
-    )
+    @rule(how=st.sampled_from(["publish", "subscribe", "ping", "a/#", "a/#/b", "a#"]), which=NUMBER)
     def misbehave(self, how: str, which: int) -> None:
         if wire.WILDCARD in how:
             self.add(Op.WILD_TOPIC, name=how, bulk=which % 3 == 2)
@@ -332,25 +301,9 @@ class Conversation(RuleBasedStateMachine):
     @rule(data=st.data())
     def damage(self, data: st.DataObject) -> None:
         for is_first in (False, False, True):
-            damaged = data.draw(_damage(self.dialect, is_first))
+            damaged = data.draw(damage_in(self.dialect, is_first))
             how = "instead-of-connect" if is_first else ""
             self.add(Op.DAMAGE, name=damaged.kind, data=damaged.data.hex(), how=how)
-
-
-@cache
-def _damage(dialect: Dialect, of_connect: bool) -> st.SearchStrategy[strategies.DamagedPacket]:
-    """A lenient broker may act on these, so they stay within the run's topics and store nothing."""
-    text = st.sampled_from([f"{PLACEHOLDER}!/{each}" for each in ("a", "\xe9", "x" * 120)])
-    confined: dict[str, Any] = {
-        **dict.fromkeys(("topic", "topic_filter", "client_id", "response_destination"), text),
-        "timeout": st.just(0),
-        "broker_connect": st.just(False),
-    }
-    mostly_publish = strategies.packets(types=["PUBLISH"], **confined)
-    source = mostly_publish | strategies.packets(**confined)
-    if of_connect:
-        source = strategies.packets(types=["CONNECT"], **confined)
-    return strategies.damaged_packets(dialect, of=source)
 
 
 def scripts(first_seed: int, dialect: Dialect, *, disruptive: bool) -> Iterator[Script]:

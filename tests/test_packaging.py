@@ -9,6 +9,7 @@ import tomllib
 import venv
 import zipfile
 
+from tbus.generators.targets import TARGETS
 from tbus.spec.version import VERSION
 from tests.shared_files import CHECKOUT, unavailable
 
@@ -80,7 +81,10 @@ def test_wheel_holds_the_packages_and_its_commands_work_in_an_empty_venv(tmp_pat
         assert command(name, "--version") == f"tbus {VERSION}\n"
     assert json.loads(command("tbus-decode", "c000")) == {"type": "PINGREQ"}
 
+    for target in TARGETS:
+        command("tbus-gen", target, "--out", "generated")
     broker = "tbus-broker --port {port}"
+    assert "No finding." in command("tbus-fuzz", "--spawn", broker, "--seconds", "1")
     command("tbus-conform", "--spawn", broker, "--only", "CONN-1", "--json", "report.json")
     cases = json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))["cases"]
     assert {case["verdict"] for case in cases if case["rule"] == "CONN-1"} == {"pass"}

@@ -27,10 +27,7 @@ async def collect(
     if not stock.allows(fits):
         for item in filter(stock.surely_has, due):
             if item not in got:
-                survivor = stock.has_overflowed and item.packet.priority
-                blamed = (
-                    "STORE-5" if survivor else item.fate.rule if item.fate.why == KEPT else rule
-                )
+                blamed = _who_promised(session, item, rule)
                 await deliveries.await_copy(session, client, item, blamed, "stored-missing")
         got = set(came())
         if not stock.allows(lambda world: world.issuperset(got)):
@@ -54,6 +51,15 @@ async def collect(
         item.holders.pop(client, None)
         deliveries.take(session, client, item)
     return arrived
+
+
+def _who_promised(session: Session, item: Item, rule: str) -> str:
+    """The rule that a stored item's absence most likely breaks."""
+    if session.stock.has_overflowed and item.packet.priority:
+        return "STORE-5"
+    if session.stock.has_overflowed and item.packet.request:
+        return "STORE-6"  # it may have been evicted, but that was not reported
+    return item.fate.rule if item.fate.why == KEPT else rule
 
 
 async def admit(session: Session, items: list[Item]) -> None:

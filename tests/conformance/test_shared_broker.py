@@ -81,7 +81,7 @@ def test_two_runs_share_twenty_places_and_leave_a_bystander_untouched(tmp_path):
 
 
 def test_two_runs_pass_beside_a_subscriber_to_everything(tmp_path):
-    with serving(REFERENCE) as address:
+    with serving(REFERENCE, "--client-limit", "20") as address:
         everything = Bystander(address, "everything")
         everything.subscribe("#")
         for run in two_runs(tmp_path, address):
