@@ -86,6 +86,11 @@ def more_copies(session: Session, client: Client, item: Item) -> int:
     return count
 
 
+def check_no_stray(session: Session, party: Party, fresh: list[Item]) -> None:
+    for packet in _unaccounted(session, party.online):
+        _check_leftover(session, party, packet, fresh)
+
+
 def check_leftovers(session: Session, fresh: list[Item]) -> None:
     """Only what brokers are free to send may be left. `fresh` is what this step published."""
     session.coverage.rules.add("WIRE-1")
@@ -96,7 +101,8 @@ def check_leftovers(session: Session, fresh: list[Item]) -> None:
         if link.closed:
             breach = Breach(f"{party.name} stays connected", link.ending(), Symptom.CLOSED)
             raise Violation("CONN-1", "closed", breach)
-        for packet in (*_unaccounted(session, party.online), *link.inbox):
+        check_no_stray(session, party, fresh)
+        for packet in link.inbox:
             if not session.is_noise(packet):
                 _check_leftover(session, party, packet, fresh)
         link.forget()

@@ -117,6 +117,9 @@ async def _judge(session: Session, publisher: Party, batch: list[Item]) -> None:
             item.fate = Fate("STORE-2", "it has reached a subscriber")
         elif publisher.is_neighbour:
             item.fate = Fate("MESH-2", "it came from a neighbour")
+    # First, because a wrong delivery explains why an item was not stored or forwarded.
+    for party in session.online(neighbours=False):
+        deliveries.check_no_stray(session, party, batch)
     if publisher.is_neighbour:
         for item in batch:
             await forwarding.check_acknowledged(session, item, is_delivered=delivered[item])

@@ -73,11 +73,12 @@ class DiesOnNul(Plain):
 
 @odd
 class ErrsOnce(Plain):
-    subacks = 0
+    has_erred = False
 
     def send_suback(self, link, packet_id, reason):
-        self.subacks += 1
-        super().send_suback(link, packet_id, 128 if self.subacks == 2 else reason)
+        if link.client_id.endswith("-bystander") and not self.has_erred:
+            self.has_erred, reason = True, 128
+        super().send_suback(link, packet_id, reason)
 
 
 @odd

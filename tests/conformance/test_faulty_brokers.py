@@ -34,8 +34,8 @@ def test_a_basic_fault_blocks_the_cases_that_lean_on_it(tmp_path):
     assert run.code == 1
     assert run.broken_rules == {"STORE-1"}
     roots = {case["id"] for case in run.cases("fail")}
-    assert len(roots) <= 2
-    assert len(run.cases("skip")) > 20
+    assert roots == {"STORE-1/goes-to-a-later-subscriber.message"}
+    assert run.verdicts["SUB-3/stored-messages.any-depth"] == "skip"
     assert {case["blocked_by"] for case in run.cases("skip")} <= roots
 
 
