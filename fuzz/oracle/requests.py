@@ -75,7 +75,13 @@ async def cancel(session: Session, step: Step) -> bool:
     await session.transmit(requester, step, requester.cancellation(request.packet))
     await session.fence(requester)
     for client, seen in request.holders.items():
-        if not client.link.closed and client not in request.released:
+        # Once somebody else has taken the request, a neighbour that did not may be left out.
+        is_passed_over = (
+            client.is_neighbour
+            and client not in request.acknowledged_by
+            and request.state != "stored"
+        )
+        if not (client.link.closed or client in request.released or is_passed_over):
             crosses = client.is_neighbour or requester.is_neighbour
             with session.checking("MESH-8" if crosses else "REQ-4", "cancel"):
                 await client.expect_cancel(seen)
