@@ -15,6 +15,8 @@ from .session import Session, Violation
 from .state import Fate, Item, Match, Party, key_of, match, matching_rule
 
 _LONGEST_TIMEOUT = 0xFFFFFFFF
+# Beyond this, a broker may refuse the BULK (WIRE-7) or shed the load (MSG-3).
+_LARGEST_BATCH = wire.SLOWEST_READER_BYTES
 _PAYLOADS = {"empty": b"", "same": b"same"}
 _BINARY = b" \xff\xc3\x28\x30\x03\r\n\0\0"
 
@@ -90,9 +92,13 @@ async def publish(session: Session, step: Step) -> bool:
         return False
     batch: list[Item] = []
     lines: list[str] = []
+    size = 0
     for message in step.messages * step.repeat:
         serial = len(session.items) + len(batch) + 1
         item = Item(_make(session, party, message, serial), party, serial)
+        size += len(item.topic) + len(item.packet.payload)
+        if batch and size > _LARGEST_BATCH:
+            break
         if _is_clear(session, item, batch if step.repeat == 1 or item.packet.timeout else []):
             batch.append(item)
             lines += [_describe(message, item)] * (len(lines) < 4)

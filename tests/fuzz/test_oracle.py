@@ -9,7 +9,7 @@ import pytest
 from tbus.conformance.settings import Settings
 from tbus.fuzz import machine
 from tbus.fuzz.jobs import open_trials
-from tbus.fuzz.script import from_json, to_json
+from tbus.fuzz.script import Message, Op, Script, Step, from_json, to_json
 from tests.brokers import CATALOG
 from tests.conformance.running import REFERENCE, command_for
 from tests.dialects import ALL_DIFFERENT, DEFAULT, write_dialect
@@ -50,7 +50,7 @@ def test_fault_is_found_named_and_shrunk(name):
 async def failures(command, scripts, dialect=DEFAULT):
     async with open_trials([Settings(spawn=command, dialect=dialect, disruptive=True)]) as trials:
         found = [await trials.run(script, patience=3) for script in scripts]
-        assert trials.steps > 10 * len(scripts)
+        assert trials.steps > sum(len(each.steps) for each in scripts) / 2
     return [(each.rule, each.expected, each.observed, each.play.story) for each in found if each]
 
 
@@ -67,3 +67,9 @@ def test_free_choices_and_broken_shoulds_are_no_finding():
 
     for campaign in asyncio.run(both()):
         assert (campaign.findings, campaign.scripts > 0) == ([], True)
+
+
+def test_burst_of_long_topics_stays_within_what_every_broker_must_take():
+    burst = Step(op=Op.PUBLISH, messages=(Message(topic="a{17000}"),), repeat=2000, bulk=True)
+    script = Script(steps=(Step(op=Op.CONNECT), burst))
+    assert asyncio.run(failures(command_for("smallest-max-packet"), [script])) == []
