@@ -261,11 +261,15 @@ class Client(Peer):
     def deliveries(self) -> list[wire.Publish]:
         """What has come from this case and has not been taken, markers apart."""
         mark = self.exchange.token + _MARKER_MARK
-        return [
-            each
-            for each in self.unread(wire.Publish)
-            if each.topic is None or (self.exchange.is_ours(each.topic) and mark not in each.topic)
-        ]
+        # A response has no topic to tell its case by.
+        responses = {each.payload for each in self.exchange.published if each.response}
+
+        def is_ours(packet: wire.Publish) -> bool:
+            if packet.topic is None:
+                return packet.payload in responses
+            return self.exchange.is_ours(packet.topic) and mark not in packet.topic
+
+        return list(filter(is_ours, self.unread(wire.Publish)))
 
     def has(self, sent: wire.Publish) -> bool:
         return any(_is_delivery_of(sent, each) for each in self.link.inbox)

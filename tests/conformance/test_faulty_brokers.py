@@ -50,3 +50,9 @@ def test_a_departing_neighbour_of_one_case_fails_no_other(tmp_path):
     selection = only("MESH-2", "MESH-10", "REQ-7", "CONN-5", "STORE-9")
     run = conform(tmp_path, "--spawn", command_for("neighbour-loss-drops-clients"), *selection)
     assert (run.code, run.broken_rules) == (0, {"MESH-10"})
+
+
+def test_responses_that_leak_between_cases_fail_no_other_rule(tmp_path):
+    selection = only("REQ-2/reaches-no-one-else", "REQ-2/any-requester-id", "REQ-5", "STORE-2")
+    run = conform(tmp_path, "--spawn", command_for("response-broadcast"), *selection)
+    assert run.broken_rules == {"REQ-2"}
