@@ -1,6 +1,6 @@
 """From attempts to verdicts: which failure is a root, and which only follows from one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from tbus.spec import RULES, Level, Rule
@@ -31,6 +31,14 @@ class Blame:
                 self.results[case] = _without_breach(attempt)
         for attempt, breach in sorted(breaches, key=lambda each: _rank(*each)):
             self._judge(attempt, breach)
+
+    def with_roots(
+        self, selected: Iterable[Case], not_attempted: Callable[[Case, "Blame"], Result]
+    ) -> dict[Case, Result]:
+        """A result for each selected case, and for each other case that blocks one."""
+        found = {case: self.results.get(case) or not_attempted(case, self) for case in selected}
+        roots = {result.blocked_by for result in found.values()}
+        return found | {case: result for case, result in self.results.items() if case.id in roots}
 
     def _judge_all_packets(self, case: Case, attempts: Mapping[Case, Attempt]) -> bool:
         for source in attempts.values():

@@ -167,9 +167,6 @@ class Client(Peer):
 
     # Expecting
 
-    async def expect_message(self, topic: str, payload: bytes) -> wire.Publish:
-        return await self.receive(self.message(topic, payload))
-
     async def receive(self, sent: wire.Publish) -> wire.Publish:
         """Wait until `sent` is delivered here, and give it as it came."""
 

@@ -239,12 +239,7 @@ class Run:
         blame = Blame(attempts, published_only=self.settings.published_only)
         if unproven and not self.stopped:
             self.unfinished = "too many cases timed out to confirm them all; raise --timeout"
-        found = {
-            case: blame.results.get(case) or self._not_attempted(case, blame)
-            for case in self.settings.selected
-        }
-        roots = {result.blocked_by for result in found.values()}
-        found |= {case: result for case, result in blame.results.items() if case.id in roots}
+        found = blame.with_roots(self.settings.selected, self._not_attempted)
         for case, result in found.items():
             if result.is_breach:
                 shows_it = blame.wire_witness if result.trace is not attempts[case].trace else None

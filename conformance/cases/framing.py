@@ -9,6 +9,7 @@ from ..case import Ability, Stage, case
 from ..client import Client
 from ..exchange import given, judging
 from ..traffic import PLAIN_KINDS, REQUEST, Kind
+from .mesh_steps import rule_of
 from .steps import (
     NON_ASCII,
     answer,
@@ -306,12 +307,12 @@ async def acknowledgement_properties(bus: Bus, kind: Kind) -> None:
     publisher, subscriber = await bus.clients("publisher", "subscriber")
     neighbour = await bus.neighbour()
     for order in range(2):
-        with given("MESH-5" if kind.request else "MESH-3"):
+        with given(rule_of(kind)):
             item = await bus.store(publisher, f"t{order}", kind=kind)
             acknowledgement = neighbour.acknowledgement(await neighbour.receive(item))
         await neighbour.send(list(property_orders(bus, acknowledgement))[order])
         # The usual order comes first: if that is not heeded, the order is not the cause.
-        with given("MESH-5" if kind.request else "MESH-3") if order == 0 else judging():
+        with given(rule_of(kind)) if order == 0 else judging():
             await subscriber.catch_up(neighbour)
             await subscriber.subscribe(f"t{order}")
             await subscriber.expect_nothing(after=publisher, because="it was acknowledged")

@@ -35,6 +35,16 @@ async def _forwarded(
         return sent, await neighbour.receive(sent)
 
 
+async def _fetched(
+    bus: Bus, requester: Client, kind: Kind
+) -> tuple[Client, wire.Publish, wire.Publish]:
+    """A new neighbour, and a stored request as it was sent and as its SUBSCRIBE brought it."""
+    sent = await bus.store(requester, "t", kind=kind)
+    neighbour = await bus.neighbour()
+    with given("MESH-6"):
+        return neighbour, sent, await fetch(neighbour, sent)
+
+
 async def _handed_over(neighbour: Client, responder: Client, request: wire.Publish) -> wire.Publish:
     await neighbour.send(request)
     with given("MESH-5"):
@@ -114,10 +124,7 @@ async def report_deletes_the_stored_copy(bus: Bus, kind: Kind) -> None:
 async def report_deletes_a_fetched_request(bus: Bus) -> None:
     """REQACK 2 also deletes a request that the neighbour got by its SUBSCRIBE."""
     requester = await bus.client("requester")
-    sent = await bus.store(requester, "t", kind=REQUEST)
-    neighbour = await bus.neighbour()
-    with given("MESH-6"):
-        seen = await fetch(neighbour, sent)
+    neighbour, _, seen = await _fetched(bus, requester, REQUEST)
     await neighbour.send(neighbour.acknowledgement(seen))
     await expect_deleted(bus, requester, neighbour)
 
@@ -169,10 +176,7 @@ async def response_comes_home(bus: Bus, odd_id: str) -> None:
 async def fetched_request_comes_home(bus: Bus, kind: Kind) -> None:
     """A request that a neighbour got by its SUBSCRIBE names its origin too."""
     requester = await bus.client("requester")
-    sent = await bus.store(requester, "t", kind=kind)
-    neighbour = await bus.neighbour()
-    with given("MESH-6"):
-        seen = await fetch(neighbour, sent)
+    neighbour, _, seen = await _fetched(bus, requester, kind)
     _check_destination(bus, seen, requester)
     await neighbour.send(neighbour.acknowledgement(seen))
     await answer(neighbour, seen, requester)
@@ -292,10 +296,7 @@ async def cancel_follows_to_every_taker(bus: Bus) -> None:
 async def cancel_follows_a_fetched_request(bus: Bus) -> None:
     """A neighbour that got the request by its SUBSCRIBE gets the cancel."""
     requester = await bus.client("requester")
-    sent = await bus.store(requester, "t", kind=REQUEST)
-    neighbour = await bus.neighbour()
-    with given("MESH-6"):
-        seen = await fetch(neighbour, sent)
+    neighbour, sent, seen = await _fetched(bus, requester, REQUEST)
     await neighbour.send(neighbour.acknowledgement(seen))
     await requester.catch_up(neighbour)
     await requester.cancel(sent)

@@ -166,12 +166,7 @@ class Run:
 
     def results(self) -> list[Result]:
         blame = self._blame(without=frozenset(self._doubtful()))
-        found = {
-            case: blame.results.get(case) or self._not_attempted(case, blame)
-            for case in self.settings.selected
-        }
-        roots = {result.blocked_by for result in found.values()}
-        found |= {case: result for case, result in blame.results.items() if case.id in roots}
+        found = blame.with_roots(self.settings.selected, self._not_attempted)
         for case, result in found.items():
             result.rerun = self.settings.rerun(case) if result.is_breach else ""
         return [found[case] for case in CASES if case in found]
