@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := spec codec reference_broker conformance fuzz generators
+PACKAGES := spec codec reference_broker conformance fuzz generators spark
 
 .PHONY: conform test steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
 

@@ -1,0 +1,48 @@
+"""Steps on NumPy and Arrow arrays that several stages share."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Ints = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+
+def slices(data: Any, starts: Ints, ends: Ints) -> pa.Array:
+    """`data[start:end]` for each pair, copied into one binary array. The pairs may be unordered."""
+    edges = np.empty(2 * len(starts) + 1, np.int64)
+    edges[0:-1:2], edges[1::2], edges[-1] = starts, ends, 0
+    # The odd items, between one slice and the next, are never read.
+    buffers = [None, pa.py_buffer(edges), pa.py_buffer(data)]
+    if not len(starts):
+        return pa.array([], pa.large_binary())
+    edges[-1] = edges[-2]
+    both = pa.Array.from_buffers(pa.large_binary(), 2 * len(starts), buffers)
+    return both.take(np.arange(0, 2 * len(starts), 2))
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def numbers(column: pa.Array | pa.ChunkedArray) -> Ints:
+    """A column without nulls, as NumPy sees it."""
+    values: Ints = whole(column).to_numpy(zero_copy_only=False)
+    return values
+
+
+def stable_order(keys: Ints) -> Ints:
+    """The stable sort of small non-negative keys, by radix where they fit."""
+    is_short = len(keys) and keys.max() < 1 << 16
+    return np.argsort(keys.astype(np.uint16) if is_short else keys, kind="stable")
+
+
+def run_edges(keys: Ints) -> Ints:
+    """Where each run of equal keys begins, and then where the last one ends."""
+    if not len(keys):
+        return np.zeros(1, np.int64)
+    return np.concatenate(([0], np.flatnonzero(keys[1:] != keys[:-1]) + 1, [len(keys)]))

@@ -1,0 +1,1 @@
+"""From capture files to TCP segments in time order."""

@@ -1,0 +1,1 @@
+"""Made-up captures to try the analysis on."""

@@ -1,0 +1,1 @@
+"""From TCP segments to connections, packets, requests and broken rules."""
