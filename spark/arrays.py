@@ -12,15 +12,14 @@ Mask = NDArray[np.bool_]
 
 def slices(data: Any, starts: Ints, ends: Ints) -> pa.Array:
     """`data[start:end]` for each pair, copied into one binary array. The pairs may be unordered."""
-    edges = np.empty(2 * len(starts) + 1, np.int64)
-    edges[0:-1:2], edges[1::2], edges[-1] = starts, ends, 0
-    # The odd items, between one slice and the next, are never read.
-    buffers = [None, pa.py_buffer(edges), pa.py_buffer(data)]
-    if not len(starts):
-        return pa.array([], pa.large_binary())
-    edges[-1] = edges[-2]
-    both = pa.Array.from_buffers(pa.large_binary(), 2 * len(starts), buffers)
-    return both.take(np.arange(0, 2 * len(starts), 2))
+    buffer = pa.py_buffer(data)
+    edges = np.empty(2 * len(starts) + 2, np.int64)
+    edges[0], edges[1:-1:2], edges[2:-1:2], edges[-1] = 0, starts, ends, buffer.size
+    # The even items lie between the slices. They may run backwards, and are never read.
+    both = pa.Array.from_buffers(
+        pa.large_binary(), len(edges) - 1, [None, pa.py_buffer(edges), buffer]
+    )
+    return both.take(np.arange(1, 2 * len(starts), 2))
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
