@@ -23,7 +23,7 @@ _TCP = 6
 _HOPS = 64
 _DONT_FRAGMENT = 0x4000
 _WINDOW = 0xFFFF
-_FIN, _SYN, _RST, _PSH, _ACK = 1, 2, 4, 8, 16
+FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 _SEGMENTS_PER_ACK = 8  # well inside the window
 # Odd, so no two connections start at one number: that is how a reused port pair is told apart.
 _SEQUENCE_STEP = 0x9E3779B1
@@ -41,9 +41,8 @@ class Capture:
         logging.getLogger("scapy").setLevel(logging.ERROR)
         # Headers are packed here: Scapy's layers take minutes over a large run, and importing
         # them reads the machine's interfaces and routes.
-        from scapy.utils import RawPcapWriter, checksum
+        from scapy.utils import RawPcapWriter
 
-        self.checksum = checksum
         self._writer = RawPcapWriter(file, linktype=_ETHERNET)
         self._writer.write_header(None)
         self._microseconds = 0
@@ -53,13 +52,12 @@ class Capture:
         """Write a handshake between two IP addresses, and give the client's and server's ends."""
         self._connections += 1
         sequence = self._connections * _SEQUENCE_STEP
-        hosts = _packed_hosts(client, server)
-        near = End(self, _MACS[::-1], hosts, (client.port, server.port), sequence)
-        far = End(self, _MACS, hosts[::-1], (server.port, client.port), ~sequence)
+        outward, back = flows_between(client, server)
+        near, far = End(self, outward, sequence), End(self, back, ~sequence)
         near.peer, far.peer = far, near
-        near.segment(time, _SYN)
-        far.segment(time, _SYN | _ACK)
-        near.segment(time, _ACK)
+        near.segment(time, SYN)
+        far.segment(time, SYN | ACK)
+        near.segment(time, ACK)
         return near, far
 
     def write_frame(self, time: float, frame: bytes) -> None:
@@ -73,22 +71,11 @@ class End:
 
     peer: "End"
 
-    def __init__(
-        self,
-        capture: Capture,
-        macs: tuple[bytes, ...],
-        hosts: tuple[bytes, ...],
-        ports: tuple[int, int],
-        sequence: int,
-    ) -> None:
+    def __init__(self, capture: Capture, flow: "Flow", sequence: int) -> None:
         self._capture = capture
-        self._hosts = b"".join(hosts)
-        self._is_ipv4 = len(hosts[0]) == 4
-        self._ethernet = b"".join(macs) + (b"\x08\x00" if self._is_ipv4 else b"\x86\xdd")
-        self._ports = ports
+        self._flow = flow
         self._sequence = sequence % 2**32
-        ip_header = _IPV4_HEADER if self._is_ipv4 else _IPV6_HEADER
-        self._most = _MTU - ip_header.size - _TCP_HEADER.size
+        self._most = flow.segment_size
         self._may_send = True
         self._is_reset = False
 
@@ -97,42 +84,74 @@ class End:
             return
         for count, start in enumerate(range(0, len(data), self._most), 1):
             is_last = start + self._most >= len(data)
-            self.segment(time, _ACK | _PSH * is_last, data[start : start + self._most])
+            self.segment(time, ACK | PSH * is_last, data[start : start + self._most])
             if is_last or count % _SEGMENTS_PER_ACK == 0:
-                self.peer.segment(time, _ACK)
+                self.peer.segment(time, ACK)
 
     def finish(self, time: float) -> None:
         """Send a FIN. The peer may go on sending."""
         if self._may_send:
             self._may_send = False
-            self.segment(time, _FIN | _ACK)
-            self.peer.segment(time, _ACK)
+            self.segment(time, FIN | ACK)
+            self.peer.segment(time, ACK)
 
     def reset(self, time: float) -> None:
         if not self._is_reset:
-            self.segment(time, _RST | _ACK)
+            self.segment(time, RST | ACK)
             for end in (self, self.peer):
                 end._is_reset, end._may_send = True, False
 
     def segment(self, time: float, flags: int, data: bytes = b"") -> None:
-        options = struct.pack("!BBH", 2, 4, self._most) if flags & _SYN else b""  # the MSS
-        acknowledged = self.peer._sequence if flags & _ACK else 0
+        acknowledged = self.peer._sequence if flags & ACK else 0
+        frame = self._flow.frame(self._sequence, acknowledged, flags, data)
+        self._capture.write_frame(time, frame)
+        self._sequence = (self._sequence + len(data) + bool(flags & (SYN | FIN))) % 2**32
+
+
+class Flow:
+    """Packs the Ethernet frames of one direction of a TCP connection."""
+
+    def __init__(
+        self, macs: tuple[bytes, ...], hosts: tuple[bytes, ...], ports: tuple[int, int]
+    ) -> None:
+        self._hosts = b"".join(hosts)
+        self._is_ipv4 = len(hosts[0]) == 4
+        self._ethernet = b"".join(macs) + (b"\x08\x00" if self._is_ipv4 else b"\x86\xdd")
+        self._ports = ports
+        ip_header = _IPV4_HEADER if self._is_ipv4 else _IPV6_HEADER
+        self.segment_size = _MTU - ip_header.size - _TCP_HEADER.size
+
+    def frame(self, sequence: int, acknowledged: int, flags: int, data: bytes = b"") -> bytes:
+        options = struct.pack("!BBH", 2, 4, self.segment_size) if flags & SYN else b""  # the MSS
         words = (_TCP_HEADER.size + len(options)) // 4
-        fields = *self._ports, self._sequence, acknowledged, words << 4, flags, _WINDOW
+        fields = *self._ports, sequence % 2**32, acknowledged % 2**32, words << 4, flags, _WINDOW
         size = 4 * words + len(data)
         # The pseudo-headers of IPv4 and IPv6 differ only in order and zeros, which a sum ignores.
         pseudo = self._hosts + struct.pack("!HH", _TCP, size)
-        check = self._capture.checksum(pseudo + _TCP_HEADER.pack(*fields, 0, 0) + options + data)
+        check = _checksum(pseudo + _TCP_HEADER.pack(*fields, 0, 0) + options + data)
         headers = self._ethernet + self._ip_header(size) + _TCP_HEADER.pack(*fields, check, 0)
-        self._capture.write_frame(time, headers + options + data)
-        self._sequence = (self._sequence + len(data) + bool(flags & (_SYN | _FIN))) % 2**32
+        return headers + options + data
 
     def _ip_header(self, size: int) -> bytes:
         if not self._is_ipv4:
             return _IPV6_HEADER.pack(6 << 28, size, _TCP, _HOPS, self._hosts)
         fields = 0x45, 0, _IPV4_HEADER.size + size, 0, _DONT_FRAGMENT, _HOPS, _TCP
-        check = self._capture.checksum(_IPV4_HEADER.pack(*fields, 0, self._hosts))
+        check = _checksum(_IPV4_HEADER.pack(*fields, 0, self._hosts))
         return _IPV4_HEADER.pack(*fields, check, self._hosts)
+
+
+def flows_between(client: Address, server: Address) -> tuple[Flow, Flow]:
+    """The client's direction and the server's."""
+    hosts = _packed_hosts(client, server)
+    return (
+        Flow(_MACS[::-1], hosts, (client.port, server.port)),
+        Flow(_MACS, hosts[::-1], (server.port, client.port)),
+    )
+
+
+def _checksum(data: bytes) -> int:
+    """RFC 1071. As 2**16 is 1 modulo 0xFFFF, the number that the bytes spell is their word sum."""
+    return -(int.from_bytes(data) << 8 * (len(data) % 2)) % 0xFFFF
 
 
 def _packed_hosts(*addresses: Address) -> tuple[bytes, ...]:
