@@ -1,1 +1,1 @@
-"""From the rows of the tables to `summary.json`, the report and the terminal."""
+"""From the rows of the tables to summary.json, report.html and the terminal's summary."""

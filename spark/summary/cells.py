@@ -1,0 +1,204 @@
+"""The one counter behind every figure: sums by name, time bin and bucket, in bounded space."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..arrays import Ints, numbers, run_edges
+from .columns import Names
+
+MILLISECOND = 1_000_000
+MOST_BINS = 240
+_FEWEST_BINS = 30  # a full counter gives up time resolution down to about this, and then names
+_SECONDS = (1, 5, 10, 30, 60, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
+# Each width divides the next, so bins coarsen exactly, whichever rows came first.
+WIDTHS = (
+    *(ms * MILLISECOND for ms in (1, 5, 10, 50, 100, 500)),
+    *(seconds * 1000 * MILLISECOND for seconds in _SECONDS),
+    *((86_400_000 * MILLISECOND) << doublings for doublings in range(12)),
+)
+_FOLDS: dict[str, tuple[np.ufunc, int]] = {
+    "first": (np.minimum, np.iinfo(np.int64).max),
+    "last": (np.maximum, np.iinfo(np.int64).min),
+}
+_PENDING_ROWS, _PENDING_PARTS = 8192, 64
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Cells, or rows on their way into cells. `first` and `last` are extremes; the rest add up."""
+
+    names: Names
+    times: Ints  # of a cell: the start of its bin
+    buckets: Ints
+    values: dict[str, Ints]
+
+    def __len__(self) -> int:
+        return len(self.buckets)
+
+    def __getitem__(self, column: str) -> Ints:
+        return self.values[column]
+
+    def where(self, rows: Ints | slice) -> "Rows":
+        values = {name: column[rows] for name, column in self.values.items()}
+        return Rows(self.names[rows], self.times[rows], self.buckets[rows], values)
+
+    def sum(self, column: str = "count") -> int:
+        return int(self.values[column].sum()) if len(self) else 0
+
+    def by_name(self) -> dict[str, "Rows"]:
+        """Of cells, which come grouped by name. The result is in alphabetical order."""
+        texts = self.names.texts.to_pylist()
+        runs = {texts[run.names.codes[0]]: run for run in self._runs(self.names.codes)}
+        return {name: runs[name] for name in sorted(runs)}
+
+    def by_time(self, width: int = 1) -> dict[int, "Rows"]:
+        ordered = self.where(np.argsort(self.times, kind="stable"))
+        runs = ordered._runs(ordered.times // width)
+        return {int(run.times[0]) // width * width: run for run in runs}
+
+    def _runs(self, keys: Ints) -> Iterator["Rows"]:
+        edges = run_edges(keys).tolist()
+        return map(self.where, map(slice, edges, edges[1:]))
+
+
+class Cells:
+    """Until it is pruned, its content does not depend on the order or the cuts of its input."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._width = WIDTHS[0]
+        self._is_pruned = False
+        self._parts: list[Rows] = []
+        self._pending = 0
+
+    def add(
+        self, names: Names, times: Ints | None = None, buckets: Ints | None = None, **values: Ints
+    ) -> None:
+        """Counts rows, and folds each of `values` under its name."""
+        if size := len(names.codes):
+            zeros = np.zeros(size, np.int64)
+            times, buckets = (zeros if keys is None else keys for keys in (times, buckets))
+            self._append(Rows(names, times, buckets, {"count": zeros + 1, **values}))
+
+    def merge(self, other: "Cells") -> None:
+        if len(rows := other.rows):
+            self._width = max(self._width, other._width)
+            self._is_pruned |= other._is_pruned
+            self._append(rows)
+
+    @property
+    def rows(self) -> Rows:
+        """Grouped by name, and then ordered by time and bucket."""
+        self._settle()
+        nothing = np.zeros(0, np.int64)
+        return self._parts[0] if self._parts else Rows(Names.same("", 0), nothing, nothing, {})
+
+    @property
+    def width(self) -> int:
+        self._settle()
+        return self._width
+
+    @property
+    def is_pruned(self) -> bool:
+        self._settle()
+        return self._is_pruned
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._settle()
+        return self.__dict__
+
+    def _append(self, rows: Rows) -> None:
+        if len(rows.names.texts) > len(rows):
+            rows = replace(rows, names=rows.names.trimmed())
+        self._parts.append(rows)
+        self._pending += len(rows)
+        if self._pending >= _PENDING_ROWS or len(self._parts) >= _PENDING_PARTS:
+            self._settle()
+
+    def _settle(self) -> None:
+        if not self._pending:
+            return
+        rows = _joined(self._parts)
+        first, last = int(rows.times.min()), int(rows.times.max())
+        widths = (width for width in WIDTHS if width >= self._width)
+        width = next(width for width in widths if last // width - first // width < MOST_BINS)
+        rows = _folded(rows, width)
+        while len(rows) > self._limit and last // width - first // width > 2 * _FEWEST_BINS:
+            width = next(widths)
+            rows = _folded(rows, width)
+        if len(rows) > self._limit:
+            rows, self._is_pruned = _leading(rows, self._limit * 3 // 4), True
+        self._parts, self._width, self._pending = [_compact(rows)], width, 0
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    """One run of rows, in which equal names have equal codes."""
+    encoded = pa.concat_arrays([part.names.texts for part in parts]).dictionary_encode()
+    new_codes, codes = numbers(encoded.indices).astype(np.int64), []
+    for part in parts:
+        codes.append(new_codes[part.names.codes])
+        new_codes = new_codes[len(part.names.texts) :]
+    return Rows(
+        Names(encoded.dictionary, np.concatenate(codes)),
+        np.concatenate([part.times for part in parts]),
+        np.concatenate([part.buckets for part in parts]),
+        {name: np.concatenate([part[name] for part in parts]) for name in parts[0].values},
+    )
+
+
+def _folded(rows: Rows, width: int) -> Rows:
+    bins = rows.times // width
+    first_bin, first_bucket = int(bins.min()), int(rows.buckets.min())
+    bin_count = int(bins.max()) - first_bin + 1
+    bucket_count = int(rows.buckets.max()) - first_bucket + 1
+    keys = (rows.names.codes * bin_count + (bins - first_bin)) * bucket_count
+    keys += rows.buckets - first_bucket
+    cells, places = _distinct(keys, len(rows.names.texts) * bin_count * bucket_count)
+    values = {}
+    for name, column in rows.values.items():
+        fold, start = _FOLDS.get(name, (np.add, 0))
+        values[name] = np.full(len(cells), start, np.int64)
+        fold.at(values[name], places, column)
+    rest, buckets = np.divmod(cells, bucket_count)
+    codes, bins = np.divmod(rest, bin_count)
+    names = Names(rows.names.texts, codes)
+    return Rows(names, (bins + first_bin) * width, buckets + first_bucket, values)
+
+
+def _distinct(keys: Ints, bound: int) -> tuple[Ints, Ints]:
+    """`np.unique` with its inverse, without the sort where a table is cheaper."""
+    if bound > 32 * len(keys):
+        return np.unique(keys, return_inverse=True)
+    is_used = np.zeros(bound, np.bool_)
+    is_used[keys] = True
+    distinct = np.flatnonzero(is_used)
+    places = np.empty(bound, np.int32)
+    places[distinct] = np.arange(len(distinct))
+    return distinct, places[keys].astype(np.intp)
+
+
+def _leading(rows: Rows, limit: int) -> Rows:
+    """The names that rank best by any one sum, as many as fit in `limit` cells."""
+    codes = rows.names.codes
+    sizes = np.bincount(codes)
+    best = np.full(len(sizes), len(sizes))
+    for name in rows.values.keys() - _FOLDS.keys():
+        order = np.argsort(-np.bincount(codes, rows[name]), kind="stable")
+        best[order] = np.minimum(best[order], np.arange(len(order)))
+    order = np.argsort(best, kind="stable")
+    is_kept = np.zeros(len(sizes), np.bool_)
+    # A name is charged for its text as well, so that long ones cannot swell the counter.
+    costs = sizes + (sizes > 0) * 8
+    is_kept[order[np.cumsum(costs[order]) <= limit]] = True
+    is_kept[order[0]] = True
+    return rows.where(is_kept[codes])
+
+
+def _compact(rows: Rows) -> Rows:
+    names = rows.names.trimmed()
+    names = Names(names.texts, names.codes.astype(np.int32))
+    return Rows(names, rows.times, rows.buckets.astype(np.int16), rows.values)

@@ -1,0 +1,137 @@
+"""Why requests were slow: a service, the broker or the network."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from statistics import median_low
+from typing import Literal
+
+import numpy as np
+
+from .cells import Cells, Rows
+from .episodes import FEWEST_REQUESTS, Episode, episodes, slower_than, threshold_ms, usual_ms
+from .histograms import median, percentiles
+from .request_tally import RequestTally
+
+_SLOW_BROKER_MS = 100
+_SLOW_SERVICE_MS, _PEER_FACTOR = 100, 10  # against the other responders
+_SLOW_LONE_SERVICE_MS = 500  # with none to compare it with
+_LOSS_FACTOR = 3
+_LOSSY_LULLS = 8  # a link that is quiet for this fraction of the capture has recovered
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: Literal["service", "broker", "network"] | None
+    who: str | None
+    # The time that was long: the service's, the broker's, or the whole.
+    measure: Literal["service", "broker", "latency"]
+    episode: Episode
+    clients: list[str] = field(default_factory=list)  # that a broker held up, worst first
+
+
+def find(tally: RequestTally) -> list[Finding]:
+    """The largest first."""
+    responders = tally.service.rows.by_name()
+    usuals = {name: usual_ms(cells) for name, cells in responders.items()}
+    found = [*_services(responders, usuals), *_broker(tally, responders), *_unsplit(tally.unsplit)]
+    found += [each for each in _links(tally, usuals) if not _is_explained(each, found)]
+    return sorted(found, key=lambda each: (-each.episode.slow.sum(), each.episode.start))
+
+
+def _services(responders: dict[str, Rows], usuals: dict[str, float | None]) -> Iterator[Finding]:
+    for name, cells in responders.items():
+        usual = usuals[name]
+        if usual is not None and usual >= _SLOW_SERVICE_MS and cells.sum() >= FEWEST_REQUESTS:
+            others = [ms for other, ms in usuals.items() if other != name and ms is not None]
+            peers = median_low(others) if others else None
+            if usual >= (_SLOW_LONE_SERVICE_MS if peers is None else peers * _PEER_FACTOR):
+                yield Finding("service", name, "service", Episode("throughout", cells, peers))
+        for episode in episodes(cells, usual):
+            yield Finding("service", name, "service", episode)
+
+
+def _broker(tally: RequestTally, responders: dict[str, Rows]) -> Iterator[Finding]:
+    cells = tally.broker.rows
+    if cells.sum() < FEWEST_REQUESTS:
+        return
+    usual = usual_ms(cells)
+    found = list(episodes(cells, usual))
+    if usual is not None and usual >= _SLOW_BROKER_MS:
+        found.append(Episode("throughout", cells, None))
+    for episode in found:
+        clients = list(_held(tally.held_from, episode))
+        if absent := _absent_responder(_held(tally.held_for, episode), responders, episode):
+            yield Finding("service", absent, "broker", episode, clients)
+        else:
+            yield Finding("broker", "broker", "broker", episode, clients)
+
+
+def _held(cells: Cells, episode: Episode) -> dict[str, int]:
+    """How many of the episode's requests each name has, most first."""
+    if not len(rows := episode.during(cells.rows)):
+        return {}
+    rows = rows.where(slower_than(rows, threshold_ms(episode.usual_ms)))
+    counts = {name: each.sum() for name, each in rows.by_name().items()}
+    return dict(sorted(counts.items(), key=lambda item: -item[1]))
+
+
+def _absent_responder(
+    held: dict[str, int], responders: dict[str, Rows], episode: Episode
+) -> str | None:
+    """The one responder whose requests waited while the others' went through.
+
+    A broker rightly keeps requests for a service that is offline or does not read.
+    """
+    name = next(iter(held), None)
+    if name not in responders or held[name] < 0.95 * sum(held.values()):
+        return None
+    active = {other: episode.during(cells).sum() for other, cells in responders.items()}
+    share = held[name] / max(active.pop(name), held[name])
+    return name if share * sum(active.values()) >= 2 * FEWEST_REQUESTS else None
+
+
+def _unsplit(topics: Cells) -> Iterator[Finding]:
+    for topic, cells in topics.rows.by_name().items():
+        for episode in episodes(cells, usual_ms(cells)):
+            yield Finding(None, topic, "latency", episode)
+
+
+def _links(tally: RequestTally, usuals: dict[str, float | None]) -> Iterator[Finding]:
+    if not len(tally.lossy.rows):
+        return
+    in_broker = usual_ms(tally.broker.rows)
+    times = tally.over_time.rows.times
+    lull = max(int(np.ptp(times)) // _LOSSY_LULLS, tally.lossy.width)
+    responders = tally.responders.rows.by_name()
+    for name, cells in tally.lossy.rows.by_name().items():
+        if (in_service := usuals.get(name)) is not None:
+            usual = in_service + (in_broker or 0)
+        elif name in responders:  # it has no request without losses, so its best must do
+            usual = (percentiles(responders[name], [5]) or [0.0])[0]
+        else:
+            usual = median(tally.overall.rows.by_name()["latency"]) or 0.0
+            if tally.broker.rows.sum() > tally.unsplit.rows.sum():
+                usual = in_broker or 0.0
+        slow = cells.where(slower_than(cells, threshold_ms(usual, _LOSS_FACTOR)))
+        runs = np.cumsum(np.diff(slow.times, prepend=slow.times[:1]) > lull)
+        for run in np.unique(runs):
+            if (found := slow.where(runs == run)).sum() >= FEWEST_REQUESTS:
+                yield Finding("network", name, "latency", Episode("period", found, usual))
+
+
+def _is_explained(link: Finding, others: list[Finding]) -> bool:
+    """Whether requests without losses were as slow at the time.
+
+    A request that is open for long is likely to see a stray retransmission.
+    """
+    slow = link.episode.slow
+    is_explained = np.zeros(len(slow), np.bool_)
+    for other in others:
+        episode = other.episode
+        is_related = other.cause == "broker" or (other.cause == "service" and other.who == link.who)
+        if is_related and episode.pattern != "scattered":
+            is_during = (slow["last"] >= episode.start) & (slow["first"] <= episode.end)
+            if episode.slow.sum() > slow["count"][is_during].sum():
+                is_explained |= is_during
+    left = slow.where(~is_explained).sum()
+    return left < max(FEWEST_REQUESTS, slow.sum() // 5)

@@ -1,0 +1,82 @@
+"""The few lines that end a run."""
+
+from collections.abc import Iterator
+
+from tbus.codec.text import printable
+
+from .wording import Json, counted, duration, period, size
+
+_FINDINGS, _RULES, _FILES, _PORTS = 4, 6, 3, 5
+_TOTALS = ("file", "frame", "connection", "packet", "request", "violation")
+
+
+def summary_lines(summary: Json, out: str) -> list[str]:
+    lines = [", ".join(counted(summary[f"{noun}s"], noun) for noun in _TOTALS)]
+    for part in (_traffic, _requests, _findings, _violations, _losses, _files, _foreign):
+        lines += part(summary)
+    lines.append(f"Tables, summary.json and report.html are in {out}")
+    return [printable(line) for line in lines]
+
+
+def _traffic(summary: Json) -> Iterator[str]:
+    if summary["packets"]:
+        when = period(summary["first_time"], summary["last_time"])
+        yield f"Traffic: {size(summary['bytes'])} {when} ({summary['timezone']})"
+    elif not summary["connections"]:
+        in_window = " in the chosen time" if summary["since"] or summary["until"] else ""
+        yield f"No TBus was found on port {', '.join(map(str, summary['ports']))}{in_window}."
+        if ports := summary["busiest_ports"][:_PORTS]:
+            named = (f"{each['port']} ({counted(each['segments'], 'segment')})" for each in ports)
+            yield f"The busiest TCP ports: {', '.join(named)}."
+            yield "If the broker listens on one of them, name it with --port."
+
+
+def _requests(summary: Json) -> Iterator[str]:
+    if summary["requests"]:
+        counts = summary["outcomes"].items()
+        yield "Requests: " + ", ".join(f"{n:,} {key.replace('_', ' ')}" for key, n in counts if n)
+    if total := summary["latency"]["total"]:
+        p50, p95, p99 = (duration(total[f"p{percent}_ms"]) for percent in (50, 95, 99))
+        yield f"Latency: median {p50}, p95 {p95}, p99 {p99}"
+
+
+def _findings(summary: Json) -> Iterator[str]:
+    findings = summary["findings"] + summary["unexplained"]
+    for each in findings[:_FINDINGS]:
+        notes = []
+        if each["slow_ms"] is not None:
+            usual = "" if each["usual_ms"] is None else f" against {duration(each['usual_ms'])}"
+            notes.append(duration(each["slow_ms"]) + usual)
+        if each["timed_out"]:
+            notes.append(f"{each['timed_out']:,} timed out")
+        requests, when = counted(each["requests"], "request"), period(each["start"], each["end"])
+        yield f"{each['title']}, {requests} {when} ({'; '.join(notes)})"
+    if more := len(findings[_FINDINGS:]) + summary["findings_omitted"]:
+        yield f"... and {counted(more, 'more finding')}"
+
+
+def _violations(summary: Json) -> Iterator[str]:
+    if rules := summary["violations_by_rule"]:
+        named = [f"{each['rule']} ({each['count']:,})" for each in rules[:_RULES]]
+        more = f" and {counted(len(rules) - _RULES, 'more rule')}" if rules[_RULES:] else ""
+        yield f"Violations: {', '.join(named)}{more}"
+
+
+def _losses(summary: Json) -> Iterator[str]:
+    losses = summary["losses"]
+    kinds = {"retransmissions": "retransmission", "gaps": "gap", "zero_windows": "zero window"}
+    if named := [counted(losses[key], noun) for key, noun in kinds.items() if losses[key]]:
+        yield f"TCP: {', '.join(named)}"
+
+
+def _files(summary: Json) -> Iterator[str]:
+    for each in summary["file_errors"][:_FILES]:
+        yield f"{printable(each['path'], 200)}: {printable(each['error'], 160)}"
+    if (more := summary["files_with_errors"] - _FILES) > 0:
+        yield f"... and {counted(more, 'more file')} with errors"
+
+
+def _foreign(summary: Json) -> Iterator[str]:
+    if kinds := summary["not_tbus"]:
+        named = (f"{each['kind']} ({counted(each['connections'], 'connection')})" for each in kinds)
+        yield f"Not TBus: {', '.join(named)}"

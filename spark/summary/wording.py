@@ -1,0 +1,118 @@
+"""Numbers, times and findings in words, for the summary, the page and the terminal."""
+
+from datetime import datetime
+from typing import Any
+
+from tbus.codec.text import printable
+
+Json = dict[str, Any]
+NOTHING = "\N{EN DASH}"
+_SHOWN = 80
+
+
+def name(text: str | None) -> str:
+    return NOTHING if text is None else printable(text, _SHOWN)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _digits(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 99.5 else f"{value:.{3 if abs(value) >= 1 else 2}g}"
+
+
+def duration(ms: float | None) -> str:
+    if ms is None:
+        return NOTHING
+    for unit, length, least in (("days", 864e5, 2), ("h", 36e5, 2), ("min", 6e4, 2), ("s", 1e3, 1)):
+        if ms >= least * length:
+            return f"{_digits(ms / length)} {unit}"
+    return f"{_digits(ms)} ms"
+
+
+def size(count: float) -> str:
+    for unit, length in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if abs(count) >= length:
+            return f"{_digits(count / length)} {unit}"
+    return f"{_digits(count)} B"
+
+
+def compact(count: float) -> str:
+    for unit, length in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= length:
+            return f"{_digits(count / length)}{unit}"
+    return _digits(count)
+
+
+def share(part: float, total: float) -> str:
+    percent = 100 * part / total if total else 0
+    if 0 < percent < 0.1:
+        return "<0.1%"
+    return ">99.9%" if 99.9 < percent < 100 else f"{percent:.1f}%".replace(".0%", "%")
+
+
+def moment(time: str | None) -> str:
+    return NOTHING if time is None else f"{datetime.fromisoformat(time):%Y-%m-%d %H:%M:%S}"
+
+
+def period(start: str, end: str) -> str:
+    first, last = moment(start), moment(end)
+    if first == last:
+        return f"at {first}"
+    return f"from {first} to {last.removeprefix(first[:11])}"
+
+
+def headline(finding: Json) -> str:
+    who = name(finding["who"])
+    match finding["cause"], finding["measure"]:
+        case "service", "broker":
+            return f"Service not taking requests: {who}"
+        case "service", _:
+            return f"Slow service: {who}"
+        case "broker", _:
+            return "Broker stall" if finding["pattern"] == "period" else "Slow broker"
+        case "network", _:
+            return f"Lossy link: {who}"
+    return f"Slow topic: {who}"
+
+
+def sentence(finding: Json) -> str:
+    when = period(finding["start"], finding["end"])
+    lead = {"period": "", "scattered": "now and then ", "throughout": "all the time "}
+    when = lead[finding["pattern"]] + when
+    return f"{when[0].upper()}{when[1:]}, {_effect(finding)}. {_reason(finding)}"
+
+
+def _effect(finding: Json) -> str:
+    timed_out = finding["timed_out"]
+    answered = finding["requests"] - timed_out
+    if not answered:
+        return f"{counted(timed_out, 'request')} timed out"
+    mean = duration(finding["slow_ms"])
+    took = {
+        "service": f"spent {mean} in the service",
+        "broker": f"spent {mean} in the broker",
+        "latency": f"took {mean}",
+    }[finding["measure"]]
+    effect = f"{counted(answered, 'request')} {took} on average"
+    if finding["usual_ms"] is not None:
+        usual = duration(finding["usual_ms"])
+        is_against_peers = finding["pattern"] == "throughout"
+        effect += f", against {usual} " + ("in other services" if is_against_peers else "usually")
+    return effect + (f", and {timed_out:,} more timed out" if timed_out else "")
+
+
+def _reason(finding: Json) -> str:
+    match finding["cause"], finding["measure"]:
+        case "service", "broker":
+            return "Requests for other services went through, so this one was away or not reading."
+        case "service", _:
+            return "The broker had handed them over, and the service's link lost nothing."
+        case "broker", _:
+            count = finding["client_count"]
+            who = name(finding["clients"][0]) if count == 1 else counted(count, "client")
+            return (f"They came from {who}. " if count else "") + "Their links lost nothing."
+        case "network", _:
+            return "Segments on this client's link were resent or came late while they were open."
+    return "Their responder is not in the capture, so the broker and the service look alike."
