@@ -1,0 +1,61 @@
+"""The receiving side of the shuffle: one bucket's parcels become segments in order of time."""
+
+import heapq
+import pickle
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+from operator import attrgetter
+
+import pyarrow as pa
+
+from ..parcels import ORDER, Parcel, from_bytes, merged
+from .census import Census
+from .connections import count_connections
+from .dispatch import CENSUS, FRAGMENTS, SEGMENTS, Dispatch
+from .fragments import as_frames, join_all
+from .ip import Fragment
+
+_place = attrgetter(*ORDER)
+
+
+class Arrival:
+    """Takes the parcels of one bucket, sorted by time, file and frame."""
+
+    def __init__(self, parcels: Iterable[Parcel], ports: Iterable[int]) -> None:
+        self._parcels = iter(parcels)
+        self._ports = frozenset(ports)
+        self._census = Census()
+
+    def segments(self) -> Iterator[pa.Table]:
+        for kind, parcels in groupby(self._after_notes(), attrgetter("kind")):
+            if kind == SEGMENTS:
+                yield from merged(parcels)
+                continue
+            for file, own in groupby(parcels, attrgetter("file")):
+                marks = pa.concat_tables(from_bytes(parcel.content) for parcel in own)
+                self._census.files[file].tcp_connections += count_connections(marks)
+
+    def census(self) -> Census:
+        """This bucket's share, complete once `segments` is exhausted."""
+        return self._census
+
+    def _after_notes(self) -> Iterator[Parcel]:
+        """Takes in the notes. Gives the other parcels, and those that the notes' fragments make."""
+        fragments: list[Fragment] = []
+        dispatch, first = None, []
+        for parcel in self._parcels:
+            if parcel.kind == CENSUS:
+                self._census.merge(pickle.loads(parcel.content))
+            elif parcel.kind == FRAGMENTS:
+                buckets, strays = pickle.loads(parcel.content)
+                fragments += strays
+                dispatch = dispatch or Dispatch(self._ports, buckets, only=parcel.bucket)
+            else:
+                first.append(parcel)
+                break
+        rest = chain(first, self._parcels)
+        if dispatch is None:
+            return rest
+        joined = [*dispatch.send_joined(as_frames(join_all(fragments))), *dispatch.flush()]
+        self._census.merge(dispatch.census)
+        return heapq.merge(sorted(joined, key=_place), rest, key=_place)

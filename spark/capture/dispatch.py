@@ -1,0 +1,96 @@
+"""From frames to parcels. A bucket gets notes first, then segments, then marks, file by file."""
+
+import pickle
+from collections.abc import Generator, Iterator
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from ..arrays import Ints, numbers, run_edges
+from ..parcels import Parcel, note, pack
+from .census import Census
+from .connections import choose_marks
+from .fragments import as_frames, join_in_order
+from .ip import Fragment, find_tcp
+from .records import LATEST, Frames, where
+from .tcp import Segments
+
+CENSUS, FRAGMENTS, SEGMENTS, MARKS = "census", "fragments", "segments", "marks"
+_AFTER_ALL = LATEST + 1
+_MOST_MARKS, _MOST_FRAGMENTS = 200_000, 2_000
+
+
+class Dispatch:
+    """With `only`, what belongs to other buckets is dropped, and not counted."""
+
+    def __init__(self, ports: frozenset[int], buckets: int, only: int | None = None) -> None:
+        self._ports, self._buckets, self._only = ports, buckets, only
+        self.census = Census()
+        self._marks: list[tuple[pa.Table, Ints]] = []
+        self._strays: list[Fragment] = []
+
+    def send(self, frames: Frames) -> Iterator[Parcel]:
+        fragments = yield from self._send_whole(frames)
+        if fragments:
+            covers, strays = join_in_order(fragments)
+            self._strays += strays
+            yield from self.send_joined(as_frames(covers))
+        if len(self._strays) > _MOST_FRAGMENTS:
+            yield from self._flush_strays()
+        if sum(len(marks) for marks, _ in self._marks) > _MOST_MARKS:
+            yield from self._flush_marks()
+
+    def send_joined(self, datagrams: Frames) -> Iterator[Parcel]:
+        """Fragments inside a datagram that was itself fragmented are dropped."""
+        yield from self._send_whole(datagrams)
+
+    def flush(self) -> Iterator[Parcel]:
+        yield from self._flush_strays()
+        yield from self._flush_marks()
+
+    def _send_whole(self, frames: Frames) -> Generator[Parcel, None, list[Fragment]]:
+        fragments = []
+        for datagrams, pieces in find_tcp(frames):
+            fragments += pieces
+            segments = Segments(frames, datagrams, self._buckets)
+            if self._only in (None, 0):
+                # Wireshark counts a segment even if its header is cut or makes no sense.
+                self._count(frames.file[datagrams.rows[datagrams.start < datagrams.captured_end]])
+            if len(segments):
+                yield from self._send_segments(segments)
+        return fragments
+
+    def _count(self, files: Ints) -> None:
+        """`files` is sorted."""
+        for start, stop in pairwise(run_edges(files).tolist()):
+            self.census.files[int(files[start])].tcp_segments += stop - start
+
+    def _send_segments(self, segments: Segments) -> Iterator[Parcel]:
+        is_ours = (segments.directions.bucket == self._only) | (self._only is None)
+        self.census.count_ports(segments, where(is_ours[segments.direction]))
+        marks = choose_marks(segments)
+        marks = marks[is_ours[segments.direction[marks]]]
+        self._marks.append((pa.table(segments.headers(marks)), segments.buckets(marks)))
+        is_wanted = is_ours & segments.on_ports(self._ports)
+        if is_wanted.any():
+            wanted = where(is_wanted[segments.direction])
+            yield from pack(SEGMENTS, segments.table(wanted), segments.buckets(wanted), ["flow"])
+
+    def _flush_strays(self) -> Iterator[Parcel]:
+        if self._strays:
+            content = pickle.dumps((self._buckets, self._strays))
+            self._strays = []
+            yield from (note(bucket, FRAGMENTS, content) for bucket in range(self._buckets))
+
+    def _flush_marks(self) -> Iterator[Parcel]:
+        if not self._marks:
+            return
+        tables, bucket_arrays = zip(*self._marks, strict=True)
+        marks, buckets = pa.concat_tables(tables), np.concatenate(bucket_arrays)
+        self._marks = []
+        marks = marks.set_column(0, "time", pa.array(np.full(len(marks), _AFTER_ALL)))
+        files = numbers(marks["file"])
+        for file in np.unique(files):
+            rows = np.flatnonzero(files == file)
+            yield from pack(MARKS, marks.take(rows), buckets[rows], ["time", "flow"])

@@ -1,0 +1,135 @@
+"""TCP headers: from datagrams to rows of segments, and the bucket that each belongs to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..arrays import Ints, Mask, numbers, slices
+from ..segments import ADDRESS_BYTES, ENDPOINT_BYTES, SEGMENTS
+from .ip import Datagrams, long_addresses
+from .records import Bytes, Frames, gather, where
+
+_HEADER = np.dtype(
+    [
+        ("ports", "u4"),
+        ("seq", ">u4"),
+        ("ack", ">u4"),
+        ("words", "u1"),
+        ("flags", "u1"),
+        ("window", ">u2"),
+    ]
+)
+_SHORTEST_HEADER = 20
+
+
+@dataclass
+class Directions:
+    """The distinct directions of flows among some segments, as columns."""
+
+    flow: Bytes  # a row each
+    sender: Ints
+    source_port: Ints
+    destination_port: Ints
+    bucket: Ints
+
+
+class Segments:
+    """The TCP segments among some datagrams. What is true of a whole flow is worked out once."""
+
+    def __init__(self, frames: Frames, datagrams: Datagrams, buckets: int) -> None:
+        header = gather(frames.data, datagrams.start, _HEADER)
+        header_bytes = (header["words"] >> 4) * np.uint8(4)
+        is_sound = datagrams.start + _HEADER.itemsize <= datagrams.captured_end
+        is_sound &= header_bytes >= _SHORTEST_HEADER
+        payload_start = datagrams.start + header_bytes
+        is_sound &= payload_start <= datagrams.wire_end
+        sound = where(is_sound)
+        self._frames, self._datagrams = frames, datagrams.only(is_sound)
+        self._header, self._payload_start = header[sound], payload_start[sound]
+        self.flags: Ints = self._header["flags"].copy()
+        addresses = self._datagrams.addresses.view(np.uint32)
+        keys = np.empty((len(addresses), addresses.shape[1] + 1), np.uint32)
+        for column in range(addresses.shape[1]):
+            keys[:, column] = addresses[:, column]
+        keys[:, -1] = self._header["ports"]
+        self.direction, distinct = distinct_rows(keys.view(np.uint8))
+        self.directions = _directions(distinct, buckets)
+
+    def __len__(self) -> int:
+        return len(self.direction)
+
+    def files(self) -> Ints:
+        files: Ints = self._frames.file[self._datagrams.rows]
+        return files
+
+    def on_ports(self, ports: frozenset[int]) -> Mask:
+        """For each direction."""
+        wanted = list(ports)
+        is_from = np.isin(self.directions.source_port, wanted)
+        return is_from | np.isin(self.directions.destination_port, wanted)
+
+    def buckets(self, chosen: Ints | slice) -> Ints:
+        buckets: Ints = self.directions.bucket[self.direction[chosen]]
+        return buckets
+
+    def headers(self, chosen: Ints | slice) -> dict[str, pa.Array | Ints]:
+        """The columns of SEGMENTS from `time` to `flags`."""
+        rows, direction = self._datagrams.rows[chosen], self.direction[chosen]
+        return {
+            "time": self._frames.time.take(rows),
+            "file": self._frames.file.take(rows),
+            "frame": self._frames.number.take(rows),
+            "flow": _binary(self.directions.flow.take(direction, axis=0)),
+            "sender": self.directions.sender.take(direction),
+            "seq": self._header["seq"][chosen].astype(np.uint32),
+            "ack": self._header["ack"][chosen].astype(np.uint32),
+            "flags": self.flags[chosen],
+        }
+
+    def table(self, chosen: Ints | slice) -> pa.Table:
+        start, end = self._payload_start[chosen], self._datagrams.captured_end[chosen]
+        columns = self.headers(chosen) | {
+            "window": self._header["window"][chosen].astype(np.uint16),
+            "length": (self._datagrams.wire_end[chosen] - start).astype(np.uint32),
+            "payload": slices(self._frames.data, np.minimum(start, end), end),
+        }
+        return pa.table(columns, SEGMENTS)
+
+
+def distinct_rows(rows: Bytes) -> tuple[Ints, Bytes]:
+    """The distinct rows of a matrix, and first, which of them each row is."""
+    encoded = pc.dictionary_encode(_binary(rows))
+    count, width = len(encoded.dictionary), rows.shape[1]
+    distinct = np.frombuffer(encoded.dictionary.buffers()[1] or b"", np.uint8, count * width)
+    return numbers(encoded.indices).astype(np.intp), distinct.reshape(count, width)
+
+
+def _binary(rows: Bytes) -> pa.Array:
+    buffer = pa.py_buffer(rows.reshape(-1))
+    return pa.Array.from_buffers(pa.binary(rows.shape[1]), len(rows), [None, buffer])
+
+
+def _directions(keys: Bytes, buckets: int) -> Directions:
+    """`keys` has rows of two addresses and two ports."""
+    count = len(keys)
+    ports = np.ascontiguousarray(keys[:, -4:])
+    ends = np.empty((count, 2, ENDPOINT_BYTES), np.uint8)
+    ends[:, :, :ADDRESS_BYTES] = long_addresses(keys[:, :-4]).reshape(count, 2, ADDRESS_BYTES)
+    ends[:, :, ADDRESS_BYTES:] = ports.reshape(count, 2, 2)
+    source, destination = ends.view(f"S{ENDPOINT_BYTES}").reshape(count, 2).T
+    is_reversed = source > destination
+    ends[is_reversed] = ends[is_reversed, ::-1]
+    flow = ends.reshape(count, 2 * ENDPOINT_BYTES)
+    source_port, destination_port = ports.view(">u2").T.astype(np.int64)
+    bucket = (_hash(flow) % np.uint64(buckets)).astype(np.int32)
+    return Directions(flow, is_reversed.astype(np.uint8), source_port, destination_port, bucket)
+
+
+def _hash(flows: Bytes) -> Ints:
+    state = np.zeros(len(flows), np.uint64)
+    for word in flows.view("<u4").T:
+        state = (state ^ word) * np.uint64(0x9E3779B97F4A7C15)
+        state ^= state >> np.uint64(29)
+    return state * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)
