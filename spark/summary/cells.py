@@ -79,10 +79,15 @@ class Cells:
         self, names: Names, times: Ints | None = None, buckets: Ints | None = None, **values: Ints
     ) -> None:
         """Counts rows, and folds each of `values` under its name."""
-        if size := len(names.codes):
-            zeros = np.zeros(size, np.int64)
-            times, buckets = (zeros if keys is None else keys for keys in (times, buckets))
-            self._append(Rows(names, times, buckets, {"count": zeros + 1, **values}))
+        if not (size := len(names.codes)):
+            return
+        zeros, ones = (np.broadcast_to(np.int64(value), size) for value in (0, 1))
+        times, buckets = (zeros if keys is None else keys for keys in (times, buckets))
+        rows = Rows(names, times, buckets, {"count": ones, **values})
+        if size >= _PENDING_ROWS:  # too many to copy
+            self._width = _width_for(times, self._width)
+            rows = _folded(rows, self._width)
+        self._append(rows)
 
     def merge(self, other: "Cells") -> None:
         if len(rows := other.rows):
@@ -123,12 +128,10 @@ class Cells:
         if not self._pending:
             return
         rows = _joined(self._parts)
-        first, last = int(rows.times.min()), int(rows.times.max())
-        widths = (width for width in WIDTHS if width >= self._width)
-        width = next(width for width in widths if last // width - first // width < MOST_BINS)
+        width = _width_for(rows.times, self._width)
         rows = _folded(rows, width)
-        while len(rows) > self._limit and last // width - first // width > 2 * _FEWEST_BINS:
-            width = next(widths)
+        while len(rows) > self._limit and int(np.ptp(rows.times)) > 2 * _FEWEST_BINS * width:
+            width = WIDTHS[WIDTHS.index(width) + 1]
             rows = _folded(rows, width)
         if len(rows) > self._limit:
             rows, self._is_pruned = _leading(rows, self._limit * 3 // 4), True
@@ -150,13 +153,28 @@ def _joined(parts: list[Rows]) -> Rows:
     )
 
 
+def _width_for(times: Ints, least: int) -> int:
+    first, last = _extremes(times)
+    return next(w for w in WIDTHS if w >= least and last // w - first // w < MOST_BINS)
+
+
+def _extremes(keys: Ints) -> tuple[int, int]:
+    keys = keys if keys.strides[0] else keys[:1]  # broadcast from one value
+    return int(keys.min()), int(keys.max())
+
+
 def _folded(rows: Rows, width: int) -> Rows:
-    bins = rows.times // width
-    first_bin, first_bucket = int(bins.min()), int(rows.buckets.min())
-    bin_count = int(bins.max()) - first_bin + 1
-    bucket_count = int(rows.buckets.max()) - first_bucket + 1
-    keys = (rows.names.codes * bin_count + (bins - first_bin)) * bucket_count
-    keys += rows.buckets - first_bucket
+    first_bin, last_bin = (time // width for time in _extremes(rows.times))
+    first_bucket, last_bucket = _extremes(rows.buckets)
+    bin_count, bucket_count = last_bin - first_bin + 1, last_bucket - first_bucket + 1
+    # In place: fresh arrays of this size cost more than the arithmetic.
+    keys = np.multiply(rows.names.codes, bin_count, dtype=np.int64)
+    if bin_count > 1:
+        keys += rows.times // width
+        keys -= first_bin
+    keys *= bucket_count
+    keys += rows.buckets
+    keys -= first_bucket
     cells, places = _distinct(keys, len(rows.names.texts) * bin_count * bucket_count)
     values = {}
     for name, column in rows.values.items():
@@ -170,15 +188,15 @@ def _folded(rows: Rows, width: int) -> Rows:
 
 
 def _distinct(keys: Ints, bound: int) -> tuple[Ints, Ints]:
-    """`np.unique` with its inverse, without the sort where a table is cheaper."""
-    if bound > 32 * len(keys):
+    """`np.unique` with its inverse, without the sort where a table is cheaper. Spoils `keys`."""
+    if bound > 16 * len(keys):
         return np.unique(keys, return_inverse=True)
     is_used = np.zeros(bound, np.bool_)
     is_used[keys] = True
     distinct = np.flatnonzero(is_used)
-    places = np.empty(bound, np.int32)
+    places = np.empty(bound, np.int64)
     places[distinct] = np.arange(len(distinct))
-    return distinct, places[keys].astype(np.intp)
+    return distinct, np.take(places, keys, out=keys, mode="clip")
 
 
 def _leading(rows: Rows, limit: int) -> Rows:

@@ -47,7 +47,7 @@ class Names:
 
     @classmethod
     def same(cls, text: str, rows: int) -> Self:
-        return cls(pa.array([text]), np.zeros(rows, np.int64))
+        return cls(pa.array([text]), np.broadcast_to(np.int64(0), rows))
 
     def __getitem__(self, rows: Ints | slice) -> "Names":
         return Names(self.texts, self.codes[rows])

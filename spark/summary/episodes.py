@@ -92,7 +92,7 @@ def _periods(slow: Ints, totals: Ints) -> Iterator[tuple[int, int]]:
     """The first and last bin of each run in which slow requests crowd together."""
     slow, totals = slow.copy(), totals.copy()
     while period := _likeliest_period(slow, totals):
-        first, last = period
+        first, last = _widened(slow, totals, *period)
         share = slow[first : last + 1].sum() / totals[first : last + 1].sum()
         busy = (first + np.flatnonzero(slow[first : last + 1])).tolist()
         start = busy[0]
@@ -103,6 +103,20 @@ def _periods(slow: Ints, totals: Ints) -> Iterator[tuple[int, int]]:
                 start = after
         yield start, busy[-1]
         slow[first : last + 1] = totals[first : last + 1] = 0
+
+
+def _widened(slow: Ints, totals: Ints, first: int, last: int) -> tuple[int, int]:
+    """The scan finds the core. The bins in which it builds up and dies down belong to it."""
+    shares = slow / np.maximum(totals, 1)
+    is_outside = totals > 0
+    is_outside[first : last + 1] = False
+    background = np.median(shares[is_outside]) if is_outside.any() else 0
+    is_raised = shares > _CONCENTRATION * background
+    while first > 0 and is_raised[first - 1]:
+        first -= 1
+    while last + 1 < len(slow) and is_raised[last + 1]:
+        last += 1
+    return first, last
 
 
 def _likeliest_period(slow: Ints, totals: Ints) -> tuple[int, int] | None:

@@ -21,9 +21,12 @@ class Durations:
     @classmethod
     def of(cls, milliseconds: Ints) -> "Durations":
         """NaN and negative durations, which unsynchronised clocks give, count as 0."""
-        micros = np.rint(np.fmax(milliseconds, 0) * 1000)
-        buckets = np.log2(np.maximum(micros, 1)) * FINE
-        return cls(micros.astype(np.int64), buckets.astype(np.int64))
+        work = np.fmax(milliseconds, 0.0)
+        work *= 1000
+        micros = np.rint(work, out=work).astype(np.int64)
+        np.log2(np.maximum(work, 1, out=work), out=work)
+        work *= FINE
+        return cls(micros, work.astype(np.int16))
 
     def buckets(self, per_doubling: int) -> Ints:
         return self.fine_buckets // (FINE // per_doubling)

@@ -1,7 +1,117 @@
 """report.html: one page that needs no script and no other file."""
 
+from zoneinfo import ZoneInfo
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from tbus.codec.text import printable
+
+from . import charts, wording
+from .charts import Chart, Series, TimeAxis
 from .wording import Json
+
+_LONGEST_SHOWN = 600
 
 
 def render_report(summary: Json) -> str:
-    return f"<!DOCTYPE html><title>TBus traffic</title>{summary['packets']:d} packets"
+    zone = ZoneInfo(summary["timezone"])
+    page = _environment().get_template("report.html.j2")
+    return page.render(
+        summary,
+        traffic_charts=_traffic_charts(summary["traffic"], zone),
+        latency_charts=_latency_charts(summary["latency"]["over_time"], summary["findings"], zone),
+    )
+
+
+def _traffic_charts(traffic: Json | None, zone: ZoneInfo) -> list[Chart]:
+    if traffic is None:
+        return []
+    axis = TimeAxis(traffic, len(traffic["from_clients"]["packets"]), zone)
+    every = wording.duration(traffic["bin_ms"])
+    sides = (
+        ("from clients", "first", "from_clients"),
+        ("from the broker", "second", "from_broker"),
+    )
+    return [
+        charts.stacked(
+            f"{key.capitalize()} per {every}",
+            axis,
+            [Series(label, tone, traffic[side][key]) for label, tone, side in sides],
+            show,
+        )
+        for key, show in (("packets", wording.compact), ("bytes", wording.size))
+    ]
+
+
+def _latency_charts(over_time: Json | None, findings: list[Json], zone: ZoneInfo) -> list[Chart]:
+    if over_time is None:
+        return []
+    axis = TimeAxis(over_time, len(over_time["total"]["p50_ms"]), zone)
+    percentiles = [
+        Series(label, tone, over_time["total"][f"{key}_ms"])
+        for label, tone, key in (
+            ("p99", "third", "p99"),
+            ("p95", "second", "p95"),
+            ("median", "first", "p50"),
+        )
+    ]
+    parts = [
+        Series(f"{part} {label}", f"{part} {style}", over_time[part][f"{key}_ms"])
+        for part in ("service", "broker")
+        for label, style, key in (("p99", "", "p99"), ("median", "faint", "p50"))
+    ]
+    drawn = [
+        charts.durations(title, axis, series, findings)
+        for title, series in (("Latency", percentiles), ("Where the time went", parts))
+        if any(value is not None for value in series[0].values)
+    ]
+    outcomes = [
+        Series(outcome.replace("_", " "), outcome, counts)
+        for outcome, counts in over_time["outcomes"].items()
+        if any(counts)
+    ]
+    title = f"Requests per {wording.duration(over_time['bin_ms'])}"
+    return [*drawn, charts.stacked(title, axis, outcomes, wording.compact)]
+
+
+def _sparklines(entries: list[Json]) -> list[tuple[Json, list[str]]]:
+    """Each entry with the paths of its p99 and its median, all on one scale."""
+    histories = [
+        [history[key] for key in ("p99_ms", "p50_ms")] if (history := entry["over_time"]) else []
+        for entry in entries
+    ]
+    scale = charts.decades([values for history in histories for values in history])
+    paths = ([charts.line(values, *scale) for values in history] for history in histories)
+    return list(zip(entries, paths, strict=True))
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=_printable,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        counted=wording.counted,
+        duration=wording.duration,
+        moment=wording.moment,
+        name=wording.name,
+        number="{:,}".format,
+        path=Markup,  # of an SVG shape: only digits and commands, and too long to be cut
+        period=wording.period,
+        share=wording.share,
+        size=wording.size,
+        sparklines=_sparklines,
+    )
+    return environment
+
+
+def _printable(value: object) -> object:
+    """Every value goes through here, and is then escaped."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return printable(value, _LONGEST_SHOWN)
+    return wording.NOTHING if value is None else value

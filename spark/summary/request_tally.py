@@ -77,7 +77,9 @@ class RequestTally:
             rows = _rows(where)
             times, is_timed_out = batch.times[rows], batch.is_timed_out[rows]
             buckets = np.where(is_timed_out, UNANSWERED, durations.buckets(COARSE)[rows])
-            micros = np.where(is_timed_out, _TIMEOUT_MICROS, durations.micros[rows])
+            micros = durations.micros[rows]
+            if is_timed_out.any():
+                micros = np.where(is_timed_out, _TIMEOUT_MICROS, micros)
             cells.add(names[rows], times, buckets, micros=micros, first=times, last=times)
 
         has_ended = batch.is_answered | batch.is_timed_out
@@ -134,7 +136,8 @@ class _Batch:
             "broker_out": Durations.of(broker_out_ms),
         }
 
-        self.outcomes = Names.of(table["outcome"]).places([each.value for each in OUTCOMES])
+        places = Names.of(table["outcome"]).places([each.value for each in OUTCOMES])
+        self.outcomes = places.astype(np.int16)
         self.is_answered = self.outcomes == OUTCOMES.index(Outcome.ANSWERED)
         self.is_timed_out = self.outcomes == OUTCOMES.index(Outcome.TIMED_OUT)
         self.is_split = self.is_answered & ~np.isnan(broker_ms + service_ms)
