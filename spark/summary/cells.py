@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..arrays import Ints, numbers, run_edges
 from .columns import Names
 
 MILLISECOND = 1_000_000
 MOST_BINS = 240
-_FEWEST_BINS = 30  # a full counter gives up time resolution down to about this, and then names
+_ENOUGH_BINS = 60  # a full counter gives up time resolution while it has more, and then names
 _SECONDS = (1, 5, 10, 30, 60, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 # Each width divides the next, so bins coarsen exactly, whichever rows came first.
 WIDTHS = (
@@ -25,6 +26,7 @@ _FOLDS: dict[str, tuple[np.ufunc, int]] = {
     "last": (np.maximum, np.iinfo(np.int64).min),
 }
 _PENDING_ROWS, _PENDING_PARTS = 8192, 64
+_CELL_BYTES = 32  # the text of a name counts against the limit at this rate
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Rows:
         return int(self.values[column].sum()) if len(self) else 0
 
     def by_name(self) -> dict[str, "Rows"]:
-        """Of cells, which come grouped by name. The result is in alphabetical order."""
+        """Of cells, which come grouped by name. The result is sorted."""
         texts = self.names.texts.to_pylist()
         runs = {texts[run.names.codes[0]]: run for run in self._runs(self.names.codes)}
         return {name: runs[name] for name in sorted(runs)}
@@ -130,10 +132,10 @@ class Cells:
         rows = _joined(self._parts)
         width = _width_for(rows.times, self._width)
         rows = _folded(rows, width)
-        while len(rows) > self._limit and int(np.ptp(rows.times)) > 2 * _FEWEST_BINS * width:
+        while _sizes(rows).sum() > self._limit and np.ptp(rows.times) > _ENOUGH_BINS * width:
             width = WIDTHS[WIDTHS.index(width) + 1]
             rows = _folded(rows, width)
-        if len(rows) > self._limit:
+        if _sizes(rows).sum() > self._limit:
             rows, self._is_pruned = _leading(rows, self._limit * 3 // 4), True
         self._parts, self._width, self._pending = [_compact(rows)], width, 0
 
@@ -199,19 +201,23 @@ def _distinct(keys: Ints, bound: int) -> tuple[Ints, Ints]:
     return distinct, np.take(places, keys, out=keys, mode="clip")
 
 
+def _sizes(rows: Rows) -> Ints:
+    """The room that each name takes, in cells."""
+    cells = np.bincount(rows.names.codes, minlength=len(rows.names.texts))
+    sizes: Ints = cells + (cells > 0) * (numbers(pc.binary_length(rows.names.texts)) // _CELL_BYTES)
+    return sizes
+
+
 def _leading(rows: Rows, limit: int) -> Rows:
     """The names that rank best by any one sum, as many as fit in `limit` cells."""
-    codes = rows.names.codes
-    sizes = np.bincount(codes)
+    codes, sizes = rows.names.codes, _sizes(rows)
     best = np.full(len(sizes), len(sizes))
     for name in rows.values.keys() - _FOLDS.keys():
-        order = np.argsort(-np.bincount(codes, rows[name]), kind="stable")
+        order = np.argsort(-np.bincount(codes, rows[name], len(sizes)), kind="stable")
         best[order] = np.minimum(best[order], np.arange(len(order)))
     order = np.argsort(best, kind="stable")
     is_kept = np.zeros(len(sizes), np.bool_)
-    # A name is charged for its text as well, so that long ones cannot swell the counter.
-    costs = sizes + (sizes > 0) * 8
-    is_kept[order[np.cumsum(costs[order]) <= limit]] = True
+    is_kept[order[np.cumsum(sizes[order]) <= limit]] = True
     is_kept[order[0]] = True
     return rows.where(is_kept[codes])
 

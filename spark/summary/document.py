@@ -201,7 +201,7 @@ def _bulk(tally: Tally) -> Json:
         "saved_bytes": saved_segments * _SEGMENT_HEADERS - own_bytes,
         "method": (
             f"An estimate: {_SEGMENT_HEADERS} bytes of TCP/IP headers for each packet inside, as "
-            "if it had had a segment of its own, less the same for the segments of "
+            "if it had a segment of its own, less the same for the segments of "
             f"{SEGMENT_PAYLOAD} bytes that the BULK needs, less the BULK's own header."
         ),
     }

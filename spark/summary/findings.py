@@ -9,7 +9,7 @@ import numpy as np
 
 from .cells import Cells, Rows
 from .episodes import FEWEST_REQUESTS, Episode, episodes, slower_than, threshold_ms, usual_ms
-from .histograms import median, percentiles
+from .histograms import percentiles
 from .request_tally import RequestTally
 
 _SLOW_BROKER_MS = 100
@@ -18,13 +18,15 @@ _SLOW_LONE_SERVICE_MS = 500  # with none to compare it with
 _LOSS_FACTOR = 3
 _LOSSY_LULLS = 8  # a link that is quiet for this fraction of the capture has recovered
 
+# The time that was long. "transit" is the latency less the service's time.
+Measure = Literal["service", "broker", "transit", "latency"]
+
 
 @dataclass(frozen=True)
 class Finding:
     cause: Literal["service", "broker", "network"] | None
     who: str | None
-    # The time that was long: the service's, the broker's, or the whole.
-    measure: Literal["service", "broker", "latency"]
+    measure: Measure
     episode: Episode
     clients: list[str] = field(default_factory=list)  # that a broker held up, worst first
 
@@ -99,24 +101,24 @@ def _unsplit(topics: Cells) -> Iterator[Finding]:
 def _links(tally: RequestTally, usuals: dict[str, float | None]) -> Iterator[Finding]:
     if not len(tally.lossy.rows):
         return
-    in_broker = usual_ms(tally.broker.rows)
-    times = tally.over_time.rows.times
-    lull = max(int(np.ptp(times)) // _LOSSY_LULLS, tally.lossy.width)
+    lull = max(int(np.ptp(tally.over_time.rows.times)) // _LOSSY_LULLS, tally.lossy.width)
     responders = tally.responders.rows.by_name()
+    in_broker = usual_ms(tally.broker.rows) or 0.0
+    overall = tally.overall.rows.by_name()
+    is_mostly_split = "service" in overall and overall["service"].sum() > tally.unsplit.rows.sum()
     for name, cells in tally.lossy.rows.by_name().items():
+        measure: Measure = "latency"
         if (in_service := usuals.get(name)) is not None:
-            usual = in_service + (in_broker or 0)
-        elif name in responders:  # it has no request without losses, so its best must do
-            usual = (percentiles(responders[name], [5]) or [0.0])[0]
-        else:
-            usual = median(tally.overall.rows.by_name()["latency"]) or 0.0
-            if tally.broker.rows.sum() > tally.unsplit.rows.sum():
-                usual = in_broker or 0.0
+            usual = in_service + in_broker
+        elif is_mostly_split and name not in responders:
+            measure, usual = "transit", in_broker
+        else:  # there may be no request without losses, so the quicker ones must do
+            usual = (percentiles(responders.get(name, overall["latency"]), [25]) or [0.0])[0]
         slow = cells.where(slower_than(cells, threshold_ms(usual, _LOSS_FACTOR)))
         runs = np.cumsum(np.diff(slow.times, prepend=slow.times[:1]) > lull)
         for run in np.unique(runs):
             if (found := slow.where(runs == run)).sum() >= FEWEST_REQUESTS:
-                yield Finding("network", name, "latency", Episode("period", found, usual))
+                yield Finding("network", name, measure, Episode("period", found, usual))
 
 
 def _is_explained(link: Finding, others: list[Finding]) -> bool:

@@ -74,7 +74,7 @@ def headline(finding: Json) -> str:
             return "Broker stall" if finding["pattern"] == "period" else "Slow broker"
         case "network", _:
             return f"Lossy link: {who}"
-    return f"Slow topic: {who}"
+    return f"Slow or unanswered topic: {who}"
 
 
 def sentence(finding: Json) -> str:
@@ -93,6 +93,7 @@ def _effect(finding: Json) -> str:
     took = {
         "service": f"spent {mean} in the service",
         "broker": f"spent {mean} in the broker",
+        "transit": f"spent {mean} on the way to and from the service",
         "latency": f"took {mean}",
     }[finding["measure"]]
     effect = f"{counted(answered, 'request')} {took} on average"
@@ -112,7 +113,7 @@ def _reason(finding: Json) -> str:
         case "broker", _:
             count = finding["client_count"]
             who = name(finding["clients"][0]) if count == 1 else counted(count, "client")
-            return (f"They came from {who}. " if count else "") + "Their links lost nothing."
+            return (f"They came from {who}. " if count else "") + "The links lost nothing."
         case "network", _:
             return "Segments on this client's link were resent or came late while they were open."
-    return "Their responder is not in the capture, so the broker and the service look alike."
+    return "The capture shows no responder for them, so it cannot say where the time went."
