@@ -1,19 +1,17 @@
 """The one counter behind every figure: sums by name, time bin and bucket, in bounded space."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from ..arrays import Ints, numbers, run_edges
+from ..arrays import Ints
 from .columns import Names
+from .rows import Rows, compact, extremes, folded, halved, joined, leading, room
 
 MILLISECOND = 1_000_000
 MOST_BINS = 240
-_ENOUGH_BINS = 60  # a full counter gives up time resolution while it has more, and then names
+_ENOUGH_BINS = 60  # a full counter widens its bins while it has more than this
 _SECONDS = (1, 5, 10, 30, 60, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 # Each width divides the next, so bins coarsen exactly, whichever rows came first.
 WIDTHS = (
@@ -21,58 +19,19 @@ WIDTHS = (
     *(seconds * 1000 * MILLISECOND for seconds in _SECONDS),
     *((86_400_000 * MILLISECOND) << doublings for doublings in range(12)),
 )
-_FOLDS: dict[str, tuple[np.ufunc, int]] = {
-    "first": (np.minimum, np.iinfo(np.int64).max),
-    "last": (np.maximum, np.iinfo(np.int64).min),
-}
 _PENDING_ROWS, _PENDING_PARTS = 8192, 64
-_CELL_BYTES = 32  # the text of a name counts against the limit at this rate
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Cells, or rows on their way into cells. `first` and `last` are extremes; the rest add up."""
-
-    names: Names
-    times: Ints  # of a cell: the start of its bin
-    buckets: Ints
-    values: dict[str, Ints]
-
-    def __len__(self) -> int:
-        return len(self.buckets)
-
-    def __getitem__(self, column: str) -> Ints:
-        return self.values[column]
-
-    def where(self, rows: Ints | slice) -> "Rows":
-        values = {name: column[rows] for name, column in self.values.items()}
-        return Rows(self.names[rows], self.times[rows], self.buckets[rows], values)
-
-    def sum(self, column: str = "count") -> int:
-        return int(self.values[column].sum()) if len(self) else 0
-
-    def by_name(self) -> dict[str, "Rows"]:
-        """Of cells, which come grouped by name. The result is sorted."""
-        texts = self.names.texts.to_pylist()
-        runs = {texts[run.names.codes[0]]: run for run in self._runs(self.names.codes)}
-        return {name: runs[name] for name in sorted(runs)}
-
-    def by_time(self, width: int = 1) -> dict[int, "Rows"]:
-        ordered = self.where(np.argsort(self.times, kind="stable"))
-        runs = ordered._runs(ordered.times // width)
-        return {int(run.times[0]) // width * width: run for run in runs}
-
-    def _runs(self, keys: Ints) -> Iterator["Rows"]:
-        edges = run_edges(keys).tolist()
-        return map(self.where, map(slice, edges, edges[1:]))
 
 
 class Cells:
-    """Until it is pruned, its content does not depend on the order or the cuts of its input."""
+    """Until it is pruned, its content does not depend on the order or the cuts of its input.
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._width = WIDTHS[0]
+    Past `limit` cells it widens its bins, then joins its buckets in pairs up to `halvings` times,
+    and only then drops names.
+    """
+
+    def __init__(self, limit: int, halvings: int = 0) -> None:
+        self._limit, self._most_halvings = limit, halvings
+        self._width, self._halvings = WIDTHS[0], 0
         self._is_pruned = False
         self._parts: list[Rows] = []
         self._pending = 0
@@ -85,16 +44,17 @@ class Cells:
             return
         zeros, ones = (np.broadcast_to(np.int64(value), size) for value in (0, 1))
         times, buckets = (zeros if keys is None else keys for keys in (times, buckets))
-        rows = Rows(names, times, buckets, {"count": ones, **values})
+        rows = halved(Rows(names, times, buckets, {"count": ones, **values}), self._halvings)
         if size >= _PENDING_ROWS:  # too many to copy
             self._width = _width_for(times, self._width)
-            rows = _folded(rows, self._width)
+            rows = folded(rows, self._width)
         self._append(rows)
 
     def merge(self, other: "Cells") -> None:
         if len(rows := other.rows):
             self._width = max(self._width, other._width)
             self._is_pruned |= other._is_pruned
+            self._halvings = max(self._halvings, other._halvings)
             self._append(rows)
 
     @property
@@ -129,100 +89,20 @@ class Cells:
     def _settle(self) -> None:
         if not self._pending:
             return
-        rows = _joined(self._parts)
+        rows = halved(joined(self._parts), self._halvings)
         width = _width_for(rows.times, self._width)
-        rows = _folded(rows, width)
-        while _sizes(rows).sum() > self._limit and np.ptp(rows.times) > _ENOUGH_BINS * width:
+        rows = folded(rows, width)
+        while room(rows).sum() > self._limit and np.ptp(rows.times) > _ENOUGH_BINS * width:
             width = WIDTHS[WIDTHS.index(width) + 1]
-            rows = _folded(rows, width)
-        if _sizes(rows).sum() > self._limit:
-            rows, self._is_pruned = _leading(rows, self._limit * 3 // 4), True
-        self._parts, self._width, self._pending = [_compact(rows)], width, 0
-
-
-def _joined(parts: list[Rows]) -> Rows:
-    """One run of rows, in which equal names have equal codes."""
-    encoded = pa.concat_arrays([part.names.texts for part in parts]).dictionary_encode()
-    new_codes, codes = numbers(encoded.indices).astype(np.int64), []
-    for part in parts:
-        codes.append(new_codes[part.names.codes])
-        new_codes = new_codes[len(part.names.texts) :]
-    return Rows(
-        Names(encoded.dictionary, np.concatenate(codes)),
-        np.concatenate([part.times for part in parts]),
-        np.concatenate([part.buckets for part in parts]),
-        {name: np.concatenate([part[name] for part in parts]) for name in parts[0].values},
-    )
+            rows = folded(rows, width)
+        while room(rows).sum() > self._limit and self._halvings < self._most_halvings:
+            self._halvings += 1
+            rows = folded(halved(rows, self._halvings), width)
+        if room(rows).sum() > self._limit:
+            rows, self._is_pruned = leading(rows, self._limit * 3 // 4), True
+        self._parts, self._width, self._pending = [compact(rows)], width, 0
 
 
 def _width_for(times: Ints, least: int) -> int:
-    first, last = _extremes(times)
+    first, last = extremes(times)
     return next(w for w in WIDTHS if w >= least and last // w - first // w < MOST_BINS)
-
-
-def _extremes(keys: Ints) -> tuple[int, int]:
-    keys = keys if keys.strides[0] else keys[:1]  # broadcast from one value
-    return int(keys.min()), int(keys.max())
-
-
-def _folded(rows: Rows, width: int) -> Rows:
-    first_bin, last_bin = (time // width for time in _extremes(rows.times))
-    first_bucket, last_bucket = _extremes(rows.buckets)
-    bin_count, bucket_count = last_bin - first_bin + 1, last_bucket - first_bucket + 1
-    # In place: fresh arrays of this size cost more than the arithmetic.
-    keys = np.multiply(rows.names.codes, bin_count, dtype=np.int64)
-    if bin_count > 1:
-        keys += rows.times // width
-        keys -= first_bin
-    keys *= bucket_count
-    keys += rows.buckets
-    keys -= first_bucket
-    cells, places = _distinct(keys, len(rows.names.texts) * bin_count * bucket_count)
-    values = {}
-    for name, column in rows.values.items():
-        fold, start = _FOLDS.get(name, (np.add, 0))
-        values[name] = np.full(len(cells), start, np.int64)
-        fold.at(values[name], places, column)
-    rest, buckets = np.divmod(cells, bucket_count)
-    codes, bins = np.divmod(rest, bin_count)
-    names = Names(rows.names.texts, codes)
-    return Rows(names, (bins + first_bin) * width, buckets + first_bucket, values)
-
-
-def _distinct(keys: Ints, bound: int) -> tuple[Ints, Ints]:
-    """`np.unique` with its inverse, without the sort where a table is cheaper. Spoils `keys`."""
-    if bound > 16 * len(keys):
-        return np.unique(keys, return_inverse=True)
-    is_used = np.zeros(bound, np.bool_)
-    is_used[keys] = True
-    distinct = np.flatnonzero(is_used)
-    places = np.empty(bound, np.int64)
-    places[distinct] = np.arange(len(distinct))
-    return distinct, np.take(places, keys, out=keys, mode="clip")
-
-
-def _sizes(rows: Rows) -> Ints:
-    """The room that each name takes, in cells."""
-    cells = np.bincount(rows.names.codes, minlength=len(rows.names.texts))
-    sizes: Ints = cells + (cells > 0) * (numbers(pc.binary_length(rows.names.texts)) // _CELL_BYTES)
-    return sizes
-
-
-def _leading(rows: Rows, limit: int) -> Rows:
-    """The names that rank best by any one sum, as many as fit in `limit` cells."""
-    codes, sizes = rows.names.codes, _sizes(rows)
-    best = np.full(len(sizes), len(sizes))
-    for name in rows.values.keys() - _FOLDS.keys():
-        order = np.argsort(-np.bincount(codes, rows[name], len(sizes)), kind="stable")
-        best[order] = np.minimum(best[order], np.arange(len(order)))
-    order = np.argsort(best, kind="stable")
-    is_kept = np.zeros(len(sizes), np.bool_)
-    is_kept[order[np.cumsum(sizes[order]) <= limit]] = True
-    is_kept[order[0]] = True
-    return rows.where(is_kept[codes])
-
-
-def _compact(rows: Rows) -> Rows:
-    names = rows.names.trimmed()
-    names = Names(names.texts, names.codes.astype(np.int32))
-    return Rows(names, rows.times, rows.buckets.astype(np.int16), rows.values)

@@ -12,13 +12,14 @@ from tbus.spec.version import VERSION
 
 from ..tables import FORMAT_VERSION
 from . import wording
-from .cells import MILLISECOND, Cells, Rows
+from .cells import MILLISECOND, Cells
 from .clock import iso
 from .columns import integers, shortened
 from .findings import Finding, find
 from .histograms import timed
 from .latency import latency, outcomes
 from .leaders import Row
+from .rows import Rows
 from .tally import SEGMENT_PAYLOAD, TROUBLES, Tally
 from .wording import Json
 

@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 
 from ..arrays import Ints, Mask
-from .cells import Rows
 from .histograms import UNANSWERED, means_ms, median, timed
 from .request_tally import LEAST_DELAY_MS
+from .rows import Rows
 
 FEWEST_REQUESTS = 5
 _SLOW_FACTOR = 4

@@ -7,10 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from .cells import Cells, Rows
+from .cells import Cells
 from .episodes import FEWEST_REQUESTS, Episode, episodes, slower_than, threshold_ms, usual_ms
 from .histograms import percentiles
 from .request_tally import RequestTally
+from .rows import Rows
 
 _SLOW_BROKER_MS = 100
 _SLOW_SERVICE_MS, _PEER_FACTOR = 100, 10  # against the other responders

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Ints
-from .cells import Rows
+from .rows import Rows
 
 # Buckets for each doubling. A percentile is off by less than a bucket's width: 1.4%, 9% and 41%.
 FINE, MEDIUM, COARSE = 48, 8, 2

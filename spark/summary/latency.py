@@ -2,10 +2,11 @@
 
 from zoneinfo import ZoneInfo
 
-from .cells import MILLISECOND, Cells, Rows
+from .cells import MILLISECOND, Cells
 from .clock import iso
 from .histograms import percentiles, timed
 from .request_tally import OUTCOMES, RequestTally
+from .rows import Rows
 from .wording import Json
 
 PERCENTS = (50, 95, 99)
@@ -100,7 +101,8 @@ def _ranking(whole_time: Cells, over_time: Cells, zone: ZoneInfo) -> Json:
     busiest = sorted(names, key=lambda name: -names[name].sum())
     slowest = sorted(tails, key=tails.__getitem__, reverse=True)
     return {
-        "approximate": whole_time.is_pruned or over_time.is_pruned,
+        "approximate": whole_time.is_pruned,
+        "over_time_approximate": over_time.is_pruned,
         "busiest": [entry(name) for name in busiest[:_RANKED]],
         "slowest": [entry(name) for name in slowest[:_RANKED]],
     }

@@ -14,6 +14,7 @@ from .leaders import Leaders
 OUTCOMES = [Outcome.ANSWERED, *(each for each in Outcome if each is not Outcome.ANSWERED)]
 LEAST_DELAY_MS = 20  # a shorter delay is never a finding
 _TIMEOUT_MICROS = 10_000_000  # its weight when a full counter picks the names to keep
+_ASSUMED_TIMEOUT = 5  # seconds, for a request that names none
 _SLOWEST = 20
 
 
@@ -21,8 +22,8 @@ class RequestTally:
     def __init__(self) -> None:
         self.overall = Cells(20_000)  # by part: latency, broker_in, service or broker_out
         self.over_time = Cells(50_000)  # by part: latency, broker or service
-        self.topics, self.topics_over_time = Cells(40_000), Cells(15_000)
-        self.responders, self.responders_over_time = Cells(40_000), Cells(15_000)
+        self.topics, self.topics_over_time = Cells(50_000, halvings=3), Cells(25_000)
+        self.responders, self.responders_over_time = Cells(50_000, halvings=3), Cells(25_000)
         self.slowest = Leaders(_SLOWEST)
         # The evidence. A duration that losses may have stretched counts only for `lossy`.
         self.service = Cells(30_000)  # by responder
@@ -121,7 +122,7 @@ class _Batch:
         self.requester_losses = integers(table, "requester_losses")
         self.responder_losses = integers(table, "responder_losses")
         timeouts = integers(table, "timeout")
-        self.timeout_ms = np.where(timeouts > 0, timeouts * 1000.0, np.inf)
+        self.timeout_ms = np.where(timeouts > 0, timeouts, _ASSUMED_TIMEOUT) * 1000
 
         self.latency_ms, self.broker_in_ms, service_ms, broker_out_ms = (
             numbers(table[f"{part}_ms"])  # null reads as NaN

@@ -28,9 +28,10 @@ def encoded(table):
 
 @pytest.mark.parametrize("is_crowded", [False, True])
 def test_cuts_order_and_encoding_make_no_difference(is_crowded):
-    requests, _ = samples.three_incidents(count=40_000)
-    if is_crowded:  # so many responders that the counters give up time resolution
-        requests.responder += (np.arange(40_000) % 12).astype(str).astype(object)
+    requests, _ = samples.three_incidents(count=80_000)
+    if is_crowded:  # so many names that the counters give up resolution
+        requests.responder += (np.arange(80_000) % 12).astype(str).astype(object)
+        requests.topic += (np.arange(80_000) % 250).astype(str).astype(object)
     table = requests.table()
     tables = {
         "requests": table,
@@ -49,7 +50,13 @@ def test_cuts_order_and_encoding_make_no_difference(is_crowded):
     merged = Tally()
     for tally in reversed(tallies):
         merged.merge(pickle.loads(pickle.dumps(tally)))
-    assert summary_of(merged) == summary_of(tally_of(**tables))
+    summaries = summary_of(merged), summary_of(tally_of(**tables))
+    for summary in summaries if is_crowded else ():
+        by_topic = summary["latency"]["by_topic"]
+        assert by_topic["over_time_approximate"] and not by_topic["approximate"]
+        for each in by_topic["busiest"] + by_topic["slowest"]:
+            del each["over_time"]
+    assert summaries[0] == summaries[1]
 
 
 def test_chunks_may_have_dictionaries_of_their_own():
