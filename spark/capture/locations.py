@@ -8,6 +8,8 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 from pyarrow import fs
 
+from ..errors import AnalysisError
+
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _FILE_URI = re.compile(r"file:(?://(?:localhost)?)?(?=/(?!/))", re.IGNORECASE)
 # Any other question mark is a wildcard.
@@ -15,7 +17,7 @@ _OPTIONS = re.compile(r"\?\w+=.*")
 _PASSWORD = re.compile(r"(?<=://)[^/@:]*:[^/@]*@")
 
 
-class InputError(Exception):
+class InputError(AnalysisError):
     """A path cannot be used. The message is one sentence for the user."""
 
 

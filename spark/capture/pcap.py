@@ -1,14 +1,15 @@
 """The classic pcap format: a file header, then a 16-byte header before each frame."""
 
 from dataclasses import dataclass
-from struct import Struct, unpack_from
+from struct import unpack_from
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Ints
-from .records import Bytes, Contents, Frames, Scan, first_confirmed, first_true, follow, gather
+from .chains import Chain, first_confirmed
+from .records import Bytes, Contents, Frames, Scan, first_true, gather
 
 FILE_HEADER_BYTES = 24
 # Magic number: nanoseconds a tick, and the size of a record's header.
@@ -42,7 +43,8 @@ class Pcap:
 
     def scan(self, data: Bytes, start: int, limit: int, size: int) -> "Scan[Pcap]":
         limit = min(limit, size - self.header_bytes + 1)
-        starts = follow(data, start, limit, Struct(self.order + "8xI"), self.header_bytes)
+        chain = Chain(self.order, length_at=8, overhead=self.header_bytes)
+        starts = chain.follow(data, start, limit, self._of_the_same_day(data, start, limit))
         seconds, _, captured, wire = self._headers(data, starts)
         is_blank = (seconds | captured | wire) == 0
         is_too_long = (captured > self.longest) | (captured > wire + _WIRE_SLACK) & (wire > 0)
@@ -55,6 +57,7 @@ class Pcap:
         return Scan(starts, end, False, self)
 
     def guess(self, data: Bytes, limit: int, size: int) -> "tuple[int, Pcap] | None":
+        """Where the first record of `data[:size]` seems to begin, if before `limit`."""
         last = size - self.header_bytes + 1
 
         def step(at: Ints) -> Ints:
@@ -85,6 +88,13 @@ class Pcap:
             number=np.arange(frames_before + 1, frames_before + 1 + len(starts)),
         )
         return Contents(frames, time, len(starts))
+
+    def _of_the_same_day(self, data: Bytes, start: int, limit: int) -> Ints:
+        """Offsets whose time begins with the same two bytes as at `start`, as for 18 hours."""
+        at, count = start + (2 if self.order == "<" else 0), max(limit - start, 0)
+        is_same = data[at : at + count] == data[at]
+        is_same &= data[at + 1 : at + 1 + count] == data[at + 1]
+        return np.flatnonzero(is_same) + start
 
     def _headers(self, data: Bytes, starts: Ints) -> NDArray[Any]:
         """Four rows: seconds, ticks, captured length and wire length."""

@@ -1,26 +1,14 @@
 """The pcapng format: typed blocks, in sections that each describe their own interfaces."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from struct import Struct, unpack_from
-from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Ints, Mask
-from .records import (
-    EARLIEST,
-    LATEST,
-    Bytes,
-    Contents,
-    Frames,
-    Scan,
-    first_confirmed,
-    first_true,
-    follow,
-    gather,
-    where,
-)
+from .chains import Chain, first_confirmed
+from .interfaces import Change, Clock, Interface, parse_interface, times_of
+from .records import Bytes, Contents, Frames, Scan, first_true, gather, where
 
 MAGIC = b"\n\r\r\n"
 _SECTION, _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 0x0A0D0D0A, 1, 2, 3, 6
@@ -29,47 +17,6 @@ _NUMBERED = (_OLD_PACKET, _SIMPLE_PACKET, _PACKET, 9, 0x204, 0x216, 0x221, 0xBAD
 _BYTE_ORDER_MARK = 0x1A2B3C4D
 _ORDERS = {_BYTE_ORDER_MARK.to_bytes(4, "little"): "<", _BYTE_ORDER_MARK.to_bytes(4, "big"): ">"}
 _SHORTEST, _SHORTEST_INTERFACE, _SHORTEST_SECTION, _LONGEST = 12, 20, 28, 128 << 20
-_END_OF_OPTIONS, _IF_TSRESOL, _IF_TSOFFSET = 0, 9, 14
-_SECOND = 1_000_000_000
-
-
-class Clock(NamedTuple):
-    ticks_per_second: int = 1_000_000
-    offset_seconds: int = 0
-
-    def nanoseconds(self, ticks: Ints) -> Ints:
-        rate, offset = self.ticks_per_second, self.offset_seconds * _SECOND
-        fits = abs(offset) + int(ticks.max(initial=0)) * _SECOND // rate <= LATEST
-        if fits and _SECOND % rate == 0:
-            return ticks.astype(np.int64) * (_SECOND // rate) + offset
-        if fits and rate * _SECOND < 1 << 64:
-            seconds, rest = np.divmod(ticks, np.uint64(rate))
-            exact: Ints = seconds * np.uint64(_SECOND) + rest * np.uint64(_SECOND) // np.uint64(
-                rate
-            )
-            return exact.astype(np.int64) + offset
-        times = (tick * _SECOND // rate + offset for tick in ticks.tolist())
-        return np.array([min(max(time, EARLIEST), LATEST) for time in times], np.int64)
-
-
-class Interface(NamedTuple):
-    link: int
-    snap_length: int
-    clock: Clock
-
-
-# An interface joins the section, or, for None, a new section begins.
-Change = Interface | None
-
-
-def after_changes(interfaces: Iterable[Interface], changes: Iterable[Change]) -> list[Interface]:
-    current = list(interfaces)
-    for change in changes:
-        if change is None:
-            current.clear()
-        else:
-            current.append(change)
-    return current
 
 
 @dataclass(frozen=True)
@@ -85,7 +32,9 @@ class Pcapng:
                 return Scan(np.empty(0, np.int64), start, True, self)
             if order != self.order:
                 return Pcapng(order).scan(data, start, limit, size)
-        starts = follow(data, start, limit, Struct(self.order + "4xI"), 0)
+        words = data[start : start + max(limit - start, 0) // 4 * 4].view(self.order + "u4")
+        likely = start + 4 * np.flatnonzero(words == _PACKET)
+        starts = Chain(self.order, length_at=4, overhead=0).follow(data, start, limit, likely)
         ends, is_foreign, is_damaged = self._check(data, starts, size)
         count = first_true(is_foreign | is_damaged | (ends > size))
         if count == len(starts):
@@ -141,7 +90,7 @@ class Pcapng:
 
         timed = where(is_sound & (kinds != _SIMPLE_PACKET))
         time = np.zeros(len(at), np.int64)
-        time[timed] = _times((high << 32 | low)[timed].view(np.uint64), named[timed], known)
+        time[timed] = times_of((high << 32 | low)[timed].view(np.uint64), named[timed], known)
         sound = where(is_sound)
         frames = Frames(
             data,
@@ -185,25 +134,10 @@ class Pcapng:
 
     def _changes(self, data: Bytes, starts: Ints, kinds: Ints) -> Iterator[tuple[int, Change]]:
         for place in np.flatnonzero((kinds == _SECTION) | (kinds == _INTERFACE)).tolist():
-            is_section = kinds[place] == _SECTION
-            yield place, None if is_section else self._interface(data.data, int(starts[place]))
-
-    def _interface(self, data: memoryview, start: int) -> Interface:
-        length, link, snap_length = unpack_from(self.order + "4xIH2xI", data, start)
-        clock = Clock()
-        at, end = start + 16, start + length - 4
-        while at < end:
-            code, size = unpack_from(self.order + "HH", data, at)
-            at += 4
-            if code == _END_OF_OPTIONS or at + size > end:
-                break
-            if (code, size) == (_IF_TSRESOL, 1):
-                base = 2 if data[at] & 0x80 else 10
-                clock = clock._replace(ticks_per_second=base ** (data[at] & 0x7F))
-            elif (code, size) == (_IF_TSOFFSET, 8):
-                clock = clock._replace(offset_seconds=unpack_from(self.order + "q", data, at)[0])
-            at += size + -size % 4
-        return Interface(link, snap_length, clock)
+            if kinds[place] == _SECTION:
+                yield place, None
+            else:
+                yield place, parse_interface(data.data, int(starts[place]), self.order)
 
 
 def _is_numbered(kinds: Ints) -> Mask:
@@ -211,11 +145,3 @@ def _is_numbered(kinds: Ints) -> Mask:
     others = np.flatnonzero(~is_numbered)
     is_numbered[others] = np.isin(kinds[others], _NUMBERED)
     return is_numbered
-
-
-def _times(ticks: Ints, named: Ints, interfaces: list[Interface]) -> Ints:
-    times = np.empty(len(ticks), np.int64)
-    for clock in {interfaces[index].clock for index in np.flatnonzero(np.bincount(named))}:
-        rows = where(np.array([interface.clock == clock for interface in interfaces])[named])
-        times[rows] = clock.nanoseconds(ticks[rows])
-    return times

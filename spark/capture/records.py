@@ -1,9 +1,6 @@
 """What the two file formats have in common: chains of records, some of which hold frames."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import repeat
-from struct import Struct
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -40,38 +37,9 @@ def where(mask: Mask) -> Ints | slice:
     return slice(None) if mask.all() else np.flatnonzero(mask)
 
 
-def follow(data: Bytes, start: int, limit: int, length: Struct, overhead: int) -> Ints:
-    """The offsets before `limit` of a chain of records, each `length` plus `overhead` long.
-
-    The lengths are not checked: the caller finds where the chain stops making sense.
-    """
-    offsets: list[int] = []
-    append, unpack, view, at = offsets.append, length.unpack_from, data.data, start
-    # No record is under 12 bytes, and a length of zero must not loop for ever.
-    for _ in repeat(None, (limit - start) // 12 + 1):
-        if at >= limit:
-            break
-        append(at)
-        at += unpack(view, at)[0] + overhead
-    return np.fromiter(offsets, np.int64, len(offsets))
-
-
-def first_confirmed(candidates: Ints, step: Callable[[Ints], Ints], size: int) -> int | None:
-    """The first offset from which plausible records lead on for a while, or up to `size`.
-
-    `step` gives the offset of the record after each, or -1 after an implausible one.
-    """
-    at = candidates.copy()
-    for _ in range(12):
-        inside = np.flatnonzero(at < size)
-        at[inside] = step(at[inside])
-        candidates, at = candidates[at >= 0], at[at >= 0]
-    return int(candidates[0]) if len(candidates) else None
-
-
 @dataclass
 class Scan(Generic[_Format]):
-    """The records of `data[:size]` that begin from `start` on and before `limit`."""
+    """The records that a format finds in `data[:size]`, from `start` on and before `limit`."""
 
     starts: Ints  # of whole, sound records
     end: int  # of the last of them

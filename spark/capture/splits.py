@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .inputs import Input
-from .pcapng import Change, Interface, Pcapng, after_changes
+from .interfaces import Change, Interface, after_changes
+from .pcapng import Pcapng
 from .records import PADDING
 from .walking import READ_ERRORS, Format, NotACapture, Source, Walk
 
