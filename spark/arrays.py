@@ -45,3 +45,20 @@ def run_edges(keys: Ints) -> Ints:
     if not len(keys):
         return np.zeros(1, np.int64)
     return np.concatenate(([0], np.flatnonzero(keys[1:] != keys[:-1]) + 1, [len(keys)]))
+
+
+def optional(values: Ints, is_present: Mask) -> pa.Array:
+    """A column that is null where not `is_present`."""
+    plain = pa.array(values)
+    validity = pa.py_buffer(np.packbits(is_present, bitorder="little"))
+    return pa.Array.from_buffers(plain.type, len(plain), [validity, plain.buffers()[1]])
+
+
+def coded(indices: Ints, texts: list[str] | pa.Array) -> pa.Array:
+    """A dictionary-encoded column of text, null where the index is -1."""
+    present = optional(np.maximum(indices, 0, dtype=np.int32, casting="unsafe"), indices >= 0)
+    return pa.DictionaryArray.from_arrays(present, pa.array(texts, pa.string()), safe=False)
+
+
+def timestamps(nanoseconds: Ints) -> pa.Array:
+    return pa.array(nanoseconds // 1000, pa.timestamp("us", "UTC"))

@@ -100,14 +100,16 @@ def merged(parcels: Iterable[Parcel]) -> Iterator[pa.Table]:
 
 
 def batches(
-    tables: Iterable[pa.Table], most_rows: int, most_bytes: int, weight: str
+    tables: Iterable[pa.Table], most_rows: int, most_bytes: int, weight: str | None = None
 ) -> Iterator[pa.Table]:
     """The same rows, cut at places that depend on the rows alone. `weight` is a column of sizes."""
     held: list[pa.Table] = []
     rows_left, bytes_left = most_rows, most_bytes
     for table in tables:
         while len(table):
-            sizes = np.cumsum(numbers(table[weight][:rows_left]), dtype=np.int64)
+            head = table.slice(0, rows_left)
+            weights = numbers(head[weight]) if weight else np.zeros(len(head), np.int64)
+            sizes = np.cumsum(weights, dtype=np.int64)
             count = min(len(sizes), int(np.searchsorted(sizes, bytes_left)) + 1)
             held.append(table.slice(0, count))
             table = table.slice(count)

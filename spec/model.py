@@ -34,6 +34,9 @@ class CodeTable:
     def name_of(self, value: int) -> str | None:
         return next((code.name for code in self.codes if code.value == value), None)
 
+    def value_of(self, name: str) -> int:
+        return next(code.value for code in self.codes if code.name == name)
+
 
 @dataclass(frozen=True)
 class Flag:

@@ -1,0 +1,177 @@
+"""The driver's side: plan the work, run it as one Spark job, and write what sums it up."""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from tbus.codec.render import wire_source
+from tbus.spec import Dialect
+from tbus.spec.constants import DEFAULT_PORT
+from tbus.spec.walker import model_for
+
+from . import cluster, stages
+from .capture.inputs import Input, find_inputs
+from .capture.splits import Split, plan_splits
+from .errors import AnalysisError
+from .parcels import from_spark
+from .plan import EARLIEST, LATEST, Plan
+from .result import REPORT, SUMMARY, Draft, Part, drafting, is_result_file
+from .summary.document import summarize
+from .summary.report import render_report
+from .tables import CONNECTIONS, FILES, REQUESTS, VIOLATIONS, packets_schema
+
+DEFAULT_SPLIT_SIZE = 64 << 20
+_SMALL_INPUT = 4 << 20
+_BUCKET_BYTES = 192 << 20
+_MOST_BUCKETS = 256  # unless there are more cores: with more, parcels become too small
+_COST_OF_A_SPLIT = 64 << 10  # in bytes that could be read instead
+
+
+def read_packets(
+    spark: SparkSession,
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    *,
+    ports: Iterable[int] = (DEFAULT_PORT,),
+    dialect: Dialect | None = None,
+    split_size: int = DEFAULT_SPLIT_SIZE,
+) -> DataFrame:
+    """The `packets` table of some files, folders, globs or URIs, as a DataFrame.
+
+    Each action reads the captures again, so `cache()` what you will use twice.
+    """
+    named = [paths] if isinstance(paths, str | os.PathLike) else paths
+    inputs = find_inputs([os.fspath(path) for path in named])
+    if not inputs or split_size < 1:
+        raise ValueError("read_packets needs a path, and a split_size above 0")
+    plan = make_plan(inputs, ports, dialect, cluster.cores(spark))
+    schema = packets_schema(plan.model)
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for rows in stages.packets_only(plan, from_spark(batches)):
+            yield from rows.cast(schema).to_batches()
+
+    segments = cluster.by_bucket(_segments(spark, plan, inputs, split_size), plan.flow_buckets)
+    return segments.mapInArrow(run, from_arrow_schema(schema))
+
+
+def analyze(
+    spark: SparkSession,
+    paths: Sequence[str],
+    out: str,
+    *,
+    overwrite: bool = False,
+    ports: Iterable[int] = (DEFAULT_PORT,),
+    dialect: Dialect | None = None,
+    split_size: int = DEFAULT_SPLIT_SIZE,
+    since: int | None = None,
+    until: int | None = None,
+    zone: ZoneInfo | None = None,
+) -> dict[str, Any]:
+    """Write the result folder, and give its summary. Times are in nanoseconds."""
+    inputs = find_captures(paths, out)
+    plan = make_plan(inputs, ports, dialect, cluster.cores(spark), since, until)
+    with drafting(out, overwrite) as draft:
+        segments = _segments(spark, plan, inputs, split_size)
+        exchanges = cluster.then(segments, plan.flow_buckets, partial(stages.follow, plan, draft))
+        notes = cluster.then(exchanges, plan.request_buckets, partial(stages.join, plan, draft))
+        totals = stages.Totals()
+        for row in notes.collect():
+            totals.add(row.content)
+        return conclude(plan, inputs, totals, draft, zone or ZoneInfo("UTC"))
+
+
+def find_captures(paths: Sequence[str], out: str) -> list[Input]:
+    inputs = find_inputs(paths, exclude=out)
+    wanted = [each for each in inputs if not is_result_file(each.path, out)]
+    if not wanted:
+        raise AnalysisError(f"there is no capture outside the result in {out}")
+    return [replace(each, index=index) for index, each in enumerate(wanted)]
+
+
+def make_plan(
+    inputs: Sequence[Input],
+    ports: Iterable[int],
+    dialect: Dialect | None,
+    cores: int,
+    since: int | None = None,
+    until: int | None = None,
+) -> Plan:
+    model = model_for(dialect or Dialect())
+    size = sum(each.size for each in inputs)
+    rounds = min(math.ceil(size / (cores * _BUCKET_BYTES)), max(1, _MOST_BUCKETS // cores))
+    buckets = 1 if size < _SMALL_INPUT else min(cores * rounds, math.ceil(size / (1 << 20)))
+    return Plan(
+        model=model,
+        wire_source=wire_source(model),
+        ports=frozenset(ports),
+        paths=tuple(each.path for each in inputs),
+        since=EARLIEST if since is None else since,
+        until=LATEST if until is None else until,
+        flow_buckets=buckets,
+        request_buckets=min(buckets, cores * math.ceil(rounds / 4), _MOST_BUCKETS),
+    )
+
+
+def conclude(
+    plan: Plan, inputs: Sequence[Input], totals: stages.Totals, draft: Draft, zone: ZoneInfo
+) -> dict[str, Any]:
+    files = totals.census.files_table(inputs)
+    if not totals.census.is_readable:
+        first = files.slice(0, 1).to_pylist()[0]
+        others = f", and {len(files) - 1} more like it" if len(files) > 1 else ""
+        raise AnalysisError(
+            f"no readable capture ({first['path']}: {first['error'].rstrip('.')}{others})"
+        )
+    part = Part(draft, "files", 0)
+    part.write(files)
+    part.close(FILES)
+    schemas = {"connections": CONNECTIONS, "requests": REQUESTS, "violations": VIOLATIONS}
+    for table, schema in (schemas | {"packets": packets_schema(plan.model)}).items():
+        if draft.parts(table) != totals.parts[table]:
+            raise AnalysisError(f"the executors and the driver do not see the same {draft.out}")
+        if not totals.parts[table]:
+            Part(draft, table, 0).close(schema)
+    summary = summarize(
+        totals.tally,
+        files,
+        ports=sorted(plan.ports),
+        busiest_ports=totals.census.busiest_ports(5),
+        zone=zone,
+        since=None if plan.since == EARLIEST else plan.since,
+        until=None if plan.until == LATEST else plan.until,
+    )
+    draft.write_text(REPORT, render_report(summary))
+    draft.write_text(SUMMARY, json.dumps(summary, indent=1, allow_nan=False) + "\n")
+    return summary
+
+
+def _segments(
+    spark: SparkSession, plan: Plan, inputs: Sequence[Input], split_size: int
+) -> DataFrame:
+    cluster.ship_code(spark)
+    splits = plan_splits(inputs, split_size, partial(cluster.map_on, spark))
+    return cluster.spread(spark, partial(stages.read, plan), _shares(splits, cluster.cores(spark)))
+
+
+def _shares(splits: Sequence[Split], cores: int) -> list[list[Split]]:
+    """Small splits share a task."""
+    total = sum(split.size + _COST_OF_A_SPLIT for split in splits)
+    enough = min(max(total // (2 * cores), _SMALL_INPUT // 4), DEFAULT_SPLIT_SIZE // 2)
+    shares: list[list[Split]] = []
+    size = enough
+    for split in splits:
+        if size >= enough:
+            shares.append([])
+            size = 0
+        shares[-1].append(split)
+        size += split.size + _COST_OF_A_SPLIT
+    return shares

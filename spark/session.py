@@ -1,0 +1,149 @@
+"""Starts Spark without its noise, and turns its failures into sentences."""
+
+import contextlib
+import os
+import re
+import shutil
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from .errors import AnalysisError
+
+_SETTINGS = {
+    "spark.app.name": "tbus-analyze",
+    "spark.ui.showConsoleProgress": "false",
+    # A row is a parcel of megabytes, and the plan has nothing to adapt.
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(4 << 20),
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.wholeStage": "false",
+}
+_LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+_NEEDS_JAVA = "Spark needs Java 17 or later"
+_CAUSE = re.compile(r"^\s*(?:Caused by: |: )?(?:[\w.]+\.)?(\w*(?:Error|Exception)\b: .+)$", re.M)
+
+
+def check_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    if home and not shutil.which("java", path=os.path.join(home, "bin")):
+        raise AnalysisError(f"{_NEEDS_JAVA}, and JAVA_HOME ({home}) holds none")
+    if not home and not shutil.which("java"):
+        raise AnalysisError(
+            f"{_NEEDS_JAVA}: install it, as with `apt install default-jre-headless`"
+        )
+
+
+@contextlib.contextmanager
+def start_session(
+    master: str | None = None,
+    conf: Mapping[str, str] | None = None,
+    temp_dir: Path | None = None,
+    show_log: bool = False,
+) -> Iterator[SparkSession]:
+    conf = dict(conf or {})
+    is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # Java runs already, and has a master
+    if not is_submitted:
+        check_java()
+        master = master or conf.get("spark.master", "local[*]")
+    with _scratch_folder(temp_dir) as scratch:
+        settings = _SETTINGS | ({} if is_submitted else _place(master or "", scratch, conf)) | conf
+        if master:
+            settings["spark.master"] = master
+        log = scratch / "spark.log"
+        try:
+            with contextlib.nullcontext() if show_log else _output_to(log):
+                spark = SparkSession.builder.config(map=dict(settings)).getOrCreate()
+        except (PySparkException, Py4JError) as error:
+            said = log.read_text(errors="replace") if log.exists() else ""
+            if "UnsupportedClassVersionError" in said:
+                raise AnalysisError(f"{_NEEDS_JAVA}, and this one is older") from error
+            raise AnalysisError(f"Spark did not start: {_cause(f'{said}{error}')}") from error
+        try:
+            if is_submitted:
+                if not show_log:
+                    spark.sparkContext.setLogLevel("ERROR")
+                _use_own_python(spark)
+            yield spark
+        except (PySparkException, Py4JError) as error:
+            raise AnalysisError(f"Spark failed: {_cause(str(error))}") from error
+        finally:
+            with contextlib.suppress(Py4JError, OSError):
+                spark.stop()
+
+
+def _place(master: str, scratch: Path, conf: Mapping[str, str]) -> dict[str, str]:
+    """The settings that depend on where Spark runs."""
+    settings = {"spark.local.dir": str(scratch)}
+    if _is_on_this_machine(master):
+        os.environ.setdefault("PYSPARK_PYTHON", conf.get("spark.pyspark.python", sys.executable))
+    if master.startswith("local") or _host(master) in ("localhost", "127.0.0.1"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        settings |= _LOOPBACK | {"spark.ui.enabled": "false"}
+    if master.startswith("local"):
+        os.environ["SPARK_LOCAL_DIRS"] = conf.get("spark.local.dir", str(scratch))
+        settings["spark.driver.memory"] = f"{max(1024, 192 * (os.cpu_count() or 1))}m"
+    return settings
+
+
+def _use_own_python(spark: SparkSession) -> None:
+    """spark-submit tells executors to run whichever `python3` they find first."""
+    context = spark.sparkContext
+    if _is_on_this_machine(context.master) and context.pythonExec == "python3":
+        context.pythonExec = sys.executable
+
+
+def _is_on_this_machine(master: str) -> bool:
+    own_names = ("localhost", "127.0.0.1", socket.gethostname().lower())
+    return master.startswith("local") or _host(master) in own_names
+
+
+def _host(master: str) -> str | None:
+    try:
+        return urlsplit(master).hostname
+    except ValueError:
+        return None
+
+
+@contextlib.contextmanager
+def _scratch_folder(parent: Path | None) -> Iterator[Path]:
+    try:
+        if parent:
+            parent.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix="tbus-spark-", dir=parent)).absolute()
+    except OSError as error:
+        where = parent or tempfile.gettempdir()
+        raise AnalysisError(f"cannot use {where} for temporary files: {error.strerror}") from error
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    """A process that is started meanwhile keeps writing there."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        with log.open("ab") as file:
+            for descriptor in saved:
+                os.dup2(file.fileno(), descriptor)
+        yield
+    finally:
+        for descriptor, copy in saved.items():
+            os.dup2(copy, descriptor)
+            os.close(copy)
+
+
+def _cause(report: str) -> str:
+    """The innermost error in a Java or Python stack trace."""
+    causes = _CAUSE.findall(report) or report.strip().splitlines()[:1] or ["no reason given"]
+    return f"{causes[-1][:400].rstrip('. ')} (--verbose shows Spark's log)"

@@ -1,0 +1,102 @@
+"""One bucket of flows, from its segments to rows."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from ..parcels import batches
+from ..plan import Plan
+from ..segments import SEGMENTS
+from ..tables import CONNECTIONS, VIOLATIONS
+from . import foreign, keep_alive
+from .connection import Connection
+from .events import events_of
+from .framing import frame_packets
+from .grammar import Grammar
+from .judging import judge
+from .pairing import Pairing
+from .reassembly import Reassembler
+from .rows import connection_row, packet_rows, violation_row
+from .session import Session
+
+
+class Harvest(NamedTuple):
+    """What one batch brought to an end."""
+
+    packets: pa.Table
+    connections: pa.Table
+    violations: pa.Table
+    exchanges: list[pa.Table]
+    foreign: list[tuple[str, int]]  # the protocol and the bytes of each connection that is not TBus
+
+
+def harvests(plan: Plan, segments: Iterable[pa.Table]) -> Iterator[Harvest]:
+    """`segments` are in time order."""
+    bucket = _Bucket(plan)
+    held = SEGMENTS.empty_table()
+    for batch in batches(segments, plan.batch_rows, plan.batch_bytes, "length"):
+        if len(held):
+            yield bucket.feed(held, is_last=False)
+        held = batch
+    if len(held):
+        yield bucket.feed(held, is_last=True)
+
+
+class _Bucket:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._grammar = Grammar(plan)
+        self._reassembler = Reassembler(plan.ports)
+        self._pairing = Pairing(plan.model)
+        self._sessions: dict[int, Session] = {}
+
+    def feed(self, segments: pa.Table, is_last: bool) -> Harvest:
+        plan = self._plan
+        pieces = self._reassembler.feed(segments, is_last)
+        sessions = [self._session(connection) for connection in pieces.connections]
+        packets = frame_packets(self._grammar, pieces)
+        judge(self._grammar, packets, sessions)
+        events = events_of(plan.model, packets, sessions)
+        exchanges = list(self._pairing.feed(events, self._sessions))
+
+        connections: list[dict[str, Any]] = []
+        violations: list[dict[str, Any]] = []
+        others: list[tuple[str, int]] = []
+        for connection in pieces.connections:
+            if not connection.is_over:
+                continue
+            session = self._sessions.pop(connection.serial)
+            if connection.last.time < plan.since or connection.first.time >= plan.until:
+                continue
+            size = connection.client.position + connection.broker.position
+            if connection.is_tbus:
+                found = self._violations(session)
+                violations += found
+                connections.append(connection_row(plan, session, len(found)))
+            elif size or connection.client.has_start:
+                protocol = connection.foreign or (foreign.OTHER if size else foreign.EMPTY)
+                others.append((protocol, size))
+        return Harvest(
+            packet_rows(plan, packets),
+            pa.Table.from_pylist(connections, CONNECTIONS),
+            pa.Table.from_pylist(violations, VIOLATIONS),
+            exchanges,
+            others,
+        )
+
+    def _session(self, connection: Connection) -> Session:
+        session = self._sessions.get(connection.serial)
+        if session is None:
+            session = self._sessions[connection.serial] = Session(connection)
+        return session
+
+    def _violations(self, session: Session) -> list[dict[str, Any]]:
+        plan = self._plan
+        session.close()
+        keep_alive.check_end(session)
+        return [
+            violation_row(plan, session, finding)
+            for finding in session.findings.proven()
+            if plan.since <= finding.stamp.time < plan.until
+        ]

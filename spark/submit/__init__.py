@@ -1,0 +1,1 @@
+"""Apart, because Python puts the folder of a script on its path."""

@@ -1,0 +1,59 @@
+"""The three stages in one process, with a sort in place of Spark's shuffle."""
+
+import tempfile
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+from zoneinfo import ZoneInfo
+
+import pyarrow.parquet as pq
+
+from tbus.spark import analysis, stages
+from tbus.spark.capture.splits import plan_splits
+from tbus.spark.result import TABLES, drafting
+
+
+def shuffled(parcels, work):
+    buckets = {}
+    for parcel in parcels:
+        buckets.setdefault(parcel.bucket, []).append(parcel)
+    for bucket, own in sorted(buckets.items()):
+        yield from work(bucket, sorted(own, key=lambda parcel: parcel[2:5]))
+
+
+def run_stages(paths, out, *, split_size=1 << 26, ports=(5035,), dialect=None, **changes):
+    """`changes` are fields of the plan: batch_rows, flow_buckets, request_buckets, since, until."""
+    inputs = analysis.find_captures([str(path) for path in paths], str(out))
+    plan = replace(analysis.make_plan(inputs, ports, dialect, cores=2), **changes)
+    splits = plan_splits(inputs, split_size, lambda function, items: list(map(function, items)))
+    with drafting(str(out), overwrite=True) as draft:
+        exchanges = shuffled(stages.read(plan, splits), partial(stages.follow, plan, draft))
+        totals = stages.Totals()
+        for parcel in shuffled(exchanges, partial(stages.join, plan, draft)):
+            totals.add(parcel.content)
+        return analysis.conclude(plan, inputs, totals, draft, ZoneInfo("UTC"))
+
+
+_SORT_KEYS = {
+    "files": ["path"],
+    "connections": ["first_time", "connection"],
+    "packets": ["connection", "from_client", "offset"],
+    "requests": ["time_ns", "connection", "packet_id"],
+    "violations": ["time", "connection", "rule", "detail"],
+}
+
+
+def read_tables(out):
+    """Each table as a sorted list of dicts."""
+    tables = {}
+    for name in TABLES:
+        order = [(key, "ascending") for key in _SORT_KEYS[name]]
+        tables[name] = pq.read_table(f"{out}/{name}").sort_by(order).to_pylist()
+    return SimpleNamespace(**tables)
+
+
+def analyzed(*paths, **options):
+    """The tables of some captures, and their `summary`."""
+    with tempfile.TemporaryDirectory() as out:
+        summary = run_stages(paths, out, **options)
+        return SimpleNamespace(**vars(read_tables(out)), summary=summary)
