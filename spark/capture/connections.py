@@ -1,6 +1,7 @@
-"""Counting a file's TCP connections as Wireshark's `tcp.stream` does.
+"""Counting a file's TCP connections as `tcp.stream` does in Wireshark 4.0.
 
-Few segments bear on the count: those that open or close, and the first ordinary one after them.
+A SYN reuses a port pair if its sequence number is not the one that its sender began with. So few
+segments bear on the count: those with SYN or without ACK, and the first ordinary one after them.
 These are the marks, and they go to their flow's bucket whatever their port.
 """
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrays import Ints, numbers, stable_order, whole
-from ..segments import ACK, FIN, RST, SYN
+from ..segments import ACK, SYN
 from .tcp import Segments, distinct_rows
 
 
@@ -21,7 +22,7 @@ def choose_marks(segments: Segments) -> Ints:
     flows = flow_of_direction[segments.direction]
     order = stable_order(flows)
     flows, files = flows[order], segments.files()[order]
-    is_ordinary = segments.flags[order] & (SYN | FIN | RST | ACK) == ACK
+    is_ordinary = segments.flags[order] & (SYN | ACK) == ACK
     is_mark = ~is_ordinary
     is_mark[:1] = True
     is_mark[1:] |= ~is_ordinary[:-1] | (flows[1:] != flows[:-1]) | (files[1:] != files[:-1])
@@ -44,22 +45,16 @@ def count_connections(marks: pa.Table) -> int:
 
 
 def _count_reuses(marks: Iterable[tuple[int, ...]]) -> int:
-    reuses, current, has_ended = 0, -1, False
+    reuses, current = 0, -1
     initial: dict[int, int] = {}  # the first sequence number of each sender
     for flow, sender, flags, seq, ack in marks:
-        is_reuse = (
-            flow == current
-            and flags & (SYN | ACK) == SYN
-            and sender in initial
-            and (has_ended or seq != initial[sender])
-        )
-        if is_reuse or flow != current:
-            reuses += is_reuse
-            current, has_ended, initial = flow, False, {}
+        if flow != current:
+            current, initial = flow, {}
+        elif flags & (SYN | ACK) == SYN and initial.get(sender, seq) != seq:
+            reuses, initial = reuses + 1, {}
         if flags & (SYN | ACK) == SYN | ACK:
             initial[sender] = seq
         initial.setdefault(sender, seq if flags & SYN else (seq - 1) % (1 << 32))
         if flags & ACK:
             initial.setdefault(1 - sender, (ack - 1) % (1 << 32))
-        has_ended |= bool(flags & (FIN | RST))
     return reuses
