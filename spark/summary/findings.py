@@ -37,7 +37,8 @@ def find(tally: RequestTally) -> list[Finding]:
     responders = tally.service.rows.by_name()
     usuals = {name: usual_ms(cells) for name, cells in responders.items()}
     found = [*_services(responders, usuals), *_broker(tally, responders), *_unsplit(tally.unsplit)]
-    found += [each for each in _links(tally, usuals) if not _is_explained(each, found)]
+    found += _links(tally, usuals)
+    found = [each for each in found if not _is_explained(each, found)]
     return sorted(found, key=lambda each: (-each.episode.slow.sum(), each.episode.start))
 
 
@@ -122,19 +123,23 @@ def _links(tally: RequestTally, usuals: dict[str, float | None]) -> Iterator[Fin
                 yield Finding("network", name, measure, Episode("period", found, usual))
 
 
-def _is_explained(link: Finding, others: list[Finding]) -> bool:
-    """Whether requests without losses were as slow at the time.
-
-    A request that is open for long is likely to see a stray retransmission.
-    """
-    slow = link.episode.slow
+def _is_explained(finding: Finding, others: list[Finding]) -> bool:
+    """Whether it is only the fringe of larger findings at the same time."""
+    slow = finding.episode.slow
     is_explained = np.zeros(len(slow), np.bool_)
     for other in others:
-        episode = other.episode
-        is_related = other.cause == "broker" or (other.cause == "service" and other.who == link.who)
-        if is_related and episode.pattern != "scattered":
-            is_during = (slow["last"] >= episode.start) & (slow["first"] <= episode.end)
-            if episode.slow.sum() > slow["count"][is_during].sum():
-                is_explained |= is_during
-    left = slow.where(~is_explained).sum()
-    return left < max(FEWEST_REQUESTS, slow.sum() // 5)
+        if _may_explain(other, finding) and (episode := other.episode).slow.sum() > slow.sum():
+            is_explained |= (slow["last"] >= episode.start) & (slow["first"] <= episode.end)
+    return slow.where(~is_explained).sum() < max(FEWEST_REQUESTS, slow.sum() // 5)
+
+
+def _may_explain(cause: Finding, effect: Finding) -> bool:
+    if cause.cause == "network":
+        # A segment that is lost before it reaches the capture may leave no trace.
+        is_its_service = effect.cause == "service" and effect.who == cause.who
+        return is_its_service or (effect.cause == "broker" and effect.clients == [cause.who])
+    # A request that is open for long is likely to see a stray retransmission.
+    is_on_its_way = cause.cause == "broker" or (
+        cause.cause == "service" and cause.who == effect.who
+    )
+    return effect.cause == "network" and is_on_its_way and cause.episode.pattern != "scattered"

@@ -127,6 +127,14 @@ def test_stray_retransmissions_do_not_excuse_a_slow_service():
     assert blamed(requests, without=["responder"]) == [("service", "link of stock")]
 
 
+def test_losses_that_left_no_trace_do_not_make_a_slow_service():
+    requests = Requests()
+    hit = requests.during(100, 900) & (requests.responder == "stock") & requests.chance(0.3)
+    requests.service[hit] += 220
+    requests.responder_losses[hit & requests.chance(0.85)] = 1
+    assert blamed(requests) == [("network", "stock")]
+
+
 def test_nobody_is_blamed_when_the_responders_side_is_missing():
     requests = Requests()
     requests.service[requests.during(100, 300) & (requests.responder == "stock")] += 700
