@@ -31,7 +31,7 @@ def cores(spark: SparkSession) -> int:
 def ship_code(spark: SparkSession) -> None:
     """Executors then need only NumPy and PyArrow."""
     context = spark.sparkContext
-    if context.master == "local" or context.master.startswith("local["):
+    if (context.master or "").partition("[")[0] == "local":
         return
     archive = _archive()
     if not any(name.endswith(archive.name) for name in context.listFiles):

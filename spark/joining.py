@@ -143,7 +143,7 @@ class _Window:
         self._ask[rows[in_time]] = asks[in_time]
 
     def _best_deliveries(self) -> tuple[Ints, Ints]:
-        """For each request: the delivery that was replied to first, or else the first; the reply."""
+        """Each request's delivery with the first reply, or else its first; and that reply."""
         rows = np.flatnonzero(self._is_delivery & (self._ask != NONE))
         asks, replies = self._ask[rows], self._end[rows]
         is_too_late = (self._outcome[asks] == _ANSWERED) & (replies > self._end[asks])

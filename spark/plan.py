@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tbus.codec.wire import Codec
 
 EARLIEST, LATEST = -(1 << 62), (1 << 63) - 1
+LAST_FRAME_TIME = 1 << 62  # in 2116; any Timeout can be added to it
 
 
 @dataclass(frozen=True, kw_only=True)

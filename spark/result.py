@@ -1,4 +1,4 @@
-"""The result folder. A run writes beside the earlier result, and takes its place only when whole."""
+"""The result folder. A run writes beside the earlier result, and replaces it only when whole."""
 
 import contextlib
 import json
@@ -186,8 +186,8 @@ def _is_ours(filesystem: fs.FileSystem, folder: str, entry: str) -> bool:
         with filesystem.open_input_stream(f"{folder}/{entry}") as file:
             if entry == REPORT:
                 return b"tbus-analyze" in file.read()
-            return {"format_version", "frames", "violations"} <= json.loads(file.read()).keys()
-    except (OSError, ValueError, AttributeError):
+            return {"format_version", "frames", "violations"} <= set(json.loads(file.read()))
+    except (OSError, ValueError, TypeError):
         return False
 
 

@@ -95,7 +95,7 @@ def _place(master: str, scratch: Path, conf: Mapping[str, str]) -> dict[str, str
 def _use_own_python(spark: SparkSession) -> None:
     """spark-submit tells executors to run whichever `python3` they find first."""
     context = spark.sparkContext
-    if _is_on_this_machine(context.master) and context.pythonExec == "python3":
+    if _is_on_this_machine(context.master or "") and context.pythonExec == "python3":
         context.pythonExec = sys.executable
 
 

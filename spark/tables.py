@@ -112,7 +112,7 @@ VIOLATIONS = pa.schema(
 
 def schema_fields(model: Model) -> dict[str, pa.DataType]:
     """A column for each flag, field and property of any packet."""
-    columns = {}
+    columns: dict[str, pa.DataType] = {}
     for packet in model.packets:
         columns |= {flag.name: _FLAG for flag in packet.flags}
         columns |= {value.name: _FIELD_TYPES[value.kind] for value in packet.values}

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrays import Ints, numbers, run_edges, stable_order, whole
+from ..plan import EARLIEST, LAST_FRAME_TIME
 from ..segments import FIN, RST, SYN
 from ..tables import SECOND
 from .connection import Stamp
@@ -39,6 +40,7 @@ class Flows:
         self.seq, self.ack, self.flags, self.window, self.length = map(
             self._column, ("seq", "ack", "flags", "window", "length")
         )
+        self.time = self.time.clip(EARLIEST + 1, LAST_FRAME_TIME)
         self.payloads = whole(table["payload"])
         self.captured = numbers(pc.binary_length(self.payloads))[self.source]
         self.now = int(self.time.max()) if len(table) else 0

@@ -32,7 +32,7 @@ class Pairing:
         self._open: Events | None = None
 
     def feed(self, events: Events, sessions: Mapping[int, Session]) -> Iterator[pa.Table]:
-        """The exchanges that are now complete: the old ones apart, to keep parcels short in time."""
+        """What is now complete. Old exchanges come apart, to keep parcels short in time."""
         carried = len(self._open) if self._open else 0
         if self._open:
             events = events.after(self._open)

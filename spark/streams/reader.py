@@ -47,7 +47,7 @@ class Reader:
         """Gives the place from which bytes are left over."""
         pieces, stream = self._pieces, self._stream
         gaps = (self._first + np.flatnonzero(pieces.gap[self._first : self._last])).tolist()
-        at = pieces.edges.item(self._first)
+        at: int = pieces.edges.item(self._first)
         # A gap is an empty piece of its own.
         for first, last in pairwise([self._first, *gaps, self._last]):
             edges = pieces.edges[first : last + 1].tolist()

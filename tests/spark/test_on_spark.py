@@ -1,0 +1,137 @@
+"""The command and the DataFrame source on real Spark. Each test starts Java once."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.conformance.running import BIN
+from tests.shared_files import CHECKOUT, shared_file
+from tests.spark.pipeline import analyzed, read_tables, run_stages
+from tests.spark.standalone import bare_python, standalone
+
+pytestmark = pytest.mark.xdist_group("spark")
+ENV = os.environ | {
+    "PATH": f"{BIN}:{os.environ['PATH']}",
+    "SPARK_LOCAL_IP": "127.0.0.1",
+    "SPARK_SUBMIT_OPTS": "-XX:TieredStopAtLevel=1 -Dspark.ui.enabled=false",
+    "TERM": "xterm",
+}
+
+
+def run(*words, cwd, env=ENV):
+    return subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True, timeout=600)
+
+
+def run_on_terminal(*words, cwd):
+    """The exit code, stdout, and all that a terminal on stderr was sent."""
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(
+        words, cwd=cwd, env=ENV, stdout=subprocess.PIPE, stderr=theirs
+    ) as process:
+        os.close(theirs)
+        shown = b""
+        try:
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+        except OSError:  # how Linux says that the other end has closed
+            os.close(ours)
+        return process.wait(), process.stdout.read().decode(), shown.decode()
+
+
+def test_a_pile_of_captures_on_embedded_spark(night, tmp_path):
+    public = shared_file("captures/public")
+    code, out, terminal = run_on_terminal(
+        *("tbus-analyze", night[0], public, "--out", "result", "--temp-dir", "spill"),
+        *("--split-size", "100k", "--fail-on-violation"),
+        cwd=tmp_path,
+    )
+    assert code == 1, terminal
+    assert "ETA" in terminal and not re.search("WARN|INFO|Warning", terminal)
+    assert "CLI-1 (1), CLI-2 (1), MSG-1 (1)" in out and len(out.splitlines()) < 25
+    assert not list((tmp_path / "spill").iterdir())
+
+    tables, alone = read_tables(tmp_path / "result"), analyzed(night[0])
+    for name in ("connections", "packets", "requests", "violations"):
+        assert getattr(tables, name) == getattr(alone, name)
+    rows = {
+        "\t".join(
+            map(
+                str,
+                (
+                    os.path.basename(row["path"]),
+                    row["frames"],
+                    row["tcp_segments"],
+                    row["tcp_connections"],
+                ),
+            )
+        )
+        for row in tables.files
+    }
+    assert rows >= set((public / "expected.tsv").read_text().splitlines()[1:])
+
+
+def test_under_spark_submit_a_failed_run_leaves_the_result_whole(night, tmp_path):
+    run_stages([night[0]], tmp_path / "result")
+    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.glob("result/**/*")}
+    (tmp_path / "notes.pcap").write_text("no capture")
+    script = run("tbus-analyze", "--script", cwd=tmp_path).stdout.strip()
+    done = run("spark-submit", script, "notes.pcap", "--out", "result", "--overwrite", cwd=tmp_path)
+    assert done.returncode == 2
+    assert "tbus-analyze: no readable capture" in done.stdout + done.stderr
+    assert before == {
+        path: path.is_file() and path.read_bytes() for path in tmp_path.glob("result/**/*")
+    }
+
+
+def test_two_workers_run_the_code_that_is_shipped_to_them(night, tmp_path):
+    python = bare_python(tmp_path / "python")
+    assert run(python, "-c", "import tbus", cwd=tmp_path).returncode == 1
+    with standalone(tmp_path) as master:
+        done = run(
+            *(
+                "tbus-analyze",
+                night[0],
+                "--out",
+                "result",
+                "--master",
+                master,
+                "--split-size",
+                "200k",
+            ),
+            *(
+                "--conf",
+                "spark.scheduler.minRegisteredResourcesRatio=1",
+                "--conf",
+                "spark.cores.max=2",
+            ),
+            *("--conf", "spark.executor.extraJavaOptions=-XX:TieredStopAtLevel=1"),
+            cwd=tmp_path,
+            env=ENV | {"PYSPARK_PYTHON": str(python)},
+        )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert vars(read_tables(tmp_path / "result")).items() <= vars(analyzed(night[0])).items()
+    logs = [path.read_text() for path in tmp_path.glob("worker-*/*/*/stderr")]
+    assert ["Finished task" in log for log in logs] == [True, True]
+
+
+def test_the_manuals_notebook(night, tmp_path):
+    (tmp_path / "captures").symlink_to(night[0])
+    run_stages([tmp_path / "captures"], tmp_path / "result")
+    page = (CHECKOUT / "site/docs/manual/analyze.md").read_text()
+    [sample] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    check = (
+        "stored = spark.read.parquet('result/packets')\n"
+        "assert stored.dtypes == packets.dtypes\n"
+        "packets.toArrow().to_pandas().to_parquet('read.parquet')\n"
+    )
+    done = run(sys.executable, "-c", sample + check, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "results-db" in done.stdout
+    total = json.loads((tmp_path / "result/summary.json").read_text())["packets"]
+    assert pq.read_metadata(tmp_path / "read.parquet").num_rows == total
