@@ -26,6 +26,14 @@ _SETTINGS = {
     "spark.sql.codegen.wholeStage": "false",
 }
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+# Embedded, Java only copies bytes to a local disk and back. Compressing them, and optimising the
+# code that does, would take half of all the time.
+_EMBEDDED = {
+    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC",
+    "spark.shuffle.compress": "false",
+    "spark.shuffle.spill.compress": "false",
+    "spark.shuffle.checksum.enabled": "false",
+}
 _NEEDS_JAVA = "Spark needs Java 17 or later"
 _CAUSE = re.compile(r"^\s*(?:Caused by: |: )?(?:[\w.]+\.)?(\w*(?:Error|Exception)\b: .+)$", re.M)
 
@@ -88,6 +96,7 @@ def _place(master: str, scratch: Path, conf: Mapping[str, str]) -> dict[str, str
         settings |= _LOOPBACK | {"spark.ui.enabled": "false"}
     if master.startswith("local"):
         os.environ["SPARK_LOCAL_DIRS"] = conf.get("spark.local.dir", str(scratch))
+        settings |= _EMBEDDED
         settings["spark.driver.memory"] = f"{max(1024, 192 * (os.cpu_count() or 1))}m"
     return settings
 

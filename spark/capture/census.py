@@ -18,6 +18,7 @@ from .tcp import Segments
 @dataclass
 class FileFacts:
     is_capture: bool = False
+    has_our_ports: bool = False
     frames: int = 0
     tcp_segments: int = 0
     tcp_connections: int = 0
@@ -28,6 +29,7 @@ class FileFacts:
 
     def merge(self, other: "FileFacts") -> None:
         self.is_capture |= other.is_capture
+        self.has_our_ports |= other.has_our_ports
         self.frames += other.frames
         self.tcp_segments += other.tcp_segments
         self.tcp_connections += other.tcp_connections
@@ -84,8 +86,9 @@ class Census:
         return any(facts.is_readable for facts in self.files.values())
 
     def time_ranges(self) -> list[tuple[int, int]]:
-        """For each file with frames. Frames that were stored without a time have the time 0."""
-        return [facts.span or (0, 0) for _, facts in sorted(self.files.items()) if facts.frames]
+        """For each file that shows the bus's ports. Frames without a time have the time 0."""
+        watched = [facts for _, facts in sorted(self.files.items()) if facts.has_our_ports]
+        return [facts.span or (0, 0) for facts in watched]
 
     def busiest_ports(self, count: int) -> list[tuple[int, int]]:
         """Ports and their segments, busiest first.

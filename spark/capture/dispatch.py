@@ -33,6 +33,8 @@ class Dispatch:
     def send(self, frames: Frames) -> Iterator[Parcel]:
         fragments = yield from self._send_whole(frames)
         if fragments:
+            # Their ports may show only in a bucket, too late for this.
+            self.census.files[int(frames.file[0])].has_our_ports = True
             covers, strays = join_in_order(fragments)
             self._strays += strays
             yield from self.send_joined(as_frames(covers))
@@ -75,7 +77,11 @@ class Dispatch:
         is_wanted = is_ours & segments.on_ports(self._ports)
         if is_wanted.any():
             wanted = where(is_wanted[segments.direction])
-            yield from pack(SEGMENTS, segments.table(wanted), segments.buckets(wanted), ["flow"])
+            table = segments.table(wanted)
+            if self._only is None:
+                for file in table["file"].unique().to_pylist():
+                    self.census.files[file].has_our_ports = True
+            yield from pack(SEGMENTS, table, segments.buckets(wanted), ["flow"])
 
     def _flush_strays(self) -> Iterator[Parcel]:
         if self._strays:
