@@ -84,8 +84,8 @@ class Session:
         self, error: MalformedPacket, from_client: bool, stamp: Stamp, is_first: bool
     ) -> None:
         connection = self.connection
-        if error.packet == "MSGACK" and self.is_neighbour is not False and "MessageId" in error.why:
-            return  # MESH-11
+        if self.is_neighbour is not False and error.why == "missing property MessageId":
+            return  # MESH-11, in a BULK too
         self._has_spoken[from_client] = True
         if from_client and is_first:
             self._malformed_connect = error.packet == "CONNECT" and error.field != "flags"
