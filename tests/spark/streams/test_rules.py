@@ -365,7 +365,8 @@ class TestKeepAlive:
     def test_early_timeout_breaks_conn_8(self, scene):
         link = scene.client(keep_alive=10)
         scene.wait(4)
-        assert_breaks(scene, "CONN-8", self.time_out(link))
+        frame = self.time_out(link)
+        assert verdicts(scene, also_frame_by_frame=True) == [("CONN-8", frame.place)]
 
     def test_timeout_counted_from_an_older_packet_is_early(self, scene):
         link = scene.client(keep_alive=10)
