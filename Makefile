@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := spec codec reference_broker conformance fuzz generators spark
 
-.PHONY: conform test steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
+.PHONY: analysis-bench conform test steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
 
 # make conform [TARGET=host:port] [ARGS='--strict --json out.json']
 conform: .venv/base
@@ -29,6 +29,9 @@ fuzz-parsers: .venv/dev
 	$(BIN)/python -m tests.fuzz.coverage_guided.python_parsers codec -max_total_time=$(SECONDS)
 	$(BIN)/python -m tests.fuzz.coverage_guided.python_parsers broker -max_total_time=$(SECONDS)
 	$(BIN)/python -m tests.fuzz.coverage_guided.cpp_codec -max_total_time=$(SECONDS)
+
+analysis-bench: .venv/dev
+	$(BIN)/python -m bench.analysis $(ARGS)
 
 fuzz-bench: .venv/dev
 	$(BIN)/python -m bench.fuzzing faults

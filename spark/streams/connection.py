@@ -69,7 +69,9 @@ class Stream:
     has_finished: bool = False
     last_ack: int | None = None
     last_time: int = EARLIEST
+    level_time: int = EARLIEST  # of the latest segment that began where the last one ended
     gap_bytes: int = 0
+    gap_end: int = -1
 
     footing: Footing = Footing.UNSEEN
     leftover: list[tuple[bytes, Stamp]] = field(default_factory=list)  # not yet in a packet
@@ -84,9 +86,10 @@ class Stream:
     packet_bytes: int = 0
     holes: Periods = field(default_factory=Periods)  # when packets may have gone unseen
     doubts: Periods = field(default_factory=Periods)  # those, and when packets may be illusions
+    belated: Periods = field(default_factory=Periods)  # when the peer had bytes that we had not
 
     def is_doubtful(self, start: int, end: int) -> bool:
-        if self.doubts.touches(start, end):
+        if self.doubts.touches(start, end) or self.belated.touches(start, end):
             return True
         is_astray = self.footing in (Footing.TRIAL, Footing.LOST)
         return is_astray and end >= self.doubts.ends[-1]

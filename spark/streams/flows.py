@@ -102,6 +102,10 @@ class Flows:
         follows = (previous >= 0) & (codes[previous] == codes)
         follows &= (self.seq + self.length)[previous] == self.seq
         is_plain = (self.flags & (SYN | FIN | RST) == 0) & (self.window != 0)
+        # Data that the peer has acknowledged already was missed by the capture the first time.
+        reply = np.where(self.sender, self.latest[0], self.latest[1])
+        is_acknowledged = (self.ack[reply] - self.seq).view(np.int32) > 0
+        is_plain &= ~(is_acknowledged & (self.length > 0) & (codes[reply] == codes) & (reply >= 0))
         return np.flatnonzero(~(follows & is_plain & (self.captured == self.length)))
 
     def _next_syn(self, row: int) -> int:

@@ -8,6 +8,7 @@ from tbus.spec.model import VARINT_BYTES, Kind
 from ..plan import Plan
 
 INCOMPLETE = -1
+_LONGEST_LIKELY_PACKET = 32 << 20
 _HEAD_BYTES = 1024  # enough of a packet to hold all but its payload
 
 
@@ -24,9 +25,7 @@ class Grammar:
 
     def end_of(self, data: bytes, at: int, stop: int) -> int:
         """Where the packet at `at` says that it ends, reading nothing from `stop` on."""
-        if at + VARINT_BYTES < stop:
-            return self.codec.frame_end(data, at)
-        size = self.codec.frame_end(data[at:stop])
+        size = self.codec.frame_end(data[at : min(at + 1 + VARINT_BYTES, stop)])
         return INCOMPLETE if size < 0 else at + size
 
     def read(self, data: bytes, at: int, stop: int) -> tuple[Any, int]:
@@ -55,6 +54,8 @@ class Grammar:
 
     def could_begin(self, data: bytes, at: int, stop: int) -> bool:
         """Whether the packet at `at` is worth waiting for, judged by its first bytes."""
+        if self.end_of(data, at, stop) - at > _LONGEST_LIKELY_PACKET:
+            return False
         if stop - at <= _HEAD_BYTES:
             return True
         packet_type = self.packet_types[data[at]]

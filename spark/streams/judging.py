@@ -43,15 +43,17 @@ def _follow_control(
     is_chosen[firsts[packets.offset[firsts] == 0]] = True
     rows = np.flatnonzero(is_chosen)
     piece = packets.piece[rows]
-    columns = pieces.row[piece], packets.starts[rows], packets.ends[rows], packets.lane[rows], piece
+    columns = [pieces.row[piece], packets.starts[rows], packets.ends[rows]]
+    columns += [packets.lane[rows], piece, packets.in_bulk[rows]]
     events = list(zip(*(column.tolist() for column in columns), strict=True))
     for index, each in enumerate(packets.malformed):
-        events.append((pieces.row.item(each.piece), each.at, ~index, each.lane, each.piece))
-    for _, start, end, lane, at_piece in sorted(events):
+        events.append((pieces.row.item(each.piece), each.at, ~index, each.lane, each.piece, False))
+    for _, start, end, lane, at_piece, in_bulk in sorted(events):
         session, stamp = sessions[lane >> 1], pieces.stamp(at_piece)
         from_client = lane & 1 == session.connection.client_side
         if end >= 0:
-            session.on_packet(grammar.codec.decode(pieces.data[start:end]), from_client, stamp)
+            packet = grammar.codec.decode(pieces.data[start:end])
+            session.on_packet(packet, from_client, stamp, in_bulk)
         else:
             found = packets.malformed[~end]
             session.on_malformed(found.error, from_client, stamp, found.is_first)
@@ -107,7 +109,9 @@ def _check_deliveries(packets: Packets, sessions: list[Session], is_delivery: Ma
                 break
             if not is_valid:
                 _accuse(packets, sessions, row, rule, f"delivered a topic with a #: {shown(topic)}")
-            elif not session.subscriptions.covers(topic, time, time):
+            elif not (
+                session.subscriptions.covers(topic, time, time) or session.may_be_overdue(time)
+            ):
                 detail = f"delivered {shown(topic)}, which matches no subscription"
                 _accuse(packets, sessions, row, rule, detail, Evidence(client, EARLIEST, time))
 

@@ -5,7 +5,7 @@ import numpy as np
 from tbus.spec import codes
 from tbus.spec.constants import KEEP_ALIVE_FACTOR, KEEP_ALIVE_GRACE_SECONDS
 
-from ..plan import EARLIEST, LATEST
+from ..plan import EARLIEST
 from ..tables import SECOND
 from .connection import Stamp
 from .framing import Packets
@@ -17,7 +17,7 @@ _IN_FLIGHT = SECOND // 4  # by which the capture's view of a packet may differ f
 
 def check_batch(session: Session, packets: Packets, lane: int, first_row: int, stop: int) -> None:
     """`lane` is the client's, and its packets are the rows from `first_row` up to `stop`."""
-    if session.accepted_at == LATEST or session.is_neighbour or not session.connect.keep_alive:
+    if not session.connect or session.is_neighbour or not session.connect.keep_alive:
         return
     pieces, keep_alive = packets.pieces, session.connect.keep_alive * SECOND
     first, last = pieces.lane_edges[lane : lane + 2].tolist()
@@ -62,7 +62,7 @@ def _check_silence(session: Session, since: Stamp, until: int) -> None:
     if not connection.hindered.touches(start, end):
         session.findings.add("CLI-2", since, f"the client was {silence}", *session.both(start, end))
     limit = int((keep_alive * KEEP_ALIVE_FACTOR + KEEP_ALIVE_GRACE_SECONDS) * SECOND)
-    deadline = start + limit + _IN_FLIGHT
+    deadline = start + limit + _IN_FLIGHT // 2
     was_open = min(end, connection.broker.last_time) > deadline
     if was_open and not connection.hindered.touches(start, end):
         detail = f"the broker kept a client that was {silence}"

@@ -12,7 +12,7 @@ from tbus.spec.model import Model
 from ..arrays import Ints, Mask, run_edges, stable_order
 from ..exchanges import EXCHANGES, LATE_REPLY, NONE, OUTCOMES, Role
 from ..keys import key_order, text_keys
-from ..plan import EARLIEST
+from ..plan import EARLIEST, LATEST
 from ..tables import SECOND, Outcome
 from .connection import Connection, Periods
 from .events import Event, Events, Requesters
@@ -20,7 +20,7 @@ from .session import Session
 
 _OPEN, _UNKNOWN = OUTCOMES.index(Outcome.OPEN), OUTCOMES.index(Outcome.UNKNOWN)
 _OUTCOME_OF = np.full(len(Event), OUTCOMES.index(Outcome.ANSWERED))
-_OUTCOME_OF[Event.CANCEL] = OUTCOMES.index(Outcome.CANCELED)
+_OUTCOME_OF[[Event.CANCEL, Event.ASK]] = OUTCOMES.index(Outcome.CANCELED)
 _OUTCOME_OF[Event.EVICT] = OUTCOMES.index(Outcome.EVICTED)
 
 
@@ -42,11 +42,14 @@ class Pairing:
         following[order[:-1][is_followed]] = order[1:][is_followed]
         begins = events.kind <= Event.DELIVER
         ending = np.where(begins & (following != NONE) & ~begins[following], following, NONE)
+        # A requester that takes a number again has given the older request up.
+        is_given_up = (events.kind == Event.ASK) & (following != NONE) & begins[following]
         is_loose = events.kind == Event.ANSWER
         is_loose[ending[ending != NONE]] = False
 
         timeout = np.where(events.timeout > 0, events.timeout, DEFAULT_REQUEST_TIMEOUT)
         deadline = events.time + timeout * SECOND
+        ending = np.where(is_given_up & (events.time[following] < deadline), following, ending)
         waiting = np.flatnonzero(begins & (following == NONE))
         serials, index = np.unique(events.serial[waiting], return_inverse=True)
         connections = [sessions[serial].connection for serial in serials.tolist()]
@@ -88,7 +91,8 @@ class Pairing:
                 losses[some] = times.searchsorted(until[some], "right")
                 losses[some] -= times.searchsorted(own.time[some])
             if _has_blind_spots(connection):
-                is_unsure = _is_unsure(connection, own.time[some], until[some], has_ended[some])
+                is_seen = has_ended[some] & (events.kind[ending[some]] != Event.ASK)
+                is_unsure = _is_unsure(connection, own.time[some], until[some], is_seen)
                 outcome[some[is_unsure]], end[some[is_unsure]] = _UNKNOWN, NONE
 
         client_ids = [each.client_id for each in sessions]
@@ -136,5 +140,5 @@ def _is_unsure(connection: Connection, start: Ints, until: Ints, has_ended: Mask
 
 def _touch(periods: Periods, start: Ints, end: Ints) -> Mask:
     index = np.searchsorted(periods.ends, start)
-    touches: Mask = np.append(periods.starts, end.max() + 1).astype(np.int64)[index] <= end
+    touches: Mask = np.array([*periods.starts, LATEST])[index] <= end
     return touches

@@ -82,13 +82,24 @@ class Reader:
                 at = self._pass_malformed(search, error, at, stop)
                 continue
             if packet is None:
-                break
+                if stream.footing is not Footing.TRIAL or self._is_promising(search, at, end, stop):
+                    break
+                self._lose_footing(self._time(at), self._time(at))
+                at += 1
+                continue
             self.starts.append(at)
             self.ends.append(end)
             at = end
             if stream.footing is Footing.TRIAL:
                 self._count_trial(end)
         return at
+
+    def _is_promising(self, search: Search, at: int, end: int, stop: int) -> bool:
+        """Whether an unfinished packet on trial is more likely real than a length in a payload."""
+        is_last = self._connection.is_over and stop == self._pieces.edges.item(self._last)
+        if is_last or (search.is_closed and end - stop > _LONGEST_TRIAL_SKIP):
+            return False
+        return self._grammar.could_begin(self._data, at, stop)
 
     def _judge_start(self, at: int, stop: int) -> bool:
         """Without a handshake, a stream that opens as TBus does is taken to be whole."""
@@ -136,11 +147,11 @@ class Reader:
         except MalformedPacket:
             end = at
         is_whole = at < end <= stop
+        is_delimited = is_whole and (search.is_edge(end) or self._is_packet(end, stop))
         is_first = stream.leftover_position == 0 and at == self._pieces.edges.item(self._first)
         if is_first and self._is_client and stream.footing is Footing.SURE:
             protocol = foreign.protocol_of(self._data, at, stop)
-            is_connect = error.packet == "CONNECT" and is_whole and search.is_edge(end)
-            if is_connect and protocol == foreign.OTHER:
+            if error.packet == "CONNECT" and is_delimited and protocol == foreign.OTHER:
                 connection.is_tbus = True
             else:
                 self._disown(protocol)
@@ -151,7 +162,7 @@ class Reader:
         if is_proven:
             self.malformed.append(Malformed(self._lane, at, piece, error, is_first))
         time = self._time_of(piece)
-        if is_proven and is_whole and (search.is_edge(end) or self._is_packet(end, stop)):
+        if is_proven and is_delimited:
             stream.doubts.add(time, time)
             return end
         self._lose_footing(time, time)
@@ -166,8 +177,7 @@ class Reader:
         rest = stream.bytes_to_skip
         if at < stop and stream.footing is not Footing.LOST and not self._connection.foreign:
             rest = self._grammar.end_of(self._data, at, stop) - stop
-        is_guess = stream.footing is Footing.TRIAL and rest > _LONGEST_TRIAL_SKIP
-        if rest >= size and not is_guess:  # the gap lies inside one packet
+        if rest >= size:  # the gap lies inside one packet
             stream.bytes_to_skip = rest - size
             self._add_doubt(since, time)
         else:

@@ -11,6 +11,7 @@ from itertools import count, pairwise
 import numpy as np
 import pyarrow as pa
 
+from ..plan import EARLIEST
 from ..segments import ACK, FIN, RST, SEGMENTS, SYN
 from ..tables import SECOND
 from .connection import Connection, Footing, Stream, port_of
@@ -121,7 +122,7 @@ class Reassembler:
                 if size and stream.next_seq is None:
                     stream.next_seq = stream.idle_seq
                 _advance(stream, size)
-                stream.last_time = flows.time.item(row)
+                stream.last_time = stream.level_time = flows.time.item(row)
                 if flows.flags.item(row) & ACK:
                     stream.last_ack = flows.ack.item(row)
 
@@ -151,6 +152,13 @@ class Reassembler:
         connection.last = flows.stamp(row)
         self._read_flags(connection, row)
         start = stream.position + distance
+        acknowledged = connection.streams[1 - side].last_ack
+        is_new = length and distance + length > 0 and stream.level_time != EARLIEST
+        known_to_peer = 0 if acknowledged is None else ahead(acknowledged, seq)
+        if is_new and max(0, -distance) < known_to_peer < _WIDEST_WINDOW:
+            stream.belated.add(stream.level_time, connection.last.time)
+        if not distance and not stream.waiting:
+            stream.level_time = connection.last.time
         if length and not distance and not stream.waiting and flows.captured.item(row) == length:
             self._is_whole[row] = True
             _advance(stream, length)
@@ -249,9 +257,10 @@ class Reassembler:
     ) -> None:
         stream = connection.streams[side]
         self._extras.append(Extra(self._slot(connection), side, row, gap, connection.last, content))
+        if gap:
+            connection.gaps += stream.position != stream.gap_end
+            stream.gap_bytes, stream.gap_end = stream.gap_bytes + gap, stream.position + gap
         _advance(stream, gap + len(content))
-        stream.gap_bytes += gap
-        connection.gaps += gap > 0
 
     def _end(self, connection: Connection, row: int) -> None:
         self._slot(connection)

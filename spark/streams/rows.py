@@ -14,6 +14,8 @@ from .findings import Finding
 from .framing import Packets
 from .session import Session
 
+_AS_BUILT = {pa.string(): pa.dictionary(pa.int32(), pa.string()), pa.binary(): pa.large_binary()}
+
 
 def packet_rows(plan: Plan, packets: Packets) -> pa.Table:
     """Text columns are dictionary-encoded."""
@@ -55,9 +57,7 @@ def packet_rows(plan: Plan, packets: Packets) -> pa.Table:
     schema = packets_schema(model)
     for column in schema:
         if column.name not in found:
-            is_text = column.type == pa.string()
-            absent = pa.dictionary(pa.int32(), pa.string()) if is_text else column.type
-            found[column.name] = pa.nulls(len(columns), absent)
+            found[column.name] = pa.nulls(len(columns), _AS_BUILT.get(column.type, column.type))
     table = pa.table([found[name] for name in schema.names], names=schema.names)
     is_wanted = plan.covers(packets.time)
     return table if is_wanted.all() else table.filter(is_wanted)

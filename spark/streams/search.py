@@ -9,7 +9,6 @@ from tbus.codec.runtime import MalformedPacket
 from .grammar import Grammar, is_credible
 
 _CONVINCING_PACKETS = 3
-_LONGEST_PACKET = 32 << 20
 
 
 class Search:
@@ -21,7 +20,7 @@ class Search:
         self._edges = edges
         self._edge_set = set(edges)
         self._stop = edges[-1]
-        self._is_closed = is_closed  # no more bytes will follow
+        self.is_closed = is_closed  # no more bytes will follow
         self._dead_ends: set[int] = set()
 
     def is_edge(self, at: int) -> bool:
@@ -59,11 +58,9 @@ class Search:
             except MalformedPacket:
                 break
             if packet is None:
-                if end - at > _LONGEST_PACKET:
-                    break
                 if not self._grammar.could_begin(self._data, at, self._stop):
                     break
-                if not self._is_closed:
+                if not self.is_closed:
                     return None
                 return bool(chain) and (is_telling or len(chain) >= _CONVINCING_PACKETS)
             if not is_credible(packet):

@@ -16,6 +16,7 @@ from .subscriptions import Subscriptions
 
 _SUCCESS = codes.CONNACK_REASON.value_of("Success")
 _MALFORMED = codes.CONNACK_REASON.value_of("MalformedPacket")
+_FULL = codes.CONNACK_REASON.value_of("ClientLimitReached")
 _INVALID_FILTER = codes.SUBACK_REASON.value_of("InvalidTopicFilter")
 _NOT_SUBSCRIBED = codes.UNSUBACK_REASON.value_of("NoSubscriptionExisted")
 _MOST_AWAITED = 1 << 16
@@ -46,6 +47,7 @@ class Session:
         self.accepted_at = LATEST
         self.farewell: tuple[Any, bool, Stamp] | None = None  # packet, from the client, when
         self.last_client_packet = EARLIEST
+        self.last_unsuback = LATEST
         self.silent_since: Stamp | None = None
         self._has_spoken = [False, False]  # the broker, the client
         self._malformed_connect = False
@@ -67,7 +69,13 @@ class Session:
         connection = self.connection
         return Evidence(connection.client, start, end), Evidence(connection.broker, start, end)
 
-    def on_packet(self, packet: Any, from_client: bool, stamp: Stamp) -> None:
+    def may_be_overdue(self, time: int) -> bool:
+        """Whether a delivery may have been held up since before an UNSUBACK."""
+        return self.last_unsuback <= time and self.connection.hindered.touches(
+            self.last_unsuback - REPLY_SECONDS * SECOND, time
+        )
+
+    def on_packet(self, packet: Any, from_client: bool, stamp: Stamp, in_bulk: bool) -> None:
         name = packet.NAME
         is_first = not self._has_spoken[from_client]
         if is_first:
@@ -76,7 +84,7 @@ class Session:
         if name == "DISCONNECT":
             self.farewell = self.farewell or (packet, from_client, stamp)
         elif from_client and name in _DUES:
-            self._on_question(packet, stamp, is_first)
+            self._on_question(packet, stamp, is_first, in_bulk)
         elif not from_client and name in _ASKED_BY:
             self._on_answer(packet, stamp)
 
@@ -109,7 +117,7 @@ class Session:
         elif not from_client and packet.NAME != "CONNACK" and self.connect:
             self.findings.add("CONN-1", stamp, f"{packet.NAME} before CONNACK", *history)
 
-    def _on_question(self, packet: Any, stamp: Stamp, is_first: bool) -> None:
+    def _on_question(self, packet: Any, stamp: Stamp, is_first: bool, in_bulk: bool) -> None:
         name = packet.NAME
         if name == "CONNECT":
             if self.connect:
@@ -124,7 +132,7 @@ class Session:
             is_due = bool(packet.client_id) and is_first
         else:  # CONN-12, MESH-11
             is_due = self.accepted_at <= stamp.time and (name == "PINGREQ" or not self.is_neighbour)
-        new = _Awaited(packet, stamp, is_due)
+        new = _Awaited(packet, stamp, is_due and not in_bulk)  # MSG-8
         if name.endswith("SUBSCRIBE"):
             for other in ("SUBSCRIBE", "UNSUBSCRIBE"):
                 if under_way := self._awaited.get(other):
@@ -142,9 +150,8 @@ class Session:
             while len(awaited) > 1 and awaited[0].stamp.time + PING_SECONDS * SECOND < stamp.time:
                 self._check_deadline(awaited.popleft(), stamp.time, is_answered=False)
         number = getattr(packet, "packet_id", None)
-        asked = next(
-            (one for one in awaited if number is None or one.packet.packet_id == number), None
-        )
+        alike = (one for one in awaited if number is None or one.packet.packet_id == number)
+        asked = next(alike, None)
         if asked is None:
             if number is not None and self.connect and not self.is_neighbour:
                 detail = f"{name} for packet id {number}, which no {_ASKED_BY[name]} is waiting on"
@@ -152,6 +159,9 @@ class Session:
                 if awaited:
                     awaited[0].is_due = False  # one fault, not two
             return
+        if not asked.is_due or self.connection.broker.is_doubtful(asked.stamp.time, stamp.time):
+            for later in alike:  # the answer may as well be to one of these
+                later.is_due = False
         awaited.remove(asked)
         if self.connect is None:
             detail = f"{name} to a client that had sent no CONNECT"
@@ -167,7 +177,12 @@ class Session:
             self.farewell = self.farewell or (packet, False, stamp)
         elif self.connect:
             self.accepted_at = min(self.accepted_at, stamp.time)
-        elif self._malformed_connect:
+        if packet.reason == _MALFORMED and any(
+            one.is_due for one in self._awaited.get("CONNECT", ())
+        ):
+            detail = f"a valid CONNECT got CONNACK {_MALFORMED}"
+            self.findings.add("CONN-1", stamp, detail, *self.both(EARLIEST, stamp.time))
+        elif self._malformed_connect and packet.reason not in (_MALFORMED, _FULL):
             detail = f"a malformed CONNECT got CONNACK {packet.reason}, not {_MALFORMED}"
             self.findings.add("CONN-4", stamp, detail, self.both(EARLIEST, stamp.time)[1])
 
@@ -182,6 +197,7 @@ class Session:
         topic_filter = asked.packet.topic_filter
         held = self.subscriptions.count(topic_filter)
         if reason == _SUCCESS:
+            self.last_unsuback = stamp.time
             # What the broker had already queued is still due.
             self.subscriptions.end(topic_filter, stamp.time + REPLY_SECONDS * SECOND)
         is_wrong = (held, reason) == (0, _SUCCESS)

@@ -65,7 +65,7 @@ def test_a_failure_while_swapping_puts_the_earlier_result_back(tmp_path, monkeyp
         move(*arguments)
 
     monkeypatch.setattr(result, "_move", unreliable)
-    with pytest.raises(AnalysisError, match="cannot write to .*no space"):
+    with pytest.raises(AnalysisError, match=r"cannot write to .*no space"):
         write(tmp_path, 2)
     assert contents(tmp_path) == before
 

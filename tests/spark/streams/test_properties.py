@@ -183,7 +183,8 @@ def test_every_missing_byte_is_counted(tmp_path, seed):
     scene = traffic.scene
     kept = set(traffic.with_frames_dropped())
     frames = [frame for frame in scene.frames if frame in kept or not frame.data]
-    result = scene.analyze(frames, **traffic.layout())
+    # One batch: across batches, bytes that were acknowledged long ago are not waited for.
+    result = scene.analyze(frames)
     for link, row in zip(scene.links, result.connections, strict=True):
         holes = []
         for side in (link.client, link.broker):
