@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := spec codec reference_broker conformance fuzz generators spark
 
-.PHONY: analysis-bench conform test steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
+.PHONY: analysis-bench conform site serve test steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
 
 # make conform [TARGET=host:port] [ARGS='--strict --json out.json']
 conform: .venv/base
@@ -10,6 +10,14 @@ conform: .venv/base
 
 test: system-packages lint
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+site: .venv/site
+	@$(BIN)/tbus-gen site --out build/site
+
+PORT ?= 8000
+
+serve: site
+	$(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site $(PORT)
 
 # The long forms of the suite's own tests, outside CI.
 steady: .venv/dev
@@ -61,10 +69,15 @@ $(BIN)/pip:
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
+.venv/site: pyproject.toml | $(BIN)/pip
+	@echo "Installing into .venv, with MkDocs ..." >&2
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[site]'
+	@touch $@ .venv/base
+
 .venv/dev: pyproject.toml | $(BIN)/pip
 	@echo "Installing into .venv, with the development tools ..." >&2
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
-	@touch $@ .venv/base
+	@touch $@ .venv/base .venv/site
 
 # mypy and import-linter need the folders under their installed names.
 build/typing/tbus: Makefile

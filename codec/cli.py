@@ -47,13 +47,17 @@ def read_dialect(path: Path | None) -> Dialect:
     return spec.load_dialect(path) if path else Dialect()
 
 
+def application(command: Callable[..., int | None]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.command(context_settings={"help_option_names": ["-h", "--help"]})(command)
+    return app
+
+
 def run(name: str, command: Callable[..., int | None]) -> NoReturn:
     """Run a typer-annotated function as the program `name`, and exit with what it returns."""
     _prepare_output()
-    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-    app.command(context_settings={"help_option_names": ["-h", "--help"]})(command)
     try:
-        code = app(prog_name=name, standalone_mode=False)
+        code = application(command)(prog_name=name, standalone_mode=False)
         sys.stdout.flush()
     except (CannotDo, DialectError) as error:
         _give_up(name, str(error))

@@ -67,6 +67,10 @@ def conform(
         list[str] | None, flag("--skip", "Leave out this rule, group or case. Repeatable.", "ID")
     ] = None,
     list_cases: Annotated[bool, flag("--list", "List the selected cases, and run none.")] = False,
+    explain: Annotated[
+        str | None,
+        flag("--explain", "Print a rule, its reason and its cases, and run none.", "RULE"),
+    ] = None,
     strict: Annotated[bool, flag("--strict", "A warning fails the run.")] = False,
     published_only: Annotated[
         bool, flag("--published-only", "Only warn about what the publication does not print (‡).")
@@ -105,6 +109,12 @@ def conform(
 
     Exit 0: it conforms. Exit 1: it is at fault. Exit 2: it could not be checked.
     """
+    if explain is not None:
+        from .explain import explanation
+
+        print(*explanation(explain), sep="\n")
+        return cli.Exit.FINE
+
     from . import selection
     from .settings import Settings
 

@@ -67,6 +67,7 @@ def show_failure(heading: str, rule: str, failure: Failure, *more: tuple[str, st
     rows += [("Expected", failure.expected), ("Got", failure.observed), ("Broker", failure.broker)]
     last_words = failure.stderr.splitlines()[-_STDERR_LINES:]
     rows += [("Stderr" * (n == 0), line) for n, line in enumerate(last_words)]
+    rows.append(("Page", wording.where_to_read(RULES[rule])))
     print(heading)
     for label, text in (*rows, *more):
         print(f"  {label:<10}{printable(text, 2000)}")
@@ -121,6 +122,7 @@ def _entry(finding: Finding, out: Path) -> dict[str, object]:
     assert finding.path
     return {
         "rule": finding.rule,
+        "page": wording.page(RULES[finding.rule]),
         "check": finding.failure.check,
         "steps": len(finding.failure.play.story),
         "found_after": round(finding.found_after, 1),

@@ -10,7 +10,7 @@ from tbus.codec import cli
 from tbus.codec.text import printable
 from tbus.spec.textfile import nearest
 
-from . import output
+from . import manifest, output
 from .targets import TARGETS, generate
 
 _CHOICES = ", ".join(f"{name} ({what})" for name, (what, _) in TARGETS.items())
@@ -33,18 +33,26 @@ def gen(
             f"there is no target {target!r}; the nearest is {nearest(target, TARGETS)!r}, "
             f"of {', '.join(TARGETS)}"
         )
-    files = generate(target, model_for(cli.read_dialect(dialect)))
-    if check:
-        return _check(out, target, files)
-    changed = output.write(out, target, files)
+    model = model_for(cli.read_dialect(dialect))
+    if target == "site":
+        from .site import build
+
+        built = build(model)
+        if check:
+            return _check(out, manifest.compare(out, built))
+        changed, total = manifest.write(out, target, built), len(built)
+    else:
+        files = generate(target, model)
+        if check:
+            return _check(out, output.compare(out, target, files))
+        changed, total = output.write(out, target, files), len(files)
     what, next_step = TARGETS[target]
-    print(printable(f"{out} holds {what}: {len(changed)} of {len(files)} files written."))
+    print(printable(f"{out} holds {what}: {len(changed)} of {total} files written."))
     print(printable(f"Next: {next_step.format(out=shlex.quote(str(out.absolute())))}"))
     return cli.Exit.FINE
 
 
-def _check(out: Path, target: str, files: dict[str, str]) -> int:
-    states = output.compare(out, target, files)
+def _check(out: Path, states: dict[str, output.State]) -> int:
     differing = {name: state for name, state in states.items() if state is not output.State.CURRENT}
     for name, state in differing.items():
         print(printable(f"{out / name}: {state}"))

@@ -68,23 +68,30 @@ def compare(folder: Path, target: str, files: Mapping[str, str]) -> dict[str, St
 def write(folder: Path, target: str, files: Mapping[str, str]) -> list[str]:
     """Write what has changed, and say what that was. If a file is in the way, write nothing."""
     states = compare(folder, target, files)
+    refuse_obstacles(folder, target, states)
+    changed = [name for name, state in states.items() if state is not State.CURRENT]
+    for name in changed:
+        replace_file(folder / name, files[name].encode())
+    return changed
+
+
+def refuse_obstacles(folder: Path, target: str, states: Mapping[str, State]) -> None:
     for name, state in states.items():
         if state in (State.EDITED, State.FOREIGN):
             why = "has been edited" if state is State.EDITED else f"is not from tbus-gen {target}"
             raise CannotDo(
                 f"{folder / name} {why}, so nothing was written: move it, or choose another --out"
             )
-    changed = [name for name, state in states.items() if state is not State.CURRENT]
-    for name in changed:
-        path = folder / name
-        draft = path.with_name(f".{path.name}.tbus-gen")
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.tbus-gen")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                draft.write_text(files[name], "utf-8", newline="\n")
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
-        except OSError as error:
-            raise CannotDo(f"cannot write {path}: {error.strerror}") from None
-    return changed
+            draft.write_bytes(content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise CannotDo(f"cannot write {path}: {error.strerror}") from None

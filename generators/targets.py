@@ -1,4 +1,7 @@
-"""The targets by name. Each is a package here with `render(model)`, which gives text by path."""
+"""The targets by name. Each is a package here with `render(model)`, which gives text by path.
+
+The site alone has `build(model)`, which gives bytes.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -15,6 +18,7 @@ TARGETS = {
     "broker": ("a standalone broker", "cd {out} && python -m tbus_broker"),
     "wireshark": ("a Wireshark dissector", "wireshark -X lua_script:{out}/tbus.lua"),
     "scapy": ("a Scapy layer", "cd {out} && python -i -c 'from tbus_scapy import *'"),
+    "site": ("the specification and the manual", "open {out}/index.html in a browser"),
 }
 
 

@@ -16,6 +16,11 @@ class Level(StrEnum):
 
 
 INFERRED_MARK = "‡"
+MEANINGS = {
+    Level.MUST: "The publication says so, or nothing can work without it. A breach fails.",
+    Level.SHOULD: "Our choice where the publication is silent or soft. A breach gets a warning.",
+    Level.FREE: "Implementations may differ. What one does is reported, and is never a fault.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +32,12 @@ class Rule:
     title: str
     # Markdown. ‡ follows what is inferred from the publication, or is a tolerance of ours.
     text: str
+    why: str = ""  # our reason, for a SHOULD or a ‡
+
+    @property
+    def page(self) -> str:
+        """Where the site has it. People link to this, so it never changes."""
+        return f"spec/rules.html#{self.id.lower()}"
 
     @property
     def group(self) -> str:
@@ -47,6 +58,7 @@ def _load() -> dict[str, Rule]:
             section=section["title"],
             title=rule["title"],
             text=rule["text"],
+            why=rule.get("why", ""),
         )
         for section in document["section"]
         for rule in section["rule"]

@@ -53,7 +53,8 @@ def rows(result: Result, blocked: int, width: int, *, in_full: bool) -> Iterator
     if blocked:
         text = f"{wording.counted(blocked, 'other case')}, which cannot tell until this one passes"
         yield from wrapped("Blocks".ljust(_LABEL_WIDTH), text, width)
-    # Never wrapped, so that it can be copied.
+    # Never wrapped, so that they can be copied.
+    yield Row("Page".ljust(_LABEL_WIDTH), printable(wording.where_to_read(rule)))
     yield Row("Rerun".ljust(_LABEL_WIDTH), printable(result.rerun))
 
 

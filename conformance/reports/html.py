@@ -79,6 +79,7 @@ def _environment() -> Environment:
         state=by_rule.state,
         steps=steps.of,
         tally=by_rule.tally,
+        page=wording.page,
     )
     return environment
 

@@ -10,6 +10,7 @@ from tbus.spec.version import VERSION
 from ..outcome import Report, Result
 from . import pcap
 from .by_rule import RuleResults, fails_the_run, sections
+from .wording import page
 from .files import replacing
 
 FORMAT_VERSION = 1
@@ -60,6 +61,7 @@ def _rule(each: RuleResults) -> dict[str, Any]:
         "section": rule.section,
         "title": rule.title,
         "text": rule.text,
+        "page": page(rule),
     }
 
 

@@ -1,10 +1,11 @@
 """Words that every format says alike."""
 
+import os
 import re
 from collections.abc import Iterable
 
 from tbus.codec.text import printable
-from tbus.spec.rules import INFERRED_MARK
+from tbus.spec.rules import INFERRED_MARK, Rule
 
 from ..outcome import Result
 
@@ -18,6 +19,16 @@ MARKS = {
 
 def plain(markdown: str) -> str:
     return CODE_SPAN.sub(r"'\1'", markdown)
+
+
+def page(rule: Rule) -> str:
+    """The rule's address on the site, which is whole if TBUS_SITE_URL says where that is."""
+    site = os.environ.get("TBUS_SITE_URL", "").strip()
+    return f"{site.rstrip('/')}/{rule.page}" if site else rule.page
+
+
+def where_to_read(rule: Rule) -> str:
+    return f"{page(rule)}, or tbus-conform --explain {rule.id}"
 
 
 def counted(number: int, noun: str) -> str:

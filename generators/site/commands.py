@@ -1,0 +1,72 @@
+"""The commands' arguments and flags, as their own parsers declare them."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from typer.main import get_command
+
+from tbus.codec import decode_cli
+from tbus.codec.cli import application
+from tbus.conformance import cli as conform_cli
+from tbus.fuzz import cli as fuzz_cli
+from tbus.generators import cli as gen_cli
+from tbus.reference_broker import cli as broker_cli
+from tbus.spark import cli as analyze_cli
+from tbus.spark.sample import cli as sample_cli
+
+_COMMANDS: dict[str, Callable[..., int | None]] = {
+    "tbus-conform": conform_cli.conform,
+    "tbus-fuzz": fuzz_cli.fuzz,
+    "tbus-gen": gen_cli.gen,
+    "tbus-broker": broker_cli.broker,
+    "tbus-decode": decode_cli.decode,
+    "tbus-analyze": analyze_cli.analyze_command,
+    "tbus-sample": sample_cli.sample,
+}
+_FLAG = re.compile(r"(?<![\w`])--[a-z][a-z-]*")
+
+
+class Parameter(NamedTuple):
+    spelling: str
+    help: str
+    default: str
+
+
+class Command(NamedTuple):
+    name: str
+    usage: str
+    about: str
+    parameters: list[Parameter]
+
+
+def commands() -> list[Command]:
+    found = []
+    for name, function in _COMMANDS.items():
+        declared = get_command(application(function)).params
+        required = [_spelling(each) for each in declared if each.required]
+        optional = [
+            f"[{_spelling(each)}]" for each in declared if _is_argument(each) and not each.required
+        ]
+        usage = " ".join([name, *optional, *required, "[FLAGS]"])
+        found.append(
+            Command(name, usage, inspect.getdoc(function) or "", [*map(_parameter, declared)])
+        )
+    return found
+
+
+def _is_argument(declared: Any) -> bool:
+    return not declared.opts[0].startswith("-")
+
+
+def _spelling(declared: Any) -> str:
+    flag = "" if _is_argument(declared) else declared.opts[0]
+    return f"{flag} {declared.metavar or ''}".strip()
+
+
+def _parameter(declared: Any) -> Parameter:
+    text, _, stated = (declared.help or "").partition(" [default: ")
+    has_default = declared.default is not None and declared.default is not False
+    default = f"`{declared.default}`" if has_default else stated.removesuffix("]")
+    return Parameter(_spelling(declared), _FLAG.sub(r"`\g<0>`", text), default)

@@ -1,0 +1,39 @@
+"""The ways between pages that the model decides: the packets' menu, and links on rule ids."""
+
+import re
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from markdown import Extension, Markdown
+from markdown.inlinepatterns import InlineProcessor
+from markdown.util import AtomicString
+
+from tbus.spec import RULES
+from tbus.spec.model import Model
+
+_PACKETS = "spec/packets/index.md"
+_AFTER_LINKS = 100  # Python-Markdown's priority; code spans and links go first
+
+
+def with_packets(menu: Any, model: Model) -> Any:
+    if menu == _PACKETS:
+        return [menu, *(f"spec/packets/{packet.name.lower()}.md" for packet in model.packets)]
+    if isinstance(menu, dict):
+        return {title: with_packets(entry, model) for title, entry in menu.items()}
+    return [with_packets(entry, model) for entry in menu] if isinstance(menu, list) else menu
+
+
+class RuleLinks(Extension):
+    def extendMarkdown(self, md: Markdown) -> None:
+        pattern = rf"(?<![\w/-])({'|'.join(RULES)})(?![\w/-])"
+        md.inlinePatterns.register(_RuleLink(pattern), "rule", _AFTER_LINKS)
+
+
+class _RuleLink(InlineProcessor):
+    ANCESTOR_EXCLUDES = ("a", "h1", "h2", "h3")
+
+    def handleMatch(self, m: re.Match[str], data: str) -> tuple[Element, int, int]:  # type: ignore[override]
+        rule = RULES[m[1]]
+        link = Element("a", href="/" + rule.page.replace(".html", ".md"), title=rule.title)
+        link.text = AtomicString(rule.id)
+        return link, m.start(), m.end()

@@ -1,0 +1,90 @@
+"""Renders the templates of `site/templates/` to Markdown."""
+
+import html
+import json
+import re
+from collections.abc import Iterable
+from functools import partial
+
+from tbus.codec import codec_for
+from tbus.codec.render import jinja_environment
+from tbus.conformance.explain import cases_of
+from tbus.spec import RULES, Dialect, Rule, format_dialect
+from tbus.spec.lifecycles import LIFECYCLES
+from tbus.spec.model import Field, Kind, Model, PacketType
+from tbus.spec.rules import MEANINGS
+from tbus.spec.version import VERSION
+
+from . import SOURCES
+from .bit_diagram import bit_diagram
+from .commands import commands
+from .examples import examples, guide, vectors
+from .recordings import recordings
+from .sequence_diagram import sequence_diagram
+from .state_diagram import state_diagram
+
+_PACKET_PAGE = "spec/packet.md.j2"
+_MARKUP = re.compile(r"[\\`*_\[\]{}|#]")
+
+
+def generated_pages(model: Model) -> dict[str, str]:
+    recorded, all_vectors = recordings(model), vectors(model)
+    environment = jinja_environment(SOURCES / "templates")
+    environment.filters.update(text=_text, prose=_prose, spaced=_spaced, type_name=_type_name)
+    environment.globals.update(
+        model=model,
+        codec=codec_for(model.dialect),
+        version=VERSION,
+        dialect_file=format_dialect(model.dialect),
+        is_default_dialect=model.dialect == Dialect(),
+        rules=list(RULES.values()),
+        meanings=MEANINGS,
+        vectors=all_vectors,
+        cases_of=cases_of,
+        commands=commands,
+        guide=guide,
+        rules_naming=_rules_naming,
+        examples=partial(examples, model=model),
+        bit_diagram=partial(bit_diagram, model=model),
+        state_diagram=state_diagram,
+        sequence_diagram=lambda name, title: sequence_diagram(title, recorded[name], model),
+    )
+    pages = {
+        name.removesuffix(".j2"): environment.get_template(name).render()
+        for name in environment.list_templates(["j2"])
+        if name != _PACKET_PAGE
+    }
+    for packet in model.packets:
+        page = environment.get_template(_PACKET_PAGE).render(packet=packet)
+        pages[f"spec/packets/{packet.name.lower()}.md"] = page
+    pages["spec/vectors.jsonl"] = "".join(json.dumps(each) + "\n" for each in all_vectors)
+    pages["spec/dialect.toml"] = format_dialect(model.dialect)
+    return pages
+
+
+def _text(value: object) -> str:
+    """Shown as it is, whatever Markdown or HTML it holds."""
+    escaped = html.escape(str(value), quote=False)
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", escaped).replace("\n", " ")
+
+
+def _prose(value: str) -> str:
+    """Code spans are the only Markdown in it."""
+    parts = value.split("`")
+    return "`".join(part if index % 2 else _text(part) for index, part in enumerate(parts))
+
+
+def _spaced(content: bytes) -> str:
+    return content.hex(" ")
+
+
+def _type_name(field: Field) -> str:
+    return f"u{8 * field.size}" if field.kind is Kind.UINT else str(field.kind)
+
+
+def _rules_naming(packet: PacketType) -> Iterable[Rule]:
+    """Those that name it, and those that its rows in the connection's life cycle serve."""
+    events = {"PUBLISH": ("MESSAGE", "REQUEST", "RESPONSE")}.get(packet.name, (packet.name,))
+    served = {row.rule for row in LIFECYCLES[0].transitions if row.event in events}
+    name = re.compile(rf"\b{packet.name}\b")
+    return [rule for rule in RULES.values() if rule.id in served or name.search(rule.text)]

@@ -1,0 +1,1 @@
+"""The sources of the site, as data. `tbus-gen site` builds it."""
