@@ -8,7 +8,7 @@ PACKAGES := spec codec reference_broker conformance fuzz generators spark
 conform: .venv/base
 	@$(BIN)/tbus-conform $(if $(TARGET),'$(TARGET)',--spawn '$(BIN)/tbus-broker --port {port}') $(ARGS)
 
-test: system-packages lint
+test: system-packages build/tools lint
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 site: .venv/site
@@ -58,6 +58,11 @@ stubs: .venv/base
 
 system-packages:
 	@sh .ci/system-packages
+
+# Debian has no actionlint. Without it, one test is skipped, unless CI=true.
+build/tools:
+	@if ! command -v actionlint >/dev/null && command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge actionlint; fi
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \

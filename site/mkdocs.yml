@@ -34,7 +34,7 @@ extra:
 
 plugins:
   - search:
-      separator: '[\s,;:!=\[\]()"/`]+|\.(?!\d)|&[lg]t;' # not the hyphen of a rule id
+      separator: '[\s\-,;:!=\[\]()"/`]+|\.(?!\d)|&[lg]t;'
   - offline
 
 markdown_extensions:

@@ -86,7 +86,7 @@ CONNECTION = Lifecycle(
         Transition(("accepted",), "bad_connect", "closed", "send_connack", "CONN-4",
                    "Say why in a CONNACK."),
         Transition(("dialed",), "CONNACK", "neighbor", "join_mesh", "MESH-1",
-                   "Connect to each broker that the CONNACK lists."),
+                   "Connect to each broker that it lists. A refusal closes the connection."),
         Transition(_HANDSHAKE, "silence", "closed", None, "CONN-10",
                    "Give up on the handshake."),
 

@@ -45,7 +45,15 @@ def build_wheel(tracked, folder):
 def install(wheel, folder):
     venv.create(folder / "venv", symlinks=True)
     scripts = folder / "venv" / "bin"
-    run(*PIP, "--python", scripts / "python", "install", "--no-compile", wheel, cwd=folder)
+    run(
+        *PIP,
+        "--python",
+        scripts / "python",
+        "install",
+        "--no-compile",
+        f"{wheel}[site]",
+        cwd=folder,
+    )
     return scripts
 
 
@@ -83,6 +91,7 @@ def test_wheel_holds_the_packages_and_its_commands_work_in_an_empty_venv(tmp_pat
 
     for target in TARGETS:
         command("tbus-gen", target, "--out", "generated")
+    assert "SUB-3" in (tmp_path / "generated/spec/rules.html").read_text(encoding="utf-8")
     broker = "tbus-broker --port {port}"
     assert "No finding." in command("tbus-fuzz", "--spawn", broker, "--seconds", "1")
     command("tbus-conform", "--spawn", broker, "--only", "CONN-1", "--json", "report.json")

@@ -39,7 +39,7 @@ def _run_mkdocs(model: Model, docs: Path, built: Path) -> None:
     from mkdocs.config import load_config
     from mkdocs.exceptions import MkDocsException
 
-    from .navigation import RuleLinks, with_packets
+    from .navigation import RuleLinks, favour_short_ids, with_packets
 
     with _complaints() as complaints, _without_date():
         try:
@@ -48,6 +48,7 @@ def _run_mkdocs(model: Model, docs: Path, built: Path) -> None:
             )
             config.nav = with_packets(config.nav, model)
             config.markdown_extensions.append(RuleLinks())
+            config.plugins.events["post_build"].insert(0, favour_short_ids)
             config.plugins.on_startup(command="build", dirty=False)
             build_pages(config)
         except MkDocsException as error:

@@ -12,6 +12,7 @@ from tbus.spec import RULES
 from tbus.spec.model import Model
 
 _PACKETS = "spec/packets/index.md"
+_SHORT_ID_BOOST = 2.2
 _AFTER_LINKS = 100  # Python-Markdown's priority; code spans and links go first
 
 
@@ -21,6 +22,14 @@ def with_packets(menu: Any, model: Model) -> Any:
     if isinstance(menu, dict):
         return {title: with_packets(entry, model) for title, entry in menu.items()}
     return [with_packets(entry, model) for entry in menu] if isinstance(menu, list) else menu
+
+
+def favour_short_ids(config: Any) -> None:
+    """Search takes CONN-1 for the start of CONN-13 too, and would put the rarer number first."""
+    short = {rule.page for rule in RULES.values() if f"{rule.id}0" in RULES}
+    for entry in config.plugins["material/search"].search_index.entries:
+        if entry["location"] in short:
+            entry["boost"] *= _SHORT_ID_BOOST
 
 
 class RuleLinks(Extension):

@@ -21,8 +21,8 @@ def sequence_diagram(title: str, recording: Recording, model: Model) -> str:
     for sender, receiver, packet in recording.steps:
         start, end = places[sender], places[receiver]
         room = int((abs(end - start) - 12) / svg.CHARACTER_WIDTH)
-        heading, details = _describe(packet, model) if packet else ("closes its socket", "")
-        for index, line in enumerate([heading, *textwrap.wrap(details, room)]):
+        heading, details = _describe(packet, model) if packet else ("closes its socket", [])
+        for index, line in enumerate([heading, *_wrapped(details, room)]):
             y += svg.LINE_HEIGHT
             parts.append(svg.text((start + end) / 2, y, line, "faint" if index else "strong"))
         y += 8
@@ -41,7 +41,7 @@ def sequence_diagram(title: str, recording: Recording, model: Model) -> str:
     return svg.figure(title, width, y + 10, lifelines + parts)
 
 
-def _describe(packet: Packet, model: Model) -> tuple[str, str]:
+def _describe(packet: Packet, model: Model) -> tuple[str, list[str]]:
     layout = model.packet(packet.NAME)
     flags = [flag.title for flag in layout.flags if getattr(packet, flag.name)]
     details = []
@@ -53,4 +53,10 @@ def _describe(packet: Packet, model: Model) -> tuple[str, str]:
             details.append(f"{field.codes.name_of(value)}({value})")
         elif value is not None:
             details.append(f"{field.title}={json.dumps(value)}")
-    return " ".join([layout.name, *flags]), " ".join(details)
+    return " ".join([layout.name, *flags]), details
+
+
+def _wrapped(details: list[str], room: int) -> list[str]:
+    """A detail that is too long for a line is cut after its name."""
+    words = (each.replace("=", "= ", 1) if len(each) > room else each for each in details)
+    return textwrap.wrap(" ".join(words), room)

@@ -1,0 +1,90 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.conformance.reports.test_html import OFFLINE
+
+pytestmark = pytest.mark.xdist_group("site")
+
+# Each text of a diagram that leaves its picture or covers another.
+MISPLACED_TEXT = """[...document.querySelectorAll(".diagram svg")].flatMap(svg => {
+    const frame = svg.getBoundingClientRect();
+    const texts = [...svg.querySelectorAll("text")].map(t => [t, t.getBoundingClientRect()]);
+    const covers = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
+        && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 3;
+    return texts.filter(([text, box]) => !box.width || box.left < frame.left - 1
+        || box.right > frame.right + 1 || box.bottom > frame.bottom + 1
+        || texts.some(([other, its]) => other != text && covers(box, its))
+    ).map(([text]) => text.textContent)})"""
+BRIGHTNESS = """([selector, property]) => {
+    const colour = getComputedStyle(document.querySelector(selector))[property];
+    return colour.match(/[\\d.]+/g).slice(0, 3).reduce((sum, part) => sum + part / 765, 0)}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+
+
+@pytest.fixture
+def new_page(browser, built, served):
+    """A tab that must log no error, and load nothing that is missing or not the site's."""
+    incidents, pages = [], []
+
+    def guard(route):
+        if route.request.url.startswith((served, built.as_uri())):
+            route.continue_()
+        else:
+            incidents.append(route.request.url)
+            route.abort()
+
+    def new_page(**options):
+        page = browser.new_page(**options)
+        page.route("**", guard)
+        page.on("console", lambda said: said.type == "error" and incidents.append(said.text))
+        page.on("pageerror", incidents.append)
+        page.on("response", lambda got: got.status >= 400 and incidents.append(got.url))
+        pages.append(page)
+        return page
+
+    yield new_page
+    for page in pages:
+        page.close()
+    assert incidents == []
+
+
+@pytest.mark.parametrize("is_served", [True, False], ids=["sub-path", "from-a-file"])
+def test_search_finds_a_rule_by_its_id(new_page, built, served, is_served):
+    page = new_page()
+    page.goto(f"{served if is_served else built.as_uri()}/manual/fuzz.html")
+    for typed, anchor in (("MESH-10", "mesh-10"), ("sub-3", "sub-3"), ("CONN-1", "conn-1")):
+        page.get_by_role("textbox", name="Search").fill("")
+        page.get_by_role("textbox", name="Search").press_sequentially(typed)
+        first = page.locator(".md-search-result__link[href*='#']").first
+        expect(first).to_contain_text(f"{typed.upper()} ", timeout=15_000)
+        assert first.get_attribute("href").endswith(f"#{anchor}")
+    first.click()
+    expect(page.locator("#conn-1")).to_be_in_viewport()
+
+
+def test_every_page_fits_a_phone_and_its_diagrams_are_legible(new_page, built, served):
+    page, diagrams = new_page(viewport={"width": 375, "height": 700}), 0
+    for path in sorted(built.rglob("*.html")):
+        page.goto(f"{served}/{path.relative_to(built)}")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
+        assert page.evaluate(MISPLACED_TEXT) == [], path
+        diagrams += page.locator(".diagram svg").count()
+    assert diagrams >= 13 + 2 + 7
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_diagrams_follow_the_colour_scheme(new_page, served, scheme):
+    page = new_page(color_scheme=scheme)
+    page.goto(f"{served}/spec/life-cycles.html")
+    paper = page.evaluate(BRIGHTNESS, ["body", "backgroundColor"])
+    assert (paper > 0.5) == (scheme == "light")
+    for selector in (".diagram .strong", ".diagram .faint"):
+        assert abs(page.evaluate(BRIGHTNESS, [selector, "fill"]) - paper) > 0.5
+    assert abs(page.evaluate(BRIGHTNESS, [".diagram .state", "fill"]) - paper) < 0.2

@@ -1,0 +1,158 @@
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+import tomllib
+from dataclasses import replace
+from urllib.parse import unquote, urldefrag
+
+import pytest
+
+from tbus.codec.cli import CannotDo
+from tbus.conformance.cases import CASES
+from tbus.conformance.clients.cases import CASES as CLIENT_CASES
+from tbus.generators import manifest, site
+from tbus.generators.site.examples import vectors
+from tbus.generators.site.pages import generated_pages
+from tbus.spec import RULES, Level
+from tbus.spec.walker import model_for
+from tests.brokers import CATALOG
+from tests.codec import oracle
+from tests.conformance.running import BIN, command_for, conform
+from tests.dialects import ALL_DIFFERENT, DEFAULT
+from tests.shared_files import CHECKOUT, unavailable
+
+pytestmark = pytest.mark.xdist_group("site")
+
+
+def text_of(path):
+    return html.unescape(re.sub("<[^>]*>", "", path.read_text()))
+
+
+def test_no_link_or_anchor_is_dead_or_leaves_the_site(built):
+    pages = {path: path.read_text() for path in built.rglob("*.html")}
+    checked = 0
+    for path, page in pages.items():
+        for link in re.findall(r'<\w[^<>]* (?:href|src)="([^"]*)"', page):
+            name, anchor = urldefrag(unquote(html.unescape(link)))
+            if name.startswith("javascript:"):
+                continue
+            target = (path.parent / name).resolve() if name else path
+            assert target.is_relative_to(built) and target.exists(), (path, link)
+            assert not anchor or f'id="{anchor}"' in pages[target], (path, link)
+            checked += 1
+    assert checked > 2000
+
+
+def test_each_rule_has_its_anchor_level_text_and_cases(built):
+    for rule in RULES.values():
+        name, anchor = rule.page.split("#")
+        section = (built / name).read_text().partition(f'<h3 id="{anchor}">')[2].partition("<h3")[0]
+        text = html.unescape(re.sub("<[^>]*>", "", section))
+        assert f"{rule.level} {rule.text.replace('`', '')}" in text
+        own = [case for case in (*CASES, *CLIENT_CASES) if case.rule is rule]
+        assert own and all(case.id.partition(".")[0] in text for case in own)
+
+
+def test_each_choice_of_ours_has_its_reason(built):
+    page = text_of(built / "spec/choices.html")
+    for rule in RULES.values():
+        assert bool(rule.why) == (rule.level is Level.SHOULD or rule.has_inferred_part), rule.id
+        assert rule.why.replace("`", "") in page
+
+
+def test_the_reference_has_every_flag_of_every_command(built):
+    page = text_of(built / "reference/commands.html")
+    for name in tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["scripts"]:
+        section = page.partition(f"\n{name}¶")[2].partition("¶")[0]
+        shown = subprocess.check_output([BIN / name, "--help"], text=True)
+        flags = set(re.findall(r"^  (--[\w-]+)", shown, re.MULTILINE))
+        assert flags and flags <= set(re.findall(r"--[\w-]+", section)), name
+
+
+@pytest.mark.parametrize("dialect", [DEFAULT, ALL_DIFFERENT], ids=["default", "all-different"])
+def test_the_schema_agrees_with_every_vector(dialect):
+    found = vectors(model_for(dialect))
+    assert len({each["name"] for each in found}) == len(found)
+    assert min(sum(kind in each for each in found) for kind in ("packet", "malformed")) > 50
+    for vector in found:
+        content = bytes.fromhex(vector["hex"])
+        expected = (vector["packet"], len(content)) if "packet" in vector else None
+        assert oracle.parse(content, dialect) == expected, vector
+
+
+def test_the_vectors_can_be_downloaded(built):
+    lines = (built / "spec/vectors.jsonl").read_text().splitlines()
+    assert [*map(json.loads, lines)] == vectors(model_for(DEFAULT))
+
+
+def test_pages_follow_the_dialect_and_keep_its_text_as_text():
+    pages = generated_pages(model_for(replace(ALL_DIFFERENT, destination_separator="<b>|`")))
+    assert "| 300 | `2c 01` |" in pages["spec/encoding.md"]
+    assert "| 300 | `82 2c` |" in pages["spec/encoding.md"]
+    assert "10.0.0.1:5035&lt;b&gt;|`" in pages["spec/exchanges.md"]
+    assert [name for name, page in pages.items() if "<b>" in page] == [
+        "spec/dialects.md",
+        "spec/dialect.toml",
+    ]
+
+
+def test_a_dead_link_stops_the_build(tmp_path, monkeypatch):
+    shutil.copytree(site.SOURCES, tmp_path / "site")
+    with (tmp_path / "site/docs/index.md").open("a") as page:
+        page.write("\n[gone](spec/rules.md#sub-99)\n")
+    monkeypatch.setattr(site, "SOURCES", tmp_path / "site")
+    with pytest.raises(CannotDo, match="sub-99"):
+        site.build(model_for(DEFAULT))
+
+
+def test_a_new_build_removes_only_the_old_builds_files(tmp_path):
+    manifest.write(tmp_path, "site", {"a.html": b"1", "old.js": b"2", "edited.js": b"3"})
+    (tmp_path / "CNAME").write_text("mine")
+    (tmp_path / "edited.js").write_text("mine")
+    assert manifest.write(tmp_path, "site", {"a.html": b"4"}) == ["a.html"]
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"a.html", "CNAME", "edited.js"}
+    (tmp_path / "a.html").write_text("mine")
+    for files, why in (({"a.html": b"5"}, "edited"), ({"CNAME": b"6"}, "not from tbus-gen")):
+        with pytest.raises(CannotDo, match=why):
+            manifest.write(tmp_path, "site", files)
+    assert {path.read_text() for path in tmp_path.glob("[!.]*")} == {"mine"}
+
+
+def test_a_failure_names_its_page(tmp_path, monkeypatch):
+    monkeypatch.setenv("TBUS_SITE_URL", "https://example.org/tbus/")
+    name = next(one.name for one in CATALOG.values() if (one.kind, one.rule) == ("fault", "SUB-4"))
+    run = conform(tmp_path, "--spawn", command_for(name), "--only", "SUB-4")
+    link = "https://example.org/tbus/spec/rules.html#sub-4"
+    assert f"{link}, or tbus-conform --explain SUB-4" in run.out
+    assert [rule["page"] for rule in run.report["rules"] if rule["id"] == "SUB-4"] == [link]
+
+
+def test_explain():
+    def explain(name):
+        words = [BIN / "tbus-conform", "--explain", name]
+        return subprocess.run(
+            words, capture_output=True, text=True, env=os.environ | {"COLUMNS": "80"}
+        )
+
+    shown = " ".join(explain("conn-11").stdout.split())
+    rule = RULES["CONN-11"]
+    assert all(part in shown for part in (rule.text, rule.why, "SHOULD", rule.page, "CONN-11/"))
+    assert explain(CLIENT_CASES[0].id).stdout.startswith(CLIENT_CASES[0].rule.id)
+    unknown = explain("MESH-12")
+    assert unknown.returncode == 2 and "the nearest is MESH-" in unknown.stderr
+
+
+def test_workflows_pass_actionlint():
+    path = f"{CHECKOUT}/build/tools/bin:{os.environ['PATH']}"
+    if not (actionlint := shutil.which("actionlint", path=path)):
+        unavailable("actionlint is not installed")
+    manual = (CHECKOUT / "site/docs/manual/check-in-ci.md").read_text()
+    [sample] = [
+        block for block in re.findall(r"```yaml\n(.*?)```", manual, re.S) if "runs-on" in block
+    ]
+    for workflow in ((CHECKOUT / ".github/workflows/pages.yml").read_text(), sample):
+        done = subprocess.run([actionlint, "-"], input=workflow, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout
