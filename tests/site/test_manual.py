@@ -1,0 +1,197 @@
+"""Every fenced block of the README and the manual is run here, or is accounted for.
+
+A new `sh`, `console` or `python` block needs no entry: a page's blocks run in order in one folder,
+a command at a time. Any other block needs a line in CHECKS, ELSEWHERE or NOT_RUNNABLE.
+"""
+
+import json
+import re
+import shutil
+import tomllib
+
+import pytest
+
+from tbus.conformance import selection
+from tbus.conformance.cases import CASES
+from tbus.spec import Dialect, load_dialect
+from tests.shared_files import CHECKOUT
+from tests.site.blocks import DOCS, PAGES, blocks_of
+from tests.site.shell import Shell
+
+# A key is (page, language, how the block begins).
+ELSEWHERE = {
+    ("analyze.md", "python", "from pyspark"): "spark/test_on_spark.py::test_the_manuals_notebook",
+    ("cpp-client.md", "cmake", "find_package"): (
+        "generators/cpp/test_package.py"
+        "::test_published_style_sample_builds_against_the_installed_package"
+    ),
+    ("cpp-client.md", "cpp", "#include <iostream>\n#include <tbus/client.hpp>\n\nusing"): (
+        "generators/cpp/test_package.py"
+        "::test_published_style_sample_builds_against_the_installed_package"
+    ),
+    ("cpp-client.md", "cpp", "#include <iostream>\n#include <tbus/client.hpp>\n\nstruct"): (
+        "generators/cpp/test_package.py"
+        "::test_typed_sample_and_example_build_as_a_subdirectory_of_two_units"
+    ),
+    ("dissect.md", "console", "$ tshark"): (
+        "generators/wireshark/test_manual.py::test_wireshark_commands_print_what_the_page_says"
+    ),
+    ("dissect.md", "pycon", ">>>"): (
+        "generators/wireshark/test_manual.py::test_scapy_samples_print_what_the_page_says"
+    ),
+    ("fuzz.md", "python", "from hypothesis"): (
+        "fuzz/test_strategies.py::test_the_manuals_sample_runs"
+    ),
+    ("python-client.md", "python", ""): (
+        "generators/python/test_package.py::test_samples_of_the_manual_print_what_they_say"
+    ),
+}
+
+NOT_RUNNABLE = {
+    ("analyze.md", "text", "request to broker"): "a diagram",
+    ("analyze.md", "text", "tbus-analyze /shared"): (
+        "needs a cluster and HDFS; spark/test_on_spark.py runs both forms on this host"
+    ),
+    ("fuzz.md", "text", "FINDING"): "output, which differs with the seed",
+    ("run-a-broker.md", "text", "2026-"): "output, with a time",
+}
+
+COMMANDS_LEFT_OUT = {
+    "pip install .": "test_packaging.py builds and installs the wheel",
+    "make serve": "a plain file server; test_browser.py serves the same build",
+    "make test": "it is what runs these tests",
+}
+
+EXIT_CODES = {"tbus-decode 3003057400": 1}
+
+
+def run_commands(shell, block):
+    for command, shown in block.commands():
+        if command not in COMMANDS_LEFT_OUT:
+            printed = shell.run(command, EXIT_CODES.get(command, 0))
+            if shown is not None:
+                pattern = re.escape(shown).replace(re.escape("...\n"), r"(.*\n)+")
+                assert re.fullmatch(pattern, printed), f"{command}\n{printed}"
+
+
+def run_python(shell, block):
+    """A comment after a `print` is what it prints."""
+    assert shell.python(block.text).splitlines() == re.findall(r"print\(.*  # (.*)", block.text)
+
+
+def run_workflow_step(shell, block):
+    """test_content.py lints the whole."""
+    [step] = re.findall(r"run: >\n((?: {10}.*\n)+)", block.text)
+    shell.run(" ".join(step.split()))
+    reports = {path.name for path in shell.home.glob("reports/*")}
+    assert reports == {"junit.xml", "index.html", "run.pcap"}
+
+
+def read_known_failures(shell, block):
+    (path := shell.home / "known").write_text(block.text)
+    assert len(selection.known_failures(CASES, path)) == len(block.text.splitlines())
+
+
+def compare_with_the_default_dialect(shell, block):
+    (path := shell.home / "defaults.toml").write_text(block.text)
+    assert load_dialect(path) == Dialect()
+    shown, detected = map(tomllib.loads, (block.text, (shell.home / "dialect.toml").read_text()))
+    assert shown == detected
+
+
+CHECKS = {
+    ("check-in-ci.md", "yaml", "name: conformance"): run_workflow_step,
+    ("check-in-ci.md", "text", "MESH"): read_known_failures,
+    ("dialects.md", "toml", "version"): compare_with_the_default_dialect,
+}
+RUNNERS = {"sh": run_commands, "console": run_commands, "python": run_python}
+
+
+def install_the_python_client(shell):
+    shell.run("tbus-gen python --out client && pip install ./client")
+
+
+def write_a_dialect(shell):
+    (shell.home / "dialect.toml").write_text('byte_order = "little"\n')
+
+
+def write_the_cpp_sample(shell):
+    blocks = blocks_of(DOCS / "manual/cpp-client.md")
+    (shell.home / "main.cpp").write_text(next(b.text for b in blocks if b.language == "cpp"))
+
+
+def store_a_finding(shell):
+    (findings := shell.home / "fuzz-results/findings").mkdir(parents=True)
+    shutil.copy(CHECKOUT / "tests/fuzz/stored/v1a.plus-is-wildcard.json", findings / "NAME.json")
+
+
+# What a page takes the reader to have.
+BEFORE = {
+    "check-a-client.md": install_the_python_client,
+    "cpp-client.md": write_the_cpp_sample,
+    "fuzz.md": store_a_finding,
+    "generate.md": write_a_dialect,
+}
+
+
+def the_window_holds_slow_requests(shell):
+    summary = json.loads((shell.home / "result/summary.json").read_text())
+    assert summary["packets"] and summary["findings"], summary
+
+
+# What a page says has happened by its end.
+AFTER = {
+    "analyze.md": the_window_holds_slow_requests,
+    "python-client.md": lambda shell: shell.await_log("sensors/hall\t21.5"),
+    "run-a-broker.md": lambda shell: shell.await_log("neighbor connected"),
+}
+
+
+def is_meant(key, block):
+    page, language, beginning = key
+    return (page, language) == (block.page, block.language) and block.text.startswith(beginning)
+
+
+def runner_of(block):
+    """None for a block that is not run here."""
+    if any(is_meant(key, block) for key in ELSEWHERE | NOT_RUNNABLE):
+        return None
+    for key, check in CHECKS.items():
+        if is_meant(key, block):
+            return check
+    assert block.language in RUNNERS, f"no test covers {block}"
+    return RUNNERS[block.language]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_page_works_as_written(page, tmp_path):
+    blocks = blocks_of(page)
+    assert 2 * len(blocks) == len(re.findall("(?m)^[ >]*(```|~~~)", page.read_text("utf-8")))
+    runs = [(runner, block) for block in blocks if (runner := runner_of(block))]
+    with Shell(tmp_path) as shell:
+        if page.name in BEFORE:
+            BEFORE[page.name](shell)
+        for runner, block in runs:
+            runner(shell, block)
+        if page.name in AFTER:
+            AFTER[page.name](shell)
+        shell.stop_servers()
+
+
+def test_the_tables_name_only_what_exists():
+    blocks = [block for page in PAGES for block in blocks_of(page)]
+    for key in ELSEWHERE | NOT_RUNNABLE | CHECKS:
+        assert any(is_meant(key, block) for block in blocks), key
+    for (page, _, _), test in ELSEWHERE.items():
+        module, name = test.split("::")
+        source = (CHECKOUT / "tests" / module).read_text("utf-8")
+        assert f"def {name}(" in source and page in source, test
+    shell_blocks = [block for block in blocks if block.language in ("sh", "console")]
+    commands = {command for block in shell_blocks for command, _ in block.commands()}
+    assert commands >= {*COMMANDS_LEFT_OUT, *EXIT_CODES}
+    assert {page.name for page in PAGES} >= {*BEFORE, *AFTER}
+
+
+def test_a_port_that_the_page_did_not_open_is_not_contacted(tmp_path):
+    with Shell(tmp_path) as shell, pytest.raises(AssertionError, match="opened port 6000"):
+        shell.run("echo localhost:6000")
