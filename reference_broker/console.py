@@ -1,6 +1,8 @@
 """Log events as lines on standard output, which can never stall or end the broker."""
 
 import contextlib
+import json
+import math
 import os
 import queue
 import threading
@@ -16,9 +18,28 @@ _CLOSING_SECONDS = 1.0
 
 
 def format_event(when: float, level: Level, event: str, fields: Mapping[str, object]) -> str:
-    stamp = datetime.fromtimestamp(when, UTC).isoformat(timespec="milliseconds")
     pairs = (f" {name}={_show(value)}" for name, value in fields.items() if value is not None)
-    return f"{stamp.removesuffix('+00:00')}Z {level.name:5} {event}{''.join(pairs)}\n"
+    return f"{_stamp(when)} {level.name:5} {event}{''.join(pairs)}\n"
+
+
+def format_json_event(when: float, level: Level, event: str, fields: Mapping[str, object]) -> str:
+    record: dict[str, object] = {"time": _stamp(when), "level": level.name, "event": event}
+    for name, value in fields.items():
+        if value is not None:
+            record[f"{name}_" if name in record else name] = _as_json_value(value)
+    return json.dumps(record, separators=(",", ":")) + "\n"
+
+
+def _stamp(when: float) -> str:
+    stamp = datetime.fromtimestamp(when, UTC).isoformat(timespec="milliseconds")
+    return stamp.removesuffix("+00:00") + "Z"
+
+
+def _as_json_value(value: object) -> object:
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    text = str(value)
+    return text[:_LONGEST_TEXT] + "..." if len(text) > _LONGEST_TEXT else text
 
 
 def _show(value: object) -> str:
@@ -34,8 +55,9 @@ def _show(value: object) -> str:
 class Console:
     """A log sink. A thread does the writing, and lines that it cannot keep up with are counted."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, as_json: bool = False) -> None:
         self._descriptor = descriptor
+        self._format = format_json_event if as_json else format_event
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._dropped = 0
         self._writer = threading.Thread(target=self._write_lines, name="log", daemon=True)
@@ -48,8 +70,8 @@ class Console:
         now = time.time()
         if self._dropped:
             count, self._dropped = self._dropped, 0
-            self._lines.put(format_event(now, Level.WARN, "log lines dropped", {"count": count}))
-        self._lines.put(format_event(now, level, event, fields))
+            self._lines.put(self._format(now, Level.WARN, "log lines dropped", {"count": count}))
+        self._lines.put(self._format(now, level, event, fields))
 
     def close(self) -> None:
         self._lines.put("")

@@ -1,0 +1,94 @@
+"""A snapshot in the Prometheus text format, version 0.0.4."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from .snapshot import LONGEST_TEXT, Json
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_MOST_LABELLED_TOPICS = 500  # in the broker's whole life, since Prometheus keeps each series
+_LABEL_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+# Name, place in the snapshot, and help. A name that ends with `_total` is a counter.
+_UNLABELLED = (
+    ("uptime_seconds", "uptime_seconds", "Time since the broker started."),
+    ("received_messages_total", "totals.messages_in", "Messages, requests and responses read."),
+    ("sent_messages_total", "totals.messages_out", "Messages, requests and responses passed on."),
+    ("received_bytes_total", "totals.bytes_in", "Bytes read from clients and neighbors."),
+    ("sent_bytes_total", "totals.bytes_out", "Bytes written to clients and neighbors."),
+    ("connections_total", "totals.connections", "Connections opened."),
+    ("refusals_total", "totals.refusals", "Refusals for a broken rule or a passed limit."),
+    ("clients", "client_count", "Connected clients."),
+    ("paused_clients", "paused_client_count", "Clients that wait for a slow subscriber."),
+    ("pending_connections", "pending_connections", "Connections that have not sent CONNECT."),
+    ("queued_bytes", "queued_bytes", "Bytes that wait for their readers."),
+    ("open_requests", "open_requests", "Requests that await a response."),
+    ("filters", "filter_count", "Distinct topic filters that clients hold."),
+    ("topics", "topic_count", "Topics whose traffic is being counted."),
+    ("neighbors", "neighbor_count", "Connected neighbors."),
+    ("down_neighbors", "down_neighbor_count", "Neighbors that are wanted but not connected."),
+    ("store_item_limit", "store.item_limit", "The most items that the store keeps."),
+    ("store_bytes", "store.bytes", "Bytes in the store."),
+    ("store_limit_bytes", "store.byte_limit", "The most bytes that the store keeps."),
+    ("store_evictions_total", "store.evictions", "Items dropped from a full store."),
+)
+_OF_A_TOPIC = {
+    "messages": "Messages and requests published to a topic.",
+    "bytes": "Bytes of the packets published to a topic.",
+    "deliveries": "Copies of a topic's messages and requests passed on.",
+}
+
+
+@dataclass(slots=True)
+class _Counter:
+    """Only rises, though the meter starts again from zero with a topic that it has forgotten."""
+
+    total: int = 0
+    last_reading: int = 0
+
+    def follow(self, reading: int) -> int:
+        self.total += reading - self.last_reading if reading >= self.last_reading else reading
+        self.last_reading = reading
+        return self.total
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._topics: dict[str, dict[str, _Counter]] = {}
+
+    def render(self, status: Json) -> str:
+        return "".join(f"{line}\n" for line in self._lines(status))
+
+    def _lines(self, status: Json) -> Iterator[str]:
+        identity = _label("id", status["broker_id"])
+        yield from _family("broker_info", "The broker's id.", [(identity, 1)])
+        for name, place, meaning in _UNLABELLED:
+            section, _, key = place.rpartition(".")
+            yield from _family(name, meaning, [("", (status[section] if section else status)[key])])
+        kinds = status["store"]["items_by_kind"].items()
+        stored = [(_label("kind", kind), count) for kind, count in kinds]
+        yield from _family("store_items", "Items in the store.", stored)
+        rows = [row for row in status["topics"] if self._grant_label(row["topic"])]
+        for key, meaning in _OF_A_TOPIC.items():
+            samples = (
+                (_label("topic", row["topic"]), self._topics[row["topic"]][key].follow(row[key]))
+                for row in rows
+            )
+            yield from _family(f"topic_{key}_total", meaning, samples)
+
+    def _grant_label(self, topic: str) -> bool:
+        was_cut = len(topic) > LONGEST_TEXT  # and so may stand for several topics
+        if topic not in self._topics and not was_cut and len(self._topics) < _MOST_LABELLED_TOPICS:
+            self._topics[topic] = {key: _Counter() for key in _OF_A_TOPIC}
+        return topic in self._topics
+
+
+def _family(name: str, meaning: str, samples: Iterable[tuple[str, float]]) -> Iterator[str]:
+    yield f"# HELP tbus_{name} {meaning}"
+    yield f"# TYPE tbus_{name} {'counter' if name.endswith('_total') else 'gauge'}"
+    for label, value in samples:
+        yield f"tbus_{name}{label} {value}"
+
+
+def _label(name: str, text: str) -> str:
+    return f'{{{name}="{text.translate(_LABEL_ESCAPES)}"}}'
