@@ -1,7 +1,9 @@
+import json
+import math
 import os
 
 from tbus.codec.wire import Subscribe, Unsubscribe
-from tbus.reference_broker.console import Console, format_event
+from tbus.reference_broker.console import Console, format_event, format_json_event
 from tbus.reference_broker.core.log import Level
 from tests.reference_broker.rig import Rig, message, reqack, request, response
 
@@ -12,6 +14,31 @@ def test_text_from_peers_cannot_forge_a_line():
         r'1970-01-01T00:00:00.000Z WARN  refused id="ž\"\\\n\x1b[2J\u2028\x9b" '
         f'topic="{"x" * 200}"... size=3\n'
     )
+
+
+def test_json_line_is_ascii_and_keeps_types():
+    text = 'ž"\\\n\x1b\x7f\u2028'
+    fields = {"id": text, "topic": "x" * 999, "size": 3, "priority": True, "absent": None}
+    line = format_json_event(0, Level.WARN, "refused", fields | {"level": 1.5, "wait": math.inf})
+    assert line.isascii() and line.endswith("\n") and line[:-1].isprintable()
+    assert list(json.loads(line).items()) == [
+        ("time", "1970-01-01T00:00:00.000Z"),
+        ("level", "WARN"),
+        ("event", "refused"),
+        ("id", text),
+        ("topic", "x" * 200 + "..."),
+        ("size", 3),
+        ("priority", True),
+        ("level_", 1.5),
+        ("wait", "inf"),
+    ]
+
+
+def test_broker_logs_only_json_when_asked(start):
+    broker = start("--log-format", "json")
+    broker.client('a"\nb')
+    assert json.loads(broker.await_log("client connected"))["id"] == 'a"\nb'
+    assert {json.loads(line)["level"] for line in broker.log} == {"INFO"}
 
 
 def test_unread_log_drops_lines_and_does_not_block():
