@@ -1,46 +1,60 @@
 """From the flags' values to a running broker, whichever command line read them."""
 
+import re
+from dataclasses import fields
+from typing import Any
+
 from . import wire
-from .core.limits import LARGEST_MAX_PACKET, SMALLEST_MAX_PACKET
+from .core.limits import Limits
 from .core.log import Level
-from .core.settings import Settings
-from .server import CannotStart as CannotStart
-from .server import serve
+from .core.settings import Settings, join_address, split_address
+from .errors import CannotStart as CannotStart
+from .options import SIZE, Flag, flags
+from .server import Place, serve
+from .tls import load_tls
 
-_LAST_PORT = 0xFFFF
+_SIZE = re.compile(r"(-?\d{1,18}) ?(?:([kmg])i?)?b?", re.IGNORECASE)
 
 
-def launch(
-    *,
-    ip: str,
-    port: int,
-    neighbor_ip: str | None,
-    neighbor_port: int | None,
-    client_limit: int | None,
-    log_level: str,
-    max_packet: int,
-    codec: wire.Codec,
-) -> None:
+def launch(*, codec: wire.Codec, **given: Any) -> None:
     """Serve until SIGINT or SIGTERM, or raise CannotStart with one sentence."""
-    _check_range("--port", port, 0, _LAST_PORT)
-    _check_range("--neighbor-port", neighbor_port, 1, _LAST_PORT)
-    _check_range("--max-packet", max_packet, SMALLEST_MAX_PACKET, LARGEST_MAX_PACKET)
-    if client_limit is not None and client_limit < 0:
-        raise CannotStart(f"--client-limit must be 0 or more, not {client_limit}")
-    level = Level.__members__.get(log_level.upper())
+    values = {flag.name: _checked(flag, given[flag.name]) for flag in flags(wire.DEFAULT_PORT)}
+    level = Level.__members__.get(values["log_level"].upper())
     if level is None:
         levels = ", ".join(Level.__members__)
-        raise CannotStart(f"--log-level must be one of {levels}, not {log_level!r}")
+        raise CannotStart(f"--log-level must be one of {levels}, not {values['log_level']!r}")
+    if values["log_format"].lower() not in ("text", "json"):
+        raise CannotStart(f"--log-format must be text or json, not {values['log_format']!r}")
+    neighbor_ip, neighbor_port = values["neighbor_ip"], values["neighbor_port"]
     neighbor = (_host(neighbor_ip), neighbor_port) if neighbor_ip and neighbor_port else None
     if neighbor is None and (neighbor_ip is not None or neighbor_port is not None):
         raise CannotStart("--neighbor-ip and --neighbor-port need a value for both or for neither")
-    settings = Settings(client_limit=client_limit, max_packet=max_packet, codec=codec)
-    serve(_host(ip), port, neighbor, settings, level)
+    http_port = values["http_port"]
+    place = Place(
+        address=(_host(values["ip"]), values["port"]),
+        advertised=_advertised(values["advertise"]),
+        neighbor=neighbor,
+        http=None if http_port is None else (_host(values["http_ip"]), http_port),
+        tls=load_tls(*map(values.get, ("certfile", "keyfile", "cafile", "require_client_cert"))),
+    )
+    limits = {field.name: values[field.name] for field in fields(Limits)}
+    serve(place, Settings(**limits, codec=codec), level, values["log_format"].lower() == "json")
 
 
-def _check_range(flag: str, value: int | None, lowest: int, highest: int) -> None:
-    if value is not None and not lowest <= value <= highest:
-        raise CannotStart(f"{flag} must be from {lowest} to {highest}, not {value}")
+def _checked(flag: Flag, value: Any) -> Any:
+    if flag.metavar == SIZE:
+        if not (found := _SIZE.fullmatch(value.strip())):
+            raise CannotStart(f"{flag.spelling} must be a size such as 4096 or 16M, not {value!r}")
+        value = int(found[1]) << 10 * " kmg".index((found[2] or " ").lower())
+    if type(value) is not int:
+        return value
+    if flag.highest is not None and not flag.lowest <= value <= flag.highest:
+        raise CannotStart(
+            f"{flag.spelling} must be from {flag.lowest} to {flag.highest}, not {value}"
+        )
+    if value < flag.lowest:
+        raise CannotStart(f"{flag.spelling} must be {flag.lowest} or more, not {value}")
+    return value
 
 
 def _host(text: str) -> str:
@@ -49,3 +63,14 @@ def _host(text: str) -> str:
             f"{text!r} is not a host: give only its name or address, and the port apart"
         )
     return text.strip().removeprefix("[").removesuffix("]")
+
+
+def _advertised(text: str | None) -> tuple[str, int | None] | None:
+    if text is None:
+        return None
+    text = text.strip()
+    has_port = text.count(":") == 1 or "]:" in text
+    found = split_address(text if has_port else join_address(text.strip("[]"), 1))
+    if found is None or found[0] in ("0.0.0.0", "::") or re.search(r"[\s/]", text):
+        raise CannotStart(f"--advertise must be a host that others can reach, not {text!r}")
+    return found[0], found[1] if has_port else None

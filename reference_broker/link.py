@@ -2,30 +2,21 @@
 
 import asyncio
 import contextlib
-import os
 import socket
 from typing import TYPE_CHECKING, cast
 
 from .core.connection import Connection
 from .core.settings import join_address
+from .errors import explain
 
 if TYPE_CHECKING:
     from .server import Server
 
 # Megabytes in the kernel could not be overtaken, and would hide a slow reader's progress.
 _KERNEL_UNSENT_BYTES = 128 * 1024
+# Likewise, what a slowed publisher has in the kernel stands between us and its pings.
+_SLOWED_WINDOW_BYTES = 256 * 1024
 _LINGER_SECONDS = 5.0
-
-
-def explain(error: BaseException) -> str:
-    """An error from the network, in a few plain words."""
-    if isinstance(error, TimeoutError):
-        return "timed out"
-    if isinstance(error, socket.gaierror | UnicodeError):
-        return "the host name is unknown"
-    if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno).lower()
-    return str(error)
 
 
 class Link(asyncio.Protocol):
@@ -53,6 +44,8 @@ class Link(asyncio.Protocol):
         server.links.add(self)
         if self._dialed is None:
             self._connection = self._broker.accepted(self, peer, server.now())
+            if server.is_short_of_descriptors:
+                self._broker.shed("the broker has no file descriptor to spare", server.now())
         else:
             self._connection = self._broker.dialed(self._dialed, self, peer, server.now())
         server.schedule_wake()
@@ -90,6 +83,9 @@ class Link(asyncio.Protocol):
     def pause_reading(self) -> None:
         if not self._transport.is_closing():
             self._transport.pause_reading()
+            with contextlib.suppress(OSError, AttributeError):
+                sock = self._transport.get_extra_info("socket")
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_WINDOW_CLAMP, _SLOWED_WINDOW_BYTES)
 
     def resume_reading(self) -> None:
         if not self._transport.is_closing():
@@ -104,7 +100,7 @@ class Link(asyncio.Protocol):
             return
         if self._linger is None:
             self._wait_for_peer(self.unsent())
-        if self._peer_finished:
+        if self._peer_finished or self._server.is_short_of_descriptors:
             self._transport.close()
             return
         try:

@@ -9,69 +9,116 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from .console import Console
 from .core.broker import Broker
 from .core.log import Level, Log
 from .core.settings import Settings, join_address, split_address
-from .link import Link, explain
+from .errors import CannotStart, explain
+from .link import Link
+from .tls import Tls, TlsLink
 
 _LISTEN_BACKLOG = 4096
+_SPARE_DESCRIPTORS = 100  # for calls to neighbours, the status page and the event loop
 _DIAL_SECONDS = 5.0
 _GOODBYE_SECONDS = 1.0
 _TIMER_SLACK = 0.001  # an event loop may round a delay down
 
 
-class CannotStart(Exception):
-    """The message is one sentence for the user."""
+class Place(NamedTuple):
+    """Where a broker listens, and how it is reached."""
+
+    address: tuple[str, int]
+    advertised: tuple[str, int | None] | None
+    neighbor: tuple[str, int] | None
+    http: tuple[str, int] | None
+    tls: Tls | None
 
 
-def serve(
-    ip: str, port: int, neighbor: tuple[str, int] | None, settings: Settings, level: Level
-) -> None:
+def serve(place: Place, settings: Settings, level: Level, logs_json: bool) -> None:
     """Run a broker until SIGINT or SIGTERM."""
     _fill_standard_descriptors()
-    with _listen(ip, port) as listener, contextlib.closing(Console(1)) as console:
-        broker_id = _own_address(listener, neighbor)
-        with asyncio.Runner(loop_factory=_loop_factory()) as runner:
-            server = Server(runner.get_loop(), broker_id, settings, Log(level, console))
-            runner.run(server.run(listener, neighbor))
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(_listen(*place.address))
+        http = place.http and stack.enter_context(_listen(*place.http))
+        console = stack.enter_context(contextlib.closing(Console(1, as_json=logs_json)))
+        broker_id = _own_address(listener, place)
+        settings = replace(
+            settings,
+            is_metered=http is not None,
+            announces_id=broker_id != _address_of(listener),
+        )
+        runner = stack.enter_context(asyncio.Runner(loop_factory=_loop_factory()))
+        server = Server(runner.get_loop(), broker_id, settings, Log(level, console), place.tls)
+        runner.run(server.run(listener, http, place.neighbor))
 
 
 class Server:
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, broker_id: str, settings: Settings, log: Log
+        self,
+        loop: asyncio.AbstractEventLoop,
+        broker_id: str,
+        settings: Settings,
+        log: Log,
+        tls: Tls | None,
     ) -> None:
         self.loop = loop
         self.now = time.monotonic
         self.broker = Broker(broker_id, settings, log, self._dial)
+        self.broker.context.started = self.now()
         self.links: set[Link] = set()
         self._id = broker_id
         self._log = log
+        self._tls = tls
+        self._most_links = _descriptors_for_links()
         self._calls: set[asyncio.Task[None]] = set()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_time = math.inf
 
-    async def run(self, listener: socket.socket, neighbor: tuple[str, int] | None) -> None:
+    @property
+    def is_short_of_descriptors(self) -> bool:
+        return len(self.links) > self._most_links
+
+    async def run(
+        self, listener: socket.socket, http: socket.socket | None, neighbor: tuple[str, int] | None
+    ) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: self.loop.call_soon_threadsafe(stop.set))
             with contextlib.suppress(NotImplementedError):  # Windows has only the line above
                 self.loop.add_signal_handler(number, stop.set)
         self.loop.set_exception_handler(self._report_error)
-        address = join_address(*listener.getsockname()[:2])
-        acceptor = await self.loop.create_server(
-            lambda: Link(self), sock=listener, backlog=_LISTEN_BACKLOG
-        )
-        self._log.info("listening", address=address, id=self._id)
-        if neighbor is not None:
-            self.broker.join(join_address(*neighbor), self.now())
-        await stop.wait()
-        acceptor.close()
+        address = _address_of(listener)
+        acceptor = await self.loop.create_server(self._link, sock=listener, backlog=_LISTEN_BACKLOG)
+        self._log.info("listening", address=address, id=self._id, tls=self._tls and True)
+        with contextlib.closing(acceptor):
+            async with self._status_page(http):
+                if neighbor is not None:
+                    self.broker.join(join_address(*neighbor), self.now())
+                await stop.wait()
         await self._say_goodbye()
         self._log.info("stopped")
+
+    @contextlib.asynccontextmanager
+    async def _status_page(self, listener: socket.socket | None) -> AsyncIterator[None]:
+        if listener is None:
+            yield
+            return
+        from .status.http import StatusServer
+        from .status.snapshot import snapshot
+
+        address = _address_of(listener)
+        status = StatusServer(lambda: snapshot(self.broker.context, self.now()), self._log)
+        await status.start(listener, self._tls.accepting if self._tls else None)
+        self._log.info("status page", address=address)
+        with contextlib.closing(status):
+            yield
+
+    def _link(self, dialed: str | None = None, host: str | None = None) -> Link:
+        return TlsLink(self, self._tls, dialed, host) if self._tls else Link(self, dialed)
 
     def schedule_wake(self) -> None:
         """Call this after each call to the broker."""
@@ -111,7 +158,7 @@ class Server:
             if (target := split_address(address)) is None:
                 raise ValueError("that is not an address")
             async with asyncio.timeout(_DIAL_SECONDS):
-                await self.loop.create_connection(lambda: Link(self, address), *target)
+                await self.loop.create_connection(lambda: self._link(address, target[0]), *target)
         except (OSError, ValueError) as error:
             self.broker.dial_failed(address, explain(error), self.now())
             self.schedule_wake()
@@ -132,15 +179,36 @@ def _listen(ip: str, port: int) -> socket.socket:
         raise CannotStart(f"cannot listen on {join_address(ip, port)}: {explain(error)}") from None
 
 
-def _own_address(listener: socket.socket, neighbor: tuple[str, int] | None) -> str:
+def _address_of(listener: socket.socket) -> str:
+    return join_address(*listener.getsockname()[:2])
+
+
+def _own_address(listener: socket.socket, place: Place) -> str:
     """The broker's id. On a wildcard address, it is the one at which the neighbour sees us."""
     host, port = listener.getsockname()[:2]
-    if neighbor is not None and ipaddress.ip_address(host).is_unspecified:
+    if place.advertised is not None:
+        return join_address(place.advertised[0], place.advertised[1] or port)
+    if place.neighbor is not None and ipaddress.ip_address(host).is_unspecified:
         probe = socket.socket(listener.family, socket.SOCK_DGRAM)
         with probe, contextlib.suppress(OSError, UnicodeError):
-            probe.connect(neighbor)  # picks a route, and sends nothing
+            probe.connect(place.neighbor)  # picks a route, and sends nothing
             host = probe.getsockname()[0]
     return join_address(host, port)
+
+
+def _descriptors_for_links() -> int:
+    """Takes as many as the system allows."""
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # macOS promises more than it gives
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        allowed = most
+    if allowed == resource.RLIM_INFINITY:
+        return sys.maxsize
+    return allowed - min(_SPARE_DESCRIPTORS, allowed // 2)
 
 
 def _fill_standard_descriptors() -> None:

@@ -8,7 +8,7 @@ from .connection import Connection, Transport
 from .context import Context
 from .flow import Flow
 from .intake import Intake
-from .lifecycle import Lifecycle, Refusal
+from .lifecycle import ConnectRefusal, Lifecycle, Refusal
 from .log import Log
 from .mesh import Mesh
 from .messages import Messages
@@ -29,7 +29,7 @@ class Broker:
     def __init__(
         self, broker_id: str, settings: Settings, log: Log, dial: Callable[[str], None]
     ) -> None:
-        self._context = context = Context(broker_id, settings, log)
+        self.context = context = Context(broker_id, settings, log)
         self._timers = context.timers
         self._connections: set[Connection] = set()
         self._stopping = False
@@ -62,7 +62,24 @@ class Broker:
         )
 
     def accepted(self, transport: Transport, peer: str, now: float) -> Connection:
-        return self._open(transport, peer, "accepted", now)
+        connection = self._open(transport, peer, "accepted", now)
+        pending, limit = self.context.pending, self.context.settings.max_pending
+        pending[connection] = None
+        if len(pending) > limit:
+            self.shed(f"{limit} connections have sent no CONNECT, and this is the oldest", now)
+        return connection
+
+    def shed(self, why: str, now: float) -> None:
+        """Turn away the connection that has been longest without a CONNECT."""
+        self._timers.now = now
+        refusal = ConnectRefusal(wire.ConnackReason.CLIENT_LIMIT_REACHED, why)
+        if oldest := next(iter(self.context.pending), None):
+            self._lifecycle.refuse(oldest, refusal)
+
+    def refuse(self, connection: Connection, why: str, now: float) -> None:
+        """For what the shell finds wrong with a peer."""
+        self._timers.now = now
+        self._lifecycle.refuse(connection, Refusal(why))
 
     def join(self, address: str, now: float) -> None:
         """Become, and stay, part of the mesh of the broker at `address`."""
@@ -84,6 +101,8 @@ class Broker:
     def received(self, connection: Connection, data: bytes, now: float) -> None:
         if connection.state != "closed":
             connection.last_heard = self._timers.now = now
+            connection.read += len(data)
+            connection.inflation = 0
             self._intake.receive(connection, data)
             self._flow.flush(connection)
 
@@ -114,11 +133,13 @@ class Broker:
             self._lifecycle.close(connection, why)
 
     def _open(self, transport: Transport, peer: str, state: str, now: float) -> Connection:
-        context = self._context
+        context = self.context
         self._timers.now = now
         connection = Connection(
             transport, peer, state, context.settings.max_packet, context.unflushed
         )
+        connection.since = now
+        context.counts.connections += 1
         self._connections.add(connection)
         self._lifecycle.expect_input(connection, _HANDSHAKE_SECONDS)
         context.log.trace("connection opened", peer=peer)
@@ -126,15 +147,16 @@ class Broker:
 
     def _forget(self, connection: Connection, why: str) -> None:
         self._connections.remove(connection)
+        self._intake.forget(connection)
         if connection.state == "client":
             self._clients.forget(connection, why)
         elif connection.state == "accepted":
-            self._context.log.info("closed unconnected", peer=connection.peer, why=why)
+            self.context.log.info("closed unconnected", peer=connection.peer, why=why)
         else:
             self._mesh.forget(connection, why)
 
     def _drop_stopped_reader(self, reader: Connection) -> None:
         backlog = reader.backlog()
-        self._context.log.warn("backlog discarded", id=reader.id, size=backlog)
+        self.context.log.warn("backlog discarded", id=reader.id, size=backlog)
         reader.drop_backlog()
         self._lifecycle.refuse(reader, Refusal(f"stopped reading, with {backlog} bytes waiting"))

@@ -4,6 +4,7 @@ from .. import wire
 from .connection import Connection
 from .context import Context
 from .lifecycle import ConnectRefusal, Lifecycle
+from .limits import RECORD_SIZE
 from .mesh import KEEP_ALIVE_GRACE, Mesh
 from .requests import Requests
 from .topics import is_valid_filter
@@ -19,6 +20,7 @@ class Clients:
         self._lifecycle = lifecycle
         self._mesh = mesh
         self._requests = requests
+        self._filters_size = 0
 
     def admit(self, client: Connection, packet: wire.Connect, _: bytes) -> None:
         self._check_admission(packet.client_id)
@@ -40,6 +42,8 @@ class Clients:
         clients, limit = self._context.clients, self._context.settings.client_limit
         if not client_id:
             raise ConnectRefusal(wire.ConnackReason.MALFORMED_PACKET, "the client id is empty")
+        if excess := self._context.excess_of(client_id, has_levels=False):
+            raise ConnectRefusal(wire.ConnackReason.MALFORMED_PACKET, f"the client id {excess}")
         if client_id in clients:  # before the limit: CONN-13
             raise ConnectRefusal(
                 wire.ConnackReason.CLIENT_ID_IN_USE, f"the client id is in use: {client_id[:80]}"
@@ -61,19 +65,17 @@ class Clients:
 
     def subscribe(self, client: Connection, packet: wire.Subscribe, frame: bytes) -> None:
         context, topic_filter = self._context, packet.topic_filter
-        if not is_valid_filter(topic_filter):
-            why = f"a filter is not empty, and has {wire.WILDCARD} only as its whole last level"
-            answer = wire.Suback(
-                packet_id=packet.packet_id,
-                reason=wire.SubackReason.INVALID_TOPIC_FILTER,
-                reason_string=why,
-            )
+        if objection := self._objection_to(client, topic_filter):
+            reason, why = objection
+            answer = wire.Suback(packet_id=packet.packet_id, reason=reason, reason_string=why)
             client.send_control(self._encode(answer))
-            self._log.warn("subscribe failed", id=client.id, filter=topic_filter, why=why)
+            context.note_refusal("subscribe failed", id=client.id, filter=topic_filter, why=why)
             return
-        client.filters.add(topic_filter)
-        context.subscribers.add(topic_filter, client)
-        context.routes.clear()
+        if topic_filter not in client.filters:
+            client.filters.add(topic_filter)
+            self._count_filter(client, topic_filter, +1)
+            context.subscribers.add(topic_filter, client)
+            context.routes.clear()
         answer = wire.Suback(packet_id=packet.packet_id, reason=wire.SubackReason.SUCCESS)
         client.send_control(self._encode(answer))
         self._log.info("subscribed", id=client.id, filter=topic_filter)
@@ -81,6 +83,25 @@ class Clients:
             item.keeper.restore(item, client)
         for neighbor in context.neighbors.values():  # MESH-6
             neighbor.send_control(frame)
+
+    def _objection_to(
+        self, client: Connection, topic_filter: str
+    ) -> tuple[wire.SubackReason, str] | None:
+        settings, too_much = self._context.settings, wire.SubackReason.UNSPECIFIED_ERROR
+        if not is_valid_filter(topic_filter):
+            why = f"a filter is not empty, and has {wire.WILDCARD} only as its whole last level"
+            return wire.SubackReason.INVALID_TOPIC_FILTER, why
+        if topic_filter in client.filters:
+            return None
+        if excess := self._context.excess_of(topic_filter):
+            return too_much, f"the filter {excess}"
+        if len(client.filters) >= settings.max_subscriptions:
+            return too_much, f"the limit of {settings.max_subscriptions} subscriptions is reached"
+        # A client may take half of what the others leave, so that a newcomer finds room.
+        size = RECORD_SIZE + len(topic_filter)
+        if self._filters_size + client.filters_size + 2 * size > settings.max_total:
+            return too_much, f"subscriptions are near their limit of {settings.max_total} bytes"
+        return None
 
     def unsubscribe(self, client: Connection, packet: wire.Unsubscribe, _: bytes) -> None:
         topic_filter = packet.topic_filter
@@ -95,7 +116,13 @@ class Clients:
             )
         client.send_control(self._encode(wire.Unsuback(packet_id=packet.packet_id, reason=reason)))
 
+    def _count_filter(self, client: Connection, topic_filter: str, change: int) -> None:
+        size = change * (RECORD_SIZE + len(topic_filter))
+        client.filters_size += size
+        self._filters_size += size
+
     def _drop_filter(self, client: Connection, topic_filter: str) -> None:
         client.filters.remove(topic_filter)
+        self._count_filter(client, topic_filter, -1)
         self._context.subscribers.remove(topic_filter, client)
         self._context.routes.clear()

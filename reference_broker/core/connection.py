@@ -1,7 +1,6 @@
 """One connection: who is at the other end, and what waits to be read from it or sent to it."""
 
 from collections import deque
-from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from .timers import Timer
@@ -32,6 +31,7 @@ class Route(NamedTuple):
 
     targets: "tuple[Connection, ...]"
     priority: bool
+    topic: str
 
 
 class Connection:
@@ -43,8 +43,9 @@ class Connection:
 
     __slots__ = (
         "_batch", "_batched", "_unflushed", "_waiting", "_waiting_size", "congested", "dialed",
-        "filters", "id", "last_heard", "max_packet", "missing", "overdraft", "partial", "patience",
-        "paused", "peer", "routes", "state", "timer", "transport", "written",
+        "filters", "filters_size", "id", "inflation", "last_heard", "max_packet", "messages_in",
+        "messages_out", "missing", "overdraft", "partial", "patience", "paused", "peer", "read",
+        "reassured", "routes", "since", "state", "timer", "transport", "written",
     )  # fmt: skip
 
     def __init__(
@@ -61,6 +62,9 @@ class Connection:
         self.id: str | None = None
         self.dialed: str | None = None  # the address, if this broker opened the connection
         self.filters: set[str] = set()
+        self.filters_size = 0
+        self.since = 0.0
+        self.read = self.messages_in = self.messages_out = 0
 
         self.last_heard = 0.0
         self.patience = 0.0  # seconds of silence that end the connection
@@ -72,6 +76,8 @@ class Connection:
         self.routes: dict[bytes, Route] = {}
         self.paused = False
         self.overdraft = 0  # bytes added to long queues since the last pause
+        self.reassured = 0.0  # when it last got a PINGRESP ahead of its PINGREQ
+        self.inflation = 0  # bytes that the broker has added to the packets of this read
 
         self.congested = False
         self.written = 0
@@ -102,6 +108,10 @@ class Connection:
     def backlog(self) -> int:
         return self._waiting_size + self.transport.unsent()
 
+    def queued(self) -> int:
+        """The backlog, with what the present read has added."""
+        return self.backlog() + self._batched
+
     def taken(self) -> int:
         """How many bytes the network has accepted so far."""
         return self.written - self.transport.unsent()
@@ -116,7 +126,7 @@ class Connection:
         else:
             self._waiting = self._waiting or (deque(), deque())
             for lane, batch in zip(self._waiting, self._batch, strict=True):
-                lane.extend(_join_up_to(_WRITE_SIZE, batch))
+                lane.extend(batch)  # joined only when written, so that readers share the bytes
             self._waiting_size += size
             self.drain()
         ordinary.clear()
@@ -129,7 +139,7 @@ class Connection:
             return
         ordinary, urgent = self._waiting
         while (urgent or ordinary) and (everything or not self.congested):
-            data = (urgent or ordinary).popleft()
+            data = _take_up_to(_WRITE_SIZE, urgent or ordinary)
             self._waiting_size -= len(data)
             self.written += len(data)
             self.transport.write(data)
@@ -141,12 +151,9 @@ class Connection:
         self._waiting_size = 0
 
 
-def _join_up_to(limit: int, pieces: list[bytes]) -> Iterator[bytes]:
-    first = size = 0
-    for index, piece in enumerate(pieces):
-        if size and size + len(piece) > limit:
-            yield b"".join(pieces[first:index])
-            first, size = index, 0
-        size += len(piece)
-    if size:
-        yield b"".join(pieces[first:])
+def _take_up_to(limit: int, lane: deque[bytes]) -> bytes:
+    pieces = [lane.popleft()]
+    limit -= len(pieces[0])
+    while lane and (limit := limit - len(lane[0])) >= 0:
+        pieces.append(lane.popleft())
+    return b"".join(pieces)

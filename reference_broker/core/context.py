@@ -1,12 +1,35 @@
 """The state that the parts of one broker share."""
 
+from dataclasses import dataclass
+
+from .. import wire
 from .connection import Connection
 from .log import Log
+from .meter import Meter
 from .routes import RouteCache
 from .settings import Settings
 from .store import Store
 from .timers import Timers
 from .topics import FilterIndex
+
+_WARNINGS_A_SECOND = 20
+
+
+@dataclass(slots=True)
+class Counts:
+    connections: int = 0
+    refusals: int = 0
+    open_requests: int = 0
+    closed_bytes_in: int = 0
+    closed_bytes_out: int = 0
+
+
+@dataclass(slots=True)
+class Wanted:
+    """An address that this broker keeps itself linked to."""
+
+    broker_id: str  # the address, until the broker's own id is known
+    failures: int = 0
 
 
 class Context:
@@ -15,10 +38,34 @@ class Context:
         self.settings = settings
         self.codec = settings.codec
         self.log = log
+        self.started = 0.0
         self.timers = Timers()
-        self.store = Store(self.timers, log)
+        self.store = Store(self.timers, log, settings.max_stored)
         self.subscribers: FilterIndex[Connection] = FilterIndex()
         self.routes = RouteCache()
+        self.pending: dict[Connection, None] = {}  # without a CONNECT yet, oldest first
         self.clients: dict[str, Connection] = {}
         self.neighbors: dict[str, Connection] = {}
+        self.wanted_neighbors: dict[str, Wanted] = {}
         self.unflushed: dict[Connection, None] = {}
+        self.counts = Counts()
+        self.meter = Meter(self.codec) if settings.is_metered else None
+        self._warnings = (0, 0)  # in which second, and how many
+
+    def note_refusal(self, event: str, **fields: object) -> None:
+        """For a refusal that leaves the connection open, and so can come by the million."""
+        self.counts.refusals += 1
+        second = int(self.timers.now)
+        count = self._warnings[1] + 1 if self._warnings[0] == second else 1
+        self._warnings = second, count
+        if count <= _WARNINGS_A_SECOND:
+            self.log.warn(event, **fields)
+
+    def excess_of(self, text: str, *, has_levels: bool = True) -> str | None:
+        """How a topic, filter or id passes a limit, if it does."""
+        longest, deepest = self.settings.max_topic_length, self.settings.max_topic_depth
+        if 4 * len(text) > longest and len(text.encode()) > longest:
+            return f"is over the limit of {longest} bytes"
+        if has_levels and len(text) >= deepest and text.count(wire.LEVEL_SEPARATOR) >= deepest:
+            return f"is over the limit of {deepest} levels"
+        return None

@@ -8,6 +8,8 @@ from .context import Context
 from .lifecycle import ConnectRefusal, Lifecycle, Refusal
 
 _Run = tuple[bytes, int, int]  # the head that some packets share, their start and their end
+_SMALL_PARTIAL = 64 * 1024  # not worth counting
+_CONNECT_OVERHEAD = 16
 
 
 class Intake:
@@ -16,13 +18,19 @@ class Intake:
         self._routes = context.routes
         self._log = context.log
         self._lifecycle = lifecycle
+        self._meter = context.meter
+        self._settings = context.settings
+        self._partials: dict[Connection, int] = {}  # the large ones' sizes, oldest first
+        self._partials_size = 0
 
     def receive(self, connection: Connection, data: bytes) -> None:
         if connection.partial:
             connection.partial += data
             connection.missing -= len(data)
             if connection.missing > 0:
+                self._count_partial(connection)
                 return
+            self.forget(connection)
             data = bytes(connection.partial)
             connection.partial = bytearray()
         try:
@@ -34,6 +42,9 @@ class Intake:
             self._lifecycle.refuse(connection, refusal)
         except wire.MalformedPacket as error:
             self._lifecycle.refuse(connection, _refusal_for(connection, error))
+
+    def forget(self, connection: Connection) -> None:
+        self._partials_size -= self._partials.pop(connection, 0)
 
     def unpack(self, connection: Connection, _bulk: None, frame: bytes) -> None:
         """Serve a BULK, but only after all of it has proved well-formed."""
@@ -52,8 +63,25 @@ class Intake:
         size = self._codec.frame_end(data, 0)
         if size > connection.max_packet:
             raise Refusal(f"a packet of {size} bytes is over the limit of {connection.max_packet}")
+        if connection.id is None and connection.dialed is None:
+            most = self._settings.max_topic_length + _CONNECT_OVERHEAD
+            if size > most:
+                why = f"a first packet of {size} bytes is over the limit of {most}"
+                if self._codec.packet_type(data, 0) == wire.Connect.TYPE:
+                    raise ConnectRefusal(wire.ConnackReason.MALFORMED_PACKET, why)
+                raise Refusal(why)
         connection.partial = bytearray(data)
         connection.missing = size - len(data)
+        self._count_partial(connection)
+
+    def _count_partial(self, connection: Connection) -> None:
+        size, limit = len(connection.partial), self._settings.max_total
+        if size > _SMALL_PARTIAL:
+            self._partials_size += size - self._partials.get(connection, 0)
+            self._partials[connection] = size
+            while self._partials_size > limit and len(self._partials) > 1:
+                why = f"unfinished packets are over the limit of {limit} bytes, and this is oldest"
+                self._lifecycle.refuse(next(iter(self._partials)), Refusal(why))
 
     def _serve(self, connection: Connection, data: bytes, runs: list[_Run]) -> None:
         for head, start, stop in runs:
@@ -70,10 +98,14 @@ class Intake:
                 elif route is not None:
                     self._routes.remember(connection.routes, head, route)
             if route is not None and start < stop:
-                targets, priority = route
+                targets, priority, topic = route
                 frames = data[start:stop]
                 for target in targets:
                     target.send(frames, priority)
+                if self._meter:
+                    count = self._meter.count(frames)
+                    self._meter.received(connection, topic, len(frames), count)
+                    self._meter.delivered(topic, targets, count)
 
     def _dispatch(self, connection: Connection, frame: bytes) -> Route | None:
         packet = None
@@ -86,6 +118,8 @@ class Intake:
             event = _event_for(packet)
         if self._log.tracing:
             self._log.trace("packet received", id=connection.id, type=event, size=len(frame))
+        if self._meter and isinstance(packet, wire.Publish) and connection.id is not None:
+            self._meter.received(connection, packet.topic, len(frame))
         return self._lifecycle.fire(connection, event, packet, frame)
 
     def _decode(self, connection: Connection, frame: bytes) -> wire.Packet | None:

@@ -71,9 +71,11 @@ class Lifecycle:
             self.close(connection, _describe(cause))
         elif next_state is not None:
             connection.state = next_state
+            self._context.pending.pop(connection, None)
         return route
 
     def refuse(self, connection: Connection, refusal: Refusal) -> None:
+        self._context.counts.refusals += 1
         if connection.dialed is None or connection.id is not None:  # the mesh logs failed dials
             self._context.log.warn(
                 "refused", id=connection.id, peer=connection.peer, why=str(refusal)
@@ -98,6 +100,9 @@ class Lifecycle:
             connection.flush()
         connection.drain(everything=True)
         connection.transport.close()
+        self._context.pending.pop(connection, None)
+        self._context.counts.closed_bytes_in += connection.read
+        self._context.counts.closed_bytes_out += connection.written
 
     def expect_input(self, connection: Connection, patience: float) -> None:
         """Fire `silence` once the peer has been quiet for `patience` seconds; 0 means never."""

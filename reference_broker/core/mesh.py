@@ -1,11 +1,10 @@
 """Neighbours: joining the mesh, and keeping one link to each of its brokers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from .. import wire
 from .connection import Connection
-from .context import Context
+from .context import Context, Wanted
 from .lifecycle import ConnectRefusal, Lifecycle, Refusal
 from .log import Level
 from .settings import split_address
@@ -16,15 +15,11 @@ _KEEP_ALIVE = 10  # MESH-11
 _FIRST_RETRY = 0.25
 _SLOWEST_RETRY = 2.0
 _ADDED_PROPERTIES_SIZE = 1024
-
-
-@dataclass(slots=True)
-class _Target:
-    """An address that this broker keeps itself linked to."""
-
-    broker_id: str  # the address, with its host resolved once that is known
-    retry: float = _FIRST_RETRY
-    failing: bool = False
+_MOST_TARGETS = 1024
+# In the ReasonString of a CONNACK, before the id of a broker that may be dialed under another.
+_ANNOUNCEMENT = "this is broker "
+# An invalid filter: no client can have it forwarded, and to other brokers it matches nothing.
+_INTRODUCTION = "$mesh/#/"
 
 
 class Mesh:
@@ -36,12 +31,12 @@ class Mesh:
         self._log = context.log
         self._lifecycle = lifecycle
         self._dial = dial
-        self._targets: dict[str, _Target] = {}
+        self._targets = context.wanted_neighbors
         self._handshakes: dict[str, Connection] = {}
 
     def join(self, address: str) -> None:
         if address not in self._targets and address != self._context.broker_id:
-            self._targets[address] = _Target(address)
+            self._targets[address] = Wanted(address)
             self._try(address)
 
     def server_reference(self) -> str | None:
@@ -67,16 +62,22 @@ class Mesh:
 
     def admit(self, link: Connection, packet: wire.Connect, _: bytes) -> None:
         own_id, broker_id = self._context.broker_id, packet.client_id
-        if not broker_id:
-            raise ConnectRefusal(wire.ConnackReason.MALFORMED_PACKET, "the broker id is empty")
+        excess = self._context.excess_of(broker_id, has_levels=False)
+        if excess or not broker_id:
+            why = f"the broker id {excess or 'is empty'}"
+            raise ConnectRefusal(wire.ConnackReason.MALFORMED_PACKET, why)
+        announcement = _ANNOUNCEMENT + own_id if self._context.settings.announces_id else None
         # When two brokers dial each other at once, the call of the lower id wins on both sides.
         own_call = self._handshakes.get(broker_id)
         if broker_id == own_id or broker_id in self._neighbors or (own_call and own_id < broker_id):
-            raise ConnectRefusal(
-                wire.ConnackReason.CLIENT_ID_IN_USE, f"the broker id is in use: {broker_id[:80]}"
+            why = "; ".join(
+                filter(None, (f"the broker id is in use: {broker_id[:80]}", announcement))
             )
+            raise ConnectRefusal(wire.ConnackReason.CLIENT_ID_IN_USE, why)
         answer = wire.Connack(
-            reason=wire.ConnackReason.SUCCESS, server_reference=self.server_reference()
+            reason=wire.ConnackReason.SUCCESS,
+            server_reference=self.server_reference(),
+            reason_string=announcement,
         )
         link.send_control(self._encode(answer))
         self._register(link, broker_id, packet.keep_alive * KEEP_ALIVE_GRACE)
@@ -84,23 +85,52 @@ class Mesh:
             self._lifecycle.close(own_call, "there is a link already")
 
     def complete_handshake(self, link: Connection, packet: wire.Connack, _: bytes) -> None:
+        assert link.dialed is not None
+        is_announced, announced = (packet.reason_string or "").rpartition(_ANNOUNCEMENT)[1:]
+        broker_id = announced if is_announced and split_address(announced) else link.peer
+        self._targets[link.dialed].broker_id = broker_id
         if packet.reason != wire.ConnackReason.SUCCESS:
             raise Refusal(f"CONNACK {int(packet.reason)} {packet.reason_string or ''}".rstrip())
-        assert link.dialed is not None
+        # Calls that crossed under other addresses show only now.
+        if rival := self._neighbors.get(broker_id):
+            if rival.dialed is not None or broker_id < self._context.broker_id:
+                raise Refusal("there is a link already")
+            self._lifecycle.close(rival, "two calls crossed")
         del self._handshakes[link.peer]
-        self._targets[link.dialed] = _Target(link.peer)
-        self._register(link, link.peer, _KEEP_ALIVE)
+        self._targets[link.dialed].failures = 0
+        listed = set((packet.server_reference or "").split(wire.SERVER_REFERENCE_SEPARATOR))
+        self._introduce(broker_id, [each for each in self._neighbors if each not in listed])
+        self._register(link, broker_id, _KEEP_ALIVE)
         self._timers.start(_KEEP_ALIVE / 2, self._ping, link)
-        for address in (packet.server_reference or "").split(
-            wire.SERVER_REFERENCE_SEPARATOR
-        ):  # MESH-1
-            if split_address(address) and address not in self._neighbors:
-                self.join(address)
+        for address in sorted(listed):  # MESH-1
+            self._learn_of(address)
 
     def offer_stored(self, link: Connection, packet: wire.Subscribe, _: bytes) -> None:
         if is_valid_filter(packet.topic_filter):
             for item in self._context.store.match(packet.topic_filter):
+                if link.queued() > self._context.settings.max_queued:
+                    self._context.note_refusal(
+                        "offer cut short", id=link.id, why="its queue is full"
+                    )
+                    break
                 item.keeper.offer(item, link)
+        elif packet.topic_filter.startswith(_INTRODUCTION):
+            self._learn_of(packet.topic_filter.removeprefix(_INTRODUCTION))
+
+    def _introduce(self, newcomer: str, strangers: list[str]) -> None:
+        """Neighbours that joined us before we joined `newcomer` have no CONNACK to tell of it."""
+        frame = self._encode(wire.Subscribe(packet_id=1, topic_filter=_INTRODUCTION + newcomer))
+        for stranger in strangers:
+            self._neighbors[stranger].send_control(frame)
+
+    def _learn_of(self, address: str) -> None:
+        known = (target.broker_id for target in self._targets.values())
+        if split_address(address) and address not in self._neighbors and address not in known:
+            if len(self._targets) < _MOST_TARGETS:
+                self.join(address)
+            else:
+                why = f"{_MOST_TARGETS} brokers are known already"
+                self._context.note_refusal("neighbor ignored", address=address, why=why)
 
     def forget(self, link: Connection, why: str) -> None:
         """Handle the end of a link, or of a call that never became one."""
@@ -122,11 +152,11 @@ class Mesh:
             self._log.warn("neighbor ignored", address=address, why=why)
             return
         if target.broker_id not in self._neighbors:
-            level = Level.DEBUG if target.failing else Level.WARN
+            level = Level.DEBUG if target.failures else Level.WARN
             self._log.emit(
                 level, "neighbor unreachable, will keep trying", {"address": address, "why": why}
             )
-            target.failing = True
+            target.failures += 1
         self._retry_later(address)
 
     def _register(self, link: Connection, broker_id: str, patience: float) -> None:
@@ -141,8 +171,11 @@ class Mesh:
 
     def _retry_later(self, address: str) -> None:
         target = self._targets[address]
-        self._timers.start(target.retry, self._try, address)
-        target.retry = min(2 * target.retry, _SLOWEST_RETRY)
+        is_linked = target.broker_id in self._neighbors
+        delay = _FIRST_RETRY * 2 ** min(max(target.failures - 1, 0), 8)
+        self._timers.start(
+            _SLOWEST_RETRY if is_linked else min(delay, _SLOWEST_RETRY), self._try, address
+        )
 
     def _try(self, address: str) -> None:
         if self._targets[address].broker_id in self._neighbors:

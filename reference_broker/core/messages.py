@@ -21,6 +21,8 @@ def topic_to_route(context: Context, sender: Connection, packet: wire.Publish) -
     topic = packet.topic
     if topic is None or not is_valid_topic(topic):
         raise Refusal(f"a topic is not empty and has no {wire.WILDCARD}")
+    if excess := context.excess_of(topic):
+        raise Refusal(f"a topic {excess}")
     if topic == wire.MEMORY_LIMIT_TOPIC:
         _set_memory_limit(context, sender, packet.payload)
         return None
@@ -54,6 +56,7 @@ class Messages:
         self._store = context.store
         self._encode = context.codec.encode
         self._log = context.log
+        self._meter = context.meter
         self._stored: dict[Item, _Stored] = {}
         self._numbered: dict[tuple[int, str], Item] = {}
         self._counter = itertools.count()
@@ -72,9 +75,11 @@ class Messages:
         if packet.timeout and not subscribers:
             self._keep(topic, packet, packet.timeout, frame)
             return None
-        route = Route((*subscribers, *self._context.neighbors.values()), packet.priority)
+        route = Route((*subscribers, *self._context.neighbors.values()), packet.priority, topic)
         for target in route.targets:
             target.send(frame, packet.priority)
+        if self._meter:
+            self._meter.delivered(topic, route.targets)
         return route if unchanged else None
 
     def relay(self, neighbor: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
@@ -90,7 +95,9 @@ class Messages:
             neighbor.send_control(self._encode(answer))
         for subscriber in subscribers:
             subscriber.send(frame, packet.priority)
-        return Route(subscribers, packet.priority) if packet.packet_id is None else None
+        if self._meter:
+            self._meter.delivered(topic, subscribers)
+        return Route(subscribers, packet.priority, topic) if packet.packet_id is None else None
 
     def delete(self, neighbor: Connection, packet: wire.Msgack, _: bytes) -> None:
         item = self._numbered.get((packet.message_id, packet.topic))
@@ -100,6 +107,8 @@ class Messages:
     def restore(self, item: Item, subscriber: Connection) -> None:
         self._remove(item, "message restored", to=subscriber.id)
         subscriber.send(self._encode(item.packet), item.packet.priority)
+        if self._meter:
+            self._meter.delivered(item.packet.topic, (subscriber,))
 
     def offer(self, item: Item, neighbor: Connection) -> None:
         neighbor.send(self._numbered_frame(item), item.packet.priority)
@@ -119,6 +128,8 @@ class Messages:
             frame = self._numbered_frame(item)
         for neighbor in self._context.neighbors.values():
             neighbor.send(frame, packet.priority)
+        if self._meter:
+            self._meter.delivered(topic, self._context.neighbors.values())
 
     def _remove(self, item: Item, event: str, **fields: object) -> None:
         stored = self._stored.pop(item)

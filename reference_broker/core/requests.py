@@ -8,35 +8,11 @@ from .connection import Connection
 from .context import Context
 from .lifecycle import bind
 from .messages import topic_to_route
+from .request_table import Request, RequestTable
 from .store import Item
-from .timers import Timer
 
 _Response = tuple[wire.Publish, bytes]  # decoded, and as it came
 _SECONDS_WITHOUT_TIMEOUT = 5  # REQ-10
-
-
-class Request:
-    """An open request, known by its ResponseDestination and PacketId."""
-
-    __slots__ = (
-        "destination", "expiry", "forwarded_to", "has_timeout", "item", "origin", "packet",
-        "packet_id", "priority", "recipients", "state", "topic",
-    )  # fmt: skip
-
-    def __init__(self, origin: str, destination: str, topic: str, packet: wire.Publish) -> None:
-        assert packet.packet_id is not None
-        self.state = "new"
-        self.origin = origin  # the id of the client or neighbour that sent it
-        self.destination = destination
-        self.packet_id = packet.packet_id
-        self.topic = topic
-        self.priority = packet.priority
-        self.has_timeout = bool(packet.timeout)
-        self.packet: wire.Publish | None = packet  # the request, or later its response, until sent
-        self.item: Item | None = None
-        self.expiry: Timer | None = None
-        self.recipients: tuple[Connection, ...] = ()
-        self.forwarded_to: tuple[str, ...] = ()
 
 
 class Requests:
@@ -47,7 +23,10 @@ class Requests:
         # Local requests carry this prefix too (REQ-10), so that no client id, however it is
         # spelled, can be mistaken for the client of another broker.
         self._prefix = context.broker_id + context.codec.destination_separator
-        self._open: dict[str, dict[int, Request]] = {}
+        self._meter = context.meter
+        self._settings = context.settings
+        self._requests = RequestTable(context)
+        self._open, self._find = self._requests.by_destination, self._requests.find
         self._stored: dict[Item, Request] = {}
         actions: dict[str, Callable[[Request, Any], None]] = {
             "deliver": self._deliver,
@@ -69,6 +48,13 @@ class Requests:
         if topic is None:
             return
         packet.response_destination = destination = f"{self._prefix}{client.id}"  # REQ-9
+        own = self._open.get(destination, ())
+        client.inflation += len(destination)
+        if len(own) >= self._settings.max_open_requests and packet.packet_id not in own:
+            why = f"the limit of {self._settings.max_open_requests} open requests is reached"
+            return self._turn_away(client, packet, why)
+        if client.inflation > self._settings.max_queued:
+            return self._turn_away(client, packet, "with so long an id, so many are too large")
         request = self._begin(client, destination, topic, packet)
         if subscribers := self._context.subscribers.match(topic):
             self._fire(request, "subscriber", subscribers)
@@ -136,17 +122,34 @@ class Requests:
     ) -> Request:
         assert sender.id is not None
         request = Request(sender.id, destination, topic, packet)
-        self._fire(self._find(packet), "cancel")  # REQ-10
-        self._open.setdefault(destination, {})[request.packet_id] = request
+        if older := self._find(packet):
+            self._fire(older, "cancel")  # REQ-10
+        if self._requests.room < request.size:
+            self._make_room()
+        self._requests.add(request)
         lifetime = packet.timeout or _SECONDS_WITHOUT_TIMEOUT
         request.expiry = self._context.timers.start(lifetime, self._expire, request)
         if self._log.debugging:
             self._note("request received", request, size=len(packet.payload))
         return request
 
-    def _find(self, packet: wire.Publish | wire.Reqack) -> Request | None:
-        requests = self._open.get(packet.response_destination or "")
-        return requests.get(packet.packet_id) if requests and packet.packet_id is not None else None
+    def _turn_away(self, client: Connection, packet: wire.Publish, why: str) -> None:
+        assert packet.packet_id is not None
+        state = wire.RequestState.DELETED_FROM_STORAGE
+        client.send_control(
+            self._encode(wire.Reqack(packet_id=packet.packet_id, request_state=state))
+        )
+        self._context.note_refusal("request refused", id=client.id, topic=packet.topic, why=why)
+
+    def _make_room(self) -> None:
+        surplus, limit = self._requests.surplus(), self._settings.max_total
+        why = f"open requests are over the limit of {limit} bytes"
+        self._context.note_refusal("requests dropped", count=len(surplus), why=why)
+        for request in surplus:
+            if request.state != "relayed":
+                self._report_eviction(request, None)
+            if not self._fire(request, "cancel"):
+                self._fire(request, "expired")
 
     def _answer(
         self, sender: Connection, request: Request | None, packet: wire.Publish, frame: bytes
@@ -180,16 +183,9 @@ class Requests:
         elif next_state is not None:
             request.item = request.packet = None
         if next_state == "ended":
-            self._end(request)
+            self._context.timers.cancel(request.expiry)
+            self._requests.remove(request)
         return True
-
-    def _end(self, request: Request) -> None:
-        self._context.timers.cancel(request.expiry)
-        requests = self._open.get(request.destination, {})
-        if requests.get(request.packet_id) is request:
-            del requests[request.packet_id]
-            if not requests:
-                del self._open[request.destination]
 
     # Actions, as the table names them.
 
@@ -197,6 +193,8 @@ class Requests:
         assert request.packet is not None
         frame = self._encode(request.packet)
         request.recipients = subscribers
+        if self._meter:
+            self._meter.delivered(request.topic, subscribers)
         for subscriber in subscribers:
             subscriber.send(frame, request.priority)
             if self._log.debugging:
@@ -234,6 +232,8 @@ class Requests:
             self._note("response restored", request)
         packet, frame = response
         requester.send(frame, packet.priority)
+        if self._meter:
+            self._meter.delivered(None, (requester,))
         if self._log.debugging:
             self._note("response delivered", request, to=requester.id)
 
@@ -247,6 +247,8 @@ class Requests:
             return
         packet, frame = response
         neighbor.send(frame, packet.priority)
+        if self._meter:
+            self._meter.delivered(None, (neighbor,))
         self._note("response delivered", request, to=neighbor.id)
 
     def _spread_cancel(self, request: Request, _: None) -> None:
@@ -275,6 +277,8 @@ class Requests:
         if neighbor.id not in request.forwarded_to:
             request.forwarded_to += (neighbor.id,)
         neighbor.send(frame, request.priority)
+        if self._meter:
+            self._meter.delivered(request.topic, (neighbor,))
         self._note("request forwarded", request, to=neighbor.id)
 
     def _reqack(self, request: Request, state: wire.RequestState, destination: str) -> bytes:

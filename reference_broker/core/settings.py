@@ -3,16 +3,14 @@
 from dataclasses import dataclass
 
 from .. import wire
-from .limits import DEFAULT_MAX_PACKET
+from .limits import Limits
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """`client_limit` None admits any number; `max_packet` includes the fixed header."""
-
-    client_limit: int | None = None
-    max_packet: int = DEFAULT_MAX_PACKET
+class Settings(Limits):
     codec: wire.Codec = wire.CODEC
+    is_metered: bool = False  # counts traffic by topic
+    announces_id: bool = False  # neighbours may reach it at another address than its id
 
 
 def join_address(host: str, port: int) -> str:

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from typing import TYPE_CHECKING, Protocol
 
 from .. import wire
+from .limits import RECORD_SIZE
 from .log import Log
 from .timers import Timers
 from .topics import TopicIndex
@@ -27,12 +28,14 @@ class Keeper(Protocol):
 class Item:
     """A stored PUBLISH: a message, a request or a response."""
 
-    __slots__ = ("keeper", "packet", "rank", "sequence")
+    __slots__ = ("keeper", "packet", "rank", "sequence", "size")
 
     def __init__(self, packet: wire.Publish, keeper: Keeper, sequence: int) -> None:
         self.packet = packet
         self.keeper = keeper
         self.sequence = sequence
+        texts = len(packet.topic or "") + len(packet.response_destination or "")
+        self.size = RECORD_SIZE + texts + len(packet.payload)
         # The lowest rank is dropped first (STORE-5, STORE-7).
         self.rank = 2 * packet.priority + (packet.request or packet.response)
 
@@ -41,14 +44,17 @@ class Item:
 
 
 class Store:
-    def __init__(self, timers: Timers, log: Log) -> None:
+    def __init__(self, timers: Timers, log: Log, byte_limit: int) -> None:
         self.limit = wire.DEFAULT_MEMORY_LIMIT
+        self.byte_limit = byte_limit
+        self.size = 0
+        self._too_large: Item | None = None
         self._timers = timers
         self._log = log
         self._ranks: list[OrderedDict[Item, None]] = [OrderedDict() for _ in range(4)]
         self._by_topic: TopicIndex[Item] = TopicIndex()
         self._sequence = itertools.count()
-        self._evictions = 0
+        self.evictions = 0
         self._warned_at = -math.inf
 
     def __len__(self) -> int:
@@ -57,10 +63,16 @@ class Store:
     def __contains__(self, item: Item) -> bool:
         return item in self._ranks[item.rank]
 
+    def count_by_rank(self) -> list[int]:
+        return [len(rank) for rank in self._ranks]
+
     def add(self, packet: wire.Publish, keeper: Keeper) -> Item:
         """Take an item even beyond the limit; the keeper calls `trim` once it is ready."""
         item = Item(packet, keeper, next(self._sequence))
         self._ranks[item.rank][item] = None
+        self.size += item.size
+        if item.size > self.byte_limit:
+            self._too_large = item
         if packet.topic is not None:
             self._by_topic.add(packet.topic, item)
         return item
@@ -68,6 +80,7 @@ class Store:
     def discard(self, item: Item) -> None:
         if item in self:
             del self._ranks[item.rank][item]
+            self.size -= item.size
             if item.packet.topic is not None:
                 self._by_topic.remove(item.packet.topic, item)
 
@@ -76,14 +89,21 @@ class Store:
 
     def trim(self) -> None:
         """Evict down to the limit; among equals, the oldest goes (STORE-10)."""
-        for _ in range(len(self) - self.limit):
-            victim = next(iter(next(rank for rank in self._ranks if rank)))
+        while len(self) > self.limit or self.size > self.byte_limit:
+            # What could never fit must not push out the rest.
+            victim = self._too_large or next(iter(next(rank for rank in self._ranks if rank)))
+            self._too_large = None
             self.discard(victim)
             self._count_eviction()
             victim.keeper.evicted(victim)
 
     def _count_eviction(self) -> None:
-        self._evictions += 1
+        self.evictions += 1
         if self._timers.now >= self._warned_at + _SECONDS_BETWEEN_WARNINGS:
             self._warned_at = self._timers.now
-            self._log.warn("store full", limit=self.limit, evicted_so_far=self._evictions)
+            self._log.warn(
+                "store full",
+                limit=self.limit,
+                byte_limit=self.byte_limit,
+                evicted_so_far=self.evictions,
+            )

@@ -6,6 +6,7 @@ node for each level: a deep topic costs no more memory than its text.
 
 from bisect import bisect_left, insort
 from collections import Counter
+from collections.abc import Collection, Iterable
 from typing import Generic, TypeVar
 
 from ..wire import LEVEL_SEPARATOR, SYSTEM_TOPIC_PREFIX, WILDCARD
@@ -33,6 +34,12 @@ class FilterIndex(Generic[_T]):
         self._prefixes_of_length: Counter[int] = Counter()
         self._prefix_lengths: list[int] = []  # sorted keys of _prefixes_of_length
 
+    def __len__(self) -> int:
+        return len(self._holders)
+
+    def items(self) -> Iterable[tuple[str, Collection[_T]]]:
+        return self._holders.items()
+
     def add(self, topic_filter: str, holder: _T) -> None:
         if topic_filter not in self._holders:
             self._holders[topic_filter] = {}
@@ -49,6 +56,8 @@ class FilterIndex(Generic[_T]):
     def match(self, topic: str) -> tuple[_T, ...]:
         """The holders of matching filters, each once (SUB-8)."""
         found = self._holders.get(topic, {})
+        if not self._prefix_lengths:
+            return tuple(found)
         path = topic + LEVEL_SEPARATOR  # SUB-9: `a/#` matches `a`
         for length in self._prefix_lengths:
             if length > len(path):

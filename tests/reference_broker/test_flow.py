@@ -1,7 +1,9 @@
 from tbus.codec.wire import Pingreq, Subscribe
-from tbus.reference_broker.core.flow import FULL_BACKLOG, SLOWING_BACKLOG
+from tbus.reference_broker.core.limits import Limits
 from tests.reference_broker.rig import MIB, message, reqack, request
 
+FULL_BACKLOG = Limits().max_queued
+SLOWING_BACKLOG = FULL_BACKLOG // 8
 READ = 256 * 1024
 STEP = 3 / 64
 
@@ -56,7 +58,7 @@ def test_stopped_subscriber_is_disconnected_before_it_stops_the_publisher(rig):
     assert flood(publisher) == SLOWING_BACKLOG // READ
     began = rig.now
     while not subscriber.closed:
-        rig.wait(STEP)
+        rig.wait(0.2)
         assert flood(publisher, 1) == 1
     assert 4 <= rig.now - began < 4.5
     subscriber.take(MIB)

@@ -1,0 +1,80 @@
+"""The open requests, and which of them must go when there are too many."""
+
+from .. import wire
+from .connection import Connection
+from .context import Context
+from .limits import RECORD_SIZE
+from .store import Item
+from .timers import Timer
+
+_SHARE_KEPT = 0.9  # of the limit, when it is passed
+
+
+class Request:
+    """An open request, known by its ResponseDestination and PacketId."""
+
+    __slots__ = (
+        "destination", "expiry", "forwarded_to", "has_timeout", "item", "origin", "packet",
+        "packet_id", "priority", "recipients", "size", "state", "topic",
+    )  # fmt: skip
+
+    def __init__(self, origin: str, destination: str, topic: str, packet: wire.Publish) -> None:
+        assert packet.packet_id is not None
+        self.state = "new"
+        self.origin = origin  # the id of the client or neighbour that sent it
+        self.destination = destination
+        self.packet_id = packet.packet_id
+        self.topic = topic
+        self.size = RECORD_SIZE + len(topic) + len(destination)
+        self.priority = packet.priority
+        self.has_timeout = bool(packet.timeout)
+        self.packet: wire.Publish | None = packet  # the request, or later its response, until sent
+        self.item: Item | None = None
+        self.expiry: Timer | None = None
+        self.recipients: tuple[Connection, ...] = ()
+        self.forwarded_to: tuple[str, ...] = ()
+
+
+class RequestTable:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._counts = context.counts
+        self.by_destination: dict[str, dict[int, Request]] = {}
+        self.room = context.settings.max_total
+
+    def add(self, request: Request) -> None:
+        own = self.by_destination.get(request.destination)
+        if own is None:
+            own = self.by_destination[request.destination] = {}
+        elif older := own.get(request.packet_id):  # it is answered, and waits for its requester
+            self.room += older.size
+            self._counts.open_requests -= 1
+        own[request.packet_id] = request
+        self.room -= request.size
+        self._counts.open_requests += 1
+
+    def find(self, packet: wire.Publish | wire.Reqack) -> Request | None:
+        own = self.by_destination.get(packet.response_destination or "")
+        return own.get(packet.packet_id) if own and packet.packet_id is not None else None
+
+    def remove(self, request: Request) -> None:
+        own = self.by_destination.get(request.destination)
+        if own and own.get(request.packet_id) is request:
+            del own[request.packet_id]
+            self.room += request.size
+            self._counts.open_requests -= 1
+            if not own:
+                del self.by_destination[request.destination]
+
+    def surplus(self) -> list[Request]:
+        """The oldest of those who are not here to be answered, then of those who hold the most."""
+        clients, limit = self._context.clients, self._context.settings.max_total
+        holders = [list(own.values()) for own in self.by_destination.values()]
+        holders.sort(key=lambda own: (own[0].origin in clients, -sum(each.size for each in own)))
+        excess, chosen = limit * (1 - _SHARE_KEPT) - self.room, []
+        for request in (each for own in holders for each in own):
+            if excess <= 0:
+                break
+            chosen.append(request)
+            excess -= request.size
+        return chosen
