@@ -120,8 +120,8 @@ function showFigures(status, earlier) {
   const seconds = earlier ? status.uptime_seconds - earlier.uptime_seconds : 0;
   const flow = (title, messages, bytes) => {
     const rate = seconds > 0 ? (totals[messages] - earlier.totals[messages]) / seconds : -1;
-    const pace = rate < 0 ? "" : `, ${count(Math.round(rate))} a second`;
-    return [title, count(totals[messages]), size(totals[bytes]) + pace];
+    const pace = rate < 0 ? "" : `${count(Math.round(rate))}/s, `;
+    return [title, count(totals[messages]), `${pace}${size(totals[bytes])} in all`];
   };
   const figures = [
     ["Uptime", duration(status.uptime_seconds), `connections so far: ${count(totals.connections)}`],

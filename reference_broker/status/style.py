@@ -56,7 +56,7 @@ bdi {
   font: 13px/1.45 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere;
 }
 .names bdi {
-  display: inline-block; margin: 1px 4px 1px 0; padding: 0 5px;
+  display: inline-block; margin: 1px 4px 1px 0; padding: 0 5px; baseline-source: first;
   background: var(--chip); border-radius: 4px;
 }
 @media (max-width: 700px) {
@@ -64,7 +64,7 @@ bdi {
   h1 { width: 100%; font-size: 16px; }
   .value { font-size: 18px; }
   th, td { padding: 6px 8px; }
-  .name { min-width: 140px; }
-  .names { min-width: 280px; }
+  .name { min-width: 170px; }
+  #clients .names, #topics .names { min-width: 280px; }
 }
 """
