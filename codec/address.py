@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tbus.spec.constants import DEFAULT_PORT
 
 _SCHEME = "tbus://"
+TLS_SCHEME = "tbuss://"
 _FORM = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^\s:/\[\]@]+))(?::(?P<port>[^:/]*))?/?")
 
 
@@ -20,16 +21,26 @@ class Address(NamedTuple):
 
 def parse_address(text: str) -> Address:
     """`host:port`, `host`, `[::1]:5035` or `tbus://host:port`; else ValueError with a sentence."""
+    return _parse(text, _SCHEME, DEFAULT_PORT)
+
+
+def parse_url(text: str, default_port: int = DEFAULT_PORT) -> tuple[Address, bool]:
+    """Like `parse_address`, for callers that can speak TLS: also whether it is `tbuss://`."""
+    is_tls = text.strip().lower().startswith(TLS_SCHEME)
+    return _parse(text, TLS_SCHEME if is_tls else _SCHEME, default_port), is_tls
+
+
+def _parse(text: str, scheme: str, default_port: int) -> Address:
     rest = text.strip()
-    if rest.lower().startswith(_SCHEME):
-        rest = rest[len(_SCHEME) :]
+    if rest.lower().startswith(scheme):
+        rest = rest[len(scheme) :]
     if _is_ipv6(rest):
-        return Address(rest, DEFAULT_PORT)
+        return Address(rest, default_port)
     match = _FORM.fullmatch(rest)
     if match is None or (match["v6"] and not _is_ipv6(match["v6"])):
         raise ValueError(
             f"{text!r} is not an address: write host:port, host, [::1]:{DEFAULT_PORT} "
-            f"or {_SCHEME}host:port"
+            f"or {scheme}host:port"
         )
     host, port = match["v6"] or match["host"], match["port"]
     if host.isdigit():
@@ -37,7 +48,7 @@ def parse_address(text: str) -> Address:
             f"{text!r} names no host: for a port on this machine, write localhost:PORT"
         )
     if port is None:
-        return Address(host, DEFAULT_PORT)
+        return Address(host, default_port)
     if not (re.fullmatch(r"[0-9]{1,5}", port) and 0 < int(port) <= 0xFFFF):
         raise ValueError(f"the port in {text!r} must be a number from 1 to 65535")
     return Address(host, int(port))

@@ -15,6 +15,7 @@ from tbus.codec.address import Address
 from .case import Ability
 from .client import Client
 from .describe import describe
+from .dialing import dial
 from .exchange import Exchange, given
 from .link import Link
 from .listener import Listener
@@ -64,7 +65,7 @@ class Bus(Exchange):
         name = self._unique(name)
         link = Link(self, name)
         link.expendable = True
-        connecting = asyncio.get_running_loop().create_connection(lambda: link, *self.address)
+        connecting = dial(link, self.address, self.target.tls)
         try:
             await asyncio.wait_for(connecting, self.target.timeout + self.slack)
         except OSError as error:

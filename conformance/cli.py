@@ -12,13 +12,18 @@ from tbus.spec.constants import REPLY_SECONDS
 
 from .command_line import (
     ADDRESS_HELP,
+    CafileOption,
+    CertfileOption,
+    KeyfileOption,
     check_above_zero,
     check_writable,
     flag,
     program_name,
     read_address,
+    read_tls,
     run_interruptibly,
 )
+from .tls import Tls
 
 if TYPE_CHECKING:
     from .case import Case
@@ -104,6 +109,9 @@ def conform(
     ] = False,
     dialect: cli.DialectOption = None,
     version: cli.VersionOption = False,
+    cafile: CafileOption = None,
+    certfile: CertfileOption = None,
+    keyfile: KeyfileOption = None,
 ) -> int:
     """Check a TBus broker or client against the protocol's rules.
 
@@ -121,7 +129,8 @@ def conform(
     if client is not None:
         for_brokers = {"ADDRESS": address, "--spawn": spawn, "--client-limit": client_limit}
         switches = {"--disruptive": disruptive or None, "--detect-dialect": detect_dialect or None}
-        _check_client(client, {**for_brokers, **switches})
+        files = {"--cafile": cafile, "--certfile": certfile, "--keyfile": keyfile}
+        _check_client(client, {**for_brokers, **switches, **files})
     listed = [name for argument in only or [] for name in argument.split(",") if list_cases]
     cases = _cases(of_clients=client is not None or {*map(selection.role_of, listed)} == {"client"})
     wanted = selection.chosen(cases, only, "--only") if only else set(cases)
@@ -145,6 +154,7 @@ def conform(
     outputs = {"json_report": json, "junit": junit, "html": html, "pcap": pcap}
     settings = Settings(
         address=None if client else read_address(address, spawn, ", or else --client"),
+        tls=read_tls(address, Tls(cafile, certfile, keyfile)),
         spawn=spawn,
         client=client,
         dialect=chosen_dialect,

@@ -7,16 +7,18 @@ import signal
 import sys
 from collections.abc import Coroutine
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from typer import Option
 
-from tbus.codec.address import Address, parse_address
+from tbus.codec.address import Address, parse_url
 from tbus.codec.cli import CannotDo
+
+from .tls import Tls
 
 T = TypeVar("T")
 
-ADDRESS_HELP = "host:port, host, [::1]:5035 or tbus://host:port"
+ADDRESS_HELP = "host:port, host, [::1]:5035, tbus://host:port, or tbuss://host:port for TLS"
 
 
 def program_name(name: str) -> str:
@@ -28,15 +30,35 @@ def flag(name: str, help_: str, metavar: str | None = None) -> Any:
     return Option(name, help=help_, metavar=metavar, show_default=False)
 
 
+CafileOption = Annotated[
+    Path | None, flag("--cafile", "Use TLS, and trust these authorities, not the system's.", "FILE")
+]
+CertfileOption = Annotated[
+    Path | None, flag("--certfile", "Use TLS, and show this client certificate.", "FILE")
+]
+KeyfileOption = Annotated[Path | None, flag("--keyfile", "The key of --certfile.", "FILE")]
+
+
 def read_address(address: str | None, spawn: str | None, other_ways: str = "") -> Address | None:
     if (address is None) == (spawn is None):
         raise CannotDo("give either the broker's ADDRESS or --spawn 'CMD {port}'" + other_ways)
     if spawn is not None and "{port}" not in spawn:
         raise CannotDo("the --spawn command must contain {port}, where the broker's port goes")
     try:
-        return None if address is None else parse_address(address)
+        return None if address is None else parse_url(address)[0]
     except ValueError as error:
         raise CannotDo(str(error)) from None
+
+
+def read_tls(address: str | None, files: Tls) -> Tls | None:
+    """`files`, if they or an address that `read_address` has accepted ask for TLS."""
+    if not (files.flags or (address is not None and parse_url(address)[1])):
+        return None
+    try:
+        _ = files.context
+    except ValueError as error:
+        raise CannotDo(str(error)) from None
+    return files
 
 
 def check_above_zero(values: dict[str, float | None]) -> None:

@@ -26,6 +26,7 @@ async def open_target(settings: Settings) -> AsyncIterator[Target]:
         assert address
         target = Target(
             address=address,
+            tls=settings.tls,
             dialect=settings.dialect,
             timeout=settings.timeout,
             disruptive=settings.disruptive,

@@ -13,12 +13,12 @@ from dataclasses import replace
 from typing import Self, cast
 
 from tbus.codec import codec_for, wire
-from tbus.codec.address import Address
 from tbus.codec.cli import CannotDo
 from tbus.spec import Dialect
 
 from .bus import KEEP_ALIVE
 from .describe import quote
+from .dialing import HandshakeFailed, TlsLayer, dial
 from .target import Target
 
 # With the default --timeout, each way of giving up takes under 10 s in all.
@@ -31,6 +31,8 @@ _MOST_HEARD = 1 << 20
 _FIRST_FRAMES = 4
 _HTTP_REQUEST = b"HEAD / HTTP/1.0\r\n\r\n"
 _MQTT_DISCONNECT = b"\xe0\x00"
+_TLS_ALERT = b"\x15\x03"
+_USE_TLS = "write tbuss:// before the address, or give --cafile"
 _PINGREQ = wire.CODEC.encode(wire.Pingreq())
 _PINGRESP = wire.CODEC.encode(wire.Pingresp())
 _GOODBYE = wire.CODEC.encode(wire.Disconnect(reason=0))  # the same in every dialect
@@ -63,9 +65,9 @@ class Probe(asyncio.Protocol):
         self.heard = b""
         self.ended = False
 
-    async def open(self, address: Address, seconds: float) -> Self:
+    async def open(self, target: Target, seconds: float) -> Self:
         async with asyncio.timeout(seconds):
-            await asyncio.get_running_loop().create_connection(lambda: self, *address)
+            await dial(self, target.address, target.tls)
         return self
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -80,6 +82,13 @@ class Probe(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.ended = True
         self.watch.wake()
+
+    @property
+    def tls_trouble(self) -> str | None:
+        """Why TLS may have ended it before its first byte."""
+        if isinstance(self._transport, TlsLayer) and self.ended and not self.heard:
+            return self._transport.channel.why_unanswered()
+        return None
 
     def write(self, data: bytes) -> None:
         if not self._transport.is_closing():
@@ -146,7 +155,7 @@ def _hello(target: Target, codec: wire.Codec, *, clean_start: bool = True) -> by
 
 
 async def _reply_to(
-    address: Address,
+    target: Target,
     data: bytes,
     seconds: float,
     enough: Callable[[bytes], object],
@@ -155,7 +164,7 @@ async def _reply_to(
     """What a new connection hears after `data`; nothing if it cannot be made."""
     deadline = time.monotonic() + seconds
     try:
-        probe = await Probe().open(address, seconds)
+        probe = await Probe().open(target, seconds)
     except OSError:
         return b""
     try:
@@ -168,7 +177,7 @@ async def _reply_to(
 async def is_alive(target: Target) -> bool:
     """Whether anything at all answers a CONNECT."""
     hello, seconds = _hello(target, target.codec), target.timeout + target.slack
-    return bool(await _reply_to(target.address, hello, seconds, bool))
+    return bool(await _reply_to(target, hello, seconds, bool))
 
 
 async def preflight(target: Target, wait: float) -> None:
@@ -203,9 +212,14 @@ async def _connect(target: Target, wait: float, deadline: float) -> Probe:
     address = target.address
     while True:
         try:
-            return await Probe().open(address, target.timeout)
+            return await Probe().open(target, target.timeout)
+        except HandshakeFailed as error:
+            cause = _no_tls(target, str(error))
+            if error.is_final:
+                raise CannotDo(cause) from None
         except TimeoutError:
-            cause = f"{address} did not accept a TCP connection within {target.timeout:g} s"
+            kind = "TLS" if target.tls else "TCP"
+            cause = f"{address} did not accept a {kind} connection within {target.timeout:g} s"
         except (socket.gaierror, ValueError):
             cause = f"the host name {quote(address.host)} cannot be resolved"
         except OSError as error:
@@ -214,6 +228,13 @@ async def _connect(target: Target, wait: float, deadline: float) -> Probe:
         if time.monotonic() >= deadline:
             raise CannotDo(cause + (f", even after --wait {wait:g}" if wait else ""))
         await asyncio.sleep(0.1)
+
+
+def _no_tls(target: Target, why: str) -> str:
+    return (
+        f"no TLS connection to {target.address}: {why}; --cafile names the authorities to trust, "
+        "--certfile and --keyfile give a client certificate, and tbus:// without them is plain"
+    )
 
 
 async def _measure(target: Target, probe: Probe, handshake: float) -> None:
@@ -233,15 +254,16 @@ async def _measure(target: Target, probe: Probe, handshake: float) -> None:
 async def _identify(target: Target, probe: Probe) -> None:
     """Return if the server is a TBus broker after all, so that the cases can say what is wrong."""
     address, first_reply, hung_up = target.address, probe.heard, probe.ended
+    tls_trouble = probe.tls_trouble
     await probe.ask(_PINGREQ, min(_LATE_SECONDS, target.timeout), _shows_tbus)
     probe.close()  # some servers serve one connection at a time
     flipped = replace(target.dialect, connect_properties=not target.dialect.connect_properties)
     hellos = _hello(target, target.codec, clean_start=False), _hello(target, codec_for(flipped))
     seconds = min(_SECOND_LOOK_SECONDS, target.timeout)
     http, mqtt, *others = await asyncio.gather(
-        _reply_to(address, _HTTP_REQUEST, seconds, lambda heard: len(heard) > 4, b""),
-        _reply_to(address, _mqtt_connect(target.new_token()), seconds, _is_mqtt, _MQTT_DISCONNECT),
-        *(_reply_to(address, hello, seconds, _shows_tbus) for hello in hellos),
+        _reply_to(target, _HTTP_REQUEST, seconds, lambda heard: len(heard) > 4, b""),
+        _reply_to(target, _mqtt_connect(target.new_token()), seconds, _is_mqtt, _MQTT_DISCONNECT),
+        *(_reply_to(target, hello, seconds, _shows_tbus) for hello in hellos),
     )
     if any(reply.startswith(b"HTTP/") for reply in (probe.heard, http)):
         raise CannotDo(f"{address} is an HTTP server, not a TBus broker")
@@ -249,6 +271,10 @@ async def _identify(target: Target, probe: Probe) -> None:
         raise CannotDo(f"{address} speaks MQTT, which TBus is not compatible with")
     if any(map(_shows_tbus, [probe.heard, mqtt, *others])):
         return
+    if tls_trouble:
+        raise CannotDo(_no_tls(target, tls_trouble))
+    if not target.tls and first_reply.startswith(_TLS_ALERT):
+        raise CannotDo(f"{address} expects TLS: {_USE_TLS}")
     if first_reply:
         raise CannotDo(
             f"{address} is not a TBus broker: it answered CONNECT with {quote(first_reply)}"
@@ -256,7 +282,7 @@ async def _identify(target: Target, probe: Probe) -> None:
     if hung_up:
         raise CannotDo(
             f"{address} closed the connection without answering CONNECT: it is not a TBus "
-            "broker, or it expects TLS"
+            f"broker, or it expects TLS ({_USE_TLS})"
         )
     raise CannotDo(
         f"{address} accepts connections but stays silent (no answer to CONNECT within "

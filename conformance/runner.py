@@ -46,7 +46,7 @@ async def check_broker(settings: Settings, progress: Progress) -> Report:
         except asyncio.CancelledError:
             run.stopped = run.unfinished = "the run was interrupted"
     report = Report(
-        target=settings.spawn or str(target.address),
+        target=settings.spawn or settings.url,
         dialect=settings.dialect,
         started=started,
         seconds=time.monotonic() - origin,

@@ -4,16 +4,18 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tbus.codec.address import Address
+from tbus.codec.address import TLS_SCHEME, Address
 from tbus.codec.wire import REPLY_SECONDS
 from tbus.spec import Dialect
 
 from .case import Case
+from .tls import Tls
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     address: Address | None = None
+    tls: Tls | None = None
     spawn: str | None = None
     client: str | None = None
     dialect: Dialect = field(default_factory=Dialect)
@@ -32,9 +34,13 @@ class Settings:
     keep_exchanges: bool = False
     program: str = "tbus-conform"
 
+    @property
+    def url(self) -> str:
+        return f"{TLS_SCHEME if self.tls else ''}{self.address}"
+
     def command(self, *more: str) -> str:
         """The command line for the same broker or client, with other cases."""
-        words = [self.program, *self._subject()]
+        words = [self.program, *self._subject(), *(self.tls.flags if self.tls else [])]
         if self.disruptive and not self.spawn:
             words.append("--disruptive")
         if self.dialect_path:
@@ -49,7 +55,7 @@ class Settings:
     def _subject(self) -> list[str]:
         if self.client:
             return ["--client", self.client, *["--wait", f"{self.wait:g}"] * bool(self.wait)]
-        return ["--spawn", self.spawn] if self.spawn else [str(self.address)]
+        return ["--spawn", self.spawn] if self.spawn else [self.url]
 
     def rerun(self, *cases: Case) -> str:
         return self.command(*(word for case in cases for word in ("--only", case.id)))

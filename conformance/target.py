@@ -16,6 +16,7 @@ from tbus.spec.walker import model_for
 from .case import Ability
 from .listener import Listeners
 from .spawn import Launcher
+from .tls import Tls
 
 _HANDSHAKES = 4  # the published broker stalls on many connects at once
 _MORE_HANDSHAKES_WHEN_FAR = 8
@@ -24,6 +25,7 @@ _MORE_HANDSHAKES_WHEN_FAR = 8
 @dataclass(kw_only=True)
 class Target:
     address: Address
+    tls: Tls | None = None
     dialect: Dialect = field(default_factory=Dialect)
     timeout: float = REPLY_SECONDS
     disruptive: bool = False

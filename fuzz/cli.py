@@ -11,13 +11,18 @@ from tbus.codec import cli
 from tbus.codec.cli import CannotDo
 from tbus.conformance.command_line import (
     ADDRESS_HELP,
+    CafileOption,
+    CertfileOption,
+    KeyfileOption,
     check_above_zero,
     check_writable,
     flag,
     program_name,
     read_address,
+    read_tls,
     run_interruptibly,
 )
+from tbus.conformance.tls import Tls
 from tbus.spec.constants import REPLY_SECONDS
 
 _NAME = "tbus-fuzz"
@@ -59,6 +64,9 @@ def fuzz(
     ] = REPLY_SECONDS,
     dialect: cli.DialectOption = None,
     version: cli.VersionOption = False,
+    cafile: CafileOption = None,
+    certfile: CertfileOption = None,
+    keyfile: KeyfileOption = None,
 ) -> int:
     """Search a TBus broker for wrong answers, crashes and hangs, and shrink each to a few steps.
 
@@ -70,8 +78,10 @@ def fuzz(
 
     check_above_zero({"--seconds": seconds, "--timeout": timeout, "--wait": wait or None})
     stored = finding.load(replay) if replay else None
+    files = Tls(cafile, certfile, keyfile)
     first = Settings(
         address=read_address(address, spawn),
+        tls=read_tls(address, files),
         spawn=spawn,
         dialect=stored.dialect if stored and not dialect else cli.read_dialect(dialect),
         dialect_path=dialect,
@@ -83,7 +93,8 @@ def fuzz(
     )
     brokers = [first]
     if against is not None:
-        brokers.append(replace(first, address=read_address(against, None), spawn=None))
+        second = read_address(against, None)
+        brokers.append(replace(first, address=second, tls=read_tls(against, files), spawn=None))
     if stored is None:
         check_writable(out / "report.json")
         chosen_seed = secrets.randbelow(10**6) if seed is None else seed

@@ -36,7 +36,7 @@ async def run_campaign(brokers: list[Settings], seconds: float, seed: int, out: 
 
     def keep(finding: Finding) -> None:
         finding.save(out, first.dialect, seed)
-        against = ["--against", str(brokers[1].address)] if brokers[1:] else []
+        against = ["--against", brokers[1].url] if brokers[1:] else []
         against += ["--disruptive"] * bool(against and first.spawn and first.disruptive)
         report.show_finding(finding, first.command(*against, "--replay", str(finding.path)))
 

@@ -90,6 +90,8 @@ async def _accept(neighbour: Client, others: list[Client]) -> wire.Connect:
 async def joined(bus: Bus, count: int) -> AsyncIterator[dict[Client, wire.Connect]]:
     """A new broker that has joined a posed mesh of `count`, with the CONNECT that each got."""
     assert bus.target.launcher
+    if bus.target.tls:
+        raise Skip("the broker would dial the suite, which accepts no TLS; run it without TLS too")
     listeners = [await bus.listener() for _ in range(count)]
     mesh = [_await_call(bus, each, f"neighbour{n}") for n, each in enumerate(listeners, 1)]
     host, port = listeners[0].address

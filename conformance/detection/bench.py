@@ -126,7 +126,7 @@ class Bench:
     async def socket(self, client_id: str = "") -> Session:
         session = Session(self, client_id or self.target.new_token())
         try:
-            self.sessions.append(await session.open(self.target.address, self.patience))
+            self.sessions.append(await session.open(self.target, self.patience))
         except OSError:
             raise Stuck from None
         return session

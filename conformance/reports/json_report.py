@@ -10,8 +10,8 @@ from tbus.spec.version import VERSION
 from ..outcome import Report, Result
 from . import pcap
 from .by_rule import RuleResults, fails_the_run, sections
-from .wording import page
 from .files import replacing
+from .wording import page
 
 FORMAT_VERSION = 1
 

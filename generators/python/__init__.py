@@ -23,6 +23,7 @@ def render(model: Model) -> dict[str, str]:
         f"{_PACKAGE}/messaging.py": rendered("messaging.py"),
         f"{_PACKAGE}/_address.py": _borrowed("address.py"),
         f"{_PACKAGE}/_text.py": _borrowed("text.py"),
+        f"{_PACKAGE}/_tls.py": _borrowed("tls_client.py"),
         **wire_files(model, _PACKAGE),
         **sources(Path(__file__).with_name("runtime"), f"{_PACKAGE}/"),
     }

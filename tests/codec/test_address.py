@@ -1,6 +1,6 @@
 import pytest
 
-from tbus.codec.address import Address, parse_address
+from tbus.codec.address import Address, parse_address, parse_url
 
 
 @pytest.mark.parametrize(
@@ -38,3 +38,16 @@ def test_bad_address_gets_a_sentence_that_quotes_it(text, advice):
     with pytest.raises(ValueError, match=advice) as caught:
         parse_address(text)
     assert repr(text) in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "port", "is_tls"),
+    [("tbuss://a:1", 1, True), (" TBUSS://a", 7, True), ("tbus://a", 7, False), ("a:1", 1, False)],
+)
+def test_url_tells_whether_it_asks_for_tls(text, port, is_tls):
+    assert parse_url(text, 7) == (Address("a", port), is_tls)
+
+
+def test_caller_that_speaks_no_tls_is_not_handed_a_tls_address():
+    with pytest.raises(ValueError, match="is not an address"):
+        parse_address("tbuss://a:1")

@@ -12,6 +12,7 @@ from ._errors import (
     RequestEvicted,
     TBusError,
     TimedOut,
+    TlsError,
     UnknownRequest,
 )
 from ._inbox import Message
@@ -43,6 +44,7 @@ __all__ = [
     "TBusClient",
     "TBusError",
     "TimedOut",
+    "TlsError",
     "Topic",
     "UnknownRequest",
     "__version__",

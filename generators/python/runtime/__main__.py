@@ -12,12 +12,17 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from . import Message, RequestEvicted, TBusClient, TBusError, TimedOut, __version__
-from ._address import parse_address
+from ._address import parse_url
 from ._text import printable
 from ._topics import check_filter, check_topic
 from .wire import DEFAULT_REQUEST_TIMEOUT
 
 _FINE, _UNANSWERED, _CANNOT_DO, _INTERRUPTED = 0, 1, 2, 130
+_TLS_FILES = {
+    "--cafile": "and trust these authorities in place of the system's",
+    "--certfile": "and show this client certificate",
+    "--keyfile": "with this key for --certfile",
+}
 
 
 def _complain(problem: object) -> None:
@@ -38,9 +43,15 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, run: Callable[..., int], topic: str) -> argparse.ArgumentParser:
         each = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
         each.set_defaults(run=run, reconnect=False)
-        each.add_argument("address", metavar="ADDRESS", help="host, host:port or tbus://host:port")
+        each.add_argument(
+            "address",
+            metavar="ADDRESS",
+            help="host, host:port, tbus://host:port, or tbuss://host:port for TLS",
+        )
         each.add_argument("topic", metavar=topic)
         each.add_argument("--id", help="the client id (default: a random one)")
+        for flag, what in _TLS_FILES.items():
+            each.add_argument(flag, metavar="FILE", help=f"use TLS, {what}")
         return each
 
     pub, sub = command("pub", _pub, "TOPIC"), command("sub", _sub, "FILTER")
@@ -54,6 +65,8 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--timeout", type=float, default=0, metavar="S", help=timeout)
     for each in (sub, serve):
         each.add_argument("--count", type=_count, metavar="N", help="exit after this many")
+        # This short form is in use, and --cafile would make it ambiguous.
+        each.add_argument("--c", type=_count, dest="count", help=argparse.SUPPRESS)
         each.add_argument("--reconnect", action="store_true", help="outlive a lost connection")
     sub.add_argument("--json", action="store_true", help="print JSON lines, with payloads in hex")
     serve.add_argument(
@@ -191,9 +204,18 @@ def _main() -> int:
     if not options.reconnect:
         logging.disable()  # the error is raised too, and is told once
     try:
-        host, port = parse_address(options.address)
+        (host, port), is_tls = parse_url(options.address)
         client_id = options.id or f"shell-{os.urandom(6).hex()}"
-        client = TBusClient(client_id, host, port, reconnect=options.reconnect)
+        client = TBusClient(
+            client_id,
+            host,
+            port,
+            reconnect=options.reconnect,
+            tls=is_tls or None,
+            cafile=options.cafile,
+            certfile=options.certfile,
+            keyfile=options.keyfile,
+        )
         return int(options.run(client, options))
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -4,17 +4,20 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
-from ._address import Address
 from ._client import check_callable
 from ._connection import MAX_QUEUED_BYTES, Options, State
+from ._destination import File, destination
 from ._inbox import Message
 from ._looped import Looped
 from ._outcome import Outcome
 from ._requests import Request
 from ._typed import RequestT, ResponseT, Service, Topic
 from .wire import DEFAULT_KEEP_ALIVE, DEFAULT_PORT, DisconnectReason
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 T = TypeVar("T")
 
@@ -37,10 +40,16 @@ class AsyncTBusClient:
         reconnect: bool = False,
         follow_redirects: bool = False,
         max_queued_bytes: int = MAX_QUEUED_BYTES,
+        tls: "bool | SSLContext | None" = None,
+        cafile: File | None = None,
+        certfile: File | None = None,
+        keyfile: File | None = None,
     ) -> None:
+        address, context = destination(host, port, tls, cafile, certfile, keyfile)
         options = Options(
             client_id=client_id,
-            address=Address(host, port),
+            address=address,
+            tls=context,
             logging=logging,
             bulking=bulking,
             bulk_window=bulk_window,

@@ -1,14 +1,17 @@
 """The threaded client."""
 
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
-from ._address import Address
 from ._connection import MAX_QUEUED_BYTES, Options, State
+from ._destination import File, destination
 from ._inbox import Message
 from ._threaded import Threaded
 from ._typed import RequestT, ResponseT, Service, Topic
 from .wire import DEFAULT_KEEP_ALIVE, DEFAULT_PORT, DisconnectReason
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 T = TypeVar("T")
 
@@ -22,6 +25,10 @@ class TBusClient:
     `reconnect` dials again when the connection is lost, and restores the subscriptions.
     `follow_redirects` tries the brokers that a full one names.
     `max_queued_bytes` bounds each of: unsent packets, unhandled messages, unawaited responses.
+
+    A `tbuss://host[:port]` host, `tls=True` or any of the three files turns TLS on. The broker is
+    verified against `cafile`, or else the system's authorities. `certfile` and `keyfile` are this
+    client's own. An `ssl.SSLContext` given as `tls` is used as it is.
     """
 
     def __init__(
@@ -36,10 +43,16 @@ class TBusClient:
         reconnect: bool = False,
         follow_redirects: bool = False,
         max_queued_bytes: int = MAX_QUEUED_BYTES,
+        tls: "bool | SSLContext | None" = None,
+        cafile: File | None = None,
+        certfile: File | None = None,
+        keyfile: File | None = None,
     ) -> None:
+        address, context = destination(host, port, tls, cafile, certfile, keyfile)
         options = Options(
             client_id=client_id,
-            address=Address(host, port),
+            address=address,
+            tls=context,
             logging=logging,
             bulking=bulking,
             bulk_window=bulk_window,

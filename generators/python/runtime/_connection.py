@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import wire
 from ._address import Address
@@ -15,6 +15,7 @@ from ._errors import (
     Refused,
     TBusError,
     TimedOut,
+    TlsError,
     dialect_hint,
     explain,
 )
@@ -23,6 +24,11 @@ from ._outbox import Outbox
 from ._outcome import Outcome
 from ._route import Route
 from .wire import CLIENT_REPLY_SECONDS, CODEC
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+    from ._tls import Channel
 
 MAX_QUEUED_BYTES = 64 << 20
 # How long the broker has to close its end, once everything is sent.
@@ -33,6 +39,7 @@ _LINGER_SECONDS = 1.0
 class Options:
     client_id: str
     address: Address
+    tls: "SSLContext | None" = None
     logging: bool = False
     bulking: bool = True
     bulk_window: bool = False
@@ -73,6 +80,7 @@ class Connection:
         self._why_unusable = Disconnected("not connected: call connect_to_broker() first")
         self._connect = wire.Connect(keep_alive=0, client_id=options.client_id)
         self._framer = wire.Framer(CODEC)
+        self._channel: Channel | None = None
         self._urgent = b""  # goes ahead of the outbox
         self._ping_at = self._give_up_at = math.inf
         self.is_reading = True
@@ -119,6 +127,13 @@ class Connection:
         self._urgent = CODEC.encode(self._connect)
         self._give_up_at = now + CLIENT_REPLY_SECONDS
         self.state = State.GREETING
+        if self.options.tls:
+            from ._tls import Channel
+
+            try:
+                self._channel = Channel(self.options.tls, self.route.address.host)
+            except (OSError, ValueError) as error:  # a context or a name that TLS cannot use
+                self.close(TlsError(f"no TLS connection to {self.route.address}: {error}"))
 
     def socket_failed(self, cause: Exception | None, now: float) -> None:
         """It could not be opened, it broke, or (with no cause) the broker closed it."""
@@ -130,14 +145,18 @@ class Connection:
             self.close(None)
         elif self.state is State.DIALING:
             self._fail(Disconnected(f"cannot connect to {address}: {why}"), now)
+        elif self.state is State.GREETING and self._channel:
+            self._fail_tls(self._channel, now)
         elif self.state is State.GREETING:
-            text = f"no CONNACK from {address}: {why}; {dialect_hint(address)}"
+            hint = f"if it expects TLS, use tbuss://; {dialect_hint(address)}"
+            text = f"no CONNACK from {address}: {why}; {hint}"
             self._fail(Disconnected(text), now)
         elif self.state is not State.CLOSED:
             self._fail(Disconnected(f"lost the connection to {address}: {why}"), now)
 
     def receive(self, data: bytes, now: float) -> None:
-        self._framer.feed(data)
+        channel = self._channel
+        self._framer.feed(channel.decrypt(data) if channel else data)
         try:
             for packet in self._framer:
                 if self.state is State.OPEN or isinstance(packet, wire.Disconnect):
@@ -149,9 +168,23 @@ class Connection:
         except wire.MalformedPacket as error:
             if self.needs_socket:
                 self._fail(self._nonsense(f"a malformed packet ({error})"), now)
+        if channel and channel.is_ended and self.needs_socket:
+            self.socket_failed(OSError(channel.fault) if channel.fault else None, now)
 
     def data_to_send(self, now: float) -> bytes:
         """Ask again only when all that was given before is written."""
+        channel = self._channel
+        if channel is None:
+            return self._packets_to_send(now)
+        if self.state is State.LINGERING:
+            return b""  # the socket takes no more, not even an alert
+        if owed := channel.outgoing():
+            return owed
+        if channel.can_encrypt:
+            channel.encrypt(self._packets_to_send(now))
+        return channel.outgoing()
+
+    def _packets_to_send(self, now: float) -> bytes:
         if self._urgent:
             data, self._urgent = self._urgent, b""
             return data
@@ -203,12 +236,19 @@ class Connection:
     def _resume(self) -> None:
         """The connection is back after a break."""
 
-    def _fail(self, error: TBusError, now: float) -> None:
-        was_open = self.state is State.OPEN
+    def _fail_tls(self, channel: "Channel", now: float) -> None:
+        address = self.route.address
+        error = TlsError(f"no TLS connection to {address}: {channel.why_unanswered()}")
+        # A broker that only hung up may be restarting, and one that we were sent to is dispensable.
+        self._fail(error, now, is_final=bool(channel.fault) and address == self.options.address)
+
+    def _fail(self, error: TBusError, now: float, *, is_final: bool = False) -> None:
+        is_news = self.state is State.OPEN or (self.is_usable and isinstance(error, TlsError))
+        tell = self.log.error if is_news else self.log.info
         if self.state in (State.DIALING, State.GREETING) and self.route.advance():
-            self.log.info(f"{error}; trying {self.route.address}")
-        elif self.is_usable and self.options.reconnect:
-            (self.log.error if was_open else self.log.info)(f"{error}; reconnecting")
+            tell(f"{error}; trying {self.route.address}")
+        elif self.is_usable and self.options.reconnect and not is_final:
+            tell(f"{error}; reconnecting")
             self.route.next_round(now)
         else:
             self.close(error)
@@ -217,6 +257,7 @@ class Connection:
 
     def _leave_socket(self, state: State) -> None:
         self.state = state
+        self._channel = None
         self._urgent = b""
         self._ping_at = self._give_up_at = math.inf
 
@@ -226,6 +267,8 @@ class Connection:
             self.close(None)
         elif self.state is State.CLOSING:
             self.close(Disconnected(f"could not send what was queued to {late}"))
+        elif self._channel and not self._channel.is_established:
+            self._fail(TimedOut(f"no TLS handshake with {late}: it may not speak TLS"), now)
         elif self.state is State.GREETING:
             self._fail(TimedOut(f"no CONNACK from {late}"), now)
         else:

@@ -23,6 +23,10 @@ class ProtocolError(Disconnected):
     """The connection ended because the broker's bytes made no sense."""
 
 
+class TlsError(Disconnected):
+    """No TLS connection came about: a certificate was not trusted, or the broker speaks no TLS."""
+
+
 class Refused(TBusError):
     """The broker said no to connecting, subscribing or unsubscribing."""
 

@@ -35,6 +35,7 @@ class Pump:
         self._session = session
         self._changed = changed
         self._on_turn = on_turn
+        self._is_tls = session.options.tls is not None
         self._socket: socket.socket | None = None
         # The bytes being written, and how many each `send` of them took.
         self._writing: tuple[bytes, list[int]] = (b"", [])
@@ -52,6 +53,8 @@ class Pump:
 
     def flush(self) -> None:
         """Write from the caller's thread, which saves waking ours."""
+        if self._is_tls and threading.current_thread() is threading.main_thread():
+            return self.wake()  # Ctrl-C could lose a record, and all later ones would be refused
         try:
             is_written = self._session.state is State.OPEN and self._write()
         except OSError:

@@ -1,3 +1,7 @@
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
+set(tbus_HAS_TLS "@TBUS_TLS@")
+if(tbus_HAS_TLS)
+  find_dependency(OpenSSL)
+endif()
 include("${CMAKE_CURRENT_LIST_DIR}/tbus-targets.cmake")

@@ -12,6 +12,9 @@ SCENARIO(bad_arguments_throw_before_anything_is_sent) {
     THROWS(InvalidArgument, client.awaitResponse(9));
     THROWS(InvalidArgument, client.connectToBroker());
     THROWS(Refused, connected("client"));
+    Options secure;
+    secure.tls = true;  // which this build lacks
+    THROWS(InvalidArgument, connected("secure", secure));
     client.subscribe("echo", echo);
     CHECK(client.request("echo", Bytes(5 << 20, 1)).size() == 5 << 20);
 }

@@ -34,6 +34,9 @@ struct Disconnected : Error { using Error::Error; };
 /// The connection ended because the broker's bytes made no sense.
 struct ProtocolError : Disconnected { using Disconnected::Disconnected; };
 
+/// No TLS connection came about: a certificate was not trusted, or the broker speaks no TLS.
+struct TlsError : Disconnected { using Disconnected::Disconnected; };
+
 /// The broker, or whoever should serve a request, did not answer in time.
 struct TimedOut : Error { using Error::Error; };
 

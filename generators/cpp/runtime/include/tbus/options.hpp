@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <exception>
 #include <functional>
+#include <optional>
+#include <string>
 
 #include "errors.hpp"
 
@@ -36,8 +38,20 @@ struct Options {
     std::function<void(const Error&)> onConnectionLost;
     /// The connection is back, and so are the subscriptions.
     std::function<void()> onReconnected;
-    /// A handler threw, or a subscription was not restored. Unset: a line on standard error.
+    /// A handler threw, a subscription was not restored, or TLS failed while reconnecting.
+    /// Unset: a line on standard error.
     std::function<void(const std::exception&)> onError;
+
+    // Any of these four turns TLS on, which needs a build with TBUS_TLS. The files are PEM.
+
+    /// Verify the broker's certificate, and that it is for the host that was dialed.
+    bool tls = false;
+    /// The authorities to trust. Unset: the system's.
+    std::optional<std::string> cafile{};
+    /// This client's certificate, for a broker that asks for one.
+    std::optional<std::string> certfile{};
+    /// Its key. Unset: it is in `certfile`.
+    std::optional<std::string> keyfile{};
 };
 
 }  // namespace tbus

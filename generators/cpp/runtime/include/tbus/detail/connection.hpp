@@ -4,7 +4,7 @@
 
 #include "buffers.hpp"
 #include "requests.hpp"
-#include "socket.hpp"
+#include "stream.hpp"
 #include "workers.hpp"
 
 namespace tbus::detail {
@@ -22,12 +22,16 @@ protected:
     enum class Phase { Offline, Pausing, Dialing, Greeting, Online, Flushing, Lingering };
 
     Connection(Endpoint home, Options options)
-        : options_(std::move(options)), home_(std::move(home)), outbox_(options_.bulking) {}
+        : options_(std::move(options)),
+          tls_(tlsContextFor(options_)),
+          home_(std::move(home)),
+          outbox_(options_.bulking) {}
     virtual ~Connection() = default;
 
     virtual void onOnline(bool again) = 0;
     virtual void onPacket(wire::Packet& packet) = 0;
     virtual void onLost(const Failure& why) = 0;
+    virtual void onRetryRefused(const Failure& why) = 0;
     virtual void onOffline(const Failure& why) = 0;
     virtual Time onTime(Time now) = 0;  // says when it is next wanted
     virtual bool isCongested() const = 0;
@@ -69,13 +73,16 @@ private:
     void writeSoon();
     Time ping(Time now);
     void passDeadline(Lock& lock);
-    void fail(Failure why);
+    void failTls();
+    void fail(Failure why, bool retry = true);
     void enter(Phase phase, Time deadline);
+    bool hasUnsent() const { return outbox_.size() > 0 || stream_.hasUnsent(); }
     bool isClosing() const { return phase_ == Phase::Flushing || phase_ == Phase::Lingering; }
     std::chrono::milliseconds pingInterval() const {
         return std::chrono::milliseconds(std::chrono::seconds(greeting_.keepAlive)) / 2;  // CLI-2
     }
 
+    const std::unique_ptr<TlsContext> tls_;
     const Endpoint home_;
     Endpoint endpoint_;
     std::deque<Endpoint> endpointsLeft_;
@@ -167,7 +174,7 @@ inline void Connection::writeSoon() {
     } catch (const Disconnected&) {
         // The thread meets the same failure, and deals with it.
     }
-    if (outbox_.size() > 0 && !std::exchange(writeRequested_, true)) waker_.wake();
+    if (hasUnsent() && !std::exchange(writeRequested_, true)) waker_.wake();
 }
 
 }  // namespace tbus::detail

@@ -15,6 +15,10 @@ inline void Connection::run() {
                 broker() + " sent a packet that makes no sense (" + error.what() +
                 "); if it speaks another dialect, `tbus-conform --detect-dialect` finds which"));
         } catch (const std::exception& error) {
+            if (tls_ && phase_ == Phase::Greeting) {
+                failTls();
+                continue;
+            }
             const char* what = phase_ >= Phase::Online ? "lost the connection" : "cannot connect";
             fail(failure<Disconnected>(what + (" to " + broker()) + ": " + error.what()));
         }
@@ -34,9 +38,10 @@ inline void Connection::turn(Lock& lock) {
         wakeAt = std::min(wakeAt, ping(now));
         if (!isOnline()) return;
     }
-    const bool writing = phase_ == Phase::Dialing || outbox_.due() <= now;
-    if (!writing) wakeAt = std::min(wakeAt, outbox_.due());
-    writeRequested_ = outbox_.size() > 0;
+    const Time due = stream_.isEstablished() ? outbox_.due() : kNever;
+    const bool writing = phase_ == Phase::Dialing || stream_.hasUnsent() || due <= now;
+    if (!writing) wakeAt = std::min(wakeAt, due);
+    writeRequested_ = hasUnsent();
 
     const int socket = stream_.number();
     lock.unlock();
@@ -49,7 +54,7 @@ inline void Connection::turn(Lock& lock) {
     // Reading comes first, because a DISCONNECT explains a write that would fail.
     if (events & ~POLLOUT) read();
     if (phase_ >= Phase::Greeting) write(Clock::now());
-    if (phase_ == Phase::Flushing && outbox_.size() == 0) {
+    if (phase_ == Phase::Flushing && !hasUnsent()) {
         // Closing a socket with unread input resets it, and the broker could lose our last packets.
         stream_.finishWriting();
         inTransit_ = stream_.bytesInTransit();
@@ -97,6 +102,7 @@ inline void Connection::dial(Lock& lock) {
 inline void Connection::greet() {
     stream_.finishConnecting();
     addressesLeft_.clear();
+    if (tls_) stream_.startTls(*tls_, endpoint_.bareHost());
     outbox_.add(wire::encode(greeting_));
     enter(Phase::Greeting, Clock::now() + kClientReplyTime);
 }
@@ -105,6 +111,7 @@ inline void Connection::read() {
     inbox_.filled(stream_.readSome(inbox_.room(), Inbox::kReadSize));
     // fail() empties the inbox, which ends the loop.
     while (std::optional<wire::Packet> packet = inbox_.next()) receive(*packet);
+    stream_.checkNotEnded();
 }
 
 inline void Connection::receive(wire::Packet& packet) {
@@ -153,6 +160,7 @@ inline void Connection::accept(const wire::Connack& connack) {
 }
 
 inline void Connection::write(Time now) {
+    stream_.flush();
     while (outbox_.due() <= now) {
         const auto [data, size] = outbox_.next(now);
         const std::size_t count = stream_.writeSome(data, size);
@@ -177,8 +185,17 @@ inline Time Connection::ping(Time now) {
     return now;
 }
 
+inline void Connection::failTls() {
+    const auto why =
+        failure<TlsError>("no TLS connection to " + broker() + ": " + stream_.whyUnanswered());
+    // A broker that only hung up may be restarting, and one that we were sent to is dispensable.
+    const bool retry = !stream_.hasTlsFault() || referred_;
+    if (wasOnline_ && !abandoned_) onRetryRefused(why);
+    fail(why, retry);
+}
+
 // Ends this attempt or connection, and decides what comes next.
-inline void Connection::fail(Failure why) {
+inline void Connection::fail(Failure why, bool retry) {
     const bool lost = isOnline();
     const bool asked = isClosing() || abandoned_;
     if (phase_ == Phase::Flushing) whyUnsent_ = why;
@@ -192,7 +209,7 @@ inline void Connection::fail(Failure why) {
     const Time now = Clock::now();
     if (!asked && (!addressesLeft_.empty() || !endpointsLeft_.empty())) {
         enter(Phase::Pausing, now);
-    } else if (!asked && wasOnline_ && options_.reconnect) {
+    } else if (!asked && retry && wasOnline_ && options_.reconnect) {
         // The clock's low digits spread out the clients that lost the same broker.
         const auto jitter = now.time_since_epoch() % (pause_ / 2);
         enter(Phase::Pausing, now + pause_ / 2 + jitter);

@@ -272,6 +272,7 @@ private:
     void onOnline(bool again) override;
     void onPacket(wire::Packet& packet) override;
     void onLost(const Failure& why) override;
+    void onRetryRefused(const Failure& why) override;
     void onOffline(const Failure& why) override;
     Time onTime(Time now) override;
     bool isCongested() const override;

@@ -31,6 +31,10 @@ inline void Session::onLost(const Failure& why) {
     });
 }
 
+inline void Session::onRetryRefused(const Failure& why) {
+    if (!destroyed_) notify(why);
+}
+
 inline void Session::onOffline(const Failure& why) {
     log("offline");
     failAnswers(why);

@@ -54,6 +54,11 @@ struct Endpoint {
     std::string host;
     std::string port;
 
+    std::string bareHost() const {
+        const bool bracketed = host.size() > 2 && host.front() == '[' && host.back() == ']';
+        return bracketed ? host.substr(1, host.size() - 2) : host;
+    }
+
     std::string text() const {
         const bool bare = host.find(':') != host.npos && host.front() != '[';
         return (bare ? "[" + host + "]" : host) + ":" + port;
@@ -66,10 +71,7 @@ struct Address {
 };
 
 inline std::vector<Address> resolve(const Endpoint& endpoint) {
-    std::string host = endpoint.host;
-    if (host.size() > 2 && host.front() == '[' && host.back() == ']') {
-        host = host.substr(1, host.size() - 2);
-    }
+    const std::string host = endpoint.bareHost();
     addrinfo hints{};
     hints.ai_socktype = SOCK_STREAM;
     hints.ai_flags = AI_NUMERICSERV;
@@ -87,14 +89,13 @@ inline std::vector<Address> resolve(const Endpoint& endpoint) {
     return addresses;
 }
 
-// The byte stream to the broker, and the only class that knows how it is carried. Its owner
-// makes one call at a time. Failures are thrown as Disconnected.
-class Stream {
+// A TCP connection. Failures are thrown as Disconnected.
+class Socket {
 public:
-    Stream() = default;
+    Socket() = default;
 
-    // Starts to connect. When the stream is writable, finishConnecting() gives the outcome.
-    explicit Stream(const Address& address)
+    // Starts to connect. When the socket is writable, finishConnecting() gives the outcome.
+    explicit Socket(const Address& address)
         : socket_(::socket(address.storage.ss_family, SOCK_STREAM, 0)) {
         enable(IPPROTO_TCP, TCP_NODELAY);
 #ifdef SO_NOSIGPIPE
