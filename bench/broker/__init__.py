@@ -1,0 +1,1 @@
+"""The broker, the codec and the generated clients, measured beside their peers."""

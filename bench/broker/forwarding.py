@@ -1,0 +1,90 @@
+"""Throughput and round trips, beside Mosquitto and nats-server, under the same driver."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+
+from bench.broker import servers, traffic
+from bench.broker.load import Load, Stream
+from bench.broker.protocols import MQTT, NATS, TBUS
+from bench.broker.results import Row, Target
+from bench.broker.run import Run
+from bench.broker.servers import MOSQUITTO_SETTINGS
+from bench.broker.table import quantity
+
+OURS, NATS_SERVER, NO_BROKER = "ours", "nats-server", "no broker"
+_OPEN_REQUESTS = 1024
+_READERS = 10
+
+
+def one_to_one(run: Run) -> None:
+    rates = _deliveries(run, "1 to 1", readers=1)
+    measure, better = "1 to 1, pipelined", max(MOSQUITTO_SETTINGS, key=rates.__getitem__)
+    for peer, bound in (better, 5), (NATS_SERVER, 0.4):
+        run.report(Row(measure, "/s", rates[OURS], peer, rates[peer], Target(">=", bound)))
+
+
+def one_to_ten(run: Run) -> None:
+    rates = _deliveries(run, "1 to 10", _READERS)
+    measure, target = "1 to 10, deliveries", Target(">=", 0.7)
+    run.report(Row(measure, "/s", rates[OURS], NATS_SERVER, rates[NATS_SERVER], target))
+
+
+def round_trip(run: Run) -> None:
+    with ExitStack() as stack:
+        rigs = _exchanges(stack)
+        rigs["ours, messages"] = traffic.echo(stack, TBUS, stack.enter_context(servers.tbus()).port)
+        times = _compare(run, "round trip", rigs, 1, Load.median_microseconds)
+    _note_ceiling(run, "round trip", times[NO_BROKER], "us")
+    peer = min(MOSQUITTO_SETTINGS, key=times.__getitem__)
+    for kind, label in ("two messages", "ours, messages"), ("request and response", OURS):
+        measure = f"round trip, {kind}"
+        run.report(Row(measure, "us", times[label], peer, times[peer], Target("<=", 1.25)))
+
+
+def pipelined_requests(run: Run) -> None:
+    with ExitStack() as stack:
+        rigs = _exchanges(stack)
+        rates = _compare(run, "requests", rigs, _OPEN_REQUESTS, Load.records_per_second)
+    _note_ceiling(run, "requests", rates[NO_BROKER], "/s")
+    peer = max(MOSQUITTO_SETTINGS, key=rates.__getitem__)
+    run.report(Row("requests, pipelined", "/s", rates[OURS], peer, rates[peer], Target(">=", 1)))
+
+
+def _deliveries(run: Run, name: str, readers: int) -> dict[str, float]:
+    brokers = {OURS: (TBUS, servers.tbus()), NATS_SERVER: (NATS, servers.nats())}
+    if readers == 1:
+        brokers |= {it: (MQTT, servers.mosquitto(on)) for it, on in MOSQUITTO_SETTINGS.items()}
+    with ExitStack() as stack:
+        rigs = {
+            label: traffic.fan_out(stack, speaker, stack.enter_context(server).port, readers)
+            for label, (speaker, server) in brokers.items()
+        }
+        rigs[NO_BROKER] = traffic.fan_out_without_broker(stack, readers)
+        rates = _compare(
+            run, name, rigs, traffic.WINDOW, lambda load: readers * load.records_per_second()
+        )
+    _note_ceiling(run, name, rates[NO_BROKER], "/s")
+    return rates
+
+
+def _exchanges(stack: ExitStack) -> dict[str, list[Stream]]:
+    rigs = {OURS: traffic.requests(stack, stack.enter_context(servers.tbus()).port)}
+    for label, nodelay in MOSQUITTO_SETTINGS.items():
+        port = stack.enter_context(servers.mosquitto(nodelay)).port
+        rigs[label] = traffic.echo(stack, MQTT, port)
+    return rigs | {NO_BROKER: traffic.echo_without_broker(stack)}
+
+
+def _compare(
+    run: Run,
+    name: str,
+    rigs: Mapping[str, list[Stream]],
+    window: int,
+    measure: Callable[[Load], float],
+) -> dict[str, float]:
+    loads = {label: Load(run, window, streams) for label, streams in rigs.items()}
+    return run.medians(name, {label: lambda it=it: measure(it) for label, it in loads.items()})
+
+
+def _note_ceiling(run: Run, name: str, value: float, unit: str) -> None:
+    run.results.notes.append(f"The driver with no broker, {name}: {quantity(value, unit)}.")

@@ -1,0 +1,80 @@
+"""The publication's two experiments, repeated with the generated clients and bulking on."""
+
+from contextlib import ExitStack
+from functools import partial
+
+from bench.broker import published, servers
+from bench.broker.results import Row, Target
+from bench.broker.run import BenchError, Run
+from bench.broker.worker import python_program, start_worker
+
+LATENCY_TARGET = Target("<", 2, of_ratio=False)
+_PUBLISHED = "as published"
+_RATE_A_PAIR = 10
+
+
+class Pairs:
+    """A broker, one process with all the requesters, and one with all the responders."""
+
+    def __init__(self, run: Run, stack: ExitStack, language: str, pairs: int) -> None:
+        program = [run.cpp_pairs] if language == "C++" else python_program("pairs")
+        port = stack.enter_context(servers.tbus()).port
+        stack.enter_context(start_worker(run, program, "serve", port, pairs))
+        self._askers = stack.enter_context(start_worker(run, program, "ask", port, pairs))
+        self.timeouts = 0
+        self.mean_milliseconds(1000, max(0.1, pairs / 1000))  # starts every client's threads
+
+    def mean_milliseconds(self, rate: int, seconds: float) -> float:
+        self._askers.tell(rate, max(3, round(rate * seconds)))
+        mean, timeouts = self._askers.answer()
+        self.timeouts += int(timeouts)
+        return float(mean)
+
+
+def rising_rate(run: Run) -> None:
+    curves = run.results.curves["latency"] = {language: [] for language in published.ONE_PAIR}
+    with ExitStack() as stack:
+        rigs = {language: Pairs(run, stack, language, 1) for language in curves}
+        contenders = {
+            f"{language} {rate}": partial(rig.mean_milliseconds, rate, 2 * run.seconds)
+            for language, rig in rigs.items()
+            for rate in published.ONE_PAIR[language]
+        }
+        means = run.medians("table 5.8", contenders, slow=True)
+    for language, theirs in published.ONE_PAIR.items():
+        _require_no_timeout(rigs[language])
+        curves[language] += [(rate, means[f"{language} {rate}"]) for rate in theirs]
+        rate, worst = max(curves[language], key=lambda point: point[1])
+        measure = f"table 5.8, {language}, worst rate ({rate:,}/s)"
+        run.report(Row(measure, "ms", worst, _PUBLISHED, theirs[rate], LATENCY_TARGET))
+
+
+def many_pairs(run: Run) -> None:
+    seconds = 5 * run.seconds
+    with ExitStack() as stack:
+        rigs = {language: Pairs(run, stack, language, 200) for language in published.MANY_PAIRS}
+        contenders = {
+            language: partial(rig.mean_milliseconds, 200 * _RATE_A_PAIR, seconds)
+            for language, rig in rigs.items()
+        }
+        means = run.medians("table 5.9", contenders, slow=True)
+    for language, theirs in published.MANY_PAIRS.items():
+        _require_no_timeout(rigs[language])
+        measure = f"table 5.9, {language}, 200 pairs"
+        run.report(Row(measure, "ms", means[language], _PUBLISHED, theirs, LATENCY_TARGET))
+
+
+def thousand_pairs(run: Run) -> None:
+    """C++ only: at this rate, one Python process of requesters would measure itself."""
+    with ExitStack() as stack:
+        rig = Pairs(run, stack, "C++", 1000)
+        measure = partial(rig.mean_milliseconds, 1000 * _RATE_A_PAIR, 5 * run.seconds)
+        means = run.medians("1,000 pairs", {"C++": measure}, slow=True)
+    run.report(Row("1,000 pairs, C++, mean", "ms", means["C++"]))
+    none = Target("=", 0, of_ratio=False)
+    run.report(Row("1,000 pairs, C++, timeouts", "", rig.timeouts, target=none))
+
+
+def _require_no_timeout(rig: Pairs) -> None:
+    if rig.timeouts:
+        raise BenchError(f"{rig.timeouts} requests timed out, so their mean says nothing")

@@ -1,0 +1,12 @@
+"""Mean latencies in ms with bulking on, from the 2021 publication, measured on its own machine."""
+
+# Table 5.8: one pair, by requests a second.
+ONE_PAIR = {
+    "C++": {2: 2.82, 8: 0.93, 32: 1.06, 64: 0.89, 128: 52.02, 512: 77.63, 2048: 27.65, 4096: 61.99},
+    "Python": {
+        2: 3.89, 8: 3.01, 32: 2.99, 64: 2.90, 128: 29.90, 512: 68.54, 2048: 62.54, 4096: 96.33,
+    },
+}  # fmt: skip
+
+# Table 5.9: 200 pairs, each at 10 requests a second.
+MANY_PAIRS = {"C++": 4.40, "Python": 12.07}
