@@ -18,7 +18,7 @@ def explain(error: BaseException) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not accepted: {error.verify_message}"
     if isinstance(error, ssl.SSLError):
-        reason = (error.reason or "not in PEM format").replace("_", " ").lower()
+        reason = (error.reason or "").replace("_", " ").lower() or "not in PEM format"
         return "it does not speak TLS" if reason == "wrong version number" else reason
     if isinstance(error, OSError) and error.errno:
         return os.strerror(error.errno).lower()

@@ -19,7 +19,7 @@ class Limits:
     client_limit: int | None = None
     max_packet: int = DEFAULT_MAX_PACKET
     max_topic_length: int = 256 * KIB
-    max_topic_depth: int = 32_768
+    max_topic_depth: int = 100_000
     max_subscriptions: int = 200_000
     max_open_requests: int = 65_536
     max_stored: int = 256 * MIB
