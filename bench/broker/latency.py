@@ -7,6 +7,7 @@ from bench.broker import published, servers
 from bench.broker.results import Row, Target
 from bench.broker.run import BenchError, Run
 from bench.broker.worker import python_program, start_worker
+from tbus.codec import wire
 
 LATENCY_TARGET = Target("<", 2, of_ratio=False)
 _PUBLISHED = "as published"
@@ -50,29 +51,25 @@ def rising_rate(run: Run) -> None:
 
 
 def many_pairs(run: Run) -> None:
-    seconds = 5 * run.seconds
+    """C++ only: 400 Python clients need more than a core, and would measure themselves."""
     with ExitStack() as stack:
-        rigs = {language: Pairs(run, stack, language, 200) for language in published.MANY_PAIRS}
-        contenders = {
-            language: partial(rig.mean_milliseconds, 200 * _RATE_A_PAIR, seconds)
-            for language, rig in rigs.items()
-        }
-        means = run.medians("table 5.9", contenders, slow=True)
-    for language, theirs in published.MANY_PAIRS.items():
-        _require_no_timeout(rigs[language])
-        measure = f"table 5.9, {language}, 200 pairs"
-        run.report(Row(measure, "ms", means[language], _PUBLISHED, theirs, LATENCY_TARGET))
+        rig = Pairs(run, stack, "C++", 200)
+        measure = partial(rig.mean_milliseconds, 200 * _RATE_A_PAIR, 5 * run.seconds)
+        [mean] = run.medians("table 5.9", {"C++": measure}, slow=True).values()
+    _require_no_timeout(rig)
+    theirs = published.MANY_PAIRS
+    run.report(Row("table 5.9, C++, 200 pairs", "ms", mean, _PUBLISHED, theirs, LATENCY_TARGET))
 
 
 def thousand_pairs(run: Run) -> None:
-    """C++ only: at this rate, one Python process of requesters would measure itself."""
+    """One long round, because a backlog needs time to grow into timeouts."""
+    seconds = wire.DEFAULT_REQUEST_TIMEOUT * (1 if run.quick else 3)
     with ExitStack() as stack:
         rig = Pairs(run, stack, "C++", 1000)
-        measure = partial(rig.mean_milliseconds, 1000 * _RATE_A_PAIR, 5 * run.seconds)
-        means = run.medians("1,000 pairs", {"C++": measure}, slow=True)
-    run.report(Row("1,000 pairs, C++, mean", "ms", means["C++"]))
+        mean = rig.mean_milliseconds(1000 * _RATE_A_PAIR, seconds)
+    run.report(Row("1,000 pairs, C++, mean", "ms", mean))
     none = Target("=", 0, of_ratio=False)
-    run.report(Row("1,000 pairs, C++, timeouts", "", rig.timeouts, target=none))
+    run.report(Row(f"1,000 pairs, C++, timeouts in {seconds} s", "", rig.timeouts, target=none))
 
 
 def _require_no_timeout(rig: Pairs) -> None:

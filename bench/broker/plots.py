@@ -60,7 +60,7 @@ def ratios(results: Results) -> Figure | None:
         color, verdict = (BLUE, "") if row.met else (ORANGE, ", missed")
         axes.plot([bound, speed], [place, place], color=color, alpha=0.3, linewidth=4)
         [target] = axes.plot(bound, place, "|", color=INK, markersize=15, markeredgewidth=2)
-        [measured] = axes.plot(speed, place, "o", color=color, markersize=8)
+        axes.plot(speed, place, "o", color=color, markersize=8)
         label, end = f"{number(speed)}\N{MULTIPLICATION SIGN}{verdict}", max(speed, bound)
         axes.annotate(label, (end, place), (9, 0), textcoords="offset points", va="center")
     names = [f"{row.measure}\nbeside {row.peer_name.split(',')[0]}" for row in rows]
@@ -70,6 +70,7 @@ def ratios(results: Results) -> Figure | None:
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(axis="x")
+    [measured] = axes.plot([], [], "o", color=BLUE, markersize=8)
     figure.legend([measured, target], ["measured", "target"], loc="outside lower right", ncols=2)
     return figure
 
@@ -113,8 +114,8 @@ def growth(results: Results) -> Figure | None:
         _mark_sizes(axes, sizes)
         axes.margins(x=0.1)
         axes.set(title=f"Time as {label} grow", xlabel=label, ylabel="microseconds each")
-        axes.set_ylim(0, 1.55 * highest)
-        axes.legend(loc="upper left")
+        axes.set_ylim(0, 1.6 * highest)
+        axes.legend(loc="upper left", frameon=True, edgecolor="white", framealpha=1)
     return figure
 
 

@@ -16,6 +16,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+constexpr std::chrono::seconds kTimeout{5};  // the protocol's default
+
 std::string topicOf(std::size_t pair) { return "pair/" + std::to_string(pair); }
 
 tbus::Bytes payloadOf(std::size_t number) { return tbus::encodeString(std::to_string(number)); }
@@ -39,14 +41,17 @@ void ask(std::vector<tbus::TBusClient>& clients, double rate, std::size_t count)
     for (std::size_t number = 0; number < count; ++number) {
         try {
             auto response = clients[number % clients.size()].awaitResponse(packetIds[number].get());
-            total += Clock::now() - due(number);
+            const auto latency = Clock::now() - due(number);
             if (response != payloadOf(number)) throw std::runtime_error("the wrong response");
+            total += latency;
+            timeouts += latency > kTimeout;
         } catch (const tbus::TimedOut&) {
+            total += kTimeout;
             ++timeouts;
         }
     }
     sender.join();
-    std::cout << total.count() / (count - timeouts) << " " << timeouts << std::endl;
+    std::cout << total.count() / count << " " << timeouts << std::endl;
 }
 
 }  // namespace
