@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := spec codec reference_broker conformance fuzz generators spark
 
-.PHONY: analysis-bench conform site serve test steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
+.PHONY: analysis-bench bench soak conform site serve test steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
 
 # make conform [TARGET=host:port] [ARGS='--strict --json out.json']
 conform: .venv/base
@@ -37,6 +37,13 @@ fuzz-parsers: .venv/dev
 	$(BIN)/python -m tests.fuzz.coverage_guided.python_parsers codec -max_total_time=$(SECONDS)
 	$(BIN)/python -m tests.fuzz.coverage_guided.python_parsers broker -max_total_time=$(SECONDS)
 	$(BIN)/python -m tests.fuzz.coverage_guided.cpp_codec -max_total_time=$(SECONDS)
+
+bench: system-packages .venv/dev
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	$(BIN)/python -m bench.broker --plots $(ARGS)
+
+soak: .venv/dev
+	$(BIN)/python -m bench.broker.soak $(ARGS)
 
 analysis-bench: .venv/dev
 	$(BIN)/python -m bench.analysis $(ARGS)

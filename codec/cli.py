@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from tbus import spec
-from tbus.spec import Dialect, DialectError
+from tbus.spec import Dialect, DialectError, extensions
 from tbus.spec.version import VERSION
 
 from .text import printable
@@ -41,6 +41,13 @@ DialectOption = Annotated[
     Path | None,
     typer.Option("--dialect", metavar="FILE", help="A dialect file: byte order, property ids, ..."),
 ]
+
+
+def read_extensions(arguments: list[str] | None) -> tuple[str, ...]:
+    try:
+        return extensions.chosen(arguments)
+    except ValueError as error:
+        raise CannotDo(str(error)) from None
 
 
 def read_dialect(path: Path | None) -> Dialect:

@@ -25,6 +25,13 @@ def wire_source(model: Model, *, stub: bool = False) -> str:
     return _render("wire.py.j2", model, stub=stub)
 
 
+def extended_wire_source(model: Model) -> str:
+    """For a model with extensions. Its classes derive from those of the `wire` module beside it."""
+    plain = [packet.name for packet in model_for(model.dialect).packets]
+    template = _environment().get_template("wire.py.j2")
+    return template.render(model=model, stub=False, plain_packets=plain)
+
+
 def wire_files(model: Model, package: str) -> dict[str, str]:
     """The wire module as a generated package ships it, by path."""
     runtime = Path(__file__).with_name("runtime.py").read_text("utf-8")
@@ -37,6 +44,10 @@ def wire_stub() -> str:
 
 def run_wire(namespace: dict[str, Any]) -> None:
     _run(wire_source(model_for(Dialect())), namespace)
+
+
+def run_extended_wire(model: Model, namespace: dict[str, Any]) -> None:
+    _run(extended_wire_source(model), namespace)
 
 
 def run_codec(dialect: Dialect, namespace: dict[str, Any]) -> None:
@@ -91,6 +102,7 @@ def jinja_environment(templates: Path) -> jinja2.Environment:
     environment.globals.update(
         constants={name: value for name, value in vars(constants).items() if name.isupper()},
         lifecycles=LIFECYCLES,
+        plain_packets=(),
         varint_bytes=VARINT_BYTES,
         varint_max=VARINT_MAX,
     )

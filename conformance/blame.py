@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from tbus.spec import RULES, Level, Rule
+from tbus.spec import Level, Rule
+from tbus.spec.extensions import all_rules
 
 from .case import Ability, Case
 from .outcome import Attempt, Breach, Result, SkipCause, Symptom, Verdict
@@ -60,7 +61,7 @@ class Blame:
         if root:
             self.results[case] = blocked(case, root, attempt)
         elif setup and breach.symptom is Symptom.WRONG and not breach.is_only_setup:
-            self._fail(attempt, breach, RULES[setup])
+            self._fail(attempt, breach, all_rules()[setup])
         elif breach.is_only_setup:
             self.results[case] = skipped(case, SkipCause.BLOCKED, f"blocked by {setup}", attempt)
         elif case.rule.level is Level.FREE:

@@ -30,10 +30,11 @@ _REFUSED = wire.ConnackReason
 
 
 class Bus(Exchange):
-    def __init__(self, target: Target, *, careful: bool = False) -> None:
-        super().__init__(target, careful=careful)
+    def __init__(
+        self, target: Target, *, careful: bool = False, extensions: tuple[str, ...] = ()
+    ) -> None:
+        super().__init__(target, careful=careful, extensions=extensions)
         self.address = target.address
-        self.codec = target.codec
         self.peers: list[Client] = []
         self.changed_memory_limit = False
         self.most_connections = 0

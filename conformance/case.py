@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from typing import Any, TypeVar
 
-from tbus.spec import RULES, Rule
+from tbus.spec import Rule
+from tbus.spec.extensions import all_rules
 
 # Takes the bus or rig, and perhaps one row of a table. A FREE case returns what it saw.
 Script = TypeVar("Script", bound=Callable[..., Awaitable[str | None]])
@@ -78,9 +79,14 @@ class Case:
     inferred: bool  # checks a part of the rule that is marked ‡
     proves: Ability | None
 
+    @property
+    def extensions(self) -> tuple[str, ...]:
+        return (self.rule.extension,) if self.rule.extension else ()
+
 
 REGISTRY: dict[str, Case] = {}
 CLIENT_REGISTRY: dict[str, Case] = {}
+EXTENSION_REGISTRY: dict[str, Case] = {}
 
 
 def case(
@@ -98,7 +104,9 @@ def case(
 ) -> Callable[[Script], Script]:
     """Register a case, or one for each row of a table. Users keep the ids: never rename one."""
 
-    registry = CLIENT_REGISTRY if RULES[rule].role == "client" else REGISTRY
+    known = all_rules()[rule]
+    of_brokers = EXTENSION_REGISTRY if known.extension else REGISTRY
+    registry = CLIENT_REGISTRY if known.role == "client" else of_brokers
 
     def register(script: Script) -> Script:
         name = f"{rule}/{script.__name__.replace('_', '-')}"
@@ -109,7 +117,7 @@ def case(
                 raise ValueError(f"two cases are called {name + suffix}")
             registry[name + suffix] = Case(
                 id=name + suffix,
-                rule=RULES[rule],
+                rule=known,
                 title=title,
                 script=script,
                 arguments=arguments,

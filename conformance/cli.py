@@ -71,6 +71,10 @@ def conform(
     skip: Annotated[
         list[str] | None, flag("--skip", "Leave out this rule, group or case. Repeatable.", "ID")
     ] = None,
+    extension: Annotated[
+        list[str] | None,
+        flag("--extension", "Test this extension, even if the broker does not list it.", "NAME"),
+    ] = None,
     list_cases: Annotated[bool, flag("--list", "List the selected cases, and run none.")] = False,
     explain: Annotated[
         str | None,
@@ -128,12 +132,15 @@ def conform(
 
     if client is not None:
         for_brokers = {"ADDRESS": address, "--spawn": spawn, "--client-limit": client_limit}
+        for_brokers |= {"--extension": ", ".join(extension or ()) or None}
         switches = {"--disruptive": disruptive or None, "--detect-dialect": detect_dialect or None}
         files = {"--cafile": cafile, "--certfile": certfile, "--keyfile": keyfile}
         _check_client(client, {**for_brokers, **switches, **files})
     listed = [name for argument in only or [] for name in argument.split(",") if list_cases]
     cases = _cases(of_clients=client is not None or {*map(selection.role_of, listed)} == {"client"})
-    wanted = selection.chosen(cases, only, "--only") if only else set(cases)
+    named = {None, *cli.read_extensions(extension)}
+    usual = {case for case in cases if case.rule.extension in named}
+    wanted = selection.chosen(cases, only, "--only") if only else usual
     selected = [case for case in cases if case in wanted]
     skipped = selection.chosen(cases, skip or [], "--skip")
     if wanted <= skipped:
@@ -160,6 +167,7 @@ def conform(
         dialect=chosen_dialect,
         dialect_path=dialect,
         selected=selected,
+        if_offered=[] if only else [case for case in cases if case not in wanted],
         skipped=skipped,
         known_failures=selection.known_failures(cases, known_failures) if known_failures else {},
         disruptive=disruptive or spawn is not None,
@@ -184,9 +192,12 @@ def conform(
 def _cases(*, of_clients: bool) -> "tuple[Case, ...]":
     if of_clients:
         from .clients.cases import CASES
-    else:
-        from .cases import CASES
-    return CASES
+
+        return CASES
+    from .cases import CASES
+    from .extensions import extension_cases
+
+    return *CASES, *extension_cases()
 
 
 def _check_client(command: str, for_brokers: dict[str, object]) -> None:

@@ -4,13 +4,13 @@ from dataclasses import fields
 
 from tbus.codec.text import printable
 from tbus.codec.wire import Packet
-from tbus.spec import Dialect
-from tbus.spec.model import CodeTable
+from tbus.spec import Dialect, extensions
+from tbus.spec.model import CodeTable, Model
 from tbus.spec.walker import model_for
 
 _CODES: dict[tuple[str, str], CodeTable] = {
     (packet.name, value.name): value.codes
-    for packet in model_for(Dialect()).packets
+    for packet in model_for(Dialect(), extensions.names()).packets
     for value in packet.values
     if value.codes
 }
@@ -41,8 +41,8 @@ def describe(packet: Packet) -> str:
     return " ".join(words)
 
 
-def has_unlisted_code(packet: Packet) -> bool:
+def has_unlisted_code(packet: Packet, model: Model) -> bool:
     return any(
-        name == packet.NAME and table.name_of(getattr(packet, field)) is None
-        for (name, field), table in _CODES.items()
+        field.codes and field.codes.name_of(getattr(packet, field.name)) is None
+        for field in model.packet(packet.NAME).values
     )

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
+from tbus.codec import codec_for
 from tbus.codec.wire import Publish
+from tbus.spec.walker import model_for
 
 from .case import Ability
 from .outcome import Breach, Inconclusive, Symptom
@@ -46,8 +48,13 @@ def judging() -> Iterator[None]:
 
 
 class Exchange:
-    def __init__(self, target: Target, *, careful: bool = False) -> None:
+    def __init__(
+        self, target: Target, *, careful: bool = False, extensions: tuple[str, ...] = ()
+    ) -> None:
         self.target = target
+        # To a plain case, an extension's bytes are malformed.
+        self.codec = codec_for(target.dialect, extensions)
+        self.model = model_for(target.dialect, extensions)
         # On a second attempt, every grace period that the rules grant is waited out in full.
         self.careful = careful
         self.token = target.new_token()

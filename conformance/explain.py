@@ -4,11 +4,13 @@ import shutil
 from collections.abc import Iterator
 
 from tbus.codec.cli import CannotDo
-from tbus.spec import RULES, Rule
+from tbus.spec import Rule
+from tbus.spec.extensions import all_rules
 from tbus.spec.rules import INFERRED_MARK, MEANINGS
 from tbus.spec.textfile import nearest
 
 from .case import Case
+from .extensions import extension_cases
 from .reports import wording
 from .reports.failure_text import wrapped
 
@@ -22,7 +24,7 @@ def cases_of(rule: Rule) -> dict[str, list[Case]]:
     else:
         from .cases import CASES
     families: dict[str, list[Case]] = {}
-    for case in CASES:
+    for case in extension_cases() if rule.extension else CASES:
         if case.rule is rule:
             families.setdefault(case.id.partition(".")[0], []).append(case)
     return families
@@ -31,9 +33,9 @@ def cases_of(rule: Rule) -> dict[str, list[Case]]:
 def explanation(name: str) -> Iterator[str]:
     """`name` is a rule's id, or a case's."""
     wanted = name.strip().partition("/")[0].upper()
-    if wanted not in RULES:
-        raise CannotDo(f"there is no rule {name!r}; the nearest is {nearest(wanted, RULES)}")
-    rule, width = RULES[wanted], min(shutil.get_terminal_size().columns, 100)
+    if wanted not in all_rules():
+        raise CannotDo(f"there is no rule {name!r}; the nearest is {nearest(wanted, all_rules())}")
+    rule, width = all_rules()[wanted], min(shutil.get_terminal_size().columns, 100)
     facts = {"Rule": rule.text, "Why": rule.why, rule.level: MEANINGS[rule.level]}
     if rule.has_inferred_part:
         facts[INFERRED_MARK] = "Inferred from the publication, or a tolerance of ours."

@@ -35,7 +35,7 @@ class Link(asyncio.Protocol):
     def __init__(self, exchange: Exchange, name: str, *, dialed_by_broker: bool = False) -> None:
         self.exchange = exchange
         self.name = name
-        self.codec = exchange.target.codec
+        self.codec = exchange.codec
         self.arrivals: list[Arrival] = []
         self.inbox: list[wire.Packet] = []  # arrived, and not yet taken by an expectation
         self.is_neighbour = dialed_by_broker
@@ -139,7 +139,7 @@ class Link(asyncio.Protocol):
         if not packets or kept:
             self._record(frame)
         for packet in kept:
-            if has_unlisted_code(packet):
+            if has_unlisted_code(packet, self.exchange.model):
                 self._note_fault(f"a code outside its table: {describe(packet)}")
             if isinstance(packet, wire.Pingreq) and self.is_neighbour:
                 self.write(self.codec.encode(wire.Pingresp()))

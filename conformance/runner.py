@@ -1,11 +1,13 @@
 """A whole run: foundations, the selected cases, then a second look at what timed out."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
 from tbus.codec.cli import CannotDo
+from tbus.spec import extensions
 
 from . import bystander
 from .attempt import attempt
@@ -15,7 +17,9 @@ from .case import Ability, Case, Stage
 from .cases import CASES
 from .conclusion import conclude
 from .connect import open_target
+from .describe import quote
 from .detection import check_dialect
+from .extensions import asking_capabilities, extension_cases
 from .fragility import minds_losing_neighbours
 from .outcome import Attempt, Breach, Report, Result, SkipCause, Symptom
 from .preflight import is_alive, preflight
@@ -62,6 +66,10 @@ async def check_broker(settings: Settings, progress: Progress) -> Report:
     return report
 
 
+def _every_case() -> tuple[Case, ...]:
+    return *CASES, *extension_cases()
+
+
 class Run:
     def __init__(self, settings: Settings, target: Target, progress: Progress) -> None:
         self.settings = settings
@@ -75,7 +83,8 @@ class Run:
         self._kept_bytes = 0
         self._confirming_left = 0.0
         self._failed_rules: set[str] = set()
-        self._left_out = {case: why for case in CASES if (why := self._why_not(case))}
+        self._selected = list(settings.selected)
+        self._left_out = {case: why for case in _every_case() if (why := self._why_not(case))}
         self._planned = [case for case in settings.selected if self._may_run(case)]
         stages = {Stage.SHARED, *(case.stage for case in self._planned)}
         self._foundations = [
@@ -123,7 +132,10 @@ class Run:
             await self._look_for_bystander()
         if any(case.stage in (Stage.MESH, Stage.STORE) for case in self._foundations):
             target.minds_losing_neighbours = await minds_losing_neighbours(target)
-        await self._run(self._foundations)
+        has_question = self.settings.if_offered or any(case.extensions for case in self._planned)
+        async with asking_capabilities(target) if has_question else contextlib.nullcontext():
+            await self._run(self._foundations)
+        self._add_offered_cases()
         has_checked_dialect = await self._check_dialect(lambda case: True)
         await self._confirm()
         target.broken = set(Blame(self._attempts).broken)
@@ -135,6 +147,18 @@ class Run:
         too_many = self._scheduler.admission.too_many
         if too_many and too_many <= _USUAL_CLIENTS:
             self.unfinished = "the broker ran out of client places (CONNACK 131)"
+
+    def _add_offered_cases(self) -> None:
+        offered = self.target.capabilities
+        more = [case for case in self.settings.if_offered if case.rule.extension in offered]
+        self._selected += more
+        self._planned += filter(self._may_run, more)
+        self._total = len({*self._planned, *self._foundations})
+        if unknown := sorted(offered.keys() - set(extensions.names())):
+            listed = ", ".join(map(quote, unknown[:10]))
+            self.notes.append(
+                f"The broker has extensions that this suite has no cases for: {listed}."
+            )
 
     async def _run(self, cases: list[Case]) -> None:
         await self._scheduler.run(case for case in cases if self._may_run(case))
@@ -154,7 +178,7 @@ class Run:
             return
         if await bystander.has_bystander(self.target):
             self.target.has_bystander = True
-            for case in CASES:
+            for case in _every_case():
                 is_settled = case in self._attempts and not self._attempts[case].problem
                 if case.stored and not is_settled and self._may_run(case):
                     self._left_out[case] = bystander.REASON
@@ -227,7 +251,9 @@ class Run:
         for suspect in suspects:
             if time.monotonic() > deadline:
                 break
-            again = await attempt(suspect.case, Bus(self.target))
+            again = await attempt(
+                suspect.case, Bus(self.target, extensions=suspect.case.extensions)
+            )
             if not await is_alive(self.target):
                 return again
         return None
@@ -239,12 +265,12 @@ class Run:
         blame = Blame(attempts, published_only=self.settings.published_only)
         if unproven and not self.stopped:
             self.unfinished = "too many cases timed out to confirm them all; raise --timeout"
-        found = blame.with_roots(self.settings.selected, self._not_attempted)
+        found = blame.with_roots(self._selected, self._not_attempted)
         for case, result in found.items():
             if result.is_breach:
                 shows_it = blame.wire_witness if result.trace is not attempts[case].trace else None
                 result.rerun = self.settings.rerun(case, *filter(None, [shows_it]))
-        return [found[case] for case in CASES if case in found]
+        return [found[case] for case in _every_case() if case in found]
 
     def _is_breach(self, case: Case) -> bool:
         return isinstance(self._attempts[case].problem, Breach)

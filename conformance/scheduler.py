@@ -68,7 +68,7 @@ class Scheduler:
             ):
                 return
             queue.remove(case)
-            bus = Bus(self._target, careful=alone)
+            bus = Bus(self._target, careful=alone, extensions=case.extensions)
             bus.is_hasty = not alone and case.stage is Stage.STORE and self._store_has_timed_out
             bus.guard = partial(self._sentinel.guard, case)
             self._running[asyncio.create_task(attempt(case, bus))] = case, bus

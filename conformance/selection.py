@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tbus.codec.cli import CannotDo
-from tbus.spec import RULES
+from tbus.spec.extensions import all_rules
 from tbus.spec.textfile import nearest, read_lines
 
 from .case import Case
@@ -21,7 +21,7 @@ def names_of(case: Case) -> list[str]:
 def role_of(name: str) -> str | None:
     """Whom the group, rule or case of this name is about."""
     head = name.strip().partition("/")[0].upper()
-    return next((rule.role for rule in RULES.values() if head in (rule.id, rule.group)), None)
+    return next((rule.role for rule in all_rules().values() if head in (rule.id, rule.group)), None)
 
 
 def matching(cases: Sequence[Case], names: Iterable[str], where: str) -> dict[str, list[Case]]:

@@ -21,6 +21,7 @@ class Settings:
     dialect: Dialect = field(default_factory=Dialect)
     dialect_path: Path | None = None
     selected: list[Case] = field(default_factory=list)
+    if_offered: list[Case] = field(default_factory=list)  # run if the broker has their extension
     skipped: set[Case] = field(default_factory=set)
     known_failures: dict[str, list[Case]] = field(default_factory=dict)
     disruptive: bool = False

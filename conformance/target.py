@@ -40,6 +40,7 @@ class Target:
     # Its clients suffer when a neighbour leaves, so each case that poses as one runs alone.
     minds_losing_neighbours: bool = False
     memory_limit: int = DEFAULT_MEMORY_LIMIT  # as found, and as it will be left
+    capabilities: dict[str, dict[str, object]] = field(default_factory=dict)  # by extension
     broken: set[Ability] = field(default_factory=set)
     open_connections: int = 0
     handshakes: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_HANDSHAKES))

@@ -1,14 +1,23 @@
 """The `tbus-broker` command."""
 
+from functools import partial
 from inspect import Parameter, Signature
 from typing import Annotated, Any
 
 from typer import Option
 
 from tbus.codec import codec_for
-from tbus.codec.cli import CannotDo, DialectOption, VersionOption, read_dialect, run
+from tbus.codec.cli import (
+    CannotDo,
+    DialectOption,
+    VersionOption,
+    read_dialect,
+    read_extensions,
+    run,
+)
 from tbus.spec.constants import DEFAULT_PORT
 
+from . import extensions
 from .options import Flag, flags
 
 
@@ -17,8 +26,15 @@ def broker(*, dialect: DialectOption = None, version: VersionOption = False, **g
     # This renders the wire module, which `--help` must not wait for.
     from .launch import CannotStart, launch
 
+    names = read_extensions(given["extension"])
     try:
-        launch(codec=codec_for(read_dialect(dialect)), **given)
+        extensions.check_unused_flags(names, given)
+        launch(
+            codec=codec_for(read_dialect(dialect), names),
+            more_flags=extensions.extension_flags(),
+            extend=partial(extensions.install, names),
+            **given,
+        )
     except CannotStart as error:
         raise CannotDo(str(error)) from None
 
@@ -32,7 +48,8 @@ def _parameter(flag: Flag) -> Parameter:
 
 # Typer reads a command's flags from its signature.
 *_common, _ = Signature.from_callable(broker).parameters.values()
-vars(broker)["__signature__"] = Signature([*map(_parameter, flags(DEFAULT_PORT)), *_common])
+_flags = (*flags(DEFAULT_PORT), *extensions.extension_flags())
+vars(broker)["__signature__"] = Signature([*map(_parameter, _flags), *_common])
 
 
 def main() -> None:

@@ -1,10 +1,13 @@
 """From the flags' values to a running broker, whichever command line read them."""
 
 import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
 from . import wire
+from .core.broker import Broker
+from .core.extension import Extension
 from .core.limits import Limits
 from .core.log import Level
 from .core.settings import Settings, join_address, split_address
@@ -16,9 +19,16 @@ from .tls import load_tls
 _SIZE = re.compile(r"(-?\d{1,18}) ?(?:([kmg])i?)?b?", re.IGNORECASE)
 
 
-def launch(*, codec: wire.Codec, **given: Any) -> None:
+def launch(
+    *,
+    codec: wire.Codec,
+    more_flags: Sequence[Flag] = (),
+    extend: Callable[[Broker, Mapping[str, Any]], list[Extension]] = lambda *_: [],
+    **given: Any,
+) -> None:
     """Serve until SIGINT or SIGTERM, or raise CannotStart with one sentence."""
-    values = {flag.name: _checked(flag, given[flag.name]) for flag in flags(wire.DEFAULT_PORT)}
+    declared = (*flags(wire.DEFAULT_PORT), *more_flags)
+    values = {flag.name: checked(flag, given[flag.name]) for flag in declared}
     level = Level.__members__.get(values["log_level"].upper())
     if level is None:
         levels = ", ".join(Level.__members__)
@@ -38,10 +48,11 @@ def launch(*, codec: wire.Codec, **given: Any) -> None:
         tls=load_tls(*map(values.get, ("certfile", "keyfile", "cafile", "require_client_cert"))),
     )
     limits = {field.name: values[field.name] for field in fields(Limits)}
-    serve(place, Settings(**limits, codec=codec), level, values["log_format"].lower() == "json")
+    settings, logs_json = Settings(**limits, codec=codec), values["log_format"].lower() == "json"
+    serve(place, settings, level, logs_json, lambda broker: extend(broker, values))
 
 
-def _checked(flag: Flag, value: Any) -> Any:
+def checked(flag: Flag, value: Any) -> Any:
     if flag.metavar == SIZE:
         if not (found := _SIZE.fullmatch(value.strip())):
             raise CannotStart(f"{flag.spelling} must be a size such as 4096 or 16M, not {value!r}")

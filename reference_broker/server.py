@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from .console import Console
 from .core.broker import Broker
+from .core.extension import Extension
 from .core.log import Level, Log
 from .core.settings import Settings, join_address, split_address
 from .errors import CannotStart, explain
@@ -38,7 +39,13 @@ class Place(NamedTuple):
     tls: Tls | None
 
 
-def serve(place: Place, settings: Settings, level: Level, logs_json: bool) -> None:
+def serve(
+    place: Place,
+    settings: Settings,
+    level: Level,
+    logs_json: bool,
+    extend: Callable[[Broker], list[Extension]],
+) -> None:
     """Run a broker until SIGINT or SIGTERM."""
     _fill_standard_descriptors()
     with contextlib.ExitStack() as stack:
@@ -53,6 +60,7 @@ def serve(place: Place, settings: Settings, level: Level, logs_json: bool) -> No
         )
         runner = stack.enter_context(asyncio.Runner(loop_factory=_loop_factory()))
         server = Server(runner.get_loop(), broker_id, settings, Log(level, console), place.tls)
+        server.extensions = extend(server.broker)
         runner.run(server.run(listener, http, place.neighbor))
 
 
@@ -69,10 +77,12 @@ class Server:
         self.now = time.monotonic
         self.broker = Broker(broker_id, settings, log, self._dial)
         self.broker.context.started = self.now()
+        self.broker.context.timers.now = self.now()
+        self.extensions: list[Extension] = []
         self.links: set[Link] = set()
         self._id = broker_id
         self._log = log
-        self._tls = tls
+        self.tls = tls
         self._most_links = _descriptors_for_links()
         self._calls: set[asyncio.Task[None]] = set()
         self._alarm: asyncio.TimerHandle | None = None
@@ -91,16 +101,34 @@ class Server:
             with contextlib.suppress(NotImplementedError):  # Windows has only the line above
                 self.loop.add_signal_handler(number, stop.set)
         self.loop.set_exception_handler(self._report_error)
+        async with contextlib.AsyncExitStack() as stack:
+            for extension in self.extensions:
+                await stack.enter_async_context(extension.running(self))
+            self.schedule_wake()
+            await self._serve_until(stop, listener, http, neighbor)
+        self._log.info("stopped")
+
+    def act(self, action: Callable[[], None]) -> None:
+        """Let an extension change the broker from outside a packet or a timer, on the loop."""
+        self.broker.act(action, self.now())
+        self.schedule_wake()
+
+    async def _serve_until(
+        self,
+        stop: asyncio.Event,
+        listener: socket.socket,
+        http: socket.socket | None,
+        neighbor: tuple[str, int] | None,
+    ) -> None:
         address = _address_of(listener)
         acceptor = await self.loop.create_server(self._link, sock=listener, backlog=_LISTEN_BACKLOG)
-        self._log.info("listening", address=address, id=self._id, tls=self._tls and True)
+        self._log.info("listening", address=address, id=self._id, tls=self.tls and True)
         with contextlib.closing(acceptor):
             async with self._status_page(http):
                 if neighbor is not None:
                     self.broker.join(join_address(*neighbor), self.now())
                 await stop.wait()
         await self._say_goodbye()
-        self._log.info("stopped")
 
     @contextlib.asynccontextmanager
     async def _status_page(self, listener: socket.socket | None) -> AsyncIterator[None]:
@@ -111,14 +139,18 @@ class Server:
         from .status.snapshot import snapshot
 
         address = _address_of(listener)
-        status = StatusServer(lambda: snapshot(self.broker.context, self.now()), self._log)
-        await status.start(listener, self._tls.accepting if self._tls else None)
+        status = StatusServer(
+            lambda: snapshot(self.broker.context, self.now()),
+            self._log,
+            lambda headers: all(each.admits_to_status(headers) for each in self.extensions),
+        )
+        await status.start(listener, self.tls.accepting if self.tls else None)
         self._log.info("status page", address=address)
         with contextlib.closing(status):
             yield
 
     def _link(self, dialed: str | None = None, host: str | None = None) -> Link:
-        return TlsLink(self, self._tls, dialed, host) if self._tls else Link(self, dialed)
+        return TlsLink(self, self.tls, dialed, host) if self.tls else Link(self, dialed)
 
     def schedule_wake(self) -> None:
         """Call this after each call to the broker."""

@@ -62,6 +62,7 @@ nav:
       - spec/write-a-broker.md
       - spec/dialects.md
       - spec/vectors.md
+      - Extensions: spec/extensions.md
       - spec/choices.md
       - spec/mqtt.md
   - Manual:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from importlib.resources import files
 from types import MappingProxyType
-from typing import Literal
+from typing import Any, Literal
 
 
 class Level(StrEnum):
@@ -33,11 +33,13 @@ class Rule:
     # Markdown. ‡ follows what is inferred from the publication, or is a tolerance of ours.
     text: str
     why: str = ""  # our reason, for a SHOULD or a ‡
+    extension: str | None = None
 
     @property
     def page(self) -> str:
         """Where the site has it. People link to this, so it never changes."""
-        return f"spec/rules.html#{self.id.lower()}"
+        name = f"extensions/{self.extension}" if self.extension else "rules"
+        return f"spec/{name}.html#{self.id.lower()}"
 
     @property
     def group(self) -> str:
@@ -48,8 +50,7 @@ class Rule:
         return INFERRED_MARK in self.text
 
 
-def _load() -> dict[str, Rule]:
-    document = tomllib.loads(files(__package__).joinpath("rules.toml").read_text("utf-8"))
+def read_rules(document: Mapping[str, Any], extension: str | None = None) -> dict[str, Rule]:
     return {
         rule["id"]: Rule(
             id=rule["id"],
@@ -59,10 +60,12 @@ def _load() -> dict[str, Rule]:
             title=rule["title"],
             text=rule["text"],
             why=rule.get("why", ""),
+            extension=extension,
         )
         for section in document["section"]
         for rule in section["rule"]
     }
 
 
-RULES: Mapping[str, Rule] = MappingProxyType(_load())
+_DOCUMENT = tomllib.loads(files(__package__).joinpath("rules.toml").read_text("utf-8"))
+RULES: Mapping[str, Rule] = MappingProxyType(read_rules(_DOCUMENT))

@@ -14,6 +14,7 @@ from construct.expr import BinExpr, Path, UniExpr
 
 from . import fields
 from .dialect import Dialect, DialectError
+from .extensions import load
 from .model import (
     ALWAYS,
     NEVER,
@@ -26,6 +27,7 @@ from .model import (
     Property,
     pascal_case,
 )
+from .overlay import extended
 from .packets import PACKETS
 
 
@@ -34,9 +36,10 @@ class SchemaError(TypeError):
 
 
 @cache
-def model_for(dialect: Dialect) -> Model:
-    """The model of TBus in one dialect."""
-    return walk(PACKETS, dialect)
+def model_for(dialect: Dialect, extensions: tuple[str, ...] = ()) -> Model:
+    """The model of TBus in one dialect, with the additions of some extensions."""
+    overlays = filter(None, (load(name).overlay for name in extensions))
+    return walk(extended(PACKETS, overlays), dialect)
 
 
 def walk(schema: Iterable[Any], dialect: Dialect) -> Model:

@@ -108,7 +108,7 @@ class Connection(asyncio.Protocol):
         for packet in packets:
             if not isinstance(packet, _FROM_CLIENTS):
                 self.fault = self.fault or f"{describe(packet)}, which only a broker may send"
-            elif has_unlisted_code(packet):
+            elif has_unlisted_code(packet, self.exchange.model):
                 self.fault = self.fault or f"a code outside its table: {describe(packet)}"
             elif isinstance(packet, wire.Pingreq):
                 self.pings.append(time.monotonic())

@@ -3,7 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from tbus.spec import RULES, Rule
+from tbus.spec import Rule
+from tbus.spec.extensions import all_rules
 
 from ..outcome import Report, Result, SkipCause, Verdict
 
@@ -51,7 +52,7 @@ class RuleResults:
 
 def sections(report: Report) -> dict[str, list[RuleResults]]:
     grouped: dict[str, list[RuleResults]] = {}
-    for rule in RULES.values():
+    for rule in all_rules().values():
         if results := [result for result in report.results if result.rule is rule]:
             grouped.setdefault(rule.section, []).append(RuleResults(rule, results))
     return grouped

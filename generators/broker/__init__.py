@@ -10,7 +10,7 @@ from ..rendering import sources, templates
 _PACKAGE = "tbus_broker"
 # Copied as text: generators do not import the broker.
 _REFERENCE = Path(__file__).parents[2] / "reference_broker"
-_NEEDS_THE_TOOLKIT = {f"{_PACKAGE}/cli.py"}
+_NEEDS_THE_TOOLKIT = (f"{_PACKAGE}/cli.py", f"{_PACKAGE}/extensions/")
 
 
 def render(model: Model) -> dict[str, str]:
@@ -20,4 +20,4 @@ def render(model: Model) -> dict[str, str]:
         | wire_files(model, _PACKAGE)
     )
     files[f"{_PACKAGE}/__init__.py"] = templates(__file__).get_template("init.py.j2").render()
-    return {name: text for name, text in files.items() if name not in _NEEDS_THE_TOOLKIT}
+    return {name: text for name, text in files.items() if not name.startswith(_NEEDS_THE_TOOLKIT)}

@@ -39,15 +39,15 @@ def _run_mkdocs(model: Model, docs: Path, built: Path) -> None:
     from mkdocs.config import load_config
     from mkdocs.exceptions import MkDocsException
 
-    from .navigation import RuleLinks, favour_short_ids, with_packets
+    from .navigation import RuleLinks, favour_short_ids, with_generated_pages
 
     with _complaints() as complaints, _without_date():
         try:
             config = load_config(
                 str(SOURCES / "mkdocs.yml"), docs_dir=str(docs), site_dir=str(built), strict=True
             )
-            config.nav = with_packets(config.nav, model)
-            config.markdown_extensions.append(RuleLinks())
+            config.nav = with_generated_pages(config.nav, model)
+            config.markdown_extensions.append(RuleLinks())  # type: ignore[arg-type]
             config.plugins.events["post_build"].insert(0, favour_short_ids)
             config.plugins.on_startup(command="build", dirty=False)
             build_pages(config)

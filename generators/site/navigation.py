@@ -8,25 +8,34 @@ from markdown import Extension, Markdown
 from markdown.inlinepatterns import InlineProcessor
 from markdown.util import AtomicString
 
-from tbus.spec import RULES
+from tbus.spec import extensions
 from tbus.spec.model import Model
 
 _PACKETS = "spec/packets/index.md"
+_EXTENSIONS = "spec/extensions.md"
 _SHORT_ID_BOOST = 2.2
 _AFTER_LINKS = 100  # Python-Markdown's priority; code spans and links go first
 
 
-def with_packets(menu: Any, model: Model) -> Any:
+def with_generated_pages(menu: Any, model: Model) -> Any:
     if menu == _PACKETS:
         return [menu, *(f"spec/packets/{packet.name.lower()}.md" for packet in model.packets)]
+    if menu == _EXTENSIONS:
+        return [menu, *(f"spec/extensions/{name}.md" for name in extensions.names())]
     if isinstance(menu, dict):
-        return {title: with_packets(entry, model) for title, entry in menu.items()}
-    return [with_packets(entry, model) for entry in menu] if isinstance(menu, list) else menu
+        return {title: with_generated_pages(entry, model) for title, entry in menu.items()}
+    return (
+        [with_generated_pages(entry, model) for entry in menu] if isinstance(menu, list) else menu
+    )
 
 
 def favour_short_ids(config: Any) -> None:
     """Search takes CONN-1 for the start of CONN-13 too, and would put the rarer number first."""
-    short = {rule.page for rule in RULES.values() if f"{rule.id}0" in RULES}
+    short = {
+        rule.page
+        for rule in extensions.all_rules().values()
+        if f"{rule.id}0" in extensions.all_rules()
+    }
     for entry in config.plugins["material/search"].search_index.entries:
         if entry["location"] in short:
             entry["boost"] *= _SHORT_ID_BOOST
@@ -34,7 +43,7 @@ def favour_short_ids(config: Any) -> None:
 
 class RuleLinks(Extension):
     def extendMarkdown(self, md: Markdown) -> None:
-        pattern = rf"(?<![\w/-])({'|'.join(RULES)})(?![\w/-])"
+        pattern = rf"(?<![\w/-])({'|'.join(extensions.all_rules())})(?![\w/-])"
         md.inlinePatterns.register(_RuleLink(pattern), "rule", _AFTER_LINKS)
 
 
@@ -42,7 +51,7 @@ class _RuleLink(InlineProcessor):
     ANCESTOR_EXCLUDES = ("a", "h1", "h2", "h3")
 
     def handleMatch(self, m: re.Match[str], data: str) -> tuple[Element, int, int]:  # type: ignore[override]
-        rule = RULES[m[1]]
+        rule = extensions.all_rules()[m[1]]
         link = Element("a", href="/" + rule.page.replace(".html", ".md"), title=rule.title)
         link.text = AtomicString(rule.id)
         return link, m.start(), m.end()

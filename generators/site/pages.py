@@ -9,13 +9,15 @@ from functools import partial
 from tbus.codec import codec_for
 from tbus.codec.render import jinja_environment
 from tbus.conformance.explain import cases_of
-from tbus.spec import RULES, Dialect, Rule, format_dialect
+from tbus.spec import RULES, Dialect, Rule, extensions, format_dialect
 from tbus.spec.lifecycles import LIFECYCLES
-from tbus.spec.model import Field, Kind, Model, PacketType
+from tbus.spec.model import Model, PacketType
 from tbus.spec.rules import MEANINGS
 from tbus.spec.version import VERSION
+from tbus.spec.walker import model_for
 
 from . import SOURCES
+from .additions import additions, type_name
 from .bit_diagram import bit_diagram
 from .commands import commands
 from .examples import examples, guide, vectors
@@ -24,13 +26,14 @@ from .sequence_diagram import sequence_diagram
 from .state_diagram import state_diagram
 
 _PACKET_PAGE = "spec/packet.md.j2"
+_EXTENSION_PAGE = "spec/extension.md.j2"
 _MARKUP = re.compile(r"[\\`*_\[\]{}|#]")
 
 
 def generated_pages(model: Model) -> dict[str, str]:
     recorded, all_vectors = recordings(model), vectors(model)
     environment = jinja_environment(SOURCES / "templates")
-    environment.filters.update(text=_text, prose=_prose, spaced=_spaced, type_name=_type_name)
+    environment.filters.update(text=_text, prose=_prose, spaced=_spaced, type_name=type_name)
     environment.globals.update(
         model=model,
         codec=codec_for(model.dialect),
@@ -38,6 +41,8 @@ def generated_pages(model: Model) -> dict[str, str]:
         dialect_file=format_dialect(model.dialect),
         is_default_dialect=model.dialect == Dialect(),
         rules=list(RULES.values()),
+        extensions=[*map(extensions.load, extensions.names())],
+        capabilities_topic=extensions.CAPABILITIES_TOPIC,
         meanings=MEANINGS,
         vectors=all_vectors,
         cases_of=cases_of,
@@ -52,11 +57,18 @@ def generated_pages(model: Model) -> dict[str, str]:
     pages = {
         name.removesuffix(".j2"): environment.get_template(name).render()
         for name in environment.list_templates(["j2"])
-        if name != _PACKET_PAGE
+        if name not in (_PACKET_PAGE, _EXTENSION_PAGE) and "/_" not in name
     }
     for packet in model.packets:
         page = environment.get_template(_PACKET_PAGE).render(packet=packet)
         pages[f"spec/packets/{packet.name.lower()}.md"] = page
+    for name in extensions.names():
+        extension = extensions.load(name)
+        pages[f"spec/extensions/{name}.md"] = environment.get_template(_EXTENSION_PAGE).render(
+            extension=extension,
+            prose=(extension.folder / "page.md").read_text("utf-8"),
+            additions=additions(model, model_for(model.dialect, (name,))),
+        )
     pages["spec/vectors.jsonl"] = "".join(json.dumps(each) + "\n" for each in all_vectors)
     pages["spec/dialect.toml"] = format_dialect(model.dialect)
     return pages
@@ -76,10 +88,6 @@ def _prose(value: str) -> str:
 
 def _spaced(content: bytes) -> str:
     return content.hex(" ")
-
-
-def _type_name(field: Field) -> str:
-    return f"u{8 * field.size}" if field.kind is Kind.UINT else str(field.kind)
 
 
 def _rules_naming(packet: PacketType) -> Iterable[Rule]:

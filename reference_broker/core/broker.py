@@ -33,21 +33,21 @@ class Broker:
         self._timers = context.timers
         self._connections: set[Connection] = set()
         self._stopping = False
-        self._lifecycle = lifecycle = Lifecycle(context, self._forget)
-        self._flow = Flow(context, self._drop_stopped_reader)
+        self.lifecycle = lifecycle = Lifecycle(context, self._forget)
+        self.flow = Flow(context, self._drop_stopped_reader)
         self._intake = Intake(context, lifecycle)
-        self._mesh = Mesh(context, lifecycle, dial)
-        messages = Messages(context)
-        requests = Requests(context)
-        self._clients = Clients(context, lifecycle, self._mesh, requests)
+        self.mesh = Mesh(context, lifecycle, dial)
+        self.messages = messages = Messages(context)
+        self.requests = requests = Requests(context)
+        self.clients = Clients(context, lifecycle, self.mesh, requests)
         lifecycle.install(
             {
-                "admit_client": self._clients.admit,
-                "subscribe": self._clients.subscribe,
-                "unsubscribe": self._clients.unsubscribe,
-                "admit_neighbor": self._mesh.admit,
-                "join_mesh": self._mesh.complete_handshake,
-                "offer_stored": self._mesh.offer_stored,
+                "admit_client": self.clients.admit,
+                "subscribe": self.clients.subscribe,
+                "unsubscribe": self.clients.unsubscribe,
+                "admit_neighbor": self.mesh.admit,
+                "join_mesh": self.mesh.complete_handshake,
+                "offer_stored": self.mesh.offer_stored,
                 "publish": messages.publish,
                 "relay_message": messages.relay,
                 "delete_message": messages.delete,
@@ -74,29 +74,29 @@ class Broker:
         self._timers.now = now
         refusal = ConnectRefusal(wire.ConnackReason.CLIENT_LIMIT_REACHED, why)
         if oldest := next(iter(self.context.pending), None):
-            self._lifecycle.refuse(oldest, refusal)
+            self.lifecycle.refuse(oldest, refusal)
 
     def refuse(self, connection: Connection, why: str, now: float) -> None:
         """For what the shell finds wrong with a peer."""
         self._timers.now = now
-        self._lifecycle.refuse(connection, Refusal(why))
+        self.lifecycle.refuse(connection, Refusal(why))
 
     def join(self, address: str, now: float) -> None:
         """Become, and stay, part of the mesh of the broker at `address`."""
         self._timers.now = now
-        self._mesh.join(address)
+        self.mesh.join(address)
 
     def dialed(self, address: str, transport: Transport, peer: str, now: float) -> Connection:
         """The call to `address` got through; `peer` is that address with its host resolved."""
         connection = self._open(transport, peer, "dialed", now)
         connection.dialed = address
-        self._mesh.greet(connection)
-        self._flow.flush()
+        self.mesh.greet(connection)
+        self.flow.flush()
         return connection
 
     def dial_failed(self, address: str, why: str, now: float) -> None:
         self._timers.now = now
-        self._mesh.dial_failed(address, why)
+        self.mesh.dial_failed(address, why)
 
     def received(self, connection: Connection, data: bytes, now: float) -> None:
         if connection.state != "closed":
@@ -104,7 +104,7 @@ class Broker:
             connection.read += len(data)
             connection.inflation = 0
             self._intake.receive(connection, data)
-            self._flow.flush(connection)
+            self.flow.flush(connection)
 
     def writable(self, connection: Connection) -> None:
         """The transport of a congested connection has room again."""
@@ -113,7 +113,8 @@ class Broker:
 
     def lost(self, connection: Connection, why: str, now: float) -> None:
         self._timers.now = now
-        self._lifecycle.fire(connection, "lost", why)
+        self.lifecycle.fire(connection, "lost", why)
+        self.flow.flush()
 
     def next_wake(self) -> float | None:
         return None if self._stopping else self._timers.next_due()
@@ -121,7 +122,13 @@ class Broker:
     def wake(self, now: float) -> None:
         self._timers.now = now
         self._timers.run_due()
-        self._flow.flush()
+        self.flow.flush()
+
+    def act(self, action: Callable[[], None], now: float) -> None:
+        """Run something of an extension's that did not begin with a packet or a timer."""
+        self._timers.now = now
+        action()
+        self.flow.flush()
 
     def stop(self) -> None:
         """Say DISCONNECT to every peer that is connected, and close every connection."""
@@ -129,8 +136,8 @@ class Broker:
         why = "the broker is shutting down"
         for connection in list(self._connections):
             if connection.id is not None:
-                self._lifecycle.disconnect(connection, wire.DisconnectReason.NORMAL, why)
-            self._lifecycle.close(connection, why)
+                self.lifecycle.disconnect(connection, wire.DisconnectReason.NORMAL, why)
+            self.lifecycle.close(connection, why)
 
     def _open(self, transport: Transport, peer: str, state: str, now: float) -> Connection:
         context = self.context
@@ -141,7 +148,7 @@ class Broker:
         connection.since = now
         context.counts.connections += 1
         self._connections.add(connection)
-        self._lifecycle.expect_input(connection, _HANDSHAKE_SECONDS)
+        self.lifecycle.expect_input(connection, _HANDSHAKE_SECONDS)
         context.log.trace("connection opened", peer=peer)
         return connection
 
@@ -149,14 +156,16 @@ class Broker:
         self._connections.remove(connection)
         self._intake.forget(connection)
         if connection.state == "client":
-            self._clients.forget(connection, why)
+            self.clients.forget(connection, why)
         elif connection.state == "accepted":
             self.context.log.info("closed unconnected", peer=connection.peer, why=why)
         else:
-            self._mesh.forget(connection, why)
+            self.mesh.forget(connection, why)
+        for observer in self.context.on_closed:
+            observer(connection)
 
     def _drop_stopped_reader(self, reader: Connection) -> None:
         backlog = reader.backlog()
         self.context.log.warn("backlog discarded", id=reader.id, size=backlog)
         reader.drop_backlog()
-        self._lifecycle.refuse(reader, Refusal(f"stopped reading, with {backlog} bytes waiting"))
+        self.lifecycle.refuse(reader, Refusal(f"stopped reading, with {backlog} bytes waiting"))

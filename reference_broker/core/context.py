@@ -1,5 +1,6 @@
 """The state that the parts of one broker share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from .. import wire
@@ -48,6 +49,7 @@ class Context:
         self.neighbors: dict[str, Connection] = {}
         self.wanted_neighbors: dict[str, Wanted] = {}
         self.unflushed: dict[Connection, None] = {}
+        self.on_closed: list[Callable[[Connection], None]] = []  # once the core has forgotten it
         self.counts = Counts()
         self.meter = Meter(self.codec) if settings.is_metered else None
         self._warnings = (0, 0)  # in which second, and how many

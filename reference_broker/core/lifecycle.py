@@ -45,6 +45,7 @@ class Lifecycle:
         self._context = context
         self._timers = context.timers
         self._on_closed = on_closed
+        self.actions: dict[str, Action] = {}
         self._table: dict[tuple[str, str], tuple[Action | None, str | None]] = {}
 
     def install(self, actions: Mapping[str, Action]) -> None:
@@ -54,7 +55,12 @@ class Lifecycle:
             "send_keep_alive_timeout": self._send_keep_alive_timeout,
             "send_pingresp": self._send_pingresp,
         }
-        self._table = bind(wire.CONNECTION_LIFECYCLE, {**own, **actions})
+        self.actions = {**own, **actions}
+        self._table = bind(wire.CONNECTION_LIFECYCLE, self.actions)
+
+    def wrap(self, action: str, wrapper: Callable[[Action], Action]) -> None:
+        """Put `wrapper(the present action)` in the place of an action that the table names."""
+        self.install({**self.actions, action: wrapper(self.actions[action])})
 
     def fire(
         self, connection: Connection, event: str, cause: object, frame: bytes = b""

@@ -8,6 +8,7 @@ import venv
 
 import pytest
 
+from tbus.reference_broker.extensions import extension_flags
 from tests.conformance.running import BIN, conform
 from tests.dialects import ALL_DIFFERENT, write_dialect
 
@@ -44,7 +45,8 @@ def test_has_the_flags_of_the_reference_broker(folder):
             re.findall(r"^ +(?:-h, )?(--[a-z-]+)", run(folder, "-m", module, "-h").stdout, re.M)
         )
 
-    assert flags("tbus_broker") == flags("tbus.reference_broker") - {"--dialect"} > {"--port"}
+    left_out = {"--dialect", *(flag.spelling for flag in extension_flags())}
+    assert flags("tbus_broker") == flags("tbus.reference_broker") - left_out > {"--port"}
 
 
 @pytest.mark.parametrize("flags", [["--port", "70000"], ["--port", "x"], ["--neighbor-port", "1"]])

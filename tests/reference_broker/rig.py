@@ -1,10 +1,12 @@
 """The core on a clock that tests move, with transports that are lists."""
 
-from tbus.codec import Framer
+from tbus.codec import Framer, codec_for
 from tbus.codec.wire import Connack, Connect, Publish, Reqack, Suback, Subscribe
 from tbus.reference_broker.core.broker import Broker
 from tbus.reference_broker.core.log import Level, Log
 from tbus.reference_broker.core.settings import Settings
+from tbus.reference_broker.extensions import extension_flags, install
+from tbus.reference_broker.launch import checked
 
 OWN_ID = "127.0.0.1:5035"
 MIB = 1 << 20
@@ -90,7 +92,10 @@ class Peer:
 
 
 class Rig:
-    def __init__(self, level=Level.INFO, broker_id=OWN_ID, **settings):
+    def __init__(self, level=Level.INFO, broker_id=OWN_ID, extensions=(), flags=None, **settings):
+        """`flags` has values for those of the extensions, by name."""
+        if extensions:
+            settings.setdefault("codec", codec_for(None, extensions))
         self.now = 1000.0
         self.events = []
         self.dials = []
@@ -99,6 +104,9 @@ class Rig:
         self.codec = settings.codec
         log = Log(level, lambda _, event, fields: self.events.append(event))
         self.broker = Broker(broker_id, settings, log, self.dials.append)
+        self.broker.context.timers.now = self.now
+        defaults = {flag.name: checked(flag, flag.default) for flag in extension_flags()}
+        self.extensions = install(extensions, self.broker, defaults | (flags or {}))
 
     def open(self):
         peer = Peer(self)

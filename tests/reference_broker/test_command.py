@@ -134,7 +134,7 @@ def test_three_processes_form_a_mesh_even_if_the_first_comes_last(start):
 def test_only_the_command_and_wire_import_the_toolkit():
     root = Path(cli.__file__).parent
     foreign = set()
-    for path in root.rglob("*.py"):
+    for path in set(root.rglob("*.py")) - set(root.glob("extensions/**/*.py")):
         for node in ast.walk(ast.parse(path.read_text())):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             if isinstance(node, ast.ImportFrom) and not node.level:

@@ -1,0 +1,80 @@
+"""The broker's extensions, found by their folders. Unlike the core, they may use the toolkit.
+
+A folder holds `extension.py` with `EXTENSION`, a subclass of `core.extension.Extension`, and
+perhaps `flags.py` with `FLAGS`, which `--help` reads and which must therefore load at once.
+"""
+
+import importlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tbus.spec import extensions
+
+from ..errors import CannotStart
+from ..options import Flag
+
+if TYPE_CHECKING:
+    from ..core.broker import Broker
+    from ..core.connection import Connection
+    from ..core.extension import Extension
+    from ..core.lifecycle import Action
+
+
+def flags_of(name: str) -> tuple[Flag, ...]:
+    if not (Path(__file__).parent / name / "flags.py").exists():
+        return ()
+    return tuple(importlib.import_module(f"{__name__}.{name}.flags").FLAGS)
+
+
+def extension_flags() -> tuple[Flag, ...]:
+    known = ", ".join(extensions.names())
+    switch = Flag("extension", list, "NAME", f"Switch on one of: {known}. Repeatable.")
+    return switch, *(flag for name in extensions.names() for flag in flags_of(name))
+
+
+def check_unused_flags(names: tuple[str, ...], given: Mapping[str, Any]) -> None:
+    """A flag without its extension must not look as if it had an effect."""
+    for name in sorted(set(extensions.names()) - set(names)):
+        for flag in flags_of(name):
+            if given[flag.name] != flag.default and given[flag.name] not in ([], ()):
+                raise CannotStart(f"{flag.spelling} needs --extension {name}")
+
+
+def install(
+    names: tuple[str, ...], broker: "Broker", flags: Mapping[str, Any]
+) -> "list[Extension]":
+    from .. import wire
+
+    kinds = {
+        name: importlib.import_module(f"{__name__}.{name}.extension").EXTENSION for name in names
+    }
+    installed: dict[str, Extension] = {}
+
+    def answer_capabilities(proceed: "Action") -> "Action":
+        def open_request(client: "Connection", packet: wire.Publish, frame: bytes) -> Any:
+            if packet.topic != extensions.CAPABILITIES_TOPIC:
+                return proceed(client, packet, frame)
+            listed = {name: installed[name].capabilities() for name in sorted(installed)}
+            document = {
+                "format_version": extensions.CAPABILITIES_FORMAT_VERSION,
+                "extensions": listed,
+            }
+            response = wire.Publish(
+                response=True,
+                priority=packet.priority,
+                response_destination=client.id,
+                packet_id=packet.packet_id,
+                payload=json.dumps(document).encode(),
+            )
+            client.send(broker.context.codec.encode(response), packet.priority)
+            return None
+
+        return open_request
+
+    for name in sorted(names, key=lambda each: kinds[each].layer):
+        installed[name] = kinds[name](broker, flags)
+    if names:  # outermost: any client that is connected may ask
+        broker.lifecycle.wrap("open_request", answer_capabilities)
+    return list(installed.values())

@@ -1,0 +1,75 @@
+"""The extensions, found by their folders: nothing outside them names one.
+
+A folder holds `rules.toml`, which begins with a `summary`; `page.md`, its prose for the site;
+`__init__.py`, with its constants; and, if it adds to the wire format, `overlay.py` with `OVERLAY`.
+"""
+
+import importlib
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from ..textfile import nearest
+
+if TYPE_CHECKING:
+    from ..overlay import Overlay
+    from ..rules import Rule
+
+CAPABILITIES_TOPIC = "$SYS/capabilities"
+CAPABILITIES_FORMAT_VERSION = 1
+_HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Extension:
+    name: str
+    summary: str
+    rules: "Mapping[str, Rule]"
+
+    @property
+    def folder(self) -> Path:
+        return _HERE / self.name
+
+    @property
+    def overlay(self) -> "Overlay | None":
+        if not (self.folder / "overlay.py").exists():
+            return None
+        overlay: Overlay = importlib.import_module(f"{__name__}.{self.name}.overlay").OVERLAY
+        return overlay
+
+
+@cache
+def names() -> tuple[str, ...]:
+    return tuple(sorted(path.parent.name for path in _HERE.glob("*/rules.toml")))
+
+
+def chosen(arguments: Iterable[str] | None) -> tuple[str, ...]:
+    """Names as a user gave them, in order and once each. Raises ValueError with a sentence."""
+    given = {name.strip().lower() for argument in arguments or () for name in argument.split(",")}
+    for name in sorted(given - set(names())):
+        known = ", ".join(names())
+        raise ValueError(
+            f"there is no extension {name!r}; the nearest is {nearest(name, names())!r}, of {known}"
+        )
+    return tuple(sorted(given))
+
+
+@cache
+def load(name: str) -> Extension:
+    from ..rules import read_rules
+
+    document = tomllib.loads((_HERE / name / "rules.toml").read_text("utf-8"))
+    return Extension(name, document["summary"], MappingProxyType(read_rules(document, name)))
+
+
+@cache
+def all_rules() -> "Mapping[str, Rule]":
+    """Those of plain TBus, then those of each extension."""
+    from ..rules import RULES
+
+    more = {key: rule for name in names() for key, rule in load(name).rules.items()}
+    return MappingProxyType({**RULES, **more})

@@ -1,0 +1,25 @@
+"""A token in CONNECT, and a code for each refusal."""
+
+from construct import Flag
+
+from ...fields import If, String
+from ...model import Code
+from ...overlay import Overlay
+from ...packets import flags
+
+_NOT_AUTHORIZED = Code(135, "NotAuthorized", "The identity has no right to that.")
+
+# fmt: off
+OVERLAY = Overlay(
+    flags={"CONNECT": {2: "has_token" / Flag * "A token follows the client id."}},
+    fields={"CONNECT": ["token" / If(flags.has_token, String) * "A JWT that names the sender."]},
+    codes={
+        "ConnackReason": [
+            Code(134, "BadToken", "The token is missing, forged, expired or for someone else."),
+            _NOT_AUTHORIZED,
+        ],
+        "SubackReason": [_NOT_AUTHORIZED],
+        "DisconnectReason": [_NOT_AUTHORIZED],
+    },
+)
+# fmt: on
