@@ -1,4 +1,4 @@
-"""Writing a built folder, whose files cannot carry a stamp. A list of digests says which are ours."""
+"""Writing a built folder, whose files cannot carry a stamp. A list says which are ours."""
 
 import contextlib
 import hashlib
