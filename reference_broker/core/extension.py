@@ -24,6 +24,13 @@ class Extension:
         """What a client may need to know of it, for `$SYS/capabilities`."""
         return {}
 
+    def reads(self, topic_filter: str) -> list[str] | None:
+        """The plain filters that a subscription to one of its own filters draws on.
+
+        None if the filter is not its own. Whoever decides who may read what asks this.
+        """
+        return None
+
     def admits_to_status(self, headers: Mapping[str, str]) -> bool:
         return True
 
