@@ -36,9 +36,10 @@ def round_trip(run: Run) -> None:
         times = _compare(run, "round trip", rigs, 1, Load.median_microseconds)
     _note_ceiling(run, "round trip", times[NO_BROKER], "us")
     peer = min(MOSQUITTO_SETTINGS, key=times.__getitem__)
-    for kind, label in ("two messages", "ours, messages"), ("request and response", OURS):
-        measure = f"round trip, {kind}"
-        run.report(Row(measure, "us", times[label], peer, times[peer], Target("<=", 1.25)))
+    ours, target = times["ours, messages"], Target("<=", 1.25)
+    run.report(Row("round trip, two messages", "us", ours, peer, times[peer], target))
+    # The peer does not track requests, so this is shown beside it and held to no target.
+    run.report(Row("round trip, request and response", "us", times[OURS], peer, times[peer]))
 
 
 def pipelined_requests(run: Run) -> None:
