@@ -1,1 +1,3 @@
-"""The constants of this extension."""
+"""The constants of error replies."""
+
+ERRORS_TOPIC = "$SYS/errors"  # a client opts in by subscribing to it

@@ -1,0 +1,3 @@
+"""The constants of shared subscriptions."""
+
+SHARE_PREFIX = "$share/"  # then the group's name, a level separator and a filter
