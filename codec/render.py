@@ -1,6 +1,7 @@
 """Renders the Python `wire` module from the model."""
 
 import linecache
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,12 @@ def extended_wire_source(model: Model) -> str:
     return template.render(model=model, stub=False, plain_packets=plain)
 
 
+def frames_source(model: Model, constants: Mapping[str, object]) -> str:
+    """For a schema that is not TBus's: it has constants of its own, and no life cycles."""
+    template = _environment().get_template("wire.py.j2")
+    return template.render(model=model, stub=False, constants=constants, is_tbus=False)
+
+
 def wire_files(model: Model, package: str) -> dict[str, str]:
     """The wire module as a generated package ships it, by path."""
     runtime = Path(__file__).with_name("runtime.py").read_text("utf-8")
@@ -43,19 +50,19 @@ def wire_stub() -> str:
 
 
 def run_wire(namespace: dict[str, Any]) -> None:
-    _run(wire_source(model_for(Dialect())), namespace)
+    run_source(wire_source(model_for(Dialect())), namespace)
 
 
 def run_extended_wire(model: Model, namespace: dict[str, Any]) -> None:
-    _run(extended_wire_source(model), namespace)
+    run_source(extended_wire_source(model), namespace)
 
 
 def run_codec(dialect: Dialect, namespace: dict[str, Any]) -> None:
     """Define a dialect's functions, and its `CODEC`, over a copy of the wire module's names."""
-    _run(_render("codec.py.j2", model_for(dialect), stub=False), namespace)
+    run_source(_render("codec.py.j2", model_for(dialect), stub=False), namespace)
 
 
-def _run(source: str, namespace: dict[str, Any]) -> None:
+def run_source(source: str, namespace: dict[str, Any]) -> None:
     name = f"tbus-wire-{id(namespace):x}"
     linecache.cache[name] = (len(source), None, source.splitlines(True), name)  # for tracebacks
     exec(compile(source, name, "exec"), namespace)
@@ -102,6 +109,7 @@ def jinja_environment(templates: Path) -> jinja2.Environment:
     environment.globals.update(
         constants={name: value for name, value in vars(constants).items() if name.isupper()},
         lifecycles=LIFECYCLES,
+        is_tbus=True,
         plain_packets=(),
         varint_bytes=VARINT_BYTES,
         varint_max=VARINT_MAX,

@@ -2,6 +2,8 @@
 
 A folder holds `rules.toml`, which begins with a `summary`; `page.md`, its prose for the site;
 `__init__.py`, with its constants; and, if it adds to the wire format, `overlay.py` with `OVERLAY`.
+One that puts a layer under TBus has `framing.py` with `FRAMES`, a schema whose `bytes` fields hold
+TBus packets, and names the layer by the constants `PROTOCOL_NAME` and `DEFAULT_PORT`.
 """
 
 import importlib
@@ -11,11 +13,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..textfile import nearest
 
 if TYPE_CHECKING:
+    from ..dialect import Dialect
+    from ..model import Model
     from ..overlay import Overlay
     from ..rules import Rule
 
@@ -40,6 +44,19 @@ class Extension:
             return None
         overlay: Overlay = importlib.import_module(f"{__name__}.{self.name}.overlay").OVERLAY
         return overlay
+
+    @property
+    def constants(self) -> Mapping[str, Any]:
+        module = importlib.import_module(f"{__name__}.{self.name}")
+        return {name: value for name, value in vars(module).items() if name.isupper()}
+
+    def framing_model(self, dialect: "Dialect") -> "Model | None":
+        """The model of the frames in which this extension carries TBus, if it has any."""
+        if not (self.folder / "framing.py").exists():
+            return None
+        from ..walker import walk
+
+        return walk(importlib.import_module(f"{__name__}.{self.name}.framing").FRAMES, dialect)
 
 
 @cache

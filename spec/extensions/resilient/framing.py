@@ -1,0 +1,64 @@
+"""The frames of ReTCP: a second schema, in the shape of TBus's own, that carries its packets."""
+
+from typing import Any
+
+from construct import Check, Flag, GreedyBytes, Struct
+
+from ...fields import U8, U16, U32, If, String
+from ...model import Code, CodeTable
+from ...packets import Body, Header, flags
+
+RESET_REASON = CodeTable(
+    "ResetReason",
+    "Why a handshake fails.",
+    (
+        Code(1, "UnknownSession", "No such session: it never began, was closed, or has expired."),
+        Code(2, "OutOfStep", "The ack number does not fit what the broker has sent."),
+        Code(3, "BadHandshake", "The peer name or the window is out of range."),
+        Code(4, "Unavailable", "The broker has no room for another session."),
+    ),
+)
+
+_ACK_NUMBER = "Every DATA frame up to and including this one is on the sender's disk."
+
+# fmt: off
+CONN = "CONN" / Struct(
+    Header(
+        1,
+        "rset" / Flag * "The handshake has failed. Only in an answer.",
+        "reconn" / Flag * "Resume the session, rather than begin it.",
+        "ack" / Flag * "This is the broker's answer.",
+    ),
+    Body(
+        Check(~(flags.rset & ~flags.ack)),
+        "connection_id" / U32 * "Tells apart the sessions of one peer name.",
+        "validity" / U32 * "Seconds for which the session outlives its link; 0 asks for the most.",
+        "window" / U16 * "How many unacknowledged DATA frames may be sent to this frame's sender.",
+        "first_sequence" / If(~flags.reconn, U16) * "Numbers the first DATA frame, each way.",
+        "ack_number" / If(flags.reconn & ~flags.rset, U16) * _ACK_NUMBER,
+        "reason" / If(flags.rset, U8.coded(RESET_REASON)) * "Why the handshake has failed.",
+        "peer_name" / String * "Chosen by the client, and hard to guess: it is the session's key.",
+    ),
+) * "Begins or resumes a session, or answers that."
+
+DATA = "DATA" / Struct(
+    Header(2, "ack" / Flag * "An acknowledgement rides along."),
+    Body(
+        "sequence" / U16 * "One more than that of the sender's previous DATA frame; it wraps.",
+        "ack_number" / If(flags.ack, U16) * _ACK_NUMBER,
+        "payload" / GreedyBytes * "One or more whole TBus packets.",
+    ),
+) * "Carries TBus packets."
+
+ACK = "ACK" / Struct(
+    Header(3),
+    Body("ack_number" / U16 * _ACK_NUMBER),
+) * "Acknowledges DATA frames."
+
+DISCONN = "DISCONN" / Struct(
+    Header(4, "ack" / Flag * "This is the answer: the session is over."),
+    Body(),
+) * "Ends a session, from either side, or answers that."
+
+FRAMES: tuple[Any, ...] = (CONN, DATA, ACK, DISCONN)
+# fmt: on
