@@ -3,7 +3,8 @@
 from importlib.resources import files
 from pathlib import Path
 
-from tbus.codec.render import wire_files
+from tbus.codec.render import extended_wire_source, wire_files
+from tbus.generators import extended
 from tbus.generators.rendering import sources, templates
 from tbus.spec.model import Model
 
@@ -12,6 +13,7 @@ _PACKAGE = "tbus_client"
 
 def render(model: Model) -> dict[str, str]:
     environment = templates(__file__)
+    environment.globals["extension_constants"] = extended.constants(model)
 
     def rendered(name: str) -> str:
         return environment.get_template(f"{name}.j2").render(model=model)
@@ -24,6 +26,9 @@ def render(model: Model) -> dict[str, str]:
         f"{_PACKAGE}/_address.py": _borrowed("address.py"),
         f"{_PACKAGE}/_text.py": _borrowed("text.py"),
         f"{_PACKAGE}/_tls.py": _borrowed("tls_client.py"),
+        f"{_PACKAGE}/_extended_wire.py": _extended_wire(model),
+        f"{_PACKAGE}/_extensions/constants.py": rendered("constants.py"),
+        f"{_PACKAGE}/_extensions/operator_syntax.py": _operator_syntax(),
         **wire_files(model, _PACKAGE),
         **sources(Path(__file__).with_name("runtime"), f"{_PACKAGE}/"),
     }
@@ -33,3 +38,13 @@ def _borrowed(name: str) -> str:
     """A module of the toolkit, so that the client reads and shows text as the commands do."""
     source = files("tbus.codec").joinpath(name).read_text("utf-8")
     return source.replace("from tbus.spec.constants import", "from .wire import")
+
+
+def _extended_wire(model: Model) -> str:
+    # Its BULK narrows the list of the plain one, which a type checker takes for a mistake.
+    pragma = '# mypy: disable-error-code="assignment, unused-ignore"\n'
+    return pragma + extended_wire_source(extended.with_overlays(model))
+
+
+def _operator_syntax() -> str:
+    return files("tbus.spec.extensions.operators").joinpath("syntax.py").read_text("utf-8")

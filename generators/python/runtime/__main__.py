@@ -11,13 +11,24 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from . import Message, RequestEvicted, TBusClient, TBusError, TimedOut, __version__
+from . import (
+    HandlerFailed,
+    Message,
+    RequestEvicted,
+    RequestFailed,
+    TBusClient,
+    TBusError,
+    TimedOut,
+    __version__,
+)
 from ._address import parse_url
+from ._extensions.capabilities import DEFAULT_SECONDS
 from ._text import printable
 from ._topics import check_filter, check_topic
 from .wire import DEFAULT_REQUEST_TIMEOUT
 
 _FINE, _UNANSWERED, _CANNOT_DO, _INTERRUPTED = 0, 1, 2, 130
+_TOKEN_VARIABLE = "TBUS_TOKEN"
 _TLS_FILES = {
     "--cafile": "and trust these authorities in place of the system's",
     "--certfile": "and show this client certificate",
@@ -40,18 +51,24 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tbus_client {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, run: Callable[..., int], topic: str) -> argparse.ArgumentParser:
+    def command(name: str, run: Callable[..., int], topic: str | None) -> argparse.ArgumentParser:
         each = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
-        each.set_defaults(run=run, reconnect=False)
+        each.set_defaults(run=run, reconnect=False, error_replies=False)
         each.add_argument(
             "address",
             metavar="ADDRESS",
             help="host, host:port, tbus://host:port, or tbuss://host:port for TLS",
         )
-        each.add_argument("topic", metavar=topic)
+        if topic:
+            each.add_argument("topic", metavar=topic)
         each.add_argument("--id", help="the client id (default: a random one)")
         for flag, what in _TLS_FILES.items():
             each.add_argument(flag, metavar="FILE", help=f"use TLS, {what}")
+        each.add_argument(
+            "--token-file",
+            metavar="FILE",
+            help=f"log in with the token in this file (default: ${_TOKEN_VARIABLE}, if it is set)",
+        )
         return each
 
     pub, sub = command("pub", _pub, "TOPIC"), command("sub", _sub, "FILTER")
@@ -63,6 +80,21 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("payload", metavar="PAYLOAD", help="text, or - to read stdin")
         each.add_argument("--priority", action="store_true", help="set the Priority flag")
         each.add_argument("--timeout", type=float, default=0, metavar="S", help=timeout)
+        # --token-file would make this short form ambiguous.
+        each.add_argument("--t", type=float, default=0, dest="timeout", help=argparse.SUPPRESS)
+    request.add_argument("--no-store", action="store_true", help="do not wait for a subscriber")
+    for each, effect in (
+        (request, "fail at once if the broker reports that no response will come"),
+        (serve, "tell the requester when COMMAND fails"),
+    ):
+        each.add_argument("--error-replies", action="store_true", help=effect)
+    command("capabilities", _capabilities, None).add_argument(
+        "--timeout",
+        type=float,
+        default=DEFAULT_SECONDS,
+        metavar="S",
+        help="seconds after which silence means a plain broker (default: %(default)g)",
+    )
     for each in (sub, serve):
         each.add_argument("--count", type=_count, metavar="N", help="exit after this many")
         # This short form is in use, and --cafile would make it ambiguous.
@@ -89,6 +121,25 @@ def _payload(options: argparse.Namespace) -> bytes:
     return sys.stdin.buffer.read() if options.payload == "-" else os.fsencode(options.payload)
 
 
+def _token(options: argparse.Namespace) -> str | Callable[[], str] | None:
+    """Never an argument, which `ps` would show, and not inherited by the command of `serve`."""
+    inherited = os.environ.pop(_TOKEN_VARIABLE, "").strip()
+    if options.token_file is None:
+        return inherited or None
+
+    def read() -> str:
+        with open(options.token_file, encoding="utf-8-sig", errors="replace") as file:
+            return file.read().strip()
+
+    try:
+        first = read()
+    except OSError as error:  # without the name: it may be the token itself, by mistake
+        raise ValueError(f"cannot read the --token-file: {error.strerror}") from None
+    if not (first and first.isprintable()):
+        raise ValueError("the --token-file must hold a token on one line")
+    return read if os.path.isfile(options.token_file) else first  # a pipe can be read only once
+
+
 def _shown(payload: bytes) -> str:
     return printable(payload.decode(errors="backslashreplace"))
 
@@ -109,9 +160,13 @@ def _request(client: TBusClient, options: argparse.Namespace) -> int:
     with client:
         try:
             response = client.request(
-                options.topic, payload, priority=options.priority, timeout=options.timeout
+                options.topic,
+                payload,
+                priority=options.priority,
+                timeout=options.timeout,
+                store=not options.no_store,
             )
-        except (TimedOut, RequestEvicted) as error:
+        except (TimedOut, RequestEvicted, RequestFailed) as error:
             _complain(error)
             return _UNANSWERED
     if sys.stdout.isatty():
@@ -119,6 +174,13 @@ def _request(client: TBusClient, options: argparse.Namespace) -> int:
     else:
         sys.stdout.buffer.write(response)
     sys.stdout.flush()
+    return _FINE
+
+
+def _capabilities(client: TBusClient, options: argparse.Namespace) -> int:
+    """print the broker's extensions, as JSON"""
+    with client:
+        print(json.dumps(client.capabilities(options.timeout)), flush=True)
     return _FINE
 
 
@@ -148,6 +210,8 @@ def _serve(client: TBusClient, options: argparse.Namespace) -> int:
         )
         if done.returncode:
             _complain(f"{options.command[0]} exited with {done.returncode}: no response sent")
+            if options.error_replies:
+                raise HandlerFailed(f"the command exited with {done.returncode}")
             return None
         return done.stdout
 
@@ -173,6 +237,8 @@ def _handle(
         handled += 1
         try:
             return handler(message)
+        except HandlerFailed:
+            raise
         except Exception as error:
             ending.put(error)
             return None
@@ -215,6 +281,8 @@ def _main() -> int:
             cafile=options.cafile,
             certfile=options.certfile,
             keyfile=options.keyfile,
+            error_replies=options.error_replies,
+            token=_token(options),
         )
         return int(options.run(client, options))
     except BrokenPipeError:  # as under `| head`

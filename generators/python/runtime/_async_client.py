@@ -4,11 +4,15 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ._client import check_callable
 from ._connection import MAX_QUEUED_BYTES, Options, State
 from ._destination import File, destination
+from ._errors import RequestFailed, TimedOut
+from ._extensions import capabilities
+from ._extensions.auth import Token
+from ._extensions.constants import CAPABILITIES_TOPIC
 from ._inbox import Message
 from ._looped import Looped
 from ._outcome import Outcome
@@ -44,6 +48,8 @@ class AsyncTBusClient:
         cafile: File | None = None,
         certfile: File | None = None,
         keyfile: File | None = None,
+        error_replies: bool = False,
+        token: Token | None = None,
     ) -> None:
         address, context = destination(host, port, tls, cafile, certfile, keyfile)
         options = Options(
@@ -56,6 +62,8 @@ class AsyncTBusClient:
             reconnect=reconnect,
             follow_redirects=follow_redirects,
             max_queued_bytes=max_queued_bytes,
+            error_replies=error_replies,
+            token=token,
         )
         self._engine = Looped(options)
         self._session = self._engine.session
@@ -112,9 +120,15 @@ class AsyncTBusClient:
             await asyncio.sleep(0)
 
     async def publish_request(
-        self, topic: str, payload: bytes, priority: bool = False, timeout: float = 0
+        self,
+        topic: str,
+        payload: bytes,
+        priority: bool = False,
+        timeout: float = 0,
+        *,
+        store: bool = True,
     ) -> int:
-        return (await self._send_request(topic, payload, priority, timeout)).packet_id
+        return (await self._send_request(topic, payload, priority, timeout, store)).packet_id
 
     async def await_and_process_response(self, packet_id: int, callback: Callable[[bytes], T]) -> T:
         request = self._session.requests.find(packet_id, monotonic())
@@ -127,10 +141,16 @@ class AsyncTBusClient:
         self._engine.turn()
 
     async def request(
-        self, topic: str, payload: bytes, *, priority: bool = False, timeout: float = 0
+        self,
+        topic: str,
+        payload: bytes,
+        *,
+        priority: bool = False,
+        timeout: float = 0,
+        store: bool = True,
     ) -> bytes:
         """Send a request and wait for its response. Canceling the task cancels the request."""
-        request = await self._send_request(topic, payload, priority, timeout)
+        request = await self._send_request(topic, payload, priority, timeout, store)
         try:
             await self._engine.wait(request)
             return self._session.collect(request)
@@ -138,6 +158,14 @@ class AsyncTBusClient:
             self._session.abandon(request)
             self._engine.turn()
             raise
+
+    async def capabilities(self, timeout: float = capabilities.DEFAULT_SECONDS) -> dict[str, Any]:
+        """The broker's extensions by name. A plain broker's silence gives {} after `timeout`."""
+        try:
+            response = await self.request(CAPABILITIES_TOPIC, b"", timeout=timeout, store=False)
+        except (TimedOut, RequestFailed):
+            return {}
+        return capabilities.listed(response)
 
     async def publish(
         self, topic: Topic[T], value: T, *, priority: bool = False, timeout: float = 0
@@ -159,9 +187,12 @@ class AsyncTBusClient:
         *,
         priority: bool = False,
         timeout: float = 0,
+        store: bool = True,
     ) -> ResponseT:
         payload = service.request.encode(value)
-        response = await self.request(service.name, payload, priority=priority, timeout=timeout)
+        response = await self.request(
+            service.name, payload, priority=priority, timeout=timeout, store=store
+        )
         return service.response.decode(response)
 
     async def serve(
@@ -185,11 +216,11 @@ class AsyncTBusClient:
         outcome.result()
 
     async def _send_request(
-        self, topic: str, payload: bytes, priority: bool, timeout: float
+        self, topic: str, payload: bytes, priority: bool, timeout: float, store: bool
     ) -> Request:
         await self._engine.until(self._session.may_request)
         now = monotonic()
-        request = self._session.request(topic, payload, priority, timeout, now)
+        request = self._session.request(topic, payload, priority, timeout, now, store)
         self._engine.send(now)
         return request
 

@@ -1,10 +1,14 @@
 """The threaded client."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ._connection import MAX_QUEUED_BYTES, Options, State
 from ._destination import File, destination
+from ._errors import RequestFailed, TimedOut
+from ._extensions import capabilities
+from ._extensions.auth import Token
+from ._extensions.constants import CAPABILITIES_TOPIC
 from ._inbox import Message
 from ._threaded import Threaded
 from ._typed import RequestT, ResponseT, Service, Topic
@@ -29,6 +33,10 @@ class TBusClient:
     A `tbuss://host[:port]` host, `tls=True` or any of the three files turns TLS on. The broker is
     verified against `cafile`, or else the system's authorities. `certfile` and `keyfile` are this
     client's own. An `ssl.SSLContext` given as `tls` is used as it is.
+
+    For brokers with extensions: `error_replies` makes a request that has failed raise
+    RequestFailed at once, and reports this client's handlers that raise. `token` names this
+    client to the broker; a callable is asked for a fresh one at each connection.
     """
 
     def __init__(
@@ -47,6 +55,8 @@ class TBusClient:
         cafile: File | None = None,
         certfile: File | None = None,
         keyfile: File | None = None,
+        error_replies: bool = False,
+        token: Token | None = None,
     ) -> None:
         address, context = destination(host, port, tls, cafile, certfile, keyfile)
         options = Options(
@@ -59,6 +69,8 @@ class TBusClient:
             reconnect=reconnect,
             follow_redirects=follow_redirects,
             max_queued_bytes=max_queued_bytes,
+            error_replies=error_replies,
+            token=token,
         )
         self._engine = Threaded(options)
 
@@ -120,15 +132,25 @@ class TBusClient:
         self._engine.publish(topic, payload, priority, timeout)
 
     def publish_request(
-        self, topic: str, payload: bytes, priority: bool = False, timeout: float = 0
+        self,
+        topic: str,
+        payload: bytes,
+        priority: bool = False,
+        timeout: float = 0,
+        *,
+        store: bool = True,
     ) -> int:
-        """Send a request, and give its packet id. A `timeout` of 0 means the protocol's default."""
-        return self._engine.request(topic, payload, priority, timeout).packet_id
+        """Send a request, and give its packet id. A `timeout` of 0 means the protocol's default.
+
+        Without `store`, the broker does not keep it for a subscriber that comes later.
+        """
+        return self._engine.request(topic, payload, priority, timeout, store).packet_id
 
     def await_and_process_response(self, packet_id: int, callback: Callable[[bytes], T]) -> T:
         """Wait for the response, and give what `callback` makes of it.
 
-        Raises TimedOut, RequestCanceled, RequestEvicted, Disconnected or UnknownRequest.
+        Raises TimedOut, RequestCanceled, RequestEvicted, RequestFailed, Disconnected or
+        UnknownRequest.
         """
         return callback(self._engine.response(self._engine.find(packet_id)))
 
@@ -137,15 +159,29 @@ class TBusClient:
         self._engine.cancel(packet_id)
 
     def request(
-        self, topic: str, payload: bytes, *, priority: bool = False, timeout: float = 0
+        self,
+        topic: str,
+        payload: bytes,
+        *,
+        priority: bool = False,
+        timeout: float = 0,
+        store: bool = True,
     ) -> bytes:
         """Send a request and wait for its response. Ctrl-C cancels it."""
-        request = self._engine.request(topic, payload, priority, timeout)
+        request = self._engine.request(topic, payload, priority, timeout, store)
         try:
             return self._engine.response(request)
         except BaseException:
             self._engine.abandon(request)
             raise
+
+    def capabilities(self, timeout: float = capabilities.DEFAULT_SECONDS) -> dict[str, Any]:
+        """The broker's extensions by name. A plain broker's silence gives {} after `timeout`."""
+        try:
+            response = self.request(CAPABILITIES_TOPIC, b"", timeout=timeout, store=False)
+        except (TimedOut, RequestFailed):
+            return {}
+        return capabilities.listed(response)
 
     def publish(
         self, topic: Topic[T], value: T, *, priority: bool = False, timeout: float = 0
@@ -169,10 +205,13 @@ class TBusClient:
         *,
         priority: bool = False,
         timeout: float = 0,
+        store: bool = True,
     ) -> ResponseT:
         """`request`, typed."""
         payload = service.request.encode(value)
-        response = self.request(service.name, payload, priority=priority, timeout=timeout)
+        response = self.request(
+            service.name, payload, priority=priority, timeout=timeout, store=store
+        )
         return service.response.decode(response)
 
     def serve(

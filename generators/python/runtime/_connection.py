@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
@@ -19,10 +19,12 @@ from ._errors import (
     dialect_hint,
     explain,
 )
+from ._extensions.auth import Credentials, Token
 from ._log import Log
 from ._outbox import Outbox
 from ._outcome import Outcome
 from ._route import Route
+from .runtime import Decoder
 from .wire import CLIENT_REPLY_SECONDS, CODEC
 
 if TYPE_CHECKING:
@@ -46,6 +48,8 @@ class Options:
     reconnect: bool = False
     follow_redirects: bool = False
     max_queued_bytes: int = MAX_QUEUED_BYTES
+    error_replies: bool = False
+    token: Token | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.client_id, str) and self.client_id):
@@ -79,7 +83,9 @@ class Connection:
         self.closed.finish()
         self._why_unusable = Disconnected("not connected: call connect_to_broker() first")
         self._connect = wire.Connect(keep_alive=0, client_id=options.client_id)
-        self._framer = wire.Framer(CODEC)
+        self._credentials = Credentials(options.token)
+        self._decoder: Decoder[wire.Packet] = CODEC
+        self._framer = wire.Framer(self._decoder)
         self._channel: Channel | None = None
         self._urgent = b""  # goes ahead of the outbox
         self._ping_at = self._give_up_at = math.inf
@@ -123,8 +129,12 @@ class Connection:
 
     def socket_opened(self, now: float) -> None:
         largest = max(self.options.max_queued_bytes, 4 * wire.GUARANTEED_PACKET_BYTES)
-        self._framer = wire.Framer(CODEC, largest)
-        self._urgent = CODEC.encode(self._connect)
+        self._framer = wire.Framer(self._decoder, largest)
+        try:
+            self._urgent = self._credentials.encode(self._connect)
+        except Disconnected as error:
+            self._fail(error, now)
+            return
         self._give_up_at = now + CLIENT_REPLY_SECONDS
         self.state = State.GREETING
         if self.options.tls:
@@ -236,6 +246,9 @@ class Connection:
     def _resume(self) -> None:
         """The connection is back after a break."""
 
+    def _on_open(self) -> None:
+        """The broker has accepted a connection, the first or a later one."""
+
     def _fail_tls(self, channel: "Channel", now: float) -> None:
         address = self.route.address
         error = TlsError(f"no TLS connection to {address}: {channel.why_unanswered()}")
@@ -295,18 +308,30 @@ class Connection:
             self._connect.clean_start = False  # a reconnection must not cancel what is open
             if self.is_usable:
                 self._resume()
+            self._on_open()
             self.state, self.is_usable = State.OPEN, True
             self.opened.finish()
 
     def _on_refusal(self, connack: wire.Connack, now: float) -> None:
         address, code = self.route.address, connack.reason
-        why = explain(wire.ConnackReason, code, connack.reason_string)
+        reason = self._credentials.redact(connack.reason_string)
+        why = explain(wire.ConnackReason, code, reason) + self._credentials.hint(code)
         if code == wire.ConnackReason.MALFORMED_PACKET:
             why += f"; {dialect_hint(address)}"
         elif code == wire.ConnackReason.CLIENT_LIMIT_REACHED and self.options.follow_redirects:
-            self.route.refer(connack.server_reference or "")
-        text = f"{address} refused the connection: {why}"
-        self._fail(Refused(text, code=code, reason=connack.reason_string), now)
+            self.route.refer(connack.server_reference or "", self._may_follow)
+        error = Refused(f"{address} refused the connection: {why}", code=code, reason=reason)
+        if self._credentials.is_final_refusal(code):
+            self.close(error)
+        else:
+            self._fail(error, now)
+
+    def _may_follow(self, target: Address) -> bool:
+        is_tls = self.options.tls is not None
+        if self._credentials.may_follow(self.options.address, target, is_tls=is_tls):
+            return True
+        self.log.error(f"not following a redirect to {target}: the token would travel unencrypted")
+        return False
 
     def _on_bulk(self, bulk: wire.Bulk, now: float) -> None:
         for packet in bulk.packets:
@@ -321,8 +346,10 @@ class Connection:
         if self.state is State.LINGERING and code == wire.DisconnectReason.NORMAL:
             self.close(None)
         elif self.needs_socket:
-            why = explain(wire.DisconnectReason, code, packet.reason_string)
+            reason = self._credentials.redact(packet.reason_string)
+            why = explain(wire.DisconnectReason, code, reason)
             if code == wire.DisconnectReason.UNSPECIFIED_ERROR:
                 why += f"; {dialect_hint(address)}"
             text = f"{address} ended the connection: {why}"
-            self._fail(Disconnected(text, code=code, reason=packet.reason_string), now)
+            is_final = self._credentials.is_final_disconnect(code)
+            self._fail(Disconnected(text, code=code, reason=reason), now, is_final=is_final)

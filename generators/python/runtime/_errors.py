@@ -43,6 +43,22 @@ class RequestEvicted(TBusError):
     """The broker dropped the request from its full store."""
 
 
+class RequestFailed(TBusError):
+    """No response will come. Only a client with `error_replies` is told."""
+
+
+class HandlerFailed(RequestFailed):
+    """The responder's handler failed, for `reason`. A handler raises it to give its own words."""
+
+
+class ResponderGone(RequestFailed):
+    """Everyone who had the request has disconnected."""
+
+
+class NoResponder(RequestFailed):
+    """No subscriber can take the request, and it is not stored."""
+
+
 class UnknownRequest(TBusError, LookupError):
     """No request has this packet id: it was never sent, or its result is gone."""
 
@@ -53,6 +69,10 @@ class InvalidTopic(TBusError, ValueError):
 
 def explain(table: type[IntEnum], code: int, reason: str | None) -> str:
     """A reason code and the broker's own words, safe to print."""
+    if code not in list(table):
+        from . import _extended_wire
+
+        table = getattr(_extended_wire, table.__name__)
     names = {each.value: each.name.lower().replace("_", " ") for each in table}
     words = f": {printable(reason, 200)}" if reason else ""
     return f"{names.get(code, 'unknown reason')} ({code}){words}"

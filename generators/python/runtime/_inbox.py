@@ -4,8 +4,9 @@ from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 
+from ._extensions import matcher
 from ._topics import matching
-from .wire import Publish
+from .wire import SYSTEM_TOPIC_PREFIX, WILDCARD, Publish
 
 # About what Python needs for a queued message, beside its topic and payload.
 _OVERHEAD_BYTES = 256
@@ -18,12 +19,13 @@ handler_depth = ContextVar("handler_depth", default=0)
 class Message:
     """A message or a request, as its handler sees it."""
 
-    __slots__ = ("_answered", "_canceled", "_handlers", "_packet")
+    __slots__ = ("_answered", "_canceled", "_failure", "_handlers", "_packet")
 
     def __init__(self, packet: Publish, handlers: int) -> None:
         self._packet = packet
         self._handlers = handlers  # that have yet to finish with it
         self._canceled = self._answered = False
+        self._failure: str | None = None  # what to tell the requester if no handler answers
 
     @property
     def topic(self) -> str:
@@ -76,6 +78,7 @@ class Inbox:
         self._busy: set[Lane] = set()
         self._serving: dict[tuple[str | None, int | None], Message] = {}
         self._longest_filter = 0
+        self._matchers: dict[str, Callable[[str], bool]] = {}  # for the filters of extensions
         self._last_match: tuple[str, list[Lane]] = ("", [])
 
     @property
@@ -87,6 +90,8 @@ class Inbox:
         return not self._busy
 
     def add(self, topic_filter: str, handler: Handler) -> None:
+        if is_match := matcher(topic_filter):
+            self._matchers[topic_filter] = is_match
         self.lanes[topic_filter] = Lane(topic_filter, handler)
         self._longest_filter = max(self._longest_filter, len(topic_filter))
         self._last_match = ("", [])
@@ -94,11 +99,13 @@ class Inbox:
     def remove(self, topic_filter: str) -> None:
         if lane := self.lanes.pop(topic_filter, None):
             lane.ended = True
+        self._matchers.pop(topic_filter, None)
         self._last_match = ("", [])
 
     def forget_subscriptions(self) -> None:
         """What has arrived is still handled, but no response can be sent."""
         self.lanes.clear()
+        self._matchers.clear()
         self._last_match = ("", [])
         for message in self._serving.values():
             message._canceled = True
@@ -114,6 +121,8 @@ class Inbox:
         if topic != packet.topic:
             topic = packet.topic or ""
             lanes = matching(self.lanes, topic, self._longest_filter)
+            if self._matchers:
+                lanes = self._with_extensions(lanes, topic)
             self._last_match = (topic, lanes)
         if not lanes:
             return
@@ -132,6 +141,12 @@ class Inbox:
                 lane.busy = True
                 self._busy.add(lane)
                 self.ready.append(lane)
+
+    def _with_extensions(self, lanes: list[Lane], topic: str) -> list[Lane]:
+        more = [self.lanes[name] for name, is_match in self._matchers.items() if is_match(topic)]
+        if more and topic.startswith(SYSTEM_TOPIC_PREFIX):  # SUB-9, as in `matching`
+            lanes = [lane for lane in lanes if lane.topic_filter != WILDCARD]
+        return list(dict.fromkeys(lanes + more))
 
     def cancel(self, destination: str | None, packet_id: int | None) -> None:
         if message := self._serving.pop((destination, packet_id), None):

@@ -209,7 +209,7 @@ class Looped:
                 if task and task.cancelling():
                     lane.ended = True  # what is left is dropped, and the task ends
                 else:
-                    session.log.error(f"the handler of {lane.topic_filter!r} raised", error)
+                    session.handler_raised(lane, message, error)
             was_full, now = inbox.is_full, monotonic()
             if session.finish(lane, message, result, now):
                 self.send(now)

@@ -37,7 +37,9 @@ class Outbox:
 
     def add(self, packet: wire.Packet) -> None:
         """Queue a packet that no BULK may hold (MSG-8). It ends the window."""
-        frame = CODEC.encode(packet)
+        self.add_frame(CODEC.encode(packet))
+
+    def add_frame(self, frame: bytes) -> None:
         self._room = 0
         self.held_until = None
         self.size += len(frame)
@@ -70,9 +72,13 @@ class Outbox:
         return data
 
     def keep_only(self, is_wanted: Callable[[wire.Packet], bool]) -> None:
-        kept = (
-            [each for each in batch if is_wanted(CODEC.decode(each))] for batch in self._batches
-        )
+        def is_kept(frame: bytes) -> bool:
+            try:
+                return is_wanted(CODEC.decode(frame))
+            except wire.MalformedPacket:
+                return False  # an extension's, which the next broker may not have
+
+        kept = (list(filter(is_kept, batch)) for batch in self._batches)
         self._batches = deque(batch for batch in kept if batch)
         self.size = sum(len(frame) for batch in self._batches for frame in batch)
         self._room = 0

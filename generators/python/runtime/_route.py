@@ -3,6 +3,7 @@
 import contextlib
 import random
 from collections import deque
+from collections.abc import Callable
 
 from ._address import Address, parse_address
 from .wire import SERVER_REFERENCE_SEPARATOR
@@ -23,10 +24,11 @@ class Route:
         self._untried: deque[Address] = deque()
         self._random = random.Random()
 
-    def refer(self, server_reference: str) -> None:
+    def refer(self, server_reference: str, is_allowed: Callable[[Address], bool]) -> None:
         for entry in server_reference.split(SERVER_REFERENCE_SEPARATOR):
             with contextlib.suppress(ValueError):
-                self._add(parse_address(entry))
+                if is_allowed(address := parse_address(entry)):
+                    self._add(address)
 
     def advance(self) -> bool:
         """Move to the next broker of this round, if there is one."""

@@ -1,6 +1,7 @@
 """Messages, requests and subscriptions over a connection: the core of both clients, without I/O."""
 
 import math
+from typing import TYPE_CHECKING
 
 from . import wire
 from ._connection import Connection, Options, State
@@ -11,6 +12,9 @@ from ._requests import Request, Requests
 from ._subscriptions import Subscriptions
 from ._topics import check_filter, check_topic
 from .wire import CODEC
+
+if TYPE_CHECKING:
+    from ._extensions.errors import ErrorReplies
 
 # A message that follows the last within this time has company, and is worth joining to it.
 BURST_SECONDS = 25e-6
@@ -30,6 +34,12 @@ class Session(Connection):
             wire.Suback: self._on_acknowledgement,
             wire.Unsuback: self._on_acknowledgement,
         }
+        self._error_replies: ErrorReplies | None = None
+        if options.error_replies:
+            from ._extensions import errors
+
+            self._decoder = self._error_replies = errors.ErrorReplies()
+            self._on_packet[self._error_replies.REQACK] = self._on_reqack
 
     # A caller waits until the one of these that it needs is true. Once the connection has ended
     # they all are, so that the call goes on to raise.
@@ -82,7 +92,13 @@ class Session(Connection):
         self.outbox.add_publish(CODEC.encode(packet), now)
 
     def request(
-        self, topic: str, payload: bytes, priority: bool, timeout: float, now: float
+        self,
+        topic: str,
+        payload: bytes,
+        priority: bool,
+        timeout: float,
+        now: float,
+        store: bool = True,
     ) -> Request:
         check_topic(topic)
         timeout = timeout or wire.DEFAULT_REQUEST_TIMEOUT  # CLI-4
@@ -95,7 +111,7 @@ class Session(Connection):
             topic=topic,
             payload=payload,
             priority=priority,
-            timeout=seconds,
+            timeout=seconds if store else 0,
             packet_id=request.packet_id,
         )
         self.outbox.add_publish(CODEC.encode(packet), now)
@@ -126,16 +142,37 @@ class Session(Connection):
             self._cancel(request)
         self.requests.forget(request)
 
+    def handler_raised(self, lane: Lane, message: Message, error: BaseException) -> None:
+        """Comes before `finish`, and needs no lock."""
+        replies = self._error_replies
+        if replies and message.is_request:
+            message._failure = replies.reason_for(error)
+            if replies.is_confirmed and replies.is_deliberate(error):
+                return
+        self.log.error(f"the handler of {lane.topic_filter!r} raised", error)
+
     def finish(self, lane: Lane, message: Message, result: object, now: float) -> bool:
         """Take what a handler returned, and say whether that queued a response."""
         try:
             response = self.inbox.finish(message, result)
             if response is None or not self.is_usable:
-                return False
+                return message._failure is not None and self._report_failure(message)
             self.outbox.add_publish(CODEC.encode(response), now)
         except (TypeError, wire.InvalidPacket) as error:
             self.log.error(f"the handler of {lane.topic_filter!r} cannot respond: {error}")
+            return self._report(message, type(error).__name__)
+        return True
+
+    def _report_failure(self, message: Message) -> bool:
+        """Not while another of this client's handlers may yet answer."""
+        is_due = not (message._handlers or message._answered or message._canceled)
+        return is_due and self._report(message, message._failure or "")
+
+    def _report(self, message: Message, reason: str) -> bool:
+        replies = self._error_replies
+        if not (replies and replies.is_confirmed and self.is_usable and self.may_publish()):
             return False
+        self.outbox.add_frame(replies.report(message._packet, reason))
         return True
 
     def next_deadline(self) -> float:
@@ -171,6 +208,8 @@ class Session(Connection):
 
     def _leave_socket(self, state: State) -> None:
         super()._leave_socket(state)
+        if self._error_replies:
+            self._error_replies.forget_connection()
         if state is State.DIALING:
             self._subscriptions.suspend()
 
@@ -178,10 +217,21 @@ class Session(Connection):
         self.outbox.keep_only(self._is_still_due)
         self._subscriptions.restore()
 
+    def _on_open(self) -> None:
+        if self._error_replies:
+            self.outbox.add_first(self._error_replies.opt_in(self._subscriptions.next_id()))
+            self._on_packet[wire.Publish] = self._on_publish_while_opting_in
+
+    def _on_publish_while_opting_in(self, packet: wire.Publish, now: float) -> None:
+        if not (self._error_replies and self._error_replies.take_confirmation(packet)):
+            self._on_publish(packet, now)
+
     def _is_still_due(self, packet: wire.Packet) -> bool:
         if isinstance(packet, wire.Publish):
             return not packet.request or packet.packet_id in self.requests.open
-        return isinstance(packet, wire.Reqack)
+        return (
+            isinstance(packet, wire.Reqack) and packet.request_state == wire.RequestState.CANCELED
+        )
 
     def _on_publish(self, packet: wire.Publish, now: float) -> None:
         if packet.response:
@@ -201,9 +251,22 @@ class Session(Connection):
         elif state == wire.RequestState.DELETED_FROM_STORAGE:
             text = f"the broker dropped request {packet.packet_id} from its full store"
             self.requests.end(packet.packet_id, RequestEvicted(text, code=state))
+        elif self._error_replies:
+            packet_id = packet.packet_id
+            request = self.requests.open.get(packet_id)
+            error = self._error_replies.failure(packet, request.topic if request else None)
+            if error and (request or self.requests.inherit(packet_id, now)):
+                self.requests.end(packet_id, error)
 
     def _on_acknowledgement(self, packet: wire.Suback | wire.Unsuback, now: float) -> None:
-        self._subscriptions.acknowledge(packet)
+        replies = self._error_replies
+        if replies and packet.packet_id == replies.awaited_id and isinstance(packet, wire.Suback):
+            self._on_packet[wire.Publish] = self._on_publish
+            stray = replies.take_suback(packet)
+            if stray and stray not in self.inbox.lanes:
+                self._subscriptions.unsubscribe(stray, now, is_online=True)
+        else:
+            self._subscriptions.acknowledge(packet)
 
 
 def _whole_seconds(timeout: float) -> int:

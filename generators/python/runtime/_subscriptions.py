@@ -45,7 +45,7 @@ class Subscriptions:
         # The handler is in place first, for stored messages may come before the SUBACK.
         self._inbox.add(topic_filter, handler)
         change = self._send(
-            wire.Subscribe(packet_id=self._next_id(), topic_filter=topic_filter), now
+            wire.Subscribe(packet_id=self.next_id(), topic_filter=topic_filter), now
         )
         self._unconfirmed[topic_filter] = change
         return change
@@ -56,7 +56,7 @@ class Subscriptions:
         if not is_online:
             return _done()
         return self._send(
-            wire.Unsubscribe(packet_id=self._next_id(), topic_filter=topic_filter), now
+            wire.Unsubscribe(packet_id=self.next_id(), topic_filter=topic_filter), now
         )
 
     def acknowledge(self, ack: wire.Suback | wire.Unsuback) -> None:
@@ -80,7 +80,7 @@ class Subscriptions:
             name, topic_filter = change.packet.NAME, change.packet.topic_filter
             if self._unconfirmed.get(topic_filter) is change:
                 # Were it granted late, it would swallow messages that no handler gets.
-                undo = wire.Unsubscribe(packet_id=self._next_id(), topic_filter=topic_filter)
+                undo = wire.Unsubscribe(packet_id=self.next_id(), topic_filter=topic_filter)
                 self._outbox.add(undo)
             text = f"no answer to {name} {topic_filter!r} in {wire.CLIENT_REPLY_SECONDS} s"
             self._end(change, TimedOut(text))
@@ -95,7 +95,7 @@ class Subscriptions:
         self.suspend()
         for topic_filter in reversed(self._inbox.lanes):
             change = self._unconfirmed.get(topic_filter)
-            packet_id = change.packet.packet_id if change else self._next_id()
+            packet_id = change.packet.packet_id if change else self.next_id()
             self._outbox.add_first(wire.Subscribe(packet_id=packet_id, topic_filter=topic_filter))
 
     def abandon(self, error: TBusError) -> None:
@@ -117,7 +117,7 @@ class Subscriptions:
                 self._inbox.remove(topic_filter)
         change.finish(error)
 
-    def _next_id(self) -> int:
+    def next_id(self) -> int:
         while True:
             self._last_id = self._last_id % LAST_ID + 1
             if self._last_id not in self._changes:

@@ -85,11 +85,13 @@ class Threaded:
             session.publish(topic, payload, priority, timeout, now)
             self._send(now)
 
-    def request(self, topic: str, payload: bytes, priority: bool, timeout: float) -> Request:
+    def request(
+        self, topic: str, payload: bytes, priority: bool, timeout: float, store: bool
+    ) -> Request:
         with self._lock:
             self._changed.wait_for(self.session.may_request)
             now = monotonic()
-            request = self.session.request(topic, payload, priority, timeout, now)
+            request = self.session.request(topic, payload, priority, timeout, now, store)
             self._send(now)
         return request
 

@@ -35,6 +35,17 @@ def _check_text(text: str, what: str) -> None:
             raise InvalidTopic(f"the {what} {text!r} cannot be written as UTF-8") from None
 
 
+def is_plain_filter(topic_filter: str) -> bool:
+    """Extensions give a meaning only to filters that start like a system topic."""
+    return not topic_filter.startswith(SYSTEM_TOPIC_PREFIX)
+
+
+def matches(topic_filter: str, topic: str) -> bool:
+    if topic_filter == WILDCARD:
+        return not topic.startswith(SYSTEM_TOPIC_PREFIX)
+    return bool(matching({topic_filter: None}, topic, len(topic_filter)))
+
+
 def matching(by_filter: Mapping[str, T], topic: str, longest_filter: int) -> list[T]:
     """The entries whose filter matches, in time that does not grow with their number."""
     names = [topic, topic + _TAIL]

@@ -72,7 +72,7 @@ class Workers:
             try:
                 result = lane.handler(message)
             except BaseException as error:  # even sys.exit() must not strand the lane
-                self._session.log.error(f"the handler of {lane.topic_filter!r} raised", error)
+                self._session.handler_raised(lane, message, error)
                 result = None
             finally:
                 self._lock.acquire()

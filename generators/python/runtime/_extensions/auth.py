@@ -1,0 +1,86 @@
+"""A token in CONNECT, and the refusals that go with it."""
+
+from collections.abc import Callable
+
+from .. import wire
+from .._address import Address
+from .._errors import Disconnected
+from .constants import CONNACK_BAD_TOKEN, CONNACK_NOT_AUTHORIZED, DISCONNECT_NOT_AUTHORIZED
+
+Token = str | Callable[[], str]
+
+
+class Credentials:
+    """The only holder of the token, if there is one."""
+
+    def __init__(self, token: Token | None) -> None:
+        if token is not None and not callable(token):
+            _check(token)
+        self._source = token
+        self._sent = ""
+
+    def encode(self, connect: wire.Connect) -> bytes:
+        """Raises Disconnected if no token is to be had."""
+        if self._source is None:
+            return wire.CODEC.encode(connect)
+        from .. import _extended_wire as extended
+
+        self._sent = _fresh(self._source) if callable(self._source) else self._source
+        return extended.CODEC.encode(
+            extended.Connect(
+                clean_start=connect.clean_start,
+                keep_alive=connect.keep_alive,
+                client_id=connect.client_id,
+                has_token=True,
+                token=self._sent,
+            )
+        )
+
+    def redact(self, text: str | None) -> str | None:
+        """A broker's words, which may quote the token."""
+        return text.replace(self._sent, "[token]") if text and self._sent else text
+
+    def hint(self, connack_code: int) -> str:
+        if self._source is None:
+            return "; this client has no token" if connack_code == CONNACK_BAD_TOKEN else ""
+        is_malformed = connack_code == wire.ConnackReason.MALFORMED_PACKET
+        return "; a broker without the auth extension takes no token" if is_malformed else ""
+
+    def is_final_refusal(self, connack_code: int) -> bool:
+        return connack_code in (CONNACK_BAD_TOKEN, CONNACK_NOT_AUTHORIZED)
+
+    def is_final_disconnect(self, code: int) -> bool:
+        """A fresh token may succeed where one that has expired cannot."""
+        return code == DISCONNECT_NOT_AUTHORIZED and not callable(self._source)
+
+    def may_follow(self, home: Address, target: Address, *, is_tls: bool) -> bool:
+        """TLS is kept after a redirect. Without it, a token that was to stay on this host does."""
+        return self._source is None or is_tls or _is_local(target) or not _is_local(home)
+
+
+def _check(token: object) -> None:
+    if not isinstance(token, str):
+        raise TypeError(f"a token must be str, or a callable, not {type(token).__name__}")
+    if not (token and token.isprintable()):
+        raise ValueError("a token must be one line of text that is not empty")
+
+
+def _fresh(source: Callable[[], str]) -> str:
+    try:
+        token = source()
+    except Exception as error:
+        problem = f"raised {type(error).__name__}"  # its text may hold a secret
+    else:
+        if isinstance(token, str) and token and token.isprintable():
+            return token
+        problem = f"must return one line of text, and this {type(token).__name__} is none"
+    raise Disconnected(f"no token to connect with: the callable {problem}")
+
+
+def _is_local(address: Address) -> bool:
+    import ipaddress
+
+    try:
+        return ipaddress.ip_address(address.host).is_loopback
+    except ValueError:
+        return address.host.lower().rstrip(".") == "localhost"

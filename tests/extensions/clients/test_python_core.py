@@ -1,0 +1,206 @@
+"""The Python client's extensions without I/O: what a real broker would not do on demand."""
+
+import pytest
+
+from tests.generators.python.generated import load
+
+tbus, wire, extended = load(), load("wire"), load("_extended_wire")
+TOKEN = "header.claims.signature"
+YES = wire.Publish(topic="$SYS/errors")
+
+
+class Rig:
+    def __init__(self, host="127.0.0.1", **options):
+        address = load("_address").Address(host, 1)
+        options = load("_connection").Options(client_id="me", address=address, **options)
+        self.session = load("_session").Session(options)
+        self.session.start(True, 60)
+        self.dial()
+
+    def dial(self):
+        self.session.socket_opened(0)
+        self.greeting = self.sent()
+
+    def receive(self, *packets):
+        for packet in packets:
+            codec = (wire if type(packet).__module__ == wire.__name__ else extended).CODEC
+            self.session.receive(codec.encode(packet), 0)
+
+    def sent(self):
+        return [*map(extended.CODEC.decode, iter(lambda: self.session.data_to_send(0), b""))]
+
+    def accept(self, *before_suback):
+        self.receive(wire.Connack(reason=0))
+        opt_in, *others = self.sent()
+        assert opt_in.topic_filter == "$SYS/errors"
+        self.receive(*before_suback, wire.Suback(packet_id=opt_in.packet_id, reason=0))
+        return others + self.sent()
+
+    def serve(self, **handlers):
+        """Give one request for `a` to these handlers, of the filters `a` and `#`."""
+        session = self.session
+        for name, handler in handlers.items():
+            session.subscribe({"exact": "a", "wide": "#"}[name], handler, 0)
+        self.sent()
+        self.receive(wire.Publish(request=True, topic="a", packet_id=7, response_destination="you"))
+        while session.inbox.ready:
+            lane = session.inbox.ready.popleft()
+            while message := session.inbox.next_message(lane):
+                try:
+                    result = lane.handler(message)
+                except Exception as error:
+                    result = session.handler_raised(lane, message, error)
+                session.finish(lane, message, result, 0)
+
+
+def raising(error):
+    def handler(_):
+        raise error
+
+    return handler
+
+
+@pytest.mark.parametrize(
+    ("handler", "reason"),
+    [
+        (raising(KeyError("secret")), "KeyError"),
+        (raising(tbus.HandlerFailed("no such user")), "no such user"),
+        (raising(tbus.HandlerFailed("a third party's words", code=128)), "HandlerFailed"),
+        (raising(tbus.HandlerFailed("\ud800" + "é" * 9000)), "?" + "é" * 499),
+        (lambda _: "not bytes", "TypeError"),
+    ],
+    ids=["accident", "deliberate", "passed-on", "long", "bad-response"],
+)
+def test_responder_reports_a_failed_handler(handler, reason):
+    rig = Rig(error_replies=True)
+    assert rig.accept(YES) == []
+    rig.serve(exact=handler)
+    assert rig.sent() == [
+        extended.Reqack(
+            packet_id=7, response_destination="you", request_state=128, reason_string=reason
+        )
+    ]
+
+
+def test_responder_reports_nothing_if_another_handler_answers():
+    rig = Rig(error_replies=True)
+    rig.accept(YES)
+    rig.serve(exact=raising(KeyError()), wide=lambda _: b"fine")
+    assert [packet.payload for packet in rig.sent()] == [b"fine"]
+
+
+def test_plain_broker_is_left_no_subscription_and_sent_no_report():
+    rig = Rig(error_replies=True)
+    assert [packet.NAME for packet in rig.accept()] == ["UNSUBSCRIBE"]
+    rig.receive(YES)  # after the SUBACK, it is some client's message
+    rig.serve(exact=raising(KeyError()))
+    assert rig.sent() == []
+
+
+def test_reconnection_opts_in_first_and_drops_an_unsent_report():
+    rig = Rig(error_replies=True, reconnect=True)
+    rig.accept(YES)
+    rig.serve(exact=raising(KeyError()))
+    rig.session.socket_failed(None, 0)
+    rig.dial()
+    assert [packet.topic_filter for packet in rig.accept(YES)] == ["a"]
+
+
+def test_failure_and_response_are_read_from_one_bulk():
+    rig = Rig(error_replies=True)
+    rig.accept(YES)
+    failed, answered = (rig.session.request("t", b"", False, 0, 0) for _ in range(2))
+    report = extended.Reqack(packet_id=failed.packet_id, request_state=128, reason_string="a\x1b")
+    response = extended.Publish(
+        response=True, packet_id=answered.packet_id, response_destination="me", payload=b"ok"
+    )
+    rig.receive(extended.Bulk(packets=[report, response]))
+    assert answered.result() == b"ok"
+    with pytest.raises(tbus.HandlerFailed) as caught:
+        failed.result()
+    assert caught.value.reason == "a\x1b" and "\x1b" not in str(caught.value)
+
+
+def test_client_that_did_not_opt_in_takes_no_extended_packet():
+    rig = Rig()
+    rig.receive(wire.Connack(reason=0))
+    assert rig.sent() == []
+    rig.receive(extended.Reqack(packet_id=1, request_state=128, reason_string="why"))
+    assert isinstance(rig.session.closed.error, tbus.ProtocolError)
+
+
+def test_unstored_request_has_timeout_0_and_its_own_timer():
+    rig = Rig()
+    rig.receive(wire.Connack(reason=0))
+    request = rig.session.request("t", b"", False, 2, 0, store=False)
+    assert [packet.timeout for packet in rig.sent()] == [0]
+    rig.session.tick(1.9)
+    assert not request.done
+    rig.session.tick(2)
+    assert isinstance(request.error, tbus.TimedOut)
+
+
+@pytest.mark.parametrize(("code", "words"), [(134, "bad token"), (135, "not authorized")])
+def test_each_connection_gets_a_fresh_token_and_a_refusal_is_final(code, words, caplog):
+    tokens = iter(["first", TOKEN])
+    rig = Rig(token=lambda: next(tokens), reconnect=True)
+    assert rig.greeting[0].token == "first"
+    rig.receive(wire.Connack(reason=0), wire.Disconnect(reason=135))
+    rig.dial()
+    assert rig.greeting[0].token == TOKEN
+    rig.receive(wire.Connack(reason=code, reason_string=f"not {TOKEN}"))
+    error = rig.session.closed.error
+    assert isinstance(error, tbus.Refused) and error.code == code and words in caplog.text
+    assert TOKEN not in f"{error!r} {error.reason} {caplog.text}"
+
+
+def test_fixed_token_is_in_no_repr_and_is_not_tried_again_after_135():
+    rig = Rig(token=TOKEN, reconnect=True)
+    assert TOKEN not in repr(vars(rig.session))
+    rig.receive(wire.Connack(reason=0), wire.Disconnect(reason=135))
+    assert rig.session.closed.error.code == 135
+
+
+@pytest.mark.parametrize("source", [lambda: {}[TOKEN], lambda: TOKEN.encode(), lambda: ""])
+def test_token_callable_that_fails_ends_the_attempt(source):
+    rig = Rig(token=source)
+    error = rig.session.opened.error
+    assert rig.greeting == [] and "no token" in str(error) and TOKEN not in str(error)
+
+
+@pytest.mark.parametrize(
+    ("home", "token", "dialed"),
+    [
+        ("localhost", TOKEN, "127.0.0.2"),
+        ("localhost", None, "192.0.2.1"),
+        ("192.0.2.9", TOKEN, "192.0.2.1"),
+    ],
+)
+def test_redirect_takes_no_token_off_this_host_unencrypted(home, token, dialed):
+    rig = Rig(home, token=token, follow_redirects=True)
+    rig.receive(wire.Connack(reason=131, server_reference="192.0.2.1:1;127.0.0.2:1"))
+    assert rig.session.route.address.host == dialed
+
+
+@pytest.mark.parametrize(
+    ("topic", "takers"),
+    [
+        ("a/b", {"$share/g/a/#", "$share/g/#", "#"}),
+        ("ab", {"$share/g/#", "#"}),
+        ("$AVG/t/$A", {"$AVG/t/+"}),
+        ("$share/g/a/b", {"$share/g/a/#", "$share/g/#"}),  # from a plain broker
+    ],
+)
+def test_messages_reach_the_handlers_of_their_filters(topic, takers):
+    rig = Rig()
+    rig.receive(wire.Connack(reason=0))
+    for name in ("$share/g/a/#", "$share/g/#", "$AVG/t/+", "$SUM/t/+", "#", "$share/h/a/b"):
+        rig.session.subscribe(name, print, 0)
+    rig.session.unsubscribe("$share/h/a/b", 0)
+    rig.receive(wire.Publish(topic=topic))
+    assert {lane.topic_filter for lane in rig.session.inbox.ready} == takers
+
+
+@pytest.mark.parametrize("answer", [b"", b"\xff", b"[]", b'{"extensions": 1}', b"[" * 9999])
+def test_bystanders_answer_lists_no_capabilities(answer):
+    assert load("_extensions.capabilities").listed(answer) == {}
