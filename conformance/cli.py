@@ -15,14 +15,17 @@ from .command_line import (
     CafileOption,
     CertfileOption,
     KeyfileOption,
+    TokenFileOption,
     check_above_zero,
     check_writable,
     flag,
     program_name,
     read_address,
+    read_credentials,
     read_tls,
     run_interruptibly,
 )
+from .credentials import Credentials
 from .tls import Tls
 
 if TYPE_CHECKING:
@@ -116,6 +119,11 @@ def conform(
     cafile: CafileOption = None,
     certfile: CertfileOption = None,
     keyfile: KeyfileOption = None,
+    token_file: TokenFileOption = None,
+    restricted_token_file: Annotated[
+        Path | None,
+        flag("--restricted-token-file", "A token with few rights, to test refusals.", "FILE"),
+    ] = None,
 ) -> int:
     """Check a TBus broker or client against the protocol's rules.
 
@@ -135,6 +143,7 @@ def conform(
         for_brokers |= {"--extension": ", ".join(extension or ()) or None}
         switches = {"--disruptive": disruptive or None, "--detect-dialect": detect_dialect or None}
         files = {"--cafile": cafile, "--certfile": certfile, "--keyfile": keyfile}
+        files |= {"--token-file": token_file, "--restricted-token-file": restricted_token_file}
         _check_client(client, {**for_brokers, **switches, **files})
     listed = [name for argument in only or [] for name in argument.split(",") if list_cases]
     cases = _cases(of_clients=client is not None or {*map(selection.role_of, listed)} == {"client"})
@@ -162,6 +171,9 @@ def conform(
     settings = Settings(
         address=None if client else read_address(address, spawn, ", or else --client"),
         tls=read_tls(address, Tls(cafile, certfile, keyfile)),
+        credentials=(
+            Credentials() if client else read_credentials(token_file, restricted_token_file)
+        ),
         spawn=spawn,
         client=client,
         dialect=chosen_dialect,

@@ -14,6 +14,7 @@ from typer import Option
 from tbus.codec.address import Address, parse_url
 from tbus.codec.cli import CannotDo
 
+from .credentials import TOKEN_VARIABLE, Credentials
 from .tls import Tls
 
 T = TypeVar("T")
@@ -37,6 +38,17 @@ CertfileOption = Annotated[
     Path | None, flag("--certfile", "Use TLS, and show this client certificate.", "FILE")
 ]
 KeyfileOption = Annotated[Path | None, flag("--keyfile", "The key of --certfile.", "FILE")]
+TokenFileOption = Annotated[
+    Path | None,
+    flag("--token-file", f"Connect with the token in it, or else in {TOKEN_VARIABLE}.", "FILE"),
+]
+
+
+def read_credentials(token_file: Path | None, restricted_file: Path | None = None) -> Credentials:
+    try:
+        return Credentials.read(token_file, restricted_file)
+    except ValueError as error:
+        raise CannotDo(str(error)) from None
 
 
 def read_address(address: str | None, spawn: str | None, other_ways: str = "") -> Address | None:

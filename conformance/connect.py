@@ -27,6 +27,8 @@ async def open_target(settings: Settings) -> AsyncIterator[Target]:
         target = Target(
             address=address,
             tls=settings.tls,
+            credentials=settings.credentials,
+            secret=settings.credentials.main,
             dialect=settings.dialect,
             timeout=settings.timeout,
             disruptive=settings.disruptive,

@@ -12,6 +12,7 @@ from tbus.codec.wire import Publish
 from tbus.spec.walker import model_for
 
 from .case import Ability
+from .login import codec_with_tokens
 from .outcome import Breach, Inconclusive, Symptom
 from .target import Target
 from .trace import Trace
@@ -59,6 +60,8 @@ class Exchange:
         self.careful = careful
         self.token = target.new_token()
         self.trace = Trace()
+        if target.secret:
+            self.trace.sent_with = codec_with_tokens(target.dialect, extensions)
         self.links: list[Link] = []
         self.used = {Ability.CONNECT}
         self.wire_faults: list[str] = []

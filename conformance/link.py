@@ -11,8 +11,10 @@ from typing import NamedTuple, cast
 from tbus.codec import wire
 from tbus.codec.address import Address
 
+from .credentials import conceal
 from .describe import describe, has_unlisted_code
 from .exchange import Exchange
+from .login import Login, without_token
 from .trace import Ends, Happening
 
 _SPARE_BYTES = 1 << 20
@@ -36,6 +38,8 @@ class Link(asyncio.Protocol):
         self.exchange = exchange
         self.name = name
         self.codec = exchange.codec
+        self.login = Login(exchange.target.secret, self.codec)
+        self.heard_a_token = False
         self.arrivals: list[Arrival] = []
         self.inbox: list[wire.Packet] = []  # arrived, and not yet taken by an expectation
         self.is_neighbour = dialed_by_broker
@@ -82,7 +86,7 @@ class Link(asyncio.Protocol):
         self.exchange.last_sent = self.wrote_at = time.monotonic()
         self.exchange.bytes_sent += len(data)
         self.bytes_sent += len(data)
-        self.transport.write(data)
+        self.transport.write(self.login.reveal(data))
 
     def close(self, *, reset: bool = False) -> None:
         if self.closed:
@@ -125,11 +129,15 @@ class Link(asyncio.Protocol):
                 if flood or self._kept_bytes > budget + self._framer.max_packet:
                     self._give_up("far more packets than the case gave any cause for")
         except wire.MalformedPacket as error:
-            self._note_malformed(data[:256], error)
+            self._note_malformed(conceal(data)[:256], error)
             self._give_up(self.malformed)
         self.exchange.wake()
 
     def _receive(self, frame: bytes) -> None:
+        if self._dialed_by_broker and self.login.secret:
+            frame = without_token(frame, self.exchange.target.dialect)
+        if (concealed := conceal(frame)) != frame:
+            frame, self.heard_a_token = concealed, True
         try:
             outer = self.codec.decode(frame)
         except wire.MalformedPacket as error:

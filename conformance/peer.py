@@ -33,6 +33,8 @@ class Peer:
         for packet in packets:
             if isinstance(packet, bytes):
                 pieces.append(packet)
+            elif isinstance(packet, wire.Connect):
+                pieces.append(self.link.login.connect(packet))
             else:
                 self._note(packet)
                 pieces.append(self.link.codec.encode(packet))

@@ -17,8 +17,10 @@ from tbus.codec.cli import CannotDo
 from tbus.spec import Dialect
 
 from .bus import KEEP_ALIVE
+from .credentials import conceal
 from .describe import quote
 from .dialing import HandshakeFailed, TlsLayer, dial
+from .login import refusal_of, with_token
 from .target import Target
 
 # With the default --timeout, each way of giving up takes under 10 s in all.
@@ -148,6 +150,10 @@ def _is_answer(heard: bytes) -> bool:
 
 
 def _hello(target: Target, codec: wire.Codec, *, clean_start: bool = True) -> bytes:
+    return with_token(_bare_hello(target, codec, clean_start=clean_start), target.secret, codec)
+
+
+def _bare_hello(target: Target, codec: wire.Codec, *, clean_start: bool = True) -> bytes:
     client_id = f"{target.new_token()}-probe"
     return codec.encode(
         wire.Connect(clean_start=clean_start, keep_alive=KEEP_ALIVE, client_id=client_id)
@@ -180,6 +186,11 @@ async def is_alive(target: Target) -> bool:
     return bool(await _reply_to(target, hello, seconds, bool))
 
 
+async def _needs_no_token(target: Target) -> bool:
+    reply = await _reply_to(target, _bare_hello(target, target.codec), target.timeout, _is_answer)
+    return connack_reason(reply) == wire.ConnackReason.SUCCESS
+
+
 async def preflight(target: Target, wait: float) -> None:
     """Set the target's round trip, or raise CannotDo with what is there instead of a broker."""
     deadline = time.monotonic() + wait
@@ -192,12 +203,16 @@ async def preflight(target: Target, wait: float) -> None:
             reason = connack_reason(probe.heard)
             if reason == wire.ConnackReason.SUCCESS:
                 return await _measure(target, probe, time.monotonic() - started)
+            if refusal := refusal_of(reason, target.secret):
+                raise CannotDo(f"the broker at {target.address} {refusal}")
             if reason == wire.ConnackReason.CLIENT_LIMIT_REACHED:
                 if time.monotonic() > full_deadline:
                     raise CannotDo(
                         f"the broker at {target.address} is full (CONNACK 131): disconnect some "
                         "of its clients, or raise its client limit"
                     )
+            elif target.secret and await _needs_no_token(target):
+                target.secret = None  # to a plain broker, a CONNECT with one is malformed
             elif reason in _REASONS:
                 return None  # only a TBus broker refuses like that; the cases find out why
             # A port forwarder hangs up while the broker behind it starts: --wait covers that.
@@ -253,7 +268,7 @@ async def _measure(target: Target, probe: Probe, handshake: float) -> None:
 
 async def _identify(target: Target, probe: Probe) -> None:
     """Return if the server is a TBus broker after all, so that the cases can say what is wrong."""
-    address, first_reply, hung_up = target.address, probe.heard, probe.ended
+    address, first_reply, hung_up = target.address, conceal(probe.heard), probe.ended
     tls_trouble = probe.tls_trouble
     await probe.ask(_PINGREQ, min(_LATE_SECONDS, target.timeout), _shows_tbus)
     probe.close()  # some servers serve one connection at a time

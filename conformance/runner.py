@@ -17,6 +17,7 @@ from .case import Ability, Case, Stage
 from .cases import CASES
 from .conclusion import conclude
 from .connect import open_target
+from .credentials import conceal_text
 from .describe import quote
 from .detection import check_dialect
 from .extensions import asking_capabilities, extension_cases
@@ -50,7 +51,7 @@ async def check_broker(settings: Settings, progress: Progress) -> Report:
         except asyncio.CancelledError:
             run.stopped = run.unfinished = "the run was interrupted"
     report = Report(
-        target=settings.spawn or settings.url,
+        target=conceal_text(settings.spawn or settings.url),
         dialect=settings.dialect,
         started=started,
         seconds=time.monotonic() - origin,

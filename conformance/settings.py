@@ -9,6 +9,7 @@ from tbus.codec.wire import REPLY_SECONDS
 from tbus.spec import Dialect
 
 from .case import Case
+from .credentials import Credentials, conceal_text
 from .tls import Tls
 
 
@@ -16,6 +17,7 @@ from .tls import Tls
 class Settings:
     address: Address | None = None
     tls: Tls | None = None
+    credentials: Credentials = field(default_factory=Credentials)
     spawn: str | None = None
     client: str | None = None
     dialect: Dialect = field(default_factory=Dialect)
@@ -42,6 +44,7 @@ class Settings:
     def command(self, *more: str) -> str:
         """The command line for the same broker or client, with other cases."""
         words = [self.program, *self._subject(), *(self.tls.flags if self.tls else [])]
+        words += self.credentials.flags
         if self.disruptive and not self.spawn:
             words.append("--disruptive")
         if self.dialect_path:
@@ -51,7 +54,7 @@ class Settings:
         if self.timeout != REPLY_SECONDS:
             words += ["--timeout", f"{self.timeout:g}"]
         words += ["--strict"] * self.strict + ["--published-only"] * self.published_only
-        return shlex.join([*words, *more])
+        return conceal_text(shlex.join([*words, *more]))
 
     def _subject(self) -> list[str]:
         if self.client:

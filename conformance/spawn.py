@@ -14,6 +14,8 @@ from collections.abc import Sequence
 
 from tbus.codec.address import Address
 
+from .credentials import conceal_text
+
 LOOPBACK = "127.0.0.1"
 _KEPT_STDERR = 64 << 10
 _STOP_SECONDS = 2
@@ -66,7 +68,7 @@ class Program:
     @property
     def stderr(self) -> str:
         self._read_stderr()
-        return self._stderr.decode(errors="replace")
+        return conceal_text(self._stderr.decode(errors="replace"))
 
     @property
     def ending(self) -> str | None:

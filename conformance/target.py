@@ -14,6 +14,7 @@ from tbus.spec.model import Model
 from tbus.spec.walker import model_for
 
 from .case import Ability
+from .credentials import Credentials, Secret
 from .listener import Listeners
 from .spawn import Launcher
 from .tls import Tls
@@ -26,6 +27,8 @@ _MORE_HANDSHAKES_WHEN_FAR = 8
 class Target:
     address: Address
     tls: Tls | None = None
+    credentials: Credentials = field(default_factory=Credentials)
+    secret: Secret | None = None  # what an ordinary CONNECT carries
     dialect: Dialect = field(default_factory=Dialect)
     timeout: float = REPLY_SECONDS
     disruptive: bool = False

@@ -77,6 +77,7 @@ class Trace:
     # The events before this index are the case's; later ones are its clean-up.
     verdict_at: int | None = None
     lines: list[Line] = field(default_factory=list)
+    sent_with: Codec | None = None  # if the suite sends more than the case's codec can read
 
     def add(self, connection: Ends, what: Happening, data: bytes = b"") -> None:
         self.events.append(Event(time.monotonic() - self.origin, connection, what, data))
@@ -93,7 +94,7 @@ class Trace:
         self.lines = []
         for index, event in enumerate(events):
             if event.what is Happening.SENT:
-                text = _decoded(framers, event, codec)
+                text = _decoded(framers, event, self.sent_with or codec)
             elif event.what is Happening.RECEIVED and index not in hidden:
                 text = _decoded({}, event, codec)
             elif event.what.is_of_driver:

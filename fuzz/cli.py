@@ -14,11 +14,13 @@ from tbus.conformance.command_line import (
     CafileOption,
     CertfileOption,
     KeyfileOption,
+    TokenFileOption,
     check_above_zero,
     check_writable,
     flag,
     program_name,
     read_address,
+    read_credentials,
     read_tls,
     run_interruptibly,
 )
@@ -67,6 +69,7 @@ def fuzz(
     cafile: CafileOption = None,
     certfile: CertfileOption = None,
     keyfile: KeyfileOption = None,
+    token_file: TokenFileOption = None,
 ) -> int:
     """Search a TBus broker for wrong answers, crashes and hangs, and shrink each to a few steps.
 
@@ -74,6 +77,9 @@ def fuzz(
     """
     from tbus.conformance.settings import Settings
 
+    from .cache import move_hypothesis_cache
+
+    move_hypothesis_cache()  # before any strategy is made
     from . import finding, jobs
 
     check_above_zero({"--seconds": seconds, "--timeout": timeout, "--wait": wait or None})
@@ -82,6 +88,7 @@ def fuzz(
     first = Settings(
         address=read_address(address, spawn),
         tls=read_tls(address, files),
+        credentials=read_credentials(token_file),
         spawn=spawn,
         dialect=stored.dialect if stored and not dialect else cli.read_dialect(dialect),
         dialect_path=dialect,

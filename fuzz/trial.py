@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tbus.conformance.credentials import conceal_text
 from tbus.conformance.outcome import Symptom
 from tbus.conformance.preflight import is_alive
 from tbus.conformance.spawn import DidNotStart
@@ -114,4 +115,4 @@ class Trials:
 
 
 def _name_of(target: Target) -> str:
-    return target.launcher.template if target.launcher else str(target.address)
+    return conceal_text(target.launcher.template) if target.launcher else str(target.address)

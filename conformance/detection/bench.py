@@ -12,6 +12,7 @@ from tbus.codec import wire
 from tbus.spec import Dialect
 
 from ..bus import local_address
+from ..login import with_token
 from ..preflight import Probe, Watch, connack_reason
 from ..target import Target
 from .findings import BYTE_ORDER, CONNECT_PROPERTIES, SUBSCRIBE_PROPERTIES, VARINT_ORDER, Findings
@@ -151,8 +152,9 @@ class Bench:
                 keep_alive=keep_alive,
                 client_id=session.id,
             )
+            framing = framing or self.framing
             await session.ask(
-                (framing or self.framing).encode(hello, {}),
+                with_token(framing.encode(hello, {}), self.target.secret, framing.lengths),
                 self.patience,
                 lambda heard: connack_reason(heard) is not None,
             )

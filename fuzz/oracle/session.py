@@ -168,7 +168,7 @@ class Session(Bus):
 
     async def transmit(self, client: Client, step: Step, *packets: wire.Packet) -> None:
         """Send the packets in the way that the step asks for."""
-        pieces = [self._encoded(each, step.reorder) for each in packets]
+        pieces = [self._encoded(client, each, step.reorder) for each in packets]
         # MSG-8 lets a broker refuse anything but PUBLISH in a client's BULK.
         may_bulk = client.is_neighbour or isinstance(packets[0], wire.Publish)
         if step.bulk and may_bulk and not isinstance(packets[0], wire.Connect):
@@ -190,7 +190,9 @@ class Session(Bus):
             self._reach_packet(client, _event_of(packet))
         await client.send_cut(data, cuts, pause=0.02 if self.careful else _CUT_PAUSE)
 
-    def _encoded(self, packet: wire.Packet, reorder: int) -> bytes:
+    def _encoded(self, client: Client, packet: wire.Packet, reorder: int) -> bytes:
+        if isinstance(packet, wire.Connect):
+            return client.link.login.connect(packet)
         if not (reorder and isinstance(packet, wire.Publish | wire.Reqack | wire.Msgack)):
             return self.codec.encode(packet)
         tree = anatomy(packet, self.target.model)

@@ -19,6 +19,7 @@ class Extension:
         """`flags` has every flag's value, by name. Raises CannotStart with one sentence."""
         self.broker = broker
         self.context = broker.context
+        broker.lifecycle.extensions.append(self)
 
     def capabilities(self) -> dict[str, Any]:
         """What a client may need to know of it, for `$SYS/capabilities`."""

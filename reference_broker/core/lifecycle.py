@@ -1,11 +1,14 @@
 """Runs the connection life cycle of the specification, and turns refusals into packets."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import wire
 from .connection import Connection, Route
 from .context import Context
+
+if TYPE_CHECKING:
+    from .extension import Extension
 
 # Takes the connection, the packet or other cause, and the packet's bytes. It returns a route if
 # any packet with the same head may take it, with no other effect.
@@ -17,6 +20,7 @@ class Refusal(Exception):
     """The peer erred: nothing in its packet is acted on, and its connection ends."""
 
     event = "violation"
+    disconnect_reason: int = wire.DisconnectReason.UNSPECIFIED_ERROR
 
 
 class ConnectRefusal(Refusal):
@@ -24,7 +28,7 @@ class ConnectRefusal(Refusal):
 
     event = "bad_connect"
 
-    def __init__(self, reason: wire.ConnackReason, why: str, elsewhere: str | None = None) -> None:
+    def __init__(self, reason: int, why: str, elsewhere: str | None = None) -> None:
         super().__init__(why)
         self.reason = reason
         self.elsewhere = elsewhere
@@ -46,6 +50,7 @@ class Lifecycle:
         self._timers = context.timers
         self._on_closed = on_closed
         self.actions: dict[str, Action] = {}
+        self.extensions: list[Extension] = []  # those that have hooked in, innermost first
         self._table: dict[tuple[str, str], tuple[Action | None, str | None]] = {}
 
     def install(self, actions: Mapping[str, Action]) -> None:
@@ -89,7 +94,7 @@ class Lifecycle:
         self.fire(connection, refusal.event, refusal)
         self.close(connection, str(refusal))
 
-    def disconnect(self, connection: Connection, reason: wire.DisconnectReason, why: str) -> None:
+    def disconnect(self, connection: Connection, reason: int, why: str) -> None:
         packet = wire.Disconnect(reason=reason, reason_string=why)
         connection.send(self._context.codec.encode(packet), False)
 
@@ -135,7 +140,7 @@ class Lifecycle:
         connection.send_control(self._context.codec.encode(packet))
 
     def _send_disconnect(self, connection: Connection, refusal: Refusal, _: bytes) -> None:
-        self.disconnect(connection, wire.DisconnectReason.UNSPECIFIED_ERROR, str(refusal))
+        self.disconnect(connection, refusal.disconnect_reason, str(refusal))
 
     def _send_keep_alive_timeout(self, connection: Connection, why: str, _: bytes) -> None:
         self.disconnect(connection, wire.DisconnectReason.KEEP_ALIVE_TIMEOUT, why)

@@ -33,6 +33,9 @@ class Mesh:
         self._dial = dial
         self._targets = context.wanted_neighbors
         self._handshakes: dict[str, Connection] = {}
+        # Hooks: what becomes of this broker's CONNECT, and why not to dial a hearsay address.
+        self.dress_connect: Callable[[Connection, wire.Connect], wire.Packet] = lambda _, it: it
+        self.objection_to: Callable[[str], str | None] = lambda _: None
 
     def join(self, address: str) -> None:
         if address not in self._targets and address != self._context.broker_id:
@@ -58,7 +61,7 @@ class Mesh:
                 keep_alive=_KEEP_ALIVE,
                 client_id=self._context.broker_id,
             )
-            link.send_control(self._encode(packet))
+            link.send_control(self._encode(self.dress_connect(link, packet)))
 
     def admit(self, link: Connection, packet: wire.Connect, _: bytes) -> None:
         own_id, broker_id = self._context.broker_id, packet.client_id
@@ -126,7 +129,9 @@ class Mesh:
     def _learn_of(self, address: str) -> None:
         known = (target.broker_id for target in self._targets.values())
         if split_address(address) and address not in self._neighbors and address not in known:
-            if len(self._targets) < _MOST_TARGETS:
+            if why := self.objection_to(address):
+                self._context.note_refusal("neighbor ignored", address=address, why=why)
+            elif len(self._targets) < _MOST_TARGETS:
                 self.join(address)
             else:
                 why = f"{_MOST_TARGETS} brokers are known already"

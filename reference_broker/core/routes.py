@@ -11,12 +11,14 @@ class RouteCache:
     """Routes by the raw bytes before the payload, apart for each kind of sender.
 
     A head is remembered only after a packet with it was decoded and passed on unchanged, so a
-    hit also proves that the packet is well-formed and legal.
+    hit also proves that the packet is well-formed and legal. Senders for whom other things are
+    legal get another dict as their `routes`: it is counted and cleared with the rest.
     """
 
     def __init__(self) -> None:
         self.from_clients: dict[bytes, Route] = {}
         self.from_neighbors: dict[bytes, Route] = {}
+        self._filled: dict[int, dict[bytes, Route]] = {}
         self._size = 0
 
     def remember(self, routes: dict[bytes, Route], head: bytes, route: Route) -> None:
@@ -24,10 +26,11 @@ class RouteCache:
         if self._size + size > _BUDGET:
             self.clear()
         self._size += size
+        self._filled[id(routes)] = routes
         routes[head] = route
 
     def clear(self) -> None:
         """Call this whenever a subscription or a neighbour comes or goes."""
-        self.from_clients.clear()
-        self.from_neighbors.clear()
+        while self._filled:
+            self._filled.popitem()[1].clear()
         self._size = 0

@@ -6,8 +6,9 @@ from ...fields import If, String
 from ...model import Code
 from ...overlay import Overlay
 from ...packets import flags
+from . import BAD_TOKEN, NOT_AUTHORIZED
 
-_NOT_AUTHORIZED = Code(135, "NotAuthorized", "The identity has no right to that.")
+_NOT_AUTHORIZED = Code(NOT_AUTHORIZED, "NotAuthorized", "The identity has no right to that.")
 
 # fmt: off
 OVERLAY = Overlay(
@@ -15,7 +16,8 @@ OVERLAY = Overlay(
     fields={"CONNECT": ["token" / If(flags.has_token, String) * "A JWT that names the sender."]},
     codes={
         "ConnackReason": [
-            Code(134, "BadToken", "The token is missing, forged, expired or for someone else."),
+            Code(BAD_TOKEN, "BadToken",
+                 "The token is missing, forged, expired or for someone else."),
             _NOT_AUTHORIZED,
         ],
         "SubackReason": [_NOT_AUTHORIZED],

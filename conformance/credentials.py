@@ -1,0 +1,92 @@
+"""The user's tokens, and keeping them out of all that is shown or saved."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tbus.spec.textfile import read_lines
+
+TOKEN_VARIABLE = "TBUS_TOKEN"
+MASK = "*"
+_JWT = re.compile(r"[\w-]{8,}\.[\w-]+\.[\w-]*", re.ASCII)
+_ANY_JWT = re.compile(r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]+\.[\w-]*", re.ASCII)
+_PIECE = 8  # so an excerpt of 15 characters is always recognised
+_LARGEST_SEARCHED_BY_PIECES = 1 << 17
+# Of every token that this process has read: a broker may repeat one anywhere.
+_known: set[bytes] = set()
+
+
+@dataclass(frozen=True)
+class Secret:
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Credentials:
+    main: Secret | None = None
+    restricted: Secret | None = None
+    flags: tuple[str, ...] = ()  # that give the same again
+
+    @classmethod
+    def read(cls, main_file: Path | None, restricted_file: Path | None = None) -> "Credentials":
+        """Raises ValueError with a sentence."""
+        files = {"--token-file": main_file, "--restricted-token-file": restricted_file}
+        main, restricted = (path and _from_file(flag, path) for flag, path in files.items())
+        if main is None and (text := os.environ.get(TOKEN_VARIABLE, "").strip()):
+            main = _secret(text, TOKEN_VARIABLE)
+        if restricted and main in (None, restricted):
+            raise ValueError("--restricted-token-file needs --token-file with another token")
+        flags = (word for flag, path in files.items() if path for word in (flag, str(path)))
+        return cls(main, restricted, tuple(flags))
+
+
+def _from_file(flag: str, path: Path) -> Secret:
+    if _ANY_JWT.search(str(path)):
+        raise ValueError(f"{flag} takes the name of a file, not the token itself")
+    return _secret("".join(read_lines(path)), str(path))
+
+
+def _secret(text: str, source: str) -> Secret:
+    if not _JWT.fullmatch(text):
+        raise ValueError(f"{source} does not hold a token: a JWT is three parts joined by dots")
+    _known.add(text.encode())
+    return Secret(text)
+
+
+def conceal(data: bytes) -> bytes:
+    """`data` at the same length, without the user's tokens or excerpts of them."""
+    for token in _known:
+        is_large = len(data) > _LARGEST_SEARCHED_BY_PIECES
+        data = _masked(data, token, len(token) if is_large else _PIECE)
+    return data
+
+
+def conceal_text(text: str) -> str:
+    """Also without hex dumps of them, or the tokens of others, such as a broker's own."""
+    if not _known:
+        return text
+    data = text.encode(errors="surrogateescape")
+    for token in _known:
+        data = _masked(data, token, _PIECE)
+        for dump in (token.hex(), token.hex(" "), token.hex(":")):
+            for form in (dump, dump.upper()):
+                data = _masked(data, form.encode(), _PIECE * (len(form) + 1) // len(token))
+    return _ANY_JWT.sub(lambda found: MASK * len(found[0]), data.decode(errors="surrogateescape"))
+
+
+def _masked(data: bytes, secret: bytes, piece: int) -> bytes:
+    """Each place that holds a piece of `secret` is masked as far as it goes on matching."""
+    result = None
+    for offset in range(0, len(secret) - piece + 1, piece):
+        found = data.find(secret[offset : offset + piece])
+        while found >= 0:
+            start, end, shift = found, found + piece, offset - found
+            while min(start, start + shift) > 0 and data[start - 1] == secret[start - 1 + shift]:
+                start -= 1
+            while end < min(len(data), len(secret) - shift) and data[end] == secret[end + shift]:
+                end += 1
+            result = result or bytearray(data)
+            result[start:end] = MASK.encode() * (end - start)
+            found = data.find(secret[offset : offset + piece], end)
+    return data if result is None else bytes(result)

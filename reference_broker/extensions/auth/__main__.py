@@ -1,0 +1,56 @@
+"""Mints a token, for those who have no issuer of their own."""
+
+import os
+import secrets
+import time
+from pathlib import Path
+from typing import Annotated
+
+import jwt
+from typer import Argument, Option
+
+from tbus.codec.cli import CannotDo, VersionOption, run
+from tbus.spec.extensions.auth import EXPIRY_CLAIM, IDENTITY_CLAIM
+
+from .keys import read_key
+
+_MOST_HOURS = 1_000_000
+
+
+def mint(
+    key_file: Annotated[
+        Path, Argument(metavar="KEY", help="A file with an HMAC secret or a PEM private key.")
+    ],
+    identity: Annotated[str, Argument(metavar="IDENTITY", help="As the rights file names it.")],
+    new_key: Annotated[
+        bool, Option("--new-key", help="First write a random secret to KEY, which must not exist.")
+    ] = False,
+    hours: Annotated[float, Option(metavar="N", help="How long the token lasts.")] = 24,
+    issuer: Annotated[str | None, Option(metavar="TEXT", help="Its `iss`.")] = None,
+    audience: Annotated[str | None, Option(metavar="TEXT", help="Its `aud`.")] = None,
+    version: VersionOption = False,
+) -> None:
+    """Print a token for a broker that runs with --extension auth."""
+    if not 0 < hours <= _MOST_HOURS:
+        raise CannotDo(f"--hours must be above 0 and at most {_MOST_HOURS}, not {hours:g}")
+    if new_key:
+        _write_secret(key_file)
+    try:
+        key = read_key(key_file, to_sign=True)
+    except ValueError as error:
+        raise CannotDo(str(error)) from None
+    claims = {IDENTITY_CLAIM: identity, EXPIRY_CLAIM: round(time.time() + 3600 * hours)}
+    claims |= {name: value for name, value in (("iss", issuer), ("aud", audience)) if value}
+    print(jwt.encode(claims, key.material, key.algorithms[0]))
+
+
+def _write_secret(path: Path) -> None:
+    try:
+        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            print(secrets.token_hex(32), file=file)
+    except OSError as error:
+        raise CannotDo(f"cannot create {path}: {error.strerror}") from None
+
+
+if __name__ == "__main__":
+    run(f"python -m {__package__}", mint)

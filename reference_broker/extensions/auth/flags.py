@@ -1,0 +1,15 @@
+"""The flags of access control."""
+
+from ...options import Flag
+
+# fmt: off
+FLAGS = (
+    Flag("auth_key", str, "FILE", "Verify tokens with this HMAC secret or PEM public key."),
+    Flag("auth_rights", str, "FILE", "What each identity may do (TOML)."),
+    Flag("auth_issuer", str, "TEXT", "Accept only tokens with this `iss`."),
+    Flag("auth_audience", str, "TEXT", "Accept only tokens with this `aud`."),
+    Flag("auth_token_file", str, "FILE", "This broker's own token, for joining neighbours."),
+    Flag("auth_mesh_host", list, "HOST", "A host or network, besides --neighbor-ip, whose brokers"
+         " may be dialed and shown that token. Repeatable."),
+)
+# fmt: on
