@@ -1,5 +1,8 @@
 """Clients: their admission, their subscriptions and their end."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from .. import wire
 from .connection import Connection
 from .context import Context
@@ -21,6 +24,8 @@ class Clients:
         self._mesh = mesh
         self._requests = requests
         self._filters_size = 0
+        # The filter by which a subscription fetches stored items, here and from neighbours, if any.
+        self.fetched_by: Callable[[str], str | None] = lambda topic_filter: topic_filter
 
     def admit(self, client: Connection, packet: wire.Connect, _: bytes) -> None:
         self._check_admission(packet.client_id)
@@ -65,7 +70,7 @@ class Clients:
 
     def subscribe(self, client: Connection, packet: wire.Subscribe, frame: bytes) -> None:
         context, topic_filter = self._context, packet.topic_filter
-        if objection := self._objection_to(client, topic_filter):
+        if objection := self.objection_to(client, topic_filter):
             reason, why = objection
             answer = wire.Suback(packet_id=packet.packet_id, reason=reason, reason_string=why)
             client.send_control(self._encode(answer))
@@ -79,12 +84,16 @@ class Clients:
         answer = wire.Suback(packet_id=packet.packet_id, reason=wire.SubackReason.SUCCESS)
         client.send_control(self._encode(answer))
         self._log.info("subscribed", id=client.id, filter=topic_filter)
-        for item in context.store.match(topic_filter):
+        if (fetched := self.fetched_by(topic_filter)) is None:
+            return
+        if fetched != topic_filter:
+            frame = self._encode(replace(packet, topic_filter=fetched))
+        for item in context.store.match(fetched):
             item.keeper.restore(item, client)
         for neighbor in context.neighbors.values():  # MESH-6
             neighbor.send_control(frame)
 
-    def _objection_to(
+    def objection_to(
         self, client: Connection, topic_filter: str
     ) -> tuple[wire.SubackReason, str] | None:
         settings, too_much = self._context.settings, wire.SubackReason.UNSPECIFIED_ERROR

@@ -65,7 +65,7 @@ class Messages:
         topic = topic_to_route(self._context, client, packet)
         if topic is None:
             return None
-        subscribers = self._context.subscribers.match(topic)
+        subscribers = self._context.subscribers.choose(topic)
         if self._log.debugging:
             self._log_arrival(client, packet, subscribers)
         unchanged = packet.packet_id is None
@@ -86,7 +86,7 @@ class Messages:
         topic = topic_to_route(self._context, neighbor, packet)
         if topic is None:
             return None
-        subscribers = self._context.subscribers.match(topic)
+        subscribers = self._context.subscribers.choose(topic)
         if self._log.debugging:
             self._log_arrival(neighbor, packet, subscribers)
         if packet.packet_id is not None and subscribers:  # MESH-4

@@ -8,6 +8,7 @@ from .store import Item
 from .timers import Timer
 
 _SHARE_KEPT = 0.9  # of the limit, when it is passed
+_HOLDING_SIZE = 96
 
 
 class Request:
@@ -35,12 +36,37 @@ class Request:
         self.forwarded_to: tuple[str, ...] = ()
 
 
+class Watcher:
+    """What an extension can learn of requests: see `Requests.watch`."""
+
+    def delivered(self, request: Request, packet: wire.Publish) -> None:
+        """It has new recipients."""
+
+    def forwarding(self, request: Request, neighbor: Connection) -> None:
+        """It is about to be sent to a neighbour."""
+
+    def released(self, request: Request, recipient: Connection, *, is_gone: bool) -> None:
+        """A recipient will not answer. Only take note: `reconsider` follows."""
+
+    def reconsider(self, request: Request) -> None:
+        """It found no subscriber, or lost a recipient. An earlier watcher may have acted."""
+
+    def reports_unstorable(self, request: Request) -> bool:
+        """The store had no room for it. Whether the requester was told, in place of REQACK 10."""
+        return False
+
+    def settled(self, request: Request) -> None:
+        """No response is due any more. This may be said twice."""
+
+
 class RequestTable:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._counts = context.counts
         self.by_destination: dict[str, dict[int, Request]] = {}
         self.room = context.settings.max_total
+        # What each client has yet to answer, oldest first. Kept only while there is a watcher.
+        self.held: dict[Connection, dict[Request, None]] = {}
 
     def add(self, request: Request) -> None:
         own = self.by_destination.get(request.destination)
@@ -65,6 +91,25 @@ class RequestTable:
             self._counts.open_requests -= 1
             if not own:
                 del self.by_destination[request.destination]
+
+    def charge(self, request: Request, size: int) -> None:
+        """Count more bytes, or fewer, for a request whose response is due."""
+        request.size += size
+        self.room -= size
+
+    def hold(self, request: Request, recipients: tuple[Connection, ...]) -> None:
+        self.charge(request, _HOLDING_SIZE * len(recipients))
+        for recipient in recipients:
+            self.held.setdefault(recipient, {})[request] = None
+
+    def let_go(self, request: Request, recipients: tuple[Connection, ...]) -> None:
+        self.charge(request, -_HOLDING_SIZE * len(recipients))
+        for recipient in recipients:
+            del self.held[recipient][request]
+            if not self.held[recipient]:
+                del self.held[recipient]
+        gone = set(recipients)
+        request.recipients = tuple(each for each in request.recipients if each not in gone)
 
     def surplus(self) -> list[Request]:
         """The oldest of those who are not here to be answered, then of those who hold the most."""

@@ -8,7 +8,7 @@ from .connection import Connection
 from .context import Context
 from .lifecycle import bind
 from .messages import topic_to_route
-from .request_table import Request, RequestTable
+from .request_table import Request, RequestTable, Watcher
 from .store import Item
 
 _Response = tuple[wire.Publish, bytes]  # decoded, and as it came
@@ -25,9 +25,11 @@ class Requests:
         self._prefix = context.broker_id + context.codec.destination_separator
         self._meter = context.meter
         self._settings = context.settings
-        self._requests = RequestTable(context)
+        self.table = self._requests = RequestTable(context)
         self._open, self._find = self._requests.by_destination, self._requests.find
         self._stored: dict[Item, Request] = {}
+        self._watchers: list[Watcher] = []
+        self._arriving: Request | None = None  # on its way into the store
         actions: dict[str, Callable[[Request, Any], None]] = {
             "deliver": self._deliver,
             "store": self._store,
@@ -56,10 +58,10 @@ class Requests:
         if client.inflation > self._settings.max_queued:
             return self._turn_away(client, packet, "with so long an id, so many are too large")
         request = self._begin(client, destination, topic, packet)
-        if subscribers := self._context.subscribers.match(topic):
+        if subscribers := self._context.subscribers.choose(topic):
             self._fire(request, "subscriber", subscribers)
         else:
-            self._fire(request, "no_subscriber" if packet.timeout else "no_subscriber_no_timeout")
+            self._leave_unheard(request)
 
     def open_for_neighbor(self, neighbor: Connection, packet: wire.Publish, _: bytes) -> None:
         topic = topic_to_route(self._context, neighbor, packet)
@@ -69,7 +71,7 @@ class Requests:
         if destination is None or destination.startswith(self._prefix):
             why = "its ResponseDestination does not lead back to the neighbor"
             self._log.warn("request dropped", id=neighbor.id, topic=topic, why=why)
-        elif subscribers := self._context.subscribers.match(topic):
+        elif subscribers := self._context.subscribers.choose(topic):
             request = self._begin(neighbor, destination, topic, packet)
             self._fire(request, "from_neighbor", subscribers)
 
@@ -112,6 +114,51 @@ class Requests:
         request = self._stored[item]
         self._note("response evicted" if item.packet.response else "request evicted", request)
         self._fire(request, "evicted")
+
+    # For extensions.
+
+    def watch(self, watcher: Watcher) -> None:
+        """Before any client connects. Watchers are called in the order in which they came."""
+        if not self._watchers:
+            self._context.on_closed.append(self._release_all)
+        self._watchers.append(watcher)
+
+    def release(self, request: Request, recipient: Connection, *, is_gone: bool = False) -> None:
+        """Stop counting on one of the request's recipients."""
+        self._requests.let_go(request, (recipient,))
+        for watcher in self._watchers:
+            watcher.released(request, recipient, is_gone=is_gone)
+        for watcher in self._watchers:
+            watcher.reconsider(request)
+
+    def hand_over(self, request: Request, packet: wire.Publish, recipient: Connection) -> None:
+        """Deliver a request that was delivered before to one more client."""
+        request.packet = packet
+        self._deliver(request, (recipient,))
+        request.packet = None
+
+    def reopen(self, request: Request, packet: wire.Publish) -> None:
+        """Treat a client's request that has no recipient left as new. Its Timeout runs on."""
+        request.state, request.packet = "new", packet
+        if subscribers := self._context.subscribers.choose(request.topic):
+            self._fire(request, "subscriber", subscribers)
+        else:
+            self._leave_unheard(request)
+
+    def end(self, request: Request) -> None:
+        """Forget a request, and tell nobody."""
+        self._fire(request, "expired")
+
+    def _release_all(self, client: Connection) -> None:
+        for request in list(self._requests.held.get(client, ())):
+            self.release(request, client, is_gone=True)
+
+    def _leave_unheard(self, request: Request) -> None:
+        self._arriving = request
+        self._fire(request, "no_subscriber" if request.has_timeout else "no_subscriber_no_timeout")
+        self._arriving = None
+        for watcher in self._watchers:
+            watcher.reconsider(request)
 
     def _expire(self, request: Request) -> None:
         self._note("request expired", request)
@@ -175,6 +222,10 @@ class Requests:
         if action is not None:
             action(request, cause)
         request.state = next_state or request.state
+        if self._watchers and next_state in ("answered", "ended"):
+            self._requests.let_go(request, request.recipients)
+            for watcher in self._watchers:
+                watcher.settled(request)
         if old_item is not None and next_state is not None:
             self._context.store.discard(old_item)
             del self._stored[old_item]
@@ -192,7 +243,11 @@ class Requests:
     def _deliver(self, request: Request, subscribers: tuple[Connection, ...]) -> None:
         assert request.packet is not None
         frame = self._encode(request.packet)
-        request.recipients = subscribers
+        request.recipients += subscribers
+        if self._watchers:
+            self._requests.hold(request, subscribers)
+            for watcher in self._watchers:
+                watcher.delivered(request, request.packet)
         if self._meter:
             self._meter.delivered(request.topic, subscribers)
         for subscriber in subscribers:
@@ -262,6 +317,10 @@ class Requests:
             target.send_control(cancel, request.priority)  # never ahead of its request
 
     def _report_eviction(self, request: Request, _: None) -> None:
+        if request is self._arriving and any(
+            watcher.reports_unstorable(request) for watcher in self._watchers
+        ):
+            return
         if requester := self._context.clients.get(request.origin):
             state = wire.RequestState.DELETED_FROM_STORAGE
             requester.send_control(self._reqack(request, state, request.origin))
@@ -276,6 +335,8 @@ class Requests:
         assert neighbor.id is not None
         if neighbor.id not in request.forwarded_to:
             request.forwarded_to += (neighbor.id,)
+        for watcher in self._watchers:
+            watcher.forwarding(request, neighbor)
         neighbor.send(frame, request.priority)
         if self._meter:
             self._meter.delivered(request.topic, (neighbor,))

@@ -69,6 +69,9 @@ class FilterIndex(Generic[_T]):
                 found = found | holders
         return tuple(found)
 
+    # Those who get the next PUBLISH on a topic. A subclass may pick among those that match.
+    choose = match
+
     def _count_prefix(self, topic_filter: str, change: int) -> None:
         if not topic_filter.endswith(WILDCARD):
             return

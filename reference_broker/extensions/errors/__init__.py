@@ -1,0 +1,1 @@
+"""Error replies: a requester learns at once that no response will come."""

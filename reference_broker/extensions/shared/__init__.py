@@ -1,0 +1,1 @@
+"""Shared subscriptions: each message or request goes to one member of a group."""

@@ -1,0 +1,121 @@
+"""The reference broker with faults patched in, by the rule that each breaks.
+
+python -m tests.extensions.shared.faulty RULE,RULE --port PORT
+"""
+
+import sys
+
+from tbus.reference_broker import cli
+from tbus.reference_broker.core.requests import Requests
+from tbus.reference_broker.core.topics import FilterIndex
+from tbus.reference_broker.extensions.errors import extension as errors
+from tbus.reference_broker.extensions.errors.verdicts import Verdicts
+from tbus.reference_broker.extensions.shared import extension as shared
+from tbus.reference_broker.extensions.shared.groups import Subscribers
+from tbus.reference_broker.extensions.shared.redelivery import Redelivery
+
+
+def nothing(*_, **__):
+    return None
+
+
+def all_members(_, self, topic):
+    return self.match(topic)
+
+
+def group_takes_it_from_the_rest(real, self, topic):
+    return real(self, topic)[-1:] if self.groups_for(topic) else real(self, topic)
+
+
+def copy_for_each_filter(_, self, topic):
+    return FilterIndex.match(self, topic) + tuple(map(self.next_member, self.groups_for(topic)))
+
+
+def members_fetch_nothing_stored(real, self, broker, flags):
+    real(self, broker, flags)
+    broker.clients.fetched_by = lambda text: text
+
+
+def members_miss_cancels(_, self, topic):
+    return FilterIndex.match(self, topic)
+
+
+def neighbors_hear_the_whole_filter(real, self, broker, flags):
+    real(self, broker, flags)
+
+    def wrapper(proceed):
+        def subscribe(client, packet, frame):
+            if packet.topic_filter.startswith("$share/"):
+                for neighbor in broker.context.neighbors.values():
+                    neighbor.send_control(frame)
+            return proceed(client, packet, frame)
+
+        return subscribe
+
+    broker.lifecycle.wrap("subscribe", wrapper)
+
+
+def late_greeting(_, self, proceed, client, packet, frame):
+    proceed(client, packet, frame)
+    if packet.topic_filter == errors.ERRORS_TOPIC:
+        client.send_control(self._greeting)
+
+
+def tells_every_client(real, self, request):
+    return real(self, request) or self._context.clients.get(request.origin)
+
+
+def first_failure_decides(real, self, request, client, reason):
+    if client in request.recipients:
+        for recipient in request.recipients:
+            real(self, request, recipient, reason)
+
+
+def anyone_can_fail_it(real, self, request, client, reason):
+    if request.recipients:
+        real(self, request, request.recipients[0], reason)
+
+
+def no_no_responder(real, self, request):
+    return self._of(request).state != self.no_responder and real(self, request)
+
+
+def tells_every_neighbor(real, self, request):
+    return real(self, request) or self._context.neighbors.get(request.origin)
+
+
+# What is replaced, and by what. The replacement is given the real one first.
+FAULTS = {
+    "SHARE-1": (Subscribers, "choose", all_members),
+    "SHARE-2": (shared, "fault_of", nothing),
+    "SHARE-3": (Subscribers, "choose", group_takes_it_from_the_rest),
+    "SHARE-4": (Subscribers, "next_member", lambda _, s, g: next(iter(s._members.get(g, [None])))),
+    "SHARE-5": (Subscribers, "choose", copy_for_each_filter),
+    "SHARE-6": (shared.Shared, "__init__", members_fetch_nothing_stored),
+    "SHARE-7": (Subscribers, "match", members_miss_cancels),
+    "SHARE-8": (Redelivery, "delivered", nothing),
+    "SHARE-9": (Requests, "reopen", nothing),
+    "SHARE-10": (shared.Shared, "__init__", neighbors_hear_the_whole_filter),
+    "ERR-1": (errors.Errors, "_subscribe", late_greeting),
+    "ERR-2": (errors.Errors, "_publish", lambda _, self, proceed, *rest: proceed(*rest)),
+    "ERR-3": (Verdicts, "_listener_of", tells_every_client),
+    "ERR-4": (Verdicts, "failed", lambda real, self, it, client, _: real(self, it, client, None)),
+    "ERR-5": (Verdicts, "released", nothing),
+    "ERR-6": (Verdicts, "_tell", no_no_responder),
+    "ERR-7": (Verdicts, "failed", first_failure_decides),
+    "ERR-8": (Verdicts, "failed", anyone_can_fail_it),
+    "ERR-9": (Verdicts, "opted_in", nothing),
+    "ERR-10": (Verdicts, "_listener_of", tells_every_neighbor),
+    "ERR-11": (Verdicts, "_awaits_silent_neighbors", nothing),
+}
+
+
+def patch(owner, name, fault):
+    real = getattr(owner, name)
+    setattr(owner, name, lambda *arguments, **named: fault(real, *arguments, **named))
+
+
+if __name__ == "__main__":
+    for rule in filter(None, sys.argv.pop(1).split(",")):
+        patch(*FAULTS[rule])
+    cli.main()
