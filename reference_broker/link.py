@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 import socket
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from .core.connection import Connection
+from .core.connection import Transport
 from .core.settings import join_address
 from .errors import explain
 
@@ -19,15 +19,31 @@ _SLOWED_WINDOW_BYTES = 256 * 1024
 _LINGER_SECONDS = 5.0
 
 
+class Receiver(Protocol):
+    """Whom a link tells what happens: the broker, or a layer that an extension puts under it.
+
+    What `accepted` returns is handed back to the others, and has its `congested` set.
+    """
+
+    def accepted(self, transport: Transport, peer: str, now: float) -> Any: ...
+    def received(self, connection: Any, data: bytes, now: float) -> None: ...
+    def writable(self, connection: Any) -> None: ...
+    def lost(self, connection: Any, why: str, now: float) -> None: ...
+    def refuse(self, connection: Any, why: str, now: float) -> None: ...
+    def shed(self, why: str, now: float) -> None: ...
+
+
 class Link(asyncio.Protocol):
     """An asyncio protocol that is also the core's `Transport`."""
 
     _transport: asyncio.Transport
-    _connection: Connection
+    _connection: Any
 
-    def __init__(self, server: "Server", dialed: str | None = None) -> None:
+    def __init__(
+        self, server: "Server", dialed: str | None = None, receiver: Receiver | None = None
+    ) -> None:
         self._server = server
-        self._broker = server.broker
+        self._broker: Receiver = receiver or server.broker
         self._dialed = dialed
         self._peer_finished = False
         self._linger: asyncio.TimerHandle | None = None
@@ -47,7 +63,7 @@ class Link(asyncio.Protocol):
             if server.is_short_of_descriptors:
                 self._broker.shed("the broker has no file descriptor to spare", server.now())
         else:
-            self._connection = self._broker.dialed(self._dialed, self, peer, server.now())
+            self._connection = server.broker.dialed(self._dialed, self, peer, server.now())
         server.schedule_wake()
 
     def data_received(self, data: bytes) -> None:

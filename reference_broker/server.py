@@ -19,7 +19,7 @@ from .core.extension import Extension
 from .core.log import Level, Log
 from .core.settings import Settings, join_address, split_address
 from .errors import CannotStart, explain
-from .link import Link
+from .link import Link, Receiver
 from .tls import Tls, TlsLink
 
 _LISTEN_BACKLOG = 4096
@@ -112,6 +112,16 @@ class Server:
         """Let an extension change the broker from outside a packet or a timer, on the loop."""
         self.broker.act(action, self.now())
         self.schedule_wake()
+
+    async def listen(self, ip: str, port: int, receiver: Receiver) -> asyncio.Server:
+        """Open a port of an extension's, with the broker's TLS. Raises CannotStart."""
+
+        def link() -> Link:
+            if self.tls:
+                return TlsLink(self, self.tls, receiver=receiver)
+            return Link(self, receiver=receiver)
+
+        return await self.loop.create_server(link, sock=_listen(ip, port), backlog=_LISTEN_BACKLOG)
 
     async def _serve_until(
         self,

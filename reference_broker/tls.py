@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from .errors import CannotStart, explain
-from .link import Link
+from .link import Link, Receiver
 
 if TYPE_CHECKING:
     from .server import Server
@@ -60,9 +60,14 @@ def _loading(names: str) -> Iterator[None]:
 
 class TlsLink(Link):
     def __init__(
-        self, server: "Server", tls: Tls, dialed: str | None = None, host: str | None = None
+        self,
+        server: "Server",
+        tls: Tls,
+        dialed: str | None = None,
+        host: str | None = None,
+        receiver: Receiver | None = None,
     ) -> None:
-        super().__init__(server, dialed)
+        super().__init__(server, dialed, receiver)
         self._in, self._out = ssl.MemoryBIO(), ssl.MemoryBIO()
         context = tls.dialing if dialed else tls.accepting
         self._tls = context.wrap_bio(self._in, self._out, not dialed, host)

@@ -33,6 +33,7 @@ class Broker:
         self._timers = context.timers
         self._connections: set[Connection] = set()
         self._stopping = False
+        self.on_stopping: list[Callable[[], None]] = []  # before any connection is closed
         self.lifecycle = lifecycle = Lifecycle(context, self._forget)
         self.flow = Flow(context, self._drop_stopped_reader)
         self._intake = Intake(context, lifecycle)
@@ -133,6 +134,8 @@ class Broker:
     def stop(self) -> None:
         """Say DISCONNECT to every peer that is connected, and close every connection."""
         self._stopping = True
+        for observer in self.on_stopping:
+            observer()
         why = "the broker is shutting down"
         for connection in list(self._connections):
             if connection.id is not None:

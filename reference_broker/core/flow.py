@@ -57,6 +57,8 @@ class Flow:
         self._most_in_all = context.settings.max_total
         self._paces: dict[Connection, _Pace] = {}
         self._in_all = 0  # the backlogs of the watched readers, as last seen
+        # Readers whose transport keeps their backlog itself, and has no room. It adds and removes.
+        self.overfull: set[Connection] = set()
 
     def flush(self, sender: Connection | None = None) -> None:
         """Write what was queued while input from `sender` was handled."""
@@ -70,6 +72,9 @@ class Flow:
                 if backlog > self._slowing or self._in_all > self._most_in_all:
                     long_queues.append(reader)
                     largest = max(largest, added)
+            elif reader in self.overfull:
+                long_queues.append(reader)
+                largest = max(largest, added)
         if long_queues and sender is not None:
             self._charge(sender, largest, long_queues)
 
@@ -107,6 +112,8 @@ class Flow:
             sender.send_control(self._pingresp)
 
     def _is_full(self, reader: Connection, sender: Connection) -> bool:
+        if reader in self.overfull:
+            return True
         # Two brokers that flood each other must not both stop reading over acknowledgements.
         if reader is sender and sender.state == "neighbor":
             return reader.backlog() > 2 * self._full

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from .. import wire
@@ -55,6 +56,8 @@ class Store:
         self._by_topic: TopicIndex[Item] = TopicIndex()
         self._sequence = itertools.count()
         self.evictions = 0
+        self.on_added: list[Callable[[Item], None]] = []
+        self.on_discarded: list[Callable[[Item], None]] = []
         self._warned_at = -math.inf
 
     def __len__(self) -> int:
@@ -75,6 +78,8 @@ class Store:
             self._too_large = item
         if packet.topic is not None:
             self._by_topic.add(packet.topic, item)
+        for observer in self.on_added:
+            observer(item)
         return item
 
     def discard(self, item: Item) -> None:
@@ -83,6 +88,8 @@ class Store:
             self.size -= item.size
             if item.packet.topic is not None:
                 self._by_topic.remove(item.packet.topic, item)
+            for observer in self.on_discarded:
+                observer(item)
 
     def match(self, topic_filter: str) -> list[Item]:
         return sorted(self._by_topic.match(topic_filter), key=Item.delivery_order)

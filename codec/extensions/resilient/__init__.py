@@ -1,0 +1,1 @@
+"""A ReTCP session without I/O, and the file that it lives in."""

@@ -1,0 +1,243 @@
+"""One end of a session: frames and the time go in, and bytes come out once they are on disk."""
+
+import math
+from collections import deque
+from typing import Any
+
+from .store import Store
+from .timer import Estimator
+
+_FLIGHT_BYTES = 1 << 20  # no frame is sent while so much is unacknowledged
+_HELD_BYTES = 4 * _FLIGHT_BYTES  # so a peer like us never makes us stop reading its ACKs
+_ROW_BYTES = 64  # what a frame is counted as, beside its payload
+
+
+class LinkFault(Exception):
+    """The link must close. The session stays."""
+
+
+class Session:
+    """`wire` is the module of the frames. Numbers here do not wrap; only those on the wire do.
+
+    What its user writes to the store about a payload from `take` joins the same commit as the
+    number that acknowledges it.
+    """
+
+    def __init__(
+        self, wire: Any, store: Store, row: int, numbers: tuple[int, int, int], is_closing: bool
+    ) -> None:
+        self._wire = wire
+        self._store = store
+        self.row = row
+        self._saved = self.sent, self.acked, self.received = numbers
+        self.is_closing = is_closing  # it takes no more to send
+        self.is_over = False
+        self.backlog = 0  # bytes that the peer has not acknowledged
+        self._sizes: deque[int] = deque()
+        self._secrets: dict[int, bytes] = {}
+        self._estimator = Estimator(wire)
+        self.detach()
+
+    @classmethod
+    def begin(cls, wire: Any, store: Store, row: int, key: bytes, first: int) -> "Session":
+        numbers = (first - 1,) * 3
+        statement = "INSERT INTO sessions (id, key, sent, acked, received) VALUES (?, ?, ?, ?, ?)"
+        store.write(statement, row, key, *numbers)
+        return cls(wire, store, row, (first - 1, first - 1, first - 1), False)
+
+    @classmethod
+    def load(cls, wire: Any, store: Store, row: int) -> "Session":
+        query = "SELECT sent, acked, received, closing FROM sessions WHERE id = ?"
+        [(sent, acked, received, closing)] = store.read(query, row)
+        session = cls(wire, store, row, (sent, acked, received), bool(closing))
+        query = "SELECT length(payload) FROM frames WHERE session = ? ORDER BY number"
+        session._sizes.extend(size for (size,) in store.read(query, row))
+        session.backlog = sum(session._sizes) + _ROW_BYTES * len(session._sizes)
+        return session
+
+    @property
+    def ack_number(self) -> int:
+        return int(self.received % self._wire.SEQUENCE_MODULUS)
+
+    @property
+    def has_input(self) -> bool:
+        return self.received + 1 in self._held
+
+    @property
+    def has_room(self) -> bool:
+        """If not, read no more from the link until some payloads have been taken."""
+        return self._held_size < _HELD_BYTES or not self.has_input
+
+    def fits(self, ack_number: int) -> bool:
+        """Whether a resuming peer can have got this far (RETCP-5)."""
+        return self._ahead(ack_number, self.acked) <= self.sent - self.acked
+
+    def attach(self, window: int, now: float, ack_number: int | None = None) -> None:
+        """A handshake has succeeded."""
+        self.detach()
+        if ack_number is not None:
+            self._acknowledge(ack_number, now)
+        self._window = window
+
+    def detach(self) -> None:
+        self._window = 0
+        self._held: dict[int, bytes] = {}
+        self._held_size = 0
+        self._flight: deque[tuple[int, float | None]] = deque()  # size, and when, if sent once
+        self._flight_size = 0
+        self._expiries = 0
+        self.deadline = math.inf
+        self._owes_ack = self._owes_repeat = self._has_said_goodbye = False
+        self.peer_is_closing = False
+
+    def send(self, payload: bytes, *, is_secret: bool = False) -> None:
+        """A secret stays off the disk, so a session that has one cannot be loaded and resumed."""
+        assert payload and not self.is_closing
+        self.sent += 1
+        self._sizes.append(len(payload))
+        self.backlog += len(payload) + _ROW_BYTES
+        if is_secret:
+            self._secrets[self.sent], payload = payload, b""
+        self._store.write("INSERT INTO frames VALUES (?, ?, ?)", self.row, self.sent, payload)
+
+    def receive(self, frame: Any, now: float) -> None:
+        wire = self._wire
+        if isinstance(frame, wire.Data):
+            if frame.ack:
+                self._acknowledge(frame.ack_number, now)
+            self._hold(self._ahead(frame.sequence, self.received), frame.payload)
+        elif isinstance(frame, wire.Ack):
+            self._acknowledge(frame.ack_number, now)
+        elif not isinstance(frame, wire.Disconn):
+            raise LinkFault("a second CONN")
+        elif not frame.ack:
+            self.peer_is_closing = True
+        elif not self._has_said_goodbye:
+            raise LinkFault("an answer to a DISCONN that was not sent")
+        else:
+            self.discard()
+
+    def take(self) -> bytes | None:
+        """The next payload in order, which the next commit acknowledges."""
+        payload = self._held.pop(self.received + 1, None)
+        if payload is not None:
+            self._held_size -= len(payload)
+            self.received += 1
+            self._owes_ack = True
+        return payload
+
+    def close(self) -> None:
+        """Begin the orderly end, or agree to the peer's (RETCP-7)."""
+        if not (self.is_closing or self.is_over):
+            self.is_closing = True
+            self._store.write("UPDATE sessions SET closing = 1 WHERE id = ?", self.row)
+
+    def discard(self) -> None:
+        self.is_over, self.deadline = True, math.inf
+        self._store.write("DELETE FROM sessions WHERE id = ?", self.row)
+        self._store.write("DELETE FROM frames WHERE session = ?", self.row)
+        self._store.write("DELETE FROM filters WHERE session = ?", self.row)
+
+    def tick(self, now: float, *, is_jammed: bool) -> None:
+        """`is_jammed`: earlier bytes still wait to be written, and more would not help."""
+        if now < self.deadline:
+            return
+        self._expiries += 1
+        if self._expiries >= self._wire.MAX_RETRANSMISSIONS:
+            raise LinkFault(f"no acknowledgement after {self._expiries} timeouts")
+        self._owes_repeat = not is_jammed
+        self._start_timer(now)
+
+    def save(self) -> None:
+        """Add the numbers to the commit that is due. No commit of the store may go without."""
+        numbers = self.sent, self.acked, self.received
+        if numbers == self._saved or self.is_over:
+            return
+        sent, acked, received = self._saved
+        # To forget an acknowledgement is harmless: the peer repeats it when it resumes.
+        self._store.write(
+            "UPDATE sessions SET sent = ?, acked = ?, received = ? WHERE id = ?",
+            *numbers,
+            self.row,
+            sync=(sent, received) != (self.sent, self.received),
+        )
+        if acked != self.acked:
+            statement = "DELETE FROM frames WHERE session = ? AND number <= ?"
+            self._store.write(statement, self.row, self.acked, sync=False)
+        self._saved = numbers
+
+    def output(self, now: float) -> bytes:
+        """Commit, and give what is then to be written to the link."""
+        self.save()
+        self._store.commit()
+        if not self._window:
+            return b""
+        wire, frames = self._wire, []
+        if self._owes_ack:
+            frames.append(wire.Ack(ack_number=self.ack_number))
+        if self._owes_repeat and self._flight and not self.is_over:
+            self._flight[0] = self._flight[0][0], None
+            frames.append(self._data(self.acked + 1))
+        self._owes_ack = self._owes_repeat = False
+        while self._may_send_more():
+            frames.append(data := self._data(self.acked + len(self._flight) + 1))
+            self._flight.append((len(data.payload), now))
+            self._flight_size += len(data.payload)
+        if self._flight and self.deadline == math.inf and not self.is_over:
+            self._start_timer(now)
+        if self.is_closing and self.sent == self.acked:
+            frames += self._goodbye()
+        return b"".join(map(wire.CODEC.encode, frames))
+
+    def _may_send_more(self) -> bool:
+        most = min(self._window, self.sent - self.acked)  # RETCP-13
+        return len(self._flight) < most and self._flight_size < _FLIGHT_BYTES and not self.is_over
+
+    def _goodbye(self) -> list[Any]:
+        if self.peer_is_closing:
+            self.peer_is_closing = False
+            self.discard()
+            self._store.commit()
+            return [self._wire.Disconn(ack=True)]
+        has_said_it, self._has_said_goodbye = self._has_said_goodbye, True
+        return [] if has_said_it else [self._wire.Disconn()]
+
+    def _data(self, number: int) -> Any:
+        query = "SELECT payload FROM frames WHERE session = ? AND number = ?"
+        payload = self._secrets.get(number) or self._store.read(query, self.row, number)[0][0]
+        return self._wire.Data(sequence=number % self._wire.SEQUENCE_MODULUS, payload=payload)
+
+    def _hold(self, distance: int, payload: bytes) -> None:
+        self._owes_ack = True  # RETCP-9
+        number = self.received + distance
+        if not 0 < distance <= self._wire.DEFAULT_WINDOW or number in self._held:
+            return  # RETCP-10, RETCP-13
+        if distance == 1 or self.has_input or self._held_size < _HELD_BYTES:  # RETCP-11
+            self._held[number] = payload
+            self._held_size += len(payload)
+
+    def _acknowledge(self, ack_number: int, now: float) -> None:
+        count = self._ahead(ack_number, self.acked)
+        if count == 0 or count >= self._wire.SEQUENCE_MODULUS // 2:
+            return
+        if count > self.sent - self.acked:
+            raise LinkFault("an acknowledgement of a frame that was never sent")
+        flown = [self._flight.popleft() for _ in range(min(count, len(self._flight)))]
+        self._flight_size -= sum(size for size, _ in flown)
+        # Frames behind one that was repeated have waited for it, and measure nothing either.
+        if flown and (sent_at := flown[0][1]) is not None:
+            self._estimator.measure(flown[0][0], now - sent_at)
+        for _ in range(count):
+            self.acked += 1
+            self.backlog -= self._sizes.popleft() + _ROW_BYTES
+            self._secrets.pop(self.acked, None)
+        self._expiries, self._owes_repeat, self.deadline = 0, False, math.inf
+        if self._flight:
+            self._start_timer(now)
+
+    def _start_timer(self, now: float) -> None:
+        seconds = self._estimator.timeout(self._flight[0][0]) * 2**self._expiries
+        self.deadline = now + min(seconds, self._wire.MAX_RTO_SECONDS)
+
+    def _ahead(self, wrapped: int, of: int) -> int:
+        return int((wrapped - of) % self._wire.SEQUENCE_MODULUS)

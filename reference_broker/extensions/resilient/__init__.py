@@ -1,0 +1,1 @@
+"""ReTCP: TBus connections in sessions that outlive their links, and the broker itself."""

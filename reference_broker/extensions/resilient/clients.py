@@ -1,0 +1,112 @@
+"""Who each session's client is and what it subscribes to: noted, and replayed after a restart."""
+
+import json
+from typing import Any
+
+from tbus.codec.extensions.resilient.store import Store
+
+from ... import wire
+from ...core.broker import Broker
+from ...core.connection import Connection
+from ...core.lifecycle import Action, Refusal
+from .carrier import Carrier, packets_in
+from .logins import KeptLogins
+
+_GRANTED = wire.SubackReason.SUCCESS
+
+
+class Clients:
+    """Made after every other extension, for these may serve a SUBSCRIBE without passing it on."""
+
+    def __init__(self, broker: Broker, store: Store, logins: KeptLogins | None) -> None:
+        self._logins = logins
+        self._broker = broker
+        self._codec = broker.context.codec
+        self._store = store
+        self._is_replaying = False
+        broker.lifecycle.wrap("admit_client", self._watch_connect)
+        broker.lifecycle.wrap("admit_neighbor", self._refuse_neighbors)
+        broker.lifecycle.wrap("subscribe", self._watch_subscribe)
+        broker.lifecycle.wrap("unsubscribe", self._watch_unsubscribe)
+
+    def restore(self, carrier: Carrier, described: str) -> None:
+        """The client has had the answers to all this. A refusal now ends its connection."""
+        facts, now = json.loads(described), self._broker.context.timers.now
+        query = "SELECT filter FROM filters WHERE session = ? ORDER BY rowid"
+        filters = [name for (name,) in self._store.read(query, carrier.session.row)]
+        self._is_replaying = True
+        refused = None if self._connect(carrier, facts) else "its log-in or its CONNECT"
+        for name in filters:
+            subscribe = wire.Subscribe(packet_id=1, topic_filter=name)
+            with carrier.muted() as answers:
+                carrier.feed(self._codec.encode(subscribe), now)
+            if not (refused or self._is_granted(answers)):
+                refused = f"its subscription to {name[:80]!r}"
+        self._is_replaying = False
+        if refused:
+            why = f"the broker has restarted, and now refuses {refused}"
+            self._broker.context.log.error("session ended", id=facts["id"], why=why)
+            reason = wire.DisconnectReason.UNSPECIFIED_ERROR
+            carrier.write(self._codec.encode(wire.Disconnect(reason=reason, reason_string=why)))
+            carrier.hang_up(why, now)
+
+    def _connect(self, carrier: Carrier, facts: dict[str, Any]) -> bool:
+        connect = wire.Connect(client_id=facts["id"], keep_alive=facts["keep_alive"])
+        if self._logins:
+            self._logins.replayed = facts.get("login")
+        with carrier.muted():
+            carrier.feed(self._codec.encode(connect), self._broker.context.timers.now)
+        if self._logins:
+            self._logins.replayed = None
+        return not carrier.is_closed
+
+    def _watch_connect(self, proceed: Action) -> Action:
+        def admit(client: Connection, packet: wire.Connect, frame: bytes) -> None:
+            proceed(client, packet, frame)
+            if isinstance(carrier := client.transport, Carrier):
+                carrier.client_id, carrier.patience = client.id, client.patience
+                self._broker.lifecycle.expect_input(client, 0)  # RETCP-15
+                if not self._is_replaying:
+                    login = self._logins and self._logins.latest
+                    facts = {"id": client.id, "keep_alive": packet.keep_alive, "login": login}
+                    statement = "UPDATE sessions SET client = ? WHERE id = ?"
+                    self._store.write(statement, json.dumps(facts), carrier.session.row)
+
+        return admit
+
+    def _refuse_neighbors(self, proceed: Action) -> Action:
+        def admit(neighbor: Connection, packet: wire.Connect, frame: bytes) -> None:
+            if isinstance(neighbor.transport, Carrier):
+                raise Refusal("a session carries a client, not a neighbor")
+            proceed(neighbor, packet, frame)
+
+        return admit
+
+    def _watch_subscribe(self, proceed: Action) -> Action:
+        def subscribe(client: Connection, packet: wire.Subscribe, frame: bytes) -> None:
+            if self._is_replaying or not isinstance(carrier := client.transport, Carrier):
+                proceed(client, packet, frame)
+                return
+            with carrier.watched() as answers:
+                proceed(client, packet, frame)
+            if self._is_granted(answers):
+                statement = "INSERT OR IGNORE INTO filters VALUES (?, ?, 1)"
+                self._store.write(statement, carrier.session.row, packet.topic_filter)
+
+        return subscribe
+
+    def _watch_unsubscribe(self, proceed: Action) -> Action:
+        def unsubscribe(client: Connection, packet: wire.Unsubscribe, frame: bytes) -> None:
+            proceed(client, packet, frame)
+            if isinstance(carrier := client.transport, Carrier):
+                statement = "DELETE FROM filters WHERE session = ? AND filter = ?"
+                self._store.write(statement, carrier.session.row, packet.topic_filter)
+
+        return unsubscribe
+
+    def _is_granted(self, written: list[bytes]) -> bool:
+        for frame in packets_in(self._codec, b"".join(written)):
+            if self._codec.packet_type(frame, 0) == wire.Suback.TYPE:
+                answer = self._codec.decode(frame)
+                return isinstance(answer, wire.Suback) and answer.reason == _GRANTED
+        return False

@@ -1,0 +1,231 @@
+"""The links to the ReTCP port, without I/O: handshakes, frames in, and frames out."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tbus.codec.extensions.resilient.session import LinkFault
+from tbus.codec.runtime import Framer, MalformedPacket
+
+from ... import wire
+from ...core.connection import Transport
+from ...core.context import Context
+from ...core.timers import Timer
+from .carrier import Carrier
+from .sessions import Sessions
+
+_HANDSHAKE_SECONDS = 5
+_HEADER_BYTES = 32  # more than any frame has beside its name or payload
+_LARGEST_CONN = 4096  # so that a name that is too long still gets its answer
+
+
+@dataclass(eq=False, slots=True)
+class _Link:
+    transport: Transport
+    peer: str
+    framer: Framer[Any]
+    last_heard: float
+    carrier: Carrier | None = None
+    answer: bytes = b""  # to its CONN, until the commit
+    timer: Timer | None = None
+    wake_at: float = math.inf
+    unfinished: int = 0
+    congested: bool = False
+    is_reading: bool = True
+    is_closed: bool = False
+
+
+class Links:
+    """A `link.Receiver`. Nothing but a Rset is written outside `settle`."""
+
+    def __init__(self, context: Context, frames: Any, sessions: Sessions) -> None:
+        self._context = context
+        self._timers, self._log = context.timers, context.log
+        self._frames = frames
+        self._sessions = sessions
+        self._pending: dict[_Link, None] = {}  # without a CONN yet, oldest first
+        self._attached: dict[Carrier, _Link] = {}
+        self._unfinished = 0  # bytes of frames that have not all arrived
+        self._is_stopped = False
+
+    def accepted(self, transport: Transport, peer: str, now: float) -> _Link:
+        self._timers.now = now
+        link = _Link(transport, peer, Framer(self._frames.CODEC, _LARGEST_CONN), now)
+        self._pending[link] = None
+        link.timer = self._timers.start(_HANDSHAKE_SECONDS, self._on_timer, link)
+        if len(self._pending) > (limit := self._context.settings.max_pending):
+            self.shed(f"{limit} links have sent no CONN, and this is the oldest", now)
+        return link
+
+    def received(self, link: _Link, data: bytes, now: float) -> None:
+        if link.is_closed or self._is_stopped:
+            return
+        link.last_heard = self._timers.now = now
+        link.framer.feed(data)
+        try:
+            for frame in link.framer:
+                if link.carrier is None:
+                    self._greet(link, frame)
+                elif not link.carrier.session.is_over:
+                    link.carrier.session.receive(frame, now)
+                    self._sessions.consume(link.carrier)
+                if link.is_closed:
+                    return
+            self._count_unfinished(link, link.framer.pending)
+        except (MalformedPacket, LinkFault) as fault:
+            self.refuse(link, str(fault), now)
+        if link.carrier:
+            self._sessions.note_change(link.carrier)
+
+    def writable(self, link: _Link) -> None:
+        link.congested = False
+        if link.carrier:
+            self._sessions.note_change(link.carrier)
+
+    def lost(self, link: _Link, why: str, now: float) -> None:
+        self._timers.now = now
+        carrier = link.carrier
+        self._close(link)
+        if carrier is None or self._is_stopped:
+            return
+        if carrier.session.is_over:
+            self._sessions.forget(carrier)
+            self._sessions.note_change(carrier)
+        else:
+            self._log.info("session away", id=carrier.client_id, peer=link.peer, why=why)
+            self._sessions.start_expiry(carrier, carrier.validity)
+
+    def refuse(self, link: _Link, why: str, now: float) -> None:
+        if not link.is_closed:
+            self._context.note_refusal("link refused", peer=link.peer, why=why)
+            self.lost(link, why, now)
+
+    def shed(self, why: str, now: float) -> None:
+        if oldest := next(iter(self._pending), None):
+            self.refuse(oldest, why, now)
+
+    def settle(self) -> None:
+        """Commit, and only then let out what has gathered."""
+        for carrier in self._sessions.commit():
+            if link := self._attached.get(carrier):
+                self._write(link, carrier)
+
+    def stop(self) -> None:
+        """The sessions stay as they were last committed."""
+        self._is_stopped = True
+        for link in (*self._pending, *self._attached.values()):
+            self._close(link)
+
+    def _write(self, link: _Link, carrier: Carrier) -> None:
+        session = carrier.session
+        if not link.congested:
+            data, link.answer = link.answer + session.output(self._timers.now), b""
+            if data:
+                link.transport.write(data)
+        if session.is_over:
+            self._sessions.forget(carrier)
+            self._close(link)
+            return
+        if link.is_reading != session.has_room:
+            link.is_reading = session.has_room
+            (link.transport.resume_reading if link.is_reading else link.transport.pause_reading)()
+        self._set_timer(link, carrier)
+
+    def _greet(self, link: _Link, conn: Any) -> None:
+        frames, sessions = self._frames, self._sessions
+        if not isinstance(conn, frames.Conn) or conn.ack:
+            raise LinkFault("the first frame must be a CONN without Ack")
+        name = conn.peer_name.encode()
+        is_named = frames.MIN_PEER_NAME_BYTES <= len(name) <= frames.MAX_PEER_NAME_BYTES
+        if not (is_named and 0 < conn.window <= frames.MAX_WINDOW):
+            return self._reset(link, conn, frames.ResetReason.BAD_HANDSHAKE)
+        # The name is a credential, so the file has only its hash.
+        key = hashlib.sha256(conn.connection_id.to_bytes(4) + name).digest()
+        if (carrier := sessions.by_key.get(key)) and (older := self._attached.get(carrier)):
+            self.lost(older, "a newer link took over", self._timers.now)
+        if not conn.reconn:
+            if (carrier := sessions.begin(key, conn.first_sequence)) is None:
+                return self._reset(link, conn, frames.ResetReason.UNAVAILABLE)
+        elif carrier is None or carrier.session.is_over:
+            return self._reset(link, conn, frames.ResetReason.UNKNOWN_SESSION)
+        elif not carrier.session.fits(conn.ack_number):
+            sessions.end(carrier, "its client's ack number is out of step", is_fault=True)
+            return self._reset(link, conn, frames.ResetReason.OUT_OF_STEP)
+        self._attach(link, carrier, conn)
+
+    def _attach(self, link: _Link, carrier: Carrier, conn: Any) -> None:
+        del self._pending[link]
+        self._timers.cancel(link.timer)
+        link.carrier, self._attached[carrier], carrier.peer = carrier, link, link.peer
+        if carrier.connection:
+            carrier.connection.peer = link.peer
+        largest = max(self._context.settings.max_packet, wire.GUARANTEED_PACKET_BYTES)
+        link.framer.max_packet = largest + _HEADER_BYTES
+        carrier.session.attach(conn.window, self._timers.now, conn.ack_number)
+        self._sessions.grant(carrier, conn.validity)
+        link.answer = self._answer(
+            conn,
+            validity=carrier.validity,
+            window=self._frames.DEFAULT_WINDOW,
+            ack_number=carrier.session.ack_number if conn.reconn else None,
+        )
+        event = "session resumed" if conn.reconn else "session begun"
+        self._log.info(event, id=carrier.client_id, peer=link.peer, validity=carrier.validity)
+
+    def _reset(self, link: _Link, conn: Any, reason: Any) -> None:
+        link.transport.write(self._answer(conn, rset=True, reason=reason, validity=0, window=0))
+        self.refuse(link, f"Rset: {reason.name.lower().replace('_', ' ')}", self._timers.now)
+
+    def _answer(self, conn: Any, **fields: object) -> bytes:
+        answer = self._frames.Conn(
+            ack=True,
+            reconn=conn.reconn,
+            connection_id=conn.connection_id,
+            peer_name=conn.peer_name,
+            first_sequence=conn.first_sequence,
+            **fields,
+        )
+        return bytes(self._frames.CODEC.encode(answer))
+
+    def _count_unfinished(self, link: _Link, size: int) -> None:
+        self._unfinished += size - link.unfinished
+        link.unfinished = size
+        limit = self._context.settings.max_total
+        if size > _LARGEST_CONN and self._unfinished > max(limit, size):
+            raise LinkFault(f"unfinished frames are over the limit of {limit} bytes")
+
+    def _set_timer(self, link: _Link, carrier: Carrier) -> None:
+        due = min(carrier.session.deadline, link.last_heard + (carrier.patience or math.inf))
+        if due < link.wake_at:
+            self._timers.cancel(link.timer)
+            link.timer = self._timers.start(due - self._timers.now, self._on_timer, link)
+            link.wake_at = due
+
+    def _on_timer(self, link: _Link) -> None:
+        carrier, now = link.carrier, self._timers.now
+        link.wake_at = math.inf
+        if carrier is None:
+            return self.refuse(link, f"no CONN in {_HANDSHAKE_SECONDS} s", now)
+        if carrier.is_paused:
+            link.last_heard = now  # this silence is of the broker's making
+        if carrier.patience and now >= link.last_heard + carrier.patience:
+            return self.lost(link, "the keep-alive ran out", now)
+        try:
+            carrier.session.tick(now, is_jammed=link.transport.unsent() > 0)
+        except LinkFault as fault:
+            self.refuse(link, str(fault), now)
+        self._sessions.note_change(carrier)
+
+    def _close(self, link: _Link) -> None:
+        if link.is_closed:
+            return
+        link.is_closed = True
+        self._pending.pop(link, None)
+        self._timers.cancel(link.timer)
+        self._count_unfinished(link, 0)
+        if link.carrier:
+            del self._attached[link.carrier]
+            link.carrier.session.detach()
+            link.carrier = None
+        link.transport.close()
