@@ -52,9 +52,7 @@ class Expression:
         for depth, level in enumerate(self.levels):
             choices = sorted(set(level.split(";")))
             # A bare wildcard would miss `$` topics, so a list in the first level is never widened.
-            is_too_many = (
-                depth > 0 and len(choices) > 1 and len(paths) * len(choices) > _MOST_SOURCES
-            )
+            is_too_many = depth > 0 and len(paths) * len(choices) > _MOST_SOURCES
             if level in (ONE_LEVEL, ALL_LEVELS) or is_too_many:
                 return ["/".join((*path, ALL_LEVELS)) for path in paths]
             paths = [(*path, choice) for path in paths for choice in choices]

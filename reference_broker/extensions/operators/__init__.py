@@ -1,0 +1,1 @@
+"""Subscriptions that the broker computes, after MQTT+."""

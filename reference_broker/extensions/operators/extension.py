@@ -1,0 +1,195 @@
+"""Where operators hook into the broker.
+
+The core keeps an operator filter like any other, so its limits and its UNSUBSCRIBE apply. Nothing
+reaches a client that way, because whatever is published to such a topic is dropped (OP-14).
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tbus.spec.extensions.operators import KEYWORD, PARTICIPANTS
+from tbus.spec.extensions.operators.expression import Expression, parse
+from tbus.spec.extensions.operators.syntax import BadFilter, is_operator_filter
+
+from ... import wire
+from ...core.broker import Broker
+from ...core.connection import Connection, Route
+from ...core.extension import Extension
+from ...core.lifecycle import Action
+from ...errors import CannotStart
+from .buffers import Room
+from .computation import Computation, Setting, start
+from .extraction import Extraction
+from .extractors import find_extractors, why_missing
+from .inputs import Inputs
+from .periods import Calendar
+
+if TYPE_CHECKING:
+    from ...server import Server
+
+_LONGEST_FILTER = 4096  # characters: this bounds the length of a chain and of a list
+
+
+class _OverLimit(Exception):
+    pass
+
+
+class Operators(Extension):
+    layer = 30
+
+    def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:
+        super().__init__(broker, flags)
+        self._flags = flags
+        self._naming = flags["result_topics"].lower()
+        if self._naming not in (KEYWORD, PARTICIPANTS):
+            raise CannotStart(
+                f"--result-topics must be {KEYWORD} or {PARTICIPANTS}, not {self._naming!r}"
+            )
+        self.setting = Setting(
+            self.context,
+            Room(
+                flags["max_expression_topics"], flags["max_window_readings"], flags["max_buffered"]
+            ),
+            Calendar(flags["period_zone"]),
+            flags["last_value_seconds"],
+            self._naming == PARTICIPANTS,
+        )
+        self.extraction = Extraction(
+            self.context, find_extractors(flags), flags["max_waiting_images"], flags["max_image"]
+        )
+        self.computations: dict[str, Computation] = {}
+        self._held: dict[Connection, set[str]] = {}
+        self._inputs = Inputs(self.context.timers, self.extraction)
+
+        wrap = broker.lifecycle.wrap
+        wrap("subscribe", self._subscribing)
+        wrap("unsubscribe", self._unsubscribing)
+        for action in ("publish", "relay_message"):
+            wrap(action, self._feeding)
+        for action in ("publish", "relay_message", "open_request", "relay_request"):
+            wrap(action, self._guarding)
+        self.context.on_closed.append(self._forget)
+
+    def capabilities(self) -> dict[str, Any]:
+        return {
+            "result_topics": self._naming,
+            "extractors": sorted(self.extraction.extractors),
+            "period_zone": str(self.setting.calendar.zone),
+            "last_value_seconds": self.setting.last_value_seconds,
+        }
+
+    def reads(self, topic_filter: str) -> list[str] | None:
+        if not is_operator_filter(topic_filter):
+            return None
+        try:
+            return _parse(topic_filter).sources()
+        except (BadFilter, _OverLimit):
+            return []  # it will be refused, with its reason
+
+    @contextlib.asynccontextmanager
+    async def running(self, server: "Server") -> AsyncIterator[None]:
+        with self.extraction.working(
+            lambda step: server.loop.call_soon_threadsafe(server.act, step)
+        ):
+            yield
+
+    def _subscribing(self, proceed: Action) -> Action:
+        def subscribe(client: Connection, packet: wire.Subscribe, frame: bytes) -> Route | None:
+            topic_filter = packet.topic_filter
+            if not is_operator_filter(topic_filter) or topic_filter in self._held.get(client, ()):
+                return proceed(client, packet, frame)
+            try:
+                expression = self._admit(client, topic_filter)
+            except BadFilter as error:
+                self._refuse(client, packet, wire.SubackReason.INVALID_TOPIC_FILTER, str(error))
+            except _OverLimit as error:
+                self._refuse(client, packet, wire.SubackReason.UNSPECIFIED_ERROR, str(error))
+            else:
+                proceed(client, packet, frame)
+                if topic_filter in client.filters:  # the core has limits of its own
+                    self._join(client, topic_filter, expression)
+            return None
+
+        return subscribe
+
+    def _admit(self, client: Connection, topic_filter: str) -> Expression:
+        expression = _parse(topic_filter)
+        if expression.extractor and expression.extractor not in self.extraction.extractors:
+            raise BadFilter(why_missing(expression.extractor))
+        most_each, most = self._flags["max_client_expressions"], self._flags["max_expressions"]
+        if len(self._held.get(client, ())) >= most_each:
+            raise _OverLimit(f"the limit of {most_each} operator filters a client is reached")
+        if topic_filter not in self.computations and len(self.computations) >= most:
+            raise _OverLimit(f"the limit of {most} different operator filters is reached")
+        return expression
+
+    def _refuse(
+        self, client: Connection, packet: wire.Subscribe, reason: wire.SubackReason, why: str
+    ) -> None:
+        answer = wire.Suback(packet_id=packet.packet_id, reason=reason, reason_string=why)
+        client.send_control(self.context.codec.encode(answer))
+        note = self.context.note_refusal
+        note("subscribe failed", id=client.id, filter=packet.topic_filter, why=why)
+
+    def _join(self, client: Connection, topic_filter: str, expression: Expression) -> None:
+        if topic_filter not in self.computations:
+            self.computations[topic_filter] = start(topic_filter, expression, self.setting)
+            self._inputs.add(self.computations[topic_filter])
+            self.context.routes.clear()
+        self.computations[topic_filter].subscribers[client] = None
+        self._held.setdefault(client, set()).add(topic_filter)
+
+    def _unsubscribing(self, proceed: Action) -> Action:
+        def unsubscribe(client: Connection, packet: wire.Unsubscribe, frame: bytes) -> None:
+            proceed(client, packet, frame)
+            if packet.topic_filter in self._held.get(client, ()):
+                self._held[client].remove(packet.topic_filter)
+                self._leave(client, packet.topic_filter)
+
+        return unsubscribe
+
+    def _forget(self, client: Connection) -> None:
+        for topic_filter in self._held.pop(client, ()):
+            self._leave(client, topic_filter)
+
+    def _leave(self, client: Connection, topic_filter: str) -> None:
+        computation = self.computations[topic_filter]
+        del computation.subscribers[client]
+        if not computation.subscribers:
+            del self.computations[topic_filter]
+            self._inputs.remove(computation)
+            computation.stop()
+
+    def _feeding(self, proceed: Action) -> Action:
+        def publish(sender: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
+            route = proceed(sender, packet, frame)
+            if (
+                self.computations
+                and packet.topic
+                and self._inputs.feed(sender, packet.topic, packet)
+            ):
+                return None  # on a remembered route, the next reading would pass unseen
+            return route
+
+        return publish
+
+    def _guarding(self, proceed: Action) -> Action:
+        def publish(sender: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
+            topic = packet.topic or ""
+            if not is_operator_filter(topic) or wire.WILDCARD in topic:  # the core refuses that
+                return proceed(sender, packet, frame)
+            why = "only the broker publishes results"
+            self.context.note_refusal("publish dropped", id=sender.id, topic=topic, why=why)
+            return None
+
+        return publish
+
+
+def _parse(topic_filter: str) -> Expression:
+    if len(topic_filter) > _LONGEST_FILTER:
+        raise _OverLimit(f"the filter is over the limit of {_LONGEST_FILTER} characters")
+    return parse(topic_filter)
+
+
+EXTENSION = Operators
