@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tbus.spec import Dialect, extensions
+
 from . import cli
 from .dialects import codec_for
 from .runtime import MalformedPacket
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 _GAP = re.compile(r"[\s:,\ufeff]+|(?<=\w)-(?=\w)|(?=0[xX]|\\x)")
 _PREFIX = re.compile(r"^(0[xX]|\\x)")
+_CARRIED = "carried"  # the key for the packets in a frame
 
 
 def decode(
@@ -27,20 +30,40 @@ def decode(
         list[str],
         typer.Argument(metavar="HEX", help="Packets in hex, or - for one hex string a line."),
     ],
+    extension: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--extension",
+            metavar="NAME",
+            help="Know what this extension adds; if it has frames, read those. Repeatable.",
+        ),
+    ] = None,
     dialect: cli.DialectOption = None,
     version: cli.VersionOption = False,
 ) -> int:
     """Decode TBus packets: one JSON line a packet. A malformed one makes the exit code 1."""
-    codec = codec_for(cli.read_dialect(dialect))
+    layers = _layers(cli.read_dialect(dialect), cli.read_extensions(extension))
     inputs = _input_lines() if hex_text == ["-"] else [("the argument", " ".join(hex_text))]
     verdict = cli.Exit.FINE
     for where, text in inputs:
-        for record in _records(codec, _parse_hex(where, text)):
+        for record in _records(layers, _parse_hex(where, text)):
             print(json.dumps(record))
-            if "malformed" in record:
+            if any("malformed" in each for each in (record, *record.get(_CARRIED, ()))):
                 verdict = cli.Exit.AT_FAULT
         sys.stdout.flush()
     return verdict
+
+
+def _layers(dialect: Dialect, names: tuple[str, ...]) -> list["Codec"]:
+    """The codec of the frames, if there are any, and then that of TBus."""
+    framed = [name for name in names if extensions.load(name).framing_model(dialect)]
+    if len(framed) > 1:
+        raise cli.CannotDo(f"{' and '.join(framed)} each have frames of their own: name only one")
+    if not framed:
+        return [codec_for(dialect, names)]
+    from .framing import framing_wire
+
+    return [framing_wire(framed[0], dialect).CODEC, codec_for(dialect, names)]
 
 
 def _input_lines() -> Iterator[tuple[str, str]]:
@@ -78,15 +101,19 @@ def _parse_group(where: str, group: str) -> bytes:
     return bytes.fromhex(digits)
 
 
-def _records(codec: "Codec", data: bytes) -> Iterator[dict[str, Any]]:
+def _records(layers: list["Codec"], data: bytes) -> Iterator[dict[str, Any]]:
     """Up to the first malformed packet, where a peer too would stop."""
     from .plain import to_plain  # renders the wire module, which `--help` must not wait for
 
-    at = 0
+    (codec, *inner), at = layers, 0
     try:
         while at < len(data):
             packet, at = codec.decode_at(data, at)
-            yield to_plain(packet)
+            record = to_plain(packet)
+            for name in tuple(record) if inner else ():
+                if isinstance(payload := getattr(packet, name, None), bytes):
+                    record[_CARRIED] = list(_records(inner, payload))
+            yield record
     except MalformedPacket as error:
         yield {"malformed": error.why, "offset": error.offset, "field": error.field}
 

@@ -11,7 +11,7 @@ from tbus.codec.text import printable
 from tbus.spec.textfile import nearest
 
 from . import manifest, output
-from .targets import TARGETS, generate
+from .targets import READERS, TARGETS, generate
 
 _CHOICES = ", ".join(f"{name} ({what})" for name, (what, _) in TARGETS.items())
 
@@ -22,18 +22,32 @@ def gen(
     check: Annotated[
         bool, Option("--check", help="Write nothing; exit 1 if DIR is not up to date.")
     ] = False,
+    extension: Annotated[
+        list[str] | None,
+        Option(
+            "--extension",
+            metavar="NAME",
+            help=f"For {' and '.join(READERS)}: read this extension's bytes too. Repeatable.",
+        ),
+    ] = None,
     dialect: cli.DialectOption = None,
     version: cli.VersionOption = False,
 ) -> int:
     """Generate TBus code from the schema. A file that tbus-gen did not write is never replaced."""
     from tbus.spec.walker import model_for
 
+    from .framing import framings
+
     if target not in TARGETS:
         raise cli.CannotDo(
             f"there is no target {target!r}; the nearest is {nearest(target, TARGETS)!r}, "
             f"of {', '.join(TARGETS)}"
         )
-    model = model_for(cli.read_dialect(dialect))
+    extensions = cli.read_extensions(extension)
+    if extensions and target not in READERS:
+        raise cli.CannotDo(f"--extension is only for the targets {' and '.join(READERS)}")
+    model = model_for(cli.read_dialect(dialect), extensions)
+    layers = framings(extensions, model.dialect)
     if target == "site":
         from .site import build
 
@@ -42,13 +56,16 @@ def gen(
             return _check(out, manifest.compare(out, built))
         changed, total = manifest.write(out, target, built), len(built)
     else:
-        files = generate(target, model)
+        files = generate(target, model, layers)
         if check:
             return _check(out, output.compare(out, target, files))
         changed, total = output.write(out, target, files), len(files)
     what, next_step = TARGETS[target]
     print(printable(f"{out} holds {what}: {len(changed)} of {total} files written."))
     print(printable(f"Next: {next_step.format(out=shlex.quote(str(out.absolute())))}"))
+    for layer in layers:
+        names = ", ".join(name for name in files if name.startswith(layer.name))
+        print(f"For {layer.title}, on port {layer.port}, load {names} as well.")
     return cli.Exit.FINE
 
 

@@ -10,12 +10,12 @@ _BIT, _MARGIN, _TOP, _ROW = 56, 84, 22, 30
 _WIDTH = _MARGIN + 8 * _BIT + 2
 
 
-def bit_diagram(packet: PacketType, model: Model) -> str:
+def bit_diagram(packet: PacketType, model: Model, rest: str = "any bytes") -> str:
     parts = [svg.text(_MARGIN + (7.5 - bit) * _BIT, 14, str(bit), "faint") for bit in range(8)]
     parts += _first_byte(packet, model)
     rows = [("Remaining Length", "varint", f"1-{VARINT_BYTES} bytes", "head-part", 1.0)]
     for field in packet.body:
-        rows += _rows(field)
+        rows += _rows(field, rest)
     top = _TOP + 2.0 * _ROW
     for name, detail, size, style, height in rows:
         middle = top + height * _ROW / 2 + 4
@@ -53,7 +53,7 @@ def _first_byte(packet: PacketType, model: Model) -> list[str]:
     return parts
 
 
-def _rows(field: Field) -> list[tuple[str, str, str, str, float]]:
+def _rows(field: Field, rest: str) -> list[tuple[str, str, str, str, float]]:
     style = "part optional" if field.optional else "part"
     condition = f", if {field.when.spell('{title}')}" if field.optional else ""
     length = f"1-{VARINT_BYTES} bytes"
@@ -70,5 +70,5 @@ def _rows(field: Field) -> list[tuple[str, str, str, str, float]]:
         if field.properties:
             rows.append(("Properties", "u8 id and value, for each", "that many", style, 1.5))
         return rows
-    detail = "whole packets" if field.kind is Kind.PACKETS else "any bytes"
+    detail = "whole packets" if field.kind is Kind.PACKETS else rest
     return [(field.title, detail + condition, "the rest", style, 1.5)]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tbus.codec import MalformedPacket, codec_for
 from tbus.codec.anatomy import Part, anatomy, over_long_varint
 from tbus.codec.plain import from_plain, to_plain
-from tbus.codec.wire import Packet
+from tbus.codec.wire import Codec, Packet
 from tbus.spec.model import Field, Kind, Model, PacketType
 
 _GUIDE = tomllib.loads(files("tbus.spec").joinpath("examples.toml").read_text("utf-8"))
@@ -44,7 +44,7 @@ def examples(layout: PacketType, model: Model) -> list[Example]:
         values = {key: value for key, value in entry.items() if key not in ("name", "about")}
         packet = from_plain({"type": layout.name, **values})
         content = codec_for(model.dialect).encode(packet)
-        lines = list(_lines(packet, model, 0))
+        lines = list(explained(packet, model, codec_for(model.dialect)))
         assert b"".join(line.content for line in lines) == content
         found.append(Example(entry["name"], entry["about"], packet, content, lines))
     return found
@@ -57,12 +57,8 @@ def _made_up(layout: PacketType) -> dict[str, Any]:
     return {"name": layout.name.lower(), "about": "With every field.", **values}
 
 
-def _lines(packet: Packet, model: Model, depth: int) -> Iterator[Line]:
-    layout, tree, codec = (
-        model.packet(packet.NAME),
-        anatomy(packet, model),
-        codec_for(model.dialect),
-    )
+def explained(packet: Packet, model: Model, codec: Codec, depth: int = 0) -> Iterator[Line]:
+    layout, tree = model.packet(packet.NAME), anatomy(packet, model)
     header, body = tree.parts
 
     def length(part: Part, name: str, deeper: int) -> Line:
@@ -73,7 +69,7 @@ def _lines(packet: Packet, model: Model, depth: int) -> Iterator[Line]:
         held = getattr(packet, field.name)
         if field.kind is Kind.PACKETS:
             for inner in held:
-                yield from _lines(inner, model, deeper + 1)
+                yield from explained(inner, model, codec, deeper + 1)
         elif content := part.encode(codec):
             yield Line(content, field.title, _meaning(field, held), deeper)
 

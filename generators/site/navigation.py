@@ -11,6 +11,9 @@ from markdown.util import AtomicString
 from tbus.spec import extensions
 from tbus.spec.model import Model
 
+from ..framing import framings
+from .frames import frame_page
+
 _PACKETS = "spec/packets/index.md"
 _EXTENSIONS = "spec/extensions.md"
 _SHORT_ID_BOOST = 2.2
@@ -21,12 +24,22 @@ def with_generated_pages(menu: Any, model: Model) -> Any:
     if menu == _PACKETS:
         return [menu, *(f"spec/packets/{packet.name.lower()}.md" for packet in model.packets)]
     if menu == _EXTENSIONS:
-        return [menu, *(f"spec/extensions/{name}.md" for name in extensions.names())]
+        return [menu, *(_extension_menu(name, model) for name in extensions.names())]
     if isinstance(menu, dict):
         return {title: with_generated_pages(entry, model) for title, entry in menu.items()}
     return (
         [with_generated_pages(entry, model) for entry in menu] if isinstance(menu, list) else menu
     )
+
+
+def _extension_menu(name: str, model: Model) -> Any:
+    page = f"spec/extensions/{name}.md"
+    frames = [
+        frame_page(framing, frame)
+        for framing in framings((name,), model.dialect)
+        for frame in framing.model.packets
+    ]
+    return {name: [page, *frames]} if frames else page
 
 
 def favour_short_ids(config: Any) -> None:
@@ -38,7 +51,7 @@ def favour_short_ids(config: Any) -> None:
     }
     for entry in config.plugins["material/search"].search_index.entries:
         if entry["location"] in short:
-            entry["boost"] *= _SHORT_ID_BOOST
+            entry["boost"] = entry.get("boost", 1) * _SHORT_ID_BOOST
 
 
 class RuleLinks(Extension):

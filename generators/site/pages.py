@@ -16,11 +16,13 @@ from tbus.spec.rules import MEANINGS
 from tbus.spec.version import VERSION
 from tbus.spec.walker import model_for
 
+from ..framing import framings
 from . import SOURCES
 from .additions import additions, type_name
 from .bit_diagram import bit_diagram
 from .commands import commands
 from .examples import examples, guide, vectors
+from .frames import FrameGuide, frame_page
 from .recordings import recordings
 from .sequence_diagram import sequence_diagram
 from .state_diagram import state_diagram
@@ -36,6 +38,7 @@ def generated_pages(model: Model) -> dict[str, str]:
     environment.filters.update(text=_text, prose=_prose, spaced=_spaced, type_name=type_name)
     environment.globals.update(
         model=model,
+        framing=None,
         codec=codec_for(model.dialect),
         version=VERSION,
         dialect_file=format_dialect(model.dialect),
@@ -68,7 +71,20 @@ def generated_pages(model: Model) -> dict[str, str]:
             extension=extension,
             prose=(extension.folder / "page.md").read_text("utf-8"),
             additions=additions(model, model_for(model.dialect, (name,))),
+            framings=framings((name,), model.dialect),
+            frame_page=frame_page,
         )
+    for framing in framings(extensions.names(), model.dialect):
+        frames = FrameGuide(framing, model)
+        for frame in framing.model.packets:
+            pages[frame_page(framing, frame)] = environment.get_template(_PACKET_PAGE).render(
+                packet=frame,
+                framing=framing,
+                guide=frames.notes,
+                examples=frames.examples,
+                rules_naming=frames.rules,
+                bit_diagram=partial(bit_diagram, model=framing.model, rest="whole TBus packets"),
+            )
     pages["spec/vectors.jsonl"] = "".join(json.dumps(each) + "\n" for each in all_vectors)
     pages["spec/dialect.toml"] = format_dialect(model.dialect)
     return pages

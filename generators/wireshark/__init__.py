@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tbus.spec.model import Model
 
+from ..framing import Framing
 from ..rendering import sources, templates
 from .filter_fields import filter_fields
 
@@ -12,6 +13,18 @@ def render(model: Model) -> dict[str, str]:
     template = templates(__file__, quoted=_quoted).get_template("tbus.lua.j2")
     runtime = sources(Path(__file__).with_name("runtime"))
     return {"tbus.lua": template.render(model=model, fields=filter_fields(model), runtime=runtime)}
+
+
+def render_framing(framing: Framing) -> dict[str, str]:
+    environment = templates(__file__, quoted=_quoted)
+    text = environment.get_template("framing.lua.j2").render(
+        framing=framing,
+        schema=framing.render_shared(
+            environment, "schema.lua.j2", fields=filter_fields(framing.model)
+        ),
+        runtime=sources(Path(__file__).with_name("runtime")),
+    )
+    return {f"{framing.name}.lua": text}
 
 
 def _quoted(text: str) -> str:

@@ -3,7 +3,8 @@
 A folder holds `rules.toml`, which begins with a `summary`; `page.md`, its prose for the site;
 `__init__.py`, with its constants; and, if it adds to the wire format, `overlay.py` with `OVERLAY`.
 One that puts a layer under TBus has `framing.py` with `FRAMES`, a schema whose `bytes` fields hold
-TBus packets, and names the layer by the constants `PROTOCOL_NAME` and `DEFAULT_PORT`.
+TBus packets, and names the layer by the constants `PROTOCOL_NAME` and `DEFAULT_PORT`. Its
+`examples.toml` is like that of TBus, with a list of packets for each such field.
 """
 
 import importlib
