@@ -38,6 +38,9 @@ class Errors(Extension):
         ):
             broker.lifecycle.wrap(action, partial(partial, method))  # gives it the action first
 
+    def reads(self, topic_filter: str) -> list[str] | None:
+        return [] if topic_filter == ERRORS_TOPIC else None
+
     def _subscribe(
         self, proceed: Action, client: Connection, packet: wire.Subscribe, frame: bytes
     ) -> Route | None:

@@ -27,10 +27,23 @@ class Shared(Extension):
         broker.lifecycle.wrap("publish", self._choosing_anew)
         broker.lifecycle.wrap("relay_message", self._choosing_anew)
 
+    def reads(self, topic_filter: str) -> list[str] | None:
+        if not topic_filter.startswith(SHARE_PREFIX):
+            return None
+        return [] if self._objection_to(topic_filter) else [inner_filter(topic_filter)]
+
+    def _objection_to(self, shared_filter: str) -> str | None:
+        if why := fault_of(shared_filter):
+            return why
+        inner = inner_filter(shared_filter)
+        if any(each.reads(inner) is not None for each in self.broker.lifecycle.extensions):
+            return "a filter of another extension cannot be shared"  # it would match nothing
+        return None
+
     def _checking_filters(self, proceed: Action) -> Action:
         def subscribe(client: Connection, packet: wire.Subscribe, frame: bytes) -> Route | None:
             text = packet.topic_filter
-            if not (text.startswith(SHARE_PREFIX) and (why := fault_of(text))):
+            if not (text.startswith(SHARE_PREFIX) and (why := self._objection_to(text))):
                 return proceed(client, packet, frame)
             reason = wire.SubackReason.INVALID_TOPIC_FILTER
             answer = wire.Suback(packet_id=packet.packet_id, reason=reason, reason_string=why)

@@ -64,6 +64,18 @@ def test_filters_that_only_look_shared_are_plain(rig):
     assert suback_for(client, "$share/#") == 143
 
 
+@pytest.mark.parametrize(
+    ("other", "inner"), [("operators", "$AVG/temp/+"), ("errors", "$SYS/errors")]
+)
+def test_a_filter_of_another_extension_cannot_be_shared(rig, other, inner):
+    assert suback_for(rig.client(), f"$share/g/{inner}") == 0
+    assert suback_for(Rig(extensions=("shared", other)).client(), f"$share/g/{inner}") == 143
+
+
+def test_rights_are_those_to_the_inner_filter(rig):
+    assert [rig.extensions[0].reads(each) for each in (GROUP, "t")] == [["t"], None]
+
+
 def test_the_status_shows_the_group_and_takes_no_turn():
     rig = Rig(extensions=("shared",), is_metered=True)
     _, second, publisher = rig.client("a", GROUP), rig.client("b", GROUP), rig.client()
