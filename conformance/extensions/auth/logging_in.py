@@ -47,8 +47,8 @@ def _forged(bus: Bus, how: str) -> Secret:
 @case("AUTH-1", clients=2)
 async def one_token_for_two_clients(bus: Bus) -> None:
     """Two clients with the same token are accepted and served."""
-    publisher = await log_in(bus, main_token(bus), "publisher")
-    subscriber = await log_in(bus, main_token(bus), "subscriber")
+    publisher = await log_in(bus, main_token(bus), "twin")
+    subscriber = await log_in(bus, main_token(bus), "twin")
     await subscriber.subscribe("t")
     await deliver(publisher, subscriber)
 

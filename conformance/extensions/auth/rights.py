@@ -54,9 +54,10 @@ async def topic_that_another_has_just_used(bus: Bus) -> None:
     """A broker's memory of one identity's messages does not serve another."""
     client = await restricted(bus)
     publisher, subscriber = await bus.pair("t")
-    for _ in range(2):
-        await deliver(publisher, subscriber)
+    await deliver(publisher, subscriber)
+    latest = await publisher.publish("t")  # other cases' subscriptions soon wipe such a memory
     await expect_thrown_out(client, client.message("t"))
+    await subscriber.receive(latest)
     await subscriber.expect_nothing(after=publisher, because="its sender has no right")
 
 

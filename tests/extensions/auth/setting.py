@@ -1,0 +1,76 @@
+"""A key, rights and tokens, in files and on a rig."""
+
+import shlex
+import time
+
+import jwt
+
+from tbus.codec.layered import extended_wire
+from tests.reference_broker.rig import Rig
+
+SECRET = "3f9c1e7a" * 4
+RIGHTS = """
+version = 1
+[identity.admin]
+everything = true
+[identity.guest]
+publish = ["tbus-conform/both/#", "tbus-conform/publish/#"]
+subscribe = ["tbus-conform/both/#", "tbus-conform/subscribe/#"]
+[identity.wide]
+publish = ["#"]
+subscribe = ["#"]
+[identity.narrow]
+publish = ["a/#", "$memoryLimit"]
+subscribe = ["a/#", "b"]
+[identity.heir]
+take_over = true
+[identity.broker]
+neighbor = true
+[identity.watcher]
+status = true
+"""
+
+
+def token(identity="admin", key=SECRET, algorithm="HS256", **claims):
+    claims = {"sub": identity, "exp": int(time.time()) + 3600, **claims}
+    return jwt.encode({k: v for k, v in claims.items() if v is not None}, key, algorithm)
+
+
+def write_files(folder, key=SECRET, rights=RIGHTS):
+    (folder / "key").write_text(key + "\n")
+    (folder / "rights.toml").write_text(rights)
+    for name in ("admin", "guest", "broker"):
+        (folder / name).write_text(token(name) + "\n")
+    return {"auth_key": str(folder / "key"), "auth_rights": str(folder / "rights.toml")}
+
+
+def command_flags(folder):
+    files = write_files(folder)
+    key, rights = files.values()
+    return ["--extension", "auth", "--auth-key", key, "--auth-rights", rights]
+
+
+def spawning(command, folder):
+    return f"{command} {shlex.join(command_flags(folder))}"
+
+
+class AuthRig(Rig):
+    def __init__(self, folder, *others, key=SECRET, **flags):
+        super().__init__(extensions=("auth", *others), flags=write_files(folder, key) | flags)
+
+    def knock(self, text, client_id=None, **flags):
+        """The peer, and all that it got."""
+        peer, connect = self.open(), extended_wire(self.codec).Connect
+        client_id = client_id or f"c{len(self.peers)}"
+        peer.send(connect(client_id=client_id, keep_alive=0, has_token=True, token=text, **flags))
+        return peer, peer.got()
+
+    def reason_for(self, text, client_id=None, **flags):
+        peer, [connack, *_] = self.knock(text, client_id, **flags)
+        assert peer.closed == (connack.reason != 0)
+        return connack.reason
+
+    def log_in(self, identity, client_id=None, **flags):
+        peer, [connack] = self.knock(token(identity), client_id, **flags)
+        assert connack.reason == 0
+        return peer
