@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 from safetensors.numpy import load_file
 
 from .detr import Array, Detr
@@ -35,7 +35,7 @@ def _detector(model: Path | str) -> Detr:
 def _read_image(payload: bytes) -> Array:
     try:
         image: Image.Image = Image.open(io.BytesIO(payload), formats=_FORMATS)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError(f"the payload is no image in {', '.join(_FORMATS)}") from None
     if image.width * image.height > _MOST_PIXELS:
         raise ValueError(f"the image is over the limit of {_MOST_PIXELS} pixels")
