@@ -32,7 +32,7 @@ class Credentials:
     def read(cls, main_file: Path | None, restricted_file: Path | None = None) -> "Credentials":
         """Raises ValueError with a sentence."""
         files = {"--token-file": main_file, "--restricted-token-file": restricted_file}
-        main, restricted = (path and _from_file(flag, path) for flag, path in files.items())
+        main, restricted = (_from_file(flag, it) if it else None for flag, it in files.items())
         if main is None and (text := os.environ.get(TOKEN_VARIABLE, "").strip()):
             main = _secret(text, TOKEN_VARIABLE)
         if restricted and main in (None, restricted):

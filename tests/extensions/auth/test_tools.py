@@ -125,7 +125,7 @@ def test_the_fuzzer_logs_in_and_leaves_only_its_results(tmp_path, folder, addres
     assert [path.name for path in tmp_path.iterdir()] == ["fuzz-results"]
 
 
-def test_a_finding_has_no_token(tmp_path):
+def test_the_fuzzers_account_of_a_crash_has_no_token(tmp_path):
     command = faulty(tmp_path, "dies_with_the_token_on_stderr")
     stored = Path(__file__).parents[2] / "fuzz/stored/v1a.plus-is-wildcard.json"
     run = fuzz(tmp_path, "--spawn", command, "--token-file", "admin", "--replay", stored)
