@@ -4,6 +4,7 @@
 #include <future>
 
 #include "detail/session_events.hpp"
+#include "extensions/capabilities.hpp"
 #include "payload.hpp"
 
 namespace tbus {
@@ -88,11 +89,12 @@ public:
 
     /// Gives the packet id, to await or cancel. A `timeout` of 0 is the protocol's default.
     std::uint16_t publishRequest(const std::string& topic, Bytes payload, bool priority = false,
-                                 std::uint32_t timeout = 0) {
-        return session()->publishRequest(topic, std::move(payload), priority, timeout, nullptr);
+                                 std::uint32_t timeout = 0, Store store = Store::Yes) {
+        return session()->publishRequest(topic, std::move(payload), priority, timeout, store, {});
     }
 
-    /// Once for each request. Throws TimedOut, RequestCanceled, RequestEvicted or Disconnected.
+    /// Once for each request. Throws TimedOut, RequestCanceled, RequestEvicted, RequestFailed or
+    /// Disconnected.
     Bytes awaitResponse(std::uint16_t packetId) { return session()->awaitResponse(packetId); }
 
     /// What `process` makes of awaitResponse().
@@ -111,15 +113,29 @@ public:
 
     /// publishRequest() and awaitResponse() in one.
     Bytes request(const std::string& topic, Bytes payload, bool priority = false,
-                  std::uint32_t timeout = 0) {
-        return session()->request(topic, std::move(payload), priority, timeout);
+                  std::uint32_t timeout = 0, Store store = Store::Yes) {
+        return session()->request(topic, std::move(payload), priority, timeout, store);
     }
 
     /// The future gives what request() would return or throw.
     ResponseFuture<Bytes> requestAsync(const std::string& topic, Bytes payload,
-                                       bool priority = false, std::uint32_t timeout = 0) {
-        return requestAs<Bytes>(topic, std::move(payload), priority, timeout,
+                                       bool priority = false, std::uint32_t timeout = 0,
+                                       Store store = Store::Yes) {
+        return requestAs<Bytes>(topic, std::move(payload), priority, timeout, store,
                                 [](Bytes response) { return response; });
+    }
+
+    /// The broker's extensions by name, each with its details as JSON text.
+    /// A plain broker's silence gives none, after `timeout`.
+    std::map<std::string, std::string> capabilities(std::uint32_t timeout = 1) {
+        try {
+            const std::string topic(detail::kCapabilitiesTopic);
+            const Bytes response = request(topic, {}, false, timeout, Store::No);
+            return detail::listedCapabilities({response.begin(), response.end()});
+        } catch (const TimedOut&) {
+        } catch (const RequestFailed&) {
+        }
+        return {};
     }
 
 private:
@@ -135,7 +151,7 @@ private:
 
     template <class Response, class Decode>
     ResponseFuture<Response> requestAs(const std::string& topic, Bytes payload, bool priority,
-                                       std::uint32_t timeout, Decode decode) {
+                                       std::uint32_t timeout, Store store, Decode decode) {
         auto promise = std::make_shared<std::promise<Response>>();
         std::future<Response> future = promise->get_future();
         const auto complete = [promise, decode](detail::Outcome& outcome) {
@@ -145,8 +161,8 @@ private:
                 promise->set_exception(std::current_exception());
             }
         };
-        return {std::move(future),
-                session()->publishRequest(topic, std::move(payload), priority, timeout, complete)};
+        return {std::move(future), session()->publishRequest(topic, std::move(payload), priority,
+                                                             timeout, store, complete)};
     }
 
     // A copy, which keeps the session alive should a handler destroy the client during a call.

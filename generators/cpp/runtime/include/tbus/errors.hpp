@@ -4,6 +4,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 namespace tbus {
 
@@ -45,5 +46,28 @@ struct RequestCanceled : Error { using Error::Error; };
 
 /// The broker dropped the request from its full store.
 struct RequestEvicted : Error { using Error::Error; };
+
+/// No response will come. Only a client with Options::errorReplies is told.
+class RequestFailed : public Error {
+public:
+    explicit RequestFailed(const std::string& what, std::optional<unsigned> state = std::nullopt,
+                           std::string words = "")
+        : Error(what, state), reasonString_(std::move(words)) {}
+
+    /// The responder's or the broker's own words, if there were any.
+    const std::string& reasonString() const noexcept { return reasonString_; }
+
+private:
+    std::string reasonString_;
+};
+
+/// The responder's handler failed. A handler throws it to give the requester its own words.
+struct HandlerFailed : RequestFailed { using RequestFailed::RequestFailed; };
+
+/// Everyone who had the request has disconnected.
+struct ResponderGone : RequestFailed { using RequestFailed::RequestFailed; };
+
+/// No subscriber can take the request, and it is not stored.
+struct NoResponder : RequestFailed { using RequestFailed::RequestFailed; };
 
 }  // namespace tbus

@@ -17,6 +17,9 @@ enum class Bulking {
     Window,    ///< As published: under steady traffic, holds messages back to join more.
 };
 
+/// Whether the broker keeps a request that nobody takes, for a subscriber that comes later.
+enum class Store { Yes, No };
+
 struct Options {
     /// Tell standard error about connections and subscriptions.
     bool logging = false;
@@ -52,6 +55,17 @@ struct Options {
     std::optional<std::string> certfile{};
     /// Its key. Unset: it is in `certfile`.
     std::optional<std::string> keyfile{};
+
+    // For brokers with extensions.
+
+    /// A request that has failed throws RequestFailed at once, and a handler that throws is
+    /// reported to its requester.
+    bool errorReplies = false;
+    /// Names this client to the broker.
+    std::optional<std::string> token{};
+    /// In place of `token`: gives a fresh one for each connection. It runs on the connection's
+    /// thread, and may not use the client.
+    std::function<std::string()> tokenSource{};
 };
 
 }  // namespace tbus

@@ -76,15 +76,16 @@ class Service {
 public:
     Service(TBusClient& client, std::string name) : client_(&client), name_(std::move(name)) {}
 
-    Response call(const Request& request, bool priority = false, std::uint32_t timeout = 0) const {
+    Response call(const Request& request, bool priority = false, std::uint32_t timeout = 0,
+                  Store store = Store::Yes) const {
         return Format<Response>::decode(
-            client_->request(name_, Format<Request>::encode(request), priority, timeout));
+            client_->request(name_, Format<Request>::encode(request), priority, timeout, store));
     }
 
     ResponseFuture<Response> callAsync(const Request& request, bool priority = false,
-                                       std::uint32_t timeout = 0) const {
+                                       std::uint32_t timeout = 0, Store store = Store::Yes) const {
         return client_->requestAs<Response>(
-            name_, Format<Request>::encode(request), priority, timeout,
+            name_, Format<Request>::encode(request), priority, timeout, store,
             [](const Bytes& payload) { return Format<Response>::decode(payload); });
     }
 

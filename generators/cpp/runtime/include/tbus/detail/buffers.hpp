@@ -26,12 +26,13 @@ public:
 
     void filled(std::size_t count) { end_ += count; }
 
-    std::optional<wire::Packet> next() {
+    template <class Decode>
+    std::optional<wire::Packet> next(Decode decode) {
         const unsigned char* first = data_.data() + start_;
         const std::size_t size = wire::packetSize(first, end_ - start_);
         if (size == 0) return std::nullopt;
         start_ += size;
-        return wire::decode(first, size);
+        return decode(first, size);
     }
 
 private:

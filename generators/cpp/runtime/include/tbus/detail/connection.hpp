@@ -1,7 +1,9 @@
 // The connection's life: dialing, the handshake, pings, reconnecting and closing. One thread runs
-// it, and that thread never runs the application's code.
+// it, and that thread runs none of the application's code but Options::tokenSource.
 #pragma once
 
+#include "../extensions/auth.hpp"
+#include "../extensions/errors.hpp"
 #include "buffers.hpp"
 #include "requests.hpp"
 #include "stream.hpp"
@@ -25,6 +27,7 @@ protected:
         : options_(std::move(options)),
           tls_(tlsContextFor(options_)),
           home_(std::move(home)),
+          credentials_(options_),
           outbox_(options_.bulking) {}
     virtual ~Connection() = default;
 
@@ -51,6 +54,7 @@ protected:
     mutable std::mutex mutex_;
     std::condition_variable changed_;
     Waker waker_;
+    ErrorReplies errorReplies_;
     Failure whyOffline_ = failure<Disconnected>("not connected: call connectToBroker() first");
 
 private:
@@ -84,6 +88,7 @@ private:
 
     const std::unique_ptr<TlsContext> tls_;
     const Endpoint home_;
+    Credentials credentials_;  // touched only by the thread
     Endpoint endpoint_;
     std::deque<Endpoint> endpointsLeft_;
     std::vector<Address> addressesLeft_;

@@ -83,6 +83,7 @@ inline void Connection::dial(Lock& lock) {
         std::vector<Address> addresses;
         lock.unlock();
         try {
+            credentials_.refresh();
             addresses = resolve(endpoint);
         } catch (...) {
             lock.lock();
@@ -103,14 +104,15 @@ inline void Connection::greet() {
     stream_.finishConnecting();
     addressesLeft_.clear();
     if (tls_) stream_.startTls(*tls_, endpoint_.bareHost());
-    outbox_.add(wire::encode(greeting_));
+    outbox_.add(credentials_.encode(greeting_));
     enter(Phase::Greeting, Clock::now() + kClientReplyTime);
 }
 
 inline void Connection::read() {
     inbox_.filled(stream_.readSome(inbox_.room(), Inbox::kReadSize));
+    const auto decode = [this](auto data, auto size) { return errorReplies_.decode(data, size); };
     // fail() empties the inbox, which ends the loop.
-    while (std::optional<wire::Packet> packet = inbox_.next()) receive(*packet);
+    while (std::optional<wire::Packet> packet = inbox_.next(decode)) receive(*packet);
     stream_.checkNotEnded();
 }
 
@@ -120,8 +122,10 @@ inline void Connection::receive(wire::Packet& packet) {
             if (phase_ >= Phase::Greeting) receive(inner);
         }
     } else if (const auto* last = std::get_if<wire::Disconnect>(&packet)) {
-        const auto why = explain<wire::DisconnectReason>(last->reason, last->reasonString);
-        fail(failure<Disconnected>(broker() + " ended the connection: " + why, last->reason));
+        const auto why = explain<wire::extended::DisconnectReason>(
+            last->reason, credentials_.redact(last->reasonString));
+        fail(failure<Disconnected>(broker() + " ended the connection: " + why, last->reason),
+             !credentials_.isFinalDisconnect(last->reason));
     } else if (phase_ == Phase::Greeting) {
         const auto* connack = std::get_if<wire::Connack>(&packet);
         if (!connack) malformed("no CONNACK", "the first packet");
@@ -152,11 +156,20 @@ inline void Connection::accept(const wire::Connack& connack) {
             const std::string entry = list.substr(start, end - start);
             const std::size_t colon = entry.rfind(':');
             if (colon == entry.npos) continue;
-            endpointsLeft_.push_back({entry.substr(0, colon), entry.substr(colon + 1)});
+            const Endpoint target{entry.substr(0, colon), entry.substr(colon + 1)};
+            if (!credentials_.mayFollow(home_, target, tls_ != nullptr)) continue;
+            endpointsLeft_.push_back(target);
         }
     }
-    const auto why = explain<wire::ConnackReason>(connack.reason, connack.reasonString);
-    fail(failure<Refused>(broker() + " refused the connection: " + why, connack.reason));
+    const auto words = credentials_.redact(connack.reasonString);
+    const auto why = explain<wire::extended::ConnackReason>(connack.reason, words) +
+                     credentials_.hint(connack.reason);
+    const auto refusal =
+        failure<Refused>(broker() + " refused the connection: " + why, connack.reason);
+    if (!Credentials::isFinalRefusal(connack.reason)) return fail(refusal);
+    endpointsLeft_.clear();
+    if (wasOnline_ && !abandoned_) onRetryRefused(refusal);
+    fail(refusal, false);
 }
 
 inline void Connection::write(Time now) {
@@ -203,6 +216,7 @@ inline void Connection::fail(Failure why, bool retry) {
     inbox_ = Inbox();
     outbox_ = Outbox(options_.bulking);
     pingDeadlines_.clear();
+    errorReplies_.forgetConnection();
     whyOffline_ = asked ? failure<Disconnected>("the client has disconnected") : why;
     if (lost) onLost(why);
 

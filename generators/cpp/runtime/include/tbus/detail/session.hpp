@@ -74,6 +74,7 @@ public:
         Lock lock(mutex_);
         waitUntilOnline(lock);
         const auto answer = ask<wire::Subscribe>(filter);
+        anyExtendedFilter_ |= isExtendedFilter(filter);
         // In place before the SUBACK, because stored messages may come ahead of it (STORE-8).
         replaced = std::exchange(subscriptions_[filter], added);
         added->lane = replaced ? replaced->lane : std::make_shared<Lane>();
@@ -115,16 +116,19 @@ public:
     }
 
     std::uint16_t publishRequest(const std::string& topic, Bytes payload, bool priority,
-                                 std::uint32_t timeout, Completion completion) {
+                                 std::uint32_t timeout, Store store, Completion completion) {
         Lock lock(mutex_);
-        const auto request = start(lock, message(topic, std::move(payload), priority, timeout));
+        const auto request =
+            start(lock, message(topic, std::move(payload), priority, timeout), store);
         request->completion = std::move(completion);
         return request->id;
     }
 
-    Bytes request(const std::string& topic, Bytes payload, bool priority, std::uint32_t timeout) {
+    Bytes request(const std::string& topic, Bytes payload, bool priority, std::uint32_t timeout,
+                  Store store) {
         Lock lock(mutex_);
-        return await(lock, *start(lock, message(topic, std::move(payload), priority, timeout)));
+        return await(lock,
+                     *start(lock, message(topic, std::move(payload), priority, timeout), store));
     }
 
     Bytes awaitResponse(std::uint16_t id) {
@@ -180,7 +184,7 @@ private:
         return packet;
     }
 
-    std::shared_ptr<Request> start(Lock& lock, wire::Publish packet) {
+    std::shared_ptr<Request> start(Lock& lock, wire::Publish packet, Store store) {
         for (waitForRoom(lock); requests_.full(); waitForRoom(lock)) {
             const auto freed = [&] { return !requests_.full() || isOffline(); };
             if (!changed_.wait_for(lock, kClientReplyTime, freed)) {
@@ -189,10 +193,11 @@ private:
         }
         packet.request = true;
         packet.packetId = requests_.freeId();
-        packet.timeout = packet.timeout.value_or(kDefaultRequestTimeout);  // CLI-4
+        const std::uint32_t timeout = packet.timeout.value_or(kDefaultRequestTimeout);  // CLI-4
+        packet.timeout = store == Store::Yes ? timeout : 0;
         sendPublish(wire::encode(packet));
         if (unhandledBytes_ > options_.maxUnhandledBytes) waker_.wake();
-        const Time deadline = Clock::now() + std::chrono::seconds(*packet.timeout);
+        const Time deadline = Clock::now() + std::chrono::seconds(timeout);
         return requests_.open(*packet.packetId, *packet.topic, deadline);
     }
 
@@ -287,6 +292,7 @@ private:
     void post(std::shared_ptr<Delivery> delivery);
     void handle(Delivery& delivery);
     void respond(Delivery& delivery);
+    bool tellRequester(const Delivery& delivery);
     void notify(std::function<void()> callback);
     void report(std::exception_ptr error);
 
@@ -299,6 +305,7 @@ private:
     std::atomic<std::size_t> unhandledBytes_{0};
 
     bool destroyed_ = false;
+    bool anyExtendedFilter_ = false;  // ever
     Subscriptions subscriptions_;
     Requests requests_;
     std::map<std::uint16_t, std::shared_ptr<Answer>> answers_;

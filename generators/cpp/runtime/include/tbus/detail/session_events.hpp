@@ -9,6 +9,9 @@ namespace tbus::detail {
 
 inline void Session::onOnline(bool again) {
     log("connected to " + broker());
+    if (options_.errorReplies) {
+        errorReplies_.optIn(ask<wire::Subscribe>(std::string(kErrorsTopic))->id);
+    }
     if (!again) return;
     unrestored_ = subscriptions_.size();
     for (const auto& entry : subscriptions_) ask<wire::Subscribe>(entry.first)->restoring = true;
@@ -68,7 +71,10 @@ inline void Session::onPacket(wire::Packet& packet) {
     } else if (const auto* reqack = std::get_if<wire::Reqack>(&packet)) {
         onRequestState(*reqack);
     } else if (const auto* suback = std::get_if<wire::Suback>(&packet)) {
-        onAnswer<wire::SubackReason>(*suback);
+        onAnswer<wire::extended::SubackReason>(*suback);
+        if (errorReplies_.takeSuback(*suback) && !subscriptions_.count(std::string(kErrorsTopic))) {
+            ask<wire::Unsubscribe>(std::string(kErrorsTopic));
+        }
     } else if (const auto* unsuback = std::get_if<wire::Unsuback>(&packet)) {
         onAnswer<wire::UnsubackReason>(*unsuback);
     }
@@ -101,12 +107,16 @@ inline void Session::onRequestState(const wire::Reqack& packet) {
         const RequestKey key{packet.responseDestination.value_or(""), packet.packetId};
         const auto entry = cancelFlags_.find(key);
         if (entry != cancelFlags_.end()) *entry->second = true;
+    } else if (const auto request = requests_.find(packet.packetId)) {
+        const Failure why = errorReplies_.failureOf(packet, request->topic);
+        if (why) endRequest(packet.packetId, {{}, why});
     }
 }
 
 inline void Session::onPublish(wire::Publish& packet) {
     if (packet.response) return endRequest(*packet.packetId, {std::move(packet.payload), nullptr});
-    const auto takers = matching(subscriptions_, *packet.topic);
+    if (errorReplies_.takeConfirmation(packet)) return;
+    const auto takers = matching(subscriptions_, *packet.topic, anyExtendedFilter_);
     if (takers.empty()) return;
     auto delivery = std::make_shared<Delivery>(
         Delivery{{std::move(packet.payload), std::move(*packet.topic)}, takers.front(), {}});
@@ -170,7 +180,7 @@ inline void Session::handle(Delivery& delivery) {
             if (received.isRequest()) respond(delivery);
         }
     } catch (...) {
-        report(std::current_exception());
+        if (!tellRequester(delivery)) report(std::current_exception());
     }
     currentLane_ = outerLane;
     if (!received.isRequest()) return;
@@ -197,6 +207,21 @@ inline void Session::respond(Delivery& delivery) {
         return;  // the application has asked for this, or has been told
     }
     if (!delivery.message.isCanceled()) sendPublish(std::move(encoded));
+}
+
+// While handling what a handler threw. True if that was meant for the requester, and has gone out.
+inline bool Session::tellRequester(const Delivery& delivery) {
+    if (!options_.errorReplies || !delivery.message.isRequest()) return false;
+    const Excuse excuse = Excuse::current();
+    Lock lock(mutex_);
+    try {
+        waitForRoom(lock);
+    } catch (const Error&) {
+        return false;
+    }
+    if (!errorReplies_.isConfirmed() || delivery.message.isCanceled()) return false;
+    send(ErrorReplies::report(delivery.key.first, delivery.key.second, excuse));
+    return excuse.deliberate;
 }
 
 // On any thread. What the callback throws goes to onError.

@@ -4,6 +4,8 @@
 #include <map>
 #include <vector>
 
+#include "../extensions/operators.hpp"
+#include "../extensions/shared.hpp"
 #include "../message.hpp"
 #include "primitives.hpp"
 #include "workers.hpp"
@@ -23,15 +25,41 @@ struct Subscription {
 // By filter.
 using Subscriptions = std::map<std::string, std::shared_ptr<Subscription>>;
 
-// The most specific first.
+// Whether an extension gives this filter a meaning of its own.
+inline bool isExtendedFilter(std::string_view filter) {
+    return sharedFilter(filter) || isOperatorFilter(filter);
+}
+
+inline bool extendedFilterMatches(std::string_view filter, const std::string& topic) {
+    const auto shared = sharedFilter(filter);
+    if (shared) filter = *shared;
+    if (isOperatorFilter(filter)) return isResultOf(filter, topic);
+    if (!shared) return false;
+    if (filter == kWildcard) return topic.rfind(kSystemTopicPrefix, 0) != 0;
+    const std::size_t wildcard = filter.find(kWildcard);
+    if (wildcard == filter.npos) return filter == topic;
+    return std::string(topic).append(kLevelSeparator).rfind(filter.substr(0, wildcard), 0) == 0;
+}
+
+// The most specific first. The extensions' filters come right after the exact one.
 inline std::vector<std::shared_ptr<Subscription>> matching(const Subscriptions& subscriptions,
-                                                           const std::string& topic) {
+                                                           const std::string& topic,
+                                                           bool anyExtended) {
     std::vector<std::shared_ptr<Subscription>> found;
     const auto add = [&](const std::string& filter) {
         const auto entry = subscriptions.find(filter);
-        if (entry != subscriptions.end()) found.push_back(entry->second);
+        if (entry == subscriptions.end()) return;
+        if (anyExtended && std::count(found.begin(), found.end(), entry->second)) return;
+        found.push_back(entry->second);
     };
     add(topic);
+    if (anyExtended) {
+        auto entry = subscriptions.lower_bound(std::string(kSystemTopicPrefix));
+        for (; entry != subscriptions.end(); ++entry) {
+            if (entry->first.rfind(kSystemTopicPrefix, 0) != 0) break;
+            if (extendedFilterMatches(entry->first, topic)) add(entry->first);
+        }
+    }
     if (found.size() == subscriptions.size()) return found;
 
     // SUB-9: the broker decides whether `a/#` covers `a`, and `#` a system topic, by sending them.

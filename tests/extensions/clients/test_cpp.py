@@ -1,0 +1,43 @@
+"""The C++ client against real brokers. One build serves every test."""
+
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.generators.cpp import building
+from tests.generators.python.generated import load
+
+pytestmark = pytest.mark.xdist_group("cpp-extensions")
+
+
+@pytest.fixture(scope="module")
+def program():
+    files = building.generated() | {
+        "main.cpp": Path(__file__).with_name("scenarios.cpp").read_text("utf-8"),
+        "support.hpp": (building.HERE / "scenarios" / "support.hpp").read_text("utf-8"),
+    }
+    return building.program(files, ["main.cpp"], "-O0")
+
+
+@pytest.mark.parametrize("name", ["shared", "operators", "errors", "auth", "without_io"])
+def test_scenario(program, port, token_for, name):
+    tokens = {"ADMIN": token_for("admin"), "READER": token_for("reader")}
+    building.run(program, name, "127.0.0.1", port, env=os.environ | tokens)
+
+
+def test_plain_broker_lists_nothing_and_is_not_upset(program, plain_port):
+    building.run(program, "plain_broker", "127.0.0.1", plain_port)
+
+
+def test_filters_match_as_in_the_python_client_and_the_specification(program):
+    heads = ["", "$share/", "$share/g/", "$AVG/", "$GT;1$SUM/", "$NOPE/", "$share/g/$AVG/"]
+    tails = ["a", "a/", "a/b", "ab", "a/b/c", "$A", "a/$A", "a;b"]
+    filters = map("".join, itertools.product(heads, [*tails, "#", "a/#", "+", "a/+", "+/#"]))
+    pairs = list(itertools.product(filters, map("".join, itertools.product(heads, tails))))
+    found = building.run(program, "matching", "", 0, input="\n".join(map(" ".join, pairs)))
+    matcher = load("_extensions").matcher
+    expected = {(name, topic) for name, topic in pairs if matcher(name) and matcher(name)(topic)}
+    assert {pair for pair, bit in zip(pairs, found, strict=True) if bit == "1"} == expected
+    assert len(expected) > 50
