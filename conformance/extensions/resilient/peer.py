@@ -188,13 +188,13 @@ async def open_link(
     client_id: str | None = None,
 ) -> Resilient:
     """A link on which nothing has been sent."""
-    address = address or await retcp_address(bus)
+    address, target = address or await retcp_address(bus), bus.target
     first_name = name.partition("-link")[0]
     earlier = sum(each.name.partition("-link")[0] == first_name for each in bus.links)
     link = FrameLink(bus, f"{first_name}-link{earlier + 1}" if earlier else first_name, session)
     link.expendable = True
     try:
-        await asyncio.wait_for(dial(link, address, None), bus.target.timeout + bus.slack)
+        await asyncio.wait_for(dial(link, address, target.tls), target.timeout + bus.slack)
     except OSError as error:
         with given("RETCP-1"):
             why = error.strerror or "no answer"

@@ -19,7 +19,7 @@ RESET_REASON = CodeTable(
     ),
 )
 
-_ACK_NUMBER = "Every DATA frame up to and including this one is on the sender's disk."
+_ACK_NUMBER = "The peer's DATA frames up to and including this one are safe on disk."
 
 # fmt: off
 CONN = "CONN" / Struct(
