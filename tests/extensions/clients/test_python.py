@@ -127,7 +127,8 @@ def test_command_line(port, token_for, tmp_path):
 
     token, file = token_for("admin"), tmp_path / "token"
     file.write_text(f"\ufeff{token}\r\n", "utf-8")
-    assert sorted(json.loads(run("capabilities", "--token-file", file)[0])) == NAMES
+    listed, error, code = run("capabilities", "--token-file", file, "--timeout", str(PATIENCE))
+    assert (error, code) == ("", 0) and sorted(json.loads(listed)) == NAMES
     _, error, code = run("pub", "a", "b", "--t", "1", "--token-file", token)
     assert code == 2 and "cannot read" in error and token not in error
 
