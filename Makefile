@@ -38,7 +38,8 @@ fuzz-parsers: .venv/dev
 	$(BIN)/python -m tests.fuzz.coverage_guided.python_parsers broker -max_total_time=$(SECONDS)
 	$(BIN)/python -m tests.fuzz.coverage_guided.cpp_codec -max_total_time=$(SECONDS)
 
-bench: system-packages .venv/dev
+bench: .venv/dev
+	@sh .ci/system-packages nats-server:nats-server
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python -m bench.broker --plots $(ARGS)
 

@@ -78,6 +78,12 @@ nav:
       - manual/decode.md
       - manual/analyze.md
       - manual/run-a-broker.md
+      - Extensions:
+          - manual/shared.md
+          - manual/errors.md
+          - manual/auth.md
+          - manual/operators.md
+          - manual/resilient.md
   - Reference:
       - reference/commands.md
       - reference/tables.md
