@@ -3,9 +3,11 @@
 from importlib.resources import files
 from pathlib import Path
 
+from tbus.codec.framing import framing_source
 from tbus.codec.render import extended_wire_source, wire_files
 from tbus.generators import extended
 from tbus.generators.rendering import sources, templates
+from tbus.spec.extensions import resilient
 from tbus.spec.model import Model
 
 _PACKAGE = "tbus_client"
@@ -13,7 +15,10 @@ _PACKAGE = "tbus_client"
 
 def render(model: Model) -> dict[str, str]:
     environment = templates(__file__)
-    environment.globals["extension_constants"] = extended.constants(model)
+    environment.globals["extension_constants"] = extended.constants(model) | {
+        "SESSION_SCHEME": f"{resilient.URL_SCHEME}://",
+        "SESSION_PORT": resilient.DEFAULT_PORT,
+    }
 
     def rendered(name: str) -> str:
         return environment.get_template(f"{name}.j2").render(model=model)
@@ -29,6 +34,7 @@ def render(model: Model) -> dict[str, str]:
         f"{_PACKAGE}/_extended_wire.py": _extended_wire(model),
         f"{_PACKAGE}/_extensions/constants.py": rendered("constants.py"),
         f"{_PACKAGE}/_extensions/operator_syntax.py": _operator_syntax(),
+        **_session_files(model),
         **wire_files(model, _PACKAGE),
         **sources(Path(__file__).with_name("runtime"), f"{_PACKAGE}/"),
     }
@@ -44,6 +50,15 @@ def _extended_wire(model: Model) -> str:
     # Its BULK narrows the list of the plain one, which a type checker takes for a mistake.
     pragma = '# mypy: disable-error-code="assignment, unused-ignore"\n'
     return pragma + extended_wire_source(extended.with_overlays(model))
+
+
+def _session_files(model: Model) -> dict[str, str]:
+    """The session and its store as the broker has them, and the codec of their frames."""
+    folder, shared = f"{_PACKAGE}/_extensions/resilient", files("tbus.codec.extensions.resilient")
+    frames = framing_source("resilient", model.dialect).replace("from .runtime", "from ...runtime")
+    names = ("session.py", "store.py", "timer.py")
+    copies = {f"{folder}/{name}": shared.joinpath(name).read_text("utf-8") for name in names}
+    return {f"{folder}/frames.py": frames, **copies}
 
 
 def _operator_syntax() -> str:

@@ -22,10 +22,11 @@ from . import (
     __version__,
 )
 from ._address import parse_url
+from ._destination import without_session_scheme
 from ._extensions.capabilities import DEFAULT_SECONDS
 from ._text import printable
 from ._topics import check_filter, check_topic
-from .wire import DEFAULT_REQUEST_TIMEOUT
+from .wire import DEFAULT_PORT, DEFAULT_REQUEST_TIMEOUT
 
 _FINE, _UNANSWERED, _CANNOT_DO, _INTERRUPTED = 0, 1, 2, 130
 _TOKEN_VARIABLE = "TBUS_TOKEN"
@@ -270,7 +271,9 @@ def _main() -> int:
     if not options.reconnect:
         logging.disable()  # the error is raised too, and is told once
     try:
-        (host, port), is_tls = parse_url(options.address)
+        host, port, is_tls = options.address, DEFAULT_PORT, False
+        if not without_session_scheme(host, port)[2]:
+            (host, port), is_tls = parse_url(options.address)
         client_id = options.id or f"shell-{os.urandom(6).hex()}"
         client = TBusClient(
             client_id,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ._client import check_callable
 from ._connection import MAX_QUEUED_BYTES, Options, State
-from ._destination import File, destination
+from ._destination import File, destination, without_session_scheme
 from ._errors import RequestFailed, TimedOut
 from ._extensions import capabilities
 from ._extensions.auth import Token
@@ -50,7 +50,10 @@ class AsyncTBusClient:
         keyfile: File | None = None,
         error_replies: bool = False,
         token: Token | None = None,
+        session_store: File | None = None,
+        session_validity: int | None = None,
     ) -> None:
+        host, port, has_session = without_session_scheme(host, port)
         address, context = destination(host, port, tls, cafile, certfile, keyfile)
         options = Options(
             client_id=client_id,
@@ -64,6 +67,9 @@ class AsyncTBusClient:
             max_queued_bytes=max_queued_bytes,
             error_replies=error_replies,
             token=token,
+            has_session=has_session,
+            session_store=session_store,
+            session_validity=session_validity,
         )
         self._engine = Looped(options)
         self._session = self._engine.session
@@ -73,20 +79,26 @@ class AsyncTBusClient:
             await self.connect_to_broker()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.disconnect()
+    async def __aexit__(self, raised: object = None, *_: object) -> None:
+        await self.disconnect(keep_session=raised is not None)
 
     @property
     def connected(self) -> bool:
         return self._session.state is State.OPEN
+
+    @property
+    def published(self) -> int:
+        return self._session.published
 
     async def connect_to_broker(
         self, clean_start: bool = True, keep_alive: int = DEFAULT_KEEP_ALIVE
     ) -> None:
         await self._engine.connect(clean_start, keep_alive)
 
-    async def disconnect(self, code: int = DisconnectReason.NORMAL, reason: str = "") -> None:
-        await self._engine.disconnect(code, reason)
+    async def disconnect(
+        self, code: int = DisconnectReason.NORMAL, reason: str = "", *, keep_session: bool = False
+    ) -> None:
+        await self._engine.disconnect(code, reason, keep_session)
 
     async def wait_closed(self, timeout: float | None = None) -> bool:
         closed = self._session.closed

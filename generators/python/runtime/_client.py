@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ._connection import MAX_QUEUED_BYTES, Options, State
-from ._destination import File, destination
+from ._destination import File, destination, without_session_scheme
 from ._errors import RequestFailed, TimedOut
 from ._extensions import capabilities
 from ._extensions.auth import Token
@@ -37,6 +37,10 @@ class TBusClient:
     For brokers with extensions: `error_replies` makes a request that has failed raise
     RequestFailed at once, and reports this client's handlers that raise. `token` names this
     client to the broker; a callable is asked for a fresh one at each connection.
+
+    A `retcp://host[:port]` host puts the connection in a session, which delivers exactly once and
+    in order across broken links. In the file `session_store` it outlives this process too, for
+    `session_validity` seconds.
     """
 
     def __init__(
@@ -57,7 +61,10 @@ class TBusClient:
         keyfile: File | None = None,
         error_replies: bool = False,
         token: Token | None = None,
+        session_store: File | None = None,
+        session_validity: int | None = None,
     ) -> None:
+        host, port, has_session = without_session_scheme(host, port)
         address, context = destination(host, port, tls, cafile, certfile, keyfile)
         options = Options(
             client_id=client_id,
@@ -71,6 +78,9 @@ class TBusClient:
             max_queued_bytes=max_queued_bytes,
             error_replies=error_replies,
             token=token,
+            has_session=has_session,
+            session_store=session_store,
+            session_validity=session_validity,
         )
         self._engine = Threaded(options)
 
@@ -80,13 +90,18 @@ class TBusClient:
             self.connect_to_broker()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.disconnect()
+    def __exit__(self, raised: object = None, *_: object) -> None:
+        self.disconnect(keep_session=raised is not None)
 
     @property
     def connected(self) -> bool:
         """Whether the connection is up now. It is not while reconnecting."""
         return self._engine.session.state is State.OPEN
+
+    @property
+    def published(self) -> int:
+        """How many messages the session store has taken, in this run and all earlier ones."""
+        return self._engine.session.published
 
     def connect_to_broker(
         self, clean_start: bool = True, keep_alive: int = DEFAULT_KEEP_ALIVE
@@ -97,9 +112,14 @@ class TBusClient:
         """
         self._engine.connect(clean_start, keep_alive)
 
-    def disconnect(self, code: int = DisconnectReason.NORMAL, reason: str = "") -> None:
-        """Send what is queued, or raise Disconnected; then close. All subscriptions end."""
-        self._engine.disconnect(code, reason)
+    def disconnect(
+        self, code: int = DisconnectReason.NORMAL, reason: str = "", *, keep_session: bool = False
+    ) -> None:
+        """Send what is queued, or raise Disconnected; then close. All subscriptions end.
+
+        With `keep_session`, a stored session stays, and so do its subscriptions.
+        """
+        self._engine.disconnect(code, reason, keep_session)
 
     def wait_closed(self, timeout: float | None = None) -> bool:
         """Wait for the end: True after `disconnect`, False on timeout. Raises if it was lost."""

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -20,6 +21,7 @@ from ._errors import (
     explain,
 )
 from ._extensions.auth import Credentials, Token
+from ._extensions.constants import SESSION_SCHEME
 from ._log import Log
 from ._outbox import Outbox
 from ._outcome import Outcome
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 
 MAX_QUEUED_BYTES = 64 << 20
 # How long the broker has to close its end, once everything is sent.
-_LINGER_SECONDS = 1.0
+LINGER_SECONDS = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +52,9 @@ class Options:
     max_queued_bytes: int = MAX_QUEUED_BYTES
     error_replies: bool = False
     token: Token | None = field(default=None, repr=False)
+    has_session: bool = False
+    session_store: str | os.PathLike[str] | None = None
+    session_validity: int | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.client_id, str) and self.client_id):
@@ -58,6 +63,8 @@ class Options:
             raise ValueError(f"the port must be from 1 to 65535, not {self.address.port!r}")
         if self.max_queued_bytes < 1:
             raise ValueError("max_queued_bytes must be above 0")
+        if not self.has_session and (self.session_store, self.session_validity) != (None, None):
+            raise ValueError(f"session_store and session_validity need a {SESSION_SCHEME} host")
 
 
 class State(Enum):
@@ -131,7 +138,7 @@ class Connection:
         largest = max(self.options.max_queued_bytes, 4 * wire.GUARANTEED_PACKET_BYTES)
         self._framer = wire.Framer(self._decoder, largest)
         try:
-            self._urgent = self._credentials.encode(self._connect)
+            self._urgent = self._greeting()
         except Disconnected as error:
             self._fail(error, now)
             return
@@ -166,7 +173,15 @@ class Connection:
 
     def receive(self, data: bytes, now: float) -> None:
         channel = self._channel
-        self._framer.feed(channel.decrypt(data) if channel else data)
+        self._on_bytes(channel.decrypt(data) if channel else data, now)
+        if channel and channel.is_ended and self.needs_socket:
+            self.socket_failed(OSError(channel.fault) if channel.fault else None, now)
+
+    def _greeting(self) -> bytes:
+        return self._credentials.encode(self._connect)
+
+    def _on_bytes(self, data: bytes, now: float) -> None:
+        self._framer.feed(data)
         try:
             for packet in self._framer:
                 if self.state is State.OPEN or isinstance(packet, wire.Disconnect):
@@ -178,8 +193,6 @@ class Connection:
         except wire.MalformedPacket as error:
             if self.needs_socket:
                 self._fail(self._nonsense(f"a malformed packet ({error})"), now)
-        if channel and channel.is_ended and self.needs_socket:
-            self.socket_failed(OSError(channel.fault) if channel.fault else None, now)
 
     def data_to_send(self, now: float) -> bytes:
         """Ask again only when all that was given before is written."""
@@ -203,7 +216,7 @@ class Connection:
         if self.state is not State.CLOSING:
             return b""
         data = self.outbox.take()
-        self._give_up_at = now + (CLIENT_REPLY_SECONDS if data else _LINGER_SECONDS)
+        self._give_up_at = now + (CLIENT_REPLY_SECONDS if data else LINGER_SECONDS)
         if not data:
             self.state = State.LINGERING
         return data

@@ -4,11 +4,24 @@ import os
 from typing import TYPE_CHECKING
 
 from ._address import Address, parse_url
+from ._extensions.constants import SESSION_PORT, SESSION_SCHEME
+from .wire import DEFAULT_PORT
 
 if TYPE_CHECKING:
     from ssl import SSLContext
 
 File = str | os.PathLike[str]
+
+
+def without_session_scheme(host: str, port: int) -> tuple[str, int, bool]:
+    """The host and the port, and whether the host asked for a session."""
+    if not (isinstance(host, str) and host.strip().lower().startswith(SESSION_SCHEME)):
+        return host, port, False
+    rest = host.strip()[len(SESSION_SCHEME) :]
+    if "://" in rest:
+        raise ValueError(f"{host!r} is not an address: write {SESSION_SCHEME}host:port")
+    address, _ = parse_url(rest, SESSION_PORT if port == DEFAULT_PORT else port)
+    return address.host, address.port, True
 
 
 def destination(

@@ -27,6 +27,10 @@ class TlsError(Disconnected):
     """No TLS connection came about: a certificate was not trusted, or the broker speaks no TLS."""
 
 
+class SessionLost(Disconnected):
+    """The broker no longer has this client's session. The next connection begins a new one."""
+
+
 class Refused(TBusError):
     """The broker said no to connecting, subscribing or unsubscribing."""
 

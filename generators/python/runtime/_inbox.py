@@ -115,19 +115,15 @@ class Inbox:
         for lane in self._busy:
             lane.ended = True
 
-    def deliver(self, packet: Publish, depth: int = 0) -> None:
+    def deliver(self, packet: Publish, depth: int = 0) -> Message | None:
         """`depth` is that of our own handler which sent this request, if one did."""
         topic, lanes = self._last_match
         if topic != packet.topic:
-            topic = packet.topic or ""
-            lanes = matching(self.lanes, topic, self._longest_filter)
-            if self._matchers:
-                lanes = self._with_extensions(lanes, topic)
-            self._last_match = (topic, lanes)
+            lanes = self._match(packet.topic or "")
         if not lanes:
-            return
+            return None
         message = Message(packet, len(lanes))
-        self.size += _weight(packet)
+        self.size += weight(packet)
         if packet.request:
             # REQ-3: a response to the older request would be taken for this one's.
             self.cancel(packet.response_destination, packet.packet_id)
@@ -141,6 +137,14 @@ class Inbox:
                 lane.busy = True
                 self._busy.add(lane)
                 self.ready.append(lane)
+        return message
+
+    def _match(self, topic: str) -> list[Lane]:
+        lanes = matching(self.lanes, topic, self._longest_filter)
+        if self._matchers:
+            lanes = self._with_extensions(lanes, topic)
+        self._last_match = (topic, lanes)
+        return lanes
 
     def _with_extensions(self, lanes: list[Lane], topic: str) -> list[Lane]:
         more = [self.lanes[name] for name, is_match in self._matchers.items() if is_match(topic)]
@@ -168,7 +172,7 @@ class Inbox:
         packet = message._packet
         message._handlers -= 1
         if not message._handlers:
-            self.size -= _weight(packet)
+            self.size -= weight(packet)
         if not packet.request or message._canceled or message._answered:
             return None
         if result is not None or not message._handlers:
@@ -187,6 +191,6 @@ class Inbox:
         )
 
 
-def _weight(packet: Publish) -> int:
+def weight(packet: Publish) -> int:
     texts = len(packet.topic or "") + len(packet.response_destination or "")
     return len(packet.payload) + texts + _OVERHEAD_BYTES

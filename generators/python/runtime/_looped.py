@@ -13,7 +13,7 @@ from ._errors import Disconnected
 from ._inbox import Lane, handler_depth
 from ._outbox import BATCH_BYTES
 from ._outcome import Outcome
-from ._session import BURST_SECONDS, HANDLER_GRACE_SECONDS, Session
+from ._session import BURST_SECONDS, HANDLER_GRACE_SECONDS, session_for
 from .wire import CLIENT_REPLY_SECONDS
 
 _MESSAGES_A_TURN = 256
@@ -58,7 +58,7 @@ class _Link(asyncio.Protocol):
 
 class Looped:
     def __init__(self, options: Options) -> None:
-        self.session = Session(options)
+        self.session = session_for(options)
         self.link: _Link | None = None
         self._dialer: asyncio.Task[None] | None = None
         self._runners: set[asyncio.Task[None]] = set()
@@ -81,7 +81,7 @@ class Looped:
             raise
         opened.result()
 
-    async def disconnect(self, code: int, reason: str) -> None:
+    async def disconnect(self, code: int, reason: str, keep_session: bool = False) -> None:
         session = self.session
         is_outside = not handler_depth.get()
         if session.is_usable and is_outside:
@@ -90,12 +90,14 @@ class Looped:
                 async with asyncio.timeout(HANDLER_GRACE_SECONDS):
                     await self.until(lambda: session.inbox.is_idle)
         closed, was_closed = session.closed, session.closed.done
-        session.stop(code, reason, monotonic())
+        session.stop(code, reason, monotonic(), keep_session)
         self.turn()
         await self.wait(closed)
         if is_outside:
             for runner in self._runners:
                 runner.cancel()
+            if self._runners and session.options.has_session:  # they hold its file
+                await asyncio.wait(self._runners, timeout=HANDLER_GRACE_SECONDS)
         if not was_closed:
             closed.result()
 
@@ -207,7 +209,7 @@ class Looped:
             except (Exception, asyncio.CancelledError) as error:
                 task = asyncio.current_task()
                 if task and task.cancelling():
-                    lane.ended = True  # what is left is dropped, and the task ends
+                    session.handler_cut_short(lane, message)
                 else:
                     session.handler_raised(lane, message, error)
             was_full, now = inbox.is_full, monotonic()

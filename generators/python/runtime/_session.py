@@ -1,6 +1,7 @@
 """Messages, requests and subscriptions over a connection: the core of both clients, without I/O."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from . import wire
@@ -26,6 +27,7 @@ class Session(Connection):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self.inbox = Inbox(options.max_queued_bytes)
+        self._queue_message: Callable[[bytes, float], None] = self.outbox.add_publish
         self.requests = Requests(options.max_queued_bytes)
         self._subscriptions = Subscriptions(self.inbox, self.outbox, self.log)
         self._on_packet |= {
@@ -40,6 +42,10 @@ class Session(Connection):
 
             self._decoder = self._error_replies = errors.ErrorReplies()
             self._on_packet[self._error_replies.REQACK] = self._on_reqack
+
+    @property
+    def published(self) -> int:
+        raise TBusError("only a client with a session counts what it has published")
 
     # A caller waits until the one of these that it needs is true. Once the connection has ended
     # they all are, so that the call goes on to raise.
@@ -60,7 +66,7 @@ class Session(Connection):
         super().start(clean_start, keep_alive)
         self.requests.begin(clean_start)
 
-    def stop(self, code: int, reason: str, now: float) -> None:
+    def stop(self, code: int, reason: str, now: float, keep_session: bool = False) -> None:
         super().stop(code, reason, now)
         self.inbox.drop_waiting()
 
@@ -89,7 +95,7 @@ class Session(Connection):
         seconds = _whole_seconds(timeout) if timeout else None
         packet = wire.Publish(topic=topic, payload=payload, priority=priority, timeout=seconds)
         self._check_usable()
-        self.outbox.add_publish(CODEC.encode(packet), now)
+        self._queue_message(CODEC.encode(packet), now)
 
     def request(
         self,
@@ -150,6 +156,10 @@ class Session(Connection):
             if replies.is_confirmed and replies.is_deliberate(error):
                 return
         self.log.error(f"the handler of {lane.topic_filter!r} raised", error)
+
+    def handler_cut_short(self, lane: Lane, message: Message) -> None:
+        """Its task was canceled. Comes before `finish`."""
+        lane.ended = True  # what is left is dropped, and the task ends
 
     def finish(self, lane: Lane, message: Message, result: object, now: float) -> bool:
         """Take what a handler returned, and say whether that queued a response."""
@@ -267,6 +277,14 @@ class Session(Connection):
                 self._subscriptions.unsubscribe(stray, now, is_online=True)
         else:
             self._subscriptions.acknowledge(packet)
+
+
+def session_for(options: Options) -> Session:
+    if not options.has_session:
+        return Session(options)
+    from ._extensions.resilient.client import Resilient  # so a plain client needs no SQLite
+
+    return Resilient(options)
 
 
 def _whole_seconds(timeout: float) -> int:

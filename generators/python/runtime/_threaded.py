@@ -13,7 +13,7 @@ from ._inbox import Handler, Lane, Message, handler_depth
 from ._outcome import Outcome
 from ._pump import Pump
 from ._requests import Request
-from ._session import BURST_SECONDS, HANDLER_GRACE_SECONDS, Session
+from ._session import BURST_SECONDS, HANDLER_GRACE_SECONDS, session_for
 from ._workers import Workers
 from .wire import DisconnectReason
 
@@ -22,7 +22,7 @@ _connected: set["Threaded"] = set()
 
 class Threaded:
     def __init__(self, options: Options) -> None:
-        self.session = Session(options)
+        self.session = session_for(options)
         # Re-entrant, so that a signal handler can disconnect.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
@@ -48,13 +48,13 @@ class Threaded:
                 raise
         opened.result()
 
-    def disconnect(self, code: int, reason: str) -> None:
+    def disconnect(self, code: int, reason: str, keep_session: bool = False) -> None:
         session = self.session
         with self._lock:
             if session.is_usable and not handler_depth.get():
                 self._changed.wait_for(lambda: session.inbox.is_idle, HANDLER_GRACE_SECONDS)
             closed, was_closed = session.closed, session.closed.done
-            session.stop(code, reason, monotonic())
+            session.stop(code, reason, monotonic(), keep_session)
             self._wake()
             self._changed.wait_for(lambda: closed.done)
             # A thread that is dialling cannot be interrupted, and ends by itself.
@@ -123,6 +123,7 @@ class Threaded:
         with self._lock:
             self._changed.wait_for(self.session.may_subscribe)
             outcome = begin()
+            self._workers.attend()  # a session may have kept messages for this handler
             self._flush()
         self._wait(outcome)
         outcome.result()
@@ -187,7 +188,7 @@ def _disconnect_all() -> None:
     for each in list(_connected):
         with contextlib.suppress(KeyboardInterrupt):
             try:
-                each.disconnect(DisconnectReason.NORMAL, "")
+                each.disconnect(DisconnectReason.NORMAL, "", keep_session=True)
             except TBusError as error:
                 each.session.log.error(str(error))
 

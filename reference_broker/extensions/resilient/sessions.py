@@ -77,10 +77,11 @@ class Sessions:
         if older := self.by_key.get(key):
             self.end(older, "its client began afresh")  # RETCP-4
         if len(self.by_key) >= self._bounds.sessions:
-            spare = (it for it in self.by_key.values() if it.expiry and it.client_id is None)
-            if (victim := next(spare, None)) is None:
+            unused = [it for it in self.by_key.values() if it.client_id is None]
+            if not unused:
                 return None
-            self.end(victim, "it has neither a link nor a client, and its place is needed")
+            away_first = min(unused, key=lambda it: it.expiry is None)
+            self.end(away_first, "it has no client, and its place is needed")
         row = next(self._rows)
         return self._add(Session.begin(self._frames, self._store, row, key, first_sequence), key)
 

@@ -1,0 +1,1 @@
+"""`retcp://`: the connection inside a ReTCP session, which outlives links and processes."""

@@ -1,0 +1,215 @@
+"""What the broker keeps, and when: restarts, bounds, and the other extensions."""
+
+import time
+
+import jwt
+import pytest
+
+from tbus.codec.layered import extended_wire
+from tbus.codec.wire import Connect, Disconnect, Publish, Unsubscribe
+from tests.extensions.resilient.session_rig import FRAMES, Client, SessionRig
+from tests.reference_broker.rig import message, reqack, request, response
+
+SECRET = "s" * 40
+
+
+@pytest.fixture
+def store(tmp_path):
+    return str(tmp_path / "broker.db")
+
+
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_frame_and_all_its_effects_are_one_transaction(store, is_committed):
+    rig = SessionRig(store)
+    publisher, one, other = rig.session("p"), rig.session("one", "t"), rig.session("other", "t")
+    publisher.send(message("t", b"live"), message("u", b"kept", timeout=60), commit=False)
+    assert publisher.frames() == one.frames() == other.frames() == []
+    if is_committed:
+        rig.links.settle()
+    rig = rig.restarted()
+    assert publisher.link(rig).answer.ack_number == 1 + is_committed
+    assert one.link(rig).payloads() == [b"live"] * is_committed
+    publisher.put(publisher.last)
+    assert one.payloads() == [b"live"] * (not is_committed)
+    assert other.link(rig).payloads() == [b"live"]
+    assert [item.payload for item in rig.stored("u")] == [b"kept"]
+    rig.links.settle()
+    assert rig.restarted().stored("u") == []
+
+
+def test_a_client_is_connected_and_subscribed_before_it_is_back(store):
+    rig = SessionRig(store)
+    away = rig.session("away", "t", "gone", "bad#")
+    away.send(Unsubscribe(packet_id=2, topic_filter="gone"))
+    away.got()
+    rig = rig.restarted().restarted()
+    assert rig.connect("away").got()[0].reason == 132
+    rig.client().send(message("gone", b"no"), message("t", b"yes"))
+    assert away.link(rig).got() == [message("t", b"yes")]
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(2.4, 2), (2.6, 0)])
+def test_a_stored_item_has_the_rest_of_its_timeout(store, seconds, count):
+    rig = SessionRig(store)
+    rig.session("p").send(message(timeout=10), request(timeout=10))
+    rig.wait(3)
+    rig = rig.restarted(after=4.5)
+    rig.wait(seconds)
+    assert [item.timeout for item in rig.stored()] == [10] * count
+
+
+def test_a_raised_memory_limit_is_kept_with_the_items(store):
+    rig = SessionRig(store)
+    rig.limit_store(600)
+    rig.session("p").send(*[message(timeout=10)] * 600)
+    assert len(rig.restarted().stored()) == 600
+
+
+@pytest.mark.parametrize("extensions", [(), ("shared", "errors", "operators")])
+def test_open_requests_can_be_answered_and_canceled_after_a_restart(store, extensions):
+    rig = SessionRig(store, *extensions)
+    requester, responder = rig.session("requester"), rig.session("responder", "t")
+    requester.send(*(request(number, timeout=60) for number in (1, 2, 3)))
+    first, second, _ = responder.got()
+    responder.send(response(first, b"before"))
+    rig = rig.restarted().restarted()
+    assert responder.link(rig).got() == []
+    responder.send(response(first, b"again"), response(second, b"after"))
+    assert requester.link(rig).payloads() == [b"before", b"after"]
+    requester.send(reqack(6, 3))
+    assert [(each.packet_id, each.request_state) for each in responder.got()] == [(3, 6)]
+
+
+def test_a_stored_response_outlives_its_session_and_a_restart(store):
+    rig = SessionRig(store)
+    requester, responder = rig.session("requester"), rig.session("responder", "t")
+    requester.send(request(timeout=60), Disconnect(reason=0))
+    responder.send(response(responder.got()[0], b"late"))
+    assert rig.restarted().connect("requester").got()[1].payload == b"late"
+
+
+def test_the_filters_of_other_extensions_come_back(store):
+    rig = SessionRig(store, "shared", "errors", "operators")
+    member, other = (rig.session(name, "$share/g/job") for name in ("member", "other"))
+    client = rig.session("client", "$SYS/errors", "$GT;5/level")
+    client.send(request(1, "job", timeout=60))
+    holder, spare = (member, other) if member.got() else (other, member)
+    rig = rig.restarted()
+    client.link(rig).send(request(2, "nobody"), message("level", b"3"), message("level", b"7"))
+    no_responder, result = client.got()
+    assert (no_responder.request_state, result.payload) == (130, b"7")
+    holder.link(rig).got()
+    assert spare.link(rig).got() == []
+    holder.send(Disconnect(reason=0))
+    assert [each.packet_id for each in spare.got()] == [1]
+
+
+@pytest.mark.parametrize(("downtime", "is_reset"), [(5, False), (7, True)])
+def test_validity_runs_on_while_the_broker_is_down(store, downtime, is_reset):
+    rig = SessionRig(store)
+    away, linked = rig.session("away", validity=10), rig.session("linked", validity=1)
+    away.drop()
+    rig.wait(4)
+    rig = rig.restarted(after=downtime)
+    assert away.link(rig).answer.rset == is_reset
+    assert not linked.link(rig).answer.rset
+
+
+def test_silence_ends_the_link_but_not_the_connection(store):
+    rig = SessionRig(store)
+    client = rig.session("c", "t", connect=Connect(client_id="c", keep_alive=2))
+    rig.wait(100)
+    assert client.closed
+    rig.client().send(*[message("t", bytes(1 << 20))] * 3)  # more than a stopped reader may hold
+    rig.wait(100)
+    assert [type(each) for each in client.link(rig).got()] == [Publish] * 3
+
+
+def fill(store):
+    rig = SessionRig(store, retcp_max_backlog=1 << 16, retcp_max_stall=30)
+    away, publisher, plain = rig.session("away", "t"), rig.session("p"), rig.client()
+    away.drop()
+    for number in range(5):
+        publisher.send(message("t", bytes([number]) * 70_000))
+    plain.send(message("t", b"p" * 70_000))
+    rig.wait(29)
+    assert plain.paused
+    assert [it for it in publisher.frames() if isinstance(it, FRAMES.Ack)][-1].ack_number == 3
+    return rig, away, plain
+
+
+def test_a_full_session_pauses_its_publishers_and_loses_nothing(store):
+    rig, away, plain = fill(store)
+    away.link(rig)
+    got = []
+    for _ in range(5):
+        got += away.payloads()
+        rig.wait(1)
+    assert [payload[0] for payload in got] == [0, 1, ord("p"), 2, 3, 4]
+    assert not plain.paused
+
+
+def test_a_full_session_that_takes_nothing_is_ended_loudly(store):
+    rig, away, plain = fill(store)
+    rig.wait(2)
+    assert "session ended" in rig.events and not plain.paused
+    assert away.link(rig).answer.reason == FRAMES.ResetReason.UNKNOWN_SESSION
+    assert rig.store.read("SELECT count(*) FROM sessions") == [(1,)]
+
+
+def test_sessions_are_bounded_and_only_an_unused_one_gives_way(store):
+    rig = SessionRig(store, retcp_max_sessions=2)
+    rig.session("used").drop()
+    Client("unused", 0).link(rig).drop()
+    assert rig.session("newcomer").answers
+    assert Client("surplus", 0).link(rig).answer.reason == FRAMES.ResetReason.UNAVAILABLE
+
+
+def test_a_neighbor_cannot_join_through_a_session(store):
+    rig = SessionRig(store)
+    connect = Connect(client_id="127.0.0.1:6000", keep_alive=0, broker_connect=True)
+    assert rig.session("n", connect=connect).answers == []
+    assert not rig.broker.context.neighbors
+
+
+class TestWithAuth:
+    @pytest.fixture(autouse=True)
+    def log_in(self, store, tmp_path):
+        self.rights, key = tmp_path / "rights.toml", tmp_path / "key"
+        key.write_text(SECRET)
+        self.rights.write_text('version = 1\n[identity.ann]\npublish = ["t"]\nsubscribe = ["t"]\n')
+        self.rig = SessionRig(store, "auth", auth_key=str(key), auth_rights=str(self.rights))
+        self.token = jwt.encode({"sub": "ann", "exp": int(time.time()) + 1000}, SECRET)
+        connect = extended_wire(self.rig.codec).Connect(
+            client_id="c", keep_alive=0, has_token=True, token=self.token
+        )
+        self.client = self.rig.session("c", "t", "secret", connect=connect)
+        assert [answer.reason for answer in self.client.answers] == [0, 0, 135]
+
+    def test_rights_hold_after_a_restart_and_no_token_is_on_disk(self, tmp_path):
+        self.rig.store.close()
+        assert self.token[-20:].encode() not in (tmp_path / "broker.db").read_bytes()
+        rig = self.rig.restarted().restarted()
+        assert rig.session("stranger").answers[0].reason == 134
+        self.client.link(rig).send(message("t", b"mine"), message("secret"))
+        echo, refusal = self.client.got()
+        assert (echo.payload, refusal.reason) == (b"mine", 135)
+
+    def test_a_right_that_was_withdrawn_ends_the_connection(self):
+        self.rights.write_text('version = 1\n[identity.ann]\npublish = ["t"]\n')
+        [refusal] = self.client.link(self.rig.restarted()).got()
+        assert "subscription to 't'" in refusal.reason_string
+
+    @pytest.mark.parametrize(("downtime", "reason"), [(900, 135), (1100, 128)])
+    def test_the_token_still_expires(self, downtime, reason):
+        rig = self.rig.restarted(after=downtime)
+        rig.wait(200)
+        assert [each.reason for each in self.client.link(rig).got()] == [reason]
+
+    def test_a_session_from_before_auth_is_not_let_in(self, tmp_path):
+        earlier = SessionRig(str(tmp_path / "open.db"))
+        client = earlier.session("old", "t")
+        earlier.store.close()
+        flags = {"auth_key": str(tmp_path / "key"), "auth_rights": str(self.rights)}
+        rig = SessionRig(str(tmp_path / "open.db"), "auth", **flags)
+        assert [type(each) for each in client.link(rig).got()] == [Disconnect]
