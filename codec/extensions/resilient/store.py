@@ -8,7 +8,8 @@ from typing import Any
 
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"RTCP")
-_LOG_BYTES_KEPT = 16 << 20
+_LOG_PAGES = 4000  # between checkpoints, each of which syncs twice
+_LOG_BYTES_KEPT = 20 << 20
 
 # A change here needs a new VERSION, and a step that brings older files up to it.
 # Frame numbers do not wrap on disk. Times are seconds since 1970.
@@ -125,6 +126,7 @@ class Store:
         execute("PRAGMA synchronous = FULL")
         execute("PRAGMA secure_delete = FAST")
         execute(f"PRAGMA journal_size_limit = {_LOG_BYTES_KEPT}")
+        execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
         execute("BEGIN EXCLUSIVE")
         if is_new:
             for statement in _SCHEMA:

@@ -18,6 +18,8 @@ from .store import StoreError
 
 _CONNECTION_ID = 0  # the name alone is unique
 _SHORT_VALIDITY_SECONDS = 60  # without a file: so long does a killed process keep its id
+# In a burst, a sync is followed by a rest of a few times its length, in which the next frame fills.
+_BURST_BYTES, _REST_FACTOR, _LONGEST_REST_SECONDS = 512, 4, 0.02
 
 
 class Linked(Messaging):
@@ -31,6 +33,8 @@ class Linked(Messaging):
         self._frames = wire.Framer(frames.CODEC)
         self._is_attached = self._is_writing = False
         self._is_suspending = False
+        self._synced_at: float | None = None
+        self._rest_until = 0.0
         self._leave_by: float | None = None  # once this run's connection is ending
         self._ending: TBusError | None = None  # why, if the broker ended it
 
@@ -50,7 +54,9 @@ class Linked(Messaging):
 
     def next_deadline(self) -> float:
         session = self._kept.session
-        return min(super().next_deadline(), session.deadline if session else math.inf)
+        deadline = min(super().next_deadline(), session.deadline if session else math.inf)
+        is_idle = self._is_attached and session and not (session.backlog or self._is_writing)
+        return min(deadline, self._rest_until) if is_idle and self.outbox.size else deadline
 
     def tick(self, now: float) -> None:
         super().tick(now)
@@ -190,8 +196,8 @@ class Linked(Messaging):
                 self._give_up_at = math.inf
             elif urgent and not session.is_closing:
                 session.send(urgent)
-            # What comes while a frame is under way shares the next frame, and its sync.
-            if self.outbox.size and (not session.backlog or self.outbox.size >= BATCH_BYTES):
+            if self._is_frame_due(session, now):
+                self._synced_at = now if self.outbox.size >= _BURST_BYTES else None
                 self._kept.spool(self.outbox)
             self._kept.commit()
             data = session.output(now)
@@ -200,6 +206,14 @@ class Linked(Messaging):
         if self.state is State.CLOSING and is_done and not data:
             self.state, self._give_up_at = State.LINGERING, now + LINGER_SECONDS
         return data
+
+    def _is_frame_due(self, session: Session, now: float) -> bool:
+        """What comes while a frame is under way shares the next frame, and its sync."""
+        if self._synced_at is not None:
+            rest = min(_REST_FACTOR * (now - self._synced_at), _LONGEST_REST_SECONDS)
+            self._synced_at, self._rest_until = None, now + rest
+        is_idle = not session.backlog and now >= self._rest_until
+        return self.outbox.size >= (1 if is_idle else BATCH_BYTES)
 
     def _begin_leaving(self, now: float) -> None:
         self.is_usable = False
