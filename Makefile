@@ -8,8 +8,12 @@ PACKAGES := spec codec reference_broker conformance fuzz generators spark
 conform: .venv/base
 	@$(BIN)/tbus-conform $(if $(TARGET),'$(TARGET)',--spawn '$(BIN)/tbus-broker --port {port}') $(ARGS)
 
-test: system-packages build/tools lint
-	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+# The tests start thousands of Python processes, which share one cache of bytecode.
+test: export PYTHONPYCACHEPREFIX := $(CURDIR)/build/bytecode
+test: export PYTHONDONTWRITEBYTECODE :=
+test:
+	@$(MAKE) --no-print-directory --jobs 3 system-packages build/tools lint
+	$(BIN)/pytest -n 4 --dist loadgroup $(ARGS)
 
 site: .venv/site
 	@$(BIN)/tbus-gen site --out build/site
@@ -89,7 +93,7 @@ $(BIN)/pip:
 
 .venv/dev: pyproject.toml | $(BIN)/pip
 	@echo "Installing into .venv, with the development tools ..." >&2
-	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[dev]'
 	@touch $@ .venv/base .venv/site
 
 # mypy and import-linter need the folders under their installed names.

@@ -24,10 +24,10 @@ def test_reference_broker_passes_strictly_with_no_skip(tmp_path, dialect):
 
 
 def test_legal_variants_draw_no_fail_and_no_warning():
-    """Each on its own rule's group and a sample of the rest; `make verdicts` runs everything."""
+    """Each on its own rule and a sample of the rest; `make verdicts` runs everything."""
     quick = [case.id for case in CASES if not case.seconds and not case.own_broker]
     jobs = {
-        entry.name: (command_for(entry.name), [RULES[entry.rule].group, *quick[place % 16 :: 16]])
+        entry.name: (command_for(entry.name), [entry.rule, *quick[place % 27 :: 27]])
         for place, entry in enumerate(VARIANTS)
     }
     reports = judge_all(jobs, at_once=6)

@@ -43,7 +43,9 @@ def test_only_disruptive_campaigns_write_disruptive_scripts():
 )
 def test_fault_is_found_named_and_shrunk(name):
     (finding,) = asyncio.run(until_first_finding(command_for(name), seconds=120)).findings
-    assert finding.rule == CATALOG[name].rule
+    # A stray delivery that follows an UNSUBSCRIBE is blamed on that.
+    symptoms = {"plus-is-wildcard": {"SUB-6"}}.get(name, set())
+    assert finding.rule in {CATALOG[name].rule, *symptoms}
     assert len(finding.failure.play.story) <= 8
 
 

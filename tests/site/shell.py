@@ -46,7 +46,7 @@ _BROKER = r"tbus-broker\b|python -m tbus_broker\b"
 
 # Commands that run until they are stopped, and what a broker logs once each is ready.
 SERVERS = {
-    _BROKER: " listening ",
+    _BROKER: "listening",
     r"python -m tbus_client (sub|serve) ": " subscribed ",
 }
 

@@ -71,6 +71,9 @@ def test_search_finds_a_rule_by_its_id(new_page, built, served, is_served):
 
 def test_every_page_fits_a_phone_and_its_diagrams_are_legible(new_page, built, served):
     page, diagrams = new_page(viewport={"width": 375, "height": 700}), 0
+    # Each page would build the search index anew.
+    nothing = {"config": {"lang": ["en"], "separator": " ", "pipeline": []}, "docs": []}
+    page.route("**/search_index.json", lambda route: route.fulfill(json=nothing))
     for path in sorted(built.rglob("*.html")):
         page.goto(f"{served}/{path.relative_to(built)}")
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, path

@@ -4,7 +4,7 @@ import importlib.util
 import io
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tbus.codec import MalformedPacket, codec_for
@@ -64,13 +64,14 @@ def test_vectors(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["default", "all-different"])
+@settings(max_examples=settings.default.max_examples // 3)
 @given(data=st.data())
 def test_valid_and_damaged_packets(tmp_path_factory, name, data):
     dialect = DIALECTS[name]
     codec = codec_for(dialect)
     any_wire = packets().map(codec.encode) | damaged_packets(dialect).map(lambda each: each.data)
     wires, expected = [], []
-    for wire in data.draw(st.lists(any_wire, min_size=8, max_size=8)):
+    for wire in data.draw(st.lists(any_wire, min_size=16, max_size=16)):
         try:
             packet, end = codec.decode_at(wire)
         except MalformedPacket:

@@ -5,7 +5,6 @@ import os
 import pty
 import re
 import subprocess
-import sys
 
 import pyarrow.parquet as pq
 import pytest
@@ -76,19 +75,6 @@ def test_a_pile_of_captures_on_embedded_spark(night, tmp_path):
     assert rows >= set((public / "expected.tsv").read_text().splitlines()[1:])
 
 
-def test_under_spark_submit_a_failed_run_leaves_the_result_whole(night, tmp_path):
-    run_stages([night[0]], tmp_path / "result")
-    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.glob("result/**/*")}
-    (tmp_path / "notes.pcap").write_text("no capture")
-    script = run("tbus-analyze", "--script", cwd=tmp_path).stdout.strip()
-    done = run("spark-submit", script, "notes.pcap", "--out", "result", "--overwrite", cwd=tmp_path)
-    assert done.returncode == 2
-    assert "tbus-analyze: no readable capture" in done.stdout + done.stderr
-    assert before == {
-        path: path.is_file() and path.read_bytes() for path in tmp_path.glob("result/**/*")
-    }
-
-
 def test_two_workers_run_the_code_that_is_shipped_to_them(night, tmp_path):
     python = bare_python(tmp_path / "python")
     assert run(python, "-c", "import tbus", cwd=tmp_path).returncode == 1
@@ -120,18 +106,33 @@ def test_two_workers_run_the_code_that_is_shipped_to_them(night, tmp_path):
     assert ["Finished task" in log for log in logs] == [True, True]
 
 
-def test_the_manuals_notebook(night, tmp_path):
+AFTER_THE_NOTEBOOK = """
+assert spark.read.parquet("result/packets").dtypes == packets.dtypes
+packets.toArrow().to_pandas().to_parquet("read.parquet")
+
+import runpy, sys
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+def test_under_spark_submit_the_notebook_runs_and_a_failed_run_leaves_the_result(night, tmp_path):
     (tmp_path / "captures").symlink_to(night[0])
+    (tmp_path / "notes.pcap").write_text("no capture")
     run_stages([tmp_path / "captures"], tmp_path / "result")
+
+    def result():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.glob("result/**/*")}
+
+    before = result()
     page = (CHECKOUT / "site/docs/manual/analyze.md").read_text()
     [sample] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    check = (
-        "stored = spark.read.parquet('result/packets')\n"
-        "assert stored.dtypes == packets.dtypes\n"
-        "packets.toArrow().to_pandas().to_parquet('read.parquet')\n"
-    )
-    done = run(sys.executable, "-c", sample + check, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    assert "results-db" in done.stdout
+    (tmp_path / "job.py").write_text(sample + AFTER_THE_NOTEBOOK)
+    script = run("tbus-analyze", "--script", cwd=tmp_path).stdout.strip()
+    arguments = "notes.pcap", "--out", "result", "--overwrite"
+    done = run("spark-submit", "job.py", script, *arguments, cwd=tmp_path)
+
+    assert "results-db" in done.stdout, done.stdout + done.stderr
     total = json.loads((tmp_path / "result/summary.json").read_text())["packets"]
     assert pq.read_metadata(tmp_path / "read.parquet").num_rows == total
+    assert done.returncode == 2 and "tbus-analyze: no readable capture" in done.stdout + done.stderr
+    assert result() == before

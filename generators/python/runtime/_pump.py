@@ -13,7 +13,7 @@ from ._errors import Disconnected
 from ._session import Session
 from .wire import CLIENT_REPLY_SECONDS
 
-_READ_BYTES = 256 << 10
+_READ_BYTES = 64 << 10  # a larger buffer would be mapped and unmapped at each read
 _LONGEST_SLEEP_SECONDS = 3600.0
 # Unlike epoll, these need no descriptor of their own.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)

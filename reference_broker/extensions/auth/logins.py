@@ -30,7 +30,7 @@ class Logins:
     def __init__(self, broker: Broker, verifier: Verifier, known: Mapping[str, Identity]) -> None:
         self._broker = broker
         self._context = context = broker.context
-        self._verifier = verifier
+        self.verifier = verifier  # another extension may wrap it, to restore a log-in
         self._known = known
         self._prefix = context.broker_id + context.codec.destination_separator
         self._logins: dict[Connection, _Login] = {}
@@ -63,7 +63,7 @@ class Logins:
 
     def _authorize(self, packet: wire.Connect) -> tuple[Identity, float]:
         try:
-            name, seconds_left = self._verifier.verify(getattr(packet, "token", None))
+            name, seconds_left = self.verifier.verify(getattr(packet, "token", None))
         except BadToken as error:
             raise ConnectRefusal(BAD_TOKEN, str(error)) from None
         identity = self._known.get(name)

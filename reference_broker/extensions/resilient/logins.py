@@ -24,8 +24,8 @@ class KeptLogins:
 
         observers = (getattr(each, "__self__", None) for each in broker.context.on_closed)
         [logins] = (each for each in observers if isinstance(each, Logins))
-        kept = cls(logins._verifier, wall_clock)
-        logins._verifier = cast("Verifier", kept)
+        kept = cls(logins.verifier, wall_clock)
+        logins.verifier = cast("Verifier", kept)
         return kept
 
     def verify(self, token: str | None) -> "Claims":
