@@ -24,7 +24,7 @@ ELSEWHERE = {
         "analyze.md",
         "python",
         "from pyspark",
-    ): "spark/test_on_spark.py::test_under_spark_submit_the_notebook_runs_and_a_failed_run_leaves_the_result",
+    ): "spark/test_on_spark.py::test_notebook_and_failure_under_submit",
     ("cpp-client.md", "cmake", "find_package"): (
         "generators/cpp/test_package.py"
         "::test_published_style_sample_builds_against_the_installed_package"

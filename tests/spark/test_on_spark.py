@@ -115,7 +115,7 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
 
 
-def test_under_spark_submit_the_notebook_runs_and_a_failed_run_leaves_the_result(night, tmp_path):
+def test_notebook_and_failure_under_submit(night, tmp_path):
     (tmp_path / "captures").symlink_to(night[0])
     (tmp_path / "notes.pcap").write_text("no capture")
     run_stages([tmp_path / "captures"], tmp_path / "result")
