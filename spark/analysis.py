@@ -16,6 +16,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from tbus.codec.render import wire_source
 from tbus.spec import Dialect
 from tbus.spec.constants import DEFAULT_PORT
+from tbus.spec.extensions import chosen
 from tbus.spec.walker import model_for
 
 from . import cluster, stages
@@ -27,7 +28,7 @@ from .plan import EARLIEST, LATEST, Plan
 from .result import REPORT, SUMMARY, Draft, Part, drafting, is_result_file
 from .summary.document import summarize
 from .summary.report import render_report
-from .tables import CONNECTIONS, FILES, REQUESTS, VIOLATIONS, packets_schema
+from .tables import CONNECTIONS, FILES, REQUESTS, VIOLATIONS, packets_schema, schema_fields
 
 DEFAULT_SPLIT_SIZE = 64 << 20
 _SMALL_INPUT = 4 << 20
@@ -42,6 +43,7 @@ def read_packets(
     *,
     ports: Iterable[int] = (DEFAULT_PORT,),
     dialect: Dialect | None = None,
+    extensions: Iterable[str] = (),
     split_size: int = DEFAULT_SPLIT_SIZE,
 ) -> DataFrame:
     """The `packets` table of some files, folders, globs or URIs, as a DataFrame.
@@ -52,8 +54,8 @@ def read_packets(
     inputs = find_inputs([os.fspath(path) for path in named])
     if not inputs or split_size < 1:
         raise ValueError("read_packets needs a path, and a split_size above 0")
-    plan = make_plan(inputs, ports, dialect, cluster.cores(spark))
-    schema = packets_schema(plan.model)
+    plan = make_plan(inputs, ports, dialect, cluster.cores(spark), extensions=extensions)
+    schema = packets_schema(plan.model, plan.unlisted_fields)
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for rows in stages.packets_only(plan, from_spark(batches)):
@@ -71,6 +73,7 @@ def analyze(
     overwrite: bool = False,
     ports: Iterable[int] = (DEFAULT_PORT,),
     dialect: Dialect | None = None,
+    extensions: Iterable[str] = (),
     split_size: int = DEFAULT_SPLIT_SIZE,
     since: int | None = None,
     until: int | None = None,
@@ -78,7 +81,7 @@ def analyze(
 ) -> dict[str, Any]:
     """Write the result folder, and give its summary. Times are in nanoseconds."""
     inputs = find_captures(paths, out)
-    plan = make_plan(inputs, ports, dialect, cluster.cores(spark), since, until)
+    plan = make_plan(inputs, ports, dialect, cluster.cores(spark), since, until, extensions)
     with drafting(out, overwrite) as draft:
         segments = _segments(spark, plan, inputs, split_size)
         exchanges = cluster.then(segments, plan.flow_buckets, partial(stages.follow, plan, draft))
@@ -104,14 +107,17 @@ def make_plan(
     cores: int,
     since: int | None = None,
     until: int | None = None,
+    extensions: Iterable[str] = (),
 ) -> Plan:
-    model = model_for(dialect or Dialect())
+    plain = model_for(dialect or Dialect())
+    model = model_for(plain.dialect, chosen(extensions))
     size = sum(each.size for each in inputs)
     rounds = min(math.ceil(size / (cores * _BUCKET_BYTES)), max(1, _MOST_BUCKETS // cores))
     buckets = 1 if size < _SMALL_INPUT else min(cores * rounds, math.ceil(size / (1 << 20)))
     return Plan(
         model=model,
         wire_source=wire_source(model),
+        unlisted_fields=frozenset(schema_fields(model).keys() - schema_fields(plain)),
         ports=frozenset(ports),
         paths=tuple(each.path for each in inputs),
         since=EARLIEST if since is None else since,
@@ -135,7 +141,9 @@ def conclude(
     part.write(files)
     part.close(FILES)
     schemas = {"connections": CONNECTIONS, "requests": REQUESTS, "violations": VIOLATIONS}
-    for table, schema in (schemas | {"packets": packets_schema(plan.model)}).items():
+    for table, schema in (
+        schemas | {"packets": packets_schema(plan.model, plan.unlisted_fields)}
+    ).items():
         if draft.parts(table) != totals.parts[table]:
             raise AnalysisError(f"the executors and the driver do not see the same {draft.out}")
         if not totals.parts[table]:

@@ -7,7 +7,15 @@ from typing import Annotated
 
 import typer
 
-from tbus.codec.cli import CannotDo, DialectOption, Exit, VersionOption, read_dialect, run
+from tbus.codec.cli import (
+    CannotDo,
+    DialectOption,
+    Exit,
+    VersionOption,
+    read_dialect,
+    read_extensions,
+    run,
+)
 from tbus.spec.constants import DEFAULT_PORT
 
 from .errors import AnalysisError
@@ -72,6 +80,9 @@ def analyze_command(
             "--script", callback=_show_script, is_eager=True, help="Show the file for spark-submit."
         ),
     ] = False,
+    extension: Annotated[
+        list[str] | None, _text("--extension", "NAME", "One that the broker had on; repeatable.")
+    ] = None,
     dialect: DialectOption = None,
     version: VersionOption = False,
 ) -> int:
@@ -97,6 +108,7 @@ def analyze_command(
             raise CannotDo("--since must come before --until")
         size = arguments.read_size("--split-size", split_size)
         settings, chosen = arguments.read_settings(conf or []), read_dialect(dialect)
+        extensions = read_extensions(extension)
         if not out:
             raise CannotDo("--out needs the name of a folder")
         # Spark takes seconds to start, so mistakes are looked for first.
@@ -111,6 +123,7 @@ def analyze_command(
                 overwrite=overwrite,
                 ports=port or [DEFAULT_PORT],
                 dialect=chosen,
+                extensions=extensions,
                 split_size=size,
                 since=start,
                 until=end,

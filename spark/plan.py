@@ -22,6 +22,7 @@ class Plan:
     model: Model
     # Rendered on the driver, so that executors need neither Construct nor Jinja.
     wire_source: str
+    unlisted_fields: frozenset[str] = frozenset()  # those of extensions, which may be secrets
     ports: frozenset[int]
     paths: tuple[str, ...]
     since: int = EARLIEST

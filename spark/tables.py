@@ -119,7 +119,7 @@ def schema_fields(model: Model) -> dict[str, pa.DataType]:
     return columns
 
 
-def packets_schema(model: Model) -> pa.Schema:
+def packets_schema(model: Model, unlisted: frozenset[str]) -> pa.Schema:
     return pa.schema(
         [
             ("connection", _TEXT),
@@ -128,7 +128,7 @@ def packets_schema(model: Model) -> pa.Schema:
             ("from_client", _FLAG),
             ("in_bulk", _FLAG),
             ("type", _TEXT),
-            *schema_fields(model).items(),
+            *(each for each in schema_fields(model).items() if each[0] not in unlisted),
             ("payload_size", _COUNT),
             ("size", _COUNT),
             ("offset", _COUNT),  # in its direction of the connection

@@ -54,7 +54,7 @@ def packet_rows(plan: Plan, packets: Packets) -> pa.Table:
             else:
                 values = packets.held if field.kind is Kind.PACKETS else columns.number(field.name)
                 found[field.name] = optional(values, values >= 0)
-    schema = packets_schema(model)
+    schema = packets_schema(model, plan.unlisted_fields)
     for column in schema:
         if column.name not in found:
             found[column.name] = pa.nulls(len(columns), _AS_BUILT.get(column.type, column.type))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tbus.spec.constants import LEVEL_SEPARATOR, WILDCARD
+from tbus.spec.constants import LEVEL_SEPARATOR, SYSTEM_TOPIC_PREFIX, WILDCARD
 
 from ..plan import LATEST
 
@@ -29,8 +29,7 @@ class Subscriptions:
         if self.count(topic_filter):
             self._doubled.add(topic_filter)
         self._holds.setdefault(topic_filter, []).append([time, LATEST])
-        prefix, wildcard, _ = topic_filter.partition(WILDCARD)
-        if wildcard:
+        if (prefix := _prefix_of(topic_filter)) is not None:
             self._wildcards.setdefault(len(prefix), {}).setdefault(prefix, set()).add(topic_filter)
 
     def end(self, topic_filter: str, until: int) -> None:
@@ -57,7 +56,7 @@ class Subscriptions:
             if not holds:
                 del self._holds[topic_filter]
                 self._doubled.discard(topic_filter)
-                prefix = topic_filter.partition(WILDCARD)[0]
+                prefix = _prefix_of(topic_filter) or ""
                 prefixes = self._wildcards.get(len(prefix), {})
                 prefixes.get(prefix, set()).discard(topic_filter)
                 if not prefixes.get(prefix, True):
@@ -68,3 +67,11 @@ class Subscriptions:
         as_parent = topic + LEVEL_SEPARATOR  # SUB-9
         for length, prefixes in self._wildcards.items():
             yield from prefixes.get(as_parent[:length], ())
+
+
+def _prefix_of(topic_filter: str) -> str | None:
+    """What all its topics begin with, unless it matches only itself."""
+    if topic_filter.startswith(SYSTEM_TOPIC_PREFIX):
+        return ""  # an extension may give it any meaning
+    prefix, wildcard, _ = topic_filter.partition(WILDCARD)
+    return prefix if wildcard else None

@@ -21,10 +21,14 @@ def shuffled(parcels, work):
         yield from work(bucket, sorted(own, key=lambda parcel: parcel[2:5]))
 
 
-def run_stages(paths, out, *, split_size=1 << 26, ports=(5035,), dialect=None, **changes):
+def run_stages(
+    paths, out, *, split_size=1 << 26, ports=(5035,), dialect=None, extensions=(), **changes
+):
     """`changes` are fields of the plan: batch_rows, flow_buckets, request_buckets, since, until."""
     inputs = analysis.find_captures([str(path) for path in paths], str(out))
-    plan = replace(analysis.make_plan(inputs, ports, dialect, cores=2), **changes)
+    plan = replace(
+        analysis.make_plan(inputs, ports, dialect, cores=2, extensions=extensions), **changes
+    )
     splits = plan_splits(inputs, split_size, lambda function, items: list(map(function, items)))
     with drafting(str(out), overwrite=True) as draft:
         exchanges = shuffled(stages.read(plan, splits), partial(stages.follow, plan, draft))
