@@ -29,6 +29,7 @@ def build(model: Model) -> dict[str, bytes]:
             (docs / name).parent.mkdir(parents=True, exist_ok=True)
             (docs / name).write_text(text, "utf-8")
         _run_mkdocs(model, docs, built)
+        _mend_search(built)
         paths = sorted(path for path in built.rglob("*") if path.is_file())
         found = {path.relative_to(built).as_posix(): path for path in paths}
         return {name: path.read_bytes() for name, path in found.items() if _is_needed(name)}
@@ -39,7 +40,7 @@ def _run_mkdocs(model: Model, docs: Path, built: Path) -> None:
     from mkdocs.config import load_config
     from mkdocs.exceptions import MkDocsException
 
-    from .navigation import RuleLinks, favour_short_ids, with_generated_pages
+    from .navigation import RuleLinks, with_generated_pages
 
     with _complaints() as complaints, _without_date():
         try:
@@ -48,11 +49,16 @@ def _run_mkdocs(model: Model, docs: Path, built: Path) -> None:
             )
             config.nav = with_generated_pages(config.nav, model)
             config.markdown_extensions.append(RuleLinks())  # type: ignore[arg-type]
-            config.plugins.events["post_build"].insert(0, favour_short_ids)
             config.plugins.on_startup(command="build", dirty=False)
             build_pages(config)
         except MkDocsException as error:
             raise CannotDo(f"the site does not build: {'; '.join(complaints) or error}") from None
+
+
+def _mend_search(built: Path) -> None:
+    mending = files(__name__).joinpath("runtime/search.js").read_text("utf-8")
+    for worker in built.glob("assets/javascripts/workers/search.*.js"):
+        worker.write_text(f"{worker.read_text('utf-8')}\n{mending}", "utf-8")
 
 
 def _is_needed(name: str) -> bool:

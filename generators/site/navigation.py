@@ -16,7 +16,6 @@ from .frames import frame_page
 
 _PACKETS = "spec/packets/index.md"
 _EXTENSIONS = "spec/extensions.md"
-_SHORT_ID_BOOST = 2.2
 _AFTER_LINKS = 100  # Python-Markdown's priority; code spans and links go first
 
 
@@ -40,18 +39,6 @@ def _extension_menu(name: str, model: Model) -> Any:
         for frame in framing.model.packets
     ]
     return {name: [page, *frames]} if frames else page
-
-
-def favour_short_ids(config: Any) -> None:
-    """Search takes CONN-1 for the start of CONN-13 too, and would put the rarer number first."""
-    short = {
-        rule.page
-        for rule in extensions.all_rules().values()
-        if f"{rule.id}0" in extensions.all_rules()
-    }
-    for entry in config.plugins["material/search"].search_index.entries:
-        if entry["location"] in short:
-            entry["boost"] = entry.get("boost", 1) * _SHORT_ID_BOOST
 
 
 class RuleLinks(Extension):

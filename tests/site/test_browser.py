@@ -1,3 +1,5 @@
+import json
+import random
 import shutil
 
 import pytest
@@ -59,20 +61,29 @@ def new_page(browser, built, served):
 def test_search_finds_a_rule_by_its_id(new_page, built, served, is_served):
     page = new_page()
     page.goto(f"{served if is_served else built.as_uri()}/manual/fuzz.html")
-    for typed, anchor in (("MESH-10", "mesh-10"), ("sub-3", "sub-3"), ("CONN-1", "conn-1")):
+    for typed in ("MESH-10", "sub-3", "OP-4", "SHARE-2", "CONN-1"):
         page.get_by_role("textbox", name="Search").fill("")
         page.get_by_role("textbox", name="Search").press_sequentially(typed)
         first = page.locator(".md-search-result__link[href*='#']").first
         expect(first).to_contain_text(f"{typed.upper()} ", timeout=15_000)
-        assert first.get_attribute("href").endswith(f"#{anchor}")
+        assert first.get_attribute("href").endswith(f"#{typed.lower()}")
     first.click()
     expect(page.locator("#conn-1")).to_be_in_viewport()
+
+
+def test_search_neither_loses_nor_invents_a_number(new_page, built):
+    page, dice = new_page(), random.Random(0)
+    numbers = sorted({str(dice.randrange(10 ** dice.randint(1, 7))) for _ in range(10_000)})
+    [worker] = built.glob("assets/javascripts/workers/search.*.js")
+    page.add_script_tag(path=worker)
+    kept = page.evaluate("words => lunr.TokenSet.fromArray(words).toArray()", numbers)
+    assert set(kept) ^ set(numbers) == set()
 
 
 def test_every_page_fits_a_phone_and_its_diagrams_are_legible(new_page, built, served):
     page, diagrams = new_page(viewport={"width": 375, "height": 700}), 0
     # Each page would build the search index anew.
-    nothing = {"config": {"lang": ["en"], "separator": " ", "pipeline": []}, "docs": []}
+    nothing = json.loads((built / "search/search_index.json").read_bytes()) | {"docs": []}
     page.route("**/search_index.json", lambda route: route.fulfill(json=nothing))
     for path in sorted(built.rglob("*.html")):
         page.goto(f"{served}/{path.relative_to(built)}")
