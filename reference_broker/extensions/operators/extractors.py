@@ -36,7 +36,7 @@ def find_extractors(flags: Mapping[str, Any]) -> dict[str, Extractor]:
 
 def why_missing(name: str) -> str:
     if name == PEOPLE:
-        return f"${name} needs the vision extra at the broker: pip install 'tbus[vision]'"
+        return f"${name} needs the vision extra at the broker: pip install '.[vision]'"
     remedy = f"start the broker with --extractor {name}=MODULE:FUNCTION"
     if name in EXTRACTORS:
         return f"this broker ships no model that guesses gender; to supply one, {remedy}"

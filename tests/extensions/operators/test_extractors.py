@@ -84,7 +84,7 @@ def test_a_missing_extractor_is_refused_with_the_remedy(monkeypatch):
     monkeypatch.setattr(extractors.util, "find_spec", lambda _: None)
     bench = Bench()
     for block, remedy in [
-        ("$COUNTPEOPLE", "pip install 'tbus[vision]'"),
+        ("$COUNTPEOPLE", "pip install '.[vision]'"),
         ("$COUNTFEMALE", "no model that guesses gender"),
         ("$EXTRACT;cars", "--extractor cars="),
     ]:
