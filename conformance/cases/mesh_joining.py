@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 
 from tbus.codec import wire
 
+from ..added_flags import skipping_if_rejected
 from ..bus import Bus, together
 from ..case import Ability, Stage, case
 from ..client import Client
@@ -97,17 +98,16 @@ async def joined(bus: Bus, count: int) -> AsyncIterator[dict[Client, wire.Connec
     host, port = listeners[0].address
     broker = bus.target.launcher.start("--neighbor-ip", host, "--neighbor-port", str(port))
     try:
-        await _called_or_listening(bus, broker, mesh[0])
-        # Each lists all the others, as the brokers of a full mesh do.
-        with given("MESH-1"):
-            connects = await together(
-                _accept(one, [other for other in mesh if other is not one]) for one in mesh
-            )
-        await broker.listening(bus.target.launcher.start_seconds)
-        bus.address = broker.address
-        yield dict(zip(mesh, connects, strict=True))
-    except DidNotStart as error:
-        raise Skip(f"with --neighbor-ip, the --spawn command {error}") from None
+        async with skipping_if_rejected(bus, broker):
+            await _called_or_listening(bus, broker, mesh[0])
+            # Each lists all the others, as the brokers of a full mesh do.
+            with given("MESH-1"):
+                connects = await together(
+                    _accept(one, [other for other in mesh if other is not one]) for one in mesh
+                )
+            await broker.listening(bus.target.launcher.start_seconds)
+            bus.address = broker.address
+            yield dict(zip(mesh, connects, strict=True))
     finally:
         bus.trace.verdict_at = len(bus.trace.events)
         bus.close()

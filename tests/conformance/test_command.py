@@ -146,6 +146,20 @@ def test_client_limit_is_tested_on_an_address(tmp_path):
     assert (wrong.code, wrong.broken_rules) == (1, {"CONN-5"})
 
 
+@pytest.mark.parametrize(("ending", "verdict"), [("exit 2", "skip"), ("kill -SEGV $$", "fail")])
+def test_joining_may_be_declined_after_listening_but_not_by_a_crash(tmp_path, ending, verdict):
+    listen = "socket.create_server(('127.0.0.1', $1)).accept()"
+    late = tmp_path / "late.sh"
+    late.write_text(
+        f"[ $# = 1 ] && exec {PLAIN.replace('{port}', '$1')}\n"
+        f'{BIN / "python"} -c "import socket; {listen}"; echo "no mesh here" >&2; {ending}\n'
+    )
+    case = "MESH-1/joining-broker-connects-to-each.1"
+    run = conform(tmp_path, "--spawn", f"sh {late} {{port}}", "--timeout", "1", *only(case))
+    assert run.verdicts[case] == verdict
+    assert "no mesh here" in run.out
+
+
 def test_flags_that_the_command_rejects_are_skips(tmp_path):
     picky = tmp_path / "picky.sh"
     broker = PLAIN.replace("{port}", "$1")

@@ -11,11 +11,11 @@ from pathlib import Path
 from tbus.codec import wire
 from tbus.codec.address import Address
 
+from ...added_flags import skipping_if_rejected
 from ...bus import Bus
 from ...case import case
 from ...exchange import given, judging
-from ...outcome import Skip
-from ...spawn import LOOPBACK, DidNotStart, SpawnedBroker, free_port
+from ...spawn import LOOPBACK, SpawnedBroker, free_port
 from .peer import begun, connected
 
 _LONG_LIFE = 120  # outlasts a slow start of the broker
@@ -100,10 +100,11 @@ class Restartable:
         launcher = self._bus.target.launcher
         assert launcher
         self.process = launcher.start(*self._flags)
-        await self.process.listening(launcher.start_seconds)
-        self._bus.address = self.process.address
-        # It may open its second port after its first, but it serves only once it has both.
-        await (await self._bus.client("probe")).leave()
+        async with skipping_if_rejected(self._bus, self.process):
+            await self.process.listening(launcher.start_seconds)
+            self._bus.address = self.process.address
+            # It may open its second port after its first, but it serves only once it has both.
+            await (await self._bus.client("probe")).leave()
 
     async def kill_and_restart(self) -> None:
         assert self.process
@@ -121,10 +122,6 @@ async def restartable(bus: Bus) -> AsyncIterator[Restartable]:
         try:
             await broker.start()
             yield broker
-        except DidNotStart as error:
-            raise Skip(
-                f"with --retcp-port and --retcp-store, the --spawn command {error}"
-            ) from None
         finally:
             bus.trace.verdict_at = len(bus.trace.events)
             bus.close()
