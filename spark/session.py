@@ -5,8 +5,10 @@ import os
 import re
 import shutil
 import socket
+import subprocess
 import sys
 import tempfile
+import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -68,6 +70,9 @@ def start_session(
         try:
             with contextlib.nullcontext() if show_log else _output_to(log):
                 spark = SparkSession.builder.config(map=dict(settings)).getOrCreate()
+        except KeyboardInterrupt as interrupt:
+            _end_starting_java(interrupt)
+            raise
         except (PySparkException, Py4JError) as error:
             said = log.read_text(errors="replace") if log.exists() else ""
             if "UnsupportedClassVersionError" in said:
@@ -84,6 +89,14 @@ def start_session(
         finally:
             with contextlib.suppress(Py4JError, OSError):
                 spark.stop()
+
+
+def _end_starting_java(interrupt: KeyboardInterrupt) -> None:
+    """Until it has started, Java would outlive us, and only PySpark's frames know its process."""
+    for frame, _ in traceback.walk_tb(interrupt.__traceback__):
+        for value in frame.f_locals.values():
+            if isinstance(value, subprocess.Popen):
+                value.terminate()
 
 
 def _place(master: str, scratch: Path, conf: Mapping[str, str]) -> dict[str, str]:

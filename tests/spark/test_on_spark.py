@@ -1,10 +1,13 @@
 """The command and the DataFrame source on real Spark. Each test starts Java once."""
 
+import contextlib
 import json
 import os
 import pty
 import re
+import signal
 import subprocess
+import time
 
 import pyarrow.parquet as pq
 import pytest
@@ -73,6 +76,30 @@ def test_a_pile_of_captures_on_embedded_spark(night, tmp_path):
         for row in tables.files
     }
     assert rows >= set((public / "expected.tsv").read_text().splitlines()[1:])
+
+
+def test_a_stop_while_java_starts_leaves_no_process(night, tmp_path):
+    def wait_until(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
+    def has_process(pattern):
+        return run("pgrep", "-s", str(command.pid), "-f", pattern, cwd=tmp_path).returncode == 0
+
+    words = "tbus-analyze", night[0], "--out", "result"
+    with subprocess.Popen(
+        words, cwd=tmp_path, env=ENV, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as command:
+        try:
+            wait_until(lambda: has_process("java.*SparkSubmit"))
+            command.terminate()
+            assert (command.wait(), "interrupted" in command.stderr.read()) == (2, True)
+            wait_until(lambda: not has_process("java.*SparkSubmit"))
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(command.pid, signal.SIGKILL)
 
 
 def test_two_workers_run_the_code_that_is_shipped_to_them(night, tmp_path):
