@@ -134,10 +134,16 @@ class Run:
         if any(case.stage in (Stage.MESH, Stage.STORE) for case in self._foundations):
             target.minds_losing_neighbours = await minds_losing_neighbours(target)
         has_question = self.settings.if_offered or any(case.extensions for case in self._planned)
+        # These wait until the store's own limit is known for sure, as they overwrite it.
+        setting_limit = [case for case in self._foundations if case.proves is Ability.MEMORY_LIMIT]
         async with asking_capabilities(target) if has_question else contextlib.nullcontext():
-            await self._run(self._foundations)
+            await self._run([case for case in self._foundations if case not in setting_limit])
         self._add_offered_cases()
         has_checked_dialect = await self._check_dialect(lambda case: True)
+        await self._confirm()
+        await self._run(setting_limit)
+        if not has_checked_dialect:
+            has_checked_dialect = await self._check_dialect(lambda case: case in setting_limit)
         await self._confirm()
         target.broken = set(Blame(self._attempts).broken)
         if Ability.CONNECT not in target.broken:

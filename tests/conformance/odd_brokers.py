@@ -82,6 +82,18 @@ class ErrsOnce(Plain):
 
 
 @odd
+class StallsOnceAndStoresMore(Plain):
+    default_limit = 501
+    has_stalled = False
+
+    def send_suback(self, link, packet_id, reason):
+        if link.client_id.endswith("-collector") and not self.has_stalled:
+            self.has_stalled = True
+        else:
+            super().send_suback(link, packet_id, reason)
+
+
+@odd
 class Watching(Plain):
     """Writes the extremes that it has seen to the file that $WATCHED names."""
 

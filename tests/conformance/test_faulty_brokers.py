@@ -4,7 +4,7 @@ import pytest
 
 from tbus.spec import RULES, Level
 from tests.brokers import CATALOG
-from tests.conformance.running import breaches, command_for, conform, judge_all, only
+from tests.conformance.running import breaches, command_for, conform, judge_all, odd_broker, only
 
 FAULTY = [entry for entry in CATALOG.values() if entry.kind in ("fault", "subtle")]
 GROUPS = sorted({RULES[entry.rule].group for entry in FAULTY})
@@ -56,3 +56,11 @@ def test_responses_that_leak_between_cases_fail_no_other_rule(tmp_path):
     selection = only("REQ-2/reaches-no-one-else", "REQ-2/any-requester-id", "REQ-5", "STORE-2")
     run = conform(tmp_path, "--spawn", command_for("response-broadcast"), *selection)
     assert run.broken_rules == {"REQ-2"}
+
+
+def test_the_default_limit_is_measured_again_before_any_case_sets_one(tmp_path):
+    broker = odd_broker("stalls-once-and-stores-more")
+    run = conform(tmp_path, "--spawn", broker, "--timeout", 1, *only("STORE-4/default-limit"))
+    assert [(case["id"], case["observed"]) for case in run.cases("fail")] == [
+        ("STORE-4/default-limit", "501")
+    ]
