@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -50,6 +51,9 @@ class Campaign:
 
     async def run(self, scripts: Iterator[Script]) -> None:
         """Cancelling it keeps all that was found, the failure in hand included."""
+        # Hypothesis fills its caches for the first script, which can outlast a short campaign.
+        scripts = itertools.chain([next(scripts)], scripts)
+        self.began = time.monotonic()
         try:
             async with asyncio.timeout(self.seconds + _OVERTIME):
                 await self._search(scripts)

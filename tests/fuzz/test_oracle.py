@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import time
 from itertools import islice
 
 import pytest
 
 from tbus.conformance.settings import Settings
 from tbus.fuzz import machine
+from tbus.fuzz.campaign import Campaign
 from tbus.fuzz.jobs import open_trials
 from tbus.fuzz.script import Message, Op, Script, Step, from_json, to_json
 from tests.brokers import CATALOG
@@ -24,6 +26,21 @@ def test_a_seed_repeats_its_scripts_and_they_survive_json():
     scripts = first_scripts(15)
     assert scripts == first_scripts(15) != first_scripts(15, seed=2)
     assert [from_json(json.loads(json.dumps(to_json(each)))) for each in scripts] == scripts
+
+
+def test_making_the_first_script_does_not_use_up_a_campaign():
+    def slow_at_first():
+        time.sleep(2)
+        while True:
+            yield Script()
+
+    async def played():
+        async with open_trials([Settings(spawn=REFERENCE)]) as trials:
+            campaign = Campaign(trials, 2, lambda finding: None)
+            await campaign.run(slow_at_first())
+        return campaign.scripts
+
+    assert asyncio.run(played()) > 1
 
 
 def test_only_disruptive_campaigns_write_disruptive_scripts():
