@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 PACKAGES := spec codec reference_broker conformance fuzz generators spark
 
 .PHONY: analysis-bench bench soak conform site serve test steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
@@ -37,14 +38,14 @@ fuzz: .venv/base
 	$(BIN)/tbus-fuzz --spawn '$(BIN)/tbus-broker --port {port}' --seconds $(SECONDS) --out build/fuzz
 
 fuzz-parsers: .venv/dev
-	@$(BIN)/pip install --quiet --disable-pip-version-check atheris
+	@$(PIP_INSTALL) atheris
 	$(BIN)/python -m tests.fuzz.coverage_guided.python_parsers codec -max_total_time=$(SECONDS)
 	$(BIN)/python -m tests.fuzz.coverage_guided.python_parsers broker -max_total_time=$(SECONDS)
 	$(BIN)/python -m tests.fuzz.coverage_guided.cpp_codec -max_total_time=$(SECONDS)
 
 bench: .venv/dev
 	@sh .ci/system-packages nats-server:nats-server
-	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	@$(PIP_INSTALL) --editable '.[bench]'
 	$(BIN)/python -m bench.broker --plots $(ARGS)
 
 soak: .venv/dev
@@ -83,17 +84,20 @@ $(BIN)/pip:
 
 .venv/base: pyproject.toml | $(BIN)/pip
 	@echo "Installing into .venv ..." >&2
-	@$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@$(PIP_INSTALL) --editable .
 	@touch $@
 
 .venv/site: pyproject.toml | $(BIN)/pip
 	@echo "Installing into .venv, with MkDocs ..." >&2
-	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[site]'
+	@$(PIP_INSTALL) --editable '.[site]'
 	@touch $@ .venv/base
 
+# uv saves a minute, but does not read pip's settings, so pip takes over where it fails.
+.venv/dev: export DIST_EXTRA_CONFIG := $(CURDIR)/.ci/setuptools.cfg
 .venv/dev: pyproject.toml | $(BIN)/pip
 	@echo "Installing into .venv, with the development tools ..." >&2
-	@$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[dev]'
+	@$(PIP_INSTALL) uv && $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]' \
+		|| $(PIP_INSTALL) --no-compile --editable '.[dev]'
 	@touch $@ .venv/base .venv/site
 
 # mypy and import-linter need the folders under their installed names.
