@@ -3,18 +3,19 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 PACKAGES := spec codec reference_broker conformance fuzz generators spark
 
-.PHONY: analysis-bench bench soak conform site serve test steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
+.PHONY: analysis-bench bench soak conform site serve test test-all steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
 
 # make conform [TARGET=host:port] [ARGS='--strict --json out.json']
 conform: .venv/base
 	@$(BIN)/tbus-conform $(if $(TARGET),'$(TARGET)',--spawn '$(BIN)/tbus-broker --port {port}') $(ARGS)
 
 # The tests start thousands of Python processes, which share one cache of bytecode.
-test: export PYTHONPYCACHEPREFIX := $(CURDIR)/build/bytecode
-test: export PYTHONDONTWRITEBYTECODE :=
-test:
+test test-all: export PYTHONPYCACHEPREFIX := $(CURDIR)/build/bytecode
+test test-all: export PYTHONDONTWRITEBYTECODE :=
+test: CHOSEN := -m 'not slow'
+test test-all:
 	@$(MAKE) --no-print-directory --jobs 3 system-packages build/tools lint
-	$(BIN)/pytest -n 4 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadgroup $(CHOSEN) $(ARGS)
 
 site: .venv/site
 	@$(BIN)/tbus-gen site --out build/site

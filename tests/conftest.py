@@ -1,3 +1,5 @@
+import gc
+
 from hypothesis import HealthCheck, settings
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.
@@ -14,3 +16,9 @@ settings.register_profile(
     "thorough", settings.get_profile("quick"), max_examples=2000, derandomize=False, print_blob=True
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    # Left to the end, this long test would run beside idle workers.
+    items.sort(key=lambda item: item.path.name != "test_packaging.py")
+    gc.freeze()  # each worker has imported everything, which no collection need walk again

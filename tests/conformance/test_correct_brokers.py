@@ -11,7 +11,11 @@ from tests.dialects import ALL_DIFFERENT, write_dialect
 VARIANTS = [entry for entry in CATALOG.values() if entry.kind == "variant" and entry.rule]
 
 
-@pytest.mark.parametrize("dialect", [None, ALL_DIFFERENT], ids=["default", "all-different"])
+@pytest.mark.parametrize(
+    "dialect",
+    [None, pytest.param(ALL_DIFFERENT, marks=pytest.mark.slow)],
+    ids=["default", "all-different"],
+)
 def test_reference_broker_passes_strictly_with_no_skip(tmp_path, dialect):
     flags = ["--dialect", str(write_dialect(dialect, tmp_path))] if dialect else []
     spawn = " ".join([REFERENCE, *flags])
@@ -35,10 +39,15 @@ def test_legal_variants_draw_no_fail_and_no_warning():
     assert {name: report.conclusion for name, report in reports.items() if report.exit_code} == {}
 
 
+def test_whole_suite_passes_a_broker_that_makes_every_free_choice_the_other_way():
+    [report] = judge_all({"contrary": (command_for("contrary"), None)}, at_once=1).values()
+    assert (breaches(report), report.exit_code) == ({}, 0)
+
+
+@pytest.mark.slow
 def test_whole_suite_fails_no_broker_that_keeps_every_must():
-    jobs = {name: (command_for(name), None) for name in ("published", "sloppy", "contrary")}
-    reports = judge_all(jobs, at_once=3)
-    assert breaches(reports["contrary"]) == {}
+    jobs = {name: (command_for(name), None) for name in ("published", "sloppy")}
+    reports = judge_all(jobs, at_once=2)
     for report in reports.values():
         assert [each for each in breaches(report).values() if each[1] == "fail"] == []
         assert report.exit_code == 0

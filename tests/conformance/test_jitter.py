@@ -20,7 +20,10 @@ SOME_OF_EACH_KIND = only(
 
 @pytest.mark.parametrize(
     ("name", "broken"),
-    [("delivered-reqack-before-response", set()), ("plus-is-wildcard", {"SUB-4"})],
+    [
+        pytest.param("delivered-reqack-before-response", set(), marks=pytest.mark.slow),
+        ("plus-is-wildcard", {"SUB-4"}),
+    ],
 )
 def test_verdicts_are_the_same_through_a_jittery_proxy(tmp_path, name, broken):
     with serving(command_for(name)) as near, serving(proxy_to(near, jitter_ms=200)) as far:

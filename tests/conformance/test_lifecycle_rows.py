@@ -3,6 +3,8 @@
 import shlex
 import sys
 
+import pytest
+
 from tbus.spec import RULES, Level
 from tbus.spec.lifecycles import LIFECYCLES
 from tests.conformance.running import breaches, judge_all
@@ -17,6 +19,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_deleting_a_row_breaks_the_rule_that_it_serves():
     jobs = {}
     for table, lifecycle in enumerate(LIFECYCLES):

@@ -3,6 +3,8 @@
 import json
 import socket
 
+import pytest
+
 from tbus.codec import Framer, wire
 from tests.conformance.running import REFERENCE, Conform, conform, odd_broker, serving
 
@@ -80,6 +82,7 @@ def test_two_runs_share_twenty_places_and_leave_a_bystander_untouched(tmp_path):
         assert other.received() == [b"live"]
 
 
+@pytest.mark.slow
 def test_two_runs_pass_beside_a_subscriber_to_everything(tmp_path):
     with serving(REFERENCE, "--client-limit", "20") as address:
         everything = Bystander(address, "everything")

@@ -91,6 +91,7 @@ def test_campaign_goes_on_and_drops_duplicates(tmp_path):
     assert report["duplicates"] > 0
 
 
+@pytest.mark.slow
 def test_difference_in_a_should_is_found_and_one_in_a_free_choice_is_not(tmp_path):
     with serving(command_for("contrary")) as other:
         done = fuzz(

@@ -73,6 +73,7 @@ async def failures(command, scripts, dialect=DEFAULT):
     return [(each.rule, each.expected, each.observed, each.play.story) for each in found if each]
 
 
+@pytest.mark.slow
 def test_reference_broker_passes_in_another_dialect(tmp_path):
     command = f"{REFERENCE} --dialect {write_dialect(ALL_DIFFERENT, tmp_path)}"
     scripts = first_scripts(40, dialect=ALL_DIFFERENT)

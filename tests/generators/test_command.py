@@ -20,6 +20,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_all_targets_share_a_folder_and_come_out_the_same_again(tmp_path):
     assert [gen(target, tmp_path).returncode for target in TARGETS] == [0] * len(TARGETS)
     for target in TARGETS:

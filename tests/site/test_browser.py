@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import shutil
 
 import pytest
@@ -65,8 +66,8 @@ def test_search_finds_a_rule_by_its_id(new_page, built, served, is_served):
         page.get_by_role("textbox", name="Search").fill("")
         page.get_by_role("textbox", name="Search").press_sequentially(typed)
         first = page.locator(".md-search-result__link[href*='#']").first
-        expect(first).to_contain_text(f"{typed.upper()} ", timeout=15_000)
-        assert first.get_attribute("href").endswith(f"#{typed.lower()}")
+        expect(first).to_have_attribute("href", re.compile(f"#{typed.lower()}$"), timeout=15_000)
+        expect(first).to_contain_text(f"{typed.upper()} ")
     first.click()
     expect(page.locator("#conn-1")).to_be_in_viewport()
 
@@ -80,6 +81,7 @@ def test_search_neither_loses_nor_invents_a_number(new_page, built):
     assert set(kept) ^ set(numbers) == set()
 
 
+@pytest.mark.slow
 def test_every_page_fits_a_phone_and_its_diagrams_are_legible(new_page, built, served):
     page, diagrams = new_page(viewport={"width": 375, "height": 700}), 0
     # Each page would build the search index anew.

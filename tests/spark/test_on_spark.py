@@ -142,6 +142,7 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
 
 
+@pytest.mark.slow
 def test_notebook_and_failure_under_submit(night, tmp_path):
     (tmp_path / "captures").symlink_to(night[0])
     (tmp_path / "notes.pcap").write_text("no capture")

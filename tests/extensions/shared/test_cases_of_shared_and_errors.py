@@ -13,6 +13,8 @@ from tbus.conformance.settings import Settings
 from tbus.spec.extensions import load
 from tests.conformance.running import ROOT, breaches
 
+pytestmark = pytest.mark.xdist_group("shared-and-errors")
+
 NAMES = ("shared", "errors")
 CASES = [case for case in extension_cases() if case.rule.extension in NAMES]
 # The faults of the two extensions cannot mask each other, so a run has one of each.

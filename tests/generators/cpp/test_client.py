@@ -26,7 +26,9 @@ ON_THE_REFERENCE = [
     "small_writes_are_not_delayed",
 ]
 SANITIZERS = {"address": building.ADDRESS, "thread": building.THREAD}
-under_each_sanitizer = pytest.mark.parametrize("sanitizer", SANITIZERS)
+under_each_sanitizer = pytest.mark.parametrize(
+    "sanitizer", ["address", pytest.param("thread", marks=pytest.mark.slow)]
+)
 
 
 @contextlib.contextmanager
@@ -96,6 +98,7 @@ def test_on_other_brokers(name, broker):
     play(name, command_for(broker), "thread")
 
 
+@pytest.mark.slow
 def test_70000_requests_leave_an_open_id_alone():
     play("ids_go_round_past_an_open_request", REFERENCE, "address")
 

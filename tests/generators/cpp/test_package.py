@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.conformance.running import REFERENCE, serving
 from tests.generators.cpp import building
 from tests.shared_files import CHECKOUT
@@ -42,6 +44,7 @@ def test_published_style_sample_builds_against_the_installed_package():
         assert building.run(folder / "out" / "app", address.rpartition(":")[2]) == "126\n"
 
 
+@pytest.mark.slow
 def test_typed_sample_and_example_build_as_a_subdirectory_of_two_units():
     _, typed = samples("cpp")
     lists = """

@@ -28,7 +28,11 @@ def test_agrees_with_the_vectors():
     ]
 
 
-@pytest.mark.parametrize("dialect", [DEFAULT, ALL_DIFFERENT], ids=["default", "all-different"])
+@pytest.mark.parametrize(
+    "dialect",
+    [pytest.param(DEFAULT, marks=pytest.mark.slow), ALL_DIFFERENT],
+    ids=["default", "all-different"],
+)
 def test_agrees_with_the_schema_on_valid_and_damaged_packets(dialect):
     verdicts, encode = corpus(dialect), codec_for(dialect).encode
     assert roundtrip(model_for(dialect), [*verdicts]) == [

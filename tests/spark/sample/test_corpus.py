@@ -14,6 +14,7 @@ from tbus.codec import wire
 from tbus.spark.sample.corpus import write_sample
 from tbus.spec import Dialect
 
+pytestmark = pytest.mark.xdist_group("sample-corpus")
 TYPE_NAMES = {str(packet.TYPE): packet.NAME for packet in wire.Packet.__args__}
 FIELDS = {
     "time": "frame.time_epoch",

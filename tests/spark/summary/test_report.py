@@ -11,6 +11,8 @@ from tbus.spark.summary.terminal import summary_lines
 from tests.spark.summary import samples
 from tests.spark.summary.samples import Requests, summary_of, tally_of
 
+pytestmark = pytest.mark.xdist_group("analysis-report")
+
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
 DEAD_LINKS = "[...document.links].filter(link => !document.querySelector(link.hash)).length"
 MARKUP = '"></title><script>alert(1)</script><img src=x>'
