@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 PACKAGES := spec codec reference_broker conformance fuzz generators spark
 
-.PHONY: analysis-bench bench soak conform site serve test test-all steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
+.PHONY: build/bytecode analysis-bench bench soak conform site serve test test-all steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
 
 # make conform [TARGET=host:port] [ARGS='--strict --json out.json']
 conform: .venv/base
@@ -14,8 +14,12 @@ test test-all: export PYTHONPYCACHEPREFIX := $(CURDIR)/build/bytecode
 test test-all: export PYTHONDONTWRITEBYTECODE :=
 test: CHOSEN := -m 'not slow'
 test test-all:
-	@$(MAKE) --no-print-directory --jobs 3 system-packages build/tools lint
+	@$(MAKE) --no-print-directory --jobs 3 system-packages build/tools lint build/bytecode
 	$(BIN)/pytest -n 4 --dist loadgroup $(CHOSEN) $(ARGS)
+
+# Filled beside the type check, or every worker would compile the same modules. Errors show later.
+build/bytecode: .venv/dev
+	-@$(BIN)/pytest --collect-only >/dev/null
 
 site: .venv/site
 	@$(BIN)/tbus-gen site --out build/site

@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+from tbus.codec.cli import CannotDo, Exit
 from tbus.conformance import selection
 from tbus.conformance.cases import CASES
 from tbus.conformance.runner import check_broker
@@ -96,20 +97,31 @@ def only(*names):
 
 
 def judge_all(jobs, *, at_once, **settings):
-    """The report for each `key: (command, names to select)`, from runs in this one process."""
+    """The report for each `key: (command, names to select)`, from runs in this one process.
 
-    async def judge(places, command, names):
+    So many runs can starve each other. One that reaches no verdict is repeated, alone.
+    """
+
+    async def judge(command, names):
         chosen = selection.chosen(CASES, names, "--only") if names else set(CASES)
         selected = [case for case in CASES if case in chosen]
+        asked = Settings(spawn=command, disruptive=True, selected=selected, **settings)
+        return await check_broker(asked, lambda *_: None)
+
+    async def verdict_if_any(places, job):
         async with places:
-            asked = Settings(spawn=command, disruptive=True, selected=selected, **settings)
-            return await check_broker(asked, lambda *_: None)
+            with contextlib.suppress(CannotDo):
+                report = await judge(*job)
+                return None if report.exit_code == Exit.NOT_DONE else report
 
     async def run():
         places = asyncio.Semaphore(at_once)
-        return await asyncio.gather(*(judge(places, *job) for job in jobs.values()))
+        first = await asyncio.gather(*(verdict_if_any(places, job) for job in jobs.values()))
+        return {
+            key: report or await judge(*jobs[key]) for key, report in zip(jobs, first, strict=True)
+        }
 
-    return dict(zip(jobs, asyncio.run(run()), strict=True))
+    return asyncio.run(run())
 
 
 def breaches(report):

@@ -27,12 +27,14 @@ def test_reference_broker_passes_strictly_with_no_skip(tmp_path, dialect):
     assert not [case for case in run.cases("info") if "could not tell" in case["observed"]]
 
 
-def test_legal_variants_draw_no_fail_and_no_warning():
+@pytest.mark.parametrize("half", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_legal_variants_draw_no_fail_and_no_warning(half):
     """Each on its own rule and a sample of the rest; `make verdicts` runs everything."""
     quick = [case.id for case in CASES if not case.seconds and not case.own_broker]
     jobs = {
         entry.name: (command_for(entry.name), [entry.rule, *quick[place % 27 :: 27]])
         for place, entry in enumerate(VARIANTS)
+        if place % 2 == half
     }
     reports = judge_all(jobs, at_once=6)
     assert {name: breaches(report) for name, report in reports.items() if breaches(report)} == {}

@@ -63,6 +63,7 @@ def two_runs(tmp_path, address):
     return runs
 
 
+@pytest.mark.slow
 def test_two_runs_share_twenty_places_and_leave_a_bystander_untouched(tmp_path):
     with serving(REFERENCE, "--client-limit", "20") as address:
         other = Bystander(address, "other")

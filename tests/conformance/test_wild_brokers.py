@@ -13,8 +13,8 @@ MEMORY_CAP = 768 << 20
     "name",
     [
         "endless-garbage",
-        "endless-pingresps",
-        "endless-foreign-messages",
+        pytest.param("endless-pingresps", marks=pytest.mark.slow),
+        pytest.param("endless-foreign-messages", marks=pytest.mark.slow),
         "announces-huge-packet",
         "never-reads",
     ],

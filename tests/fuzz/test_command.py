@@ -35,6 +35,7 @@ def until_a_finding(out, *arguments):
     return campaign.returncode, json.loads(Path(command[-1]).read_text()), command
 
 
+@pytest.mark.slow
 def test_finding_outlives_ctrl_c_and_replays_until_it_is_fixed(tmp_path):
     code, finding, replay = until_a_finding(tmp_path, "--spawn", FAULTY)
     report = json.loads((tmp_path / "report.json").read_text())

@@ -102,6 +102,7 @@ def test_a_stop_while_java_starts_leaves_no_process(night, tmp_path):
                 os.killpg(command.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_two_workers_run_the_code_that_is_shipped_to_them(night, tmp_path):
     python = bare_python(tmp_path / "python")
     assert run(python, "-c", "import tbus", cwd=tmp_path).returncode == 1

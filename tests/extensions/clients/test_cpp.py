@@ -9,7 +9,7 @@ import pytest
 from tests.generators.cpp import building
 from tests.generators.python.generated import load
 
-pytestmark = pytest.mark.xdist_group("cpp-extensions")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cpp-extensions")]
 
 
 @pytest.fixture(scope="module")

@@ -62,9 +62,9 @@ def program(files, units, *flags):
     return cached_build(files, command) / "program"
 
 
-def driver_path():
-    """The driver in the default dialect. It is the one optimized build, which warns of more."""
-    return program(generated(), ["driver/driver.cpp"], "-O2")
+def driver_path(optimization="-O0"):
+    """The driver in the default dialect."""
+    return program(generated(), ["driver/driver.cpp"], optimization)
 
 
 def roundtrip(model, packets, *flags):

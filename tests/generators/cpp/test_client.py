@@ -167,8 +167,10 @@ def test_ipv6():
         assert messages_in_bulks(peer) == 200
 
 
-def test_driver_passes_the_client_suite_strictly(tmp_path):
-    driver = f"{shlex.quote(str(building.driver_path()))} {{host}} {{port}}"
+# An optimized build warns of more.
+@pytest.mark.parametrize("optimization", ["-O0", pytest.param("-O2", marks=pytest.mark.slow)])
+def test_driver_passes_the_client_suite_strictly(tmp_path, optimization):
+    driver = f"{shlex.quote(str(building.driver_path(optimization)))} {{host}} {{port}}"
     run = conform(tmp_path, "--client", driver, "--strict")
     assert run.code == 0, run.out
     assert run.cases("pass") and not run.cases("skip")

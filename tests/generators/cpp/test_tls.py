@@ -8,7 +8,7 @@ from tests.generators.cpp import building
 from tests.generators.cpp.test_package import LIBRARY, PROJECT, build, samples
 from tests.tls_brokers import REFUSALS, as_flags, files, port_of
 
-pytestmark = pytest.mark.xdist_group("tls")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("tls")]
 
 
 @pytest.fixture(scope="module")
