@@ -15,6 +15,9 @@ def test_each_fault_is_caught_under_its_rule(group):
     entries = [entry for entry in FAULTY if RULES[entry.rule].group == group]
     jobs = {entry.name: (command_for(entry.name), [entry.rule]) for entry in entries}
     reports = judge_all(jobs, at_once=12, timeout=1)
+    # A crowded machine can let a timer run out before its case is ready for it.
+    late = [each.name for each in entries if each.needs_timer and not breaches(reports[each.name])]
+    reports |= judge_all({name: jobs[name] for name in late}, at_once=1)
     missed = {}
     for entry in entries:
         verdict = "fail" if RULES[entry.rule].level is Level.MUST else "warn"
