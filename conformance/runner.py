@@ -83,6 +83,7 @@ class Run:
         self._scheduler = Scheduler(target, settings.jobs, self._record)
         self._kept_bytes = 0
         self._confirming_left = 0.0
+        self._has_checked_dialect = False
         self._failed_rules: set[str] = set()
         self._selected = list(settings.selected)
         self._left_out = {case: why for case in _every_case() if (why := self._why_not(case))}
@@ -139,18 +140,13 @@ class Run:
         async with asking_capabilities(target) if has_question else contextlib.nullcontext():
             await self._run([case for case in self._foundations if case not in setting_limit])
         self._add_offered_cases()
-        has_checked_dialect = await self._check_dialect(lambda case: True)
-        await self._confirm()
+        await self._settle(lambda case: True)
         await self._run(setting_limit)
-        if not has_checked_dialect:
-            has_checked_dialect = await self._check_dialect(lambda case: case in setting_limit)
-        await self._confirm()
+        await self._settle(lambda case: case in setting_limit)
         target.broken = set(Blame(self._attempts).broken)
         if Ability.CONNECT not in target.broken:
             await self._run([case for case in self._planned if case not in self._attempts])
-            if not has_checked_dialect:
-                await self._check_dialect(lambda case: case.stage is Stage.MESH)
-            await self._confirm()
+            await self._settle(lambda case: case.stage is Stage.MESH)
         too_many = self._scheduler.admission.too_many
         if too_many and too_many <= _USUAL_CLIENTS:
             self.unfinished = "the broker ran out of client places (CONNACK 131)"
@@ -170,15 +166,16 @@ class Run:
     async def _run(self, cases: list[Case]) -> None:
         await self._scheduler.run(case for case in cases if self._may_run(case))
 
-    async def _check_dialect(self, is_telling: Callable[[Case], bool]) -> bool:
-        """Stop the run if its failures so far come from a broker that speaks another dialect."""
+    async def _settle(self, is_telling: Callable[[Case], bool]) -> None:
+        """Confirm the failures so far, or stop the run if they come from another dialect."""
         smells = any(
             done.wire_faults or (is_telling(case) and isinstance(done.problem, Breach))
             for case, done in self._attempts.items()
         )
-        if smells:
+        if smells and not self._has_checked_dialect:
+            self._has_checked_dialect = True
             await check_dialect(self.target)
-        return smells
+        await self._confirm()
 
     async def _look_for_bystander(self) -> None:
         if self.target.launcher or self.target.has_bystander:
