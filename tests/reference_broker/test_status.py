@@ -17,10 +17,10 @@ from tbus.reference_broker.status import http
 from tbus.reference_broker.status.metrics import Metrics
 from tbus.reference_broker.status.snapshot import snapshot
 from tests.certificates import make_certificates
+from tests.chromium import OFFLINE
 from tests.reference_broker.processes import PATIENCE
 from tests.reference_broker.rig import Rig, message, request, response
 
-OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
 MARKUP = "</script><img src=x onerror=\"document.title='owned'\">&amp;"
 SAMPLE = re.compile(r'([a-z_]+)(?:\{[a-z]+="((?:[^"\\\n]|\\[\\"n])*)"\})? (\d+(?:\.\d+)?)')
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.conformance.reports.test_html import OFFLINE
+from tests.chromium import OFFLINE
 
 pytestmark = pytest.mark.xdist_group("site")
 

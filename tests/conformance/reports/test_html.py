@@ -8,11 +8,11 @@ from playwright.sync_api import expect, sync_playwright
 
 from tbus.conformance.outcome import Result, Verdict
 from tbus.conformance.reports import html, pcap
+from tests.chromium import OFFLINE
 from tests.conformance.reports import samples
 
 pytestmark = pytest.mark.xdist_group("conformance-report")
 
-OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
 DEAD_LINKS = """[...document.links].map(link => link.getAttribute("href")).filter(
     href => href[0] != "#" || !document.getElementById(decodeURIComponent(href.slice(1))))"""
 

@@ -8,12 +8,12 @@ from playwright.sync_api import sync_playwright
 from tbus.spark.summary.report import render_report
 from tbus.spark.summary.tally import Tally
 from tbus.spark.summary.terminal import summary_lines
+from tests.chromium import OFFLINE
 from tests.spark.summary import samples
 from tests.spark.summary.samples import Requests, summary_of, tally_of
 
 pytestmark = pytest.mark.xdist_group("analysis-report")
 
-OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
 DEAD_LINKS = "[...document.links].filter(link => !document.querySelector(link.hash)).length"
 MARKUP = '"></title><script>alert(1)</script><img src=x>'
 HOSTILE, SHOWN = MARKUP + "\x1b[2J\u202e\n" + "w" * 70_000, MARKUP + r"\x1b[2J\u202e\n"
