@@ -46,6 +46,8 @@ async def _play(case: Case, bus: Bus, record: Attempt) -> None:
         # A traceback would keep the case's sockets and buffers alive until the run ends.
         problem.__context__ = None
         record.problem = problem.with_traceback(None)
+        if isinstance(problem, Breach):
+            problem.follows_timer = bus.waited_for_timer
     except TimeoutError:
         record.problem = Skip(f"it was still running after {longest:.0f} s; raise --timeout")
 

@@ -26,6 +26,7 @@ from .traffic import MESSAGE, Kind, Verbatim
 T = TypeVar("T")
 
 KEEP_ALIVE = 120
+_ITEMS_A_ROUND = 100
 _REFUSED = wire.ConnackReason
 
 
@@ -253,8 +254,10 @@ class Bus(Exchange):
         self.used.add(Ability.STORAGE)
         if any(item.request for item in items):
             self.used.add(Ability.STORED_REQUESTS)
-        await publisher.send(*items)
-        await self.settle(publisher)
+        # Storing gives no sign of progress, so each round gets a deadline of its own.
+        for start in range(0, len(items), _ITEMS_A_ROUND):
+            await publisher.send(*items[start : start + _ITEMS_A_ROUND])
+            await self.settle(publisher)
 
     async def set_memory_limit(self, client: Client, limit: int | str) -> None:
         await client.send(self.limit_message(client, limit))

@@ -70,6 +70,7 @@ class Exchange:
         self.bytes_sent = 0
         self.last_sent = self.last_received = time.monotonic()
         self.sleeping = False
+        self.waited_for_timer = False
         # Waits are short. That is safe on a first attempt, whose silence is never the last word.
         self.is_hasty = False
         self._waiters: list[asyncio.Future[None]] = []
@@ -167,6 +168,11 @@ class Exchange:
         finally:
             self.sleeping = False
 
+    async def wait_for_timer(self, due: float) -> None:
+        """Sleep until the last moment at which a timer of the broker's may fire."""
+        self.waited_for_timer = True
+        await self.sleep_until(due)
+
     def rely_on(self, ability: Ability) -> None:
         """Stop here if going on would only hold up a broker that lacks this."""
         self.used.add(ability)
@@ -176,4 +182,6 @@ class Exchange:
     def check_in_time(self, deadline: float) -> None:
         """Give up if the suite or the network was too slow for the next step to mean anything."""
         if time.monotonic() > deadline:
-            raise Inconclusive("the machine or the network was too slow for this case's timing")
+            raise Inconclusive(
+                "the machine, the network or the broker was too slow for this case's timing"
+            )

@@ -33,11 +33,14 @@ class Breach(Exception):
         # The case got no further than that, and has no opinion of its own.
         self.is_only_setup = False
         self.inferred = False
+        # It came after a timer of the broker's was due, and load can make a timer late.
+        self.follows_timer = False
 
     @property
     def needs_confirming(self) -> bool:
         """Load, or another case, could have caused it."""
-        return self.symptom in (Symptom.SILENCE, Symptom.CLOSED, Symptom.MISTIMED)
+        is_vague = self.symptom in (Symptom.SILENCE, Symptom.CLOSED, Symptom.MISTIMED)
+        return is_vague or self.follows_timer
 
 
 class Skip(Exception):

@@ -44,6 +44,7 @@ class Store(NamedTuple):
         """Those of `items` that the store still held."""
         collector = self.collector
         await collector.subscribe("t")
+        self.bus.check_in_time(self.bus.trace.origin + self.bus.life)  # or some have expired
         await self.bus.until(
             collector.link,
             lambda: len(collector.deliveries()) >= at_least or None,

@@ -80,7 +80,7 @@ async def store_response(
 
 async def outlive(bus: Bus, timeout: int) -> None:
     """Wait until a Timeout that the broker has just started is over for certain (STORE-3)."""
-    await bus.sleep_until(time.monotonic() + timeout + wire.EXPIRY_GRACE_SECONDS + 0.1)
+    await bus.wait_for_timer(time.monotonic() + timeout + wire.EXPIRY_GRACE_SECONDS + 0.1)
 
 
 async def expect_absent(

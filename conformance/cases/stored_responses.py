@@ -129,7 +129,7 @@ async def expires_with_the_request(bus: Bus, row: tuple[int, float]) -> None:
     await requester.go_offline()
     await bus.sleep_until(published + delay)
     await store_response(bus, responder, seen)
-    await bus.sleep_until(published + timeout + wire.EXPIRY_GRACE_SECONDS + 0.1)
+    await bus.wait_for_timer(published + timeout + wire.EXPIRY_GRACE_SECONDS + 0.1)
     successor = await bus.reconnect(requester)
     await successor.expect_nothing(after=responder, because="the request has expired")
 

@@ -6,6 +6,7 @@ Run as `python -m tests.conformance.odd_brokers NAME --port P`, like the brokers
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 from tests.brokers import run
@@ -91,6 +92,42 @@ class StallsOnceAndStoresMore(Plain):
             self.has_stalled = True
         else:
             super().send_suback(link, packet_id, reason)
+
+
+@odd
+class SlowToStore(Plain):
+    """Stands still after every hundred items, as if it wrote them to a slow disk."""
+
+    pause = 0.35
+    arrivals = 0
+
+    def store(self, item):
+        super().store(item)
+        self.arrivals += 1
+        if self.arrivals % 100 == 0:
+            time.sleep(self.pause)
+
+
+@odd
+class TooSlowToMeasure(SlowToStore):
+    """The first items of a long run expire before the last ones are in."""
+
+    pause = 1.2
+
+    def choose_victim(self, arriving):
+        return arriving
+
+
+@odd
+class ExpiresLateOnce(Plain):
+    was_late = False
+
+    def time_to_expiry(self, item):
+        seconds = super().time_to_expiry(item)
+        if seconds <= 1 and not self.was_late:
+            self.was_late = True
+            return seconds + 5
+        return seconds
 
 
 @odd

@@ -63,7 +63,7 @@ def test_responses_that_leak_between_cases_fail_no_other_rule(tmp_path):
 
 def test_the_default_limit_is_measured_again_before_any_case_sets_one(tmp_path):
     broker = odd_broker("stalls-once-and-stores-more")
-    run = conform(tmp_path, "--spawn", broker, "--timeout", 1, *only("STORE-4/default-limit"))
+    run = conform(tmp_path, "--spawn", broker, *only("STORE-4/default-limit"))
     assert [(case["id"], case["observed"]) for case in run.cases("fail")] == [
         ("STORE-4/default-limit", "501")
     ]

@@ -16,7 +16,7 @@ async def expired_session_is_reset(bus: Bus) -> None:
     """After its validity, to resume it gets Rset, and its client id is free (§4.1)."""
     client = await connected(bus, validity=1)
     client.cut()
-    await bus.sleep_until(client.expires + VALIDITY_GRACE_SECONDS + bus.slack)
+    await bus.wait_for_timer(client.expires + VALIDITY_GRACE_SECONDS + bus.slack)
     again = await client.knock_again()
     await again.expect_reset(again.retcp.ResetReason.UNKNOWN_SESSION)
     with judging():
