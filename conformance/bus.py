@@ -49,8 +49,8 @@ class Bus(Exchange):
         return self.target.item_life
 
     @property
-    def short_keep_alive(self) -> int:
-        """The shortest that a client can keep up over this network."""
+    def short_timer(self) -> int:
+        """The shortest keep-alive or Timeout that a case can stay ahead of over this network."""
         return 1 + int(self.careful) + int(8 * self.target.round_trip)
 
     def client_id(self, name: str) -> str:

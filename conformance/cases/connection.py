@@ -187,10 +187,10 @@ async def nothing_is_left_after_a_refusal(bus: Bus) -> None:
 @case("CONN-6", clients=2, seconds=1.3, inferred=True)
 async def nothing_is_left_after_a_keep_alive_timeout(bus: Bus) -> None:
     """A connection that the keep-alive ends frees its id and its subscriptions."""
-    subscriber = await bus.client("subscriber", keep_alive=bus.short_keep_alive)
+    subscriber = await bus.client("subscriber", keep_alive=bus.short_timer)
     await subscriber.subscribe("t")
     subscriber.link.expendable = True
-    await subscriber.reaction(latest_timeout(bus.short_keep_alive) + bus.slack)
+    await subscriber.reaction(latest_timeout(bus.short_timer) + bus.slack)
     await subscriber.leave("close")
     await _is_unsubscribed(await bus.client(), await bus.reconnect(subscriber), "t")
 

@@ -65,11 +65,11 @@ async def silence_begun_at_several_offsets(bus: Bus) -> None:
 @case("CONN-8", clients=1, seconds=1.5)
 async def silence_after_traffic(bus: Bus) -> None:
     """The timer still runs once the client has subscribed and published."""
-    client = await bus.client("client", keep_alive=bus.short_keep_alive)
+    client = await bus.client("client", keep_alive=bus.short_timer)
     await client.subscribe("t")
     await client.publish("other")
     client.link.wrote_at = client.link.opened_at  # whether those restart it is for CONN-9 to say
-    await _expect_timeout(client, bus.short_keep_alive, time.monotonic())
+    await _expect_timeout(client, bus.short_timer, time.monotonic())
 
 
 @case("CONN-8", clients=4, seconds=2.7)
@@ -85,16 +85,18 @@ async def long_keep_alives_do_not_wrap(bus: Bus) -> None:
 @case("CONN-8", each={"disconnect": "disconnect", "close": "close"}, clients=1, seconds=2.7)
 async def timer_ends_with_its_connection(bus: Bus, how: str) -> None:
     """An ended connection's short keep-alive does not time out the next one with its id."""
-    first = await bus.client("client", keep_alive=1)
+    keep_alive = bus.short_timer + (wire.RELEASE_SECONDS - 1) * bus.careful
+    first = await bus.client("client", keep_alive=keep_alive)
     left = await first.leave(how)
     successor = await bus.reconnect(first)
-    await bus.sleep_until(left + latest_timeout(1) + bus.slack)
+    bus.check_in_time(left + keep_alive)
+    await bus.sleep_until(left + latest_timeout(keep_alive) + bus.slack)
     _check_connected(successor, "the new connection has a keep-alive of its own")
 
 
 async def _beat(bus: Bus, client: Client, send: Callable[[], Awaitable[object]]) -> None:
     """Send only this, for longer than the keep-alive could last without it."""
-    keep_alive = bus.short_keep_alive
+    keep_alive = bus.short_timer
     end = time.monotonic() + latest_timeout(keep_alive) + bus.slack
     while time.monotonic() < end and not client.link.closed:
         due = client.link.wrote_at + keep_alive - bus.target.slack
@@ -119,7 +121,7 @@ _BEATS: dict[str, Callable[[Client], wire.Packet]] = {
 @case("CONN-9", each=_BEATS, clients=1, seconds=2.8)
 async def packet_restarts_the_timer(bus: Bus, make: Callable[[Client], wire.Packet]) -> None:
     """A client that sends only this kind of packet stays connected."""
-    client = await bus.client("client", keep_alive=bus.short_keep_alive)
+    client = await bus.client("client", keep_alive=bus.short_timer)
     await _beat(bus, client, lambda: client.send(make(client)))
 
 
@@ -130,7 +132,7 @@ _ENOUGH_BEATS = 100
 async def response_restarts_the_timer(bus: Bus) -> None:
     """A client that sends only responses stays connected."""
     requester = await bus.client("requester")
-    responder = await bus.client("responder", keep_alive=bus.short_keep_alive)
+    responder = await bus.client("responder", keep_alive=bus.short_timer)
     await responder.subscribe("service")
     with given("REQ-1"):
         seen = await responder.receive_all(
@@ -143,7 +145,7 @@ async def response_restarts_the_timer(bus: Bus) -> None:
 async def cancel_restarts_the_timer(bus: Bus) -> None:
     """A client that sends only cancels stays connected."""
     await bus.subscriber("service", name="responder")
-    requester = await bus.client("requester", keep_alive=bus.short_keep_alive)
+    requester = await bus.client("requester", keep_alive=bus.short_timer)
     sent = [await requester.request("service") for _ in range(_ENOUGH_BEATS)]
     await _beat(bus, requester, lambda: requester.cancel(sent.pop()))
 
@@ -151,7 +153,7 @@ async def cancel_restarts_the_timer(bus: Bus) -> None:
 @case("CONN-9", clients=1, seconds=1.9)
 async def restart_is_a_whole_keep_alive(bus: Bus) -> None:
     """The silence counts from the last packet."""
-    keep_alive = bus.short_keep_alive
+    keep_alive = bus.short_timer
     client = await bus.client("client", keep_alive=keep_alive)
     connected = client.link.wrote_at
     await bus.sleep_until(connected + 0.55 * keep_alive)
@@ -165,7 +167,7 @@ async def restart_is_a_whole_keep_alive(bus: Bus) -> None:
 @case("CONN-9", clients=3, seconds=1.4)
 async def deliveries_do_not_restart_the_timer(bus: Bus) -> None:
     """A silent subscriber is timed out although messages flow to it."""
-    keep_alive = bus.short_keep_alive
+    keep_alive = bus.short_timer
     publisher = await bus.client()
     control = await bus.client("control", keep_alive=keep_alive)
     subscriber = await bus.client("subscriber", keep_alive=keep_alive)

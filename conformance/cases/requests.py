@@ -259,12 +259,14 @@ async def number_is_free_after_expiry(bus: Bus) -> None:
 )
 async def old_timeout_spares_the_new_request(bus: Bus, ending: str) -> None:
     """A request outlives the Timeout of an ended one with its number."""
-    timeout = 1 + int(8 * bus.target.round_trip)
+    timeout = bus.short_timer
     requester, responder, sent, seen = await open_request(bus, timeout=timeout)
+    end = time.monotonic() + timeout
     await (responder.respond(seen) if ending == "response" else requester.cancel(sent))
     await requester.catch_up(responder)
     await responder.catch_up(requester)
     seen = await ask(requester, responder, packet_id=7)
+    bus.check_in_time(end)
     await outlive(bus, timeout)
     await answer(responder, seen, requester)
 

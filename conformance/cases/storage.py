@@ -269,7 +269,7 @@ async def any_timeout_is_stored(bus: Bus) -> None:
 async def old_timeout_spares_a_new_item(bus: Bus, kind: Kind) -> None:
     """An item outlives the Timeout of a delivered one with its topic and its number."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
-    timeout, packet_id = 1 + int(8 * bus.target.round_trip), 7 if kind.request else None
+    timeout, packet_id = bus.short_timer, 7 if kind.request else None
     end = time.monotonic() + timeout
     first = await bus.store(publisher, "t", kind=kind, timeout=timeout, packet_id=packet_id)
     await subscriber.subscribe("t")
@@ -281,6 +281,7 @@ async def old_timeout_spares_a_new_item(bus: Bus, kind: Kind) -> None:
             await answer(subscriber, seen, publisher)
     await subscriber.unsubscribe("t")
     second = await bus.store(publisher, "t", kind=kind, packet_id=packet_id)
+    bus.check_in_time(end)
     await outlive(bus, timeout)
     await subscriber.subscribe("t")
     await subscriber.receive(second)

@@ -124,13 +124,20 @@ async def waits_to_the_end_of_the_timeout(bus: Bus) -> None:
 async def expires_with_the_request(bus: Bus, row: tuple[int, float]) -> None:
     """The Timeout counts from the request's PUBLISH, however late the response came."""
     timeout, delay = row
+    # The response must come while the request is open, and a retry takes long to go offline.
+    spare = int(16 * bus.target.round_trip) + (wire.RELEASE_SECONDS + 1) * bus.careful
+    timeout += spare
     requester, responder, _, seen = await open_request(bus, timeout=timeout)
     published = time.monotonic()
     await requester.go_offline()
-    await bus.sleep_until(published + delay)
+    answered = published + (delay and delay + spare / 2)
+    await bus.sleep_until(answered)
     await store_response(bus, responder, seen)
+    bus.check_in_time(published + timeout)
     await bus.wait_for_timer(published + timeout + wire.EXPIRY_GRACE_SECONDS + 0.1)
     successor = await bus.reconnect(requester)
+    if delay:
+        bus.check_in_time(answered + timeout)  # or a restarted Timeout would be over too
     await successor.expect_nothing(after=responder, because="the request has expired")
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from tests.brokers import run
 from tests.brokers.base import Plain
 from tests.brokers.catalog import register
+from tests.brokers.faults.requests import ResponseRestartsTimeout
 
 odd = register("odd", None, False)
 
@@ -128,6 +129,21 @@ class ExpiresLateOnce(Plain):
             self.was_late = True
             return seconds + 5
         return seconds
+
+
+@odd
+class HidesItsFaultByStalling(ResponseRestartsTimeout):
+    """Once, takes a returning requester so late that a restarted Timeout is over as well."""
+
+    has_stalled = False
+
+    def on_connect(self, link, packet):
+        waiting = self.stored_responses(packet.client_id)
+        if any(item.deadline < self.now() + 1 for item in waiting) and not self.has_stalled:
+            self.has_stalled = True
+            self.later(1, super().on_connect, link, packet)
+        else:
+            super().on_connect(link, packet)
 
 
 @odd

@@ -1,4 +1,4 @@
-"""A correct broker is not accused for being slow under the load that the suite itself makes."""
+"""Slowness neither gets a correct broker accused nor hides a fault."""
 
 import pytest
 
@@ -22,3 +22,9 @@ def test_a_timer_that_fired_late_is_tried_again_alone(tmp_path):
     broker = odd_broker("expires-late-once")
     run = conform(tmp_path, "--spawn", broker, *only("STORE-3/expires.message"))
     assert (run.code, run.verdicts) == (0, {"STORE-3/expires.message": "pass"})
+
+
+def test_a_case_that_missed_its_moment_is_tried_again_and_finds_the_fault(tmp_path):
+    case = "REQ-6/expires-with-the-request.answered-late"
+    run = conform(tmp_path, "--spawn", odd_broker("hides-its-fault-by-stalling"), *only(case))
+    assert (run.code, run.verdicts) == (1, {case: "fail"})

@@ -71,7 +71,7 @@ async def stored_message_outlives_the_link(bus: Bus) -> None:
 @case("RETCP-15", each={"linked": False, "broken": True}, clients=1, seconds=3, inferred=True)
 async def keep_alive_does_not_end_it(bus: Bus, is_cut: bool) -> None:
     """A session that has been silent for longer than its keep-alive allows is still connected."""
-    client, keep_alive = await begun(bus), bus.short_keep_alive
+    client, keep_alive = await begun(bus), bus.short_timer
     await client.connect(keep_alive)
     await client.settle()
     client.link.expendable = True
