@@ -61,9 +61,15 @@ async def unfinished_packets_hold_nobody_up(bus: Bus) -> None:
     publisher, subscriber = await bus.pair("t")
     connected = await bus.client("offender")
     unconnected = await bus.socket("offender")
-    await bus.send_hostile(connected, _piece(10)(bus, connected))
-    await bus.send_hostile(unconnected, unconnected.encode(bus.hello(unconnected))[:6])
+    message = connected.encode(connected.message("t", bytes(200)))
+    hello = unconnected.encode(bus.hello(unconnected))
+    await bus.send_hostile(connected, message[:10])
+    await bus.send_hostile(unconnected, hello[:6])
     await _others_are_undisturbed(bus, publisher, subscriber)
+    # This runs first, and a broker may not survive an abandoned packet: later cases try that.
+    for offender, rest in ((connected, message[10:]), (unconnected, hello[6:])):
+        await offender.send(rest)
+        await offender.leave()
 
 
 @case("WIRE-5", each=MALFORMED, clients=4, stage=HOSTILE, inferred=True)

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from tests.brokers import run
-from tests.brokers.base import Plain
+from tests.brokers.base import Ending, Plain
 from tests.brokers.catalog import register
 from tests.brokers.faults.requests import ResponseRestartsTimeout
 
@@ -71,6 +71,14 @@ class DiesOnNul(Plain):
             print("NUL in a filter", file=sys.stderr, flush=True)
             os._exit(70)
         super().on_subscribe(link, packet)
+
+
+@odd
+class DiesOnAbandonedPacket(Plain):
+    def hang_up(self, link, ending):
+        if ending is Ending.DROP and link.inbox:
+            os._exit(70)
+        super().hang_up(link, ending)
 
 
 @odd

@@ -41,6 +41,21 @@ def test_death_by_a_malformed_packet_names_the_case_and_keeps_the_results(tmp_pa
     assert run.cases("skip")[0]["reason"] == "not run: the broker died"
 
 
+@pytest.mark.parametrize(
+    "broker",
+    [
+        odd_broker("dies-on-abandoned-packet"),
+        pytest.param(command_for("dirty-buffer-reused"), marks=pytest.mark.slow),
+    ],
+    ids=["dies", "poisons-the-next-connection"],
+)
+def test_harm_from_an_abandoned_packet_is_not_pinned_on_the_next_case(tmp_path, broker):
+    selection = only("STORE-4/limit-is-exact", "SUB-4", "WIRE-5/unfinished-packet")
+    run = conform(tmp_path, "--spawn", broker, *selection)
+    assert (run.code, run.broken_rules) == (1, {"WIRE-5"})
+    assert run.verdicts["SUB-4/messages.last-level"] == "pass"
+
+
 def test_death_among_concurrent_cases_is_pinned_on_the_right_one(tmp_path):
     run = conform(tmp_path, "--spawn", odd_broker("dies-on-nul"), *only("SUB", "REQ-1"))
     assert (run.code, [case["id"] for case in run.cases("fail")]) == (1, ["SUB-2/messages.nul"])
