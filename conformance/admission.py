@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterable
 from enum import IntEnum, auto
 
 from .case import Case, Stage
-from .target import Target
+from .target import GENTLE_STORED_ITEMS, Target
 
 _JOBS = {False: 16, True: 48}  # by whether the cases mostly wait for the network
-GENTLE_STORED_ITEMS = 8
 _DISRUPTIVE_STORED_ITEMS = 200
 _CONNECTIONS = {False: 48, True: 96}  # by --disruptive
 _FEWEST_CONNECTIONS = 3

@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Coroutine
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from typer import Option
 
@@ -41,6 +41,14 @@ KeyfileOption = Annotated[Path | None, flag("--keyfile", "The key of --certfile.
 TokenFileOption = Annotated[
     Path | None,
     flag("--token-file", f"Connect with the token in it, or else in {TOKEN_VARIABLE}.", "FILE"),
+]
+ProfileOption = Annotated[
+    Literal["full", "core"],
+    flag("--profile", "core is for a broker without a mesh (default full).", "full|core"),
+]
+MayStoreOption = Annotated[
+    bool,
+    flag("--may-store", "Store a few items on another machine's broker that may have no room."),
 ]
 
 

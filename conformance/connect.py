@@ -32,6 +32,7 @@ async def open_target(settings: Settings) -> AsyncIterator[Target]:
             dialect=settings.dialect,
             timeout=settings.timeout,
             disruptive=settings.disruptive,
+            profile=settings.profile,
             client_limit=settings.client_limit,
             launcher=launcher,
         )

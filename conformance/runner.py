@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from tbus.codec.cli import CannotDo
 from tbus.spec import extensions
 
-from . import bystander
 from .attempt import attempt
 from .blame import Blame, blocked, skipped
 from .bus import Bus
@@ -21,9 +20,10 @@ from .credentials import conceal_text
 from .describe import quote
 from .detection import check_dialect
 from .extensions import asking_capabilities, extension_cases
-from .fragility import minds_losing_neighbours
 from .outcome import Attempt, Breach, Report, Result, SkipCause, Symptom
 from .preflight import is_alive, preflight
+from .probes import bystander
+from .probes.fragility import minds_losing_neighbours
 from .scheduler import BrokerDied, Scheduler
 from .settings import Settings
 from .spawn import DidNotStart

@@ -7,6 +7,7 @@ from pathlib import Path
 from tbus.codec.address import TLS_SCHEME, Address
 from tbus.codec.wire import REPLY_SECONDS
 from tbus.spec import Dialect
+from tbus.spec.rules import Profile
 
 from .case import Case
 from .credentials import Credentials, conceal_text
@@ -27,6 +28,8 @@ class Settings:
     skipped: set[Case] = field(default_factory=set)
     known_failures: dict[str, list[Case]] = field(default_factory=dict)
     disruptive: bool = False
+    profile: Profile = Profile.FULL
+    may_store: bool = False
     client_limit: int | None = None
     strict: bool = False
     published_only: bool = False
@@ -47,6 +50,9 @@ class Settings:
         words += self.credentials.flags
         if self.disruptive and not self.spawn:
             words.append("--disruptive")
+        if self.profile is not Profile.FULL:
+            words += ["--profile", self.profile]
+        words += ["--may-store"] * self.may_store
         if self.dialect_path:
             words += ["--dialect", str(self.dialect_path)]
         if self.client_limit:

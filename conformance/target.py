@@ -11,14 +11,17 @@ from tbus.codec.address import Address
 from tbus.codec.wire import DEFAULT_MEMORY_LIMIT, REPLY_SECONDS, SYSTEM_TOPIC_PREFIX, Codec
 from tbus.spec import Dialect
 from tbus.spec.model import Model
+from tbus.spec.rules import Profile
 from tbus.spec.walker import model_for
 
 from .case import Ability
 from .credentials import Credentials, Secret
 from .listener import Listeners
+from .pace import Pace
 from .spawn import Launcher
 from .tls import Tls
 
+GENTLE_STORED_ITEMS = 8
 _HANDSHAKES = 4  # the published broker stalls on many connects at once
 _MORE_HANDSHAKES_WHEN_FAR = 8
 
@@ -32,10 +35,13 @@ class Target:
     dialect: Dialect = field(default_factory=Dialect)
     timeout: float = REPLY_SECONDS
     disruptive: bool = False
+    profile: Profile = Profile.FULL
     client_limit: int | None = None
     launcher: Launcher | None = None  # with --spawn
 
     round_trip: float = 0
+    pace: Pace = field(default_factory=Pace)
+    says_its_room: bool = False
     answers_connect: bool = False
     answers_pings: bool = False
     # Another client takes what matches `#`, so the run keeps to `$` topics.

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from tbus.conformance import bystander
 from tbus.conformance.detection import check_dialect
+from tbus.conformance.probes import bystander
 
 from .blame import rule_of
 from .finding import Finding

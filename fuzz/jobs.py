@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from tbus.codec.cli import CannotDo, Exit
-from tbus.conformance import bystander
 from tbus.conformance.connect import open_target
-from tbus.conformance.fragility import minds_losing_neighbours
 from tbus.conformance.preflight import preflight
+from tbus.conformance.probes import bystander
+from tbus.conformance.probes.fragility import minds_losing_neighbours
 from tbus.conformance.settings import Settings
 
 from . import report

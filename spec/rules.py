@@ -15,6 +15,14 @@ class Level(StrEnum):
     FREE = "FREE"  # implementations may differ
 
 
+class Profile(StrEnum):
+    """How much of the protocol a broker claims."""
+
+    FULL = "full"
+    CORE = "core"  # all but the mesh: no MESH rule, and nothing that another says of neighbours
+
+
+MESH_GROUP = "MESH"
 INFERRED_MARK = "‡"
 MEANINGS = {
     Level.MUST: "The publication says so, or nothing can work without it. A breach fails.",

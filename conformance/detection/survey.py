@@ -2,6 +2,8 @@
 
 import contextlib
 
+from tbus.spec.rules import Profile
+
 from ..target import Target
 from . import byte_order, cancel_ids, handshake, mesh, publish_ids, reason_string
 from .bench import Bench, Stuck
@@ -31,7 +33,8 @@ async def survey(target: Target, *, thorough: bool) -> Findings:
     with contextlib.closing(bench), contextlib.suppress(Stuck):
         for step in _ESSENTIAL:
             await step(bench)
-        for step in (*_AS_CLIENT, *(_AS_NEIGHBOUR if target.disruptive else ()), *_LAST):
+        has_mesh = target.disruptive and target.profile is Profile.FULL
+        for step in (*_AS_CLIENT, *(_AS_NEIGHBOUR if has_mesh else ()), *_LAST):
             if not bench.watcher.ended:
                 with contextlib.suppress(Stuck):
                     await step(bench)

@@ -3,11 +3,11 @@
 import itertools
 
 from tbus.codec import wire
-from tbus.conformance.admission import GENTLE_STORED_ITEMS
 from tbus.conformance.cases.steps import padded
 from tbus.conformance.client import Client
 from tbus.conformance.describe import describe
 from tbus.conformance.outcome import Breach
+from tbus.conformance.target import GENTLE_STORED_ITEMS
 
 from ..script import Life, Message, Step
 from . import deliveries, forwarding, stored

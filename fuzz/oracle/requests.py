@@ -1,7 +1,7 @@
 """Responding and canceling. Only a request that is surely open is answered or canceled."""
 
-from tbus.conformance.admission import GENTLE_STORED_ITEMS
 from tbus.conformance.cases.steps import padded
+from tbus.conformance.target import GENTLE_STORED_ITEMS
 
 from ..script import Message, Step
 from . import deliveries, stored

@@ -2,9 +2,9 @@
 
 import contextlib
 
-from .bus import Bus
-from .outcome import Breach, BrokerFull, Skip
-from .target import Target
+from ..bus import Bus
+from ..outcome import Breach, BrokerFull, Skip
+from ..target import Target
 
 
 async def minds_losing_neighbours(target: Target) -> bool:

@@ -6,10 +6,10 @@ import random
 
 from tbus.codec import wire
 
-from .bus import Bus
-from .outcome import Breach, BrokerFull, Skip
-from .target import Target
-from .traffic import Verbatim
+from ..bus import Bus
+from ..outcome import Breach, BrokerFull, Skip
+from ..target import Target
+from ..traffic import Verbatim
 
 _TRIES = 40  # to find two free client places
 REASON = "another client is subscribed to '#' and takes what should be stored; disconnect it"

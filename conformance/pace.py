@@ -1,0 +1,39 @@
+"""How fast the broker works. A slow broker gets less to do, and time for what it was given."""
+
+import time
+from dataclasses import dataclass
+
+# At this pace the guaranteed burst takes a second, a third of the time that a reply may take.
+_SLOW_SECONDS_A_PACKET = 0.0005
+_LONGEST_BACKLOG = 60
+
+
+@dataclass
+class Pace:
+    publish_seconds: float = 0  # that a PUBLISH keeps the broker busy
+    control_seconds: float = 0  # that any other packet does
+    _busy_until: float = 0
+
+    @property
+    def packet_seconds(self) -> float:
+        return max(self.publish_seconds, self.control_seconds)
+
+    @property
+    def is_slow(self) -> bool:
+        return self.packet_seconds > _SLOW_SECONDS_A_PACKET
+
+    @property
+    def backlog(self) -> float:
+        """For how many seconds the packets sent so far will keep it busy."""
+        return max(0, self._busy_until - time.monotonic())
+
+    def charge(self, *, is_publish: bool) -> None:
+        if self.is_slow:
+            seconds = self.publish_seconds if is_publish else self.control_seconds
+            self._busy_until = time.monotonic() + min(self.backlog + seconds, _LONGEST_BACKLOG)
+
+    def affordable(self, packets: int, seconds: float) -> int:
+        """As many of `packets` as it handles in that time, and at least one."""
+        if not self.is_slow:
+            return packets
+        return max(1, min(packets, int(seconds / self.packet_seconds)))
