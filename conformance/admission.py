@@ -1,5 +1,6 @@
 """Which cases may run at the same time. Concurrency must never cause a verdict."""
 
+import itertools
 import random
 import time
 from collections.abc import Collection, Iterable
@@ -9,8 +10,10 @@ from .case import Case, Stage
 from .target import GENTLE_STORED_ITEMS, Target
 
 _JOBS = {False: 16, True: 48}  # by whether the cases mostly wait for the network
-_DISRUPTIVE_STORED_ITEMS = 200
-_CONNECTIONS = {False: 48, True: 96}  # by --disruptive
+_DISRUPTIVE_STORED_ITEMS = 400
+_CONNECTIONS = {False: 48, True: 160}  # by --disruptive
+_SLOW_CONNECTIONS = 24
+_LONGEST_BACKLOG_SECONDS = 0.05
 _FEWEST_CONNECTIONS = 3
 _USUAL_CONNECTIONS = 8
 _REFUSALS = 9
@@ -47,7 +50,7 @@ class Admission:
         self._target = target
         self._jobs = jobs
         self._most_stored = _DISRUPTIVE_STORED_ITEMS if target.disruptive else GENTLE_STORED_ITEMS
-        self._cap = _CONNECTIONS[target.disruptive]
+        self._cap = _SLOW_CONNECTIONS if target.pace.is_slow else _CONNECTIONS[target.disruptive]
         if target.client_limit and not target.launcher:
             # One place is the sentinel's; a gentle run leaves half of them to others.
             share = target.client_limit - 1 if target.disruptive else target.client_limit // 2
@@ -63,7 +66,7 @@ class Admission:
         if case not in self._lanes:
             if case.own_broker or (case.stage is Stage.PLACES and self._target.launcher):
                 self._lanes[case] = Lane.ASIDE
-            elif case.stage in (Stage.MESH, Stage.STORE) and self._target.minds_losing_neighbours:
+            elif (case.mesh or case.stage is Stage.STORE) and self._target.minds_losing_neighbours:
                 self._lanes[case] = Lane.ALONE
             elif case.stage in (Stage.SHARED, Stage.MESH) and case.seconds:
                 self._lanes[case] = Lane.TIMER
@@ -82,6 +85,8 @@ class Admission:
         busy = [case for case in running if self._jobs or self.lane(case) not in _BACKGROUND]
         if len(busy) >= (self._jobs or _JOBS[self._target.is_far]):
             return None
+        if self._target.pace.backlog > _LONGEST_BACKLOG_SECONDS:
+            return None
         on_target = [case for case in running if self.lane(case) is not Lane.ASIDE]
         places = self._cap - sum(case.clients for case in on_target)
         stored = sum(case.stored for case in on_target)
@@ -89,14 +94,16 @@ class Admission:
             0 if Lane.STORE in lanes else min(self._most_stored, self._target.memory_limit) - stored
         )
         open_lanes = {lane for lane, beside in _MAY_JOIN.items() if lanes <= beside}
+        if self._target.pace.is_slow and Lane.TIMER in lanes:
+            open_lanes &= _BACKGROUND  # its timers are only as good as its backlog is short
         if stored:
             open_lanes.discard(Lane.STORE)
         now = time.monotonic()
-        for case in queue:
-            lane = self.lane(case)
-            if lane in open_lanes and self._not_before.get(case, 0) <= now:
+        for lane, cases in itertools.groupby(queue, self._lanes.__getitem__):
+            for case in cases if lane in open_lanes else ():
                 fits = case.clients <= places and case.stored <= room
-                if fits or lane is Lane.ASIDE or not on_target:
+                may_start = fits or lane is Lane.ASIDE or not on_target
+                if may_start and self._not_before.get(case, 0) <= now:
                     return case
             if lane is Lane.PLACES:
                 return None

@@ -10,7 +10,9 @@ from tbus.codec import wire
 from .bus import Bus
 from .case import Ability, Case
 from .client import Client
+from .extract import write_lines
 from .outcome import Attempt, Breach, BrokerFull, Inconclusive, Skip
+from .probes import room
 from .target import Target
 
 # Every wait has a deadline of its own. This catches a broker that meets each of them only just.
@@ -22,7 +24,7 @@ async def attempt(case: Case, bus: Bus) -> Attempt:
     try:
         await _play(case, bus, record)
         bus.trace.verdict_at = bus.trace.verdict_at or len(bus.trace.events)
-        record.used, record.most_connections = set(bus.used), bus.most_connections
+        record.used, record.depth = set(bus.used), bus.depth
         record.unanswered_since = bus.unanswered_since
         await bus.tidy(stored=case.stored > 0 and not isinstance(record.problem, Skip))
     finally:
@@ -31,15 +33,19 @@ async def attempt(case: Case, bus: Bus) -> Attempt:
         await asyncio.sleep(0.02 + bus.target.round_trip)  # the next case must not meet the loss
     record.wire_faults = bus.wire_faults
     record.seconds = time.monotonic() - bus.trace.origin
-    if isinstance(record.problem, Breach) or record.wire_faults:
-        bus.trace.write_lines(bus.codec)
+    breach = record.problem if isinstance(record.problem, Breach) else None
+    if breach or record.wire_faults:
+        write_lines(bus.trace, bus.codec, breach)
     return record
 
 
 async def _play(case: Case, bus: Bus, record: Attempt) -> None:
     target = bus.target
     longest = _LONGEST_CASE_TIMEOUTS * (target.timeout + target.slack)
+    longest += 20 * target.depth_seconds
     try:
+        if case.stored and target.says_its_room and not await room.has_room(target, case.stored):
+            raise Skip(room.FULL)
         async with asyncio.timeout(longest):
             record.observation = await case.script(bus, *case.arguments) or ""
     except (Breach, Skip, Inconclusive, BrokerFull) as problem:

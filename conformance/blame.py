@@ -7,7 +7,7 @@ from tbus.spec import Level, Rule
 from tbus.spec.extensions import all_rules
 
 from .case import Ability, Case
-from .outcome import Attempt, Breach, Result, SkipCause, Symptom, Verdict
+from .outcome import Attempt, Breach, OutsideProfile, Result, SkipCause, Symptom, Verdict
 
 # This case answers for every packet that any case received.
 ALL_PACKETS = "WIRE-1/every-packet-of-the-run"
@@ -32,6 +32,18 @@ class Blame:
                 self.results[case] = _without_breach(attempt)
         for attempt, breach in sorted(breaches, key=lambda each: _rank(*each)):
             self._judge(attempt, breach)
+
+    def excuse(self, may_blame: Callable[[Result], bool]) -> None:
+        """Skip each breach that may not be blamed, with the cases that it blocks."""
+        excused = {
+            case.id: result.rule.id
+            for case, result in self.results.items()
+            if result.is_breach and not may_blame(result)
+        }
+        for case, result in self.results.items():
+            if rule := excused.get(result.blocked_by or case.id):
+                reason = f"it needs {rule}, which this run does not judge"
+                self.results[case] = skipped(case, SkipCause.ASKED, reason)
 
     def with_roots(
         self, selected: Iterable[Case], not_attempted: Callable[[Case, "Blame"], Result]
@@ -117,13 +129,16 @@ def _result(attempt: Attempt, rule: Rule, verdict: Verdict, observed: str = "") 
         inferred=attempt.case.inferred,
         seconds=attempt.seconds,
         trace=attempt.trace,
+        depth=attempt.depth,
     )
 
 
 def _without_breach(attempt: Attempt) -> Result:
     case = attempt.case
     if attempt.problem:
-        return skipped(case, SkipCause.LEFT_OUT, str(attempt.problem), attempt)
+        is_asked = isinstance(attempt.problem, OutsideProfile)
+        cause = SkipCause.ASKED if is_asked else SkipCause.LEFT_OUT
+        return skipped(case, cause, str(attempt.problem), attempt)
     verdict = Verdict.INFO if case.rule.level is Level.FREE else Verdict.PASS
     return _result(attempt, case.rule, verdict, attempt.observation)
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from tbus.codec import wire
 from tbus.codec.address import Address
+from tbus.spec.rules import Profile
 
 from .case import Ability
 from .client import Client
@@ -19,7 +20,7 @@ from .dialing import dial
 from .exchange import Exchange, given
 from .link import Link
 from .listener import Listener
-from .outcome import Breach, BrokerFull, Skip, Symptom
+from .outcome import Breach, BrokerFull, OutsideProfile, Skip, Symptom
 from .target import Target
 from .traffic import MESSAGE, Kind, Verbatim
 
@@ -38,7 +39,6 @@ class Bus(Exchange):
         self.address = target.address
         self.peers: list[Client] = []
         self.changed_memory_limit = False
-        self.most_connections = 0
         # Set by the runner, which wants to know whose bytes a dying broker read last.
         self.guard: Callable[[Callable[[], Awaitable[None]]], Awaitable[None]] = lambda send: send()
         self._names: dict[str, int] = {}
@@ -52,6 +52,10 @@ class Bus(Exchange):
     def short_timer(self) -> int:
         """The shortest keep-alive or Timeout that a case can stay ahead of over this network."""
         return 1 + int(self.careful) + int(8 * self.target.round_trip)
+
+    @property
+    def has_mesh(self) -> bool:
+        return self.target.profile is Profile.FULL
 
     def client_id(self, name: str) -> str:
         return f"{self.token}-{name}"
@@ -67,17 +71,15 @@ class Bus(Exchange):
         name = self._unique(name)
         link = Link(self, name)
         link.expendable = True
-        connecting = dial(link, self.address, self.target.tls)
         try:
-            await asyncio.wait_for(connecting, self.target.timeout + self.slack)
+            async with asyncio.timeout(self.target.timeout + self.slack + self.target.pace.backlog):
+                await dial(link, self.address, self.target.tls)
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL):
                 raise Skip(f"this machine has no more sockets: {error.strerror}") from None
             why = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
             with given("CONN-1"):
                 raise Breach("a TCP connection", why or "no answer", Symptom.CLOSED) from None
-        now_open = sum(not each.closed for each in self.links)
-        self.most_connections = max(self.most_connections, now_open)
         return self.adopt(link, self.client_id(name) if client_id is None else client_id)
 
     def adopt(self, link: Link, client_id: str) -> Client:
@@ -176,20 +178,27 @@ class Bus(Exchange):
         *,
         clean_start: bool = True,
         keep_alive: int = KEEP_ALIVE,
+        as_neighbour: bool = False,
+        longer: float = 0,
     ) -> tuple[Client, wire.Connack]:
         """Knock for as long as a broker may take to free an id or a place."""
-        deadline = time.monotonic() + wire.RELEASE_SECONDS + self.slack
-        pause = 0.02
+        seconds = wire.RELEASE_SECONDS + longer + self.target.pace.backlog
+        deadline = time.monotonic() + seconds + self.slack
+        pause = 0.002
         while True:
             is_last = time.monotonic() >= deadline
             client, connack = await self.knock(
-                name, client_id, clean_start=clean_start, keep_alive=keep_alive
+                name,
+                client_id,
+                clean_start=clean_start,
+                keep_alive=keep_alive,
+                as_neighbour=as_neighbour,
             )
             if connack.reason != not_reason or is_last:
                 return client, connack
             client.link.close()
             await self.sleep_until(min(deadline, time.monotonic() + pause))
-            pause = min(2 * pause, 0.4)
+            pause = min(4 * pause, 0.4)
 
     async def listener(self, port: int = 0) -> Listener:
         """A port of the suite's, on the address by which the broker knows this machine."""
@@ -197,6 +206,8 @@ class Bus(Exchange):
 
     async def neighbour(self, listener: Listener | None = None) -> Client:
         """Pose as another broker of the mesh."""
+        if not self.has_mesh:
+            raise OutsideProfile
         self.used.add(Ability.NEIGHBOURS)
         listener = listener or await self.listener()
         with given("MESH-1"):
@@ -250,13 +261,17 @@ class Bus(Exchange):
         await self.store_all(publisher, [item])
         return item
 
-    async def store_all(self, publisher: Client, items: Sequence[wire.Publish]) -> None:
+    async def store_all(
+        self, publisher: Client, items: Sequence[wire.Publish], *, at_once: bool = False
+    ) -> None:
         self.used.add(Ability.STORAGE)
         if any(item.request for item in items):
             self.used.add(Ability.STORED_REQUESTS)
         # Storing gives no sign of progress, so each round gets a deadline of its own.
-        for start in range(0, len(items), _ITEMS_A_ROUND):
-            await publisher.send(*items[start : start + _ITEMS_A_ROUND])
+        size = self.target.pace.affordable(_ITEMS_A_ROUND, self.target.timeout / 6)
+        size = max(size, len(items) * at_once)
+        for start in range(0, len(items), size):
+            await publisher.send(*items[start : start + size])
             await self.settle(publisher)
 
     async def set_memory_limit(self, client: Client, limit: int | str) -> None:
@@ -294,6 +309,17 @@ class Bus(Exchange):
                 if all(peer.link.closed for peer in self.peers if peer.id == client_id):
                     cleaner, _ = await self.knock("cleaner", client_id)
                     await cleaner.leave()
+
+    def drop_closed(self) -> None:
+        """Forget the connections that have ended as they should, as a long case must."""
+        ended = {
+            link
+            for link in self.links
+            if link.closed and (link.expendable or not link.closed_by_broker)
+        }
+        self.links[:] = [link for link in self.links if link not in ended]
+        self.closed_by_broker[:] = [link for link in self.closed_by_broker if link not in ended]
+        self.peers[:] = [peer for peer in self.peers if peer.link not in ended]
 
     def close(self) -> None:
         goodbye = self.codec.encode(wire.Disconnect(reason=wire.DisconnectReason.NORMAL))

@@ -54,8 +54,10 @@ class Ability(IntEnum):
     NEIGHBOURS = auto()
     FORWARDING = auto()
     UNFINISHED_PACKETS = auto()
+    STALLED_READERS = auto()
 
 
+FLOODS = "floods the broker"
 _DISRUPTIVE_STAGES = {
     Stage.PLACES: "fills the client places",
     Stage.MESH: "poses as a neighbour",
@@ -76,6 +78,8 @@ class Case:
     seconds: float  # spent waiting for timers
     disruptive: str  # why a shared broker is spared this case
     own_broker: bool  # starts a broker with flags of its own
+    mesh: bool  # poses as a neighbour
+    repeats: bool  # one thing, hundreds of times or more
     inferred: bool  # checks a part of the rule that is marked ‡
     proves: Ability | None
 
@@ -99,33 +103,40 @@ def case(
     seconds: float = 0,
     disruptive: str = "",
     own_broker: bool = False,
+    mesh: bool = False,
+    repeats: bool = False,
     inferred: bool = False,
     proves: Ability | None = None,
+    name: str = "",
+    title: str = "",
 ) -> Callable[[Script], Script]:
     """Register a case, or one for each row of a table. Users keep the ids: never rename one."""
 
     known = all_rules()[rule]
     of_brokers = EXTENSION_REGISTRY if known.extension else REGISTRY
     registry = CLIENT_REGISTRY if known.role == "client" else of_brokers
+    usual_reason = _DISRUPTIVE_STAGES[Stage.MESH] if mesh else ""
 
     def register(script: Script) -> Script:
-        name = f"{rule}/{script.__name__.replace('_', '-')}"
-        title = " ".join((script.__doc__ or "").split("\n\n")[0].split())
+        family = f"{rule}/{name or script.__name__.replace('_', '-')}"
+        summary = " ".join((title or script.__doc__ or "").split("\n\n")[0].split())
         rows = {f".{key}": (value,) for key, value in each.items()} if each else {"": ()}
         for suffix, arguments in rows.items():
-            if name + suffix in registry:
-                raise ValueError(f"two cases are called {name + suffix}")
-            registry[name + suffix] = Case(
-                id=name + suffix,
+            if family + suffix in registry:
+                raise ValueError(f"two cases are called {family + suffix}")
+            registry[family + suffix] = Case(
+                id=family + suffix,
                 rule=known,
-                title=title,
+                title=summary,
                 script=script,
                 arguments=arguments,
                 stage=stage,
                 clients=clients,
                 stored=stored,
                 seconds=seconds,
-                disruptive=disruptive or _DISRUPTIVE_STAGES.get(stage, ""),
+                disruptive=disruptive or _DISRUPTIVE_STAGES.get(stage, usual_reason),
+                mesh=mesh or stage is Stage.MESH,
+                repeats=repeats,
                 own_broker=own_broker,
                 inferred=inferred,
                 proves=proves,

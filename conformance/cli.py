@@ -1,6 +1,6 @@
 """tbus-conform: the flags, and what is done with the report."""
 
-import importlib
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,9 +15,10 @@ from .command_line import (
     CafileOption,
     CertfileOption,
     KeyfileOption,
+    MayStoreOption,
+    ProfileOption,
     TokenFileOption,
     check_above_zero,
-    check_writable,
     flag,
     program_name,
     read_address,
@@ -26,10 +27,12 @@ from .command_line import (
     run_interruptibly,
 )
 from .credentials import Credentials
+from .pace import DEPTH_SECONDS
 from .tls import Tls
 
 if TYPE_CHECKING:
     from .case import Case
+    from .reports.outputs import Outputs
     from .settings import Settings
 
 _NAME = "tbus-conform"
@@ -63,6 +66,8 @@ def conform(
             "Nobody else uses the broker: also test the mesh, the store's limit and overload.",
         ),
     ] = False,
+    profile: ProfileOption = "full",
+    may_store: MayStoreOption = False,
     client_limit: Annotated[
         int | None,
         flag("--client-limit", "The client limit that the broker was started with.", "N"),
@@ -73,6 +78,10 @@ def conform(
     ] = None,
     skip: Annotated[
         list[str] | None, flag("--skip", "Leave out this rule, group or case. Repeatable.", "ID")
+    ] = None,
+    after: Annotated[
+        list[str] | None,
+        flag("--after", "Run this case before all others, and do not judge it. Repeatable.", "ID"),
     ] = None,
     extension: Annotated[
         list[str] | None,
@@ -100,6 +109,15 @@ def conform(
     timeout: Annotated[
         float, flag("--timeout", f"How long a reply may take (default {REPLY_SECONDS}).", "S")
     ] = REPLY_SECONDS,
+    depth_seconds: Annotated[
+        float,
+        flag(
+            "--depth-seconds",
+            f"How long a case may wait for a slow broker to get through many items (default "
+            f"{DEPTH_SECONDS}). More goes deeper.",
+            "S",
+        ),
+    ] = DEPTH_SECONDS,
     jobs: Annotated[int | None, flag("--jobs", "Run at most this many cases at once.", "N")] = None,
     json: Annotated[Path | None, flag("--json", "Write the results as JSON.", "FILE")] = None,
     junit: Annotated[
@@ -135,70 +153,96 @@ def conform(
         print(*explanation(explain), sep="\n")
         return cli.Exit.FINE
 
+    from tbus.spec.rules import Profile
+
     from . import selection
+    from .reports.outputs import Outputs
     from .settings import Settings
 
-    if client is not None:
-        for_brokers = {"ADDRESS": address, "--spawn": spawn, "--client-limit": client_limit}
-        for_brokers |= {"--extension": ", ".join(extension or ()) or None}
-        switches = {"--disruptive": disruptive or None, "--detect-dialect": detect_dialect or None}
-        files = {"--cafile": cafile, "--certfile": certfile, "--keyfile": keyfile}
-        files |= {"--token-file": token_file, "--restricted-token-file": restricted_token_file}
-        _check_client(client, {**for_brokers, **switches, **files})
-    listed = [name for argument in only or [] for name in argument.split(",") if list_cases]
-    cases = _cases(of_clients=client is not None or {*map(selection.role_of, listed)} == {"client"})
-    named = {None, *cli.read_extensions(extension)}
-    usual = {case for case in cases if case.rule.extension in named}
-    wanted = selection.chosen(cases, only, "--only") if only else usual
-    selected = [case for case in cases if case in wanted]
-    skipped = selection.chosen(cases, skip or [], "--skip")
-    if wanted <= skipped:
-        raise CannotDo("no case is selected: --skip leaves out every one")
-    chosen_dialect = cli.read_dialect(dialect)
-    if list_cases:
-        _list([case for case in selected if case not in skipped])
-        return cli.Exit.FINE
+    paths = {"json_report": json, "junit": junit, "html": html, "pcap": pcap}
+    if detect_dialect and any(paths.values()):
+        raise CannotDo("--detect-dialect runs no case, so it has no report to write")
+    subject = client or spawn or address or ""
+    with Outputs({} if list_cases else paths, subject, of_client=client is not None) as outputs:
+        if client is not None:
+            for_brokers = {"ADDRESS": address, "--spawn": spawn, "--client-limit": client_limit}
+            for_brokers |= {"--extension": ", ".join(extension or ()) or None}
+            switches: dict[str, object] = {
+                "--disruptive": disruptive or None,
+                "--detect-dialect": detect_dialect or None,
+            }
+            switches |= {
+                "--profile": profile if profile != "full" else None,
+                "--after": after or None,
+            }
+            switches |= {"--may-store": may_store or None}
+            files = {"--cafile": cafile, "--certfile": certfile, "--keyfile": keyfile}
+            files |= {"--token-file": token_file, "--restricted-token-file": restricted_token_file}
+            _check_client(client, {**for_brokers, **switches, **files})
+        listed = [name for argument in only or [] for name in argument.split(",") if list_cases]
+        cases = _cases(
+            of_clients=client is not None or {*map(selection.role_of, listed)} == {"client"}
+        )
+        named = {None, *cli.read_extensions(extension)}
+        usual = {case for case in cases if case.rule.extension in named}
+        wanted = selection.chosen(cases, only, "--only") if only else usual
+        selected = [case for case in cases if case in wanted]
+        skipped = selection.chosen(cases, skip or [], "--skip")
+        if wanted <= skipped:
+            raise CannotDo("no case is selected: --skip leaves out every one")
+        chosen_dialect = cli.read_dialect(dialect)
+        if list_cases:
+            _list([case for case in selected if case not in skipped])
+            return cli.Exit.FINE
 
-    check_above_zero(
-        {
-            "--timeout": timeout,
-            "--jobs": jobs,
-            "--client-limit": client_limit,
-            "--wait": wait or None,
-        }
-    )
-    outputs = {"json_report": json, "junit": junit, "html": html, "pcap": pcap}
-    settings = Settings(
-        address=None if client else read_address(address, spawn, ", or else --client"),
-        tls=read_tls(address, Tls(cafile, certfile, keyfile)),
-        credentials=(
-            Credentials() if client else read_credentials(token_file, restricted_token_file)
-        ),
-        spawn=spawn,
-        client=client,
-        dialect=chosen_dialect,
-        dialect_path=dialect,
-        selected=selected,
-        if_offered=[] if only else [case for case in cases if case not in wanted],
-        skipped=skipped,
-        known_failures=selection.known_failures(cases, known_failures) if known_failures else {},
-        disruptive=disruptive or spawn is not None,
-        client_limit=client_limit,
-        strict=strict,
-        published_only=published_only,
-        require_all=require_all,
-        wait=wait,
-        jobs=jobs,
-        timeout=timeout,
-        keep_exchanges=pcap is not None,
-        program=program_name(_NAME),
-    )
-    if detect_dialect:
-        if any(outputs.values()):
-            raise CannotDo("--detect-dialect runs no case, so it has no report to write")
-        print(run_interruptibly(_detect(settings)), end="")
-        return cli.Exit.FINE
-    return _check(settings, {module: path for module, path in outputs.items() if path})
+        check_above_zero(
+            {
+                "--timeout": timeout,
+                "--depth-seconds": depth_seconds,
+                "--jobs": jobs,
+                "--client-limit": client_limit,
+                "--wait": wait or None,
+            }
+        )
+        choices = {"--only": only, "--skip": skip, "--after": after, "--extension": extension}
+        settings = Settings(
+            address=None if client else read_address(address, spawn, ", or else --client"),
+            tls=read_tls(address, Tls(cafile, certfile, keyfile)),
+            credentials=(
+                Credentials() if client else read_credentials(token_file, restricted_token_file)
+            ),
+            spawn=spawn,
+            client=client,
+            dialect=chosen_dialect,
+            dialect_path=dialect,
+            selected=selected,
+            if_offered=[] if only else [case for case in cases if case not in wanted],
+            skipped=skipped,
+            after=sorted(selection.chosen(cases, after or [], "--after"), key=cases.index),
+            selection_flags=tuple(
+                word for name, ids in choices.items() for each in ids or () for word in (name, each)
+            ),
+            profile=Profile(profile),
+            may_store=may_store,
+            depth_seconds=depth_seconds,
+            known_failures=selection.known_failures(cases, known_failures)
+            if known_failures
+            else {},
+            disruptive=disruptive or spawn is not None,
+            client_limit=client_limit,
+            strict=strict,
+            published_only=published_only,
+            require_all=require_all,
+            wait=wait,
+            jobs=jobs,
+            timeout=timeout,
+            keep_exchanges=pcap is not None,
+            program=program_name(_NAME),
+        )
+        if detect_dialect:
+            print(run_interruptibly(_detect(settings)), end="")
+            return cli.Exit.FINE
+        return _check(settings, outputs)
 
 
 def _cases(*, of_clients: bool) -> "tuple[Case, ...]":
@@ -235,25 +279,18 @@ async def _detect(settings: "Settings") -> str:
         return await detect_dialect(target, 0 if target.launcher else settings.wait)
 
 
-def _check(settings: "Settings", outputs: dict[str, Path]) -> int:
+def _check(settings: "Settings", outputs: "Outputs") -> int:
     from .clients.runner import check_client
+    from .halves import Halves
     from .reports import terminal
-    from .runner import check_broker
 
-    for path in outputs.values():
-        check_writable(path)
-    with terminal.progress_bar() as progress:
-        report = run_interruptibly(
-            (check_client if settings.client else check_broker)(settings, progress)
-        )
+    with contextlib.closing(Halves(settings)) as halves, terminal.progress_bar() as progress:
+        check = check_client if settings.client else halves.check_broker
+        report = run_interruptibly(check(settings, progress))
     try:
-        for module, path in outputs.items():
-            try:
-                importlib.import_module(f"{__package__}.reports.{module}").write(report, path)
-            except OSError as error:
-                raise CannotDo(f"cannot write {path}: {error.strerror}") from None
+        outputs.write(report)
     finally:
-        terminal.show(report, list(outputs.values()))
+        terminal.show(report, outputs.paths)
     if report.exit_code == cli.Exit.NOT_DONE:
         raise CannotDo(report.unfinished)
     return report.exit_code

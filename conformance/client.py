@@ -1,7 +1,9 @@
 """A connected peer that publishes and subscribes: a client, or a posed neighbour."""
 
 import itertools
+import re
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
@@ -9,14 +11,15 @@ from typing import cast
 from tbus.codec import wire
 
 from .case import Ability
-from .describe import describe
+from .describe import describe, difference
 from .exchange import Exchange, given
 from .link import Link
 from .outcome import Breach, Symptom
-from .peer import Peer
+from .peer import Peer, about
 from .traffic import MESSAGE, REQUEST, Kind, Verbatim
 
 _MARKER_MARK = "~"
+_NUMBERED = re.compile(rb"[a-z][\w@-]{2,}:\d+")
 
 
 class Client(Peer):
@@ -28,6 +31,7 @@ class Client(Peer):
         self._subscription_ids = itertools.count(1)
         self._packet_ids = itertools.count(1)
         self._marker_topic: str | None = None
+        self._place = next(exchange.places)
 
     def topic(self, name: str) -> str:
         if isinstance(name, Verbatim):
@@ -116,7 +120,7 @@ class Client(Peer):
     def _payload(self, chosen: bytes | None) -> bytes:
         if chosen is not None:
             return chosen
-        return f"{self.name}:{next(self.exchange.target.numbers)}".encode()
+        return f"{self.name}{self.exchange.round_tag}:{next(self.exchange.numbers)}".encode()
 
     # Acting
 
@@ -167,7 +171,7 @@ class Client(Peer):
 
     # Expecting
 
-    async def receive(self, sent: wire.Publish) -> wire.Publish:
+    async def receive(self, sent: wire.Publish, within: float | None = None) -> wire.Publish:
         """Wait until `sent` is delivered here, and give it as it came."""
 
         def found() -> wire.Publish | None:
@@ -177,28 +181,76 @@ class Client(Peer):
         def expected() -> str:
             return f"{self.name} gets {describe(replace(sent, timeout=None))}"
 
+        def changed(packet: wire.Publish) -> Breach:
+            observed = describe(packet) + difference(sent.payload, packet.payload)
+            return Breach(expected(), observed, Symptom.ALTERED, sent=sent, got=packet)
+
         try:
-            packet = found() or await self.exchange.until(self.link, found, expected())
+            packet = found() or await self.exchange.until(self.link, found, expected, within)
         except Breach as breach:
+            breach.sent = sent
             if breach.symptom is Symptom.SILENCE and (altered := self._altered(sent)):
-                raise Breach(expected(), describe(altered), Symptom.ALTERED) from None
+                raise changed(altered) from None
+            if breach.symptom is Symptom.SILENCE and self._has_later_than(sent):
+                breach.observed += ", although later ones came"
             raise
         self.taken.append(packet)
         if _content(packet) != _content(sent):
-            raise Breach(expected(), describe(packet), Symptom.ALTERED)
+            raise changed(packet)
         if (sent.request or sent.response) and packet.packet_id != sent.packet_id:
             with given("REQ-1" if sent.request else "REQ-2"):
-                raise Breach(expected(), describe(packet))
+                raise Breach(expected(), describe(packet), sent=sent, got=packet)
         return packet
 
     def _altered(self, sent: wire.Publish) -> wire.Publish | None:
-        known = {each.payload for each in self.exchange.published}
-        alike = self.unread(wire.Publish, topic=sent.topic)
-        return next((each for each in alike if each.payload not in known), None)
+        """The unread packet that is most likely `sent`, changed: one that nobody sent as it is."""
+        due = Counter((each.topic, each.payload) for each in self.exchange.published)
+        due.subtract((each.topic, each.payload) for each in self.taken)
+        surplus = []
+        for each in self.unread(wire.Publish):
+            due[each.topic, each.payload] -= 1
+            is_alike = each.topic == sent.topic or each.payload == sent.payload
+            if due[each.topic, each.payload] < 0 and is_alike and not self._is_marker(each):
+                surplus.append(each)
+        taken = {(each.topic, each.payload) for each in self.taken if _is_numbered(each)}
+        return max(
+            (each for each in surplus if (each.topic, each.payload) not in taken),
+            key=lambda each: sent.payload.startswith(each.payload),
+            default=None,
+        )
+
+    def _is_marker(self, packet: wire.Publish) -> bool:
+        return self.exchange.token + _MARKER_MARK in (packet.topic or "")
+
+    def _has_later_than(self, sent: wire.Publish) -> bool:
+        published = self.exchange.published
+        place = next((n for n, each in enumerate(published) if each is sent), len(published))
+        return any(map(self.has, published[place + 1 : place + 4]))
+
+    async def acknowledged(
+        self, sent: Sequence[wire.Subscribe | wire.Unsubscribe], reason: int = 0
+    ) -> None:
+        """Each of these, which were sent back to back, gets its answer with this reason."""
+        for each in sent:
+            kind = wire.Suback if isinstance(each, wire.Subscribe) else wire.Unsuback
+            with about(each):
+                answer = cast(wire.Suback, await self.find(kind, packet_id=each.packet_id))
+            if answer.reason != reason:
+                due = describe(replace(answer, reason=reason, reason_string=None))
+                raise Breach(f"{self.name} gets {due}", describe(answer), sent=each, got=answer)
 
     async def receive_all(self, sent: Sequence[wire.Publish]) -> list[wire.Publish]:
         """In any order."""
-        return [await self.receive(each) for each in sent]
+        inbox, got = self.link.inbox, []
+        for each in sent:
+            # Most come in order and as they were sent, and a long run has many.
+            if inbox and type(first := inbox[0]) is wire.Publish and _is_exactly(each, first):
+                self.taken.append(first)
+                del inbox[0]
+            else:
+                first = await self.receive(each)
+            got.append(first)
+        return got
 
     async def receive_in_order(self, sent: Sequence[wire.Publish]) -> None:
         got = await self.receive_all(sent)
@@ -206,7 +258,7 @@ class Client(Peer):
         for earlier, later in itertools.pairwise(got):
             if place[id(later)] < place[id(earlier)]:
                 expected = f"{self.name} gets {describe(earlier)} before {describe(later)}"
-                raise Breach(expected, "the opposite order")
+                raise Breach(expected, "the opposite order", got=later)
 
     async def expect_cancel(self, request: wire.Publish) -> wire.Reqack:
         """`request` as this peer received it."""
@@ -228,12 +280,17 @@ class Client(Peer):
             stamps = [stamp for sender in senders for stamp in await sender._send_markers(topic)]
             for stamp in stamps:
                 await self._expect_marker(stamp)
+        for sender in senders:
+            sender.link.bytes_ahead = 0
+
+    async def prepare_markers(self) -> None:
+        """Subscribe now to what `catch_up` needs, so that each later call sends the same."""
+        await self._markers_topic()
 
     async def _markers_topic(self) -> Verbatim:
         if self._marker_topic is None:
-            place = self.exchange.links.index(self.link)
             first_level = self.topic("").removesuffix("/")
-            self._marker_topic = f"{first_level}{_MARKER_MARK}{place}"
+            self._marker_topic = f"{first_level}{_MARKER_MARK}{self._place}"
             if not self.is_neighbour:
                 await self.subscribe(Verbatim(self._marker_topic))
         return Verbatim(self._marker_topic)
@@ -241,7 +298,7 @@ class Client(Peer):
     async def _send_markers(self, topic: str) -> list[bytes]:
         stamps = []
         for priority in (True, False) if self.sent_priority else (False,):
-            stamps.append(b"(%d)" % next(self.exchange.target.numbers))
+            stamps.append(f"({self.exchange.round_tag}{next(self.exchange.numbers)})".encode())
             await self.publish(topic, b"marker%s.." % stamps[-1], kind=Kind(priority=priority))
         return stamps
 
@@ -257,14 +314,13 @@ class Client(Peer):
 
     def deliveries(self) -> list[wire.Publish]:
         """What has come from this case and has not been taken, markers apart."""
-        mark = self.exchange.token + _MARKER_MARK
         # A response has no topic to tell its case by.
         responses = {each.payload for each in self.exchange.published if each.response}
 
         def is_ours(packet: wire.Publish) -> bool:
             if packet.topic is None:
                 return packet.payload in responses
-            return self.exchange.is_ours(packet.topic) and mark not in packet.topic
+            return self.exchange.is_ours(packet.topic) and not self._is_marker(packet)
 
         return list(filter(is_ours, self.unread(wire.Publish)))
 
@@ -283,13 +339,15 @@ class Client(Peer):
             raise Breach(expected, self.link.malformed, Symptom.MALFORMED)
         for packet in self.deliveries():
             if not any(_is_delivery_of(each, packet) for each in self.taken):
-                raise Breach(expected, describe(packet))
+                raise Breach(expected, describe(packet), got=packet)
 
     async def expect_no_copy(self, *, after: "Client") -> None:
         await self.catch_up(after)
         for packet in self.deliveries():
             if any(_is_delivery_of(each, packet) for each in self.taken):
-                raise Breach(f"{self.name} gets it once", f"a second {describe(packet)}")
+                raise Breach(
+                    f"{self.name} gets it once", f"a second {describe(packet)}", got=packet
+                )
 
     # Leaving
 
@@ -307,8 +365,11 @@ class Client(Peer):
 
     async def go_offline(self, how: str = "disconnect") -> None:
         """Leave, and wait until the broker has most likely noticed; on a retry, surely."""
-        left = await self.leave(how)
-        self.exchange.offline_ids.add(self.id)
+        await self.until_noticed(await self.leave(how))
+
+    async def until_noticed(self, left: float) -> None:
+        if not self.is_neighbour:
+            self.exchange.offline_ids.add(self.id)
         grace = wire.RELEASE_SECONDS + self.exchange.slack if self.exchange.careful else 0.02
         await self.exchange.sleep_until(left + grace + self.exchange.target.round_trip)
 
@@ -318,9 +379,18 @@ def _is_delivery_of(sent: wire.Publish, packet: wire.Packet) -> bool:
     if not isinstance(packet, wire.Publish) or packet.payload != sent.payload:
         return False
     # Where a case chose the payload, several packets may share it.
-    is_numbered = sent.payload.rpartition(b":")[2].isdigit()
     has_its_number = not (sent.request or sent.response) or packet.packet_id == sent.packet_id
-    return is_numbered or (packet.topic == sent.topic and has_its_number)
+    return (packet.topic == sent.topic and has_its_number) or _is_numbered(sent)
+
+
+def _is_exactly(sent: wire.Publish, packet: wire.Publish) -> bool:
+    has_its_number = not (sent.request or sent.response) or packet.packet_id == sent.packet_id
+    return has_its_number and packet.payload == sent.payload and _content(packet) == _content(sent)
+
+
+def _is_numbered(packet: wire.Publish) -> bool:
+    """Whether the suite chose its payload, which no other packet then has."""
+    return _NUMBERED.fullmatch(packet.payload) is not None
 
 
 def _content(packet: wire.Publish) -> tuple[object, ...]:

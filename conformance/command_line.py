@@ -1,6 +1,7 @@
 """What the commands that test a program share. Importing it renders nothing."""
 
 import asyncio
+import gc
 import math
 import shutil
 import signal
@@ -15,10 +16,17 @@ from tbus.codec.address import Address, parse_url
 from tbus.codec.cli import CannotDo
 
 from .credentials import TOKEN_VARIABLE, Credentials
+from .start import ENDING_SIGNALS
 from .tls import Tls
+
+try:
+    from uvloop import new_event_loop as _new_loop
+except ImportError:  # it needs CPython
+    from asyncio import new_event_loop as _new_loop  # type: ignore[assignment]
 
 T = TypeVar("T")
 
+_ALLOCATIONS_A_COLLECTION = 50_000
 ADDRESS_HELP = "host:port, host, [::1]:5035, tbus://host:port, or tbuss://host:port for TLS"
 
 
@@ -88,7 +96,7 @@ def check_above_zero(values: dict[str, float | None]) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """Before the run, so that its results are not lost after it. An old report stays whole."""
+    """Before the run, so that its results are not lost after it."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         existed = path.exists()
@@ -104,11 +112,17 @@ def run_interruptibly(job: Coroutine[Any, Any, T]) -> T:
 
     async def guarded() -> T:
         task, loop = asyncio.ensure_future(job), asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in ENDING_SIGNALS:
             loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        # One that came while the program was starting takes effect now.
+        loop.call_soon(signal.pthread_sigmask, signal.SIG_UNBLOCK, ENDING_SIGNALS)
         return await task
 
+    # A run makes millions of short-lived packets, and next to no reference cycles.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     try:
-        return asyncio.run(guarded())
+        with asyncio.Runner(loop_factory=_new_loop) as runner:
+            return runner.run(guarded())
     except asyncio.CancelledError:
         raise CannotDo("the run was interrupted") from None

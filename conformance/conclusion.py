@@ -9,18 +9,19 @@ from .settings import Settings
 
 
 def conclude(report: Report, settings: Settings) -> None:
+    has_died = bool(report.objections)
     _apply_known_failures(report, settings)
     if settings.require_all:
         _object_to_skips(report)
     new = [result for result in report.results if result.is_breach and not result.known]
     binding = [result for result in new if result.verdict is Verdict.FAIL or settings.strict]
-    was_interrupted = "interrupted" in report.unfinished
-    if not report.unfinished and report.summary["skip"] == len(report.results):
+    is_empty = report.summary["skip"] == len(report.results) and not has_died
+    if not report.unfinished and is_empty:
         report.unfinished = f"no selected case could run: {report.results[0].reason}"
 
-    if binding and not was_interrupted:
+    if binding and not report.is_interrupted:
         report.exit_code = Exit.AT_FAULT
-        report.conclusion = f"FAIL: the {report.role} breaks {_rules(binding)}."
+        report.conclusion = f"FAIL: the {report.role} breaks {_rules(binding)}{_scope(report)}."
     elif report.unfinished:
         report.exit_code = Exit.NOT_DONE
         report.conclusion = f"NO VERDICT: {report.unfinished}."
@@ -33,7 +34,14 @@ def conclude(report: Report, settings: Settings) -> None:
         remarks += [f"known failures of {_rules(known)}"] * bool(known)
         scope = "every case that ran" if report.summary["skip"] else "every case"
         tail = f", apart from {' and '.join(remarks)}" if remarks else ""
-        report.conclusion = f"PASS: the {report.role} conforms in {scope}{tail}."
+        report.conclusion = f"PASS: the {report.role} conforms in {scope}{tail}{_scope(report)}."
+
+
+def _scope(report: Report) -> str:
+    if report.profile is None:
+        return ""
+    storage = "" if report.is_storage_judged else "; storage was not judged"
+    return f" ({report.profile} profile{storage})"
 
 
 def _rules(results: list[Result]) -> str:

@@ -35,6 +35,7 @@ async def open_target(settings: Settings) -> AsyncIterator[Target]:
             profile=settings.profile,
             client_limit=settings.client_limit,
             launcher=launcher,
+            depth_seconds=settings.depth_seconds,
         )
         stack.callback(target.listeners.close)
         yield target

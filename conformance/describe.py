@@ -1,11 +1,12 @@
 """Packets in one line for people. Every result is safe to print."""
 
 from dataclasses import fields
+from functools import cache
 
 from tbus.codec.text import printable
 from tbus.codec.wire import Packet
 from tbus.spec import Dialect, extensions
-from tbus.spec.model import CodeTable, Model
+from tbus.spec.model import CodeTable
 from tbus.spec.walker import model_for
 
 _CODES: dict[tuple[str, str], CodeTable] = {
@@ -41,8 +42,33 @@ def describe(packet: Packet) -> str:
     return " ".join(words)
 
 
-def has_unlisted_code(packet: Packet, model: Model) -> bool:
-    return any(
-        field.codes and field.codes.name_of(getattr(packet, field.name)) is None
-        for field in model.packet(packet.NAME).values
-    )
+CodedFields = dict[str, list[tuple[str, frozenset[int]]]]
+
+
+@cache
+def coded_fields(dialect: Dialect, names: tuple[str, ...] = ()) -> CodedFields:
+    """For each packet, its fields that hold a code, with the codes of their tables."""
+    return {
+        packet.name: [
+            (field.name, frozenset(code.value for code in field.codes.codes))
+            for field in packet.values
+            if field.codes
+        ]
+        for packet in model_for(dialect, names).packets
+    }
+
+
+def has_unlisted_code(packet: Packet, coded: CodedFields) -> bool:
+    return any(getattr(packet, field) not in codes for field, codes in coded[packet.NAME])
+
+
+def difference(sent: bytes, got: bytes) -> str:
+    """Where two payloads part, which their first bytes alone may not show."""
+    if sent == got:
+        return ""
+    pairs = enumerate(zip(sent, got, strict=False))
+    place = next((at for at, (one, other) in pairs if one != other), min(len(sent), len(got)))
+    if place == len(got):
+        return f"; its payload ends after {place:,} of {len(sent):,} bytes"
+    has, wanted = (each[place : place + 8].hex(" ") or "nothing" for each in (got, sent))
+    return f"; at byte {place:,} its payload has {has} in place of {wanted}"

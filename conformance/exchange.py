@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -12,8 +13,9 @@ from tbus.codec.wire import Publish
 from tbus.spec.walker import model_for
 
 from .case import Ability
+from .describe import coded_fields
 from .login import codec_with_tokens
-from .outcome import Breach, Inconclusive, Symptom
+from .outcome import Breach, Depth, Inconclusive, Symptom
 from .target import Target
 from .trace import Trace
 
@@ -24,6 +26,7 @@ T = TypeVar("T")
 
 _SLOWEST_BYTES_A_SECOND = 1 << 20
 _BYTES_A_ROUND_TRIP = 16 << 10
+_LONGEST_EXTENSION = 10  # of a wait, in multiples of --timeout
 _judging = ContextVar("judging", default=False)
 
 
@@ -56,6 +59,7 @@ class Exchange:
         # To a plain case, an extension's bytes are malformed.
         self.codec = codec_for(target.dialect, extensions)
         self.model = model_for(target.dialect, extensions)
+        self.coded_fields = coded_fields(target.dialect, extensions)
         # On a second attempt, every grace period that the rules grant is waited out in full.
         self.careful = careful
         self.token = target.new_token()
@@ -63,11 +67,22 @@ class Exchange:
         if target.secret:
             self.trace.sent_with = codec_with_tokens(target.dialect, extensions)
         self.links: list[Link] = []
+        self.closed_by_broker: list[Link] = []
+        self.senders: set[Link] = set()  # those that have sent enough for it to take time
+        self.places = itertools.count()  # numbers its clients
         self.used = {Ability.CONNECT}
         self.wire_faults: list[str] = []
         self.published: list[Publish] = []
         self.offline_ids: set[str] = set()  # for which responses may be left in the store
+        self.claimed: set[str] = set()  # topics of its own that lack its token
         self.bytes_sent = 0
+        self.depth: Depth | None = None
+        self.least_depth = 0  # a second attempt goes as far as the first
+        # Payloads are told apart by these two. Each round of a repetition has a tag of its own.
+        self.round_tag = ""
+        self.numbers: Iterator[int] = target.numbers
+        # While set, it is asked whether bytes that are about to be written have been sent already.
+        self.was_sent: Callable[[Link, bytes], bool] | None = None
         self.last_sent = self.last_received = time.monotonic()
         self.sleeping = False
         self.waited_for_timer = False
@@ -88,7 +103,7 @@ class Exchange:
         return self.last_sent if self.last_sent > self.last_received and not self.sleeping else None
 
     def is_ours(self, text: str) -> bool:
-        return self.token in text.lower()
+        return self.token in text or self.token in text.lower() or text in self.claimed
 
     def wake(self) -> None:
         waiters, self._waiters = self._waiters, []
@@ -116,28 +131,43 @@ class Exchange:
         self,
         link: "Link",
         found: Callable[[], T | None],
-        expected: str,
+        expected: str | Callable[[], str],
         within: float | None = None,
     ) -> T:
-        """Wait on `link` for what is `expected`, or raise the Breach that says what came."""
-        allowed = self.patience(within)
-        deadline = time.monotonic() + allowed + self.slack
+        """Wait on `link` for what is `expected`, or raise the Breach that says what came.
+
+        Unless `within` is given, the wait starts anew whenever the broker shows progress.
+        """
+        allowed, started = self.patience(within), time.monotonic()
+        deadline = started + allowed + self.slack + 2 * self.target.pace.backlog
+        latest = deadline + _LONGEST_EXTENSION * self.target.timeout * (within is None)
 
         def settled() -> tuple[T | None] | None:
             value = found()
             return None if value is None and self._trouble(link) is None else (value,)
 
-        (value,) = await self._poll(settled, deadline) or (None,)
+        unsent = self._unsent()
+        while (outcome := await self._poll(settled, deadline)) is None:
+            is_reading = unsent > (unsent := self._unsent())
+            progress = time.monotonic() if is_reading else link.progress_at
+            deadline = min(latest, progress + allowed + self.slack)
+            if deadline <= time.monotonic():
+                break
+        (value,) = outcome or (None,)
         if value is None and not link.closed:
             # Trouble elsewhere does not prove that this will not come, so it gets a moment more.
             value = await self._poll(found, min(deadline, time.monotonic() + self.slack))
         if value is not None:
             return value
+        expected = expected() if callable(expected) else expected
         link.check_stalled_packet()
         if trouble := self._trouble(link):
             raise Breach(expected, *trouble)
         observed = f"no such packet within {allowed:.2g} s{link.unread_summary()}"
         raise Breach(expected, observed, Symptom.SILENCE)
+
+    def _unsent(self) -> int:
+        return sum(link.unsent for link in self.senders)
 
     def patience(self, within: float | None) -> float:
         if self.used & self.target.broken:
@@ -146,7 +176,7 @@ class Exchange:
             return within
         if self.is_hasty:
             return self.target.timeout / 6
-        return self.allowance(sum(link.bytes_sent for link in self.links if not link.expendable))
+        return self.allowance(sum(link.bytes_ahead for link in self.senders if not link.expendable))
 
     def allowance(self, bytes_ahead: int) -> float:
         """How long a reply may take behind that many bytes."""
@@ -156,8 +186,8 @@ class Exchange:
     def _trouble(self, link: "Link") -> tuple[str, Symptom] | None:
         if link.malformed:
             return link.malformed, Symptom.MALFORMED
-        for each in (link, *self.links):
-            if each.closed and (each is link or (each.closed_by_broker and not each.expendable)):
+        for each in (link, *self.closed_by_broker):
+            if each.closed and (each is link or not each.expendable):
                 return each.ending(), Symptom.CLOSED
         return None
 
@@ -172,6 +202,13 @@ class Exchange:
         """Sleep until the last moment at which a timer of the broker's may fire."""
         self.waited_for_timer = True
         await self.sleep_until(due)
+
+    def afford(self, count: int, unit: str, share: float = 1) -> int:
+        """As many of `count` packets as a slow broker handles in that share of --depth-seconds."""
+        affordable = self.target.pace.affordable(count, share * self.target.depth_seconds)
+        if affordable < count:
+            self.depth = Depth(affordable, count, unit)
+        return affordable
 
     def rely_on(self, ability: Ability) -> None:
         """Stop here if going on would only hold up a broker that lacks this."""

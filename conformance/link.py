@@ -17,6 +17,10 @@ from .exchange import Exchange
 from .login import Login, without_token
 from .trace import Ends, Happening
 
+_QUICK_ACK: int | None = getattr(socket, "TCP_QUICKACK", None)
+_PINGS = wire.Pingreq, wire.Pingresp
+_SIP_SECONDS = 0.05
+_NOTICEABLE_BYTES = 1 << 10
 _SPARE_BYTES = 1 << 20
 _SPARE_PACKETS = 500
 _MOST_PACKETS = 20_000
@@ -48,8 +52,12 @@ class Link(asyncio.Protocol):
         self.closed = False
         self.closed_by_broker = False
         self.malformed = ""
-        self.bytes_sent = 0
-        self.opened_at = self.wrote_at = time.monotonic()
+        self.bytes_ahead = 0  # sent, and perhaps not yet dealt with
+        self.opened_at = self.wrote_at = self.progress_at = time.monotonic()
+        self.held: bytearray | None = None  # while set, what arrives waits here undecoded
+        self.is_reading = True
+        self._bytes_read = 0
+        self._stop_at: int | None = None
         self._dialed_by_broker = dialed_by_broker
         self._framer = wire.Framer(self.codec)
         self._last_data = 0.0
@@ -72,6 +80,7 @@ class Link(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if not self.closed:
             self.closed_by_broker = True
+            self.exchange.closed_by_broker.append(self)
             self._mark_closed(Happening.BROKER_CLOSED)
         self._framer = wire.Framer(self.codec)
 
@@ -80,12 +89,16 @@ class Link(asyncio.Protocol):
         self.transport.abort()
 
     def write(self, data: bytes) -> None:
+        if self.exchange.was_sent and self.exchange.was_sent(self, data):
+            return
         if self.closed or self._half_closed or self.transport.is_closing() or not data:
             return
         self.exchange.trace.add(self.ends, Happening.SENT, data)
         self.exchange.last_sent = self.wrote_at = time.monotonic()
         self.exchange.bytes_sent += len(data)
-        self.bytes_sent += len(data)
+        self.bytes_ahead += len(data)
+        if self.bytes_ahead > _NOTICEABLE_BYTES:
+            self.exchange.senders.add(self)
         self.transport.write(self.login.reveal(data))
 
     def close(self, *, reset: bool = False) -> None:
@@ -102,12 +115,33 @@ class Link(asyncio.Protocol):
         return 0 if self.closed else self.transport.get_write_buffer_size()
 
     def half_close(self) -> None:
+        if self.closed or self._half_closed:
+            return
         self._half_closed = True
+        self.exchange.trace.add(self.ends, Happening.HALF_CLOSED)
         with contextlib.suppress(OSError):  # the broker was quicker
             self.transport.write_eof()
 
-    def set_option(self, option: int, value: int | bytes) -> None:
-        self.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, option, value)
+    def set_option(self, option: int, value: int | bytes, level: int = socket.SOL_SOCKET) -> None:
+        if not self.transport.is_closing():
+            self.transport.get_extra_info("socket").setsockopt(level, option, value)
+
+    async def sip(self, size: int) -> None:
+        """Read about that much, if it comes at once, and stop reading again."""
+        self._stop_at = self._bytes_read + size
+        self.resume_reading()
+        await self.exchange.poll(lambda: not self.is_reading or self.closed or None, _SIP_SECONDS)
+        self.stop_reading()
+
+    def stop_reading(self) -> None:
+        self.is_reading, self._stop_at = False, None
+        if not self.transport.is_closing():
+            self.transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        self.is_reading, self.progress_at = True, time.monotonic()
+        if not self.transport.is_closing():
+            self.transport.resume_reading()
 
     def _mark_closed(self, how: Happening) -> None:
         self.closed = True
@@ -116,6 +150,19 @@ class Link(asyncio.Protocol):
         self.exchange.wake()
 
     def data_received(self, data: bytes) -> None:
+        if self.exchange.round_tag and _QUICK_ACK:
+            # Or a broker that leaves Nagle's algorithm on would wait for our ACK in every round.
+            self.set_option(_QUICK_ACK, 1, socket.IPPROTO_TCP)
+        self._bytes_read += len(data)
+        if self._stop_at is not None and self._bytes_read >= self._stop_at:
+            self.stop_reading()
+        if self.held is None:
+            self.take_in(data)
+        else:
+            self.held += data
+            self.exchange.wake()
+
+    def take_in(self, data: bytes) -> None:
         self._last_data = time.monotonic()
         # A broker has no reason to send a client much more than the case sent to it.
         budget = _SPARE_BYTES + 4 * self.exchange.bytes_sent
@@ -123,7 +170,7 @@ class Link(asyncio.Protocol):
         self._framer.feed(data)
         most = _SPARE_PACKETS + min(self.exchange.bytes_sent, _MOST_PACKETS)
         try:
-            while not self.closed and (frame := self._framer.next_frame()) is not None:
+            while not self._given_up and (frame := self._framer.next_frame()) is not None:
                 self._receive(frame)
                 flood = len(self.arrivals) > most or self._foreign > _MOST_FOREIGN
                 if flood or self._kept_bytes > budget + self._framer.max_packet:
@@ -131,7 +178,13 @@ class Link(asyncio.Protocol):
         except wire.MalformedPacket as error:
             self._note_malformed(conceal(data)[:256], error)
             self._give_up(self.malformed)
+        if self._framer.pending and not self.hears_everyone:
+            self.progress_at = self._last_data
         self.exchange.wake()
+
+    @property
+    def is_between_packets(self) -> bool:
+        return not self._framer.pending
 
     def _receive(self, frame: bytes) -> None:
         if self._dialed_by_broker and self.login.secret:
@@ -142,20 +195,30 @@ class Link(asyncio.Protocol):
             outer = self.codec.decode(frame)
         except wire.MalformedPacket as error:
             outer = self._repaired(frame, error)
-        packets = outer.packets if isinstance(outer, wire.Bulk) else [outer]
-        kept = [packet for packet in packets if self._concerns_us(packet)]
-        if not packets or kept:
-            self._record(frame)
-        for packet in kept:
-            if has_unlisted_code(packet, self.exchange.model):
-                self._note_fault(f"a code outside its table: {describe(packet)}")
-            if isinstance(packet, wire.Pingreq) and self.is_neighbour:
-                self.write(self.codec.encode(wire.Pingresp()))
+        packets = outer.packets if isinstance(outer, wire.Bulk) else (outer,)
+        is_recorded = False
+        for packet in packets:
+            if not self._concerns_us(packet):
+                continue
+            if not is_recorded:
+                self._record(frame)
+                is_recorded = True
+            if type(packet) is not wire.Publish:
+                self._note_control_packet(packet)
+            if type(packet) not in _PINGS:
+                self.progress_at = self._last_data
             self.inbox.append(packet)
-        # An empty frame counts as an arrival too, or a flood of them would have no end.
-        self.arrivals += [Arrival(each, self._last_data, frame) for each in kept]
+            self.arrivals.append(Arrival(packet, self._last_data, frame))
         if not packets:
+            # An empty frame counts as an arrival too, or a flood of them would have no end.
+            self._record(frame)
             self.arrivals.append(Arrival(outer, self._last_data, frame))
+
+    def _note_control_packet(self, packet: wire.Packet) -> None:
+        if has_unlisted_code(packet, self.exchange.coded_fields):
+            self._note_fault(f"a code outside its table: {describe(packet)}")
+        if isinstance(packet, wire.Pingreq) and self.is_neighbour:
+            self.write(self.codec.encode(wire.Pingresp()))
 
     def _repaired(self, frame: bytes, error: wire.MalformedPacket) -> wire.Bulk:
         """The usable part of a malformed frame: nothing, unless MESH-11 excuses it."""
@@ -221,6 +284,7 @@ class Link(asyncio.Protocol):
         """Drop what has come so far, as a long conversation must."""
         self.inbox.clear()
         self.arrivals.clear()
+        self._kept_bytes = self.bytes_ahead = 0
 
     def got_frame(self, kind: type[wire.Packet]) -> bool:
         """Whether a frame of this type came by itself, even one that could not be decoded."""
@@ -238,7 +302,9 @@ class Link(asyncio.Protocol):
         return f"the broker closed the connection of {self.name}{farewell}"
 
     def unread_summary(self) -> str:
-        return f"; {self.name} got {describe(self.inbox[-1])}" if self.inbox else ""
+        """The last packet that may be the broker's answer. Another message is none."""
+        answers = [each for each in self.inbox if not isinstance(each, wire.Publish)]
+        return f"; {self.name} got {describe(answers[-1])}" if answers else ""
 
 
 def _lacks_message_id(error: wire.MalformedPacket) -> bool:

@@ -3,12 +3,16 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, StrEnum, auto
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from tbus.codec.wire import Packet
 from tbus.spec import Dialect, Rule
+from tbus.spec.rules import Profile
 
 from .case import Ability, Case
 from .trace import Trace
+
+INTERRUPTED = "the run was interrupted"
 
 
 class Symptom(Enum):
@@ -23,11 +27,22 @@ class Symptom(Enum):
 class Breach(Exception):
     """The broker or client did not do what a rule says."""
 
-    def __init__(self, expected: str, observed: str, symptom: Symptom = Symptom.WRONG) -> None:
+    def __init__(
+        self,
+        expected: str,
+        observed: str,
+        symptom: Symptom = Symptom.WRONG,
+        *,
+        sent: Packet | None = None,
+        got: Packet | None = None,
+    ) -> None:
         super().__init__(f"expected {expected}; got {observed}")
         self.expected = expected
         self.observed = observed
         self.symptom = symptom
+        # The steps to mark in the exchange.
+        self.sent = sent
+        self.got = got
         # Set when the step was only preparation, which that other rule governs.
         self.setup_rule: str | None = None
         # The case got no further than that, and has no opinion of its own.
@@ -47,12 +62,31 @@ class Skip(Exception):
     """The case cannot be run here. The message says why, and how to include it."""
 
 
+class OutsideProfile(Skip):
+    """The case needs a mesh, and the broker does not claim one."""
+
+    def __init__(self) -> None:
+        super().__init__("the core profile has no mesh")
+
+
 class Inconclusive(Exception):
     """The suite itself missed a deadline, so what happened proves nothing."""
 
 
 class BrokerFull(Exception):
     """An unexpected CONNACK 131."""
+
+
+class Depth(NamedTuple):
+    """How far a case went that scales itself to the broker's pace."""
+
+    reached: int
+    goal: int
+    unit: str
+
+    def __str__(self) -> str:
+        whole = f" of {self.goal:,}" if self.reached < self.goal else ""
+        return f"{self.reached:,}{whole} {self.unit}"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -67,8 +101,8 @@ class Attempt:
     wire_faults: list[str] = field(default_factory=list)
     seconds: float = 0
     alone: bool = False
-    most_connections: int = 0
     unanswered_since: float | None = None
+    depth: Depth | None = None
 
     @property
     def unsettled(self) -> bool:
@@ -108,7 +142,10 @@ class Result:
     known: bool = False  # listed in --known-failures
     seconds: float = 0
     trace: Trace | None = None
+    depth: Depth | None = None
     rerun: str = ""
+    rerun_note: str = ""  # if the command may not be enough to see it again
+    after: str = ""  # the earlier case that did the damage
 
     @property
     def is_breach(self) -> bool:
@@ -124,6 +161,8 @@ class Report:
     seconds: float
     round_trip: float
     disruptive: bool
+    profile: Profile | None = None  # of a broker, as far as it was judged
+    is_storage_judged: bool = True
     strict: bool = False
     results: list[Result]
     broker_stderr: str = ""
@@ -134,6 +173,10 @@ class Report:
     unfinished: str = ""  # why the job is not done
     exit_code: int = 0
     conclusion: str = ""
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self.unfinished == INTERRUPTED
 
     @property
     def stderr(self) -> str:

@@ -3,8 +3,10 @@
 import time
 from dataclasses import dataclass
 
+DEPTH_SECONDS = 1.5
 # At this pace the guaranteed burst takes a second, a third of the time that a reply may take.
 _SLOW_SECONDS_A_PACKET = 0.0005
+_SLUGGISH_SECONDS = 0.005
 _LONGEST_BACKLOG = 60
 
 
@@ -12,6 +14,7 @@ _LONGEST_BACKLOG = 60
 class Pace:
     publish_seconds: float = 0  # that a PUBLISH keeps the broker busy
     control_seconds: float = 0  # that any other packet does
+    latency: float = 0  # from a PUBLISH to its delivery, with the network
     _busy_until: float = 0
 
     @property
@@ -21,6 +24,11 @@ class Pace:
     @property
     def is_slow(self) -> bool:
         return self.packet_seconds > _SLOW_SECONDS_A_PACKET
+
+    @property
+    def is_sluggish(self) -> bool:
+        """Whether going through many items would take long, be it for its work or its delays."""
+        return self.is_slow or self.latency > _SLUGGISH_SECONDS
 
     @property
     def backlog(self) -> float:

@@ -1,7 +1,9 @@
 """A connection as cases see it: send packets, and expect or rule out what comes back."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any, TypeVar, cast
 
 from tbus.codec import wire
@@ -44,24 +46,19 @@ class Peer:
 
     def _note(self, packet: wire.Packet) -> None:
         used = self.exchange.used
+        if not isinstance(packet, wire.Bulk):
+            self.exchange.target.pace.charge(is_publish=isinstance(packet, wire.Publish))
         match packet:
-            case wire.Bulk():
-                used.add(Ability.BULK)
-                for inner in packet.packets:
-                    self._note(inner)
             case wire.Publish():
                 self.exchange.published.append(packet)
                 self.sent_priority |= packet.priority
                 self.may_have_stored |= bool(packet.timeout)
-                kinds = {
-                    Ability.DELIVERY: True,
-                    Ability.CONTENT: True,
-                    Ability.PRIORITY: packet.priority,
-                    Ability.REQUESTS: packet.request,
-                    Ability.RESPONSES: packet.response,
-                    Ability.MEMORY_LIMIT: packet.topic == wire.MEMORY_LIMIT_TOPIC,
-                }
-                used.update(ability for ability, applies in kinds.items() if applies)
+                is_limit = packet.topic == wire.MEMORY_LIMIT_TOPIC
+                used |= _abilities(packet.priority, packet.request, packet.response, is_limit)
+            case wire.Bulk():
+                used.add(Ability.BULK)
+                for inner in packet.packets:
+                    self._note(inner)
             case wire.Subscribe():
                 used.add(Ability.SUBSCRIBE)
                 if wire.WILDCARD in packet.topic_filter:
@@ -95,26 +92,43 @@ class Peer:
             self.link, lambda: self.link.take(matches), f"{self.name} gets {expected}", within
         )
 
+    async def _wait(
+        self,
+        matches: Callable[[wire.Packet], bool],
+        kind: type[P],
+        fields: dict[str, Any],
+        within: float | None,
+    ) -> wire.Packet:
+        return await self.exchange.until(
+            self.link,
+            lambda: self.link.take(matches),
+            lambda: f"{self.name} gets {_wanted(kind, fields)}",
+            within,
+        )
+
     async def find(self, kind: type[P], *, within: float | None = None, **fields: Any) -> P:
         """The next packet of this kind with these fields. Others stay in the inbox."""
-        found = await self.wait_for(_having(kind, fields), _wanted(kind, fields), within)
+        matches = _having(kind, fields)
+        found = self.link.take(matches) or await self._wait(matches, kind, fields, within)
         return cast(P, found)
 
     async def expect(self, kind: type[P], *, within: float | None = None, **fields: Any) -> P:
         """The next packet of this kind, which must have these fields."""
-        wanted = _wanted(kind, fields)
-        packet = await self.wait_for(_having(kind, {}), wanted, within)
+        matches = _having(kind, {})
+        packet = self.link.take(matches) or await self._wait(matches, kind, fields, within)
         if not _having(kind, fields)(packet):
-            raise Breach(f"{self.name} gets {wanted}", describe(packet))
+            raise Breach(f"{self.name} gets {_wanted(kind, fields)}", describe(packet), got=packet)
         return cast(P, packet)
 
     def unread(self, kind: type[P], **fields: Any) -> list[P]:
-        return [cast(P, each) for each in self.link.inbox if _having(kind, fields)(each)]
+        return cast(list[P], list(filter(_having(kind, fields), self.link.inbox)))
 
     def rule_out(self, kind: type[P], **fields: Any) -> None:
         """Nothing of the sort has come. Means something only after a marker or a close."""
         for packet in self.unread(kind, **fields):
-            raise Breach(f"{self.name} gets no {_wanted(kind, fields)}", describe(packet))
+            raise Breach(
+                f"{self.name} gets no {_wanted(kind, fields)}", describe(packet), got=packet
+            )
 
     async def expect_close(self, within: float | None = None) -> None:
         link = self.link
@@ -135,7 +149,33 @@ class Peer:
         await self.expect(wire.Pingresp, within=wire.PING_SECONDS)
 
 
+@cache
+def _abilities(priority: bool, request: bool, response: bool, is_limit: bool) -> frozenset[Ability]:
+    """What a PUBLISH leans on."""
+    kinds = {
+        Ability.DELIVERY: True,
+        Ability.CONTENT: True,
+        Ability.PRIORITY: priority,
+        Ability.REQUESTS: request,
+        Ability.RESPONSES: response,
+        Ability.MEMORY_LIMIT: is_limit,
+    }
+    return frozenset(ability for ability, applies in kinds.items() if applies)
+
+
+@contextlib.contextmanager
+def about(sent: wire.Packet) -> Iterator[None]:
+    """The expectations inside are for the answer to `sent`, which a failure will mark."""
+    try:
+        yield
+    except Breach as breach:
+        breach.sent = breach.sent or sent
+        raise
+
+
 def _having(kind: type[Any], fields: dict[str, Any]) -> Callable[[wire.Packet], bool]:
+    if not fields:
+        return lambda packet: isinstance(packet, kind)
     return lambda packet: (
         isinstance(packet, kind)
         and all(getattr(packet, name) == value for name, value in fields.items())

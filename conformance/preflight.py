@@ -183,6 +183,7 @@ async def _reply_to(
 async def is_alive(target: Target) -> bool:
     """Whether anything at all answers a CONNECT."""
     hello, seconds = _hello(target, target.codec), target.timeout + target.slack
+    seconds += 2 * target.pace.backlog
     return bool(await _reply_to(target, hello, seconds, bool))
 
 

@@ -1,4 +1,4 @@
-"""A whole run: foundations, the selected cases, then a second look at what timed out."""
+"""A whole run: foundations, the selected cases, a second look at what timed out, and reruns."""
 
 import asyncio
 import contextlib
@@ -6,120 +6,131 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from tbus.codec.cli import CannotDo
 from tbus.spec import extensions
+from tbus.spec.rules import MESH_GROUP, Profile
 
-from .attempt import attempt
 from .blame import Blame, blocked, skipped
-from .bus import Bus
 from .case import Ability, Case, Stage
 from .cases import CASES
 from .conclusion import conclude
 from .connect import open_target
 from .credentials import conceal_text
+from .death import investigate
 from .describe import quote
 from .detection import check_dialect
-from .extensions import asking_capabilities, extension_cases
-from .outcome import Attempt, Breach, Report, Result, SkipCause, Symptom
-from .preflight import is_alive, preflight
-from .probes import bystander
+from .extensions import asking_capabilities
+from .outcome import INTERRUPTED, Attempt, Breach, Report, Result, SkipCause, Symptom
+from .plan import Plan, every_case
+from .preflight import preflight
+from .probes import bystander, room
 from .probes.fragility import minds_losing_neighbours
+from .probes.timing import measure_pace
+from .reruns import UNTRIED, Reruns
 from .scheduler import BrokerDied, Scheduler
 from .settings import Settings
-from .spawn import DidNotStart
 from .target import Target
 
 # Told of each case that has ended: (how many have, of how many, its id).
 Progress = Callable[[int, int, str], None]
 
 _CONFIRMING_TIMEOUTS = 20  # the budget for second attempts, in units of --timeout
-_RETRIAL_SECONDS = 8  # for finding out which case kills the broker
+_CONFIRMING_PACKETS = 4000  # and what a slow broker needs for these
 _USUAL_CLIENTS = 3
 _KEPT_EXCHANGE_BYTES = 256 << 20
+_LARGEST_KEPT_PASS = 9 << 20  # a flood that went well is of no interest
+_DYING_SECONDS = 1  # a broker that is told to stop says DISCONNECT first, which fails cases
+_MESH_ABILITIES = {Ability.NEIGHBOURS, Ability.FORWARDING}
 
 
 async def check_broker(settings: Settings, progress: Progress) -> Report:
     """Cancelling it, once the cases have begun, gives the report so far."""
+    report = await examine(settings, progress)
+    conclude(report, settings)
+    return report
+
+
+async def examine(settings: Settings, progress: Progress) -> Report:
+    """A report that still lacks its conclusion."""
     started, origin = datetime.now(UTC), time.monotonic()
+    plan = Plan(settings)
     async with open_target(settings) as target:
+        target.profile = plan.profile
         await preflight(target, 0 if target.launcher else settings.wait)
-        run = Run(settings, target, progress)
-        try:
-            await run.all_cases()
-        except BrokerDied as death:
-            await run.name_the_killer(death)
-        except asyncio.CancelledError:
-            run.stopped = run.unfinished = "the run was interrupted"
-    report = Report(
+        progress(0, len(plan.cases), "connected")
+        run = Run(settings, plan, target, progress)
+        results = await run.results()
+    ran = [result.case for result in results if result.verdict != "skip"]
+    return Report(
         target=conceal_text(settings.spawn or settings.url),
         dialect=settings.dialect,
         started=started,
         seconds=time.monotonic() - origin,
         round_trip=target.round_trip,
         disruptive=settings.disruptive,
+        profile=Profile.FULL if any(case.mesh for case in ran) else Profile.CORE,
+        is_storage_judged=run.is_storage_judged,
         strict=settings.strict,
-        results=run.results(),
+        results=results,
         broker_stderr=target.launcher.stderr if target.launcher else "",
         notes=run.notes,
+        objections=run.objections,
         unfinished=run.unfinished,
     )
-    conclude(report, settings)
-    return report
-
-
-def _every_case() -> tuple[Case, ...]:
-    return *CASES, *extension_cases()
 
 
 class Run:
-    def __init__(self, settings: Settings, target: Target, progress: Progress) -> None:
+    _scheduler: Scheduler  # once the broker's pace is known
+
+    def __init__(self, settings: Settings, plan: Plan, target: Target, progress: Progress) -> None:
         self.settings = settings
+        self.plan = plan
         self.target = target
         self.notes: list[str] = []
+        self.objections: list[str] = []
         self.stopped = ""  # why the remaining cases did not run
         self.unfinished = ""
+        self.is_storage_judged = True
         self._progress = progress
         self._attempts: dict[Case, Attempt] = {}
-        self._scheduler = Scheduler(target, settings.jobs, self._record)
+        self._history: list[Case] = []  # of attempts, as they ended
+        self._failed_at: dict[Case, float] = {}
+        self._killer: Case | None = None
         self._kept_bytes = 0
+        self._total = 0
         self._confirming_left = 0.0
         self._has_checked_dialect = False
         self._failed_rules: set[str] = set()
-        self._selected = list(settings.selected)
-        self._left_out = {case: why for case in _every_case() if (why := self._why_not(case))}
-        self._planned = [case for case in settings.selected if self._may_run(case)]
-        stages = {Stage.SHARED, *(case.stage for case in self._planned)}
-        self._foundations = [
-            case for case in CASES if case.proves and case.stage in stages and self._may_run(case)
-        ]
-        self._total = len({*self._planned, *self._foundations})
-        if not self._planned:
-            reasons = (self._left_out.get(case, "--skip names it") for case in settings.selected)
-            raise CannotDo(f"no selected case can run: {next(reasons)}")
 
-    def _may_run(self, case: Case) -> bool:
-        return case not in self._left_out and case not in self.settings.skipped
-
-    def _why_not(self, case: Case) -> str:
-        settings = self.settings
-        if case.own_broker and not settings.spawn:
-            return "it starts a broker of its own; use --spawn"
-        if case.stage is Stage.PLACES and not (settings.spawn or settings.client_limit):
-            more = "" if settings.disruptive else "--disruptive and "
-            return f"it fills the client places; add {more}--client-limit N, or use --spawn"
-        if case.disruptive and not settings.disruptive:
-            return f"it {case.disruptive}; add --disruptive"
-        is_limited = settings.client_limit and not settings.spawn and case.stage is not Stage.PLACES
-        if is_limited and case.clients > (settings.client_limit or 0):
-            return "it needs more connections than --client-limit allows"
-        return ""
+    async def results(self) -> list[Result]:
+        found = None
+        try:
+            try:
+                await self._all_cases()
+            except BrokerDied as died:
+                await self._explain(died)
+            found, witnesses = self._judge()
+            witnesses = {case: done for case, done in witnesses.items() if case is not self._killer}
+            if witnesses and self.target.launcher and self.settings.tries_fresh_brokers:
+                self._progress(self._total, self._total, "trying the failures on fresh brokers")
+                reruns = Reruns(found, witnesses, self._history, self.settings)
+                await reruns.check(self.target)
+                self.notes += filter(None, [reruns.note])
+        except asyncio.CancelledError:
+            self.stopped = self.unfinished = INTERRUPTED
+        found = found or self._judge()[0]
+        return [found[case] for case in every_case() if case in found]
 
     def _record(self, done: Attempt) -> None:
         self._attempts[done.case] = done
-        if isinstance(done.problem, Breach) and not done.unsettled and not done.problem.setup_rule:
-            self._failed_rules.add(done.case.rule.id)
+        self._history.append(done.case)
+        if isinstance(done.problem, Breach):
+            self._failed_at[done.case] = time.monotonic()
+            if not done.unsettled and not done.problem.setup_rule:
+                self._failed_rules.add(done.case.rule.id)
         size = sum(len(event.data) for event in done.trace.events)
-        if self.settings.keep_exchanges and self._kept_bytes + size <= _KEPT_EXCHANGE_BYTES:
+        if size > _LARGEST_KEPT_PASS and not done.problem:
+            done.trace.events = []
+        elif self.settings.keep_exchanges and self._kept_bytes + size <= _KEPT_EXCHANGE_BYTES:
             self._kept_bytes += size
         else:
             done.trace.events = []
@@ -127,36 +138,68 @@ class Run:
                 self.notes.append(f"The capture is full, and lacks {done.case.id}.")
         self._progress(len(self._attempts), self._total, done.case.id)
 
-    async def all_cases(self) -> None:
-        target = self.target
-        self._confirming_left = _CONFIRMING_TIMEOUTS * (target.timeout + 10 * target.round_trip)
-        if any(case.stored for case in self._foundations):
-            await self._look_for_bystander()
-        if any(case.stage in (Stage.MESH, Stage.STORE) for case in self._foundations):
-            target.minds_losing_neighbours = await minds_losing_neighbours(target)
-        has_question = self.settings.if_offered or any(case.extensions for case in self._planned)
+    async def _all_cases(self) -> None:
+        target, plan = self.target, self.plan
+        await self._probe()
+        for case in self.settings.after:
+            await Scheduler(target, 1, lambda done: None).run([case])
+        foundations = plan.foundations
+        self._total = len({*plan.cases, *foundations})
+        has_question = self.settings.if_offered or any(case.extensions for case in plan.cases)
         # These wait until the store's own limit is known for sure, as they overwrite it.
-        setting_limit = [case for case in self._foundations if case.proves is Ability.MEMORY_LIMIT]
+        setting_limit = [case for case in foundations if case.proves is Ability.MEMORY_LIMIT]
         async with asking_capabilities(target) if has_question else contextlib.nullcontext():
-            await self._run([case for case in self._foundations if case not in setting_limit])
+            await self._run([case for case in foundations if case not in setting_limit])
         self._add_offered_cases()
         await self._settle(lambda case: True)
         await self._run(setting_limit)
         await self._settle(lambda case: case in setting_limit)
         target.broken = set(Blame(self._attempts).broken)
+        if target.broken & _MESH_ABILITIES:
+            self._meet_broken_mesh()
         if Ability.CONNECT not in target.broken:
-            await self._run([case for case in self._planned if case not in self._attempts])
+            self._total = len({*plan.cases, *foundations})
+            await self._run([case for case in plan.cases if case not in self._attempts])
+            await self._try_skipped_foundations()
             await self._settle(lambda case: case.stage is Stage.MESH)
         too_many = self._scheduler.admission.too_many
         if too_many and too_many <= _USUAL_CLIENTS:
             self.unfinished = "the broker ran out of client places (CONNACK 131)"
 
+    async def _probe(self) -> None:
+        target, plan = self.target, self.plan
+        if target.answers_connect:
+            await measure_pace(target)
+        self._scheduler = Scheduler(target, self.settings.jobs, self._record)
+        if target.pace.is_slow:
+            self.notes.append(
+                f"The broker takes {target.pace.packet_seconds * 1000:.2g} ms a packet, so it was "
+                "given less to do at once, and more time."
+            )
+        self._confirming_left = _CONFIRMING_TIMEOUTS * (target.timeout + 10 * target.round_trip)
+        self._confirming_left += _CONFIRMING_PACKETS * target.pace.packet_seconds
+        if why := await room.why_not_store(target, may_store=self.settings.may_store):
+            self.is_storage_judged = not any(case.stored for case in plan.cases)
+            plan.leave_out(lambda case: case.stored, why)
+        if any(case.stored for case in plan.foundations):
+            await self._look_for_bystander()
+        has_crowded_cases = any(case.mesh or case.stage is Stage.STORE for case in plan.foundations)
+        if has_crowded_cases and target.profile is Profile.FULL:
+            target.minds_losing_neighbours = await minds_losing_neighbours(target)
+
+    def _meet_broken_mesh(self) -> None:
+        if self.plan.judges_mesh:
+            self.notes.append("If the broker is not meant to have a mesh, add --profile core.")
+        else:
+            self.target.profile = Profile.CORE
+            why = f"the broker's mesh does not work, and no {MESH_GROUP} rule is selected"
+            self.plan.leave_out(lambda case: case.mesh, why)
+
     def _add_offered_cases(self) -> None:
         offered = self.target.capabilities
-        more = [case for case in self.settings.if_offered if case.rule.extension in offered]
-        self._selected += more
-        self._planned += filter(self._may_run, more)
-        self._total = len({*self._planned, *self._foundations})
+        self.plan.selected += [
+            case for case in self.settings.if_offered if case.rule.extension in offered
+        ]
         if unknown := sorted(offered.keys() - set(extensions.names())):
             listed = ", ".join(map(quote, unknown[:10]))
             self.notes.append(
@@ -164,7 +207,16 @@ class Run:
             )
 
     async def _run(self, cases: list[Case]) -> None:
-        await self._scheduler.run(case for case in cases if self._may_run(case))
+        await self._scheduler.run(filter(self.plan.may_run, cases))
+
+    async def _try_skipped_foundations(self) -> None:
+        """A failure that leaned on something skipped stands only if that works."""
+        failed = (done for done in self._attempts.values() if isinstance(done.problem, Breach))
+        leaned_on = {ability for done in failed for ability in done.used}
+        wanted = [
+            case for case in CASES if case in self.settings.skipped and case.proves in leaned_on
+        ]
+        await self._scheduler.run(wanted, alone=True)
 
     async def _settle(self, is_telling: Callable[[Case], bool]) -> None:
         """Confirm the failures so far, or stop the run if they come from another dialect."""
@@ -182,11 +234,12 @@ class Run:
             return
         if await bystander.has_bystander(self.target):
             self.target.has_bystander = True
-            for case in _every_case():
-                is_settled = case in self._attempts and not self._attempts[case].problem
-                if case.stored and not is_settled and self._may_run(case):
-                    self._left_out[case] = bystander.REASON
-                    self._attempts.pop(case, None)
+            passed = {case for case, done in self._attempts.items() if not done.problem}
+            self.plan.leave_out(lambda case: case.stored and case not in passed, bystander.REASON)
+            self.is_storage_judged = not any(case.stored for case in self.plan.selected)
+            self._attempts = {
+                case: done for case, done in self._attempts.items() if self.plan.may_run(case)
+            }
 
     async def _confirm(self) -> None:
         """Try again, alone, each case that load could have failed. One proof a rule is enough."""
@@ -198,7 +251,7 @@ class Run:
 
             def wanted(case: Case, deadline: float = deadline) -> bool:
                 in_time = time.monotonic() < deadline
-                return in_time and self._may_run(case) and not self._is_proven(case)
+                return in_time and self.plan.may_run(case) and not self._is_proven(case)
 
             await self._scheduler.run(doubtful, alone=True, wanted=wanted)
             self._confirming_left -= time.monotonic() - started
@@ -218,72 +271,53 @@ class Run:
             if done.unsettled and not results[case].blocked_by and not self._is_proven(case)
         ]
 
-    async def name_the_killer(self, death: BrokerDied) -> None:
-        launcher = self.target.launcher
-        self.stopped = "the broker died"
-        if launcher:
-            await launcher.brokers[0].ended(within=1)  # its sockets close before it is gone
-        how = (launcher and launcher.brokers[0].ending) or "stopped answering"
-        for case in [case for case, done in self._attempts.items() if done.unsettled]:
-            del self._attempts[case]
-        if not death.suspects:
-            self.unfinished = f"the broker {how}"
-            return
-        killer, certain = death.suspects[0], death.certain
-        if launcher and not certain and (proven := await self._kill_again(death.suspects)):
-            killer, certain = proven, True
-        hedge = "" if certain else " (the likeliest of those running; --jobs 1 tells for sure)"
-        self.notes.append(f"The broker {how} during {killer.case.id}{hedge}.")
-        killer.problem = Breach("the broker keeps serving", f"the broker {how}{hedge}")
-        if killer.case.stage is Stage.HOSTILE:
-            killer.problem.setup_rule = "WIRE-5"
-        elif killer.case.rule.level != "MUST":
-            killer.problem.setup_rule = "CONN-1"
-        if not killer.trace.lines:
-            killer.trace.write_lines(self.target.codec)
-        self._attempts[killer.case] = killer
+    async def _explain(self, died: BrokerDied) -> None:
+        self.stopped = "the broker stopped answering"
+        attempts = {case: done for case, done in self._attempts.items() if not done.unsettled}
+        last_words = {case for case, at in self._failed_at.items() if at > died.at - _DYING_SECONDS}
+        self._attempts = {case: done for case, done in attempts.items() if case not in last_words}
+        self._progress(len(attempts), self._total, "finding out why the broker stopped")
+        death = await investigate(died, self._history, self.target, self.settings)
+        self.notes += filter(None, [death.note])
+        if death.killer:
+            self._killer = death.killer.case
+            self._attempts = attempts | {self._killer: death.killer}
+        elif death.is_its_fault:
+            self.objections.append(f"the broker {death.how}")
+        how = "" if death.how in self.stopped else f" (it {death.how})"
+        is_blamed = death.killer and self.plan.may_blame(death.killer.case.rule)
+        self.unfinished = "" if is_blamed or death.is_its_fault else self.stopped + how
 
-    async def _kill_again(self, suspects: list[Attempt]) -> Attempt | None:
-        assert self.target.launcher
-        broker = self.target.launcher.start()
-        try:
-            await broker.listening(self.target.launcher.start_seconds)
-        except DidNotStart:
-            return None
-        self.target.address = broker.address
-        deadline = time.monotonic() + _RETRIAL_SECONDS
-        for suspect in suspects:
-            if time.monotonic() > deadline:
-                break
-            again = await attempt(
-                suspect.case, Bus(self.target, extensions=suspect.case.extensions)
-            )
-            if not await is_alive(self.target):
-                return again
-        return None
-
-    def results(self) -> list[Result]:
+    def _judge(self) -> tuple[dict[Case, Result], dict[Case, Attempt]]:
+        """The results, and the attempt that shows each breach."""
         # Without a second attempt, silence is no proof.
         unproven = {case for case in self._doubtful() if self._is_breach(case)}
         attempts = {case: done for case, done in self._attempts.items() if case not in unproven}
         blame = Blame(attempts, published_only=self.settings.published_only)
         if unproven and not self.stopped:
             self.unfinished = "too many cases timed out to confirm them all; raise --timeout"
-        found = blame.with_roots(self._selected, self._not_attempted)
+        blame.excuse(lambda each: self.plan.may_run(each.case) and self.plan.may_blame(each.rule))
+        found = blame.with_roots(self.plan.selected, self._not_attempted)
+        if self._killer:
+            found[self._killer] = blame.results[self._killer]
+        found |= {
+            case: self._not_attempted(case, blame) for case in found if not self.plan.may_run(case)
+        }
+        witnesses = {}
         for case, result in found.items():
             if result.is_breach:
                 shows_it = blame.wire_witness if result.trace is not attempts[case].trace else None
+                witnesses[case] = attempts[shows_it or case]
                 result.rerun = self.settings.rerun(case, *filter(None, [shows_it]))
-        return [found[case] for case in _every_case() if case in found]
+                result.rerun_note = "" if self.target.launcher else UNTRIED
+        return found, witnesses
 
     def _is_breach(self, case: Case) -> bool:
         return isinstance(self._attempts[case].problem, Breach)
 
     def _not_attempted(self, case: Case, blame: Blame) -> Result:
-        if case in self.settings.skipped:
-            return skipped(case, SkipCause.ASKED, "--skip names it")
-        if case in self._left_out:
-            return skipped(case, SkipCause.LEFT_OUT, self._left_out[case])
+        if case in self.plan.left_out:
+            return skipped(case, *self.plan.left_out[case])
         if Ability.CONNECT in blame.broken and not self.stopped:
             return blocked(case, blame.broken[Ability.CONNECT])
         return skipped(case, SkipCause.NOT_RUN, f"not run: {self.stopped or self.unfinished}")

@@ -19,9 +19,9 @@ _IDLE_SECONDS = 0.1
 
 
 class BrokerDied(Exception):
-    def __init__(self, suspects: list[Attempt], *, certain: bool) -> None:
+    def __init__(self, suspects: list[Attempt], at: float) -> None:
         self.suspects = suspects  # the likeliest killer first
-        self.certain = certain
+        self.at = at  # when that was first suspected
 
 
 class Scheduler:
@@ -34,6 +34,7 @@ class Scheduler:
         self._store_has_timed_out = False  # those cases run one by one, so their waits add up
         self._recent: list[Attempt] = []
         self._hostile: dict[Case, Attempt] = {}
+        self._depths: dict[Case, int] = {}
 
     async def run(
         self,
@@ -45,7 +46,7 @@ class Scheduler:
         """With `alone`, a case starts only once all others have gone quiet."""
         queue = self.admission.in_order(cases)
         try:
-            while (queue := list(filter(wanted, queue))) or self._running:
+            while (queue := list(filter(wanted, queue)) if wanted else queue) or self._running:
                 self._drop_too_large(queue)
                 self._start_some(queue, alone)
                 if not self._running:
@@ -70,6 +71,7 @@ class Scheduler:
             queue.remove(case)
             bus = Bus(self._target, careful=alone, extensions=case.extensions)
             bus.is_hasty = not alone and case.stage is Stage.STORE and self._store_has_timed_out
+            bus.least_depth = self._depths.get(case, 0)
             bus.guard = partial(self._sentinel.guard, case)
             self._running[asyncio.create_task(attempt(case, bus))] = case, bus
 
@@ -92,6 +94,7 @@ class Scheduler:
         self._running = {task: each for task, each in self._running.items() if not task.done()}
         self._recent = [*self._recent[-4:], *done]
         self._hostile.update((each.case, each) for each in done if each.case.stage is Stage.HOSTILE)
+        self._depths.update((each.case, each.depth.reached) for each in done if each.depth)
         for each in done:
             if isinstance(each.problem, BrokerFull):
                 self.admission.refused(each.case, alone=not self._running)
@@ -103,25 +106,29 @@ class Scheduler:
         for each in finished:
             if each not in doubtful:
                 self._record(each)
-        self._store_has_timed_out |= any(each.case.stage is Stage.STORE for each in doubtful)
+        self._store_has_timed_out |= any(
+            each.case.stage is Stage.STORE and each.unsettled for each in doubtful
+        )
         if doubtful or not (queue or self._running):
             await self._check_health()
         for each in doubtful:
             self._record(each)
 
     def _casts_doubt(self, done: Attempt) -> bool:
-        is_doubtful = isinstance(done.problem, Breach) and done.problem.needs_confirming
-        return is_doubtful and self.admission.lane(done.case) is not Lane.ASIDE
+        """Whether the broker may be on its way out, which would explain this."""
+        is_bad = isinstance(done.problem, Breach) or bool(done.wire_faults)
+        return is_bad and self.admission.lane(done.case) is not Lane.ASIDE
 
     async def _check_health(self) -> None:
         if not self._target.answers_connect or Ability.CONNECT in self._target.broken:
             return
+        suspected_at = time.monotonic()
         if await is_alive(self._target):
             return
         # One of our own connections may be holding it up.
         interrupted = await self._interrupt()
         if not await is_alive(self._target):
-            raise self._death([*self._recent, *interrupted])
+            raise BrokerDied(self._suspects([*self._recent, *interrupted]), suspected_at)
         for each in interrupted:
             self._record(each)
 
@@ -141,11 +148,8 @@ class Scheduler:
         await asyncio.gather(*running, return_exceptions=True)
         return stopped
 
-    def _death(self, attempts: list[Attempt]) -> BrokerDied:
+    def _suspects(self, attempts: list[Attempt]) -> list[Attempt]:
         on_target = [each for each in attempts if self.admission.lane(each.case) is not Lane.ASIDE]
-        by_case = self._hostile | {each.case: each for each in on_target}
-        if self._sentinel.suspect in by_case:
-            return BrokerDied([by_case[self._sentinel.suspect]], certain=True)
         # A broker reads in the order of arrival, so the oldest unanswered bytes are the likeliest.
         never = time.monotonic()
         on_target.sort(
@@ -155,5 +159,8 @@ class Scheduler:
                 each.unanswered_since or never,
             )
         )
-        unfinished = [each for each in on_target if each.problem]
-        return BrokerDied(on_target, certain=len(unfinished) == 1)
+        by_case = self._hostile | {each.case: each for each in on_target}
+        if self._sentinel.suspect in by_case:
+            first = by_case[self._sentinel.suspect]
+            return [first, *(each for each in on_target if each is not first)]
+        return on_target

@@ -11,6 +11,7 @@ from tbus.spec.rules import Profile
 
 from .case import Case
 from .credentials import Credentials, conceal_text
+from .pace import DEPTH_SECONDS
 from .tls import Tls
 
 
@@ -37,6 +38,10 @@ class Settings:
     wait: float = 0
     jobs: int | None = None
     timeout: float = REPLY_SECONDS
+    depth_seconds: float = DEPTH_SECONDS
+    after: list[Case] = field(default_factory=list)  # run first, and not judged
+    selection_flags: tuple[str, ...] = ()
+    tries_fresh_brokers: bool = True
     keep_exchanges: bool = False
     program: str = "tbus-conform"
 
@@ -59,6 +64,8 @@ class Settings:
             words += ["--client-limit", str(self.client_limit)]
         if self.timeout != REPLY_SECONDS:
             words += ["--timeout", f"{self.timeout:g}"]
+        if self.depth_seconds != DEPTH_SECONDS:
+            words += ["--depth-seconds", f"{self.depth_seconds:g}"]
         words += ["--strict"] * self.strict + ["--published-only"] * self.published_only
         return conceal_text(shlex.join([*words, *more]))
 
@@ -67,5 +74,9 @@ class Settings:
             return ["--client", self.client, *["--wait", f"{self.wait:g}"] * bool(self.wait)]
         return ["--spawn", self.spawn] if self.spawn else [self.url]
 
-    def rerun(self, *cases: Case) -> str:
-        return self.command(*(word for case in cases for word in ("--only", case.id)))
+    def rerun(self, *cases: Case, after: Case | None = None) -> str:
+        earlier = [after] if after else self.after
+        return self.command(
+            *(word for case in earlier for word in ("--after", case.id)),
+            *(word for case in cases for word in ("--only", case.id)),
+        )

@@ -21,6 +21,8 @@ _KEPT_STDERR = 64 << 10
 _STOP_SECONDS = 2
 _SPAWN_PORTS = range(10_000, 20_000)
 _KEPT_CLAIMS = 32
+_CRASHES = {signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL}
+_SHELL_SIGNAL_BASE = 128
 _claims: deque[int] = deque()
 
 
@@ -77,6 +79,12 @@ class Program:
         if code is None:
             return None
         return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+
+    @property
+    def has_crashed(self) -> bool:
+        """Whether a signal ended it that nobody sends from outside."""
+        code = self.process.poll() or 0
+        return -code in _CRASHES or code - _SHELL_SIGNAL_BASE in _CRASHES
 
     async def ended(self, within: float) -> None:
         deadline = time.monotonic() + within

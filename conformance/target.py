@@ -17,11 +17,13 @@ from tbus.spec.walker import model_for
 from .case import Ability
 from .credentials import Credentials, Secret
 from .listener import Listeners
-from .pace import Pace
+from .pace import DEPTH_SECONDS, Pace
 from .spawn import Launcher
 from .tls import Tls
 
 GENTLE_STORED_ITEMS = 8
+_MOST_STORED_BY_A_CASE = 1500
+_MOST_PACKETS_AHEAD = 400
 _HANDSHAKES = 4  # the published broker stalls on many connects at once
 _MORE_HANDSHAKES_WHEN_FAR = 8
 
@@ -36,6 +38,7 @@ class Target:
     timeout: float = REPLY_SECONDS
     disruptive: bool = False
     profile: Profile = Profile.FULL
+    depth_seconds: float = DEPTH_SECONDS
     client_limit: int | None = None
     launcher: Launcher | None = None  # with --spawn
 
@@ -79,7 +82,9 @@ class Target:
     @property
     def item_life(self) -> int:
         """A Timeout that outlasts any case, and is short if the item is left behind."""
-        return math.ceil(10 + 30 * self.round_trip + max(0, 3 * (self.timeout - REPLY_SECONDS)))
+        waiting = 30 * self.round_trip + max(0, 3 * (self.timeout - REPLY_SECONDS))
+        packets = _MOST_STORED_BY_A_CASE if self.disruptive else _MOST_PACKETS_AHEAD
+        return math.ceil(10 + waiting + self.pace.is_slow * packets * self.pace.packet_seconds)
 
     @property
     def topic_prefix(self) -> str:

@@ -1,18 +1,13 @@
 """The timed record of everything that one case sent and received."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
 from tbus.codec.address import Address
-from tbus.codec.wire import Codec, Framer, MalformedPacket, Packet
-
-from .describe import describe
-
-_FIRST_LINES, _LAST_LINES = 20, 40
-_HEX_BYTES = 96
+from tbus.codec.wire import Codec
 
 
 class Happening(StrEnum):
@@ -20,11 +15,13 @@ class Happening(StrEnum):
     SENT = "sent"
     RECEIVED = "received"
     CLOSED = "closed"  # by the suite
+    HALF_CLOSED = "half-closed"  # by the suite
     RESET = "reset"  # by the suite
     BROKER_CLOSED = "broker-closed"
     CLIENT_CLOSED = "client-closed"
     COMMANDED = "commanded"  # a line to a client's driver
     PRINTED = "printed"  # a line from it
+    LEFT_OUT = "left-out"  # stands for events that a long case has dropped
 
     @property
     def is_of_driver(self) -> bool:
@@ -41,6 +38,7 @@ class Ends(NamedTuple):
 
 
 DRIVER = Ends("driver", Address("", 0), Address("", 0))
+NOBODY = DRIVER._replace(name="")
 
 
 class Event(NamedTuple):
@@ -58,15 +56,8 @@ class Line(NamedTuple):
     what: Happening | None
     text: str
     hex: str = ""
-
-
-_PLAIN_TEXT = {
-    Happening.OPENED: "TCP connection opened",
-    Happening.CLOSED: "closed by the suite",
-    Happening.RESET: "reset by the suite",
-    Happening.BROKER_CLOSED: "closed by the broker",
-    Happening.CLIENT_CLOSED: "closed by the client",
-}
+    marked: bool = False  # the failure is about this step
+    near: bool = False  # marked, or needed to understand one that is
 
 
 @dataclass
@@ -78,50 +69,16 @@ class Trace:
     verdict_at: int | None = None
     lines: list[Line] = field(default_factory=list)
     sent_with: Codec | None = None  # if the suite sends more than the case's codec can read
+    # For connections that do not carry plain packets: their bytes, in words.
+    readers: dict[Ends, Callable[[bytes, Codec], str]] = field(default_factory=dict)
 
     def add(self, connection: Ends, what: Happening, data: bytes = b"") -> None:
         self.events.append(Event(time.monotonic() - self.origin, connection, what, data))
 
     @property
     def tcp_events(self) -> list[Event]:
-        return [event for event in self.events if not event.what.is_of_driver]
-
-    def write_lines(self, codec: Codec) -> None:
-        """Keep a readable extract, which stays small whatever the events hold."""
-        events = self.events[: self.verdict_at]
-        hidden = range(_FIRST_LINES, len(events) - _LAST_LINES)
-        framers: dict[Ends, Framer[Packet]] = {}
-        self.lines = []
-        for index, event in enumerate(events):
-            if event.what is Happening.SENT:
-                text = _decoded(framers, event, self.sent_with or codec)
-            elif event.what is Happening.RECEIVED and index not in hidden:
-                text = _decoded({}, event, codec)
-            elif event.what.is_of_driver:
-                text, event = event.data.decode(errors="replace"), event._replace(data=b"")
-            else:
-                text = _PLAIN_TEXT.get(event.what, "")
-            if index not in hidden:
-                shown = event.data[:_HEX_BYTES].hex(" ")
-                shown += f" ... ({len(event.data)} bytes)" if len(event.data) > _HEX_BYTES else ""
-                self.lines.append(Line(event.time, event.connection.name, event.what, text, shown))
-            elif index == hidden.start:
-                self.lines.append(Line(event.time, "", None, f"{len(hidden)} more events"))
-
-
-def _decoded(framers: dict[Ends, Framer[Packet]], event: Event, codec: Codec) -> str:
-    framer = framers.setdefault(event.connection, Framer(codec, max_packet=1 << 29))
-    framer.feed(event.data)
-    texts = list(_texts(framer))
-    if texts and texts[-1].startswith("malformed"):
-        del framers[event.connection]
-    elif framer.pending:
-        texts.append(f"(a packet, unfinished after {framer.pending} bytes)")
-    return "; ".join(texts if len(texts) <= 4 else [*texts[:3], f"... {len(texts)} in all"])
-
-
-def _texts(framer: Framer[Packet]) -> Iterator[str]:
-    try:
-        yield from map(describe, framer)
-    except MalformedPacket as error:
-        yield f"malformed: {error}"
+        return [
+            event
+            for event in self.events
+            if not (event.what.is_of_driver or event.what is Happening.LEFT_OUT)
+        ]

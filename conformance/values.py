@@ -84,6 +84,7 @@ LENGTHS = around([*_powers_of_two(6, 16), 100, 1000], 1, 1 << 17)
 DEPTHS = (*around(_powers_of_two(3, 8), 1, 1 << 9), 201, 1025, 10_001, 20_001)
 # Of buffers, in bytes: the usual sizes, and what one Ethernet segment holds.
 SIZES = around([*_powers_of_two(6, 17), 1000, 1448, 1460, 1500], 1, 1 << 18)
+BUFFER_SIZES = tuple(_powers_of_two(9, 16))
 LARGE_SIZES = around(_powers_of_two(18, 21), 1, wire.GUARANTEED_PACKET_BYTES)
 # Of anything that a table, a counter or a queue holds.
 COUNTS = tuple(_powers_of_two(4, 16))

@@ -10,8 +10,8 @@ from tbus.spec import RULES
 
 from ..case import REGISTRY, Case
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
 
 _RULE_ORDER = {rule: place for place, rule in enumerate(RULES)}
 CASES: tuple[Case, ...] = tuple(

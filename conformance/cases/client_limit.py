@@ -16,7 +16,7 @@ _FULL = wire.ConnackReason.CLIENT_LIMIT_REACHED
 _SPAWNED_LIMIT = 3
 
 
-async def _limit(bus: Bus) -> int:
+async def known_limit(bus: Bus) -> int:
     """Point the bus at a broker whose limit is known."""
     launcher, limit = bus.target.launcher, bus.target.client_limit or _SPAWNED_LIMIT
     if launcher:
@@ -27,7 +27,7 @@ async def _limit(bus: Bus) -> int:
     return limit
 
 
-async def _admit(bus: Bus, count: int, keep_alive: int = KEEP_ALIVE) -> list[Client]:
+async def admit(bus: Bus, count: int, keep_alive: int = KEEP_ALIVE) -> list[Client]:
     clients = []
     for _ in range(count):
         client, connack = await bus.knock_until(_FULL, "client", keep_alive=keep_alive)
@@ -38,7 +38,7 @@ async def _admit(bus: Bus, count: int, keep_alive: int = KEEP_ALIVE) -> list[Cli
     return clients
 
 
-async def _expect_full(bus: Bus) -> Client:
+async def expect_full(bus: Bus) -> Client:
     extra, _ = await bus.knock("extra")
     await bus.expect_refusal(extra, _FULL)
     return extra
@@ -47,9 +47,9 @@ async def _expect_full(bus: Bus) -> Client:
 @case("CONN-5", stage=Stage.PLACES)
 async def limit_is_exact(bus: Bus) -> None:
     """As many clients as the limit connect; each further one gets CONNACK 131 and a close."""
-    clients = await _admit(bus, await _limit(bus))
+    clients = await admit(bus, await known_limit(bus))
     for _ in range(3):
-        await _expect_full(bus)
+        await expect_full(bus)
     with judging():
         for client in (clients[0], clients[-1]):
             await client.subscribe("t")
@@ -58,57 +58,57 @@ async def limit_is_exact(bus: Bus) -> None:
 @case("CONN-5", each=DEPARTURES, stage=Stage.PLACES, inferred=True)
 async def freed_place_is_usable(bus: Bus, how: str) -> None:
     """A departure frees exactly one place, also for an id that was turned away before."""
-    clients = await _admit(bus, await _limit(bus))
-    refused = await _expect_full(bus)
+    clients = await admit(bus, await known_limit(bus))
+    refused = await expect_full(bus)
     await clients[0].leave(how)
     _, connack = await bus.knock_until(_FULL, "extra", refused.id)
     if connack.reason != wire.ConnackReason.SUCCESS:
         expected = f"CONNACK 0 within {wire.RELEASE_SECONDS} s of the departure"
         raise Breach(expected, describe(connack), Symptom.SILENCE)
-    await _expect_full(bus)
+    await expect_full(bus)
 
 
 @case("CONN-5", stage=Stage.PLACES, seconds=1.3, inferred=True)
 async def timed_out_client_frees_its_place(bus: Bus) -> None:
     """A connection that the keep-alive ends frees its place."""
-    await _admit(bus, await _limit(bus) - 1)
-    (idle,) = await _admit(bus, 1, keep_alive=1)
+    await admit(bus, await known_limit(bus) - 1)
+    (idle,) = await admit(bus, 1, keep_alive=1)
     idle.link.expendable = True
     await idle.reaction(latest_timeout(1) + bus.slack)
     await idle.leave("close")
-    await _admit(bus, 1)
+    await admit(bus, 1)
 
 
 @case("CONN-5", stage=Stage.PLACES)
 async def refused_connects_take_no_place(bus: Bus) -> None:
     """Connections that got 129 or 132, or sent nothing, neither take a place nor free one."""
-    limit = await _limit(bus)
-    (first,) = await _admit(bus, 1)
+    limit = await known_limit(bus)
+    (first,) = await admit(bus, 1)
     twin, _ = await bus.knock("twin", first.id)
     garbled, silent = await bus.socket("garbled"), await bus.socket("silent")
     await garbled.send(MALFORMED_CONNECT_BODIES["no-client-id"](bus, garbled))
     for each in (twin, garbled, silent):
         await each.leave("close")
-    await _admit(bus, limit - 1)
-    await _expect_full(bus)
+    await admit(bus, limit - 1)
+    await expect_full(bus)
 
 
-@case("CONN-5", stage=Stage.PLACES)
+@case("CONN-5", stage=Stage.PLACES, mesh=True)
 async def neighbours_do_not_count(bus: Bus) -> None:
     """A neighbour takes no place, and frees none when it leaves."""
-    limit = await _limit(bus)
+    limit = await known_limit(bus)
     neighbour = await bus.neighbour()
-    clients = await _admit(bus, limit)
+    clients = await admit(bus, limit)
     await neighbour.go_offline()
     extra, _ = await bus.knock("extra")
     if not any(client.link.closed for client in clients):  # which would be for MESH-10 to judge
         await bus.expect_refusal(extra, _FULL)
 
 
-@case("CONN-5", stage=Stage.PLACES)
+@case("CONN-5", stage=Stage.PLACES, mesh=True)
 async def neighbours_are_not_turned_away(bus: Bus) -> None:
     """A full broker accepts a neighbour."""
-    await _admit(bus, await _limit(bus))
+    await admit(bus, await known_limit(bus))
     with judging():
         await bus.neighbour()
 
@@ -116,8 +116,9 @@ async def neighbours_are_not_turned_away(bus: Bus) -> None:
 @case("CONN-13", stage=Stage.PLACES)
 async def refusals_when_full(bus: Bus) -> str:
     """Whether CONNACK 131 names neighbours, and the answer when 131 and 132 both apply."""
-    clients = await _admit(bus, await _limit(bus))
-    await bus.neighbour()
+    clients = await admit(bus, await known_limit(bus))
+    if bus.has_mesh:
+        await bus.neighbour()
     _, full = await bus.knock("extra")
     _, both = await bus.knock("twin", clients[0].id)
     names = "names" if full.server_reference else "names no"

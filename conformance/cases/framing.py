@@ -342,6 +342,6 @@ async def largest_packet(bus: Bus) -> str:
     publisher.link.expendable = True
     await publisher.send(padded(bus, publisher.message("t"), 2 * wire.GUARANTEED_PACKET_BYTES))
     marker = await publisher.publish("other")
-    seconds = bus.allowance(publisher.link.bytes_sent)
+    seconds = bus.allowance(publisher.link.bytes_ahead)
     await bus.poll(lambda: publisher.link.closed or witness.has(marker) or None, seconds)
     return f"{'reads' if witness.has(marker) else 'refuses'} a packet of 8 MiB"

@@ -7,7 +7,7 @@ import time
 from tbus.codec import wire
 
 from ..bus import Bus
-from ..case import Stage, case
+from ..case import FLOODS, Ability, Stage, case
 from ..client import Client
 from ..exchange import judging
 from ..traffic import KINDS, MESSAGE, MESSAGES, PRIORITY_MESSAGE, Kind
@@ -15,6 +15,7 @@ from .steps import deliver, padded
 
 _BURST = wire.GUARANTEED_BURST
 _FLOOD_PACKET = 64 << 10
+_FEWEST = 8  # packets of a flood
 
 
 def _burst(publisher: Client, count: int, kind: Kind = MESSAGE) -> list[wire.Publish]:
@@ -56,7 +57,7 @@ async def burst(bus: Bus, kind: Kind) -> None:
     """Two subscribers each get all of 2,000 small messages, in order."""
     publisher, first = await bus.pair("t")
     second = await bus.subscriber("t")
-    sent = _burst(publisher, _BURST, kind)
+    sent = _burst(publisher, bus.afford(_BURST, "messages"), kind)
     await publisher.send(*sent)
     for subscriber in (first, second):
         await subscriber.receive_in_order(sent)
@@ -67,8 +68,9 @@ async def burst_from_two_publishers(bus: Bus) -> None:
     """Two publishers at once, one of them in BULKs, each keep their order and lose nothing."""
     single, subscriber = await bus.pair("t")
     bulking = await bus.client()
-    singles, bulked = _burst(single, _BURST // 2), _burst(bulking, _BURST // 2)
-    for start in range(0, _BURST // 2, 100):
+    half = bus.afford(_BURST, "messages") // 2
+    singles, bulked = _burst(single, half), _burst(bulking, half)
+    for start in range(0, half, 100):
         await single.send(*singles[start : start + 100])
         await bulking.send(wire.Bulk(packets=[*bulked[start : start + 100]]))
     await subscriber.receive_in_order(singles)
@@ -79,7 +81,7 @@ async def burst_from_two_publishers(bus: Bus) -> None:
 async def burst_to_a_late_reader(bus: Bus) -> None:
     """A subscriber that starts to read a moment late gets all of 2,000 small messages."""
     publisher, subscriber = await bus.pair("t")
-    sent = _burst(publisher, _BURST)
+    sent = _burst(publisher, bus.afford(_BURST, "messages"))
     subscriber.link.transport.pause_reading()
     await publisher.send(*sent)
     await asyncio.sleep(0.2)
@@ -101,7 +103,13 @@ async def order_across_the_mesh(bus: Bus, outward: bool) -> None:
     await receiver.receive_in_order(sent)
 
 
-@case("MSG-7", clients=5, stage=Stage.BANDWIDTH, disruptive="floods the broker")
+@case(
+    "MSG-7",
+    clients=5,
+    stage=Stage.BANDWIDTH,
+    disruptive=FLOODS,
+    proves=Ability.STALLED_READERS,
+)
 async def stalled_subscriber(bus: Bus) -> None:
     """Two other clients go on, and a new one connects, while 16 MiB wait for a stalled reader.
 
@@ -112,8 +120,9 @@ async def stalled_subscriber(bus: Bus) -> None:
     flooder.link.expendable = stalled.link.expendable = True
     stalled.link.set_option(socket.SO_RCVBUF, 4096)
     stalled.link.transport.pause_reading()
-    packet = flooder.encode(padded(bus, flooder.message("flood"), _FLOOD_PACKET))
-    await flooder.send(packet * (wire.STALLED_READER_BYTES // _FLOOD_PACKET))
+    count = max(_FEWEST, bus.target.pace.affordable(wire.STALLED_READER_BYTES // _FLOOD_PACKET, 1))
+    packet = padded(bus, flooder.message("flood"), wire.STALLED_READER_BYTES // count)
+    await flooder.send(flooder.encode(packet) * count)
 
     unsent, moved_at = -1, time.monotonic()
     with judging():

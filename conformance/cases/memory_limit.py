@@ -1,4 +1,4 @@
-"""STORE-4 and STORE-9: setting the limit of the store."""
+"""STORE-4, STORE-9 and STORE-11: the limit of the store."""
 
 from dataclasses import replace
 
@@ -8,6 +8,7 @@ from ..bus import Bus
 from ..case import Ability, Stage, case
 from ..exchange import given
 from ..outcome import Breach
+from ..probes.room import ask_room
 from ..traffic import (
     KINDS,
     MESSAGE,
@@ -195,7 +196,7 @@ async def no_number_changes_nothing(bus: Bus, payload: str | bytes) -> None:
 async def limit_message_goes_nowhere(bus: Bus, limit: str) -> None:
     """A message to `$memoryLimit` reaches no subscriber and no neighbour, and is not stored."""
     setter, present, later = await bus.clients("setter", "present", "later")
-    neighbour = await bus.neighbour()
+    neighbours = [await bus.neighbour()] if bus.has_mesh else []
     topic = Verbatim(wire.MEMORY_LIMIT_TOPIC)
     for client in (present, later):
         await client.send(client.subscription(topic))
@@ -204,6 +205,14 @@ async def limit_message_goes_nowhere(bus: Bus, limit: str) -> None:
             await setter.send(replace(bus.limit_message(setter, limit), timeout=bus.life))
         await client.catch_up(setter)
         await client.send(client.unsubscription(topic))
-    await neighbour.catch_up(setter)
-    for client in (present, later, neighbour):
+    for neighbour in neighbours:
+        await neighbour.catch_up(setter)
+    for client in (present, later, *neighbours):
         client.rule_out(wire.Publish, topic=str(topic))
+
+
+@case("STORE-11", clients=1)
+async def room(bus: Bus) -> str:
+    """Whether the broker says how much room its store has."""
+    says = "does not say" if await ask_room(bus) is None else "says"
+    return f"{says} how much room its store has"

@@ -138,7 +138,7 @@ async def msgack_deletes_that_message_only(bus: Bus, position: int) -> None:
     await subscriber.expect_nothing(after=publisher, because="the third was acknowledged")
 
 
-@case("MESH-3", stage=Stage.STORE, stored=1)
+@case("MESH-3", stage=Stage.STORE, stored=1, mesh=True)
 async def many_stored_messages_have_their_own_numbers(bus: Bus) -> None:
     """Of 300 stored messages, all but the last are acknowledged, and that one stays."""
     publisher, neighbour = await bus.client(), await bus.neighbour()

@@ -8,9 +8,8 @@ from typing import cast
 from tbus.codec import wire
 from tbus.codec.address import Address
 from tbus.spec import Dialect
-from tbus.spec.walker import model_for
 
-from ..describe import describe, has_unlisted_code
+from ..describe import coded_fields, describe, has_unlisted_code
 from ..link import Arrival
 from ..trace import Ends, Happening, Trace
 
@@ -110,7 +109,7 @@ class Connection(asyncio.Protocol):
         for packet in packets:
             if not isinstance(packet, _FROM_CLIENTS):
                 self.fault = self.fault or f"{describe(packet)}, which only a broker may send"
-            elif has_unlisted_code(packet, model_for(Dialect())):
+            elif has_unlisted_code(packet, coded_fields(Dialect())):
                 self.fault = self.fault or f"a code outside its table: {describe(packet)}"
             elif isinstance(packet, wire.Pingreq):
                 self.pings.append(time.monotonic())

@@ -12,7 +12,8 @@ from ..blame import Blame, blocked, skipped
 from ..case import Ability, Case
 from ..conclusion import conclude
 from ..describe import quote
-from ..outcome import Attempt, Breach, Inconclusive, Report, Result, SkipCause
+from ..extract import write_lines
+from ..outcome import INTERRUPTED, Attempt, Breach, Inconclusive, Report, Result, SkipCause
 from ..runner import Progress
 from ..settings import Settings
 from ..spawn import DidNotStart
@@ -35,7 +36,7 @@ async def check_client(settings: Settings, progress: Progress) -> Report:
     except asyncio.CancelledError:
         if not run.has_greeted:
             raise
-        run.unfinished = "the run was interrupted"
+        run.unfinished = INTERRUPTED
     results = run.results()
     report = Report(
         role="client",
@@ -121,7 +122,7 @@ class Run:
     def _record(self, done: Attempt, rig: Rig) -> None:
         done.seconds = time.monotonic() - rig.trace.origin
         if isinstance(done.problem, Breach):
-            rig.trace.write_lines(rig.codec)
+            write_lines(rig.trace, rig.codec, done.problem)
         if rig.has_driver:
             self._stderr[done.case] = rig.driver.stderr
             self._stray = self._stray or b"".join(rig.driver.strays[:1])

@@ -33,30 +33,32 @@ async def measure_pace(target: Target) -> None:
         for _ in sent:
             await subscriber.expect(wire.Publish, within=target.timeout / 2)
 
-    control = publishing = 0.0
+    control = publishing = latency = 0.0
     try:
         with contextlib.suppress(Breach, BrokerFull, Skip):
             publisher, subscriber = await bus.clients("publisher", "subscriber")
             control = await _seconds_a_packet(subscribe)
             publishing = await _seconds_a_packet(publish)
+            latency = min([await _timed(publish, 1) for _ in range(_TRIES)])
     finally:
         bus.close()
     target.pace.control_seconds, target.pace.publish_seconds = control, publishing
+    target.pace.latency = latency
+
+
+async def _timed(batch: Callable[[int], Awaitable[None]], count: int) -> float:
+    started = time.monotonic()
+    await batch(count)
+    return time.monotonic() - started
 
 
 async def _seconds_a_packet(batch: Callable[[int], Awaitable[None]]) -> float:
     """What one more packet adds to a batch. The least of a few tries, as a stall is no pace."""
-
-    async def timed(count: int) -> float:
-        started = time.monotonic()
-        await batch(count)
-        return time.monotonic() - started
-
     found = []
     for _ in range(_TRIES):
-        latency = await timed(1)
+        latency = await _timed(batch, 1)
         for count in _BATCHES:
-            if (added := await timed(count) - latency) > _ENOUGH_SECONDS + latency:
+            if (added := await _timed(batch, count) - latency) > _ENOUGH_SECONDS + latency:
                 break
         found.append(max(0, added) / (count - 1))
         if found[-1] < _QUICK_SECONDS_A_PACKET:

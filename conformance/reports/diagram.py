@@ -14,7 +14,8 @@ _NAME_LETTERS = 14
 _PACKET = re.compile(r"(?:^|; )([A-Z]{4,}(?: request| response)?)\b")
 _BULK_CONTENTS = re.compile(r"\[.*\]")
 _DRIVER_WORD = re.compile(r'"(?:op|error|event)": ?"(\w{1,16})"|"(ok)"')
-_FROM_SUITE = Happening.SENT, Happening.COMMANDED, Happening.CLOSED, Happening.RESET
+_ENDINGS = Happening.CLOSED, Happening.HALF_CLOSED, Happening.RESET
+_FROM_SUITE = Happening.SENT, Happening.COMMANDED, *_ENDINGS
 _TO_SUITE = Happening.RECEIVED, Happening.PRINTED, Happening.BROKER_CLOSED, Happening.CLIENT_CLOSED
 
 
@@ -67,6 +68,8 @@ def lay_out(lines: list[Line], role: str = "broker") -> Diagram:
 
 
 def _style(line: Line) -> str:
+    if line.marked:
+        return "marked"
     if steps.is_damaged(line):
         return "damaged"
     return "tcp" if not line.hex else "sent" if line.what is Happening.SENT else "received"
@@ -79,8 +82,8 @@ def _label(line: Line) -> str:
         word = _DRIVER_WORD.search(line.text)
         return word[1] or word[2] if word else "a line"
     if not line.hex:
-        return line.what.rpartition("-")[2]
-    text = _BULK_CONTENTS.sub("", steps.without_values(line))
+        return line.what.removeprefix("broker-").removeprefix("client-")
+    text = _BULK_CONTENTS.sub("", steps.without_values(line).removeprefix("in the BULK: "))
     if steps.is_damaged(line):
         return "malformed" if "malformed" in text else "part of a packet"
     names: list[str] = _PACKET.findall(text) or ["bytes"]

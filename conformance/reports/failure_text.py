@@ -21,6 +21,7 @@ _LABEL_WIDTH = 10
 _NARROWEST = 24
 _BRIEF_STEPS = 20
 _MORE = " ..."
+MARK = "*"
 
 
 class Row(NamedTuple):
@@ -47,30 +48,57 @@ def rows(result: Result, blocked: int, width: int, *, in_full: bool) -> Iterator
     }
     for label, text in facts.items():
         yield from wrapped(label.ljust(_LABEL_WIDTH), text, width)
-    if lines := steps.of(result):
-        yield Row("Exchange".ljust(_LABEL_WIDTH), f"(ms; -> to the {rule.role}, <- from it)", True)
-        yield from _exchange(lines, result.observed, width, in_full)
+    if result.after:
+        text = f"{result.after}, which does the damage: this case passes on a fresh broker"
+        yield from wrapped("After".ljust(_LABEL_WIDTH), text, width)
     if blocked:
         text = f"{wording.counted(blocked, 'other case')}, which cannot tell until this one passes"
         yield from wrapped("Blocks".ljust(_LABEL_WIDTH), text, width)
     # Never wrapped, so that they can be copied.
     yield Row("Page".ljust(_LABEL_WIDTH), printable(wording.where_to_read(rule)))
     yield Row("Rerun".ljust(_LABEL_WIDTH), printable(result.rerun))
+    yield from wrapped(" " * _LABEL_WIDTH, result.rerun_note, width)
+    if lines := steps.of(result):
+        legend = f"ms; -> to the {rule.role}, <- from it"
+        legend += f"; {MARK} what failed" * any(line.marked for line in lines)
+        yield Row("Exchange".ljust(_LABEL_WIDTH), f"({legend})", True)
+        yield from _exchange(lines, result.observed, width, in_full)
+
+
+def _brief(lines: list[Line]) -> Iterator[Line]:
+    """The marked steps with their neighbours, and as many of the last ones as fit."""
+    near = {place for place, line in enumerate(lines) if line.near}
+    rest = [place for place in range(len(lines)) if place not in near]
+    # What follows the failure matters less than what led to it.
+    rest.sort(key=lambda place: (bool(near) and place > max(near), -place))
+    kept = near | set(rest[: max(0, _BRIEF_STEPS - len(near))])
+    for place, line in enumerate(lines):
+        if line.what is not None and place in kept:
+            if place and (place - 1 not in kept or lines[place - 1].what is None):
+                yield Line(line.time, "", None, "other steps; --html and --json show more")
+            yield line
+    if len(lines) - 1 not in kept:
+        yield Line(lines[-1].time, "", None, "later steps")
 
 
 def _exchange(lines: list[Line], observed: str, width: int, in_full: bool) -> Iterator[Row]:
     if not in_full and len(lines) > _BRIEF_STEPS:
-        lines = lines[-_BRIEF_STEPS:]
-        yield Row(" " * _LABEL_WIDTH, "(its end; --html and --json show more)", True)
+        lines = list(_brief(lines))
     names = max(len(printable(line.connection)) for line in lines)
     for line in lines:
         name, arrow = printable(line.connection), _ARROWS.get(line.what, "  ")
-        head = f"{line.time * 1000:8.1f}  {name:<{names}} {arrow} "
+        head = f"{MARK if line.marked else ' '}{line.time * 1000:7.1f}  {name:<{names}} {arrow} "
         yield from wrapped(
             head, line.text, width, is_minor=not (line.hex or steps.is_of_driver(line))
         )
         hex_rows = list(wrapped(" " * len(head), line.hex, width - len(_MORE), is_minor=True))
-        if in_full or line.text in observed or steps.is_damaged(line) or len(hex_rows) < 2:
+        if (
+            in_full
+            or line.marked
+            or line.text in observed
+            or steps.is_damaged(line)
+            or len(hex_rows) < 2
+        ):
             yield from hex_rows
         else:
             yield hex_rows[0]._replace(text=hex_rows[0].text + _MORE)

@@ -16,6 +16,10 @@ def is_stdout(path: Path) -> bool:
     return _is_open_as(path, _STDOUT)
 
 
+def is_stream(path: Path) -> bool:
+    return is_stdout(path) or _is_open_as(path, _STDERR)
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is whole. Pipes and devices are written to."""

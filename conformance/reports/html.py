@@ -55,6 +55,7 @@ def _contents(report: Report) -> dict[str, object]:
         "dialect": format_dialect(report.dialect),
         "is_default_dialect": format_dialect(report.dialect) == format_dialect(Dialect()),
         "ports": pcap.listening_ports(report),
+        "depth": wording.depth(report.results),
         "marks": wording.MARKS,
     }
 

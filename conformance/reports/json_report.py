@@ -24,6 +24,8 @@ def write(report: Report, path: Path) -> None:
         "target": report.target,
         "dialect": format_dialect(report.dialect),
         "disruptive": report.disruptive,
+        "profile": report.profile,
+        "storage_judged": report.is_storage_judged,
         "strict": report.strict,
         "started": report.started.isoformat(timespec="seconds"),
         "seconds": round(report.seconds, 3),
@@ -76,6 +78,9 @@ def _case(result: Result, report: Report) -> dict[str, Any]:
         "known": result.known,
         "fails_run": fails_the_run(result, report),
         "rerun": result.rerun,
+        "rerun_note": result.rerun_note,
+        "after": result.after,
+        "depth": result.depth and result.depth._asdict(),
         "display_filter": pcap.display_filter(result),
         "exchange": [line._replace(time=round(line.time, 6))._asdict() for line in lines],
     }

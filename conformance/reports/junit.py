@@ -27,7 +27,11 @@ def write(report: Report, path: Path) -> None:
     if report.objections or report.unfinished:
         _whole_run(_suite(root, "The whole run", report, 0), report)
     # Only a suite may hold these, so the first speaks for the run.
-    _add(root[0], "system-out", [*report.notes, report.conclusion])
+    _add(
+        root[0],
+        "system-out",
+        [*filter(None, [wording.depth(report.results)]), *report.notes, report.conclusion],
+    )
     if report.stderr.strip():
         _add(root[0], "system-err", wording.printable_lines(report.stderr))
     for element in (root, *root):

@@ -35,7 +35,7 @@ def write_traces(traces: list[Trace], path: Path) -> None:
                     suite.send(time, event.data)
                 case Happening.RECEIVED:
                     broker.send(time, event.data)
-                case Happening.CLOSED:
+                case Happening.CLOSED | Happening.HALF_CLOSED:
                     suite.finish(time)
                 case Happening.RESET:
                     suite.reset(time)

@@ -130,7 +130,10 @@ def _failure(page: Page, result: Result, blocked: int) -> None:
         is_heading = row.label[0].isalpha()
         heading = row.label.strip() if is_heading else heading
         style = "dim" if row.is_minor else _STYLES[result.verdict] if heading == "Got" else ""
-        page.line("  ", (row.label, "bold" if is_heading else "dim"), (row.text, style))
+        if row.label.startswith(failure_text.MARK):
+            page.line("  ", (row.label + row.text, _STYLES[result.verdict]))
+        else:
+            page.line("  ", (row.label, "bold" if is_heading else "dim"), (row.text, style))
 
 
 def _stderr(page: Page, report: Report) -> None:
@@ -146,6 +149,8 @@ def _closing(page: Page, report: Report) -> None:
     for reason, results in skip_reasons(report).items():
         groups = ", ".join(dict.fromkeys(result.rule.group for result in results))
         page.paragraph("Skipped ", f"{len(results)} ({groups}): {reason}.")
+    if depth := wording.depth(report.results):
+        page.paragraph("Depth   ", depth)
     for note in report.notes:
         page.paragraph("", note)
     for problem in [*report.objections, report.unfinished]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from tbus.codec.text import printable
@@ -33,6 +34,27 @@ def where_to_read(rule: Rule) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def depth(results: Iterable[Result]) -> str:
+    """How far the cases went that scale themselves to the broker's pace."""
+    depths = [each.depth for each in results if each.depth and not each.is_breach]
+    repeated = Counter(_power_of_two(each.reached) for each in depths if each.unit == "times")
+    sentences = []
+    if repeated:
+        counts = [f"{repeated[power]} past {power:,}" for power in sorted(repeated, reverse=True)]
+        sentences.append(f"Repetitions went: {', '.join(counts)} times.")
+    if short := sum(each.reached < each.goal for each in depths):
+        sentences.append(
+            f"At this broker's pace, {counted(short, 'case')} stopped short of the full depth; "
+            "a larger --depth-seconds goes further."
+        )
+    return " ".join(sentences)
+
+
+def _power_of_two(count: int) -> int:
+    """The greatest below it."""
+    return 1 << (count - 1).bit_length() >> 1
 
 
 def level(result: Result) -> str:

@@ -12,6 +12,7 @@ from .lifecycle import ConnectRefusal, Lifecycle, Refusal
 from .log import Log
 from .mesh import Mesh
 from .messages import Messages
+from .questions import Questions
 from .requests import Requests
 from .settings import Settings
 
@@ -41,6 +42,7 @@ class Broker:
         self.messages = messages = Messages(context)
         self.requests = requests = Requests(context)
         self.clients = Clients(context, lifecycle, self.mesh, requests)
+        self.questions = Questions(context)
         lifecycle.install(
             {
                 "admit_client": self.clients.admit,
@@ -52,7 +54,7 @@ class Broker:
                 "publish": messages.publish,
                 "relay_message": messages.relay,
                 "delete_message": messages.delete,
-                "open_request": requests.open,
+                "open_request": self.questions.ahead_of(requests.open),
                 "relay_request": requests.open_for_neighbor,
                 "respond": requests.respond,
                 "relay_response": requests.respond_for_neighbor,

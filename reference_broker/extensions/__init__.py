@@ -5,7 +5,6 @@ perhaps `flags.py` with `FLAGS`, which `--help` reads and which must therefore l
 """
 
 import importlib
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,9 +16,7 @@ from ..options import Flag
 
 if TYPE_CHECKING:
     from ..core.broker import Broker
-    from ..core.connection import Connection
     from ..core.extension import Extension
-    from ..core.lifecycle import Action
 
 
 def flags_of(name: str) -> tuple[Flag, ...]:
@@ -45,36 +42,18 @@ def check_unused_flags(names: tuple[str, ...], given: Mapping[str, Any]) -> None
 def install(
     names: tuple[str, ...], broker: "Broker", flags: Mapping[str, Any]
 ) -> "list[Extension]":
-    from .. import wire
-
     kinds = {
         name: importlib.import_module(f"{__name__}.{name}.extension").EXTENSION for name in names
     }
     installed: dict[str, Extension] = {}
 
-    def answer_capabilities(proceed: "Action") -> "Action":
-        def open_request(client: "Connection", packet: wire.Publish, frame: bytes) -> Any:
-            if packet.topic != extensions.CAPABILITIES_TOPIC:
-                return proceed(client, packet, frame)
-            listed = {name: installed[name].capabilities() for name in sorted(installed)}
-            document = {
-                "format_version": extensions.CAPABILITIES_FORMAT_VERSION,
-                "extensions": listed,
-            }
-            response = wire.Publish(
-                response=True,
-                priority=packet.priority,
-                response_destination=client.id,
-                packet_id=packet.packet_id,
-                payload=json.dumps(document).encode(),
-            )
-            client.send(broker.context.codec.encode(response), packet.priority)
-            return None
-
-        return open_request
+    def capabilities() -> dict[str, Any]:
+        listed = {name: installed[name].capabilities() for name in sorted(installed)}
+        return {"format_version": extensions.CAPABILITIES_FORMAT_VERSION, "extensions": listed}
 
     for name in sorted(names, key=lambda each: kinds[each].layer):
         installed[name] = kinds[name](broker, flags)
     if names:  # outermost: any client that is connected may ask
-        broker.lifecycle.wrap("open_request", answer_capabilities)
+        broker.questions.by_topic[extensions.CAPABILITIES_TOPIC] = capabilities
+        broker.lifecycle.wrap("open_request", broker.questions.ahead_of)
     return list(installed.values())

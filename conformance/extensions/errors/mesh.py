@@ -51,7 +51,7 @@ async def neighbour_is_told_if_it_asked(bus: Bus, asks: bool) -> None:
     await expect_no_error(neighbour, after=await bus.witness(), because="none is due to it")
 
 
-@case("ERR-10", each={str(state): state for state in STATES}, clients=2, stage=_ALONE)
+@case("ERR-10", each={str(state): state for state in STATES}, clients=2, stage=_ALONE, mesh=True)
 async def neighbours_error_is_passed_on(bus: Bus, state: int) -> None:
     """The broker asks its neighbour for errors, and gives the requester the one that comes."""
     neighbour, requester = await only_neighbour(bus), await opted_in(bus)
@@ -65,7 +65,7 @@ async def neighbours_error_is_passed_on(bus: Bus, state: int) -> None:
     await expect_error(requester, seen, state, reason)
 
 
-@case("ERR-10", clients=2, stage=_ALONE)
+@case("ERR-10", clients=2, stage=_ALONE, mesh=True)
 async def lost_link_counts_as_gone(bus: Bus) -> None:
     """The neighbour that took a request disconnects, and the requester gets REQACK 129."""
     neighbour, requester = await only_neighbour(bus), await opted_in(bus)

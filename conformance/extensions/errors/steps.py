@@ -99,4 +99,5 @@ async def only_neighbour(bus: Bus) -> Client:
 
 
 async def without_neighbours(bus: Bus) -> None:
-    await (await only_neighbour(bus)).go_offline()
+    if bus.has_mesh:
+        await (await only_neighbour(bus)).go_offline()

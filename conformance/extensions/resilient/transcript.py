@@ -8,7 +8,7 @@ from tbus.codec.wire import Codec
 from tbus.spec.extensions.resilient.framing import RESET_REASON
 
 from ...describe import describe
-from ...trace import Ends, Event, Trace
+from ...trace import Ends, Trace
 
 _MOST_LISTED = 4
 
@@ -40,19 +40,8 @@ def _listed(data: bytes, codec: Codec, carried: Codec | None = None) -> str:
 
 def show_as_frames(trace: Trace, ends: Ends, frames: Codec, *, in_pieces: set[bytes]) -> None:
     """A trace takes every connection for TBus. Have it read this one as ReTCP."""
-    write_lines = trace.write_lines
 
-    def text_of(event: Event, packets: Codec) -> str:
-        if event.data in in_pieces:
-            return "(a packet, in part)"
-        return _listed(event.data, frames, packets)
+    def text_of(data: bytes, packets: Codec) -> str:
+        return "(a packet, in part)" if data in in_pieces else _listed(data, frames, packets)
 
-    def with_frames(codec: Codec) -> None:
-        write_lines(codec)
-        ours = {(each.time, each.what): each for each in trace.events if each.connection is ends}
-        for index, line in enumerate(trace.lines):
-            event = ours.get((line.time, line.what)) if line.what else None
-            if event and event.data and line.connection == ends.name:
-                trace.lines[index] = line._replace(text=text_of(event, trace.sent_with or codec))
-
-    trace.write_lines = with_frames  # type: ignore[method-assign]
+    trace.readers[ends] = text_of

@@ -13,6 +13,7 @@ from tbus.codec.dialects import codec_for
 from tbus.conformance.blame import blocked
 from tbus.conformance.cases import CASES
 from tbus.conformance.conclusion import conclude
+from tbus.conformance.extract import write_lines
 from tbus.conformance.runner import check_broker
 from tbus.conformance.settings import Settings
 from tbus.conformance.trace import Ends, Happening, Trace
@@ -74,7 +75,7 @@ def hostile():
     trace = Trace()
     trace.add(ends, Happening.OPENED)
     trace.add(ends, Happening.RECEIVED, codec.encode(packet))
-    trace.write_lines(codec)
+    write_lines(trace, codec)
     for result in breaches(report):
         result.expected = result.rerun = HOSTILE
         result.trace = trace

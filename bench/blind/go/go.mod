@@ -1,0 +1,3 @@
+module tbusd
+
+go 1.23
