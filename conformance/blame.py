@@ -72,6 +72,8 @@ class Blame:
             root = self._first_failure.get("WIRE-1")
         if root:
             self.results[case] = blocked(case, root, attempt)
+        elif breach.rule:
+            self._fail(attempt, breach, all_rules()[breach.rule])
         elif setup and breach.symptom is Symptom.WRONG and not breach.is_only_setup:
             self._fail(attempt, breach, all_rules()[setup])
         elif breach.is_only_setup:
@@ -109,7 +111,8 @@ class Blame:
 
 
 def _setup_rule(attempt: Attempt, breach: Breach) -> str | None:
-    return None if breach.setup_rule == attempt.case.rule.id else breach.setup_rule
+    rule = breach.rule or breach.setup_rule
+    return None if rule == attempt.case.rule.id else rule
 
 
 def _rank(attempt: Attempt, breach: Breach) -> tuple[bool, bool, int, bool, str]:

@@ -253,7 +253,12 @@ class Client(Peer):
         return got
 
     async def receive_in_order(self, sent: Sequence[wire.Publish]) -> None:
-        got = await self.receive_all(sent)
+        self.check_order(await self.receive_all(sent))
+
+    def check_order(self, got: Sequence[wire.Publish]) -> None:
+        """These, as they were received, came in this order."""
+        if len(got) < 2:
+            return
         place = {id(each.packet): index for index, each in enumerate(self.link.arrivals)}
         for earlier, later in itertools.pairwise(got):
             if place[id(later)] < place[id(earlier)]:

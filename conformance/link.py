@@ -104,11 +104,14 @@ class Link(asyncio.Protocol):
     def close(self, *, reset: bool = False) -> None:
         if self.closed:
             return
-        if reset and not self.transport.is_closing():
-            linger = struct.pack("ii", 1, 0)
-            self.set_option(socket.SO_LINGER, linger)
+        if reset:
+            self.reset_on_close()
         self._mark_closed(Happening.RESET if reset else Happening.CLOSED)
         self.transport.abort()  # `close` would wait for a broker that never reads
+
+    def reset_on_close(self) -> None:
+        """Whoever closes first, the broker is sent a reset."""
+        self.set_option(socket.SO_LINGER, struct.pack("ii", 1, 0))
 
     @property
     def unsent(self) -> int:

@@ -45,6 +45,8 @@ class Breach(Exception):
         self.got = got
         # Set when the step was only preparation, which that other rule governs.
         self.setup_rule: str | None = None
+        # Set by a case that checks several rules, to the one that is broken.
+        self.rule: str | None = None
         # The case got no further than that, and has no opinion of its own.
         self.is_only_setup = False
         self.inferred = False

@@ -96,7 +96,13 @@ class Reruns:
         failed = self._attempts[victim]
         last = max(n for n, case in enumerate(self._history) if case is failed.case)
         earlier = [case for case in self._history[:last] if case is not failed.case]
-        culprit = (await retrial.cause_of_failure(failed, earlier)).case
+        # A case that has failed by itself is the likeliest to have done damage too.
+        failing = [case for case in earlier if case in self._attempts and case not in vanished]
+        culprit = None
+        with contextlib.suppress(NoFreshBroker):
+            if failing and await retrial.recurs(failed, failing[:1]):
+                culprit = failing[0]
+        culprit = culprit or (await retrial.cause_of_failure(failed, earlier)).case
         if culprit is None:
             return
         result = self._results[victim]

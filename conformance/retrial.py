@@ -25,7 +25,7 @@ from .spawn import DidNotStart, Launcher
 from .target import Target
 
 _BATCHES = 12
-_SEARCH_TIMEOUTS = 15  # how long a search may take, in multiples of --timeout
+_SEARCH_TIMEOUTS = 10  # how long a search may take, in multiples of --timeout
 _SUSPECTS_TIMEOUTS = 8
 _TRIES = 3  # for a fault that shows only now and then
 _QUICK_SECONDS = 1

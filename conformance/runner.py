@@ -125,7 +125,7 @@ class Run:
         self._history.append(done.case)
         if isinstance(done.problem, Breach):
             self._failed_at[done.case] = time.monotonic()
-            if not done.unsettled and not done.problem.setup_rule:
+            if not done.unsettled and not (done.problem.setup_rule or done.problem.rule):
                 self._failed_rules.add(done.case.rule.id)
         size = sum(len(event.data) for event in done.trace.events)
         if size > _LARGEST_KEPT_PASS and not done.problem:

@@ -19,7 +19,7 @@ _BEAT = 0.3
 _IDLE_SECONDS = 6  # outlasts every small default that 0 might be mistaken for
 
 
-async def _expect_timeout(client: Client, keep_alive: int, heard_by: float) -> None:
+async def expect_timeout(client: Client, keep_alive: int, heard_by: float) -> None:
     """The client's last packet left at `wrote_at`, and had reached the broker at `heard_by`."""
     client.link.expendable = True
     left = heard_by + latest_timeout(keep_alive) - time.monotonic()
@@ -47,7 +47,7 @@ def _check_connected(client: Client, expected: str) -> None:
 async def silence_ends_the_connection(bus: Bus, keep_alive: int) -> None:
     """A client that is silent for this keep-alive gets DISCONNECT 141 on time, and a close."""
     client = await bus.client("client", keep_alive=keep_alive)
-    await _expect_timeout(client, keep_alive, time.monotonic())
+    await expect_timeout(client, keep_alive, time.monotonic())
 
 
 @case("CONN-8", clients=4, seconds=3.3)
@@ -57,7 +57,7 @@ async def silence_begun_at_several_offsets(bus: Bus) -> None:
     async def silent_client(offset: float) -> None:
         await asyncio.sleep(offset)
         client = await bus.client("client", keep_alive=2)
-        await _expect_timeout(client, 2, time.monotonic())
+        await expect_timeout(client, 2, time.monotonic())
 
     await together(silent_client(offset) for offset in (0.1, 0.35, 0.6, 0.85))
 
@@ -69,7 +69,7 @@ async def silence_after_traffic(bus: Bus) -> None:
     await client.subscribe("t")
     await client.publish("other")
     client.link.wrote_at = client.link.opened_at  # whether those restart it is for CONN-9 to say
-    await _expect_timeout(client, bus.short_timer, time.monotonic())
+    await expect_timeout(client, bus.short_timer, time.monotonic())
 
 
 @case("CONN-8", clients=4, seconds=2.7)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 from tbus.codec import wire
 
@@ -67,7 +67,7 @@ async def departed_neighbour_is_not_listed(bus: Bus, how: str) -> None:
         raise Breach("CONNACK 0 for the returning neighbour", describe(connack), Symptom.SILENCE)
 
 
-def _await_call(bus: Bus, listener: Listener, name: str) -> Client:
+def await_call(bus: Bus, listener: Listener, name: str) -> Client:
     link = Link(bus, name, dialed_by_broker=True)
 
     def answer_once() -> Link:
@@ -78,9 +78,9 @@ def _await_call(bus: Bus, listener: Listener, name: str) -> Client:
     return bus.adopt(link, listener.broker_id)
 
 
-async def _accept(neighbour: Client, others: list[Client]) -> wire.Connect:
+async def _accept(neighbour: Client, others: list[str]) -> wire.Connect:
     connect = await neighbour.expect(wire.Connect, broker_connect=True)
-    reference = wire.SERVER_REFERENCE_SEPARATOR.join(each.id for each in others) or None
+    reference = wire.SERVER_REFERENCE_SEPARATOR.join(others) or None
     await neighbour.send(
         wire.Connack(reason=wire.ConnackReason.SUCCESS, server_reference=reference)
     )
@@ -88,13 +88,18 @@ async def _accept(neighbour: Client, others: list[Client]) -> wire.Connect:
 
 
 @contextlib.asynccontextmanager
-async def joined(bus: Bus, count: int) -> AsyncIterator[dict[Client, wire.Connect]]:
-    """A new broker that has joined a posed mesh of `count`, with the CONNECT that each got."""
+async def joined(
+    bus: Bus, count: int, also: Sequence[str] = ()
+) -> AsyncIterator[dict[Client, wire.Connect]]:
+    """A new broker that has joined a posed mesh of `count`, with the CONNECT that each got.
+
+    The members `also` list these ids, whose calls are the case's business.
+    """
     assert bus.target.launcher
     if bus.target.tls:
         raise Skip("the broker would dial the suite, which accepts no TLS; run it without TLS too")
     listeners = [await bus.listener() for _ in range(count)]
-    mesh = [_await_call(bus, each, f"neighbour{n}") for n, each in enumerate(listeners, 1)]
+    mesh = [await_call(bus, each, f"neighbour{n}") for n, each in enumerate(listeners, 1)]
     host, port = listeners[0].address
     broker = bus.target.launcher.start("--neighbor-ip", host, "--neighbor-port", str(port))
     try:
@@ -103,7 +108,8 @@ async def joined(bus: Bus, count: int) -> AsyncIterator[dict[Client, wire.Connec
             # Each lists all the others, as the brokers of a full mesh do.
             with given("MESH-1"):
                 connects = await together(
-                    _accept(one, [other for other in mesh if other is not one]) for one in mesh
+                    _accept(one, [*(other.id for other in mesh if other is not one), *also])
+                    for one in mesh
                 )
             await broker.listening(bus.target.launcher.start_seconds)
             bus.address = broker.address

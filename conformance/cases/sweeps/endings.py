@@ -63,6 +63,9 @@ class Scene:
         for each in (self.subscriber, successor):
             await each.receive(sent)
         await successor.expect_no_copy(after=publisher)
+        await self.subscriber.subscribe("last")
+        seen = await self.subscriber.receive(await successor.request("last", packet_id=99))
+        await answer(self.subscriber, seen, successor)
         twin, _ = await bus.knock("twin", successor.id, clean_start=False)
         with given("CONN-3"):
             await bus.expect_refusal(twin, _IN_USE)
@@ -127,15 +130,28 @@ async def connecting(scene: Scene) -> None:
     await scene.go_offline()
 
 
+@state("CONN-3", endings=_AT_ONCE)
+async def being_refused(scene: Scene) -> Client:
+    """A second client with a connected id leaves right behind its CONNECT. The first goes on."""
+    holder = scene.leaver
+    scene.leaver = twin = await scene.bus.socket("twin", holder.id)
+    await twin.send(scene.bus.hello(twin))
+    await scene.leave()
+    await asyncio.sleep(0.005 + scene.bus.target.round_trip)
+    twin.link.close()
+    return holder
+
+
 @state("CONN-6", stored=2)
 async def subscribing(scene: Scene) -> Client:
     """A subscriber leaves right behind one more SUBSCRIBE, and its filters take nothing."""
     bus, leaver = scene.bus, scene.leaver
     await leaver.subscribe("t", "old/#")
+    await deliver(scene.publisher, leaver, "old/a")
     await leaver.send(leaver.subscription("new", 9))
     await scene.go_offline()
-    successor = await scene.successor()
     items = [await bus.store(scene.publisher, topic) for topic in ("old/a", "new")]
+    successor = await scene.successor()
     await scene.subscriber.subscribe("old/a", "new")
     await scene.subscriber.receive_all(items)
     return successor
@@ -157,8 +173,8 @@ async def receiving(scene: Scene) -> None:
 async def publishing(scene: Scene) -> None:
     """A publisher leaves right behind its messages. Unless it resets, they all arrive."""
     leaver, count = scene.leaver, scene.bus.target.pace.affordable(30, 0.1)
-    await scene.subscriber.subscribe("last", "unfinished")
-    sent = [leaver.message("last") for _ in range(count)]
+    await scene.subscriber.subscribe("words", "unfinished")
+    sent = [leaver.message("words") for _ in range(count)]
     await leaver.send(*sent)
     await scene.leave()
     if scene.ending.is_orderly:

@@ -114,6 +114,19 @@ async def large_messages(cast: Cast, numbers: range) -> None:
     await _pass_on(cast, [of_size(cast.publisher, "t/a", _LARGE) for _ in numbers])
 
 
+@cycle("SUB-8", goal=PAST[1024], window=8, singles=1, disruptive="sends 64 MiB")
+async def large_messages_for_two_filters(cast: Cast, numbers: range) -> None:
+    """Copies that are not sent, for a second filter or for nobody, take up no room for good."""
+    publisher, subscriber = cast.publisher, cast.subscriber
+    await subscriber.send(subscribe := subscriber.subscription("t/a"))
+    await subscriber.acknowledged([subscribe])
+    await publisher.send(*(of_size(publisher, "unheard", _LARGE) for _ in numbers))
+    await _pass_on(cast, [of_size(publisher, "t/a", _LARGE) for _ in numbers])
+    await subscriber.catch_up(publisher)
+    await subscriber.send(unsubscribe := subscriber.unsubscription("t/a"))
+    await subscriber.acknowledged([unsubscribe])
+
+
 @cycle("MSG-5")
 async def bulks(cast: Cast, numbers: range) -> None:
     """The messages of BULK after BULK all arrive, in order."""

@@ -98,6 +98,31 @@ async def special_levels_before_a_wildcard(bus: Bus, words: Sequence[str]) -> No
     await _match_all(bus, lambda _: [Name(f"w/{word}/#", f"w/{word}/{word}") for word in words], 32)
 
 
+@case("STORE-1", each={"exact": "{}", "wildcard": "{}/#"}, stage=Stage.STORE, stored=1)
+async def special_levels_in_the_store(bus: Bus, form: str) -> None:
+    """A filter with a special word takes the stored item of that word, and no other."""
+    store = await limited(bus, wire.DEFAULT_MEMORY_LIMIT)
+    collector, words = (
+        store.collector,
+        values.ALL_WORDS[: bus.afford(len(values.ALL_WORDS), "values", 0.3)],
+    )
+    filters = [form.replace("{}", word) for word in words]
+    items = [store.publisher.message(each.replace("#", "a"), timeout=bus.life) for each in filters]
+    await bus.store_all(store.publisher, items)
+    # Every other word first, while those that resemble it are still stored.
+    for start in (1, 0):
+        await collector.send(
+            *(
+                sent := [
+                    collector.subscription(each, n) for n, each in enumerate(filters[start::2], 1)
+                ]
+            )
+        )
+        await collector.acknowledged(sent)
+        await collector.receive_all(items[start::2])
+        await collector.expect_nothing(after=store.publisher, because="its other filters differ")
+
+
 @case("SUB-2", stage=Stage.BANDWIDTH, disruptive=_NOT_OUR_OWN)
 async def special_topics(bus: Bus) -> None:
     """Each such word is an ordinary topic by itself."""

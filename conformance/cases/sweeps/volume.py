@@ -190,6 +190,22 @@ async def bulk_in_volume(bus: Bus, sizes: Sizes) -> None:
     check_intact(subscriber, sent, may_lose=max(sizes) > _SMALL)
 
 
+@case("MSG-5", clients=2, stage=_HEAVY, disruptive=FLOODS)
+async def longest_bulk(bus: Bus) -> None:
+    """A BULK of more packets than 16 bits count is served to its end."""
+    publisher, subscriber = await bus.pair("t")
+    unheard = publisher.encode(publisher.message("unheard", b"")) * bus.afford(
+        PAST[65536], "packets", 0.3
+    )
+    last = publisher.message("t")
+    body = unheard + publisher.encode(last)
+    empty = publisher.encode(wire.Bulk(packets=[]))
+    await publisher.send(
+        empty[: bus.codec.body_start(empty) - 1] + bus.codec.encode_varint(len(body)) + body
+    )
+    await subscriber.receive(last)
+
+
 @case("MSG-1", each={"close": False, "disconnect": True}, clients=2, stage=_HEAVY)
 async def last_words_in_volume(bus: Bus, says_goodbye: bool) -> None:
     """A burst of 2,000 small messages arrives although its publisher leaves right behind it."""
@@ -240,6 +256,24 @@ async def stored_in_volume(bus: Bus, row: tuple[Kind, Sizes]) -> None:
         with given("REQ-3"):
             await publisher.receive_all(responses)
     await subscriber.expect_no_copy(after=publisher)
+
+
+@case("STORE-8", clients=2, stage=Stage.STORE, stored=1)
+async def order_in_volume(bus: Bus) -> None:
+    """Hundreds of stored items on many topics come priority first, and then oldest first."""
+    publisher, subscriber = await bus.clients("publisher", "subscriber")
+    await bus.empty_store(publisher, limit=wire.DEFAULT_MEMORY_LIMIT)
+    items = [
+        publisher.message(
+            f"t/{n * 7 % 23}", kind=Kind(n % 5 == 0, n % 3 == 0), timeout=bus.life + n % 4
+        )
+        for n in range(bus.afford(PAST[256], "items", 0.5))
+    ]
+    await _store_in_time(bus, publisher, items)
+    await subscriber.subscribe("t/#")
+    with given("STORE-1"):
+        seen = await subscriber.receive_all(items)
+    subscriber.check_order(sorted(seen, key=lambda item: not item.priority))
 
 
 @case("REQ-6", each=_SOME_SHAPES, stage=Stage.STORE, stored=1, inferred=True)
@@ -380,7 +414,7 @@ _SIP = 96 * KIB  # sixteen times a second: 24 times the pace that MSG-3 asks for
 
 @case("MSG-3", clients=2, seconds=_SIPPING_SECONDS + 0.5, disruptive=FLOODS)
 async def slow_reader(bus: Bus) -> str:
-    """A subscriber that reads steadily stays connected, and so does its waiting publisher."""
+    """A subscriber that pauses and then reads slowly stays connected, as does its publisher."""
     bus.rely_on(Ability.STALLED_READERS)
     keep_alive = bus.short_timer + 1
     publisher, subscriber = await together(
@@ -392,11 +426,13 @@ async def slow_reader(bus: Bus) -> str:
     stall(subscriber)
     await publisher.send(*sent)
     end = time.monotonic() + _SIPPING_SECONDS
+    first_sip = time.monotonic() + wire.SLOWEST_READER_SECONDS / 3
     while time.monotonic() < end and not subscriber.link.closed:
         for client in (publisher, subscriber):
             await client.send(wire.Pingreq())
         for _ in range(6):
-            await subscriber.link.sip(_SIP)
+            if time.monotonic() > first_sip:
+                await subscriber.link.sip(_SIP)
             await asyncio.sleep(1 / 16)
     subscriber.link.resume_reading()
     await end_of_flood(bus, publisher, subscriber, "t")

@@ -53,6 +53,30 @@ async def _malformed(bus: Bus, client: Client) -> None:
     await client.send(MALFORMED["type-15"](bus, client))
 
 
+async def _packets_behind(bus: Bus, client: Client, last: wire.Packet | bytes) -> None:
+    await client.send(last, client.subscription("t"), wire.Pingreq(), _GOODBYE)
+
+
+async def _disconnect_and_more(bus: Bus, client: Client) -> None:
+    await _packets_behind(bus, client, _GOODBYE)
+
+
+async def _refused_and_more(bus: Bus, client: Client) -> None:
+    await _packets_behind(bus, client, client.message("not/#/valid"))
+
+
+async def _refused(bus: Bus, client: Client) -> None:
+    """The broker may still be closing when the reset comes."""
+    await _malformed(bus, client)
+    if client.link.is_reading:
+        await _told(bus, client, bus.slack)
+
+
+async def _told(bus: Bus, client: Client, seconds: float) -> None:
+    client.link.reset_on_close()
+    await bus.poll(lambda: client.link.closed or client.unread(wire.Disconnect) or None, seconds)
+
+
 async def _unread_answer(bus: Bus, client: Client) -> None:
     client.link.stop_reading()
     await client.send(client.unsubscription("never"))
@@ -60,7 +84,7 @@ async def _unread_answer(bus: Bus, client: Client) -> None:
 
 
 async def _silence(bus: Bus, client: Client) -> None:
-    await client.reaction(latest_timeout(bus.short_timer) + bus.slack)
+    await _told(bus, client, latest_timeout(bus.short_timer) + bus.slack)
 
 
 ENDINGS = {
@@ -74,7 +98,10 @@ ENDINGS = {
     "close-with-data-unread": Ending(_unread_answer, is_orderly=False),
     "close-in-a-packet": Ending(_half_a_packet, is_hostile=True),
     "reset-in-a-packet": Ending(_half_a_packet, "reset", is_orderly=False, is_hostile=True),
+    "disconnect-and-more": Ending(_disconnect_and_more, "wait", is_orderly=False, is_hostile=True),
     "malformed-packet": Ending(_malformed, "wait", is_orderly=False, is_hostile=True),
+    "refused-and-more": Ending(_refused_and_more, "wait", is_orderly=False, is_hostile=True),
+    "refused-and-reset": Ending(_refused, "reset", is_orderly=False, is_hostile=True),
     # Its client must have connected with `bus.short_timer` as its keep-alive.
-    "keep-alive": Ending(_silence, by_timer=True),
+    "keep-alive": Ending(_silence, "reset", by_timer=True),
 }
