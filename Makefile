@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 PACKAGES := spec codec reference_broker conformance fuzz generators spark
 
-.PHONY: build/bytecode analysis-bench bench soak conform site serve test test-all steady verdicts fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
+.PHONY: build/bytecode analysis-bench bench soak conform site serve test test-all steady verdicts blind fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
 
 # make conform [TARGET=host:port] [ARGS='--strict --json out.json']
 conform: .venv/base
@@ -35,6 +35,10 @@ steady: .venv/dev
 
 verdicts: .venv/dev
 	$(BIN)/python -m bench.verdicts $(ARGS)
+
+blind: .venv/dev
+	$(BIN)/python -m bench.blind suite $(ARGS)
+	$(BIN)/python -m bench.blind fuzz $(ARGS)
 
 # Our fuzzers on our own code, outside CI. Each run takes SECONDS.
 SECONDS ?= 600

@@ -36,6 +36,7 @@ async def attempt(case: Case, bus: Bus) -> Attempt:
     breach = record.problem if isinstance(record.problem, Breach) else None
     if breach or record.wire_faults:
         write_lines(bus.trace, bus.codec, breach)
+    bus.forget()
     return record
 
 

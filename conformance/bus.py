@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import socket
+import string
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
@@ -162,7 +163,10 @@ class Bus(Exchange):
         """Connect with the id of a client that has left, once the broker has freed it."""
         with given("CONN-6"):
             client, connack = await self.knock_until(
-                _REFUSED.CLIENT_ID_IN_USE, old.name, old.id, clean_start=clean_start
+                _REFUSED.CLIENT_ID_IN_USE,
+                old.name.rstrip(string.digits),
+                old.id,
+                clean_start=clean_start,
             )
             if connack.reason == _REFUSED.CLIENT_ID_IN_USE:
                 expected = f"the id of {old.name} is free within {wire.RELEASE_SECONDS} s"
@@ -327,6 +331,13 @@ class Bus(Exchange):
             if not link.expendable:
                 link.write(goodbye)
             link.close()
+
+    def forget(self) -> None:
+        """Let go of the packets at once: clients and links refer to each other."""
+        self.published.clear()
+        for peer in self.peers:
+            peer.taken.clear()
+            peer.link.forget()
 
 
 async def together(steps: Iterable[Awaitable[T]]) -> list[T]:

@@ -20,6 +20,7 @@ from .command_line import (
     TokenFileOption,
     check_above_zero,
     flag,
+    let_signals_in,
     program_name,
     read_address,
     read_credentials,
@@ -164,6 +165,7 @@ def conform(
         raise CannotDo("--detect-dialect runs no case, so it has no report to write")
     subject = client or spawn or address or ""
     with Outputs({} if list_cases else paths, subject, of_client=client is not None) as outputs:
+        let_signals_in()
         if client is not None:
             for_brokers = {"ADDRESS": address, "--spawn": spawn, "--client-limit": client_limit}
             for_brokers |= {"--extension": ", ".join(extension or ()) or None}

@@ -16,7 +16,7 @@ from tbus.codec.address import Address, parse_url
 from tbus.codec.cli import CannotDo
 
 from .credentials import TOKEN_VARIABLE, Credentials
-from .start import ENDING_SIGNALS
+from .start import ENDING_SIGNALS, INTERRUPTED
 from .tls import Tls
 
 try:
@@ -107,6 +107,17 @@ def check_writable(path: Path) -> None:
         raise CannotDo(f"cannot write {path}: {error.strerror}") from None
 
 
+def let_signals_in() -> None:
+    """From now on Ctrl-C and the like end the job, even one that came while the program started."""
+
+    def give_up(number: int, frame: object) -> None:
+        raise CannotDo(INTERRUPTED)
+
+    for number in ENDING_SIGNALS:
+        signal.signal(number, give_up)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)
+
+
 def run_interruptibly(job: Coroutine[Any, Any, T]) -> T:
     """Run `job`; Ctrl-C and the like cancel it once, and let it clean up."""
 
@@ -114,8 +125,6 @@ def run_interruptibly(job: Coroutine[Any, Any, T]) -> T:
         task, loop = asyncio.ensure_future(job), asyncio.get_running_loop()
         for number in ENDING_SIGNALS:
             loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
-        # One that came while the program was starting takes effect now.
-        loop.call_soon(signal.pthread_sigmask, signal.SIG_UNBLOCK, ENDING_SIGNALS)
         return await task
 
     # A run makes millions of short-lived packets, and next to no reference cycles.
@@ -125,4 +134,4 @@ def run_interruptibly(job: Coroutine[Any, Any, T]) -> T:
         with asyncio.Runner(loop_factory=_new_loop) as runner:
             return runner.run(guarded())
     except asyncio.CancelledError:
-        raise CannotDo("the run was interrupted") from None
+        raise CannotDo(INTERRUPTED) from None

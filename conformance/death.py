@@ -63,7 +63,8 @@ async def _bring_about_again(
 ) -> None:
     # The idle broker shows whether whatever ended the first one ends them all.
     async with retrial.fresh_broker() as idle:
-        killer, recurs = await retrial.killer_among(suspects), False
+        quick = [case for case in suspects if not (case.seconds and idle.launcher)]
+        killer, recurs = await retrial.killer_among(quick), False
         if killer is None and idle.launcher:
             recurs, case = await retrial.cause_of_death([*earlier, *suspects])
             killer = await retrial.killer_among([case]) if case else None

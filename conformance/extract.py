@@ -1,5 +1,6 @@
 """The part of a trace that a failure shows: its start, its end, and the packets that matter."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -123,11 +124,11 @@ def _marked(steps: Sequence[Step], breach: Breach) -> set[int]:
     marked = last(Happening.SENT, lambda step: step.holds(breach.sent))
     if breach.got is not None:
         marked += last(Happening.RECEIVED, lambda step: step.holds(breach.got))
-    elif breach.symptom is Symptom.CLOSED:
+    elif breach.symptom is Symptom.CLOSED and not marked:
         marked += last(Happening.BROKER_CLOSED, lambda step: True)
     elif breach.symptom is Symptom.MALFORMED:
         marked += last(Happening.RECEIVED, lambda step: step.packet is None)
-    elif breach.symptom is not Symptom.SILENCE:
+    elif breach.symptom not in (Symptom.SILENCE, Symptom.CLOSED):
         marked += last(Happening.RECEIVED, lambda step: step.text in breach.observed)
     return set(marked)
 
@@ -143,9 +144,12 @@ def _neighbours(steps: Sequence[Step], mark: int) -> set[int]:
     place = alike.index(mark)
     near = set(alike[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS + 1])
     if event.what is Happening.SENT:
-        for key in filter(None, [_key(steps[index].packet) for index in near]):
-            later = (n for n in range(min(near), len(steps)) if _key(steps[n].packet) == key)
-            near.update([n for n in later if steps[n].event.what is Happening.RECEIVED][:1])
+        for index in [each for each in near if _key(steps[each].packet)]:
+            key = _key(steps[index].packet)
+            later = (
+                n for n in range(index, len(steps)) if steps[n].event.what is Happening.RECEIVED
+            )
+            near.update(itertools.islice((n for n in later if _key(steps[n].packet) == key), 1))
     return near
 
 

@@ -23,10 +23,11 @@ from .blame import ALL_PACKETS
 from .case import REGISTRY, Case
 from .command_line import run_interruptibly
 from .conclusion import conclude
-from .outcome import INTERRUPTED, Report
+from .outcome import Report
 from .plan import Plan, every_case
 from .runner import Progress, check_broker, examine
 from .settings import Settings
+from .start import INTERRUPTED
 
 
 class Halves:

@@ -10,9 +10,8 @@ from tbus.spec import Dialect, Rule
 from tbus.spec.rules import Profile
 
 from .case import Ability, Case
+from .start import INTERRUPTED
 from .trace import Trace
-
-INTERRUPTED = "the run was interrupted"
 
 
 class Symptom(Enum):

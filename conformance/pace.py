@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass
 
 DEPTH_SECONDS = 1.5
-# At this pace the guaranteed burst takes a second, a third of the time that a reply may take.
-_SLOW_SECONDS_A_PACKET = 0.0005
+# At this pace the guaranteed burst takes two of the three seconds that a reply may take.
+_SLOW_SECONDS_A_PACKET = 0.001
 _SLUGGISH_SECONDS = 0.005
 _LONGEST_BACKLOG = 60
 

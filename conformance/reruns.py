@@ -21,6 +21,7 @@ UNTRIED = "It may need what ran before it; with --spawn the suite tries it on a 
 _NOT_TRIED = "It was not tried on a fresh broker, and may need what ran before it."
 _NOW_AND_THEN = "It fails only now and then, so run it a few times."
 _NEEDS_THE_RUN = "It passes on a fresh broker: it needs what ran before it."
+_UNEXPLAINED = "It passes on a fresh broker: it needs what ran before it, or fails only by chance."
 
 
 class Reruns:
@@ -102,7 +103,10 @@ class Reruns:
         with contextlib.suppress(NoFreshBroker):
             if failing and await retrial.recurs(failed, failing[:1]):
                 culprit = failing[0]
-        culprit = culprit or (await retrial.cause_of_failure(failed, earlier)).case
+        if culprit is None:
+            recurs, culprit = await retrial.cause_of_failure(failed, earlier)
+            for case in () if recurs else vanished:
+                self._results[case].rerun_note = _UNEXPLAINED
         if culprit is None:
             return
         result = self._results[victim]

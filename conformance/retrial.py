@@ -24,8 +24,8 @@ from .scheduler import BrokerDied, Scheduler
 from .spawn import DidNotStart, Launcher
 from .target import Target
 
-_BATCHES = 12
-_SEARCH_TIMEOUTS = 10  # how long a search may take, in multiples of --timeout
+_BATCHES, _TIMER_BATCHES = 12, 4
+_SEARCH_SECONDS = 30
 _SUSPECTS_TIMEOUTS = 8
 _TRIES = 3  # for a fault that shows only now and then
 _QUICK_SECONDS = 1
@@ -104,26 +104,37 @@ class Retrial:
         return await self._search(earlier, _is_dead)
 
     async def _search(self, cases: Sequence[Case], is_damaged: Check) -> Cause:
-        # Timers last, so that their waits overlap.
-        left = sorted(dict.fromkeys(cases), key=lambda case: case.seconds > 0)
+        left = list(dict.fromkeys(cases))
         recurs = False
         with contextlib.suppress(TimeoutError, NoFreshBroker):
-            async with asyncio.timeout(_SEARCH_TIMEOUTS * self._target.timeout):
-                while batch := await self._first_harmful(left, is_damaged):
+            async with asyncio.timeout(_SEARCH_SECONDS + 5 * self._target.timeout):
+                while batch := await self._first_harmful(_batches(left, recurs), is_damaged):
                     recurs = True
                     if len(left) == 1:
                         return Cause(True, left[0])
                     left = batch
         return Cause(recurs)
 
-    async def _first_harmful(self, cases: list[Case], is_damaged: Check) -> list[Case]:
-        size = max(1, math.ceil(len(cases) / _BATCHES))
+    async def _first_harmful(self, batches: list[list[Case]], is_damaged: Check) -> list[Case]:
         async with self.fresh_broker() as target:
-            for start in range(0, len(cases), size):
-                await _run(target, cases[start : start + size])
+            for batch in batches:
+                await _run(target, batch)
                 if await is_damaged(target):
-                    return cases[start : start + size]
+                    return batch
         return []
+
+
+def _batches(cases: list[Case], are_harmful: bool) -> list[list[Case]]:
+    """Those that wait for timers stay together as long as they can, as their waits overlap."""
+    quick = [case for case in cases if not case.seconds]
+    timers = [case for case in cases if case.seconds]
+    parts = _TIMER_BATCHES if are_harmful and not quick else 1
+    return _divided(quick, _BATCHES) + _divided(timers, parts)
+
+
+def _divided(cases: list[Case], count: int) -> list[list[Case]]:
+    size = max(1, math.ceil(len(cases) / count))
+    return [cases[start : start + size] for start in range(0, len(cases), size)]
 
 
 async def fails_again(failed: Attempt, target: Target) -> bool:

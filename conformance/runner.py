@@ -19,7 +19,7 @@ from .death import investigate
 from .describe import quote
 from .detection import check_dialect
 from .extensions import asking_capabilities
-from .outcome import INTERRUPTED, Attempt, Breach, Report, Result, SkipCause, Symptom
+from .outcome import Attempt, Breach, Report, Result, SkipCause, Symptom
 from .plan import Plan, every_case
 from .preflight import preflight
 from .probes import bystander, room
@@ -28,6 +28,7 @@ from .probes.timing import measure_pace
 from .reruns import UNTRIED, Reruns
 from .scheduler import BrokerDied, Scheduler
 from .settings import Settings
+from .start import INTERRUPTED
 from .target import Target
 
 # Told of each case that has ended: (how many have, of how many, its id).

@@ -3,6 +3,7 @@
 import signal
 
 ENDING_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+INTERRUPTED = "the run was interrupted"
 
 
 def main() -> None:

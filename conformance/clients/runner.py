@@ -13,10 +13,11 @@ from ..case import Ability, Case
 from ..conclusion import conclude
 from ..describe import quote
 from ..extract import write_lines
-from ..outcome import INTERRUPTED, Attempt, Breach, Inconclusive, Report, Result, SkipCause
+from ..outcome import Attempt, Breach, Inconclusive, Report, Result, SkipCause
 from ..runner import Progress
 from ..settings import Settings
 from ..spawn import DidNotStart
+from ..start import INTERRUPTED
 from .cases import CASES
 from .rig import DriverFloods, Rig
 

@@ -13,8 +13,8 @@ from ..traffic import MESSAGES
 
 _BATCHES = (8, 32, 128)
 _ENOUGH_SECONDS = 0.1
-_TRIES = 3
-_QUICK_SECONDS_A_PACKET = 0.0002
+_TRIES = 5
+_QUICK_SECONDS_A_PACKET = 0.0005
 
 
 async def measure_pace(target: Target) -> None:

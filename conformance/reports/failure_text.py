@@ -75,10 +75,10 @@ def _brief(lines: list[Line]) -> Iterator[Line]:
     for place, line in enumerate(lines):
         if line.what is not None and place in kept:
             if place and (place - 1 not in kept or lines[place - 1].what is None):
-                yield Line(line.time, "", None, "other steps; --html and --json show more")
+                yield Line(line.time, "", None, "other steps")
             yield line
     if len(lines) - 1 not in kept:
-        yield Line(lines[-1].time, "", None, "later steps")
+        yield Line(lines[-1].time, "", None, "later steps; --html and --json show more")
 
 
 def _exchange(lines: list[Line], observed: str, width: int, in_full: bool) -> Iterator[Row]:

@@ -155,6 +155,103 @@ class HidesItsFaultByStalling(ResponseRestartsTimeout):
 
 
 @odd
+class BlocksOnEachPublish(Plain):
+    def process_publish(self, link, packet):
+        time.sleep(0.015)
+        super().process_publish(link, packet)
+
+
+@odd
+class RefusesNeighbours(Plain):
+    def connect_reason(self, connect):
+        return 128 if connect.broker_connect else super().connect_reason(connect)
+
+
+@odd
+class TakesNeighboursForClients(Plain):
+    def on_connect(self, link, connect):
+        super().on_connect(link, connect.but(broker_connect=False))
+
+
+@odd
+class CleanStartLeaksPlaces(Plain):
+    leaked = 0
+
+    def clean_responses(self, owner):
+        self.leaked += len(self.stored_responses(owner))
+        super().clean_responses(owner)
+
+    def item_count(self):
+        return super().item_count() + self.leaked
+
+
+@odd
+class CutsPayloadsAtNul(Plain):
+    def send_live(self, link, packet):
+        super().send_live(link, packet.but(payload=packet.payload.partition(b"\0")[0]))
+
+
+@odd
+class LosesEvery256th(Plain):
+    def send_live(self, link, packet):
+        link.deliveries = getattr(link, "deliveries", 0) + 1
+        if link.deliveries % 256:
+            super().send_live(link, packet)
+
+
+@odd
+class DiesOnConstructor(Plain):
+    def add_filter(self, link, topic_filter):
+        if "constructor" in topic_filter.split("/"):
+            os._exit(70)
+        super().add_filter(link, topic_filter)
+
+
+@odd
+class CountsEndedSubscriptions(Plain):
+    most = 1024
+
+    def accept_subscription(self, link, packet):
+        link.subscribed = getattr(link, "subscribed", 0) + 1
+        if link.subscribed > self.most:
+            return self.send_suback(link, packet.packet_id, 128)
+        super().accept_subscription(link, packet)
+
+
+@odd
+class CountsMessagesIn16Bits(Plain):
+    def send_live(self, link, packet):
+        link.deliveries = getattr(link, "deliveries", 0) + 1
+        super().send_live(link, packet.but(priority=link.deliveries == 1 << 16))
+
+
+@odd
+class ResumesOnlyWhenDrained(Plain):
+    def deliver(self, sender, packet):
+        recipients = super().deliver(sender, packet)
+        for link in recipients:
+            if link.backlog > 1 << 20:
+                link.waiting_for_it = {sender, *getattr(link, "waiting_for_it", ())}
+                sender.transport.pause_reading()
+        return recipients
+
+    def on_drained(self, link):
+        for sender in vars(link).pop("waiting_for_it", ()):
+            sender.transport.resume_reading()
+
+
+@odd
+class OverlappingNumbersCollide(Plain):
+    """Keeps one stored request for a PacketId on a topic, whoever sent it."""
+
+    def store(self, item):
+        key = item.packet.topic, item.packet.packet_id
+        if item.packet.request:
+            self.discard_all(e for e in self.stored if (e.packet.topic, e.packet.packet_id) == key)
+        super().store(item)
+
+
+@odd
 class Watching(Plain):
     """Writes the extremes that it has seen to the file that $WATCHED names."""
 

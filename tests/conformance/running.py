@@ -92,6 +92,16 @@ def conform(folder, *arguments):
     return Conform(folder, *arguments).finish()
 
 
+def written_cases(*names):
+    """The ids of the cases that these names select, without the sweeps, which take longer."""
+    chosen = selection.chosen(CASES, names, "--only")
+    return [case.id for case in CASES if case in chosen and not is_sweep(case)]
+
+
+def is_sweep(case):
+    return ".sweeps." in case.script.__module__
+
+
 def only(*names):
     return [word for name in names for word in ("--only", name)]
 
@@ -101,6 +111,7 @@ def judge_all(jobs, *, at_once, **settings):
 
     So many runs can starve each other. One that reaches no verdict is repeated, alone.
     """
+    settings.setdefault("tries_fresh_brokers", False)
 
     async def judge(command, names):
         chosen = selection.chosen(CASES, names, "--only") if names else set(CASES)

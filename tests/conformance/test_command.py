@@ -45,7 +45,8 @@ def plain():
 )
 def test_job_that_cannot_be_done_gets_one_sentence(tmp_path, arguments, cause):
     run = conform(tmp_path, *arguments)
-    assert (run.code, run.out, run.report) == (2, "", None)
+    assert (run.code, run.out) == (2, "")
+    assert cause == "--colour" or (run.report["exit_code"], run.report["cases"]) == (2, [])
     assert cause in run.err
     assert run.err.count("\n") == 1
 

@@ -4,7 +4,15 @@ import pytest
 
 from tbus.spec import RULES, Level
 from tests.brokers import CATALOG
-from tests.conformance.running import breaches, command_for, conform, judge_all, odd_broker, only
+from tests.conformance.running import (
+    breaches,
+    command_for,
+    conform,
+    judge_all,
+    odd_broker,
+    only,
+    written_cases,
+)
 
 FAULTY = [entry for entry in CATALOG.values() if entry.kind in ("fault", "subtle")]
 GROUPS = sorted({RULES[entry.rule].group for entry in FAULTY})
@@ -13,7 +21,7 @@ GROUPS = sorted({RULES[entry.rule].group for entry in FAULTY})
 @pytest.mark.parametrize("group", GROUPS)
 def test_each_fault_is_caught_under_its_rule(group):
     entries = [entry for entry in FAULTY if RULES[entry.rule].group == group]
-    jobs = {entry.name: (command_for(entry.name), [entry.rule]) for entry in entries}
+    jobs = {entry.name: (command_for(entry.name), written_cases(entry.rule)) for entry in entries}
     reports = judge_all(jobs, at_once=12, timeout=1)
     # A crowded machine can let a timer run out before its case is ready for it.
     late = [each.name for each in entries if each.needs_timer and not breaches(reports[each.name])]
@@ -32,7 +40,7 @@ def test_a_basic_fault_blocks_the_cases_that_lean_on_it(tmp_path):
         tmp_path,
         "--spawn",
         command_for("messages-never-stored"),
-        *only("STORE-1", "REQ-5", "SUB-3"),
+        *only(*written_cases("STORE-1", "REQ-5", "SUB-3")),
     )
     assert run.code == 1
     assert run.broken_rules == {"STORE-1"}

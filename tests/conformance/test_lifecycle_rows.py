@@ -7,7 +7,7 @@ import pytest
 
 from tbus.spec import RULES, Level
 from tbus.spec.lifecycles import LIFECYCLES
-from tests.conformance.running import breaches, judge_all
+from tests.conformance.running import breaches, judge_all, written_cases
 
 WITHOUT_A_ROW = """
 import dataclasses, sys
@@ -29,7 +29,7 @@ def test_deleting_a_row_breaks_the_rule_that_it_serves():
                 words = [sys.executable, "-c", WITHOUT_A_ROW, str(table), str(index)]
                 jobs[lifecycle.name, index, row.rule] = (
                     f"{shlex.join(words)} --port {{port}}",
-                    [row.rule],
+                    written_cases(row.rule),
                 )
     reports = judge_all(jobs, at_once=8, timeout=1)
     assert [row for row, report in reports.items() if not breaches(report)] == []

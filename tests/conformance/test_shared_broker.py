@@ -1,12 +1,18 @@
 """A default run is gentle with a broker that others are using."""
 
+import asyncio
 import json
 import socket
 
 import pytest
 
 from tbus.codec import Framer, wire
-from tests.conformance.running import REFERENCE, Conform, conform, odd_broker, serving
+from tbus.codec.address import parse_url
+from tbus.conformance.cases import CASES
+from tbus.conformance.probes import room
+from tbus.conformance.runner import check_broker
+from tbus.conformance.settings import Settings
+from tests.conformance.running import REFERENCE, Conform, command_for, conform, odd_broker, serving
 
 
 class Bystander:
@@ -54,6 +60,36 @@ def test_default_run_keeps_its_promises(tmp_path, monkeypatch):
     assert set(seen) == {"stored", "lifetime"}
     assert seen["stored"] <= 8
     assert seen["lifetime"] <= 60
+
+
+def test_a_full_store_keeps_its_owners_items_and_the_verdict_says_what_was_not_judged(tmp_path):
+    payloads = [b"%d" % number for number in range(wire.DEFAULT_MEMORY_LIMIT)]
+    with serving(REFERENCE) as address:
+        owner = Bystander(address, "owner")
+        owner.publish("ours/stored", *payloads, timeout=600)
+        run = conform(tmp_path, address, "--may-store")
+        owner.subscribe("ours/stored")
+        assert owner.received() == payloads
+    assert run.code == 0, run.out
+    assert run.report["conclusion"].endswith("(core profile; storage was not judged).")
+    assert run.verdicts["STORE-1/goes-to-a-later-subscriber.message"] == "skip"
+
+
+@pytest.mark.parametrize(
+    ("broker", "may_store", "verdict"),
+    [("plain", False, "skip"), ("plain", True, "pass"), ("says-its-room", False, "pass")],
+)
+def test_storing_on_another_machine_needs_a_flag_or_the_brokers_word(
+    monkeypatch, broker, may_store, verdict
+):
+    monkeypatch.setattr(room, "_is_one_machine", lambda ours, theirs: False)
+    selected = [case for case in CASES if case.id == "STORE-1/other-items-stay.message"]
+    with serving(command_for(broker)) as address:
+        settings = Settings(address=parse_url(address)[0], selected=selected, may_store=may_store)
+        report = asyncio.run(check_broker(settings, lambda *_: None))
+    assert [result.verdict for result in report.results] == [verdict]
+    assert report.is_storage_judged == (verdict == "pass")
+    assert ("--may-store" in report.conclusion) == (verdict == "skip")
 
 
 def two_runs(tmp_path, address):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conformance.running import conform, odd_broker, only
+from tests.conformance.running import conform, odd_broker, only, serving
 
 
 def test_a_broker_that_is_slow_to_store_has_its_limit_measured(tmp_path):
@@ -16,6 +16,25 @@ def test_items_that_expire_while_the_store_is_filled_prove_nothing(tmp_path):
     run = conform(tmp_path, "--spawn", broker, *only("STORE-4/default-limit"))
     assert run.verdicts == {"STORE-4/default-limit": "skip"}
     assert "too slow" in run.cases("skip")[0]["reason"]
+
+
+def test_a_broker_that_blocks_on_each_publish_passes_and_the_report_says_how_far_it_went(tmp_path):
+    selection = only(
+        "MSG-3/burst.message", "MSG-3/repeating-messages", "MSG-5/bulk-of.300", "CONN-7/ping"
+    )
+    with serving(odd_broker("blocks-on-each-publish")) as address:
+        run = conform(tmp_path, address, "--strict", "--require-all", *selection)
+    assert run.code == 0, run.out
+    depths = {case["id"]: case.get("depth") for case in run.report["cases"]}
+    assert 1 < depths["MSG-3/burst.message"]["reached"] < depths["MSG-3/burst.message"]["goal"]
+    assert "ms a packet" in run.out
+    assert "2 cases stopped short" in " ".join(run.out.split())
+
+
+@pytest.mark.slow
+def test_a_broker_that_blocks_on_each_publish_passes_every_case(tmp_path):
+    run = conform(tmp_path, "--spawn", odd_broker("blocks-on-each-publish"), "--strict")
+    assert run.code == 0, run.out
 
 
 def test_a_timer_that_fired_late_is_tried_again_alone(tmp_path):

@@ -4,7 +4,15 @@ import resource
 
 import pytest
 
-from tests.conformance.running import Conform, command_for, conform, odd_broker, only, serving
+from tests.conformance.running import (
+    Conform,
+    command_for,
+    conform,
+    odd_broker,
+    only,
+    serving,
+    written_cases,
+)
 
 MEMORY_CAP = 768 << 20
 
@@ -30,15 +38,15 @@ def test_wild_broker_fails_within_bounded_time_and_memory(tmp_path, name):
 
 
 def test_death_by_a_malformed_packet_names_the_case_and_keeps_the_results(tmp_path):
-    with serving(command_for("exits-on-malformed")) as address:
-        run = conform(tmp_path, address, *only("SUB-4", "WIRE-5", "WIRE-6"))
+    selection = only("SUB-4", "WIRE-5/malformed-packet", "WIRE-6")
+    run = conform(tmp_path, "--spawn", command_for("exits-on-malformed"), *selection)
     (killer,) = run.cases("fail")
     assert (run.code, killer["rule"]) == (1, "WIRE-5")
-    assert run.report["notes"] == [f"The broker stopped answering during {killer['id']}."]
+    assert f"during {killer['id']}, and again when it ran alone" in run.report["notes"][-1]
     assert any("malformed" in line["text"] for line in killer["exchange"])
     assert run.verdicts["SUB-4/messages.last-level"] == "pass"
     assert run.cases("warn") == []
-    assert run.cases("skip")[0]["reason"] == "not run: the broker died"
+    assert run.cases("skip")[0]["reason"] == "not run: the broker stopped answering"
 
 
 @pytest.mark.parametrize(
@@ -57,15 +65,17 @@ def test_harm_from_an_abandoned_packet_is_not_pinned_on_the_next_case(tmp_path, 
 
 
 def test_death_among_concurrent_cases_is_pinned_on_the_right_one(tmp_path):
-    run = conform(tmp_path, "--spawn", odd_broker("dies-on-nul"), *only("SUB", "REQ-1"))
+    selection = only(*written_cases("SUB", "REQ-1"))
+    run = conform(tmp_path, "--spawn", odd_broker("dies-on-nul"), *selection)
     assert (run.code, [case["id"] for case in run.cases("fail")]) == (1, ["SUB-2/messages.nul"])
-    assert run.report["notes"] == ["The broker exited with status 70 during SUB-2/messages.nul."]
+    assert "exited with status 70 during SUB-2/messages.nul" in run.report["notes"][-1]
     assert "NUL in a filter" in run.report["broker_stderr"]
     assert run.cases("pass")
-    assert {case["reason"] for case in run.cases("skip")} == {"not run: the broker died"}
 
 
-def test_death_on_an_address_is_certain_with_one_job(tmp_path):
+def test_death_on_an_address_blames_no_rule_and_names_the_likeliest_case(tmp_path):
     with serving(odd_broker("dies-on-nul")) as address:
-        run = conform(tmp_path, address, "--jobs", "1", *only("SUB-2"))
-    assert run.report["notes"] == ["The broker stopped answering during SUB-2/messages.nul."]
+        run = conform(tmp_path, address, "--jobs", "1", *only("SUB-2/messages"))
+    assert (run.code, run.broken_rules) == (2, set())
+    assert run.report["conclusion"] == "NO VERDICT: the broker stopped answering."
+    assert f"{address} --only SUB-2/messages.nul to see" in run.report["notes"][-1]

@@ -34,6 +34,7 @@ class Cast:
     subscriber: Client
     others: list[Client] = field(default_factory=list)
     old_items: list[wire.Publish] = field(default_factory=list)  # in the store
+    old_number: int | None = None  # with which the old message was forwarded
 
     @property
     def neighbour(self) -> Client:

@@ -2,7 +2,9 @@
 
 from tbus.codec import wire
 
+from ...describe import describe
 from ...exchange import given
+from ...outcome import Breach
 from ...peer import about
 from ...traffic import MESSAGE, PRIORITY_MESSAGE, Kind
 from ..steps import EVICTED
@@ -294,9 +296,15 @@ async def acknowledged_messages(cast: Cast, numbers: range) -> None:
     """Stored messages are forwarded and acknowledged, beside an old one on their topic."""
     publisher, neighbour, life = cast.publisher, cast.neighbour, cast.bus.life
     for old in filter(neighbour.has, cast.old_items):
-        await neighbour.receive(old)
+        if not old.request:
+            cast.old_number = (await neighbour.receive(old)).packet_id
     await publisher.send(*(sent := [publisher.message(OLD_TOPIC, timeout=life) for _ in numbers]))
-    await neighbour.send(*map(neighbour.acknowledgement, await neighbour.receive_all(sent)))
+    seen = await neighbour.receive_all(sent)
+    await neighbour.send(*map(neighbour.acknowledgement, seen))
+    for message in seen:
+        if message.packet_id == cast.old_number:
+            expected = "a PacketId that no other stored message on its topic has"
+            raise Breach(expected, f"{describe(message)}, like the old one", got=message)
     await cast.subscriber.catch_up(neighbour)
 
 

@@ -412,7 +412,7 @@ _SIPPING_SECONDS = 4.5
 _SIP = 96 * KIB  # sixteen times a second: 24 times the pace that MSG-3 asks for
 
 
-@case("MSG-3", clients=2, seconds=_SIPPING_SECONDS + 0.5, disruptive=FLOODS)
+@case("MSG-3", seconds=_SIPPING_SECONDS + 0.5, disruptive=FLOODS)
 async def slow_reader(bus: Bus) -> str:
     """A subscriber that pauses and then reads slowly stays connected, as does its publisher."""
     bus.rely_on(Ability.STALLED_READERS)
@@ -421,6 +421,7 @@ async def slow_reader(bus: Bus) -> str:
         bus.client(name, keep_alive=keep_alive) for name in ("publisher", "subscriber")
     )
     await subscriber.subscribe("t")
+    other = await bus.client("other")
     count = bus.target.pace.affordable(96, 0.3)
     sent = [of_size(publisher, "t", min(24 * MIB // count, 2 * MIB)) for _ in range(count)]
     stall(subscriber)
@@ -430,6 +431,7 @@ async def slow_reader(bus: Bus) -> str:
     while time.monotonic() < end and not subscriber.link.closed:
         for client in (publisher, subscriber):
             await client.send(wire.Pingreq())
+        await other.send(of_size(other, "unheard", len(sent[0].payload)))  # takes the same buffers
         for _ in range(6):
             if time.monotonic() > first_sip:
                 await subscriber.link.sip(_SIP)

@@ -5,6 +5,7 @@ steps from a seed, so it is the same on every run. Each uses only some of the fe
 those meet more often.
 """
 
+import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -138,7 +139,10 @@ class Walk:
 
     async def _request(self) -> bool:
         party = self._sender()
-        number = self._pick([each for each in self._numbers if each not in party.numbers])
+        # The broker's own numbers too, which it must not mix up with a client's.
+        theirs = [each.packet_id for item in self._model.stored for each in item.seen.values()]
+        numbers = [*self._numbers, *filter(None, theirs * 3)]
+        number = self._pick([each for each in numbers if each not in party.numbers])
         packet = self._packet(
             party, may_store=True, number=number or max(party.numbers) % 60_000 + 1
         )
@@ -215,6 +219,7 @@ class Walk:
     async def _close_late(self) -> bool:
         if is_any := bool(self._left_open):
             self._left_open.pop(0).link.close()
+            await asyncio.sleep(0.002 + self._bus.target.round_trip)
         return is_any
 
     async def _rejoin(self) -> bool:

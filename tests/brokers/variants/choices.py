@@ -157,6 +157,18 @@ class DropsNewestStored(Plain):
         return min(reversed(self.stored), key=lambda item: (self.worth(item), item is arriving))
 
 
+@variant("STORE-11")
+class SaysItsRoom(Plain):
+    """Answers a request to `$SYS/store`, and names no limit in bytes."""
+
+    def on_request(self, link, packet):
+        if packet.topic != "$SYS/store":
+            return super().on_request(link, packet)
+        room = b'{"free_items": %d}' % (self.limit - self.item_count())
+        response = packet.but(request=False, response=True, topic=None, timeout=None, payload=room)
+        self.send(link, response.but(response_destination=link.client_id))
+
+
 @variant("MESH-11")
 class MsgackWithoutId(Plain):
     """A delivered message without PacketId gets a MSGACK without MessageId."""

@@ -20,6 +20,7 @@ class Contrary(
     choices.TimeoutRemoved,
     choices.ClientBulkOnlyPublish,
     choices.DropsNewest,
+    choices.SaysItsRoom,  # unlike the plain one, of which this is the opposite
     choices.MsgackWithoutId,
     choices.SubackToNeighbours,
     choices.PingsEveryNeighbour,
