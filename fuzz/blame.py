@@ -1,6 +1,7 @@
 """Which rule a shrunk failure breaks. What shrinking could not remove is part of the fault."""
 
-from .script import Op, Script, Step
+from .oracle.session import SHOULDS
+from .script import RUN, Op, Script, Step
 from .trial import CRASH, DIFFERENCE, Failure
 
 # These checks say only that service stopped, so the last step says under which rule.
@@ -21,6 +22,11 @@ _RULE_OF_OP = {
 def rule_of(failure: Failure, *, is_minimal: bool) -> str:
     script = failure.play.script
     if failure.check == DIFFERENCE or not script.steps:
+        return failure.rule
+    if failure.check == CRASH and failure.rule in SHOULDS:
+        return "WIRE-5"  # whatever led to it, nothing excuses a crash
+    has_timers = any(step.op is Op.WAIT for step in script.steps)
+    if script.is_workload or has_timers or failure.rule in SHOULDS:
         return failure.rule
     if failure.rule in _SPEAK_FOR_THEMSELVES and failure.check != CRASH:
         return failure.rule
@@ -48,8 +54,8 @@ def _rule_of_manner(step: Step) -> str | None:
         "WIRE-2": step.cuts,
         "WIRE-4": step.reorder,
         "MESH-9" if step.is_neighbours or step.op is Op.ACKNOWLEDGE else "MSG-5": step.bulk,
-        "WIRE-3": "{" in step.name
-        or any(each.length or "{" in each.topic for each in step.messages),
+        "WIRE-3": RUN.search(step.name)
+        or any(each.length or RUN.search(each.topic) for each in step.messages),
     }
     return next((rule for rule, applies in manners.items() if applies), None)
 

@@ -1,175 +1,164 @@
-"""The search: play scripts in haste, then shrink what fails and prove it with full waits."""
+"""The search: play the plan's scripts in haste, and hand what fails to the examiner."""
 
 import asyncio
 import contextlib
-import itertools
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from tbus.conformance.detection import check_dialect
-from tbus.conformance.probes import bystander
+from tbus.conformance.preflight import is_alive
+from tbus.conformance.probes.room import has_room
+from tbus.conformance.spawn import DidNotStart
+from tbus.conformance.target import GENTLE_STORED_ITEMS
 
-from .blame import rule_of
-from .finding import Finding
+from .examining import FIRST_PATIENCE, Examiner
+from .ledger import Ledger
+from .plan import CONVERSATIONS, LONG_CYCLES, Plan
 from .script import Script
-from .shrinking import Shrinker
-from .trial import CRASH, BrokerGone, Failure, Trials
+from .trial import BrokerGone, Failure, Trials
+from .waiting import STORED_BESIDE, Waiting
 
-_FIRST_PATIENCE = 0.04
-_MOST_PATIENCE = 1.0
-_SECOND_LOOK = 6  # times the patience, before a silence is worth shrinking
-_SHRINKING_SECONDS = 15
-_SHRINKING_OVERTIME = 4
-_OVERTIME = 13  # with the clean-up, within 20 s
-_REPLAYS = 3
-_LOOKS = 2  # at failures of one sort, before the rest count as duplicates
+_OVERTIME = 17  # with the clean-up, within 20 s
+_LONGEST_HISTORY = 12  # seconds of scripts, which a failure that needs them has to play again
+_SHORTEST_WITH_TIMERS = 10
+_RETURN_SECONDS = 3  # for a broker that something else restarts
+_BUDGET = 1 / 20  # of the campaign, for one workload
+_LONG_BUDGET = 1 / 6
 
 
 @dataclass
 class Campaign:
     trials: Trials
+    plan: Plan
+    ledger: Ledger
     seconds: float
-    # Told of each finding at once, so that it is on disk whatever happens next.
-    keep: Callable[[Finding], None]
-    findings: list[Finding] = field(default_factory=list)
-    flaky: list[Finding] = field(default_factory=list)
+    # For while timers share the broker, which a disruptive script would disturb.
+    gentle_plan: Plan | None = None
+    why_not_stored: str = ""
+    why_no_timers: str = ""
     scripts: int = 0
-    duplicates: int = 0
-    activity: str = "searching"
     ending: str = ""  # why it stopped early
-    began: float = field(default_factory=time.monotonic)
+    examiner: Examiner = field(init=False)
 
-    _patience: float = _FIRST_PATIENCE
-    _looks: Counter[tuple[str, str]] = field(default_factory=Counter)
-    _in_hand: Failure | None = None
+    def __post_init__(self) -> None:
+        self.examiner = Examiner(self.trials, self.ledger)
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self.began
+        return time.monotonic() - self.ledger.began
 
-    async def run(self, scripts: Iterator[Script]) -> None:
+    @property
+    def activity(self) -> str:
+        return self.examiner.activity or "searching"
+
+    async def run(self) -> None:
         """Cancelling it keeps all that was found, the failure in hand included."""
         # Hypothesis fills its caches for the first script, which can outlast a short campaign.
-        scripts = itertools.chain([next(scripts)], scripts)
-        self.began = time.monotonic()
+        first = next(self.plan.sources[CONVERSATIONS])
+        self.ledger.began = time.monotonic()
+        self.examiner.deadline = self.ledger.began + self.seconds + _OVERTIME
         try:
             async with asyncio.timeout(self.seconds + _OVERTIME):
-                await self._search(scripts)
-        except BrokerGone as gone:
-            self.ending = f"the broker is gone: {gone.failure.observed}"
-            self._report(gone.failure, is_minimal=False)
+                await self._run(first)
+        except DidNotStart as error:
+            self.ending = f"on restarting, the --spawn command {error}"
+            self._keep_in_doubt(self.examiner.in_hand, "the broker did not start again")
         except (TimeoutError, asyncio.CancelledError) as stop:
             if isinstance(stop, asyncio.CancelledError):
                 self.ending = "interrupted"
-            if self._in_hand:
-                self._report(
-                    self._in_hand,
-                    is_minimal=False,
-                    doubt="the campaign ended before it was confirmed",
-                )
+            self._keep_in_doubt(self.examiner.in_hand, "the campaign ended before it was confirmed")
 
-    async def _search(self, scripts: Iterator[Script]) -> None:
-        await self._look_for_bystanders()
-        previous = Script()
-        while self.elapsed < self.seconds:
-            script = next(scripts)
-            failure = await self.trials.run(script, self._patience)
-            self.scripts += bool(failure or self.trials.was_whole)
-            if failure and failure.check == CRASH and not failure.play.story:
-                failure.play.script = previous  # it was gone before this one began
-            if failure:
-                await self._examine(failure)
-                self._in_hand, self.activity = None, "searching"
-            elif not self.trials.was_whole:
-                await asyncio.sleep(0.2)  # it is full: leave it in peace for a moment
-            else:
-                self._patience = max(_FIRST_PATIENCE, 0.95 * self._patience)
-            previous = script
+    def _keep_in_doubt(self, failure: Failure | None, doubt: str) -> None:
+        if failure:
+            self.ledger.add(failure, is_minimal=False, doubt=doubt)
 
-    async def _look_for_bystanders(self) -> None:
-        for target in self.trials.targets:
-            if not (target.launcher or target.has_bystander):
-                target.has_bystander = await bystander.has_bystander(target)
+    async def _run(self, first: Script) -> None:
+        waiting = Waiting(self.trials, self.plan, self.ledger, self.examiner.deadline)
+        await self._set_terms(shares_store=False)
+        if not self.why_not_stored:
+            await self.examiner.look_for_bystanders()
+        beside = asyncio.create_task(self._wait_for_timers(waiting))
+        try:
+            await self._search(first, beside)
+            while waiting.examining and not beside.done():
+                await asyncio.sleep(0.05)
+        except BrokerGone as gone:
+            beside.cancel()
+            await self._see_if_it_returns(gone.failure)
+        finally:
+            beside.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await beside
 
-    async def _examine(self, failure: Failure) -> None:
-        sort = rule_of(failure, is_minimal=False), failure.check
-        if self._looks[sort] >= _LOOKS:
-            self.duplicates += 1
-            return
-        self._in_hand, self.activity = failure, f"shrinking a failure of {sort[0]}"
-        patience = self._patience * (_SECOND_LOOK if failure.is_silence else 1)
-        if await self._repeated(failure, patience) is None:
-            if failure.is_silence:
-                self._slow_down()
-            else:
-                self._looks[sort] += 1
-                self._report(failure, is_minimal=False, doubt="it did not happen again")
-            return
-        self._looks[sort] += 1
-        is_minimal = await self._shrink()
-        shrunk = self._in_hand
-        if self._is_known(rule_of(shrunk, is_minimal=is_minimal), shrunk.check, self.findings):
-            self.duplicates += 1
-            return
-        self.activity = f"confirming a failure of {sort[0]}"
-        await self._look_for_bystanders()
-        if proven := await self._repeated(shrunk, None, tries=1):
-            if not self.findings and proven.check != CRASH:
-                for target in self.trials.targets:
-                    await check_dialect(target)
-            self._report(proven, is_minimal=is_minimal)
+    async def _wait_for_timers(self, waiting: Waiting) -> None:
+        if self.seconds < _SHORTEST_WITH_TIMERS:
+            self.why_no_timers = f"they need --seconds {_SHORTEST_WITH_TIMERS} or more"
+        elif self.trials.can_restart:
+            try:
+                await waiting.on_own_brokers()
+            except* DidNotStart as errors:
+                self.why_no_timers = f"a second --spawn command {errors.exceptions[0]}"
         else:
-            self._slow_down()
+            waiting.plan = self.gentle_plan or self.plan
+            with contextlib.suppress(BrokerGone, TimeoutError):  # the search notices it too
+                async with asyncio.timeout(self.seconds / 3 if self.gentle_plan else None):
+                    await waiting.on_the_shared_broker()
 
-    def _slow_down(self) -> None:
-        """The broker or this machine was only slow, within its rights."""
-        self._patience = min(_MOST_PATIENCE, 2 * self._patience)
+    async def _set_terms(self, *, shares_store: bool, share: float = _BUDGET) -> None:
+        most = 0 if self.why_not_stored else GENTLE_STORED_ITEMS - STORED_BESIDE * shares_store
+        for target in self.trials.targets:
+            if most and target.says_its_room and not target.disruptive:
+                most *= await has_room(target, GENTLE_STORED_ITEMS)
+        self.trials.terms = replace(
+            self.trials.terms,
+            most_stored=most,
+            waived=self.ledger.waived,
+            budget=max(0.2, min(self.seconds * share, self.seconds - self.elapsed)),
+        )
 
-    async def _repeated(
-        self, failure: Failure, patience: float | None, tries: int = _REPLAYS
-    ) -> Failure | None:
-        for _ in range(1 if failure.is_silence else tries):
-            again = await self.trials.run(
-                failure.play.script, patience, thorough=failure.check == CRASH
-            )
-            # Full waits may show the same fault at another check.
-            if again and (again.check == failure.check or patience is None):
-                return again
-        return None
+    async def _search(self, first: Script, beside: "asyncio.Task[None]") -> None:
+        trials, examiner, plan = self.trials, self.examiner, self.plan
+        name, script, began = CONVERSATIONS, first, time.monotonic()
+        if self.gentle_plan:
+            name, script = self.gentle_plan.next()
+        while self.elapsed < self.seconds:
+            is_shared = not (trials.can_restart or beside.done())
+            share = _LONG_BUDGET if name == LONG_CYCLES else _BUDGET
+            await self._set_terms(shares_store=is_shared, share=share)
+            failure = await trials.run(script, examiner.patience)
+            plan.spent[name] += time.monotonic() - began
+            assert trials.last
+            self.scripts += bool(failure or trials.last.is_whole)
+            if failure:
+                await examiner.examine(script, failure)
+            elif trials.last.is_whole:
+                examiner.patience = max(FIRST_PATIENCE, 0.95 * examiner.patience)
+            elif not trials.last.skipped:
+                await asyncio.sleep(0.2)  # it is full: leave it in peace for a moment
+                await trials.restart()
+            if trials.history_seconds > _LONGEST_HISTORY:
+                await self._renew(script)
+            plan = self.gentle_plan if self.gentle_plan and is_shared else self.plan
+            began = time.monotonic()
+            name, script = plan.next()
 
-    async def _shrink(self) -> bool:
-        """Whether it got to the end."""
+    async def _renew(self, script: Script) -> None:
+        """The last script may have been the end of the broker, unnoticed as yet."""
+        assert self.trials.last
+        target, last = self.trials.targets[0], self.trials.last
+        if failure := await self.trials.failure_of(target, last, thorough=True):
+            await self.examiner.examine(script, failure)
+        await self.trials.restart()
 
-        async def retry(script: Script) -> Script | None:
-            assert self._in_hand
-            check = self._in_hand.check
-            again = await self.trials.run(script, self._patience, thorough=check == CRASH)
-            if again is None or again.check != check:
-                return None
-            if again.is_silence and not await self._repeated(again, self._patience):
-                return None  # or a stall of this machine would shrink the fault away
-            self._in_hand = again
-            return again.play.script
-
-        assert self._in_hand
-        left = min(_SHRINKING_SECONDS, self.seconds + _SHRINKING_OVERTIME - self.elapsed)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(left):
-                await Shrinker(self._in_hand.play.script, retry).run()
-                return True
-        return False
-
-    @staticmethod
-    def _is_known(rule: str, check: str, among: list[Finding]) -> bool:
-        return any((each.rule, each.failure.check) == (rule, check) for each in among)
-
-    def _report(self, failure: Failure, *, is_minimal: bool, doubt: str = "") -> None:
-        rule = rule_of(failure, is_minimal=is_minimal)
-        if self._is_known(rule, failure.check, self.findings + self.flaky * bool(doubt)):
-            self.duplicates += 1
-            return
-        finding = Finding(rule=rule, failure=failure, found_after=self.elapsed, doubt=doubt)
-        (self.flaky if doubt else self.findings).append(finding)
-        self.keep(finding)
+    async def _see_if_it_returns(self, failure: Failure) -> None:
+        """Only a script that brings the broker down a second time is to blame."""
+        self.ending = "the broker stopped answering"
+        deadline = time.monotonic() + _RETURN_SECONDS
+        while time.monotonic() < deadline:
+            if all([await is_alive(each) for each in self.trials.targets]):
+                try:
+                    await self.trials.run(failure.play.script, None, thorough=True)
+                except BrokerGone as gone:
+                    return self.ledger.add(gone.failure, is_minimal=False)
+                break
+            await asyncio.sleep(0.2)
+        self._keep_in_doubt(failure, "the broker may have been stopped from outside")

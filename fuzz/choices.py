@@ -1,59 +1,166 @@
-"""What the state machine draws its steps from."""
+"""What the state machine draws its steps from.
 
+Each script has a setting: a few features, and a few values from the dictionary. With most features
+off, the rest meet each other often and go deep, as they would not in an even mix (swarm testing).
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache
-from itertools import product
+from random import Random
 from typing import Any
 
 from hypothesis import strategies as st
 
+from tbus.conformance import values
 from tbus.spec import Dialect
 
 from . import strategies
-from .script import (
-    PLACEHOLDER,
-    Life,
-)
+from .oracle.endings import ENDINGS
+from .script import GENTLE_LENGTH, PLACEHOLDER, Life, Message
 
 # Topics that are each other's near misses, and filters to go with them.
-VOCABULARIES = (
+_VOCABULARIES = (
     (("a", "b"), ("#",)),
     (("a/b", "a/b/c", "ab", "a"), ("a/#", "a/b/#")),
     (("a/", "a", "a/b", "ab/c"), ("a/#",)),
     (("a/b", "a//b", "a/B", "a/b/"), ("a/#", "a//#")),
     (("a/b", "a/+", "a+b", "a/$b"), ("+/#", "#")),
     (("\xe9", "e\u0301", "\xe9/\U0001f68c", "\xe9 "), ("\xe9/#", "#")),
-    (("a{110}", "a{200}", "a{17000}", "a\0b"), ("#",)),
+    (("", "/", "/a", "a"), ("/#", "#")),
 )
-BAD_FILTERS = ("a/#/b", "a/#/#", "a#b", "a/##", "a#")
-ID_STYLES = ("plain", "plain", "prefixes", "separator", "non-ascii", "long")
-PACKET_IDS = (1, 1, 1, 2, 2, 257, 127, 128, 32768, 65535)
+BAD_FILTERS = ("a/#/b", "a/#/#", "a#b", "a/##", "a#", "#/", "a#/#")
 CLIENTS = ("a", "b", "c", "d")
 NEIGHBOURS = ("n1", "n2")
-
-# Each pick is one draw, which is what a step costs. The usual choice fills much of each list.
-NUMBER = st.integers(0, 2519)  # divisible by every small count
 NEWEST = 2519  # the last of any small number of candidates
-PACKET_ID = st.sampled_from(PACKET_IDS)
-TRAVEL = st.sampled_from(
-    [{}] * 24
-    + [{"bulk": True}] * 6
-    + [{"reorder": each} for each in (1, 1, 3, 5, 14, 23)]
-    + [{"cuts": each} for each in ((1,), (2,), (3,), (9,), (1, 2, 3, 4))]
-    + [{"bulk": True, "cuts": (2, 5)}]
+PREFIX_BYTES = len(PLACEHOLDER) + 1  # that the run puts before each topic and client id
+_ID_STYLES = ("plain", "plain", "prefixes", "separator", "non-ascii", "long")
+_TIMERS = ((1, 3), (2, 2, 4), (1, 2, 3), (2, 8), (3, 9))
+_LONGEST_NAME = 17_000
+_TRAVELS: tuple[dict[str, Any], ...] = (
+    *[{"bulk": True}] * 5,
+    *({"reorder": each} for each in (1, 1, 3, 5, 14, 23)),
+    *({"cuts": each} for each in ((1,), (2,), (3,), (9,), (1, 2, 3, 4))),
+    {"bulk": True, "cuts": (2, 5)},
 )
-_CONTENTS: list[dict[str, Any]] = (
-    [{}] * 18
-    + [{"payload": each} for each in ("binary", "binary", "empty", "empty", "same", "same")]
-    + [{"length": each} for each in (127, 128, 16383, 16384, 70_000)]
-)
-CONTENT = st.sampled_from(_CONTENTS)
-KIND = st.sampled_from(
-    [
-        {"priority": priority, "life": life}
-        for priority, life in product((False, False, True), (Life.NONE, Life.LONG, Life.LONG))
-    ]
-    + [{"life": Life.ZERO}]
-)
+
+
+class Feature(Enum):
+    STORAGE = auto()
+    REQUESTS = auto()
+    PRIORITY = auto()
+    ENDINGS = auto()
+    UNSUBSCRIBING = auto()
+    CONTENTS = auto()
+    TRAVEL = auto()
+    ODDITIES = auto()
+    HOSTILITY = auto()
+    MESH = auto()
+    LIMIT = auto()
+
+
+_CHANCES = {
+    Feature.STORAGE: 0.7,
+    Feature.REQUESTS: 0.7,
+    Feature.HOSTILITY: 0.2,
+    Feature.LIMIT: 0.25,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    """What the broker and the user allow scripts to do."""
+
+    dialect: Dialect
+    disruptive: bool
+    has_mesh: bool
+    has_timers: bool = False  # these scripts wait for Timeouts, beside others on one broker
+
+
+class Setting:
+    def __init__(self, dice: Random, scope: Scope) -> None:
+        self._dice = dice
+        self.features = {each for each in Feature if dice.random() < _CHANCES.get(each, 0.5)}
+        if not (scope.disruptive and scope.has_mesh):
+            self.features.discard(Feature.MESH)
+        if not scope.disruptive:
+            self.features.discard(Feature.LIMIT)
+        if scope.has_timers:
+            self.features -= {Feature.LIMIT, Feature.HOSTILITY, Feature.ODDITIES, Feature.CONTENTS}
+            self.features |= {Feature.STORAGE}
+        topics, wildcards = _vocabulary(dice)
+        self.topics = topics[: dice.choice((1, 2, 4, 4))]
+        self.filters = [*topics, *wildcards]
+        self.ids = dice.choice(_ID_STYLES)
+        self.id_words = _id_words(dice) if dice.random() < 0.3 else ()
+        self.packet_ids = (1, 1, 2, *dice.sample(values.PACKET_IDS, 2))
+        self.endings = ("disconnect", *dice.sample(list(ENDINGS), 2))
+        self._timeouts: tuple[int, ...] = dice.choice(_TIMERS) if scope.has_timers else (0,)
+        if scope.disruptive and dice.random() < 0.5:
+            self._timeouts += tuple(dice.sample(values.TIMEOUTS, 2 - scope.has_timers))
+        payloads = dice.choice(list(values.PAYLOADS.values()))
+        self._contents: list[dict[str, Any]] = [
+            {"payload": dice.choice(("binary", "empty", "same"))},
+            {"data": dice.choice(payloads).hex()},
+            {"length": min(GENTLE_LENGTH, dice.choice(values.SIZES))},
+            {"length": dice.choice((127, 128, 16383, 16384, 70_000)) - dice.choice((0, 0, 25))},
+        ]
+
+    def has(self, feature: Feature, chance: float = 1) -> bool:
+        return feature in self.features and self._dice.random() < chance
+
+    def travel(self) -> dict[str, Any]:
+        return self._dice.choice(_TRAVELS) if self.has(Feature.TRAVEL, 0.6) else {}
+
+    def content(self) -> dict[str, Any]:
+        return self._dice.choice(self._contents) if self.has(Feature.CONTENTS, 0.6) else {}
+
+    def message(self, **fixed: Any) -> Message:
+        dice = self._dice
+        is_request = fixed.get("request", self.has(Feature.REQUESTS, 0.3))
+        is_kept = dice.random() < 0.9 if is_request else self.has(Feature.STORAGE, 0.7)
+        life = fixed.get(
+            "life", Life.LONG if is_kept else dice.choice((Life.NONE, Life.NONE, Life.ZERO))
+        )
+        chosen = {
+            "topic": dice.choice(self.topics),
+            "request": is_request,
+            "packet_id": dice.choice(self.packet_ids) if is_request else 1,
+            "priority": self.has(Feature.PRIORITY, 0.4),
+            "life": life,
+            "timeout": dice.choice(self._timeouts) if life is Life.LONG else 0,
+        }
+        return Message(**chosen | self.content() | fixed)
+
+
+def _neighbours_in(dice: Random, count: int) -> list[str]:
+    family = dice.choice(list(values.WORDS.values()))
+    start = dice.randrange(len(family) - count + 1)
+    return list(family[start : start + count])
+
+
+def _long_name(dice: Random) -> int:
+    return dice.choice([each for each in values.LENGTHS if each < _LONGEST_NAME]) - PREFIX_BYTES
+
+
+def _vocabulary(dice: Random) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    kind = dice.random()
+    if kind < 0.55:
+        return dice.choice(_VOCABULARIES)
+    if kind < 0.88:
+        one, other = dice.sample(_neighbours_in(dice, 2), 2)
+        return (one, other, f"{one}/{other}", f"{other}/{one}"), (f"{one}/#", f"{other}/#")
+    stem = (
+        f"{{{_long_name(dice) - 1}}}" if kind < 0.95 else f"{{{dice.choice(values.DEPTHS[:19])}/}}"
+    )
+    return (f"{stem}a", f"{stem}b", f"{stem}a/b"), (f"{stem}a/#", "#")
+
+
+def _id_words(dice: Random) -> tuple[str, ...]:
+    if dice.random() < 0.7:
+        return tuple(_neighbours_in(dice, len(CLIENTS)))
+    size = _long_name(dice) - 2
+    return tuple(f"{{{size}}}{each}" for each in CLIENTS)
 
 
 @cache

@@ -1,5 +1,6 @@
 """The `tbus-fuzz` command."""
 
+import gc
 import secrets
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,8 @@ from tbus.conformance.command_line import (
     CafileOption,
     CertfileOption,
     KeyfileOption,
+    MayStoreOption,
+    ProfileOption,
     TokenFileOption,
     check_above_zero,
     check_writable,
@@ -26,6 +29,7 @@ from tbus.conformance.command_line import (
 )
 from tbus.conformance.tls import Tls
 from tbus.spec.constants import REPLY_SECONDS
+from tbus.spec.rules import Profile
 
 _NAME = "tbus-fuzz"
 
@@ -56,9 +60,12 @@ def fuzz(
     ] = None,
     disruptive: Annotated[
         bool,
-        flag(
-            "--disruptive", "Nobody else uses the broker: also fuzz the mesh and the store's limit."
-        ),
+        flag("--disruptive", "Nobody else uses the broker: also flood it, fill it and join it."),
+    ] = False,
+    profile: ProfileOption = "full",
+    may_store: MayStoreOption = False,
+    strict: Annotated[
+        bool, flag("--strict", "A breach of a SHOULD rule is a finding too.")
     ] = False,
     wait: Annotated[float, flag("--wait", "Wait this long for the broker to listen.", "S")] = 0,
     timeout: Annotated[
@@ -82,6 +89,7 @@ def fuzz(
     move_hypothesis_cache()  # before any strategy is made
     from . import finding, jobs
 
+    gc.freeze()  # or each collection during a workload would walk through all the libraries
     check_above_zero({"--seconds": seconds, "--timeout": timeout, "--wait": wait or None})
     stored = finding.load(replay) if replay else None
     files = Tls(cafile, certfile, keyfile)
@@ -94,6 +102,9 @@ def fuzz(
         dialect_path=dialect,
         # --spawn says nothing about who else uses the second broker.
         disruptive=disruptive or (spawn is not None and against is None),
+        profile=Profile(profile),
+        may_store=may_store,
+        strict=strict,
         wait=wait,
         timeout=timeout,
         program=program_name(_NAME),
@@ -108,6 +119,10 @@ def fuzz(
         return run_interruptibly(jobs.run_campaign(brokers, seconds, chosen_seed, out))
     if stored.script.is_disruptive and not first.disruptive:
         raise CannotDo(f"{replay} would disturb a broker's other users; add --disruptive")
+    if stored.script.needs_spawn and spawn is None:
+        raise CannotDo(f"{replay} starts brokers of its own; use --spawn")
+    if first.profile is Profile.CORE and any(step.needs_mesh for step in stored.script.all_steps):
+        raise CannotDo(f"{replay} needs the mesh, which --profile core leaves out")
     if stored.is_difference and against is None:
         raise CannotDo(f"{replay} is a difference between two brokers; add --against ADDRESS")
     return run_interruptibly(jobs.replay(brokers, stored))

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
-from hypothesis import strategies as st
-
-from tbus.codec.anatomy import Part, over_long_varint
-from tbus.codec.wire import Codec
+from tbus.codec.anatomy import Part, anatomy, over_long_varint
+from tbus.codec.wire import Codec, MalformedPacket, Packet
 from tbus.spec.model import VARINT_BYTES, VARINT_MAX, Kind, Model, PacketType
 
 T = TypeVar("T")
@@ -15,15 +13,16 @@ T = TypeVar("T")
 _BAD_UTF8 = (b"\xff", b"\x80", b"\xc3", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80")
 
 
+class Picker(Protocol):
+    def __call__(self, choices: Sequence[T], /) -> T: ...
+
+
 @dataclass
 class Victim:
     tree: Part
     model: Model
     codec: Codec
-    draw: st.DrawFn
-
-    def pick(self, choices: Sequence[T]) -> T:
-        return self.draw(st.sampled_from(choices))
+    pick: Picker
 
     def packets(self) -> list[tuple[Part, PacketType]]:
         """The packet, and any packets inside it."""
@@ -70,7 +69,7 @@ def _cut(part: Part, victim: Victim, keep_at_least: int = 0) -> bool:
     content = part.content(victim.codec)
     if len(content) <= keep_at_least:
         return False
-    part.data, part.parts = content[: victim.draw(st.integers(keep_at_least, len(content) - 1))], []
+    part.data, part.parts = content[: victim.pick(range(keep_at_least, len(content)))], []
     return True
 
 
@@ -83,7 +82,7 @@ def _unfinished(victim: Victim) -> bool:
 
 
 def _left_over_bytes(victim: Victim) -> bool:
-    extra = victim.draw(st.binary(min_size=1, max_size=2))
+    extra = bytes(victim.pick(range(0x100)) for _ in range(victim.pick((1, 2))))
     victim.pick(victim.packets())[0]["body"].parts.append(Part("extra", extra))
     return True
 
@@ -108,8 +107,8 @@ def _missing_property(victim: Victim) -> bool:
 def _unwanted_property(victim: Victim) -> bool:
     blocks = victim.of_kind(Kind.PROPERTIES)
     if blocks:
-        ids = st.sampled_from([each.id for each in victim.model.properties]) | st.integers(0, 0xFF)
-        victim.pick(blocks).parts.append(Part("extra", bytes([victim.draw(ids), 0])))
+        ids = victim.pick(([each.id for each in victim.model.properties], list(range(0x100))))
+        victim.pick(blocks).parts.append(Part("extra", bytes([victim.pick(ids), 0])))
     return bool(blocks)
 
 
@@ -178,3 +177,15 @@ DAMAGE: dict[str, Callable[[Victim], bool]] = {
     "huge-length": _huge_length,
     "unfinished": _unfinished,
 }
+
+
+def damaged(packet: Packet, kind: str, model: Model, codec: Codec, pick: Picker) -> bytes | None:
+    """None if that damage does not apply to the packet, or leaves it well-formed."""
+    victim = Victim(anatomy(packet, model), model, codec, pick)
+    if DAMAGE[kind](victim):
+        data = victim.tree.encode(codec)
+        try:
+            codec.decode(data)
+        except MalformedPacket:
+            return data
+    return None

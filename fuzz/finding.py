@@ -11,16 +11,18 @@ from tbus.codec.cli import CannotDo
 from tbus.conformance.reports.files import replacing
 from tbus.conformance.reports.pcap import write_traces
 from tbus.conformance.trace import Event
-from tbus.spec import RULES, Dialect, format_dialect
+from tbus.spec import Dialect, format_dialect
 from tbus.spec.dialect_file import dialect_from
+from tbus.spec.extensions import all_rules
 from tbus.spec.textfile import read_lines
 from tbus.spec.version import VERSION
 
+from .oracle.session import SHOULDS
 from .script import Script, from_json, to_json
 from .trial import DIFFERENCE, Failure
 
 FORMAT = "tbus-fuzz finding"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _EXACT_BYTES = 2048  # of one event; the capture has the rest
 _EVENTS = 200
 
@@ -31,6 +33,7 @@ class Finding:
     failure: Failure
     found_after: float  # seconds into the campaign
     doubt: str = ""  # why it is only flaky
+    is_warning: bool = False  # it breaks only a SHOULD, and does not change the exit code
     path: Path | None = None
 
     @property
@@ -46,7 +49,7 @@ class Finding:
             "format_version": FORMAT_VERSION,
             "toolkit_version": VERSION,
             "rule": self.rule,
-            "level": RULES[self.rule].level,
+            "level": all_rules()[self.rule].level,
             "check": failure.check,
             "expected": failure.expected,
             "observed": failure.observed,
@@ -56,10 +59,12 @@ class Finding:
             **({"flaky": self.doubt} if self.doubt else {}),
             **({"broker_stderr": failure.stderr} if failure.stderr else {}),
             "dialect": format_dialect(dialect),
+            "waived": sorted(play.waived),
             "script": to_json(play.script),
             "exchange": [_event(each) for each in events[-_EVENTS:]],
         }
-        self.path = out / ("flaky" if self.doubt else "findings") / f"{self.name}.json"
+        folder = "flaky" if self.doubt else "warnings" if self.is_warning else "findings"
+        self.path = out / folder / f"{self.name}.json"
         write_json(self.path, document)
         try:
             write_traces([play.trace], out / f"{self.name}.pcap")
@@ -87,6 +92,7 @@ class Stored:
     dialect: Dialect
     rule: str
     is_difference: bool
+    waived: frozenset[str]
 
 
 def load(path: Path) -> Stored:
@@ -98,12 +104,15 @@ def load(path: Path) -> Stored:
         document = json.loads(text)
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise ValueError(f'it lacks "format": "{FORMAT}"')
-        if document["format_version"] != FORMAT_VERSION:
+        if document["format_version"] not in range(1, FORMAT_VERSION + 1):
             version = document["format_version"]
             raise CannotDo(f"{path} has format version {version!r}, which needs a later release")
         dialect = dialect_from(tomllib.loads(document["dialect"]))
         script = from_json(document["script"])
-        return Stored(script, dialect, str(document["rule"]), document["check"] == DIFFERENCE)
+        is_difference = document["check"] == DIFFERENCE
+        # Version 1 knew of no SHOULD rule but in a difference.
+        waived = frozenset(map(str, document.get("waived", SHOULDS)))
+        return Stored(script, dialect, str(document["rule"]), is_difference, waived)
     except KeyError as error:
         raise CannotDo(f"{path} is not a finding: it lacks the key {error}") from None
     except (ValueError, TypeError, AttributeError, RecursionError) as error:

@@ -2,22 +2,42 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from pathlib import Path
 
 from tbus.codec.cli import CannotDo, Exit
+from tbus.conformance.bus import Bus
 from tbus.conformance.connect import open_target
+from tbus.conformance.extensions import asking_capabilities
 from tbus.conformance.preflight import preflight
 from tbus.conformance.probes import bystander
 from tbus.conformance.probes.fragility import minds_losing_neighbours
+from tbus.conformance.probes.room import ask_room, why_not_store
+from tbus.conformance.probes.timing import measure_pace
 from tbus.conformance.settings import Settings
+from tbus.conformance.target import Target
+from tbus.spec.rules import Profile
 
 from . import report
 from .blame import rule_of
 from .campaign import Campaign
 from .finding import Finding, Stored
-from .machine import scripts
+from .ledger import Ledger
+from .plan import Plan
+from .script import Script
 from .trial import BrokerGone, Trials
+
+
+async def _get_to_know(target: Target, settings: Settings) -> None:
+    await preflight(target, 0 if target.launcher else settings.wait)
+    async with asking_capabilities(target):
+        await measure_pace(target)
+        if target.disruptive:
+            with contextlib.closing(Bus(target)) as bus:
+                target.says_its_room = await ask_room(bus) is not None
+    if target.disruptive and target.profile is Profile.FULL:
+        target.minds_losing_neighbours = await minds_losing_neighbours(target)
 
 
 @contextlib.asynccontextmanager
@@ -25,10 +45,30 @@ async def open_trials(brokers: list[Settings]) -> AsyncIterator[Trials]:
     async with contextlib.AsyncExitStack() as stack:
         targets = [await stack.enter_async_context(open_target(each)) for each in brokers]
         for target, settings in zip(targets, brokers, strict=True):
-            await preflight(target, 0 if target.launcher else settings.wait)
-            if target.disruptive:
-                target.minds_losing_neighbours = await minds_losing_neighbours(target)
-        yield Trials(targets)
+            await _get_to_know(target, settings)
+        # The probes have been there, so the broker does not count as fresh.
+        yield Trials(targets, history=[Script()])
+
+
+async def _why_not_store(trials: Trials, settings: Settings) -> str:
+    for target in trials.targets:
+        if why := await why_not_store(target, may_store=settings.may_store):
+            for each in trials.targets:
+                each.has_bystander = True  # finding out would store an item
+            trials.terms = replace(trials.terms, most_stored=0)
+            return why
+    return ""
+
+
+async def prepare(
+    trials: Trials, settings: Settings, seconds: float, seed: int, keep: Callable[[Finding], None]
+) -> Campaign:
+    plan = Plan(seed, trials.targets, disruptive=settings.disruptive)
+    campaign = Campaign(trials, plan, Ledger(keep, settings.strict), seconds)
+    campaign.why_not_stored = await _why_not_store(trials, settings)
+    if settings.disruptive and not trials.can_restart:
+        campaign.gentle_plan = Plan(seed, trials.targets, disruptive=False)
+    return campaign
 
 
 async def run_campaign(brokers: list[Settings], seconds: float, seed: int, out: Path) -> Exit:
@@ -41,18 +81,22 @@ async def run_campaign(brokers: list[Settings], seconds: float, seed: int, out: 
         report.show_finding(finding, first.command(*against, "--replay", str(finding.path)))
 
     async with open_trials(brokers) as trials:
-        campaign = Campaign(trials, seconds, keep)
+        campaign = await prepare(trials, first, seconds, seed, keep)
         progress = asyncio.create_task(report.show_progress(campaign))
         try:
-            await campaign.run(scripts(seed, first.dialect, disruptive=first.disruptive))
+            await campaign.run()
         finally:
             progress.cancel()
             await asyncio.wait([progress])
-    report.summarise(campaign, out, seed, disruptive=first.disruptive)
-    if campaign.findings:
+    report.summarise(campaign, out, seed, first)
+    if campaign.ledger.findings:
         return Exit.AT_FAULT
-    if campaign.ending:
+    if campaign.ending == "interrupted":
         raise CannotDo("the campaign was interrupted")
+    if campaign.ending:
+        raise CannotDo(campaign.ending)
+    if how := campaign.examiner.unexplained:
+        raise CannotDo(f"the broker stopped answering ({how}), and no script brings that about")
     if not campaign.scripts:
         raise CannotDo("no script could be played to its end: the broker is full, or too slow")
     return Exit.FINE
@@ -60,8 +104,15 @@ async def run_campaign(brokers: list[Settings], seconds: float, seed: int, out: 
 
 async def replay(brokers: list[Settings], stored: Stored) -> Exit:
     async with open_trials(brokers) as trials:
+        why_not_stored = await _why_not_store(trials, brokers[0])
+        if why_not_stored and stored.script.may_store:
+            raise CannotDo(f"the script stores items, but {why_not_stored}")
         for target in trials.targets:
-            target.has_bystander = not target.launcher and await bystander.has_bystander(target)
+            if not (target.launcher or target.has_bystander):
+                target.has_bystander = await bystander.has_bystander(target)
+        trials.terms = replace(trials.terms, waived=stored.waived)
+        if stored.script.before or stored.script.is_workload:
+            await trials.restart()
         try:
             failure = await trials.run(stored.script, None, thorough=True)
         except BrokerGone as gone:
@@ -69,7 +120,9 @@ async def replay(brokers: list[Settings], stored: Stored) -> Exit:
     if failure:
         report.show_failure("STILL FAILS", rule_of(failure, is_minimal=True), failure)
         return Exit.AT_FAULT
-    if not trials.was_whole:
-        raise CannotDo("the script could not be played to its end: the broker is full, or too slow")
+    assert trials.last
+    if not trials.last.is_whole:
+        why = trials.last.skipped or "the broker is full, or too slow"
+        raise CannotDo(f"the script could not be played to its end: {why}")
     print("The script now passes.")
     return Exit.FINE

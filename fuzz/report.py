@@ -10,7 +10,9 @@ from rich.text import Text
 
 from tbus.codec.text import printable
 from tbus.conformance.reports import wording
+from tbus.conformance.settings import Settings
 from tbus.spec import RULES, Level
+from tbus.spec.extensions import all_rules
 from tbus.spec.lifecycles import LIFECYCLES
 from tbus.spec.version import VERSION
 
@@ -38,7 +40,7 @@ def _reached(campaign: Campaign) -> str:
 
 
 def _rate(campaign: Campaign) -> float:
-    return campaign.trials.steps / max(campaign.elapsed, 0.001)
+    return campaign.trials.coverage.steps / max(campaign.elapsed, 0.001)
 
 
 async def show_progress(campaign: Campaign) -> None:
@@ -55,74 +57,101 @@ async def show_progress(campaign: Campaign) -> None:
             text = (
                 f"{campaign.elapsed:.0f}/{campaign.seconds:g} s, {_rate(campaign):.0f} steps/s, "
                 f"{_reached(campaign)}\n"
-                f"{wording.counted(len(campaign.findings), 'finding')}, {campaign.activity}"
+                f"{wording.counted(len(campaign.ledger.findings), 'finding')}, {campaign.activity}"
             )
             live.update(Text(text, "dim"), refresh=True)
             await asyncio.sleep(0.25)
 
 
 def show_failure(heading: str, rule: str, failure: Failure, *more: tuple[str, str]) -> None:
-    rows = [("Rule", f"{rule} ({RULES[rule].level}): {wording.plain(RULES[rule].text)}")]
+    text = all_rules()[rule]
+    rows = [("Rule", f"{rule} ({text.level}): {wording.plain(text.text)}")]
+    if earlier := len(failure.play.script.before):
+        rows.append(("First", f"{wording.counted(earlier, 'script')} that the file holds too"))
     rows += [("Script" * (n == 1), f"{n}. {line}") for n, line in enumerate(failure.play.story, 1)]
     rows += [("Expected", failure.expected), ("Got", failure.observed), ("Broker", failure.broker)]
     last_words = failure.stderr.splitlines()[-_STDERR_LINES:]
     rows += [("Stderr" * (n == 0), line) for n, line in enumerate(last_words)]
-    rows.append(("Page", wording.where_to_read(RULES[rule])))
+    rows.append(("Page", wording.where_to_read(text)))
     print(heading)
-    for label, text in (*rows, *more):
-        print(f"  {label:<10}{printable(text, 2000)}")
+    for label, line in (*rows, *more):
+        print(f"  {label:<10}{printable(line, 2000)}")
     print(flush=True)
 
 
 def show_finding(finding: Finding, replay: str) -> None:
     if not finding.doubt:
-        show_failure(f"FINDING {finding.name}", finding.rule, finding.failure, ("Replay", replay))
+        heading = f"{'WARNING' if finding.is_warning else 'FINDING'} {finding.name}"
+        show_failure(heading, finding.rule, finding.failure, ("Replay", replay))
 
 
-def summarise(campaign: Campaign, out: Path, seed: int, *, disruptive: bool) -> None:
-    coverage = campaign.trials.coverage
+def _left_out(campaign: Campaign, settings: Settings) -> list[str]:
+    notes = []
+    if not settings.disruptive:
+        notes.append("Floods, the mesh and the store's limit were left out; --disruptive has them.")
+    if campaign.why_not_stored:
+        notes.append(f"Storage was not fuzzed: {campaign.why_not_stored}.")
+    if campaign.why_no_timers:
+        notes.append(f"Timers were not fuzzed: {campaign.why_no_timers}.")
+    flags = sorted(each for each in campaign.trials.coverage.skipped if "--spawn command" in each)
+    return notes + [f"Left out: {each}." for each in flags]
+
+
+def summarise(campaign: Campaign, out: Path, seed: int, settings: Settings) -> None:
+    coverage, ledger = campaign.trials.coverage, campaign.ledger
+    left_out = _left_out(campaign, settings)
     write_json(
         out / "report.json",
         {
             "format_version": FORMAT_VERSION,
             "toolkit_version": VERSION,
             "seed": seed,
-            "disruptive": disruptive,
+            "profile": settings.profile,
+            "disruptive": settings.disruptive,
+            "strict": settings.strict,
+            "extensions": campaign.plan.extensions,
             "seconds": round(campaign.elapsed, 1),
             "scripts": campaign.scripts,
-            "steps": campaign.trials.steps,
+            "steps": coverage.steps,
             "steps_a_second": round(_rate(campaign)),
-            "rules_reached": [rule for rule in RULES if rule in coverage.rules],
+            "depths": dict(sorted(coverage.depths.items())),
+            "left_out": left_out,
+            "rules_reached": [rule for rule in all_rules() if rule in coverage.rules],
             "transitions_reached": sorted(coverage.transitions & _TRANSITIONS),
-            "findings": [_entry(each, out) for each in campaign.findings],
-            "flaky": [_entry(each, out) for each in campaign.flaky],
-            "duplicates": campaign.duplicates,
+            "findings": [_entry(each, out) for each in ledger.findings],
+            "warnings": [_entry(each, out) for each in ledger.warnings],
+            "flaky": [_entry(each, out) for each in ledger.flaky],
+            "duplicates": ledger.duplicates,
             "ended_early": campaign.ending,
         },
     )
-    for each in campaign.flaky:
+    for each in ledger.flaky:
         print(printable(f"Flaky, as {each.doubt}: {each.path}"))
     if campaign.ending:
         print(printable(f"Ended early: {campaign.ending}."))
+    deepest = max((n for name, n in coverage.depths.items() if name.startswith("cycle")), default=0)
     print(
-        f"{campaign.trials.steps} steps in {campaign.elapsed:.0f} s "
-        f"({_rate(campaign):.0f} a second) with --seed {seed} reached {_reached(campaign)}."
+        f"{coverage.steps} steps in {campaign.elapsed:.0f} s with --seed {seed} reached "
+        f"{_reached(campaign)}; the longest cycle had {deepest:,} rounds."
     )
-    if not disruptive:
-        print("The mesh and the store's limit were left out; --disruptive includes them.")
-    if campaign.findings:
-        rules = ", ".join(dict.fromkeys(each.rule for each in campaign.findings))
-        found = wording.counted(len(campaign.findings), "finding")
-        print(printable(f"{found} ({rules}) in {out / 'findings'}."))
-    else:
-        print("No finding.")
+    for note in left_out:
+        print(printable(note))
+    if ledger.warnings:
+        print(printable(f"{_tally(ledger.warnings, 'warning', out)}; --strict makes them count."))
+    verdict = _tally(ledger.findings, "finding", out) if ledger.findings else "No finding"
+    print(printable(f"{verdict}. Profile: {settings.profile}."))
+
+
+def _tally(findings: list[Finding], noun: str, out: Path) -> str:
+    rules = ", ".join(dict.fromkeys(each.rule for each in findings))
+    return f"{wording.counted(len(findings), noun)} ({rules}) in {out / f'{noun}s'}"
 
 
 def _entry(finding: Finding, out: Path) -> dict[str, object]:
     assert finding.path
     return {
         "rule": finding.rule,
-        "page": wording.page(RULES[finding.rule]),
+        "page": wording.page(all_rules()[finding.rule]),
         "check": finding.failure.check,
         "steps": len(finding.failure.play.story),
         "found_after": round(finding.found_after, 1),

@@ -1,6 +1,7 @@
 """A script: what the fuzzer does to a broker, as data that can be shrunk, stored and replayed.
 
-Any step can be left out of a script. One that makes no sense when its turn comes is skipped.
+A script is a conversation of small steps between a few clients, or a single step that is a whole
+workload. Any step can be left out. One that makes no sense when its turn comes is skipped.
 """
 
 import re
@@ -10,7 +11,18 @@ from typing import Any
 
 # Stands for the run's own first level inside damaged bytes. It is as long as that level.
 PLACEHOLDER = "@" * 15
-_NAME = re.compile(r"[^{\ud800-\udfff]*(\{[0-9]{1,6}\})?")
+EVERYTHING = "(bare #)"
+GENTLE_BURST = 300
+GENTLE_LENGTH = 1 << 17
+GENTLE_CLIENTS = 10
+LONGEST_TIMER = 15  # a longer Timeout never runs out in a script
+RUN = re.compile(r"\{([1-9][0-9]{0,5})(/?)\}")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def spelled_out(name: str) -> str:
+    """In a name, "{200}" stands for 200 letters, and "{200/}" for 200 levels."""
+    return RUN.sub(lambda run: f"x{run[2]}" * int(run[1]), name) if "{" in name else name
 
 
 class Op(StrEnum):
@@ -28,6 +40,41 @@ class Op(StrEnum):
     WILD_TOPIC = "wild-topic"
     TOO_EARLY = "too-early"
     DAMAGE = "damage"
+    WAIT = "wait"
+    # Workloads, which bring their own clients.
+    NAMES = "names"
+    CYCLE = "cycle"
+    VISIT = "visit"
+    RACE = "race"
+    FLOOD = "flood"
+    FILL = "fill"
+    IDLE = "idle"
+    PLACES = "places"
+    JOIN = "join"
+    EXTENSION = "extension"
+
+
+class Option(StrEnum):
+    """What a workload does besides. Each ignores those that mean nothing to it."""
+
+    OLD_ITEMS = "old-items"  # one of each thing that a broker holds stays alive throughout
+    NEW_NAMES = "new-names"  # each round has its own topic, PacketId or client id
+    GROWING = "growing"  # each payload is a byte longer than the one before
+    REQUESTS = "requests"
+    PRIORITY = "priority"
+    MIXED = "mixed"  # both priorities, and messages among requests
+    WILDCARD = "wildcard"
+    OVERLAP = "overlap"  # two filters of one client match
+    BULK = "bulk"
+    STORED = "stored"
+    BARE = "bare"  # without the run's own prefix
+    NEIGHBOUR = "neighbour"
+    SECOND_PUBLISHER = "second-publisher"
+    SECOND_READER = "second-reader"
+    CHATTER = "chatter"  # other packets are due on the same connection
+    KEEP_ALIVE = "keep-alive"  # a short one
+    LOWERED = "lowered"
+    EXPIRED = "expired"  # the store was full of items that have expired since
 
 
 class Life(StrEnum):
@@ -45,20 +92,33 @@ class Message:
     life: Life = Life.NONE
     packet_id: int = 1  # of a request
     payload: str = "text"  # or "binary", "empty", "same"
+    data: str = ""  # the payload in hex, in place of one of those
     length: int = 0  # the Remaining Length to pad it to
+    timeout: int = 0  # in place of that of its `life`
+
+    @property
+    def is_disruptive(self) -> bool:
+        outlives_the_run = self.life is Life.LONGEST or self.timeout > LONGEST_TIMER
+        return outlives_the_run or self.length > GENTLE_LENGTH
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
     op: Op
     who: str = "a"  # a neighbour's name begins with "n"
-    name: str = "a"  # a filter or a topic; "{200}" stands for 200 letters
+    name: str = "a"  # a filter or a topic
     number: int = 1  # a packet id, a keep-alive's index, a limit, or which of several candidates
     how: str = ""
     clean_start: bool = False
     messages: tuple[Message, ...] = ()
     repeat: int = 1
     data: str = ""  # hex
+    seconds: int = 0  # a keep-alive, or how long something lasts
+    # Of workloads.
+    ending: str = "disconnect"
+    size: int = 0  # of a payload
+    words: tuple[str, ...] = ()
+    options: tuple[Option, ...] = ()
     # How the bytes travel.
     bulk: bool = False
     reorder: int = 0  # which permutation of the properties
@@ -68,30 +128,65 @@ class Step:
     def is_neighbours(self) -> bool:
         return self.who.startswith("n")
 
+    @property
+    def is_workload(self) -> bool:
+        return self.op in _WORKLOADS
+
+    @property
+    def needs_mesh(self) -> bool:
+        return self.is_neighbours or Option.NEIGHBOUR in self.options or self.op is Op.JOIN
+
+    @property
+    def is_disruptive(self) -> bool:
+        is_crowd = self.how == "clients" and self.repeat + len(self.words) > GENTLE_CLIENTS
+        return (
+            self.needs_mesh
+            or is_crowd
+            or self.op in (Op.LIMIT, Op.FLOOD, Op.FILL, Op.PLACES)
+            or Option.BARE in self.options
+            or self.name == EVERYTHING
+            or self.repeat > GENTLE_BURST
+            or self.size * self.repeat > GENTLE_LENGTH
+            or any(each.is_disruptive for each in self.messages)
+        )
+
+
+_WORKLOADS = frozenset(list(Op)[list(Op).index(Op.NAMES) :])
+
 
 @dataclass(frozen=True, kw_only=True)
 class Script:
     steps: tuple[Step, ...] = ()
     ids: str = "plain"  # the style of the client ids
+    words: tuple[str, ...] = ()  # what the ids of a, b, c and d end in
     dollar: bool = False  # whether the topics begin with `$`
+    # Played first and not judged: they bring a fresh broker into the state in which it fails.
+    before: "tuple[Script, ...]" = ()
+
+    @property
+    def all_steps(self) -> list[Step]:
+        return [*(step for each in self.before for step in each.all_steps), *self.steps]
 
     @property
     def is_disruptive(self) -> bool:
-        return any(
-            step.is_neighbours
-            or step.op is Op.LIMIT
-            or step.name == EVERYTHING
-            or step.repeat > GENTLE_BURST
-            or any(
-                each.life is Life.LONGEST or each.length > GENTLE_LENGTH for each in step.messages
-            )
-            for step in self.steps
-        )
+        return any(step.is_disruptive for step in self.all_steps)
+
+    @property
+    def is_workload(self) -> bool:
+        return any(step.is_workload for step in self.steps)
+
+    @property
+    def may_store(self) -> bool:
+        messages = (each for step in self.all_steps for each in step.messages)
+        return any(each.timeout or each.life in (Life.LONG, Life.LONGEST) for each in messages)
+
+    @property
+    def needs_spawn(self) -> bool:
+        return any(step.op in (Op.PLACES, Op.JOIN) for step in self.all_steps)
 
 
-EVERYTHING = "(bare #)"
-GENTLE_BURST = 300
-GENTLE_LENGTH = 1 << 17
+_NESTED = {"steps": Step, "messages": Message, "before": Script}
+_MEMBERS = {"cuts": 0, "words": "", "options": Option.BULK}  # a value of the right type
 
 
 def defaults(record: Any) -> dict[str, Any]:
@@ -104,8 +199,7 @@ def to_json(record: Script | Step | Message) -> dict[str, Any]:
     for name in (each.name for each in fields(record)):
         value = getattr(record, name)
         if name not in usual or value != usual[name]:
-            is_nested = name in ("steps", "messages")
-            plain[name] = [to_json(each) for each in value] if is_nested else value
+            plain[name] = [to_json(each) for each in value] if name in _NESTED else value
     return plain
 
 
@@ -132,11 +226,12 @@ def _read_value(name: str, value: Any, usual: Any) -> Any:
     if isinstance(usual, StrEnum):
         return type(usual)(value)
     if isinstance(usual, tuple) and isinstance(value, list):
-        inner = {"steps": Step, "messages": Message}.get(name)
-        return tuple(_read(inner, each) if inner else _read_value(name, each, 0) for each in value)
+        if name in _NESTED:
+            return tuple(_read(_NESTED[name], each) for each in value)
+        return tuple(_read_value(name, each, _MEMBERS[name]) for each in value)
     if name == "data":
         bytes.fromhex(value)
-    if name in ("name", "topic") and not _NAME.fullmatch(value):
+    if isinstance(value, str) and _SURROGATE.search(value):
         raise ValueError(f"{name} cannot be {value!r}")
     if type(value) is not type(usual) or (type(value) is int and value < 0):
         raise ValueError(f"{name} cannot be {value!r}")

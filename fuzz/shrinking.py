@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
-from .script import Message, Op, Script, Step, defaults
+from .script import RUN, Message, Op, Option, Script, Step, defaults
 
 # Plays a script. If it fails in the same way, gives it back cut down to the steps that were played.
 Retry = Callable[[Script], Awaitable[Script | None]]
 
-_NAMES = {"who", "name", "topic", "data", "messages"}  # these have no plainer value
+_NAMES = {"who", "name", "topic", "data", "messages", "words", "options"}  # no plainer value
 
 
 class Shrinker:
@@ -23,6 +23,7 @@ class Shrinker:
         before = None
         while before != self.best:
             before = self.best
+            await self._drop_history()
             await self._drop_steps()
             await self._simplify()
 
@@ -36,6 +37,15 @@ class Shrinker:
 
     async def _try_steps(self, steps: tuple[Step, ...]) -> bool:
         return await self._try(replace(self.best, steps=steps))
+
+    async def _drop_history(self) -> None:
+        size = (len(self.best.before) + 1) // 2
+        while size:
+            start = 0
+            while start < len(earlier := self.best.before):
+                shorter = earlier[:start] + earlier[start + size :]
+                start += size * (not await self._try(replace(self.best, before=shorter)))
+            size //= 2
 
     async def _drop_steps(self) -> None:
         for op in Op:  # most kinds of step have nothing to do with a given fault
@@ -58,6 +68,7 @@ class Shrinker:
     async def _simplify(self) -> None:
         await self._try(replace(self.best, ids="plain"))
         await self._try(replace(self.best, dollar=False))
+        await self._try(replace(self.best, words=()))
         await self._try_steps(tuple(map(_with_short_names, self.best.steps)))
         place = 0
         while place < len(self.best.steps):
@@ -77,13 +88,16 @@ def _pairs_of_clients(script: Script) -> list[tuple[str, str]]:
 
 def _with_short_names(step: Step) -> Step:
     def short(name: str) -> str:
-        return name.replace("{", "").replace("}", "")
+        return RUN.sub(r"\1\2", name)
 
     messages = tuple(replace(each, topic=short(each.topic)) for each in step.messages)
     return replace(step, name=short(step.name), messages=messages)
 
 
 def _plainer_steps(step: Step) -> Iterator[Step]:
+    if step.is_workload:
+        yield from _lighter_workloads(step)
+        return
     for name, usual in defaults(step).items():
         if name not in _NAMES and getattr(step, name) != usual and not _is_essential(step, name):
             yield replace(step, **{name: usual})
@@ -95,6 +109,30 @@ def _plainer_steps(step: Step) -> Iterator[Step]:
             yield replace(step, messages=before + after)
         for plainer in _plainer_messages(message):
             yield replace(step, messages=(*before, plainer, *after))
+
+
+def _lighter_workloads(step: Step) -> Iterator[Step]:
+    """A workload that fails is cut at its round already, so the count has little further to go."""
+    words, third = step.words, (len(step.words) + 2) // 3
+    if len(words) > 1:  # the parts overlap, so that no pair is always parted
+        for start in range(0, len(words), third):
+            if len(part := words[start : start + third + (len(words) > 2)]) < len(words):
+                yield replace(step, words=part)
+    if step.repeat > 1:
+        yield replace(step, repeat=1)
+    optional = [each for each in step.options if each is not Option.NEIGHBOUR]
+    if len(optional) > 1:
+        yield replace(step, options=tuple(it for it in step.options if it not in optional))
+    for option in step.options:
+        yield replace(step, options=tuple(each for each in step.options if each is not option))
+    for name in ("name", "ending", "size", "number"):
+        if getattr(step, name) != (usual := defaults(step)[name]):
+            yield replace(step, **{name: usual})
+    # Limits are powers of two, more often than not, and the first round too many is one more.
+    just_past = (1 << (step.repeat - 2).bit_length() - 1) + 1 if step.repeat > 2 else 1
+    for repeat in (just_past - 1, just_past):
+        if 1 < repeat < step.repeat:
+            yield replace(step, repeat=repeat)
 
 
 def _is_essential(step: Step, name: str) -> bool:

@@ -7,12 +7,11 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from tbus.codec import codec_for, wire
-from tbus.codec.anatomy import anatomy
 from tbus.spec import Dialect
 from tbus.spec.model import Field, Kind, Model, PacketType, Property
 from tbus.spec.walker import model_for
 
-from .damage import DAMAGE, Victim
+from .damage import DAMAGE, damaged
 
 __all__ = ["DAMAGE_KINDS", "DamagedPacket", "damaged_packets", "packets"]
 
@@ -100,12 +99,8 @@ def damaged_packets(
     # Not every damage applies to every packet, or leaves it malformed: take the first that does.
     first = draw(st.integers(0, len(kinds) - 1))
     for kind in kinds[first:] + kinds[:first]:
-        victim = Victim(anatomy(packet, model), model, codec, draw)
-        if DAMAGE[kind](victim):
-            data = victim.tree.encode(codec)
-            try:
-                codec.decode(data)
-            except wire.MalformedPacket:
-                return DamagedPacket(data, kind)
+        data = damaged(packet, kind, model, codec, lambda choices: draw(st.sampled_from(choices)))
+        if data is not None:
+            return DamagedPacket(data, kind)
     assume(False)
     raise AssertionError("unreachable")

@@ -1,19 +1,23 @@
 """One script on the broker, or on two, and what went wrong if anything did."""
 
-from dataclasses import dataclass, field
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field, replace
 
 from tbus.conformance.credentials import conceal_text
 from tbus.conformance.outcome import Symptom
 from tbus.conformance.preflight import is_alive
-from tbus.conformance.spawn import DidNotStart
+from tbus.conformance.spawn import Launcher
 from tbus.conformance.target import Target
 
-from .oracle.play import Play, play
-from .oracle.session import Coverage
+from .oracle.session import Coverage, Terms
+from .play import Play, play
 from .script import Script
 
 CRASH = "crash"
 DIFFERENCE = "difference"
+_SETTING_UP = 0.1  # the patience for scripts that only prepare the broker
 
 
 @dataclass(kw_only=True)
@@ -25,11 +29,12 @@ class Failure:
     play: Play
     broker: str
     is_silence: bool = False  # which only a full wait can prove
+    has_exited: bool = False
     stderr: str = ""
 
 
 class BrokerGone(Exception):
-    """It crashed or hangs, and it is not ours to restart."""
+    """It does not answer, and we cannot start it again."""
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
@@ -39,23 +44,67 @@ class BrokerGone(Exception):
 class Trials:
     targets: list[Target]
     coverage: Coverage = field(default_factory=Coverage)
-    steps: int = 0
-    was_whole: bool = True  # the last script that did not fail was played to its end
+    terms: Terms = field(default_factory=Terms)
+    last: Play | None = None
+    # What the brokers have been through since they started.
+    history: list[Script] = field(default_factory=list)
+    history_seconds: float = 0
+    _has_crashed: bool = False
+
+    @property
+    def can_restart(self) -> bool:
+        return bool(self.targets[0].launcher)
 
     async def run(
         self, script: Script, patience: float | None, *, thorough: bool = False
     ) -> Failure | None:
         """`thorough` also checks that the broker has outlived a script that went well."""
-        plays = []
-        for target in self.targets:
-            plays.append(await play(target, script, self.coverage, patience, len(self.targets) > 1))
-            self.steps += len(plays[-1].story)
-            if failure := await self._failure(target, plays[-1], thorough):
-                return failure
-        self.was_whole = all(each.is_whole for each in plays)
+        if self._has_crashed:
+            await self.restart()
+        began, plays = time.monotonic(), []
+        terms = replace(self.terms, patience=patience, compares=len(self.targets) > 1)
+        if patience is None or script.before:
+            terms = replace(terms, budget=Terms.budget)
+        try:
+            for target in self.targets:
+                for each in script.before:
+                    await play(target, each, Coverage(), replace(terms, patience=_SETTING_UP))
+                self.last = await play(target, script, self.coverage, terms)
+                plays.append(self.last)
+                self.history += [*script.before, replace(self.last.script, before=())]
+                if failure := await self.failure_of(target, self.last, thorough):
+                    return failure
+                if not self.last.is_whole:
+                    return None
+        finally:
+            self.history_seconds += time.monotonic() - began
         return self._difference(*plays) if len(plays) > 1 else None
 
-    async def _failure(self, target: Target, played: Play, thorough: bool) -> Failure | None:
+    async def restart(self) -> None:
+        """Make a broker of ours as good as new, unless it is."""
+        target = self.targets[0]
+        if (launcher := target.launcher) and self.history:
+            await launcher.stop()
+            launcher.brokers.clear()
+            target.address = (await launcher.listening()).address
+            await is_alive(target)  # a program's first answer is often slow
+        self.history, self.history_seconds, self._has_crashed = [], 0, False
+
+    @contextlib.asynccontextmanager
+    async def on_another_broker(self) -> AsyncIterator["Trials"]:
+        """Raises DidNotStart if the command cannot run twice at once."""
+        target = self.targets[0]
+        assert target.launcher
+        launcher = Launcher(target.launcher.template, target.launcher.start_seconds)
+        try:
+            address = (await launcher.listening()).address
+            pace = replace(target.pace)
+            twin = replace(target, launcher=launcher, address=address, pace=pace)
+            yield Trials([twin], self.coverage, self.terms)
+        finally:
+            await launcher.stop()
+
+    async def failure_of(self, target: Target, played: Play, thorough: bool) -> Failure | None:
         violation = played.violation
         if (violation or thorough) and not await is_alive(target):
             return await self._crash(target, played)
@@ -80,20 +129,15 @@ class Trials:
             play=played,
             broker=_name_of(target),
         )
-        launcher = target.launcher
-        if launcher is None:
+        if target.launcher is None:
             raise BrokerGone(failure)
-        broker = launcher.brokers[-1]
-        await broker.ended(within=0.5)  # its sockets close before it is gone
-        failure.observed = f"it {broker.ending or 'stopped answering'}"
-        await broker.stop()
-        failure.stderr = broker.stderr
-        launcher.brokers.remove(broker)
-        try:
-            target.address = (await launcher.listening()).address
-        except DidNotStart as error:
-            failure.observed += f", and on restarting it {error}"
-            raise BrokerGone(failure) from None
+        self._has_crashed = True
+        for broker in target.launcher.brokers:
+            await broker.ended(within=0.5)  # its sockets close before it is gone
+            failure.observed = f"it {broker.ending or 'stopped answering'}"
+            failure.has_exited = broker.ending is not None
+            await broker.stop()
+            failure.stderr = broker.stderr
         return failure
 
     def _difference(self, one: Play, other: Play) -> Failure | None:

@@ -1,14 +1,12 @@
 """Connecting, leaving and pinging."""
 
-import asyncio
-
 from tbus.codec import wire
 from tbus.conformance.bus import KEEP_ALIVE
 from tbus.conformance.describe import describe
 from tbus.conformance.outcome import Breach, Symptom
 
-from ..script import Op, Step
-from . import stored
+from ..script import Op, Step, spelled_out
+from . import endings, stored
 from .session import Session
 from .state import KEPT, Fate, Party
 from .subscriptions import subscribe
@@ -18,13 +16,16 @@ _IN_USE = wire.ConnackReason.CLIENT_ID_IN_USE
 
 
 def _client_id(session: Session, name: str) -> str:
-    endings = {
+    styles = {
         "prefixes": "i" * (1 + "dcba".find(name)) or name,
         "separator": f"{name}{session.codec.destination_separator}x",
         "non-ascii": f"{name}ž🚌",
         "long": name.ljust(200, "_"),
     }
-    return session.client_id(endings.get(session.script.ids, name))
+    words = dict(zip("abcd", map(spelled_out, session.script.words), strict=False))
+    if name in words:
+        return session.client_id("=" + words[name])
+    return session.client_id(styles.get(session.script.ids, name))
 
 
 def party_of(session: Session, name: str) -> Party:
@@ -53,7 +54,7 @@ async def _handshake(session: Session, party: Party, step: Step) -> None:
     with session.checking(rule, "connack"):
         client = await session.socket(party.name, party.client_id)
         client.link.is_neighbour = client.link.hears_everyone = party.is_neighbour
-        keep_alive = _KEEP_ALIVES[step.number % len(_KEEP_ALIVES)]
+        keep_alive = step.seconds or _KEEP_ALIVES[step.number % len(_KEEP_ALIVES)]
         hello = session.hello(client, clean_start=step.clean_start, keep_alive=keep_alive)
         await session.transmit(client, step, hello)
         client.connack = connack = await client.expect(wire.Connack)
@@ -124,9 +125,9 @@ async def leave(session: Session, step: Step) -> bool:
         return False
     if party.is_neighbour and session.target.minds_losing_neighbours:
         return False  # MESH-10 is a SHOULD
-    ways = {"close": "closes its socket", "reset": "resets its socket"}
-    session.tell(f"{party.name} {ways.get(step.how, 'disconnects')}")
-    await _depart(session, party, step.how if step.how in ways else "disconnect")
+    how = step.how if step.how in endings.ENDINGS else "disconnect"
+    session.tell(f"{party.name} {endings.ENDINGS[how].story}")
+    await _depart(session, party, how)
     await _await_release(session)
     return True
 
@@ -137,8 +138,8 @@ async def _depart(session: Session, party: Party, how: str) -> None:
     client, party.client, party.has_left = party.online, None, True
     party.ended |= dict.fromkeys(party.filters, "CONN-6")
     party.filters = {}
-    await client.leave(how)
-    await asyncio.sleep(0)  # the loop closes the socket only now
+    client.link.expendable = True
+    await endings.end(session, client.link, how)
     for request in session.requests:
         if party.is_neighbour and request.owner is party:
             request.state = "unknown"

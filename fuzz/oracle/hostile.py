@@ -2,6 +2,7 @@
 
 from tbus.codec import wire
 from tbus.conformance.client import Client
+from tbus.conformance.outcome import Symptom
 from tbus.conformance.traffic import Verbatim
 
 from ..script import PLACEHOLDER, Step
@@ -25,13 +26,28 @@ async def _offender(session: Session, *, connected: bool) -> Client:
 
 
 async def _see_off(session: Session, offender: Client, should: str | None) -> None:
-    """If `should` names the rule that asks for a refusal, note whether one came."""
-    if should and session.compares:
-        await session.linger(lambda: offender.link.closed)
+    """If `should` names the rule that asks for a refusal, see whether one comes."""
+    if should and (session.terms.compares or session.heeds(should)):
+        await session.wait_as_if_due(lambda: offender.link.closed)
         reasons = [each.reason for each in offender.unread(wire.Disconnect)]
+        is_closed = offender.link.closed
         session.remark(
-            should, "the DISCONNECT reasons, and whether it closed", (reasons, offender.link.closed)
+            should, "the DISCONNECT reasons, and whether it closed", (reasons, is_closed)
         )
+        await offender.leave("close")
+        with session.checking("WIRE-5", "served"):
+            await session.settle_bystander()
+        if should == "MSG-6":
+            _check_not_delivered(session, "MSG-4")
+        session.advise(
+            is_closed and reasons == [wire.DisconnectReason.UNSPECIFIED_ERROR],
+            should,
+            "refusal",
+            "DISCONNECT 128 and a close",
+            offender.link.ending() if is_closed else "the connection stayed open",
+            Symptom.WRONG if is_closed else Symptom.SILENCE,
+        )
+        return
     await offender.leave("close")
     with session.checking("WIRE-5", "served"):
         await session.settle_bystander()
@@ -94,7 +110,9 @@ async def damage(session: Session, step: Step) -> bool:
             await session.expect_refusal(offender, wire.ConnackReason.MALFORMED_PACKET)
     elif error and not is_first:
         session.reach("connection", "client", "violation")
-    await _see_off(session, offender, "WIRE-6" if error and not is_first else None)
+    # An extension may give these bytes a meaning.
+    is_due = error and not is_first and not session.target.capabilities
+    await _see_off(session, offender, "WIRE-6" if is_due else None)
     if error and step.name == "conflicting-flags" and error.packet == wire.Publish.NAME:
         _check_not_delivered(session, "MSG-4")
     return True

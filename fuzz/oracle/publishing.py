@@ -1,16 +1,16 @@
 """Messages and requests."""
 
 import itertools
+import time
 
 from tbus.codec import wire
 from tbus.conformance.cases.steps import padded
 from tbus.conformance.client import Client
-from tbus.conformance.describe import describe
+from tbus.conformance.describe import describe, quote
 from tbus.conformance.outcome import Breach
-from tbus.conformance.target import GENTLE_STORED_ITEMS
 
 from ..script import Life, Message, Step
-from . import deliveries, forwarding, stored
+from . import deliveries, expiry, forwarding, stored
 from .session import Session, Violation
 from .state import Fate, Item, Match, Party, key_of, match, matching_rule
 
@@ -22,6 +22,8 @@ _BINARY = b" \xff\xc3\x28\x30\x03\r\n\0\0"
 
 
 def payload_of(message: Message, serial: int) -> bytes:
+    if message.data:
+        return bytes.fromhex(message.data)
     text = b"item %d" % serial
     return _PAYLOADS.get(message.payload, text + _BINARY * (message.payload == "binary"))
 
@@ -32,7 +34,7 @@ def _make(session: Session, party: Party, message: Message, serial: int) -> wire
         request=message.request,
         priority=message.priority,
         topic=session.topic(message.topic),
-        timeout=timeouts.get(message.life),
+        timeout=min(message.timeout, _LONGEST_TIMEOUT) or timeouts.get(message.life),
         payload=payload_of(message, serial),
     )
     if message.request:
@@ -63,16 +65,19 @@ def _is_clear(session: Session, item: Item, batch: list[Item]) -> bool:
         for each in (*session.requests, *(each for each in batch if each.packet.request))
     ):
         return False  # REQ-10
-    if packet.payload in _PAYLOADS.values() and any(
+    if not packet.payload.startswith(b"item ") and any(
         key_of(each.packet) == key_of(packet) for each in (*stock.possible, *batch)
     ):
         return False
     if not packet.timeout:
         return True
+    if not session.terms.most_stored:
+        others = (each for each in session.online() if each is not item.owner)
+        return any(each.match(item.topic) is Match.YES for each in others)
     waiting = sum(bool(each.packet.timeout) for each in batch)
     # Across priorities the order of arrival is open, and with it who evicts whom.
     is_crowded = waiting and stock.most + waiting >= stock.limit
-    return not is_crowded and len(stock.possible) + waiting < GENTLE_STORED_ITEMS
+    return not is_crowded and len(stock.possible) + waiting < session.terms.most_stored
 
 
 def _describe(message: Message, item: Item) -> str:
@@ -81,6 +86,7 @@ def _describe(message: Message, item: Item) -> str:
     details = [f"PacketId {packet.packet_id}"] * (packet.packet_id is not None)
     details += [f"Timeout {packet.timeout}"] * (packet.timeout is not None)
     details += [f"{message.payload} payload"] * (message.payload != "text")
+    details += [f"payload {quote(packet.payload)}"] * bool(message.data)
     details += [f"length {message.length}"] * bool(message.length)
     more = f" ({', '.join(details)})" if details else ""
     return f"item {item.serial}, a {kind} on {message.topic!a}{more}"
@@ -108,8 +114,10 @@ async def publish(session: Session, step: Step) -> bool:
     session.tell(f"{party.name} publishes {'; '.join(lines[: 1 if more else None])}{more}")
     session.items += batch
     session.fresh = batch
+    sent_at = time.monotonic()
     await session.transmit(party.client, step, *(item.packet for item in batch))
     await session.fence(party.client, priority=any(item.packet.priority for item in batch))
+    expiry.start(batch, sent_at)
     await _judge(session, party, batch)
     return True
 
@@ -176,6 +184,8 @@ async def _judge_delivery(session: Session, publisher: Party, item: Item) -> boo
             copies = 1 + deliveries.more_copies(session, party.online, item)
             session.remark(None, f"{party.name} gets item {item.serial}", True)
             session.remark("SUB-8", f"the copies of item {item.serial} for {party.name}", copies)
+            expected = f"{party.name} gets one copy of item {item.serial}"
+            session.advise(copies == 1, "SUB-8", "copies", expected, f"{copies} copies")
     session.remark(
         None, f"the receivers of item {item.serial}", [each.name for each in item.holders]
     )

@@ -1,7 +1,6 @@
 """Responding and canceling. Only a request that is surely open is answered or canceled."""
 
 from tbus.conformance.cases.steps import padded
-from tbus.conformance.target import GENTLE_STORED_ITEMS
 
 from ..script import Message, Step
 from . import deliveries, stored
@@ -20,9 +19,11 @@ async def respond(session: Session, step: Step) -> bool:
     ]
     # A requester that is away makes the more telling case.
     candidates = [each for each in candidates if not each[0].owner.client] or candidates
-    if not candidates or len(session.stock.possible) >= GENTLE_STORED_ITEMS:
+    if not candidates:
         return False
     request, responder = candidates[step.number % len(candidates)]
+    if not request.owner.client and len(session.stock.possible) >= session.terms.most_stored:
+        return False
     message, serial = (*step.messages, Message())[0], len(session.items) + 1
     packet = responder.response(request.holders[responder], payload_of(message, serial))
     if message.length > len(packet.response_destination or "") + 99:
@@ -30,6 +31,7 @@ async def respond(session: Session, step: Step) -> bool:
     if any(key_of(each.packet) == key_of(packet) for each in session.stock.possible):
         return False
     response = Item(packet, request.owner, serial, Fate("REQ-2", "it has had it"), request=request)
+    response.earliest_end, response.latest_end = request.earliest_end, request.latest_end
     session.items.append(response)
     session.fresh = [response]
     payload = f" with {message.payload} payload" * (message.payload != "text")

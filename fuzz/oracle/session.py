@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import itertools
+import math
+import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,11 +16,12 @@ from tbus.conformance.bus import Bus
 from tbus.conformance.client import Client
 from tbus.conformance.describe import describe
 from tbus.conformance.listener import Listener
-from tbus.conformance.outcome import Breach
-from tbus.conformance.target import Target
+from tbus.conformance.outcome import Breach, Inconclusive, Symptom
+from tbus.conformance.target import GENTLE_STORED_ITEMS, Target
 from tbus.conformance.traffic import Verbatim
+from tbus.spec import RULES, Level
 
-from ..script import Script, Step
+from ..script import Script, Step, spelled_out
 from .state import Item, Key, Party
 from .store import Store
 
@@ -43,6 +46,9 @@ class Violation(Exception):
 class Coverage:
     rules: set[str] = field(default_factory=set)
     transitions: set[tuple[str, str, str]] = field(default_factory=set)
+    steps: int = 0
+    depths: dict[str, int] = field(default_factory=dict)  # the most rounds of each workload
+    skipped: set[str] = field(default_factory=set)  # why some could not be played
 
 
 @dataclass(frozen=True)
@@ -54,14 +60,26 @@ class Remark:
     value: object
 
 
-class Session(Bus):
-    """Waits only `patience` for what is due; with none, as long as the rules allow."""
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """How a script is played."""
 
-    def __init__(
-        self, target: Target, script: Script, coverage: Coverage, patience: float | None
-    ) -> None:
-        super().__init__(target, careful=patience is None)
-        self._hasty_patience = patience or 0
+    # How long to wait for what is due. With none, as long as the rules allow.
+    patience: float | None = None
+    budget: float = math.inf  # seconds, after which a workload starts no further round
+    most_stored: int = GENTLE_STORED_ITEMS  # by a conversation, or by a gentle workload
+    waived: frozenset[str] = frozenset()  # SHOULD rules that are not checked
+    compares: bool = False  # whether its remarks will be set against another broker's
+
+
+SHOULDS = frozenset(each.id for each in RULES.values() if each.level is Level.SHOULD)
+
+
+class Session(Bus):
+    def __init__(self, target: Target, script: Script, coverage: Coverage, terms: Terms) -> None:
+        super().__init__(target, careful=terms.patience is None)
+        self.terms = terms
+        self._hasty_patience = terms.patience or 0
         self.plain_token = self.token
         if script.dollar:
             self.token = wire.SYSTEM_TOPIC_PREFIX + self.token
@@ -76,7 +94,8 @@ class Session(Bus):
         self.fresh: list[Item] = []  # what the step in hand has published
         self.mail: dict[Client, dict[Key, list[wire.Publish]]] = {}
         self.is_over = False  # the rules no longer say what state the broker is in
-        self.compares = False  # whether its remarks will be set against another broker's
+        self.sure_until = math.inf  # when the first item that is taken to be alive may expire
+        self.rounds: int | None = None  # how far the workload in hand has come
         self.hears_junk = False
         self.is_suspect = True  # until the script has ended as the oracle expected
         self.began = time.monotonic()
@@ -94,9 +113,15 @@ class Session(Bus):
 
     def patience(self, within: float | None) -> float:
         if self.careful:
-            return super().patience(within)
+            return super().patience(within) + self._busy_seconds
         load = sum(len(item.packet.payload) + _BYTES_A_PACKET for item in self.fresh)
-        return self.allowance(load) - self.target.timeout
+        return self.allowance(load) - self.target.timeout + self._busy_seconds
+
+    @property
+    def _busy_seconds(self) -> float:
+        """What a slow broker needs for the step in hand and its markers, twice over."""
+        pace = self.target.pace
+        return 2 * pace.is_slow * pace.packet_seconds * (len(self.fresh) + 4)
 
     @property
     def bystander(self) -> Client:
@@ -115,8 +140,7 @@ class Session(Bus):
         return [party for party in connected if neighbours in (None, party.is_neighbour)]
 
     def topic(self, name: str) -> str:
-        head, brace, size = name.partition("{")
-        return self.bystander.topic(head + "x" * int(size.rstrip("}")) if brace else name)
+        return self.bystander.topic(spelled_out(name))
 
     # Bookkeeping
 
@@ -148,6 +172,22 @@ class Session(Bus):
         if not holds:
             raise Violation(rule, check, Breach(expected, describe(got)))
 
+    def heeds(self, should: str) -> bool:
+        return should not in self.terms.waived
+
+    def advise(
+        self,
+        holds: object,
+        should: str,
+        check: str,
+        expected: str,
+        observed: str,
+        symptom: Symptom = Symptom.WRONG,
+    ) -> None:
+        """Check a SHOULD rule, unless the broker is known to break it."""
+        if not holds and self.heeds(should):
+            raise Violation(should, check, Breach(expected, observed, symptom))
+
     async def need(
         self,
         client: Client,
@@ -160,6 +200,7 @@ class Session(Bus):
         self.coverage.rules.add(rule)
         value = found()
         if value is None:
+            acknowledge_now(client.link.transport)
             with self.checking(rule, check):
                 value = await self.until(client.link, found, what())
         return value
@@ -228,6 +269,8 @@ class Session(Bus):
             for each in (True, False) if priority else (False,):
                 await self._marker(sender, [self.bystander], priority=each)
         await self._marker(self.bystander, [party.online for party in self.online()])
+        if time.monotonic() > self.sure_until:
+            raise Inconclusive("a Timeout ran out in the middle of a step")
         if self.careful:
             # No rule orders one publisher's packets against another's.
             await asyncio.sleep(self.target.slack)
@@ -291,6 +334,18 @@ class Session(Bus):
     async def linger(self, found: Callable[[], Any]) -> None:
         """Give the broker as long for something that only a SHOULD asks as is cheap."""
         await self.poll(lambda: found() or None, self.slack)
+
+    async def wait_as_if_due(self, found: Callable[[], Any]) -> None:
+        await self.poll(lambda: found() or None, self.patience(None) + self.slack)
+
+
+def acknowledge_now(transport: asyncio.Transport) -> None:
+    """A broker with Nagle's algorithm would otherwise wait 40 ms for our delayed ACK."""
+    if hasattr(socket, "TCP_QUICKACK") and not transport.is_closing():
+        with contextlib.suppress(OSError):
+            transport.get_extra_info("socket").setsockopt(
+                socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1
+            )
 
 
 def _event_of(packet: wire.Packet) -> str:

@@ -1,5 +1,6 @@
 """What the oracle knows: who is connected, with which filters, and what became of each PUBLISH."""
 
+import math
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -96,6 +97,9 @@ class Item:
     acknowledged_by: set[Client] = field(default_factory=set)
     released: set[Client] = field(default_factory=set)  # holders that are owed no cancel
     request: "Item | None" = None  # of a response
+    # Its Timeout runs out between these two moments.
+    earliest_end: float = math.inf
+    latest_end: float = math.inf
 
     @property
     def topic(self) -> str:

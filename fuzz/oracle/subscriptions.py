@@ -45,12 +45,17 @@ async def subscribe(session: Session, step: Step) -> bool:
         await session.fence(None)
     elif is_doubtful:
         session.remark("SUB-7", f"the SUBACK for {step.name!a}", suback.reason)
+        is_refused = suback.reason == wire.SubackReason.INVALID_TOPIC_FILTER
+        session.advise(is_refused, "SUB-7", "suback-143", "SUBACK 143", describe(suback))
         # No rule says what such a filter matches, so the script cannot go on.
         session.is_over = suback.reason == wire.SubackReason.SUCCESS
     elif topic_filter in party.filters:
         session.remark("SUB-8", "the SUBACK for a second SUBSCRIBE", suback.reason)
+        session.advise(not suback.reason, "SUB-8", "suback-0", "SUBACK 0", describe(suback))
         party.filters[topic_filter] = 2 * (suback.reason == wire.SubackReason.SUCCESS)
         await _deliver_stored(session, party, topic_filter, is_sure=False)
+        if not suback.reason:
+            await _check_forwarded(session, packet)
     else:
         rule = "SUB-4" if "+" in topic_filter else "SUB-1"
         session.require(not suback.reason, rule, "suback-0", "SUBACK 0", suback)

@@ -1,20 +1,21 @@
-"""Campaigns in this process, for tests and benchmarks."""
+"""Campaigns and single scripts in this process, for tests and benchmarks."""
 
 import asyncio
 
 from tbus.conformance.settings import Settings
-from tbus.fuzz.campaign import Campaign
-from tbus.fuzz.jobs import open_trials
-from tbus.fuzz.machine import scripts
+from tbus.fuzz.jobs import open_trials, prepare
 
 
-async def until_first_finding(command, seconds, seed=1):
-    settings = Settings(spawn=command, disruptive=True)
+async def until_first_finding(command, seconds, seed=1, **more):
+    settings = Settings(spawn=command, disruptive=True, **more)
+
+    def stop_at(finding):
+        if not (finding.doubt or finding.is_warning):
+            search.cancel()
+
     async with open_trials([settings]) as trials:
-        campaign = Campaign(trials, seconds, lambda finding: finding.doubt or search.cancel())
-        search = asyncio.ensure_future(
-            campaign.run(scripts(seed, settings.dialect, disruptive=True))
-        )
+        campaign = await prepare(trials, settings, seconds, seed, stop_at)
+        search = asyncio.ensure_future(campaign.run())
         await asyncio.wait([search])
         if not search.cancelled():
             search.result()

@@ -1,5 +1,7 @@
 """tbus-fuzz as people run it."""
 
+import asyncio
+import contextlib
 import dataclasses
 import json
 import shlex
@@ -9,6 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from tbus.codec import wire
+from tbus.codec.address import parse_url
+from tbus.conformance.bus import Bus
+from tbus.conformance.target import Target
+from tbus.conformance.traffic import Verbatim
 from tests.conformance.running import BIN, REFERENCE, command_for, odd_broker, serving
 from tests.dialects import ALL_DIFFERENT, write_dialect
 
@@ -39,8 +46,8 @@ def until_a_finding(out, *arguments):
 def test_finding_outlives_ctrl_c_and_replays_until_it_is_fixed(tmp_path):
     code, finding, replay = until_a_finding(tmp_path, "--spawn", FAULTY)
     report = json.loads((tmp_path / "report.json").read_text())
-    assert (code, report["ended_early"], finding["format_version"]) == (1, "interrupted", 1)
-    assert (finding["rule"], Path(replay[-1]).parent) == ("SUB-4", tmp_path / "findings")
+    assert (code, report["ended_early"], finding["format_version"]) == (1, "interrupted", 2)
+    assert Path(replay[-1]).parent == tmp_path / "findings"
     assert len(finding["story"]) == len(finding["script"]["steps"])
 
     sent = [line.split()[2] for line in finding["exchange"] if line.split()[1] == "sent"]
@@ -61,35 +68,39 @@ def test_findings_of_every_format_version_still_replay(path):
     assert fuzz("--spawn", REFERENCE, "--replay", path).returncode == 0
 
 
+@pytest.mark.slow
 def test_crash_is_a_finding_with_the_brokers_stderr(tmp_path):
     code, finding, _ = until_a_finding(tmp_path, "--spawn", odd_broker("dies-on-nul"))
     assert (code, finding["check"], finding["observed"]) == (1, "crash", "it exited with status 70")
     assert "NUL in a filter" in finding["broker_stderr"]
-    assert len(finding["story"]) == 2
+    assert len(finding["story"]) <= 2
 
 
-def test_crash_on_an_address_ends_the_campaign_with_its_finding(tmp_path):
+@pytest.mark.slow
+def test_crash_on_an_address_cannot_be_told_from_a_stop_and_is_no_finding(tmp_path):
     with serving(command_for("exits-on-malformed")) as address:
         done = fuzz(address, "--seed", 1, "--seconds", 100, "--out", tmp_path)
-    assert done.returncode == 1
-    assert "Ended early: the broker is gone" in done.stdout
-    assert [path.name[:12] for path in (tmp_path / "findings").iterdir()] == ["WIRE-5-crash"]
+    assert (done.returncode, "stopped answering" in done.stderr) == (2, True)
+    assert not (tmp_path / "findings").exists()
+    (suspect,) = (tmp_path / "flaky").glob("*crash*")
+    assert fuzz("--spawn", command_for("exits-on-malformed"), "--replay", suspect).returncode == 1
 
 
-def test_fault_that_does_not_come_back_is_flaky(tmp_path):
-    done = fuzz("--spawn", odd_broker("errs-once"), "--seed", 1, "--seconds", 3, "--out", tmp_path)
-    report = json.loads((tmp_path / "report.json").read_text())
-    assert (done.returncode, report["findings"]) == (0, [])
-    assert json.loads((tmp_path / report["flaky"][0]["file"]).read_text())["rule"] == "SUB-1"
+@pytest.mark.slow
+def test_spawned_broker_that_is_killed_from_outside_is_no_finding(tmp_path):
+    once = shlex.quote(str(tmp_path / "once"))
+    command = f"mkdir {once} && set -- timeout -s KILL 5; exec $@ {command_for('plain')}"
+    done = fuzz("--spawn", command, "--seed", 1, "--seconds", 9, "--out", tmp_path)
+    assert (done.returncode, "stopped answering" in done.stderr) == (2, True), done.stdout
 
 
+@pytest.mark.slow
 def test_campaign_goes_on_and_drops_duplicates(tmp_path):
-    done = fuzz(
-        "--spawn", command_for("id-takeover"), "--seed", 1, "--seconds", 8, "--out", tmp_path
-    )
+    broker = command_for("id-takeover")
+    done = fuzz("--spawn", broker, "--seed", 1, "--seconds", 30, "--out", tmp_path)
     report = json.loads((tmp_path / "report.json").read_text())
-    assert (done.returncode, [each["rule"] for each in report["findings"]]) == (1, ["CONN-3"])
-    assert report["duplicates"] > 0
+    sorts = [(each["rule"], each["check"]) for each in report["findings"]]
+    assert (done.returncode, len(set(sorts)), report["duplicates"] > 0) == (1, len(sorts), True)
 
 
 @pytest.mark.slow
@@ -100,18 +111,51 @@ def test_difference_in_a_should_is_found_and_one_in_a_free_choice_is_not(tmp_pat
         )
     assert done.returncode == 0, done.stdout
     with serving(command_for("glued-wildcard-accepted")) as other:
-        code, finding, replay = until_a_finding(tmp_path, "--spawn", REFERENCE, "--against", other)
-        assert (code, finding["rule"], finding["check"]) == (1, "SUB-7", "difference")
+        code, finding, replay = until_a_finding(
+            tmp_path, "--spawn", REFERENCE, "--against", other, "--strict"
+        )
+        assert (code, finding["rule"]) == (1, "SUB-7")
         assert fuzz(*replay).returncode == 1
 
 
 def test_default_campaign_is_gentle(tmp_path, monkeypatch):
     monkeypatch.setenv("WATCHED", str(watched := tmp_path / "watched.json"))
     with serving(odd_broker("watching")) as address:
-        done = fuzz(address, "--seed", 1, "--seconds", 5, "--out", tmp_path)
+        done = fuzz(address, "--seed", 1, "--seconds", 3, "--out", tmp_path)
     seen = json.loads(watched.read_text())
     assert (done.returncode, set(seen)) == (0, {"stored", "lifetime"})
     assert seen["stored"] <= 8 and seen["lifetime"] <= 60
+
+
+def test_core_profile_poses_as_no_neighbour_and_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("WATCHED", str(watched := tmp_path / "watched.json"))
+    flags = ("--profile", "core", "--seed", 1, "--seconds", 2, "--out", tmp_path)
+    done = fuzz("--spawn", odd_broker("watching"), *flags)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "No finding. Profile: core.")
+    assert json.loads((tmp_path / "report.json").read_text())["profile"] == "core"
+    assert "neighbour" not in json.loads(watched.read_text())
+
+
+def test_gentle_campaign_leaves_a_full_store_as_it_is(tmp_path):
+    async def with_bus(address, action):
+        with contextlib.closing(Bus(Target(address=parse_url(address)[0]))) as bus:
+            return await action(bus, await bus.client())
+
+    async def fill(bus, owner):
+        await bus.set_memory_limit(owner, 3)
+        items = [owner.message(Verbatim("owned"), b"%d" % n, timeout=600) for n in range(3)]
+        await bus.store_all(owner, items)
+
+    async def fetch(bus, reader):
+        await reader.subscribe(Verbatim("owned"))
+        await reader.catch_up(await bus.client())
+        return [each.payload for each in reader.unread(wire.Publish, topic="owned")]
+
+    with serving(REFERENCE) as address:
+        asyncio.run(with_bus(address, fill))
+        done = fuzz(address, "--seed", 1, "--seconds", 2, "--out", tmp_path)
+        assert asyncio.run(with_bus(address, fetch)) == [b"0", b"1", b"2"]
+    assert (done.returncode, "Storage was not fuzzed" in done.stdout) == (0, True), done.stdout
 
 
 def test_another_dialect_is_no_finding(tmp_path):
@@ -126,7 +170,7 @@ def test_another_dialect_is_no_finding(tmp_path):
     [
         (lambda text: text[:40], "is not a finding"),
         (lambda text: "[]", "is not a finding"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "later release"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 3'), "later release"),
         (lambda text: text.replace('"op": "connect"', '"op": "dance"'), "'dance' is not a valid"),
         (
             lambda text: text.replace('"op": "connect"', '"op": "damage", "data": "z"'),

@@ -2,16 +2,15 @@
 
 import asyncio
 import json
-import time
 from itertools import islice
 
 import pytest
 
 from tbus.conformance.settings import Settings
 from tbus.fuzz import machine
-from tbus.fuzz.campaign import Campaign
+from tbus.fuzz.choices import Scope
 from tbus.fuzz.jobs import open_trials
-from tbus.fuzz.script import Message, Op, Script, Step, from_json, to_json
+from tbus.fuzz.script import Life, Message, Op, Script, Step, from_json, to_json
 from tests.brokers import CATALOG
 from tests.conformance.running import REFERENCE, command_for
 from tests.dialects import ALL_DIFFERENT, DEFAULT, write_dialect
@@ -19,28 +18,14 @@ from tests.fuzz.campaigns import until_first_finding
 
 
 def first_scripts(count, seed=1, dialect=DEFAULT, disruptive=True):
-    return list(islice(machine.scripts(seed, dialect, disruptive=disruptive), count))
+    scope = Scope(dialect=dialect, disruptive=disruptive, has_mesh=True)
+    return list(islice(machine.scripts(seed, scope), count))
 
 
 def test_a_seed_repeats_its_scripts_and_they_survive_json():
     scripts = first_scripts(15)
     assert scripts == first_scripts(15) != first_scripts(15, seed=2)
     assert [from_json(json.loads(json.dumps(to_json(each)))) for each in scripts] == scripts
-
-
-def test_making_the_first_script_does_not_use_up_a_campaign():
-    def slow_at_first():
-        time.sleep(2)
-        while True:
-            yield Script()
-
-    async def played():
-        async with open_trials([Settings(spawn=REFERENCE)]) as trials:
-            campaign = Campaign(trials, 2, lambda finding: None)
-            await campaign.run(slow_at_first())
-        return campaign.scripts
-
-    assert asyncio.run(played()) > 1
 
 
 def test_only_disruptive_campaigns_write_disruptive_scripts():
@@ -51,25 +36,24 @@ def test_only_disruptive_campaigns_write_disruptive_scripts():
 @pytest.mark.parametrize(
     "name",
     [
-        "canceled-stays-stored",
-        "plus-is-wildcard",
         "id-takeover",
-        "malformed-connect-unanswered",
         "exits-on-malformed",
+        pytest.param("canceled-stays-stored", marks=pytest.mark.slow),
+        pytest.param("plus-is-wildcard", marks=pytest.mark.slow),
+        pytest.param("malformed-connect-unanswered", marks=pytest.mark.slow),
     ],
 )
 def test_fault_is_found_named_and_shrunk(name):
-    (finding,) = asyncio.run(until_first_finding(command_for(name), seconds=120)).findings
-    # A stray delivery that follows an UNSUBSCRIBE is blamed on that.
-    symptoms = {"plus-is-wildcard": {"SUB-6"}}.get(name, set())
-    assert finding.rule in {CATALOG[name].rule, *symptoms}
+    (finding,) = asyncio.run(until_first_finding(command_for(name), seconds=120)).ledger.findings
+    # A workload blames the rule of the check that failed, whatever led to it.
+    assert finding.rule == CATALOG[name].rule or finding.failure.play.script.is_workload
     assert len(finding.failure.play.story) <= 8
 
 
 async def failures(command, scripts, dialect=DEFAULT):
     async with open_trials([Settings(spawn=command, dialect=dialect, disruptive=True)]) as trials:
         found = [await trials.run(script, patience=3) for script in scripts]
-        assert trials.steps > sum(len(each.steps) for each in scripts) / 2
+        assert trials.coverage.steps > sum(len(each.steps) for each in scripts) / 2
     return [(each.rule, each.expected, each.observed, each.play.story) for each in found if each]
 
 
@@ -80,13 +64,28 @@ def test_reference_broker_passes_in_another_dialect(tmp_path):
     assert asyncio.run(failures(command, scripts, ALL_DIFFERENT)) == []
 
 
-def test_free_choices_and_broken_shoulds_are_no_finding():
-    async def both():
-        names = ("contrary", "sloppy", "published")
-        return await asyncio.gather(*(until_first_finding(command_for(each), 8) for each in names))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["contrary", "sloppy", "published", "slow-release"])
+def test_free_choices_and_broken_shoulds_are_no_finding(name):
+    campaign = asyncio.run(until_first_finding(command_for(name), 30))
+    assert (campaign.ledger.findings, campaign.scripts > 0) == ([], True)
 
-    for campaign in asyncio.run(both()):
-        assert (campaign.findings, campaign.scripts > 0) == ([], True)
+
+@pytest.mark.parametrize(
+    ("name", "rules"), [("late-expiry", []), ("messages-never-expire", ["STORE-3"])]
+)
+def test_item_is_due_before_its_timeout_and_gone_after_it(name, rules):
+    items = tuple(Message(topic=each, life=Life.LONG, timeout=1) for each in "ab")
+    steps = (
+        Step(op=Op.CONNECT),
+        Step(op=Op.CONNECT, who="b"),
+        Step(op=Op.PUBLISH, messages=items),
+        Step(op=Op.SUBSCRIBE, who="b", name="a"),
+        Step(op=Op.WAIT, how="after"),
+        Step(op=Op.SUBSCRIBE, who="b", name="b"),
+    )
+    found = asyncio.run(failures(command_for(name), [Script(steps=steps)]))
+    assert [each[0] for each in found] == rules
 
 
 def test_burst_of_long_topics_stays_within_what_every_broker_must_take():

@@ -4,14 +4,24 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from tbus.conformance.outcome import Breach, BrokerFull, Skip
+from tbus.conformance.outcome import Breach, BrokerFull, Inconclusive, Skip
 from tbus.conformance.target import Target
 from tbus.conformance.trace import Trace
 
-from ..script import Op, Script, Step
-from . import connections, forwarding, hostile, publishing, requests, stored, subscriptions
-from .deliveries import check_leftovers
-from .session import Coverage, Remark, Session, Violation
+from . import workloads
+from .oracle import (
+    connections,
+    expiry,
+    forwarding,
+    hostile,
+    publishing,
+    requests,
+    stored,
+    subscriptions,
+)
+from .oracle.deliveries import check_leftovers
+from .oracle.session import Coverage, Remark, Session, Terms, Violation
+from .script import Op, Script, Step
 
 # Each says whether the step applied.
 _PLAYERS: dict[Op, Callable[[Session, Step], Awaitable[bool]]] = {
@@ -29,44 +39,49 @@ _PLAYERS: dict[Op, Callable[[Session, Step], Awaitable[bool]]] = {
     Op.WILD_TOPIC: hostile.wild_topic,
     Op.TOO_EARLY: hostile.too_early,
     Op.DAMAGE: hostile.damage,
+    Op.WAIT: expiry.wait,
 }
 
 
 @dataclass
 class Play:
-    script: Script  # the steps that applied, up to the one that failed
+    script: Script  # the steps that applied and the rounds that were begun, up to a failure
     story: list[str]
     remarks: list[Remark]
     trace: Trace
+    waived: frozenset[str]
+    seconds: float = 0
     violation: Violation | None = None
     is_whole: bool = True  # false if the broker was full, or the script outlived its Timeouts
+    skipped: str = ""  # why it cannot be played on this broker
 
 
-async def play(
-    target: Target,
-    script: Script,
-    coverage: Coverage,
-    patience: float | None,
-    compares: bool = False,
-) -> Play:
-    """With no `patience`, every wait is as long as the rules allow."""
-    session = Session(target, script, coverage, patience)
-    session.compares = compares
-    result = Play(script, session.story, session.remarks, session.trace)
+async def play(target: Target, script: Script, coverage: Coverage, terms: Terms) -> Play:
+    session = Session(target, script, coverage, terms)
+    result = Play(script, session.story, session.remarks, session.trace, terms.waived)
     played: list[Step] = []
     try:
         await _play(session, played)
         session.is_suspect = session.is_over
     except Violation as violation:
         result.violation = _sharpened(session, violation)
-    except (BrokerFull, Skip):
+    except (BrokerFull, Inconclusive):
         result.is_whole = False
+    except Skip as skip:
+        result.is_whole, result.skipped = False, str(skip)
+        coverage.skipped.add(result.skipped)
     finally:
         session.trace.verdict_at = len(session.trace.events)
+        result.seconds = time.monotonic() - session.began
         await session.finish()
-    if time.monotonic() - session.began > session.life - 1:
+    if result.seconds > session.life - 1 and not script.is_workload:
         result.violation, result.is_whole = None, False  # items may have expired
     result.script = replace(script, steps=tuple(played))
+    coverage.steps += len(result.story)
+    for step in played if result.is_whole else ():
+        if step.is_workload:
+            name = f"{step.op} {step.how}".strip()
+            coverage.depths[name] = max(coverage.depths.get(name, 0), step.repeat, len(step.words))
     return result
 
 
@@ -81,13 +96,19 @@ async def _play(session: Session, played: list[Step]) -> None:
         await session.settle_bystander()
     for step in session.script.steps:
         played.append(step)
-        session.fresh = []
-        if await _PLAYERS[step.op](session, step):
-            if session.is_over:
-                return
-            check_leftovers(session, session.fresh)
-        else:
+        session.fresh, session.rounds = [], None
+        expiry.age(session)
+        try:
+            has_applied = await _PLAYERS.get(step.op, workloads.run)(session, step)
+        finally:
+            if session.rounds is not None:
+                played[-1] = replace(step, repeat=session.rounds)
+        if not has_applied:
             played.pop()
+        elif session.is_over:
+            return
+        else:
+            check_leftovers(session, session.fresh)
         if time.monotonic() - session.began > session.life / 2:
             return
 

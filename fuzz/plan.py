@@ -1,0 +1,149 @@
+"""Which script comes next: each dimension gets its share of the time, at the broker's pace."""
+
+import resource
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count, cycle, islice
+from random import Random
+
+from tbus.conformance.target import Target
+from tbus.spec.rules import Profile
+
+from . import machine, repertoire
+from .choices import Scope
+from .deadlines import deadlines
+from .script import GENTLE_BURST, GENTLE_CLIENTS, GENTLE_LENGTH, Op, Option, Script, Step
+from .workloads.cycles import CYCLES
+from .workloads.extensions import RUNNERS
+
+CONVERSATIONS = "conversations"
+LONG_CYCLES = repertoire.long_cycles.__name__
+_SHARES: dict[Callable[[Random], Iterator[Step]], float] = {
+    repertoire.names: 9,
+    repertoire.cycles: 6,
+    repertoire.long_cycles: 20,
+    repertoire.sizes: 5,
+    repertoire.visits: 8,
+    repertoire.long_visits: 6,
+    repertoire.crowds: 5,
+    repertoire.floods: 7,
+    repertoire.fillings: 4,
+}
+_CONVERSATION_SHARE = 28
+_DAMAGE_SHARE = 4
+_EXTENSION_SHARE = 4  # for each
+_FRUITLESS = 300  # so many in a row that do not fit mean that none does
+_SLOW_SECONDS = 1.5  # of work for a slow broker, in a step that cannot stop halfway
+_FILES_A_CLIENT = 4  # a broker that we start has our limit, and needs room below it
+
+
+class Plan:
+    def __init__(self, seed: int, targets: list[Target], *, disruptive: bool) -> None:
+        self._seed = seed
+        first = targets[0]
+        self._pace = max((each.pace for each in targets), key=lambda pace: pace.packet_seconds)
+        has_mesh = first.profile is Profile.FULL
+        self._scope = scope = Scope(dialect=first.dialect, disruptive=disruptive, has_mesh=has_mesh)
+        self.extensions = [it for it in RUNNERS if all(it in t.capabilities for t in targets)]
+        conversations = map(self._paced, machine.scripts(seed, scope))
+        self._shares: dict[str, float] = {CONVERSATIONS: _CONVERSATION_SHARE}
+        self.sources: dict[str, Iterator[Script]] = {CONVERSATIONS: conversations}
+        for steps, share in _SHARES.items():
+            self.sources[steps.__name__] = self._scripts(steps)
+            self._shares[steps.__name__] = share
+        damages = repertoire.damages(Random(f"{seed}/damages"), scope.dialect)
+        self.sources["damages"] = (Script(steps=tuple(islice(damages, 10))) for _ in count())
+        self._shares["damages"] = _DAMAGE_SHARE
+        if self.extensions:
+            self.sources["extensions"] = self._scripts(
+                lambda dice: repertoire.extensions(dice, self.extensions)
+            )
+            self._shares["extensions"] = _EXTENSION_SHARE * len(self.extensions)
+        # The longest wait a little, so that a shallow fault is found at once.
+        self.spent: dict[str, float] = defaultdict(
+            float, long_cycles=1, long_visits=0.5, floods=0.1
+        )
+
+        # What runs beside the others.
+        has_mesh &= disruptive and not any(each.minds_losing_neighbours for each in targets)
+        planned = deadlines(Random(f"{seed}/deadlines"), has_mesh=has_mesh)
+        drawn = machine.scripts(seed, replace(scope, has_mesh=has_mesh, has_timers=True))
+        self.timeouts = (next(each) for each in cycle((planned, drawn)))
+        self.timers = self._scripts(repertoire.timers)
+        self.with_own_brokers = self._scripts(repertoire.with_own_brokers)
+
+    def next(self) -> tuple[str, Script]:
+        """A script of the dimension that is furthest behind. Add its time to `spent`."""
+        while True:
+            name = min(self.sources, key=lambda each: self.spent[each] / self._shares[each])
+            if script := next(self.sources[name], None):
+                return name, script
+            del self.sources[name]
+
+    def _scripts(self, steps: Callable[[Random], Iterator[Step]]) -> Iterator[Script]:
+        fitted = map(self._fitted, steps(Random(f"{self._seed}/{steps.__name__}")))
+        while step := next(filter(None, islice(fitted, _FRUITLESS)), None):
+            yield Script(steps=(step,))
+
+    def _paced(self, script: Script) -> Script:
+        steps = (
+            replace(it, repeat=it.repeat and self._affordable(it.repeat, 0.3))
+            for it in script.steps
+        )
+        return replace(script, steps=tuple(steps)) if self._pace.is_slow else script
+
+    def _affordable(self, packets: int, seconds: float = _SLOW_SECONDS) -> int:
+        return self._pace.affordable(packets, seconds)
+
+    def _fitted(self, step: Step) -> Step | None:
+        """As much of the step as the broker and the user allow."""
+        scope, step = self._scope, replace(step, options=tuple(dict.fromkeys(step.options)))
+        if not (scope.disruptive and scope.has_mesh):
+            if step.how == "neighbour" or (step.op is Op.CYCLE and CYCLES[step.how].is_mesh):
+                return None
+            step = _without(step, Option.NEIGHBOUR)
+        if step.how == "clients":
+            most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            step = replace(step, repeat=min(step.repeat, abs(most_files) // _FILES_A_CLIENT or 1))
+        if self._pace.is_slow:
+            step = self._slowed(step)
+        if not scope.disruptive:
+            step = _gentle(step)
+        if (step.is_disruptive and not scope.disruptive) or (
+            step.needs_mesh and not scope.has_mesh
+        ):
+            return None
+        return step
+
+    def _slowed(self, step: Step) -> Step:
+        """Other workloads stop by themselves when their time is up."""
+        if step.op is Op.FLOOD:
+            repeat = self._affordable(step.repeat)
+            return replace(
+                step, repeat=repeat, size=min(1 << 20, step.size * step.repeat // repeat)
+            )
+        if step.op in (Op.FILL, Op.JOIN) or step.how == "clients":
+            limit = self._affordable(step.number or GENTLE_BURST * 2, 0.5)
+            step = replace(step, repeat=self._affordable(step.repeat, 0.2), number=limit)
+        if step.op is Op.VISIT:
+            step = replace(step, number=self._affordable(step.number, 0.2))
+        if step.op in (Op.NAMES, Op.FILL):
+            most = max(2, self._affordable(len(step.words), 0.2))
+            start = Random(repr(step)).randint(0, max(0, len(step.words) - most))
+            step = replace(step, words=step.words[start : start + most])
+        return step
+
+
+def _without(step: Step, option: Option) -> Step:
+    return replace(step, options=tuple(each for each in step.options if each is not option))
+
+
+def _gentle(step: Step) -> Step:
+    step = _without(step, Option.BARE)
+    if step.how == "clients":
+        return replace(step, repeat=1, words=step.words[: GENTLE_CLIENTS - 1] or ("a", "b"))
+    if step.op is Op.VISIT:
+        step = replace(step, repeat=min(step.repeat, 5), number=min(step.number, GENTLE_BURST))
+    most = min(GENTLE_BURST, max(1, GENTLE_LENGTH // max(1, step.size)))
+    return replace(step, repeat=min(step.repeat, most))

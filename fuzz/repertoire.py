@@ -1,0 +1,324 @@
+"""The workloads of a campaign, dimension by dimension.
+
+Each generator first goes once through everything that it crosses, and then repeats that with other
+options and larger numbers, without end. The options are a random few each time.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import count, cycle, product
+from random import Random
+from typing import TypeVar
+
+from tbus.codec import codec_for, wire
+from tbus.conformance import values
+from tbus.spec import Dialect
+from tbus.spec.walker import model_for
+
+from .choices import PREFIX_BYTES
+from .damage import DAMAGE, damaged
+from .oracle.endings import ENDINGS
+from .script import PLACEHOLDER, Op, Option, Step
+from .workloads.cycles import CYCLES
+from .workloads.idling import BEATS
+from .workloads.names import PLACES
+from .workloads.places import DEPARTURES
+from .workloads.races import RACES
+from .workloads.visits import STATES
+
+T = TypeVar("T")
+
+_SHAPES = ("a", "a/", "/a", "a//b", "a/b", "/", "//", "a/b/", "a/b/c", "//a", "a//", "a/ /b")
+_NO_LIMITS = ("", " ", "-1", "1.5", "1e1", "0x10", "3 ", "3a", "null", "\N{ARABIC-INDIC DIGIT ONE}")
+_PACKETS: tuple[wire.Packet, ...] = (
+    wire.Pingreq(),
+    wire.Disconnect(reason=0),
+    wire.Publish(topic="a"),
+)
+_USUAL_ENDINGS = ("disconnect", "close", "reset", "early-close", "late-close")
+# Those with a number on the wire come first, as a u16 is the likeliest counter to wrap.
+_DEEPEST = ("acknowledge", "answer", "store", "subscribe", "message", "cancel", "cancel-stored")
+
+
+def _past(limit: int) -> int:
+    return limit + 70
+
+
+def _shuffled(dice: Random, choices: Sequence[T]) -> list[T]:
+    return dice.sample(choices, len(choices))
+
+
+def _few(dice: Random, *options: Option, chance: float = 0.35) -> tuple[Option, ...]:
+    return tuple(each for each in options if dice.random() < chance)
+
+
+def _word(dice: Random) -> str:
+    return dice.choice(values.ALL_WORDS) if dice.random() < 0.3 else "a"
+
+
+def _long_names() -> list[tuple[str, ...]]:
+    """Pairs that differ only at the end, a few lengths at a time."""
+    stems = [f"{{{each - PREFIX_BYTES - 1}}}" for each in values.LENGTHS]
+    stems += [f"{{{each - 2}/}}" for each in values.DEPTHS]
+    pairs = [(f"{stem}a", f"{stem}b") for stem in stems]
+    return [sum(pairs[start : start + 6], ()) for start in range(0, len(pairs), 6)]
+
+
+def names(dice: Random) -> Iterator[Step]:
+    families = [*values.WORDS.values(), _SHAPES]
+    packets = tuple(map(wire.CODEC.encode, _PACKETS))
+    payloads = [(b"", *packets), *values.PAYLOADS.values()]
+    wide = tuple(
+        letter + f"{{{size}}}" for letter in ("\xe9", "\U0001f68c") for size in range(96, 112)
+    )
+    for turn in count():
+        steps = []
+        for words, is_wild in product([*families, *_long_names(), wide], (False, True)):
+            is_long = "{" in words[0]
+            options = (Option.STORED, *[Option.WILDCARD] * is_wild)
+            options += _few(dice, Option.REQUESTS, Option.BULK, Option.PRIORITY, chance=0.2)
+            # As a first level, a word is a key of the broker's top table.
+            variants = [(0, ()), (turn % 2 + 1, ()), (turn % 2 * 2, (Option.BARE,))]
+            for place, more in variants[:1] if is_long else variants:
+                steps.append(
+                    Step(
+                        op=Op.NAMES,
+                        how="topics",
+                        words=words[:: -1 if (turn + place) % 2 else 1],
+                        number=place % len(PLACES),
+                        options=options + more,
+                    )
+                )
+        for words in [*families, *_long_names()[:7]]:
+            bare = _few(dice, Option.BARE, chance=0.8 * ("{" not in words[0]))
+            for more in ((Option.STORED,), (Option.NEIGHBOUR,)):
+                steps.append(Step(op=Op.NAMES, how="clients", words=words, options=bare + more))
+            options = bare + _few(dice, Option.NEIGHBOUR)
+            steps.append(Step(op=Op.NAMES, how="strays", words=("", *words), options=options))
+        for family in payloads:
+            options = (Option.STORED, *_few(dice, Option.BULK, Option.PRIORITY))
+            words = tuple(each.hex() for each in family)
+            steps.append(Step(op=Op.NAMES, how="payloads", words=words, options=options))
+        yield from _shuffled(dice, steps)
+
+
+def damages(dice: Random, dialect: Dialect) -> Iterator[Step]:
+    """Each kind of damage to each packet. As in a conversation, they could store nothing."""
+    model, codec, name = model_for(dialect), codec_for(dialect), f"{PLACEHOLDER}!/a"
+    message = wire.Publish(topic=name, payload=b"abcd")
+    packets: list[wire.Packet] = [
+        wire.Connect(keep_alive=60, client_id=name),
+        message,
+        wire.Publish(topic=name, request=True, packet_id=1, timeout=0, payload=b"abcd"),
+        wire.Publish(response=True, packet_id=1, response_destination=name, payload=b"abcd"),
+        wire.Bulk(packets=[message, message]),
+        wire.Subscribe(packet_id=1, topic_filter=name),
+        wire.Unsubscribe(packet_id=1, topic_filter=name),
+        wire.Reqack(packet_id=1, request_state=6, response_destination=name, topic=name),
+        wire.Msgack(message_id=1, topic=name),
+        wire.Pingreq(),
+    ]
+    # A packet has many lengths, and each can be wrong in two directions.
+    kinds = [*DAMAGE, *["length-off-by-one"] * 5, "cut-property"]
+    while True:
+        for packet, kind in _shuffled(dice, list(product(packets, kinds))):
+            if data := damaged(packet, kind, model, codec, dice.choice):
+                how = "instead-of-connect" * isinstance(packet, wire.Connect)
+                yield Step(op=Op.DAMAGE, name=kind, data=data.hex(), how=how)
+
+
+def _cycle(dice: Random, how: str, repeat: int, *options: Option, size: int = 0) -> Step:
+    options += _few(dice, *CYCLES[how].options, chance=0.35 if repeat < 10_000 else 0.15)
+    options += (Option.NEIGHBOUR,) * CYCLES[how].is_mesh
+    name = _word(dice) if repeat < 10_000 else "a"
+    options = tuple(dict.fromkeys(options))
+    return Step(op=Op.CYCLE, how=how, repeat=repeat, name=name, size=size, options=options)
+
+
+def cycles(dice: Random) -> Iterator[Step]:
+    for limit, is_new in cycle(((1024, False), (1024, True), (4096, False), (2048, True))):
+        for how in _shuffled(dice, list(CYCLES)):
+            options = _few(dice, Option.OLD_ITEMS, chance=0.7) + (Option.NEW_NAMES,) * is_new
+            yield _cycle(dice, how, _past(limit), *options)
+
+
+def long_cycles(dice: Random) -> Iterator[Step]:
+    for turn in count():
+        for how in [*_DEEPEST, *_shuffled(dice, [it for it in CYCLES if it not in _DEEPEST])]:
+            is_new = how in ("answer", "subscribe") if not turn else dice.random() < 0.5
+            step = _cycle(dice, how, _past(values.COUNTS[-1]), Option.OLD_ITEMS)
+            kept = (it for it in step.options if turn or it in (Option.OLD_ITEMS, Option.NEIGHBOUR))
+            options = tuple(dict.fromkeys((*kept, *[Option.NEW_NAMES] * is_new)))
+            yield Step(op=Op.CYCLE, how=how, repeat=step.repeat, options=options)
+
+
+def sizes(dice: Random) -> Iterator[Step]:
+    """Every size near each boundary, and enough bytes in all to show one that is not given back."""
+    kinds = [how for how, each in CYCLES.items() if each.has_payloads and not each.should]
+    while True:
+        steps = []
+        for how in kinds:
+            steps.append(_cycle(dice, how, 600, Option.GROWING))
+            steps.append(_cycle(dice, how, 150, size=dice.choice((5000, 40_000, 66_000, 120_000))))
+        for edge in values.SIZES[1::3]:
+            if 600 < edge <= 1 << 16:
+                how = dice.choice(("message", "answer", "store", dice.choice(kinds)))
+                steps.append(_cycle(dice, how, 130, Option.GROWING, size=edge - 120))
+        steps.append(_cycle(dice, "message", 300, Option.OVERLAP, size=60_000))
+        for how in ("message", "answer", "store"):
+            steps.append(_cycle(dice, how, 6, size=dice.choice(values.LARGE_SIZES)))
+        yield from _shuffled(dice, steps)
+
+
+def visits(dice: Random) -> Iterator[Step]:
+    def visit(state: str, ending: str, repeat: int, number: int) -> Step:
+        options = _few(dice, Option.NEW_NAMES, Option.PRIORITY, Option.BULK, chance=0.25)
+        options += (Option.NEIGHBOUR,) * (state == "neighbour")
+        return Step(
+            op=Op.VISIT, how=state, ending=ending, repeat=repeat, number=number, options=options
+        )
+
+    while True:
+        for endings in (_USUAL_ENDINGS, [each for each in ENDINGS if each not in _USUAL_ENDINGS]):
+            steps = []
+            for state, ending in product(STATES, endings):
+                numbers = (3, 700, 1900, 1900) if state == "publishing" else (1, 2, 3, 8, 200)
+                steps.append(visit(state, ending, 2, dice.choice(numbers)))
+            steps += [
+                visit(each, "disconnect", 4, 190) for each in ("requesting", "starting-clean")
+            ]
+            yield from _shuffled(dice, steps)
+
+
+def long_visits(dice: Random) -> Iterator[Step]:
+    """Enough connections to use up a table of them, or of their files."""
+    for limit in cycle((256, 1024)):
+        pairs = [("connected", each) for each in ("reset", "disconnect", "close", "broken")]
+        pairs += [("silent", "reset"), ("refused", "close"), ("subscribed", "reset")]
+        pairs += [(state, dice.choice(list(ENDINGS))) for state in STATES if state != "fetching"]
+        for state, ending in pairs:
+            is_cheap = state in ("connected", "silent")
+            options = _few(dice, Option.NEW_NAMES, chance=0.5)
+            options += (Option.NEIGHBOUR,) * (state == "neighbour")
+            repeat, number = _past(limit) if is_cheap else limit // 7, 1 if is_cheap else 8
+            yield Step(
+                op=Op.VISIT, how=state, ending=ending, repeat=repeat, number=number, options=options
+            )
+
+
+def crowds(dice: Random) -> Iterator[Step]:
+    """Many connections or subscriptions at once, and many that act at once."""
+    for limit in cycle((256, 1024)):
+        steps = [
+            Step(op=Op.NAMES, how="clients", repeat=_past(limit), options=(Option.STORED,)),
+            Step(op=Op.NAMES, how="topics", repeat=_past(16 * limit)),
+            Step(op=Op.NAMES, how="topics", repeat=_past(4 * limit), options=(Option.WILDCARD,)),
+        ]
+        for how in RACES:
+            options = _few(dice, Option.WILDCARD, Option.BULK, Option.MIXED)
+            ending = dice.choice(("reset", "abrupt", "early-close"))
+            steps.append(Step(op=Op.RACE, how=how, repeat=25, ending=ending, options=options))
+        yield from _shuffled(dice, steps)
+
+
+def _flood(dice: Random, how: str, *options: Option, ending: str = "", seconds: int = 0) -> Step:
+    size = dice.choice((3000, 20_000, 60_000, 66_000, 300_000))
+    extras = (Option.SECOND_PUBLISHER, Option.SECOND_READER, Option.MIXED, Option.BULK)
+    options += _few(dice, *extras, chance=0.25) + _few(dice, Option.CHATTER, chance=0.6)
+    return Step(
+        op=Op.FLOOD,
+        how=how,
+        size=size,
+        repeat=wire.STALLED_READER_BYTES // (size + 60),
+        ending=ending or "disconnect",
+        seconds=seconds,
+        options=options,
+    )
+
+
+def floods(dice: Random) -> Iterator[Step]:
+    while True:
+        first = [_flood(dice, "leaves", ending=each) for each in ("reset", "late-close", "broken")]
+        first += [_flood(dice, "late", Option.CHATTER), _flood(dice, "prompt")]
+        first.append(_flood(dice, "abandoned", ending="reset"))
+        first.append(_flood(dice, "leaves", Option.NEIGHBOUR, ending="reset"))
+        for how, options in (("prompt", (Option.BULK,)), ("late", (Option.CHATTER, Option.MIXED))):
+            first.append(Step(op=Op.FLOOD, how=how, repeat=_past(16384), options=options))
+        rest = [_flood(dice, "leaves", ending=each) for each in ENDINGS]
+        rest += [_flood(dice, "late", Option.NEIGHBOUR), _flood(dice, "late")]
+        yield from _shuffled(dice, first) + _shuffled(dice, rest)
+
+
+def fillings(dice: Random) -> Iterator[Step]:
+    def fill(how: str, number: int, repeat: int, *options: Option, size: int = 0) -> Step:
+        options += _few(dice, Option.NEW_NAMES, Option.BULK)
+        return Step(op=Op.FILL, how=how, number=number, repeat=repeat, size=size, options=options)
+
+    while True:
+        kinds = ((), (Option.REQUESTS,), (Option.PRIORITY,), (Option.MIXED,))
+        steps = [fill("overflow", 0, 100, *each) for each in kinds]
+        steps += [fill("overflow", dice.randint(3, 40), 30, Option.MIXED) for _ in range(6)]
+        steps += [fill("overflow", dice.randint(3, 40), _past(1024), *each) for each in kinds]
+        steps += [fill("overflow", each, 5, Option.MIXED, Option.LOWERED) for each in (0, 9, 1030)]
+        steps += [
+            fill("volume", 1, 200, *_few(dice, Option.MIXED), Option.CHATTER, size=60_000),
+            fill("volume", 1, 8, size=dice.choice(values.LARGE_SIZES[:9])),
+            fill("volume", 1, _past(4096), *_few(dice, Option.MIXED)),
+            fill("volume", 1, 300, Option.NEIGHBOUR, Option.MIXED, size=dice.choice((0, 30_000))),
+            Step(op=Op.FILL, how="limits", words=("010", "09", *map(str, values.MEMORY_LIMITS))),
+            Step(op=Op.FILL, how="limits", words=_NO_LIMITS),
+        ]
+        yield from _shuffled(dice, steps)
+
+
+def extensions(dice: Random, offered: Sequence[str]) -> Iterator[Step]:
+    for how in cycle(offered):
+        yield Step(
+            op=Op.EXTENSION,
+            how=how,
+            name=_word(dice),
+            number=dice.randrange(10_000),
+            repeat=dice.choice((5, 5, 20, 150)),
+            ending=dice.choice(list(ENDINGS)),
+            options=_few(dice, Option.WILDCARD, Option.BULK),
+        )
+
+
+def timers(dice: Random) -> Iterator[Step]:
+    def idle(how: str, seconds: int, tenths: int, *options: Option) -> Step:
+        options += _few(dice, Option.OLD_ITEMS, Option.CHATTER, Option.STORED)
+        ending = dice.choice(("disconnect", "reset", "late-close", "mid-packet"))
+        return Step(
+            op=Op.IDLE, how=how, seconds=seconds, number=tenths, ending=ending, options=options
+        )
+
+    while True:
+        # Long enough for a timer that these packets fail to restart to have fired.
+        steps = [idle(how, 2, dice.randint(41, 50)) for how in BEATS]
+        # At each phase of a broker that looks at the clock only now and then.
+        steps += [idle("ping", seconds, dice.randint(0, 12)) for seconds in (1, 1, 2, 2, 3, 4, 5)]
+        steps += [
+            Step(op=Op.IDLE, how="ping", seconds=2, ending="mid-packet"),
+            Step(op=Op.IDLE, how="ping", seconds=2, options=(Option.CHATTER,)),
+            # Longer than the usual defaults, after which a broker might forget the client.
+            Step(op=Op.VISIT, how="requesting", seconds=dice.choice((6, 11)), number=2),
+            Step(op=Op.IDLE, how="no-limit", seconds=wire.CONNECT_SECONDS + 1),
+            Step(op=Op.IDLE, how="no-connect", options=_few(dice, Option.CHATTER, chance=0.5)),
+        ]
+        yield from _shuffled(dice, steps)
+
+
+def with_own_brokers(dice: Random) -> Iterator[Step]:
+    """These mostly wait, and need a broker to themselves."""
+    while True:
+        words = tuple(_shuffled(dice, DEPARTURES))
+        yield Step(op=Op.PLACES, words=words, options=(Option.NEIGHBOUR,))
+        yield _flood(dice, "late", Option.CHATTER, seconds=dice.choice((1, 2)))
+        expired = (Option.EXPIRED, Option.MIXED)
+        yield Step(op=Op.FILL, how="overflow", number=dice.choice((0, 40)), options=expired)
+        options = _few(dice, Option.NEW_NAMES, Option.BULK, Option.MIXED)
+        yield Step(op=Op.JOIN, repeat=dice.choice((3, 100)), options=options)
+        yield _flood(dice, "silent")
+        yield _flood(dice, "late", Option.KEEP_ALIVE, seconds=7)
+        yield _flood(dice, "leaves", Option.SECOND_READER, ending="reset", seconds=11)
+        how = dice.choice(("late", "leaves"))
+        yield Step(op=Op.FLOOD, how=how, ending="reset", size=1 << 20, repeat=72, seconds=1)

@@ -1,0 +1,62 @@
+"""Tokens that are not valid, made from the user's own, between log-ins (AUTH-1 and AUTH-2)."""
+
+import base64
+import random
+
+from tbus.codec import wire
+from tbus.conformance.credentials import Secret
+from tbus.conformance.outcome import Skip
+from tbus.conformance.values import ALL_WORDS
+from tbus.spec.extensions.auth import BAD_TOKEN
+
+from .. import calls
+from ..comparing import wrong
+from ..workload import Workload
+
+
+def _part(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+
+def _forged(token: str, dice: random.Random) -> tuple[str, str | None]:
+    header, claims, signature = token.split(".")
+    unsigned = _part(b'{"alg":"%s","typ":"JWT"}' % dice.choice((b"none", b"None", b"")))
+    word, place = dice.choice(ALL_WORDS), dice.randrange(max(1, len(signature) - 2))
+    changed = "A" if signature[place : place + 1] != "A" else "B"
+    return dice.choice(
+        (
+            ("no token", None),
+            ("an empty token", ""),
+            (f"the token {word!a}", word),
+            ("a token without its signature", f"{header}.{claims}."),
+            ("a token of two parts", f"{header}.{claims}"),
+            ("an unsigned token", f"{unsigned}.{claims}."),
+            ("a signature cut short", f"{header}.{claims}.{signature[:place]}"),
+            (
+                "a changed signature",
+                f"{header}.{claims}.{signature[:place]}{changed}{signature[place + 1 :]}",
+            ),
+            (f"the claims {word!a}", f"{header}.{_part(word.encode())}.{signature}"),
+            (f"the header {word!a}", f"{_part(word.encode())}.{claims}.{signature}"),
+        )
+    )
+
+
+async def run(work: Workload) -> None:
+    if work.target.secret is None:
+        raise Skip("it needs --token-file")
+    dice, topic = random.Random(work.step.number), work.topic("t")
+    holder = await work.subscriber(topic, name="holder")
+    for _ in work.windows(1, "a peer connects with a token that is not valid, and publishes"):
+        what, token = _forged(work.target.secret.text, dice)
+        peer = await work.socket("the peer", dice.choice((holder.id, None)))
+        peer.login.secret = None if token is None else Secret(token)
+        work.hello(peer)
+        if (connack := await work.connack(peer, "AUTH-2")).reason != BAD_TOKEN:
+            raise wrong("AUTH-2", "refusal", f"CONNACK {BAD_TOKEN} for {what}", connack)
+        work.send(peer, [wire.Publish(topic=topic, payload=work.payload())])
+        if not await work.lasts(peer, lambda: peer.closed):  # noqa: B023
+            raise work.absence(peer, "AUTH-2", "close", f"a close after {what}")
+    newcomer = await work.client("newcomer")
+    await work.expect_nothing(holder, newcomer, "AUTH-2", "its sender was refused")
+    await calls.check_served(work, holder, newcomer)

@@ -1,0 +1,81 @@
+"""Comparisons and statistics of last values, against our own arithmetic (OP-4 to OP-7)."""
+
+import math
+import operator
+import random
+import re
+from collections.abc import Callable, Collection
+from decimal import Decimal
+
+from tbus.codec import wire
+
+from ..comparing import wrong
+from ..workload import Workload
+
+_COMPARISONS: dict[str, Callable[[Decimal, Decimal], bool]] = {
+    "GT": operator.gt,
+    "GTE": operator.ge,
+    "LT": operator.lt,
+    "LTE": operator.le,
+    "EQ": operator.eq,
+    "NEQ": operator.ne,
+}
+_STATISTICS: dict[str, Callable[[Collection[Decimal]], Decimal | int]] = {
+    "AVG": lambda values: sum(values, Decimal()) / len(values),
+    "SUM": sum,
+    "MIN": min,
+    "MAX": max,
+    "COUNT": len,
+}
+# Binary fractions hold these exactly, so no broker's rounding can change a comparison.
+_NUMBERS = ("0", "1", "-1", "9", "10", "0.5", "-0,25", "20,25", "255", "65536", "4294967297", "007")
+_NO_NUMBERS = ("", "NaN", "inf", "-Infinity", "null", "true", "abc", "1.2.3", "0x10", "--1", "1_0")
+_SENSORS = ("a", "A", "b", "constructor", "__proto__", "0", "00", "\xe9")
+_WRITTEN = re.compile(rb"-?[0-9]+(\.[0-9]+)?")
+
+
+def _value(text: str) -> Decimal:
+    return Decimal(text.replace(",", "."))
+
+
+async def run(work: Workload) -> None:
+    dice = random.Random(work.step.number)
+    sensor, watcher = await work.client("sensor"), await work.client("watcher")
+    for (number,) in work.windows(1, "a client holds an operator filter for a few readings"):
+        name, bound = dice.choice([*_COMPARISONS, *_STATISTICS]), dice.choice(_NUMBERS)
+        block = f"${name};{bound}" if name in _COMPARISONS else f"${name}"
+        topic_filter = f"{block}/{work.topic(f'{number}/')}{dice.choice('+#')}"
+        rule = "OP-6" if name in _COMPARISONS else "OP-7"
+        await work.subscribe(watcher, [topic_filter], rule=rule)
+        last: dict[str, Decimal] = {}
+        due: list[Decimal | int] = []
+        readings = [
+            (dice.choice(_SENSORS), dice.choice(_NUMBERS * 3 + _NO_NUMBERS))
+            for _ in range(dice.randint(1, 20))
+        ]
+        for level, text in readings:
+            if text in _NUMBERS:
+                last[level] = _value(text)
+                if name in _STATISTICS:
+                    due.append(_STATISTICS[name](last.values()))
+                elif _COMPARISONS[name](last[level], _value(bound)):
+                    due.append(last[level])
+        inputs = [
+            wire.Publish(topic=work.topic(f"{number}/{level}"), payload=text.encode())
+            for level, text in readings
+        ]
+        work.publish(sensor, inputs)
+        await work.lasts(watcher, lambda: len(watcher.items) >= len(due))  # noqa: B023
+        for value in due:
+            expected = f"the result {value} of {block}, among the readings {readings}"
+            if not watcher.items:
+                raise work.absence(watcher, rule, "result", expected)
+            result = watcher.items.popleft()
+            if not (
+                _WRITTEN.fullmatch(result.payload)
+                and math.isclose(float(result.payload), value, rel_tol=1e-11, abs_tol=1e-12)
+            ):
+                raise wrong(rule, "result", expected, result)
+        await work.unsubscribe(watcher, [topic_filter])
+        work.publish(sensor, inputs[:2])
+        await work.expect_nothing(watcher, sensor, "OP-4", "it has had each result")

@@ -1,0 +1,134 @@
+"""Several connections that act in the same instant, which a broker with threads serves at once."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from tbus.codec import wire
+from tbus.conformance.outcome import Breach, BrokerFull
+
+from ..oracle.session import Violation
+from ..script import Option
+from . import calls
+from .comparing import check_same
+from .stream import Stream
+from .workload import Workload
+
+_RIVALS = 3
+_BATCH = 60
+
+
+def _gather(streams: list[Stream], into: Stream) -> None:
+    for stream in streams:
+        if stream is not into:
+            into.items.extend(stream.items)
+            stream.items.clear()
+
+
+async def _twins(work: Workload, a: Stream, rivals: list[Stream], topic: str) -> None:
+    client_id = work.session.client_id(work.payload().decode())
+    twins = [await work.socket("twin", client_id) for _ in rivals]
+    for twin in twins:
+        work.hello(twin)
+    reasons = [int((await work.connack(twin)).reason) for twin in twins]
+    if wire.ConnackReason.CLIENT_LIMIT_REACHED in reasons:
+        raise BrokerFull
+    if sorted(reasons) != [0, *[wire.ConnackReason.CLIENT_ID_IN_USE] * (len(twins) - 1)]:
+        raise Violation("CONN-3", "twins", Breach("one CONNACK 0, and 132 else", f"{reasons}"))
+    winner = twins.pop(reasons.index(0))
+    for twin in twins:
+        twin.close()
+    await calls.check_served(work, winner, a)
+    await work.leave(winner)
+
+
+async def _fetch(work: Workload, a: Stream, rivals: list[Stream], topic: str) -> None:
+    work.need_store()
+    items = [work.item(topic, n, is_kept=True) for n in range(min(_BATCH, work.most_stored))]
+    work.publish(a, items)
+    await work.settle(a)
+    sent = [work.subscriptions(each, [topic]) for each in rivals]
+    for rival, packets in zip(rivals, sent, strict=True):
+        work.send(rival, packets)
+    for rival, packets in zip(rivals, sent, strict=True):
+        await work.expect_reason(rival, packets, 0, "SUB-1")
+    await work.lasts(rivals[0], lambda: sum(len(each.items) for each in rivals) >= len(items))
+    for rival in rivals:
+        await work.settle(a, rival)
+        await work.unsubscribe(rival, [topic])
+    _gather(rivals, rivals[0])
+    await work.expect(rivals[0], items, "STORE-1", is_live=False)
+    await work.expect_nothing(rivals[0], a, "STORE-1", "another subscriber has had it")
+
+
+async def _store(work: Workload, a: Stream, rivals: list[Stream], topic: str) -> None:
+    """Each item is either stored before the SUBSCRIBE or delivered after it."""
+    work.need_store()
+    items = [work.item(topic, n, is_kept=True) for n in range(min(_BATCH, work.most_stored))]
+    reader, sent = rivals[0], work.subscriptions(rivals[0], [topic])
+    work.publish(a, items[: len(items) // 2])
+    work.send(reader, sent)
+    work.publish(a, items[len(items) // 2 :])
+    await work.expect_reason(reader, sent, 0, "SUB-1")
+    await work.expect(reader, items, "STORE-1", is_live=False)
+    await work.expect_nothing(reader, a, "STORE-1", "it has had it")
+    await work.unsubscribe(reader, [topic])
+
+
+async def _churn(work: Workload, a: Stream, rivals: list[Stream], topic: str) -> None:
+    """Others take and end the same filter, and one drops out, while two publish to `a`."""
+    *publishers, fickle = rivals
+    topic_filter = topic + "/#" * work.has(Option.WILDCARD)
+    topic += "/z" * work.has(Option.WILDCARD)
+    passer = await work.subscriber(topic_filter, name="passer")
+    await work.subscribe(a, [topic_filter])
+    batches = [[work.item(topic, n) for n in range(_BATCH)] for _ in publishers]
+    taking = work.subscriptions(fickle, [topic_filter] * _BATCH)
+    giving = [wire.Unsubscribe(packet_id=it.packet_id, topic_filter=topic_filter) for it in taking]
+    work.send(fickle, (each for pair in zip(taking, giving, strict=True) for each in pair))
+    for publisher, batch in zip(publishers, batches, strict=True):
+        work.publish(publisher, batch)
+    await work.leave(passer, work.step.ending)
+    passer.close()
+    await work.expect_reason(fickle, taking, 0, "SUB-1")
+    await work.expect_reason(fickle, giving, 0, "SUB-6")
+    await work.lasts(a, lambda: len(a.items) >= sum(map(len, batches)))
+    arrived = list(a.items)
+    await work.expect(a, [each for batch in batches for each in batch], "MSG-1", is_live=False)
+    for batch in batches:
+        own = {each.payload for each in batch}
+        seen = [each for each in arrived if each.payload in own]
+        check_same(a.name, batch, seen, "MSG-1", is_live=True)
+    await work.unsubscribe(a, [topic_filter])
+    fickle.items.clear()
+
+
+async def _requests(work: Workload, a: Stream, rivals: list[Stream], topic: str) -> None:
+    """Several clients use the same PacketIds at once."""
+    await work.subscribe(a, [topic])
+    batches = [[work.item(topic, n, request_id=n + 1) for n in range(_BATCH)] for _ in rivals]
+    for rival, batch in zip(rivals, batches, strict=True):
+        work.publish(rival, batch)
+    seen = await work.expect(a, [it for batch in batches for it in batch], "REQ-1", is_live=False)
+    responses = [work.response(each) for each in seen]
+    work.publish(a, sorted(responses, key=lambda each: -(each.packet_id or 0)))
+    for place, rival in enumerate(rivals):
+        await work.expect(rival, responses[place * _BATCH :][:_BATCH], "REQ-3")
+    await work.unsubscribe(a, [topic])
+
+
+RACES: dict[str, tuple[Callable[[Workload, Stream, list[Stream], str], Awaitable[None]], str]] = {
+    "twins": (_twins, "three connections ask for one id at once"),
+    "fetch": (_fetch, "three clients subscribe to stored items at once"),
+    "store": (_store, "a client subscribes while another publishes with a Timeout"),
+    "churn": (_churn, "two clients publish while others subscribe, unsubscribe and leave"),
+    "requests": (_requests, "three clients request at once"),
+}
+
+
+async def run(work: Workload) -> None:
+    race, story = work.choose(RACES)
+    a = await work.client("a")
+    rivals = [await work.client(name) for name in "bcd"[:_RIVALS]]
+    for (number,) in work.windows(1, story):
+        await race(work, a, rivals, work.topic(f"r{number}"))
+        await asyncio.sleep(0)

@@ -1,0 +1,163 @@
+"""Workloads pass on a correct broker, and their failures end as small, confirmed findings."""
+
+import asyncio
+import json
+import time
+from dataclasses import replace
+from itertools import islice
+
+import pytest
+
+from tbus.codec.address import parse_url
+from tbus.conformance.credentials import Credentials
+from tbus.conformance.settings import Settings
+from tbus.conformance.target import Target
+from tbus.conformance.values import WORDS
+from tbus.fuzz.examining import Examiner
+from tbus.fuzz.jobs import open_trials
+from tbus.fuzz.ledger import Ledger
+from tbus.fuzz.plan import CONVERSATIONS, Plan
+from tbus.fuzz.script import Op, Script, Step, from_json, to_json
+from tbus.spec.rules import Profile
+from tests.conformance.running import REFERENCE, command_for, odd_broker, serving
+from tests.extensions.auth.setting import command_flags
+from tests.fuzz import brokers
+from tests.fuzz.campaigns import until_first_finding
+
+EXTENDED = f"{REFERENCE} --extension shared --extension errors --extension operators"
+
+
+def planned(count, *, disruptive=True, profile=Profile.FULL):
+    plan = Plan(1, [Target(address=None, profile=profile)], disruptive=disruptive)
+    sources = [*plan.sources.values(), plan.timers, plan.with_own_brokers]
+    sources.remove(plan.sources[CONVERSATIONS])
+    return [script for source in sources for script in islice(source, count)]
+
+
+def test_a_seed_repeats_its_workloads_and_they_survive_json():
+    scripts = planned(20)
+    assert scripts == planned(20)
+    assert [from_json(json.loads(json.dumps(to_json(each)))) for each in scripts] == scripts
+
+
+def test_gentle_plans_disturb_nobody_and_core_ones_need_no_mesh():
+    assert not any(each.is_disruptive for each in planned(60, disruptive=False))
+    core = planned(60, profile=Profile.CORE)
+    assert not any(step.needs_mesh for each in core for step in each.steps)
+
+
+async def play_each_kind(settings, sources, count):
+    async with open_trials([settings]) as trials:
+        plan, seen = Plan(1, trials.targets, disruptive=True), set()
+        for source in sources:
+            for script in islice(plan.sources.get(source) or getattr(plan, source), count):
+                (step,) = script.steps
+                if (step.op, step.how) not in seen:
+                    seen.add((step.op, step.how))
+                    brief = Script(steps=(replace(step, repeat=min(step.repeat, 12)),))
+                    failure = await trials.run(brief, patience=3)
+                    assert not failure, (failure.play.story, failure.expected, failure.observed)
+                    assert trials.last.is_whole, (trials.last.story, trials.last.skipped)
+    return {how or op for op, how in seen}
+
+
+def test_reference_broker_passes_each_kind_of_workload():
+    sources = ("names", "cycles", "visits", "crowds", "floods", "fillings", "extensions")
+    kinds = asyncio.run(play_each_kind(Settings(spawn=EXTENDED, disruptive=True), sources, 150))
+    assert {"topics", "acknowledge", "requesting", "late", "overflow", "shared"} <= kinds
+
+
+@pytest.mark.slow
+def test_reference_broker_passes_the_workloads_that_wait():
+    settings = Settings(spawn=REFERENCE, disruptive=True)
+    assert {"places", "join"} <= asyncio.run(play_each_kind(settings, ["with_own_brokers"], 5))
+
+
+@pytest.mark.slow
+def test_reference_broker_refuses_each_forged_token(tmp_path, monkeypatch):
+    monkeypatch.setattr("tbus.conformance.credentials._known", set())
+    command = " ".join([REFERENCE, *map(str, command_flags(tmp_path))])
+    credentials = Credentials.read(tmp_path / "admin")
+    settings = Settings(spawn=command, disruptive=True, credentials=credentials)
+    assert asyncio.run(play_each_kind(settings, ["extensions"], 1)) == {"auth"}
+
+
+def examined(command, *scripts, strict=False):
+    """The ledger after these scripts, of which one fails."""
+
+    async def run():
+        async with open_trials([Settings(spawn=command, disruptive=True)]) as trials:
+            ledger = Ledger(lambda finding: None, strict)
+            for script in scripts:
+                if failure := await trials.run(script, patience=0.2):
+                    await Examiner(trials, ledger, time.monotonic() + 100).examine(script, failure)
+                    return ledger
+        pytest.fail("no script failed")
+
+    return asyncio.run(run())
+
+
+def only(**values):
+    return Script(steps=(Step(**values),))
+
+
+def test_word_that_crashes_is_singled_out():
+    script = only(op=Op.NAMES, how="topics", words=WORDS["member-names"][:4])
+    (finding,) = examined(brokers.command("dies-on-constructor"), script).findings
+    assert (finding.failure.check, "not a function" in finding.failure.stderr) == ("crash", True)
+    assert finding.failure.play.script.steps[0].words[0] == "constructor"
+
+
+def test_count_of_a_cycle_shrinks_to_near_the_limit():
+    script = only(op=Op.CYCLE, how="subscribe", repeat=65_606)
+    (finding,) = examined(brokers.command("counts-ended-subscriptions"), script).findings
+    assert finding.rule == "SUB-1"
+    assert 1024 <= finding.failure.play.script.steps[0].repeat <= 1200
+
+
+@pytest.mark.slow
+def test_publisher_that_is_never_resumed_is_a_finding():
+    script = only(op=Op.FLOOD, how="leaves", ending="reset", repeat=270, size=60_000)
+    (finding,) = examined(brokers.command("forgets-paused-publisher"), script).findings
+    assert (finding.rule, finding.failure.check) == ("MSG-3", "resumed")
+
+
+def test_failure_that_needs_earlier_scripts_keeps_them():
+    ping = Script(steps=(Step(op=Op.CONNECT), Step(op=Op.PING)))
+    (finding,) = examined(brokers.command("wears-out"), *[ping] * 4).findings
+    earlier = finding.failure.play.script.before
+    assert sum(step.op is Op.PING for each in earlier for step in each.steps) == 3
+
+
+def test_fault_that_does_not_come_back_on_a_running_broker_is_flaky():
+    async def run():
+        with serving(odd_broker("errs-once")) as address:
+            async with open_trials([Settings(address=parse_url(address)[0])]) as trials:
+                ledger, script = Ledger(lambda finding: None), only(op=Op.CONNECT)
+                await Examiner(trials, ledger).examine(script, await trials.run(script, 1))
+                return ledger
+
+    ledger = asyncio.run(run())
+    assert (ledger.findings, [each.rule for each in ledger.flaky]) == ([], ["SUB-1"])
+
+
+@pytest.mark.parametrize("strict", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_breach_of_a_should_counts_only_if_strict(strict):
+    script = Script(steps=(Step(op=Op.CONNECT), Step(op=Op.SUBSCRIBE, name="a#")))
+    ledger = examined(command_for("glued-wildcard-accepted"), script, strict=strict)
+    rules = [[each.rule for each in found] for found in (ledger.findings, ledger.warnings)]
+    assert rules == ([["SUB-7"], []] if strict else [[], ["SUB-7"]])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["dies-on-constructor", "counts-ended-subscriptions", "forgets-paused-publisher"]
+)
+def test_campaign_finds_a_fault_of_each_dimension(name):
+    assert asyncio.run(until_first_finding(brokers.command(name), 120)).ledger.findings
+
+
+@pytest.mark.slow
+def test_slow_broker_is_not_accused():
+    campaign = asyncio.run(until_first_finding(brokers.command("blocks-on-each-publish"), 60))
+    assert (campaign.ledger.findings, campaign.scripts > 0) == ([], True)
