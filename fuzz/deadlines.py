@@ -42,8 +42,8 @@ def _lives(dice: Random, has_mesh: bool) -> Iterator[list[Step]]:
     outlast = Step(op=Op.WAIT, seconds=3)
     for ending in (_RESPOND, _CANCEL):
         yield [_SUBSCRIBE, _publish(request, 2), ending, _publish(request, 0), outlast, _RESPOND]
-    for item, ending in ((message, [_SUBSCRIBE, _UNSUBSCRIBE]), (request, [_CANCEL])):
-        yield [_publish(item, 2), *ending, _publish(item, 0), outlast, _SUBSCRIBE, _RESPOND]
+    for item, steps in ((message, [_SUBSCRIBE, _UNSUBSCRIBE]), (request, [_CANCEL])):
+        yield [_publish(item, 2), *steps, _publish(item, 0), outlast, _SUBSCRIBE, _RESPOND]
     yield [_publish(request, 1), after, _publish(request, 0), _SUBSCRIBE, _RESPOND]
     if has_mesh:
         asking = [Step(op=op, who="n1") for op in (Op.CONNECT, Op.SUBSCRIBE)]

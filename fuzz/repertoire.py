@@ -300,7 +300,7 @@ def timers(dice: Random) -> Iterator[Step]:
             Step(op=Op.IDLE, how="ping", seconds=2, ending="mid-packet"),
             Step(op=Op.IDLE, how="ping", seconds=2, options=(Option.CHATTER,)),
             # Longer than the usual defaults, after which a broker might forget the client.
-            Step(op=Op.VISIT, how="requesting", seconds=dice.choice((6, 11)), number=2),
+            Step(op=Op.VISIT, how="requesting", seconds=dice.choice((5, 9)), number=2),
             Step(op=Op.IDLE, how="no-limit", seconds=wire.CONNECT_SECONDS + 1),
             Step(op=Op.IDLE, how="no-connect", options=_few(dice, Option.CHATTER, chance=0.5)),
         ]

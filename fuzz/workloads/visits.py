@@ -261,11 +261,12 @@ async def run(work: Workload) -> None:
     for (number,) in work.windows(1, f"{state.story}{each} and {ending.story}{away}"):
         name = f"visitor{number if work.has(Option.NEW_NAMES) else ''}"
         visit = Visit(work, host, session.client_id(name), work.topic(f"v{number}"), 0, broker_id)
+        visit.grace = wire.RELEASE_SECONDS * bool(work.step.seconds)
         try:
             await state.play(visit)
         except Violation:
             # The broker may take its time to notice an ending. Only a visit that allows it counts.
-            if host.closed or session.wire_faults:
+            if visit.grace or host.closed or session.wire_faults:
                 raise
             await _start_over(work, visit)
             await state.play(visit)

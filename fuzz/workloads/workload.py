@@ -19,7 +19,7 @@ from tbus.conformance.values import filler
 
 from ..oracle import endings
 from ..oracle.session import Session, Violation
-from ..script import Option, Step, spelled_out
+from ..script import Op, Option, Step, spelled_out
 from .comparing import check_same, wrong
 from .stream import MARKER, Stream
 
@@ -29,6 +29,7 @@ T = TypeVar("T")
 _LONG_LIFE = 3600
 _MOST_STORED = 400  # at once, which leaves room below the default limit
 _MOST_RECORDED = 8 << 20
+_ENOUGH_ROUNDS = 10
 _LEAST_PATIENCE = 0.3
 _BYTES_A_SECOND = 1 << 20  # that the slowest broker moves
 _MOST_BYTE_SECONDS = 4
@@ -210,8 +211,9 @@ class Workload:
             expected = f"the id of {name} is free within {wire.RELEASE_SECONDS} s"
             raise wrong("CONN-6", "id-free", expected, connack)
         if connack.reason == _REFUSED.CLIENT_LIMIT_REACHED:
-            # Few clients are connected, so a broker that is ours alone has lost count of them.
-            if self.target.launcher and self.session.rounds and self.session.rounds > 50:
+            # Earlier rounds needed as many places, so a broker that is ours alone has lost one.
+            is_repeated = self.step.op is Op.VISIT and (self.session.rounds or 0) > _ENOUGH_ROUNDS
+            if self.target.launcher and is_repeated:
                 stream, connack = await self.knock(name, client_id, until_not=connack.reason)
                 if connack.reason:
                     raise wrong("CONN-5", "place-free", "a place that was freed is usable", connack)
