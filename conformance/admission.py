@@ -26,6 +26,7 @@ class Lane(IntEnum):
     PLACES = auto()
     TIMER = auto()  # mostly asleep
     SHARED = auto()
+    STORE_TIMER = auto()  # has the store to itself, and is mostly asleep
     BANDWIDTH = auto()
     STORE = auto()
     ALONE = auto()
@@ -33,12 +34,14 @@ class Lane(IntEnum):
 
 
 _BACKGROUND = {Lane.TIMER, Lane.ASIDE}
+_OWN_STORE = {Lane.STORE, Lane.STORE_TIMER}
 _MAY_JOIN = {
     Lane.ASIDE: set(Lane) - {Lane.ASIDE},
     Lane.PLACES: {Lane.ASIDE},
     Lane.TIMER: set(Lane) - {Lane.PLACES, Lane.ALONE},
     Lane.SHARED: _BACKGROUND | {Lane.SHARED},
-    Lane.BANDWIDTH: _BACKGROUND,
+    Lane.STORE_TIMER: _BACKGROUND | {Lane.BANDWIDTH},
+    Lane.BANDWIDTH: _BACKGROUND | {Lane.STORE_TIMER},
     Lane.STORE: _BACKGROUND,
     Lane.ALONE: {Lane.ASIDE},
     Lane.HOSTILE: _BACKGROUND | {Lane.HOSTILE},
@@ -70,6 +73,8 @@ class Admission:
                 self._lanes[case] = Lane.ALONE
             elif case.stage in (Stage.SHARED, Stage.MESH) and case.seconds:
                 self._lanes[case] = Lane.TIMER
+            elif case.stage is Stage.STORE and case.seconds and not self._target.pace.is_slow:
+                self._lanes[case] = Lane.STORE_TIMER
             else:
                 self._lanes[case] = (
                     Lane.SHARED if case.stage is Stage.MESH else Lane[case.stage.name]
@@ -91,13 +96,13 @@ class Admission:
         places = self._cap - sum(case.clients for case in on_target)
         stored = sum(case.stored for case in on_target)
         room = (
-            0 if Lane.STORE in lanes else min(self._most_stored, self._target.memory_limit) - stored
+            0 if lanes & _OWN_STORE else min(self._most_stored, self._target.memory_limit) - stored
         )
         open_lanes = {lane for lane, beside in _MAY_JOIN.items() if lanes <= beside}
         if self._target.pace.is_slow and Lane.TIMER in lanes:
             open_lanes &= _BACKGROUND  # its timers are only as good as its backlog is short
         if stored:
-            open_lanes.discard(Lane.STORE)
+            open_lanes -= _OWN_STORE
         now = time.monotonic()
         for lane, cases in itertools.groupby(queue, self._lanes.__getitem__):
             for case in cases if lane in open_lanes else ():

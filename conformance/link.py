@@ -153,7 +153,7 @@ class Link(asyncio.Protocol):
         self.exchange.wake()
 
     def data_received(self, data: bytes) -> None:
-        if self.exchange.round_tag and _QUICK_ACK:
+        if self.exchange.round_tag and _QUICK_ACK and self._bytes_read > _NOTICEABLE_BYTES:
             # Or a broker that leaves Nagle's algorithm on would wait for our ACK in every round.
             self.set_option(_QUICK_ACK, 1, socket.IPPROTO_TCP)
         self._bytes_read += len(data)

@@ -230,7 +230,14 @@ async def responding(scene: Scene) -> Client:
     return successor
 
 
-@state("MSG-3", endings=_AT_ONCE, floods=True)
+# Each takes a flood, and with data unread the others come to the same.
+_OF_A_STALLED_CLIENT = (
+    *("disconnect", "disconnect-and-stay", "close", "half-close", "reset"),
+    *("reset-in-a-packet", "malformed-packet"),
+)
+
+
+@state("MSG-3", endings=_OF_A_STALLED_CLIENT, floods=True)
 async def stalled(scene: Scene) -> None:
     """A subscriber that has stopped reading leaves, and the publisher of its flood goes on."""
     bus, leaver, flooder = scene.bus, scene.leaver, scene.publisher

@@ -6,7 +6,7 @@ from ...describe import describe
 from ...exchange import given
 from ...outcome import Breach
 from ...peer import about
-from ...traffic import MESSAGE, PRIORITY_MESSAGE, Kind
+from ...traffic import MESSAGE, PRIORITY_MESSAGE, REQUEST, Kind
 from ..steps import EVICTED
 from .cycles import LONG, OLD_TOPIC, Cast, cycle
 from .floods import KIB, filled, of_size
@@ -175,6 +175,16 @@ async def canceled_requests(cast: Cast, numbers: range) -> None:
     for cancel, request in zip(cancels, seen, strict=True):
         with about(cancel):
             await cast.subscriber.expect_cancel(request)
+
+
+@cycle("REQ-1", goal=_FEW, singles=1, numbered=True)
+async def unheard_requests(cast: Cast, numbers: range) -> None:
+    """Requests that nobody takes and nobody stores do not keep later ones from being served."""
+    publisher = cast.publisher
+    await publisher.send(
+        *(publisher.message("unheard", kind=REQUEST, packet_id=n) for n in numbers)
+    )
+    await _answer(cast, await _asked(cast, cast.requests("t/a", range(0x8000, 0x8001))))
 
 
 @cycle("REQ-8")

@@ -77,7 +77,9 @@ class Rounds:
         try:
             while self.done < until and (self.done < owed or has_time()):
                 # A first round may do things that later ones need not.
-                repeats = bool(waits) and 0 < renumber_at <= self.done + 1 and size == window
+                repeats = (
+                    bool(waits) and 0 < renumber_at <= self.done + 1 < until and size == window
+                )
                 first = 1 if repeats else self.done % (0xFFF0 - window) + 1
                 count = size if repeats else min(size, until - self.done)
                 bus.depth = Depth(min(self.done + count, self._goal), self._goal, self._unit)

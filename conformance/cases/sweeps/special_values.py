@@ -288,8 +288,10 @@ async def stored_items(bus: Bus) -> Batch:
     async def turn(contents: Sequence[Content]) -> None:
         items = [each.message(bus, publisher, timeout=bus.life) for each in contents]
         requests = _requests(bus, publisher, contents[:: 1 if contents[0].packet_id else 4])
+        for request in requests if contents[0].payload is not None else ():
+            request.topic = f"{request.topic}/request"  # or nothing would tell it from its message
         await bus.store_all(publisher, items + requests)
-        topics = [Verbatim(each) for each in dict.fromkeys(str(item.topic) for item in items)]
+        topics = [*dict.fromkeys(Verbatim(item.topic) for item in items + requests)]
         for make in (collector.subscription, collector.unsubscription):
             await collector.send(*(sent := [make(each, n) for n, each in enumerate(topics, 1)]))
             await collector.acknowledged(sent)

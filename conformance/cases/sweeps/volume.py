@@ -36,14 +36,14 @@ from .rounds import PAST, Rounds
 
 Sizes = Sequence[int]
 
-_SMALL = 40
+_SMALL, _LARGEST = 40, wire.GUARANTEED_PACKET_BYTES - 4 * KIB
 _MIXED = [*SIZES, *LARGE_SIZES[::3], *SIZES]
 random.Random(0).shuffle(_MIXED)
 # The large ones each add up to more than the sockets on the way hold.
 SHAPES: dict[str, Sizes] = {
     "many-small": [_SMALL] * wire.GUARANTEED_BURST,
     "many-large": [8 * KIB] * PAST[1024],
-    "largest": [wire.GUARANTEED_PACKET_BYTES - 4 * KIB] * 2,
+    "largest": [_LARGEST] * 2,
     "mixed": _MIXED,
 }
 _SOME_SHAPES = {name: SHAPES[name] for name in ("many-small", "mixed")}
@@ -194,16 +194,19 @@ async def bulk_in_volume(bus: Bus, sizes: Sizes) -> None:
 async def longest_bulk(bus: Bus) -> None:
     """A BULK of more packets than 16 bits count is served to its end."""
     publisher, subscriber = await bus.pair("t")
-    unheard = publisher.encode(publisher.message("unheard", b"")) * bus.afford(
-        PAST[65536], "packets", 0.3
-    )
-    last = publisher.message("t")
-    body = unheard + publisher.encode(last)
-    empty = publisher.encode(wire.Bulk(packets=[]))
-    await publisher.send(
-        empty[: bus.codec.body_start(empty) - 1] + bus.codec.encode_varint(len(body)) + body
-    )
-    await subscriber.receive(last)
+    first_byte = publisher.encode(wire.Bulk(packets=[]))[:1]
+    unheard = publisher.encode(publisher.message("unheard", b""))
+    for count in dict.fromkeys(bus.afford(PAST[each], "packets", 0.3) for each in (4096, 65536)):
+        started, last = time.monotonic(), publisher.message("t")
+        body = unheard * count + publisher.encode(last)
+        bus.depth = Depth(count, PAST[65536], "packets")
+        await publisher.send(first_byte + bus.codec.encode_varint(len(body)) + body)
+        await subscriber.receive(last, within=bus.patience(None) + 4 * bus.target.depth_seconds)
+        if (
+            16 * (time.monotonic() - started) > bus.target.depth_seconds
+            and count >= bus.least_depth
+        ):
+            break
 
 
 @case("MSG-1", each={"close": False, "disconnect": True}, clients=2, stage=_HEAVY)
@@ -230,7 +233,8 @@ async def _store_in_time(bus: Bus, sender: Client, items: list[wire.Publish]) ->
 
 @case(
     "STORE-1",
-    each=cross({"messages": MESSAGE}, SHAPES) | cross({"requests": REQUEST}, _SOME_SHAPES),
+    each=cross({"messages": MESSAGE}, SHAPES | {"largest": [_LARGEST] * 5})
+    | cross({"requests": REQUEST}, _SOME_SHAPES),
     stage=Stage.STORE,
     stored=1,
 )
