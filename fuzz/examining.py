@@ -21,9 +21,9 @@ from .trial import CRASH, Failure, Trials
 FIRST_PATIENCE = 0.04
 _MOST_PATIENCE = 1.0
 _SECOND_LOOK = 6  # times the patience, before a silence is worth shrinking
-_SHRINKING_SECONDS = 8
+_SHRINKING_SECONDS = 7
 _WARNING_SECONDS = 1.5  # of shrinking: the time is better spent on MUST rules
-_PROOF_SECONDS = 9  # that shrinking leaves before the deadline
+_PROOF_SECONDS = 12  # that shrinking leaves before the deadline
 _REPLAYS = 6
 
 

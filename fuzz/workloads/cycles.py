@@ -65,6 +65,15 @@ class Stage:
             for each in rounds
         ]
 
+    async def acknowledge(self, seen: list[wire.Publish]) -> None:
+        acks = []
+        for each in seen:
+            if each.packet_id is None:
+                raise wrong("MESH-3", "packet-id", "a PacketId, as it is stored", each)
+            acks.append(wire.Msgack(message_id=each.packet_id, topic=cast(str, each.topic)))
+        self.work.publish(self.neighbour, acks)
+        await self.work.settle(self.neighbour)
+
     def from_afar(self, items: list[wire.Publish], rounds: range) -> list[wire.Publish]:
         """As the neighbour would forward them."""
         far = self.neighbour.id + self.work.codec.destination_separator + "far"
@@ -194,12 +203,20 @@ async def _acknowledge(stage: Stage, rounds: range, *, is_asked_for: bool = Fals
         await work.settle(stage.a)
         work.publish(neighbour, work.subscriptions(neighbour, [stage.covering(stage.kept)]))
         seen = await work.expect(neighbour, items, "MESH-6", is_live=False)
-    for each in seen:
-        if each.packet_id is None:
-            raise wrong("MESH-3", "packet-id", "a PacketId, as it is stored", each)
-    acks = (wire.Msgack(message_id=it.packet_id or 0, topic=cast(str, it.topic)) for it in seen)
-    work.publish(neighbour, acks)
-    await work.settle(neighbour)
+    await stage.acknowledge(seen)
+
+
+async def _share_numbers(stage: Stage, rounds: range) -> None:
+    """Requests take the PacketIds that the broker gave to messages on the same topics."""
+    work, a, rounds = stage.work, stage.a, rounds[::2]
+    messages = stage.items(stage.kept, rounds, requests=False, is_kept=True)
+    seen = await calls.deliver(work, a, stage.neighbour, messages, "MESH-2")
+    topics = {each.packet_id: cast(str, each.topic) for each in seen if each.packet_id}
+    requests = [work.item(topics[it], request_id=it) for it in topics if it <= _IDS]
+    await calls.deliver(work, a, stage.neighbour, requests, "MESH-5")
+    await stage.acknowledge(seen)
+    taken = await calls.fetch(work, stage.b, stage.covering(stage.kept), requests, "MESH-3")
+    await calls.answer(work, stage.b, a, taken)
 
 
 async def _offer(stage: Stage, rounds: range) -> None:
@@ -277,6 +294,9 @@ CYCLES = {
     "offer": Cycle(
         _offer, "a neighbour subscribes to a stored message", _TRAFFIC, stores=True, is_mesh=True
     ),
+    "share-numbers": Cycle(
+        _share_numbers, "a request has a message's number", _TRAFFIC, stores=True, is_mesh=True
+    ),
     "cancel": Cycle(_cancel, "a cancels a request that b has", _TRAFFIC),
     "cancel-stored": Cycle(_cancel_stored, "a cancels a stored request", _TRAFFIC, stores=True),
     "bad-filter": Cycle(_bad_filter, "a subscribes to an invalid filter", _FILTERS[:1]),
@@ -320,24 +340,26 @@ async def _run(work: Workload, cycle: Cycle) -> None:
     a, b = stage.a, stage.b
     old = OldItems(stage)
     await work.subscribe(b, [stage.covering(stage.live)])
+    if cycle.is_mesh:
+        stage.neighbour = await work.neighbour()
+        await work.settle(stage.neighbour)
     if work.has(Option.OLD_ITEMS):
-        # Those that subscribe to the rounds' topic would take the old message too.
-        await old.make(on_same_topic=cycle.play not in (_subscribe, _store, _cancel_stored, _offer))
+        # Most other cycles subscribe to the rounds' topic, and would take the old message too.
+        await old.make(on_same_topic=cycle.play in (_acknowledge, _ask_afar, _unheard))
     if work.has(Option.OVERLAP) and cycle.play is _message:
         overlapping = stage.live + "/#" * stage.is_new
         is_held = overlapping == stage.covering(stage.live)
         await work.subscribe(b, [work.topic("live/#") if is_held else overlapping])
     if cycle.is_mesh:
-        stage.neighbour = await work.neighbour()
-        await work.settle(stage.neighbour)
+        await old.show_to_the_neighbour()
     window = min(_WINDOW, work.most_stored - 2) if cycle.stores else _WINDOW
     for rounds in work.windows(window, cycle.story):
         await cycle.play(stage, rounds)
     work.session.story[-1] += "; then all that was held, and only that, is still there"
     await work.expect_nothing(b, a, "MSG-1", "it has had all that was published")
-    rule = {"acknowledge": "MESH-3", "offer": "MESH-3", "ask-afar": "MESH-5"}.get(
-        work.step.how, "STORE-1"
-    )
+    rule = "MESH-5" if cycle.play is _ask_afar else "MESH-3" if cycle.is_mesh else "STORE-1"
+    if old.forwarded:
+        await stage.acknowledge(old.forwarded)
     await work.subscribe(b, [work.topic("kept/#"), work.topic("shelf")])
     await work.expect(b, old.stored, rule)
     await work.expect_nothing(b, a, rule, "it is no longer stored")
@@ -353,6 +375,7 @@ class OldItems:
     stage: Stage
     stored: list[wire.Publish] = field(default_factory=list)
     requests: list[wire.Publish] = field(default_factory=list)
+    forwarded: list[wire.Publish] = field(default_factory=list)  # to be acknowledged at the end
 
     async def make(self, *, on_same_topic: bool) -> None:
         work, a, b = self.stage.work, self.stage.a, self.stage.b
@@ -366,6 +389,13 @@ class OldItems:
             self.stored = [wire.Publish(topic=topic, timeout=work.life, payload=b"old")]
             work.send(a, self.stored)
             await work.settle(a)
+
+    async def show_to_the_neighbour(self) -> None:
+        work, neighbour = self.stage.work, self.stage.neighbour
+        if self.stored:
+            await work.expect(neighbour, self.stored, "MESH-2")
+            second = [replace(self.stored[0], payload=b"old, and acknowledged last")]
+            self.forwarded = await calls.deliver(work, self.stage.a, neighbour, second, "MESH-2")
 
     async def check(self) -> None:
         work, a, b = self.stage.work, self.stage.a, self.stage.b

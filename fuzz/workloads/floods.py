@@ -147,8 +147,24 @@ class _Flood:
             raise Inconclusive("a broker that stands still cannot keep time")
         seconds = latest_timeout(_SHORT_KEEP_ALIVE) if self.how == "silent" else work.step.seconds
         await asyncio.sleep(began + seconds - time.monotonic())
+        if work.step.seconds:
+            await self._pour_again(publishers[0], pair)
         if self.how == "silent":
             await work.leave(await work.client("successor", reader.id))
+
+    async def _pour_again(self, publisher: Stream, pair: tuple[Stream, Stream]) -> None:
+        """Later traffic may be given buffers that still wait for the stalled reader."""
+        work, topic = self.work, self.work.topic("other")
+        work.publish(publisher, more := [work.item(self.topic) for _ in range(2)])
+        self.sent[publisher] += more
+        if self.serves_others:
+            await work.subscribe(pair[1], [topic])
+            try:
+                for _ in range(work.target.pace.affordable(_CHATTER, 0.3)):
+                    await calls.deliver(work, *pair, [work.item(topic)], "MSG-7")
+            except Violation as violation:
+                violation.rule = "MSG-2" if violation.check == "content" else "MSG-7"
+                raise
 
     async def _await_service(self, publisher: Stream, receiver: Stream, may_be_cut: bool) -> None:
         """Markers can be dropped too while the load lasts, so they are sent until one arrives."""

@@ -31,6 +31,7 @@ class Visit:
     topic: str  # of this visit alone
     grace: float  # for the broker to notice an ending
     broker_id: str | None = None
+    is_noticed: bool = False  # for certain, as the id has a new holder
 
     def __post_init__(self) -> None:
         self.service = self.work.topic("service")
@@ -49,11 +50,11 @@ class Visit:
         successor = await self.come(clean_start=clean_start)
         if not visitor.transport.is_closing():
             visitor.close()
-            await asyncio.sleep(0.002)
+            await asyncio.sleep(0.05 if self.work.session.careful else 0.003)
         return successor
 
     async def finish(self, successor: Stream) -> None:
-        work = self.work
+        work, self.is_noticed = self.work, True
         request = work.item(self.service, request_id=1)
         seen = await calls.deliver(work, successor, self.host, [request], "REQ-1")
         await calls.answer(work, self.host, successor, seen)
@@ -266,7 +267,7 @@ async def run(work: Workload) -> None:
             await state.play(visit)
         except Violation:
             # The broker may take its time to notice an ending. Only a visit that allows it counts.
-            if visit.grace or host.closed or session.wire_faults:
+            if visit.grace or visit.is_noticed or host.closed or session.wire_faults:
                 raise
             await _start_over(work, visit)
             await state.play(visit)
