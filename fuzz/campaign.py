@@ -5,19 +5,20 @@ import contextlib
 import time
 from dataclasses import dataclass, field, replace
 
+from tbus.codec.cli import CannotDo
 from tbus.conformance.preflight import is_alive
 from tbus.conformance.probes.room import has_room
 from tbus.conformance.spawn import DidNotStart
 from tbus.conformance.target import GENTLE_STORED_ITEMS
 
 from .examining import FIRST_PATIENCE, Examiner
-from .ledger import Ledger
+from .ledger import Ledger, is_about_a_should
 from .plan import CONVERSATIONS, LONG_CYCLES, Plan
 from .script import Script
 from .trial import BrokerGone, Failure, Trials
 from .waiting import STORED_BESIDE, Waiting
 
-_OVERTIME = 17  # with the clean-up, within 20 s
+_OVERTIME = 16  # with the clean-up, within 20 s
 _LONGEST_HISTORY = 12  # seconds of scripts, which a failure that needs them has to play again
 _SHORTEST_WITH_TIMERS = 10
 _RETURN_SECONDS = 3  # for a broker that something else restarts
@@ -38,6 +39,9 @@ class Campaign:
     scripts: int = 0
     ending: str = ""  # why it stopped early
     examiner: Examiner = field(init=False)
+    # By SHOULD rule, whose breaches are examined on another broker while the search goes on.
+    _aside: dict[str, asyncio.Task[None]] = field(default_factory=dict)
+    _one_aside: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def __post_init__(self) -> None:
         self.examiner = Examiner(self.trials, self.ledger)
@@ -79,15 +83,17 @@ class Campaign:
         beside = asyncio.create_task(self._wait_for_timers(waiting))
         try:
             await self._search(first, beside)
-            while waiting.examining and not beside.done():
+            while self._aside or (waiting.examining and not beside.done()):
                 await asyncio.sleep(0.05)
         except BrokerGone as gone:
             beside.cancel()
             await self._see_if_it_returns(gone.failure)
         finally:
-            beside.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await beside
+            for task in (tasks := [beside, *self._aside.values()]):
+                task.cancel()
+            for task in tasks:
+                with contextlib.suppress(asyncio.CancelledError):
+                    await task
 
     async def _wait_for_timers(self, waiting: Waiting) -> None:
         if self.seconds < _SHORTEST_WITH_TIMERS:
@@ -111,7 +117,7 @@ class Campaign:
         self.trials.terms = replace(
             self.trials.terms,
             most_stored=most,
-            waived=self.ledger.waived,
+            waived=self.ledger.waived.union(self._aside),
             budget=max(0.2, min(self.seconds * share, self.seconds - self.elapsed)),
         )
 
@@ -128,7 +134,12 @@ class Campaign:
             plan.spent[name] += time.monotonic() - began
             assert trials.last
             self.scripts += bool(failure or trials.last.is_whole)
-            if failure:
+            has_spare_broker = trials.can_restart and len(trials.targets) == 1 and not beside.done()
+            if failure and has_spare_broker and is_about_a_should(failure):
+                if failure.rule not in self._aside:
+                    examining = self._examine_aside(script, failure)
+                    self._aside[failure.rule] = asyncio.create_task(examining)
+            elif failure:
                 await examiner.examine(script, failure)
             elif trials.last.is_whole:
                 examiner.patience = max(FIRST_PATIENCE, 0.95 * examiner.patience)
@@ -141,10 +152,21 @@ class Campaign:
             began = time.monotonic()
             name, script = plan.next()
 
+    async def _examine_aside(self, script: Script, failure: Failure) -> None:
+        try:
+            # The search meets these two troubles as well, and reports them.
+            with contextlib.suppress(CannotDo, DidNotStart):
+                async with self._one_aside, self.trials.on_another_broker() as trials:
+                    trials.terms = replace(trials.terms, waived=failure.play.waived)
+                    examiner = Examiner(trials, self.ledger, self.examiner.deadline)
+                    await examiner.examine(script, failure)
+        finally:
+            del self._aside[failure.rule]
+
     async def _renew(self, script: Script) -> None:
         """The last script may have been the end of the broker, unnoticed as yet."""
         assert self.trials.last
-        target, last = self.trials.targets[0], self.trials.last
+        target, last = self.trials.targets[0], replace(self.trials.last, violation=None)
         if failure := await self.trials.failure_of(target, last, thorough=True):
             await self.examiner.examine(script, failure)
         await self.trials.restart()

@@ -17,7 +17,7 @@ from tbus.spec.walker import model_for
 from .choices import PREFIX_BYTES
 from .damage import DAMAGE, damaged
 from .oracle.endings import ENDINGS
-from .script import PLACEHOLDER, Op, Option, Step
+from .script import PLACEHOLDER, RUN, Op, Option, Step
 from .workloads.cycles import CYCLES
 from .workloads.idling import BEATS
 from .workloads.names import PLACES
@@ -98,7 +98,13 @@ def names(dice: Random) -> Iterator[Step]:
             options = (Option.STORED, *_few(dice, Option.BULK, Option.PRIORITY))
             words = tuple(each.hex() for each in family)
             steps.append(Step(op=Op.NAMES, how="payloads", words=words, options=options))
-        yield from _shuffled(dice, steps)
+        yield from sorted(_shuffled(dice, steps), key=_is_refinement)
+
+
+def _is_refinement(step: Step) -> bool:
+    """Each word has its turn in each role before any has a second."""
+    is_plain = Option.WILDCARD not in step.options and Option.NEIGHBOUR not in step.options
+    return not is_plain or step.number > 0 or bool(RUN.search(step.words[0]))
 
 
 def damages(dice: Random, dialect: Dialect) -> Iterator[Step]:

@@ -65,13 +65,14 @@ class Trials:
         terms = replace(self.terms, patience=patience, compares=len(self.targets) > 1)
         if patience is None or script.before:
             terms = replace(terms, budget=Terms.budget)
+        self.history += [*script.before, replace(script, before=())]
         try:
             for target in self.targets:
                 for each in script.before:
                     await play(target, each, Coverage(), replace(terms, patience=_SETTING_UP))
                 self.last = await play(target, script, self.coverage, terms)
                 plays.append(self.last)
-                self.history += [*script.before, replace(self.last.script, before=())]
+                self.history[-1:] = [replace(self.last.script, before=())]
                 if failure := await self.failure_of(target, self.last, thorough):
                     return failure
                 if not self.last.is_whole:

@@ -14,7 +14,6 @@ from itertools import islice
 from tbus.codec.cli import CannotDo
 from tbus.conformance.bus import together
 from tbus.conformance.detection import check_dialect
-from tbus.conformance.preflight import is_alive
 
 from .ledger import Ledger
 from .plan import Plan
@@ -26,8 +25,8 @@ STORED_BESIDE = 3  # of the items that a gentle campaign may store
 _TIMEOUTS, _TIMERS = 28, 21  # at once
 _STAGGER = 0.06  # which also spreads them over the phases of a broker's clock
 _LONGEST_ROUND = 17
-_REPLAY_SECONDS = 2.2  # times a script's own, that shrinking and proof need
-_SUSPECTS = 4
+_SPARE_SECONDS = 15
+_EXAMINED = 8  # failures of one round, each on a broker of its own
 
 
 @dataclass
@@ -53,7 +52,8 @@ class Waiting:
                 )
                 failure = await trials.run(script, None)
                 if failure and self.ledger.is_worth_a_look(failure):
-                    with self._holding(failure):
+                    self.ledger.count_look(failure)
+                    with self._holding():
                         self._note(failure, await trials.run(failure.play.script, None))
                 await asyncio.sleep(_STAGGER)
 
@@ -68,18 +68,16 @@ class Waiting:
             yield trials
 
     @contextlib.contextmanager
-    def _holding(self, failure: Failure, *, is_counted: bool = False) -> Iterator[None]:
+    def _holding(self) -> Iterator[None]:
         self.examining += 1
-        if not is_counted:
-            self.ledger.count_look(failure)
         try:
             yield
         finally:
             self.examining -= 1
 
-    def _note(self, failure: Failure, again: Failure | None, *, is_minimal: bool = False) -> None:
+    def _note(self, failure: Failure, again: Failure | None) -> None:
         if again:
-            self.ledger.add(again, is_minimal=is_minimal)
+            self.ledger.add(again, is_minimal=False)
         elif not failure.is_silence:
             self.ledger.add(failure, is_minimal=False, doubt="it did not happen again")
 
@@ -99,7 +97,8 @@ class Waiting:
         for script in self.plan.with_own_brokers:
             failure = await self._replay(script)
             if failure and self.ledger.is_worth_a_look(failure):
-                with self._holding(failure):
+                self.ledger.count_look(failure)
+                with self._holding():
                     self._note(failure, await self._replay(script, failure))
 
     async def _crowded(self) -> None:
@@ -113,33 +112,29 @@ class Waiting:
 
     async def _round(self, scripts: list[Script]) -> None:
         async with self._fresh() as trials, asyncio.TaskGroup() as examinations:
-            target, suspects = trials.targets[0], 0
+            target, brokers_left = trials.targets[0], _EXAMINED
 
-            # A first look for each sort of failure, and no more than a few brokers for them.
             async def judge(script: Script, played: Play) -> None:
-                nonlocal suspects
-                if not played.violation or suspects >= _SUSPECTS * 3:
-                    return
-                is_crash = not await is_alive(target)
+                nonlocal brokers_left
                 failure = await trials.failure_of(target, played, thorough=False)
+                if not failure or brokers_left <= 0:
+                    return
                 # After a crash, any of them may be the cause.
-                if failure and (is_crash or self.ledger.is_worth_a_look(failure)):
-                    suspects += 1 if is_crash else 3
-                    if suspects <= _SUSPECTS * 3:
-                        self.ledger.count_look(failure)
-                        examinations.create_task(self._examine(script, failure))
+                if failure.check == CRASH or self.ledger.is_worth_a_look(failure):
+                    brokers_left -= 1
+                    self.ledger.count_look(failure)
+                    examinations.create_task(self._examine(script, failure))
 
             await _side_by_side(trials, scripts, judge)
 
     async def _examine(self, script: Script, failure: Failure) -> None:
-        with self._holding(failure, is_counted=True):
+        with self._holding():
             script = script if script.is_workload or failure.check == CRASH else failure.play.script
             again = await self._replay(script, failure)
             if again and self.ledger.has(again, is_minimal=False):
                 return
-            has_time = (
-                time.monotonic() + _REPLAY_SECONDS * failure.play.seconds < self.deadline - 15
-            )
+            # Shrinking plays it twice more.
+            has_time = time.monotonic() + 2 * failure.play.seconds + _SPARE_SECONDS < self.deadline
             if again and has_time and not script.is_workload and again.check != CRASH:
                 again = await self._replay(await self._thinned(again), again) or again
             if again or failure.check != CRASH:

@@ -54,7 +54,7 @@ async def _handshake(session: Session, party: Party, step: Step) -> None:
     with session.checking(rule, "connack"):
         client = await session.socket(party.name, party.client_id)
         client.link.is_neighbour = client.link.hears_everyone = party.is_neighbour
-        keep_alive = step.seconds or _KEEP_ALIVES[step.number % len(_KEEP_ALIVES)]
+        keep_alive = step.seconds % 0x10000 or _KEEP_ALIVES[step.number % len(_KEEP_ALIVES)]
         hello = session.hello(client, clean_start=step.clean_start, keep_alive=keep_alive)
         await session.transmit(client, step, hello)
         client.connack = connack = await client.expect(wire.Connack)

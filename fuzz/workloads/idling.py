@@ -57,7 +57,7 @@ async def _beats(work: Workload, idler: Stream, partner: Stream) -> list[wire.Pa
 
 async def _keep_alive(work: Workload) -> None:
     """The client sends for `number` tenths of a second, and is then silent."""
-    step, session, seconds = work.step, work.session, max(1, work.step.seconds)
+    step, session, seconds = work.step, work.session, work.step.seconds % 0x10000 or 1
     rest = "a part of one" if step.ending == "mid-packet" else "nothing"
     work.tell(
         f"a client with keep-alive {seconds} sends only {step.how} packets for "
