@@ -319,7 +319,9 @@ class Bus(Exchange):
         ended = {
             link
             for link in self.links
-            if link.closed and (link.expendable or not link.closed_by_broker)
+            if link.closed
+            and not link.stays_open
+            and (link.expendable or not link.closed_by_broker)
         }
         self.links[:] = [link for link in self.links if link not in ended]
         self.closed_by_broker[:] = [link for link in self.closed_by_broker if link not in ended]

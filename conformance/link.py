@@ -49,6 +49,7 @@ class Link(asyncio.Protocol):
         self.is_neighbour = dialed_by_broker
         self.hears_everyone = dialed_by_broker  # so other people's traffic is no surprise
         self.expendable = False  # the broker has a reason to close it
+        self.stays_open = False  # until `close`, even if the broker has closed its side
         self.closed = False
         self.closed_by_broker = False
         self.malformed = ""
@@ -84,9 +85,11 @@ class Link(asyncio.Protocol):
             self._mark_closed(Happening.BROKER_CLOSED)
         self._framer = wire.Framer(self.codec)
 
-    def eof_received(self) -> None:
+    def eof_received(self) -> bool:
         self.connection_lost(None)
-        self.transport.abort()
+        if not self.stays_open:
+            self.transport.abort()
+        return self.stays_open
 
     def write(self, data: bytes) -> None:
         if self.exchange.was_sent and self.exchange.was_sent(self, data):
@@ -102,7 +105,9 @@ class Link(asyncio.Protocol):
         self.transport.write(self.login.reveal(data))
 
     def close(self, *, reset: bool = False) -> None:
+        self.stays_open = False
         if self.closed:
+            self.transport.abort()
             return
         if reset:
             self.reset_on_close()

@@ -66,6 +66,8 @@ WORDS: dict[str, tuple[str, ...]] = {
         "ab ba Aa BB Ez FY plumless buckeroo costarring liquid declinate macallums"
     ),
 }
+# What a broker might join levels with, or turn `/` into.
+SEPARATORS = (*".:_|\\ \0", "%2F")
 ALL_WORDS = tuple(dict.fromkeys(word for family in WORDS.values() for word in family))
 
 # PacketId 0 is a FREE choice (REQ-10). Others here read as NUL, CR LF, `#`, `/` or a surrogate.
@@ -90,6 +92,7 @@ LARGE_SIZES = around(_powers_of_two(18, 21), 1, wire.GUARANTEED_PACKET_BYTES)
 COUNTS = tuple(_powers_of_two(4, 16))
 
 PAYLOADS: dict[str, tuple[bytes, ...]] = {
+    "nothing": (b"",),
     "text": tuple(word.encode() for word in ALL_WORDS),
     "single-bytes": tuple(bytes([byte]) for byte in range(256)),
     "formats": (

@@ -71,6 +71,7 @@ def cycle(
     *,
     goal: int = PAST[16384],
     window: int = WINDOW,
+    worth: float = 1,
     singles: int = PAST[64],
     connections: int = 0,
     numbered: bool = False,
@@ -82,10 +83,11 @@ def cycle(
 ) -> Callable[[Cycle], Cycle]:
     """Register a case that repeats the cycle: `singles` times by itself, and then in batches
     while one old item of each kind stays alive. A `numbered` one starts with ever-new PacketIds.
+    A LONG one may wait for the broker for `worth` times --depth-seconds.
     """
 
     # The counts from which only a quick broker goes on, and its share of time for that.
-    further = {PAST[4096]: 1.0} if goal == LONG else {PAST[1024]: 0.1, PAST[4096]: 0.2}
+    further = {PAST[4096]: worth} if goal == LONG else {PAST[1024]: 0.1, PAST[4096]: 0.2}
 
     def register(turn: Cycle) -> Cycle:
         async def script(bus: Bus) -> None:

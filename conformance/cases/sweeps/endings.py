@@ -55,6 +55,9 @@ class Scene:
     async def check_everyone(self, successor: Client) -> None:
         """The successor has nothing of the leaver's, keeps its id, and is served like anyone."""
         publisher, bus = self.publisher, self.bus
+        twin, _ = await bus.knock("twin", successor.id, clean_start=False)
+        with given("CONN-3"):
+            await bus.expect_refusal(twin, _IN_USE)
         await deliver(publisher, self.subscriber)
         await successor.expect_nothing(after=publisher, because="it has not subscribed")
         successor.rule_out(wire.Disconnect)
@@ -66,9 +69,6 @@ class Scene:
         await self.subscriber.subscribe("last")
         seen = await self.subscriber.receive(await successor.request("last", packet_id=99))
         await answer(self.subscriber, seen, successor)
-        twin, _ = await bus.knock("twin", successor.id, clean_start=False)
-        with given("CONN-3"):
-            await bus.expect_refusal(twin, _IN_USE)
 
 
 State = Callable[[Scene], Awaitable[Client | None]]
@@ -142,7 +142,7 @@ async def being_refused(scene: Scene) -> Client:
     return holder
 
 
-@state("CONN-6", stored=2)
+@state("CONN-6", stored=3)
 async def subscribing(scene: Scene) -> Client:
     """A subscriber leaves right behind one more SUBSCRIBE, and its filters take nothing."""
     bus, leaver = scene.bus, scene.leaver
@@ -150,9 +150,9 @@ async def subscribing(scene: Scene) -> Client:
     await deliver(scene.publisher, leaver, "old/a")
     await leaver.send(leaver.subscription("new", 9))
     await scene.go_offline()
-    items = [await bus.store(scene.publisher, topic) for topic in ("old/a", "new")]
+    items = [await bus.store(scene.publisher, topic) for topic in ("old/a", "new", "behind")]
     successor = await scene.successor()
-    await scene.subscriber.subscribe("old/a", "new")
+    await scene.subscriber.subscribe("old/a", "new", "behind")
     await scene.subscriber.receive_all(items)
     return successor
 

@@ -40,7 +40,7 @@ class Party:
     responses: list[wire.Publish] = field(default_factory=list)  # stored for it
 
     def matches(self, topic: str) -> list[str]:
-        return [each for each in self.filters if _matches(each, topic)]
+        return [each for each in self.filters if matches(each, topic)]
 
 
 @dataclass(eq=False)
@@ -59,7 +59,7 @@ class Item:
         return str(self.sent.topic)
 
 
-def _matches(topic_filter: str, topic: str) -> bool:
+def matches(topic_filter: str, topic: str) -> bool:
     stem = topic_filter.removesuffix(wire.WILDCARD)
     return topic == topic_filter or (stem != topic_filter and topic.startswith(stem))
 
@@ -95,7 +95,7 @@ class Model:
         with under("MESH-6"), about(sent):
             for neighbour in self.online(neighbours=True):
                 await neighbour.client.find(wire.Subscribe, topic_filter=topic_filter)
-        due = [item for item in self.stored if _matches(topic_filter, item.topic)]
+        due = [item for item in self.stored if matches(topic_filter, item.topic)]
         if any(item.sender is party for item in due):  # which MSG-8 lets the broker withhold
             await self._catch_up(party, [party])
             due = [item for item in due if item.sender is not party or client.has(item.sent)]
@@ -127,7 +127,7 @@ class Model:
         client = neighbour.client
         await client.send(client.subscription(name))
         for item in self.stored:
-            if _matches(client.topic(name), item.topic):
+            if matches(client.topic(name), item.topic):
                 with under("MESH-10" if item.was_offered else "MESH-6"):
                     await self._receive(neighbour, item)
                 item.was_offered = True

@@ -301,7 +301,8 @@ async def clean_starts(cast: Cast, numbers: range) -> None:
 # The mesh
 
 
-@cycle("MESH-3", goal=LONG, store=True, mesh=True)
+# The one number that a broker chooses itself has 16 bits.
+@cycle("MESH-3", goal=LONG, worth=1.7, store=True, mesh=True)
 async def acknowledged_messages(cast: Cast, numbers: range) -> None:
     """Stored messages are forwarded and acknowledged, beside an old one on their topic."""
     publisher, neighbour, life = cast.publisher, cast.neighbour, cast.bus.life

@@ -9,7 +9,7 @@ from tbus.codec import wire
 
 from ... import values
 from ...bus import Bus, together
-from ...case import Stage, case
+from ...case import Ability, Stage, case
 from ...client import Client
 from ...exchange import given, judging
 from ...peer import about
@@ -206,7 +206,12 @@ Road = Callable[[Bus], Awaitable[Batch]]
 
 
 def road(
-    rule: str, *, numbered: bool = False, stored: bool = False, mesh: bool = False
+    rule: str,
+    *,
+    numbered: bool = False,
+    stored: bool = False,
+    mesh: bool = False,
+    large: bool = True,
 ) -> Callable[[Road], Road]:
     """Register a case for each family of contents. The road prepares, and gives its turn."""
 
@@ -216,6 +221,8 @@ def road(
             await in_batches(bus, family.contents, turn, window=family.window)
 
         for name, family in (_FAMILIES | ({"packet-ids": _PACKET_IDS} if numbered else {})).items():
+            if family.is_large and not large:
+                continue
             usual = Stage.BANDWIDTH if family.is_large else Stage.MESH if mesh else Stage.SHARED
             case(
                 rule,
@@ -324,6 +331,54 @@ async def messages_in_a_mesh(bus: Bus) -> Batch:
         for message in sent:
             with given("MESH-4"), about(message):
                 await neighbour.find(wire.Msgack, message_id=message.packet_id, topic=message.topic)
+
+    return turn
+
+
+@road("MESH-6", numbered=True, stored=True, mesh=True, large=False)
+async def fetched_items(bus: Bus) -> Batch:
+    """A neighbour fetches stored items with each special content, and answers the requests."""
+    publisher, neighbour = (
+        (await limited(bus, wire.DEFAULT_MEMORY_LIMIT)).publisher,
+        await bus.neighbour(),
+    )
+
+    async def turn(contents: Sequence[Content]) -> None:
+        items = [
+            each._replace(topic=f"m/{each.topic}").message(bus, publisher, timeout=bus.life)
+            for each in contents
+        ]
+        items += _requests(bus, publisher, contents)
+        await bus.store_all(publisher, items)
+        with given("MESH-2"):
+            await neighbour.receive_all(items)
+        await neighbour.send(neighbour.subscription(wire.WILDCARD))
+        seen = await neighbour.receive_all(items)
+        responses = _responses(bus, neighbour, seen[len(contents) :], contents)
+        await neighbour.send(*map(neighbour.acknowledgement, seen), *responses)
+        with given("MESH-7"):
+            await publisher.receive_all(responses)
+
+    return turn
+
+
+@road("REQ-6", numbered=True, stored=True, large=False)
+async def stored_responses(bus: Bus) -> Batch:
+    """Responses with each special content wait for their requester."""
+    responder = (await limited(bus, wire.DEFAULT_MEMORY_LIMIT)).collector
+    await responder.subscribe("t/#")
+
+    async def turn(contents: Sequence[Content]) -> None:
+        requester = await bus.client("requester")
+        await requester.send(*(sent := _requests(bus, requester, contents)))
+        with given("REQ-1"):
+            responses = _responses(bus, responder, await responder.receive_all(sent), contents)
+        await requester.go_offline()
+        bus.used.add(Ability.STORED_RESPONSES)
+        await bus.store_all(responder, responses)
+        successor = await bus.reconnect(requester)
+        await successor.receive_all(responses)
+        await successor.leave()
 
     return turn
 

@@ -7,10 +7,11 @@ from tbus.codec import wire
 from ...bus import Bus
 from ...case import Ability, Stage, case
 from ...exchange import given, judging
-from ...traffic import REQUEST
+from ...traffic import KINDS, MESSAGE, REQUEST
 from ..keep_alive import expect_timeout
 from ..mesh_joining import await_call, joined
-from ..steps import answer, ask, deliver, open_request, store_response
+from ..small_store import limited
+from ..steps import answer, ask, deliver, open_request, outlive, store_response
 
 _PAST_SMALL_DEFAULTS = wire.DEFAULT_REQUEST_TIMEOUT + 0.3
 
@@ -61,6 +62,18 @@ async def slow_answers_across_the_mesh(bus: Bus) -> None:
     later = await bus.subscriber("out", name="later")
     with given("MESH-3"):
         await later.expect_nothing(after=client, because="a neighbour acknowledged it")
+
+
+@case("STORE-4", stage=Stage.STORE, stored=1, seconds=2.3, clients=4)
+async def expired_items_free_their_places(bus: Bus) -> None:
+    """Items of every kind expire unasked for, and push out neither an older item nor newer ones."""
+    store = await limited(bus, 1 + len(KINDS))
+    items = await store.put(MESSAGE)
+    for kind in KINDS.values():
+        await bus.store(store.publisher, "brief", kind=kind, timeout=1)
+    await outlive(bus, 1)
+    items += await store.put(*[MESSAGE] * len(KINDS))
+    await store.expect_count(items, len(items))
 
 
 @case("CONN-8", each={"in-a-header": 1, "in-a-body": 20}, clients=1, seconds=1.5)

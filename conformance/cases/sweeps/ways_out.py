@@ -26,7 +26,7 @@ class Ending(NamedTuple):
 
     async def end(self, bus: Bus, client: Client) -> None:
         link = client.link
-        link.expendable = True
+        link.expendable, link.stays_open = True, self.leaves_the_socket_open
         if self.last_words:
             await self.last_words(bus, client)
         if self.socket in ("half-close", "wait"):
@@ -54,7 +54,7 @@ async def _malformed(bus: Bus, client: Client) -> None:
 
 
 async def _packets_behind(bus: Bus, client: Client, last: wire.Packet | bytes) -> None:
-    await client.send(last, client.subscription("t"), wire.Pingreq(), _GOODBYE)
+    await client.send(last, client.subscription("behind"), wire.Pingreq(), _GOODBYE)
 
 
 async def _disconnect_and_more(bus: Bus, client: Client) -> None:
@@ -63,6 +63,10 @@ async def _disconnect_and_more(bus: Bus, client: Client) -> None:
 
 async def _refused_and_more(bus: Bus, client: Client) -> None:
     await _packets_behind(bus, client, client.message("not/#/valid"))
+
+
+async def _forbidden_and_more(bus: Bus, client: Client) -> None:
+    await _packets_behind(bus, client, bus.hello(client))
 
 
 async def _refused(bus: Bus, client: Client) -> None:
@@ -101,6 +105,7 @@ ENDINGS = {
     "disconnect-and-more": Ending(_disconnect_and_more, "wait", is_orderly=False, is_hostile=True),
     "malformed-packet": Ending(_malformed, "wait", is_orderly=False, is_hostile=True),
     "refused-and-more": Ending(_refused_and_more, "wait", is_orderly=False, is_hostile=True),
+    "second-connect": Ending(_forbidden_and_more, "wait", is_orderly=False, is_hostile=True),
     "refused-and-reset": Ending(_refused, "reset", is_orderly=False, is_hostile=True),
     # Its client must have connected with `bus.short_timer` as its keep-alive.
     "keep-alive": Ending(_silence, "reset", by_timer=True),
