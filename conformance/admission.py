@@ -12,6 +12,7 @@ from .target import GENTLE_STORED_ITEMS, Target
 _JOBS = {False: 16, True: 48}  # by whether the cases mostly wait for the network
 _DISRUPTIVE_STORED_ITEMS = 400
 _CONNECTIONS = {False: 48, True: 160}  # by --disruptive
+_HEAVY_JOBS = 3
 _SLOW_CONNECTIONS = 24
 _LONGEST_BACKLOG_SECONDS = 0.05
 _FEWEST_CONNECTIONS = 3
@@ -41,7 +42,7 @@ _MAY_JOIN = {
     Lane.TIMER: set(Lane) - {Lane.PLACES, Lane.ALONE},
     Lane.SHARED: _BACKGROUND | {Lane.SHARED},
     Lane.STORE_TIMER: _BACKGROUND | {Lane.BANDWIDTH},
-    Lane.BANDWIDTH: _BACKGROUND | {Lane.STORE_TIMER},
+    Lane.BANDWIDTH: _BACKGROUND | {Lane.STORE_TIMER, Lane.BANDWIDTH},
     Lane.STORE: _BACKGROUND,
     Lane.ALONE: {Lane.ASIDE},
     Lane.HOSTILE: _BACKGROUND | {Lane.HOSTILE},
@@ -82,8 +83,8 @@ class Admission:
         return self._lanes[case]
 
     def in_order(self, cases: Iterable[Case]) -> list[Case]:
-        """Lane by lane, and the longest timers first."""
-        return sorted(cases, key=lambda case: (self.lane(case), case.stage.value, -case.seconds))
+        """Lane by lane. The longest timers go first, as do the repetitions that show the pace."""
+        return sorted(cases, key=lambda c: (self.lane(c), c.stage.value, -c.seconds, -c.repeats))
 
     def next_case(self, queue: list[Case], running: Collection[Case]) -> Case | None:
         lanes = {self.lane(case) for case in running}
@@ -103,10 +104,15 @@ class Admission:
             open_lanes &= _BACKGROUND  # its timers are only as good as its backlog is short
         if stored:
             open_lanes -= _OWN_STORE
+        heavy = [case for case in running if self.lane(case) is Lane.BANDWIDTH]
+        if len(heavy) >= _HEAVY_JOBS or not all(map(self._may_share_bandwidth, heavy)):
+            open_lanes.discard(Lane.BANDWIDTH)
         now = time.monotonic()
         for lane, cases in itertools.groupby(queue, self._lanes.__getitem__):
             for case in cases if lane in open_lanes else ():
                 fits = case.clients <= places and case.stored <= room
+                if heavy and lane is Lane.BANDWIDTH:
+                    fits &= self._may_share_bandwidth(case)
                 may_start = fits or lane is Lane.ASIDE or not on_target
                 if may_start and self._not_before.get(case, 0) <= now:
                     return case
@@ -115,6 +121,11 @@ class Admission:
             if lane not in (Lane.HOSTILE, Lane.ASIDE):
                 open_lanes.discard(Lane.HOSTILE)
         return None
+
+    def _may_share_bandwidth(self, case: Case) -> bool:
+        """A neighbour is sent all that others publish, and a repetition measures the pace."""
+        is_spared = self._target.pace.is_slow or not self._target.disruptive
+        return not (is_spared or case.mesh or case.repeats or case.proves)
 
     def finished(self) -> None:
         self._cap = min(self._cap + 1, self._ceiling)

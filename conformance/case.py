@@ -79,7 +79,7 @@ class Case:
     disruptive: str  # why a shared broker is spared this case
     own_broker: bool  # starts a broker with flags of its own
     mesh: bool  # poses as a neighbour
-    repeats: bool  # one thing, hundreds of times or more
+    repeats: int  # one thing, up to this many times
     inferred: bool  # checks a part of the rule that is marked ‡
     proves: Ability | None
 
@@ -104,7 +104,7 @@ def case(
     disruptive: str = "",
     own_broker: bool = False,
     mesh: bool = False,
-    repeats: bool = False,
+    repeats: int = 0,
     inferred: bool = False,
     proves: Ability | None = None,
     name: str = "",

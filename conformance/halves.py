@@ -127,7 +127,7 @@ async def _readable(pipe: Connection) -> None:
 def _halves(settings: Settings) -> tuple[Settings, Settings] | None:
     if not settings.spawn or settings.jobs or settings.after or (os.cpu_count() or 1) < 2:
         return None
-    repeats = {case.repeats for case in Plan(settings).cases}
+    repeats = {bool(case.repeats) for case in Plan(settings).cases}
     if len(repeats) < 2:
         return None
     first = [case for case in settings.selected if not case.repeats]

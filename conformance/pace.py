@@ -7,6 +7,7 @@ DEPTH_SECONDS = 1.5
 # At this pace the guaranteed burst takes two of the three seconds that a reply may take.
 _SLOW_SECONDS_A_PACKET = 0.001
 _SLUGGISH_SECONDS = 0.005
+_TELLING = 2
 _LONGEST_BACKLOG = 60
 
 
@@ -15,6 +16,7 @@ class Pace:
     publish_seconds: float = 0  # that a PUBLISH keeps the broker busy
     control_seconds: float = 0  # that any other packet does
     latency: float = 0  # from a PUBLISH to its delivery, with the network
+    out_of_reach: int = 0  # how many of the longest repetitions it has been too slow for
     _busy_until: float = 0
 
     @property
@@ -29,6 +31,10 @@ class Pace:
     def is_sluggish(self) -> bool:
         """Whether going through many items would take long, be it for its work or its delays."""
         return self.is_slow or self.latency > _SLUGGISH_SECONDS
+
+    def depth(self, full: int, reduced: int) -> int:
+        """For what is costly at any pace: in full only if the broker keeps up with the rest."""
+        return reduced if self.out_of_reach >= _TELLING else full
 
     @property
     def backlog(self) -> float:

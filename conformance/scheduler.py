@@ -78,7 +78,7 @@ class Scheduler:
     def _leaves_alone(self, case: Case, other: Case, bus: Bus) -> bool:
         # A connection that is hostile or stalled can disturb a broker by merely staying open.
         lingering = {Stage.HOSTILE, Stage.BANDWIDTH} & {case.stage, other.stage}
-        if lingering and case.rule is not other.rule:
+        if lingering and (case.rule is not other.rule or Stage.BANDWIDTH in lingering):
             return False
         return bus.sleeping or bus.quiet_for > _IDLE_SECONDS + self._target.round_trip
 

@@ -34,7 +34,6 @@ class Cast:
     subscriber: Client
     others: list[Client] = field(default_factory=list)
     old_items: list[wire.Publish] = field(default_factory=list)  # in the store
-    old_number: int | None = None  # with which the old message was forwarded
 
     @property
     def neighbour(self) -> Client:
@@ -71,7 +70,7 @@ def cycle(
     *,
     goal: int = PAST[16384],
     window: int = WINDOW,
-    worth: float = 1,
+    reduced_goal: int = PAST[1024],
     singles: int = PAST[64],
     connections: int = 0,
     numbered: bool = False,
@@ -83,11 +82,10 @@ def cycle(
 ) -> Callable[[Cycle], Cycle]:
     """Register a case that repeats the cycle: `singles` times by itself, and then in batches
     while one old item of each kind stays alive. A `numbered` one starts with ever-new PacketIds.
-    A LONG one may wait for the broker for `worth` times --depth-seconds.
     """
 
     # The counts from which only a quick broker goes on, and its share of time for that.
-    further = {PAST[4096]: worth} if goal == LONG else {PAST[1024]: 0.1, PAST[4096]: 0.2}
+    further = {PAST[4096]: 1.0} if goal == LONG else {PAST[1024]: 0.1, PAST[4096]: 0.2}
 
     def register(turn: Cycle) -> Cycle:
         async def script(bus: Bus) -> None:
@@ -104,9 +102,14 @@ def cycle(
             if store:  # the cycle may have changed it
                 await bus.set_memory_limit(cast.publisher, window + _SPARE_PLACES)
             check_old_items = await _old_items(cast, store=store, priority=evicts)
-            await rounds.run(
-                play, window=window, renumber_at=PAST[1024] if numbered else 1, further=further
+            until = max(
+                bus.least_depth, bus.target.pace.depth(most, most if goal == LONG else reduced_goal)
             )
+            renumber_at = PAST[1024] if numbered else 1
+            await rounds.run(
+                play, window=window, until=until, renumber_at=renumber_at, further=further
+            )
+            bus.target.pace.out_of_reach += most == LONG and rounds.done < LONG
             await check_old_items()
             if store:
                 await _check_every_place_is_free(cast)
@@ -119,7 +122,7 @@ def cycle(
             clients=4 + connections,
             stored=int(store),
             mesh=mesh,
-            repeats=True,
+            repeats=goal,
             disruptive=disruptive,
             inferred=inferred,
         )(script)

@@ -100,11 +100,18 @@ def check_intact(subscriber: Client, sent: Sequence[wire.Publish], *, may_lose: 
         if place <= last:
             raise Breach(f"{expected} once, and in order", "it after a later one", got=packet)
         if due is not sent[place]:
-            raise Breach(expected, f"the later {describe(packet)}", sent=due, got=packet)
+            raise Breach(
+                expected, f"the later {describe(packet)}", Symptom.SILENCE, sent=due, got=packet
+            )
         last = place
     if len(came) < len(sent) and not may_lose:
         due = sent[len(came)]
-        raise Breach(f"{subscriber.name} gets {describe(due)}", "only those before it", sent=due)
+        raise Breach(
+            f"{subscriber.name} gets {describe(due)}",
+            "only those before it",
+            Symptom.SILENCE,
+            sent=due,
+        )
     subscriber.link.inbox[:] = [
         each for each in subscriber.link.inbox if getattr(each, "topic", None) not in topics
     ]

@@ -34,7 +34,7 @@ def race(rule: str, *, stored: int = 0, disruptive: str = "") -> Callable[[Race]
             title=play.__doc__ or "",
             stage=Stage.BANDWIDTH,
             clients=5,
-            repeats=True,
+            repeats=PAST[64],
             stored=stored,
             disruptive=disruptive,
         )(script)

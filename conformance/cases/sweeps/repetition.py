@@ -2,15 +2,18 @@
 
 from tbus.codec import wire
 
+from ...bus import Bus
+from ...case import Stage, case
 from ...describe import describe
 from ...exchange import given
 from ...outcome import Breach
 from ...peer import about
 from ...traffic import MESSAGE, PRIORITY_MESSAGE, REQUEST, Kind
-from ..steps import EVICTED
+from ..small_store import limited
+from ..steps import EVICTED, expect_absent
 from .cycles import LONG, OLD_TOPIC, Cast, cycle
 from .floods import KIB, filled, of_size
-from .rounds import PAST
+from .rounds import PAST, Rounds
 
 _FEW = PAST[1024]
 _BURST = wire.GUARANTEED_BURST // 2
@@ -110,13 +113,17 @@ async def new_topics(cast: Cast, numbers: range) -> None:
     await cast.subscriber.receive_in_order(heard)
 
 
-@cycle("MSG-3", goal=PAST[2048], window=8, singles=1, disruptive="sends 64 MiB")
+@cycle(
+    "MSG-3", goal=PAST[2048], reduced_goal=PAST[512], window=8, singles=1, disruptive="sends 64 MiB"
+)
 async def large_messages(cast: Cast, numbers: range) -> None:
     """Large messages, a few at a time, add up to more than any queue holds."""
     await _pass_on(cast, [of_size(cast.publisher, "t/a", _LARGE) for _ in numbers])
 
 
-@cycle("SUB-8", goal=PAST[1024], window=8, singles=1, disruptive="sends 64 MiB")
+@cycle(
+    "SUB-8", goal=PAST[1024], reduced_goal=PAST[256], window=8, singles=1, disruptive="sends 64 MiB"
+)
 async def large_messages_for_two_filters(cast: Cast, numbers: range) -> None:
     """Copies that are not sent, for a second filter or for nobody, take up no room for good."""
     publisher, subscriber = cast.publisher, cast.subscriber
@@ -219,7 +226,7 @@ async def stored_messages(cast: Cast, numbers: range) -> None:
     await cast.take("kept/new/#", items)
 
 
-@cycle("STORE-1", goal=PAST[1024], window=8, singles=1, store=True)
+@cycle("STORE-1", goal=PAST[1024], reduced_goal=PAST[256], window=8, singles=1, store=True)
 async def large_stored_messages(cast: Cast, numbers: range) -> None:
     """Large messages are stored and delivered, and add up to more than the store ever holds."""
     await _store(cast, items := [filled(each, 2 * _LARGE) for each in _items(cast, numbers)])
@@ -242,7 +249,7 @@ async def canceled_stored_requests(cast: Cast, numbers: range) -> None:
     await cast.take("kept/new", [])
 
 
-@cycle("STORE-5", goal=LONG, store=True, evicts=True)
+@cycle("STORE-5", store=True, evicts=True)
 async def evictions(cast: Cast, numbers: range) -> None:
     """Messages push each other out of a small store, and spare its priority items."""
     await cast.bus.set_memory_limit(cast.publisher, len(cast.old_items) + 1)
@@ -301,22 +308,39 @@ async def clean_starts(cast: Cast, numbers: range) -> None:
 # The mesh
 
 
-# The one number that a broker chooses itself has 16 bits.
-@cycle("MESH-3", goal=LONG, worth=1.7, store=True, mesh=True)
+@cycle("MESH-3", store=True, mesh=True)
 async def acknowledged_messages(cast: Cast, numbers: range) -> None:
     """Stored messages are forwarded and acknowledged, beside an old one on their topic."""
     publisher, neighbour, life = cast.publisher, cast.neighbour, cast.bus.life
-    for old in filter(neighbour.has, cast.old_items):
-        if not old.request:
-            cast.old_number = (await neighbour.receive(old)).packet_id
     await publisher.send(*(sent := [publisher.message(OLD_TOPIC, timeout=life) for _ in numbers]))
-    seen = await neighbour.receive_all(sent)
-    await neighbour.send(*map(neighbour.acknowledgement, seen))
-    for message in seen:
-        if message.packet_id == cast.old_number:
-            expected = "a PacketId that no other stored message on its topic has"
-            raise Breach(expected, f"{describe(message)}, like the old one", got=message)
+    await neighbour.send(*map(neighbour.acknowledgement, await neighbour.receive_all(sent)))
     await cast.subscriber.catch_up(neighbour)
+
+
+@case("MESH-3", stage=Stage.STORE, stored=1, mesh=True, repeats=LONG)
+async def numbers_run_out(bus: Bus) -> None:
+    """More messages are stored and evicted than there are PacketIds, while an old one stays."""
+    _, publisher, collector = await limited(bus, 3)
+    neighbour, life = await bus.neighbour(), bus.life + 60
+    sent = await bus.store(publisher, "t", kind=PRIORITY_MESSAGE, timeout=life)
+    old = await neighbour.receive(sent)
+
+    async def turn(numbers: range) -> None:
+        passing, last = (publisher.message("t", timeout=life) for _ in range(2))
+        await publisher.send(publisher.encode(passing) * (len(numbers) - 1), last)
+        for seen in (await neighbour.receive(last), *neighbour.unread(wire.Publish)):
+            if seen.packet_id == old.packet_id:
+                expected = "a PacketId that no other stored message on its topic has"
+                raise Breach(expected, f"{describe(seen)}, like the old one", got=seen)
+
+    # Of all the counters in a broker this is the likeliest to wrap, so it is worth a longer wait.
+    await Rounds(bus, LONG, "times").run(turn, window=_BURST, further={PAST[4096]: 3})
+    await bus.set_memory_limit(publisher, 4)
+    new = await bus.store(publisher, "u")
+    await neighbour.send(*map(neighbour.acknowledgement, (old, await neighbour.receive(new))))
+    await collector.catch_up(neighbour)
+    await collector.subscribe("t", "u")
+    await expect_absent(collector, [sent, new], after=publisher, because="it was acknowledged")
 
 
 @cycle("MESH-4", numbered=True, mesh=True)

@@ -61,7 +61,7 @@ class Rounds:
         `further`, they go on to the next only if that is in reach within the share given there.
         """
         bus, seconds = self._bus, self._bus.target.depth_seconds
-        owed = self.done + 1 if until else max(self.done + 1, bus.least_depth)
+        owed = max(self.done + 1, bus.least_depth * (share >= 1 or not until))
         until = min(until or self._goal, self._goal)
         size = min(window, _FIRST_ROUND if bus.target.pace.is_slow or renumber_at else _FIRST_BATCH)
         before, waits = math.inf, list[float]()
@@ -91,9 +91,9 @@ class Rounds:
                 before = waited
                 for mark, end in itertools.pairwise([*further, until]):
                     if self.done < mark <= self.done + count:
-                        # The quickest of the last rounds, as other load only adds to them.
+                        # One of the quickest of the last rounds, as other load only adds to them.
                         more = further[mark] * seconds
-                        is_in_reach = min(waits[-4:]) * (end - mark) < more
+                        is_in_reach = sorted(waits[-5:])[:2][-1] * (end - mark) < more
                         allowed = allowed + 2 * more if is_in_reach else 0
                 self.done += count
         except Breach as breach:

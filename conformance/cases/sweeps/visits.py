@@ -30,6 +30,7 @@ def visits(
         cycle(
             rule,
             goal=goal,
+            reduced_goal=min(goal, PAST[256]),
             window=1 if mesh else _AT_ONCE,
             singles=1,
             connections=_AT_ONCE,

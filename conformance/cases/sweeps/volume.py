@@ -359,7 +359,7 @@ async def requests_expire_in_volume(bus: Bus) -> None:
     await requester.receive_all(responses)
 
 
-@case("SUB-1", clients=2, stage=_HEAVY, disruptive="holds thousands of filters")
+@case("SUB-1", clients=2, stage=_HEAVY, repeats=PAST[4096], disruptive="holds thousands of filters")
 async def filters_in_volume(bus: Bus) -> str:
     """One client holds thousands of filters, and each works until it is ended."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
@@ -372,7 +372,8 @@ async def filters_in_volume(bus: Bus) -> str:
             held.extend([number] * (reason != wire.SubackReason.UNSPECIFIED_ERROR))
 
     rounds = Rounds(bus, PAST[4096], "filters")
-    await rounds.run(subscribe, window=500)
+    until = max(bus.least_depth, bus.target.pace.depth(PAST[4096], PAST[1024]))
+    await rounds.run(subscribe, window=500, until=until)
     ended, sample = dict.fromkeys(held[1::2]), held[:: max(1, len(held) // 300) | 1]
     await subscriber.send(
         *(sent := [subscriber.unsubscription(f"t/{n % 50}/{n}", n) for n in ended])
@@ -386,13 +387,14 @@ async def filters_in_volume(bus: Bus) -> str:
     return f"lets a client hold {len(held):,} filters" * (len(held) < rounds.done)
 
 
-@case("MSG-1", stage=_HEAVY, disruptive="opens 1,000 connections at once")
+@case("MSG-1", stage=_HEAVY, repeats=PAST[1024], disruptive="opens 1,000 connections at once")
 async def subscribers_in_volume(bus: Bus) -> None:
     """Very many subscribers get a message. Half of them leave, and the rest get another."""
     publisher, subscriber = await bus.pair("t")
     crowd: list[Client] = []
 
-    goal = bus.afford(PAST[1024], "clients", 0.3)
+    goal = max(bus.least_depth, bus.target.pace.depth(PAST[1024], PAST[256]))
+    goal = bus.afford(goal, "clients", 0.3)
     deadline = time.monotonic() + 3 * bus.target.depth_seconds
     try:
         while len(crowd) < goal and (time.monotonic() < deadline or len(crowd) < bus.least_depth):

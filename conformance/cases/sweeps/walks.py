@@ -29,7 +29,7 @@ from .ways_out import ENDINGS
 
 T = TypeVar("T")
 
-_STEPS = 120
+_STEPS, _FEWER_STEPS = 200, 70
 _STORE_LIMIT = 8
 _MOST_ABSENCES = 3  # each is a wait
 _LIFE = 40  # beyond `bus.life`: a second attempt waits out every grace period
@@ -254,10 +254,11 @@ async def _walk(
     walk = Walk(model, seed, stores=stores, may_rejoin=may_rejoin)
     seconds = bus.target.depth_seconds * (0.3 if bus.target.pace.is_sluggish else 4)
     deadline = time.monotonic() + seconds
-    for done in range(_STEPS):
+    steps = bus.target.pace.depth(_STEPS, _FEWER_STEPS) if bus.target.disruptive else _FEWER_STEPS
+    for done in range(max(steps, bus.least_depth)):
         if done >= bus.least_depth and time.monotonic() > deadline:
             break
-        bus.depth = Depth(done + 1, _STEPS, "steps")
+        bus.depth = Depth(done + 1, _STEPS if bus.target.disruptive else steps, "steps")
         bus.check_in_time(bus.trace.origin + _LIFE)
         await walk.step()
     await model.check_the_end()
@@ -268,19 +269,34 @@ def _seeds(first: int, count: int) -> dict[str, int]:
     return {str(place + 1): first + place for place in range(count)}
 
 
-@case("MSG-1", each=_seeds(100, 4), clients=7)
+@case("MSG-1", each=_seeds(100, 4), clients=7, stage=Stage.BANDWIDTH, repeats=_STEPS)
 async def mixed_traffic(bus: Bus, seed: int) -> None:
     """Clients subscribe, publish, ask, answer and reconnect, and each gets what it is due."""
     await _walk(bus, seed, stores=False)
 
 
-@case("STORE-1", each=_seeds(200, 8), clients=7, stored=GENTLE_STORED_ITEMS)
+@case(
+    "STORE-1",
+    each=_seeds(200, 8),
+    clients=7,
+    stage=Stage.BANDWIDTH,
+    stored=GENTLE_STORED_ITEMS,
+    repeats=_STEPS,
+)
 async def mixed_traffic_with_storing(bus: Bus, seed: int) -> None:
     """In mixed traffic, what nobody takes is stored, and goes out once."""
     await _walk(bus, seed, stores=True)
 
 
-@case("MESH-2", each=_seeds(300, 10), clients=9, stage=Stage.STORE, stored=1, mesh=True)
+@case(
+    "MESH-2",
+    each=_seeds(300, 10),
+    clients=9,
+    stage=Stage.STORE,
+    stored=1,
+    mesh=True,
+    repeats=_STEPS,
+)
 async def mixed_traffic_in_a_mesh(bus: Bus, seed: int) -> None:
     """In mixed traffic with neighbours each gets what it is due, and the store keeps its count."""
     publisher = await bus.client()
