@@ -82,7 +82,11 @@ def conform(
     ] = None,
     after: Annotated[
         list[str] | None,
-        flag("--after", "Run this case before all others, and do not judge it. Repeatable.", "ID"),
+        flag(
+            "--after",
+            "Run this case before the selected ones, and do not judge it. Repeatable.",
+            "ID",
+        ),
     ] = None,
     extension: Annotated[
         list[str] | None,
@@ -165,7 +169,6 @@ def conform(
         raise CannotDo("--detect-dialect runs no case, so it has no report to write")
     subject = client or spawn or address or ""
     with Outputs({} if list_cases else paths, subject, of_client=client is not None) as outputs:
-        let_signals_in()
         if client is not None:
             for_brokers = {"ADDRESS": address, "--spawn": spawn, "--client-limit": client_limit}
             for_brokers |= {"--extension": ", ".join(extension or ()) or None}
@@ -267,6 +270,7 @@ def _check_client(command: str, for_brokers: dict[str, object]) -> None:
 
 
 def _list(cases: "list[Case]") -> None:
+    let_signals_in()
     for case in cases:
         needs = "--spawn" if case.own_broker else "--disruptive" if case.disruptive else ""
         level = case.rule.level + "‡" * case.inferred

@@ -108,13 +108,7 @@ def check_writable(path: Path) -> None:
 
 
 def let_signals_in() -> None:
-    """From now on Ctrl-C and the like end the job, even one that came while the program started."""
-
-    def give_up(number: int, frame: object) -> None:
-        raise CannotDo(INTERRUPTED)
-
-    for number in ENDING_SIGNALS:
-        signal.signal(number, give_up)
+    """One that came while the program was starting takes effect now."""
     signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)
 
 
@@ -125,6 +119,7 @@ def run_interruptibly(job: Coroutine[Any, Any, T]) -> T:
         task, loop = asyncio.ensure_future(job), asyncio.get_running_loop()
         for number in ENDING_SIGNALS:
             loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        let_signals_in()  # before the job starts a program, which would inherit the mask
         return await task
 
     # A run makes millions of short-lived packets, and next to no reference cycles.

@@ -67,7 +67,7 @@ class Halves:
         other = asyncio.create_task(self._hear(lambda *step: tell(1, *step)))
         try:
             report = await examine(first, lambda *step: tell(0, *step))
-            if report.is_interrupted or not is_started:
+            if report.is_interrupted:
                 self._process.terminate()
             try:
                 theirs = await asyncio.shield(other)
@@ -77,7 +77,10 @@ class Halves:
         finally:
             other.cancel()
         if theirs is None and not report.is_interrupted:
-            theirs = await examine(second, lambda *step: tell(1, *step))
+            try:
+                theirs = await examine(second, lambda *step: tell(1, *step))
+            except CannotDo as error:
+                report.unfinished = report.unfinished or f"the repetitions could not run: {error}"
         if theirs:
             _join(report, theirs)
         conclude(report, settings)

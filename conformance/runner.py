@@ -142,10 +142,11 @@ class Run:
     async def _all_cases(self) -> None:
         target, plan = self.target, self.plan
         await self._probe()
-        for case in self.settings.after:
-            await Scheduler(target, 1, lambda done: None).run([case])
         foundations = plan.foundations
         self._total = len({*plan.cases, *foundations})
+        # The earlier cases come just before the selected ones, or they would fail a foundation.
+        is_early = set(plan.cases) <= set(foundations)
+        await self._run_earlier_cases(is_early)
         has_question = self.settings.if_offered or any(case.extensions for case in plan.cases)
         # These wait until the store's own limit is known for sure, as they overwrite it.
         setting_limit = [case for case in foundations if case.proves is Ability.MEMORY_LIMIT]
@@ -160,12 +161,17 @@ class Run:
             self._meet_broken_mesh()
         if Ability.CONNECT not in target.broken:
             self._total = len({*plan.cases, *foundations})
+            await self._run_earlier_cases(not is_early)
             await self._run([case for case in plan.cases if case not in self._attempts])
             await self._try_skipped_foundations()
             await self._settle(lambda case: case.stage is Stage.MESH)
         too_many = self._scheduler.admission.too_many
         if too_many and too_many <= _USUAL_CLIENTS:
             self.unfinished = "the broker ran out of client places (CONNACK 131)"
+
+    async def _run_earlier_cases(self, is_time: bool) -> None:
+        for case in self.settings.after if is_time else ():
+            await Scheduler(self.target, 1, lambda done: None).run([case])
 
     async def _probe(self) -> None:
         target, plan = self.target, self.plan

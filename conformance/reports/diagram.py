@@ -68,11 +68,10 @@ def lay_out(lines: list[Line], role: str = "broker") -> Diagram:
 
 
 def _style(line: Line) -> str:
-    if line.marked:
-        return "marked"
     if steps.is_damaged(line):
         return "damaged"
-    return "tcp" if not line.hex else "sent" if line.what is Happening.SENT else "received"
+    kind = "tcp" if not line.hex else "sent" if line.what is Happening.SENT else "received"
+    return f"{kind} marked" if line.marked else kind
 
 
 def _label(line: Line) -> str:

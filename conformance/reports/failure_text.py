@@ -72,13 +72,15 @@ def _brief(lines: list[Line]) -> Iterator[Line]:
     # What follows the failure matters less than what led to it.
     rest.sort(key=lambda place: (bool(near) and place > max(near), -place))
     kept = near | set(rest[: max(0, _BRIEF_STEPS - len(near))])
+    gap = "other steps; --html and --json show more"
     for place, line in enumerate(lines):
         if line.what is not None and place in kept:
             if place and (place - 1 not in kept or lines[place - 1].what is None):
-                yield Line(line.time, "", None, "other steps")
+                yield Line(line.time, "", None, gap)
+                gap = "other steps"
             yield line
     if len(lines) - 1 not in kept:
-        yield Line(lines[-1].time, "", None, "later steps; --html and --json show more")
+        yield Line(lines[-1].time, "", None, "later steps")
 
 
 def _exchange(lines: list[Line], observed: str, width: int, in_full: bool) -> Iterator[Row]:

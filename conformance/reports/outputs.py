@@ -37,8 +37,13 @@ class Outputs:
             if path.is_file() and not is_stream(path)
         }
         self._write(self._without_verdict("the run has not ended"), old)
-        for path in self.paths:
-            check_writable(path)
+        for module, path in [*self._paths.items()]:
+            try:
+                check_writable(path)
+            except CannotDo as error:
+                del self._paths[module]
+                self.write(self._without_verdict(str(error)))
+                raise
         return self
 
     def write(self, report: Report) -> None:

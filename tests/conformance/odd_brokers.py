@@ -222,7 +222,7 @@ class CountsEndedSubscriptions(Plain):
 class CountsMessagesIn16Bits(Plain):
     def send_live(self, link, packet):
         link.deliveries = getattr(link, "deliveries", 0) + 1
-        super().send_live(link, packet.but(priority=link.deliveries == 1 << 16))
+        super().send_live(link, packet.but(priority=packet.priority or link.deliveries == 1 << 16))
 
 
 @odd

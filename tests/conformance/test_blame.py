@@ -62,6 +62,7 @@ def test_a_broker_on_an_address_that_is_ended_from_outside_breaks_no_rule(tmp_pa
     assert run.report["conclusion"] == "NO VERDICT: the broker stopped answering."
 
 
+@pytest.mark.slow
 def test_no_case_is_blamed_for_outlasting_a_time_limit_of_the_command(tmp_path):
     run = conform(tmp_path, "--spawn", f"timeout 5 {command_for('plain')}", *only("CONN-11"))
     assert (run.code, run.broken_rules) == (2, set()), run.out

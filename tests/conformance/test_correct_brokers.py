@@ -5,7 +5,15 @@ import pytest
 from tbus.conformance.cases import CASES
 from tbus.spec import RULES, Level
 from tests.brokers import CATALOG
-from tests.conformance.running import REFERENCE, breaches, command_for, conform, judge_all
+from tests.conformance.running import (
+    REFERENCE,
+    breaches,
+    command_for,
+    conform,
+    is_sweep,
+    judge_all,
+    written_cases,
+)
 from tests.dialects import ALL_DIFFERENT, write_dialect
 
 VARIANTS = [entry for entry in CATALOG.values() if entry.kind == "variant" and entry.rule]
@@ -30,19 +38,26 @@ def test_reference_broker_passes_strictly_with_no_skip(tmp_path, dialect):
 @pytest.mark.parametrize("half", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_legal_variants_draw_no_fail_and_no_warning(half):
     """Each on its own rule and a sample of the rest; `make verdicts` runs everything."""
-    quick = [case.id for case in CASES if not case.seconds and not case.own_broker]
+    quick = [case.id for case in CASES if not (case.seconds or case.own_broker or case.repeats)]
     jobs = {
-        entry.name: (command_for(entry.name), [entry.rule, *quick[place % 27 :: 27]])
+        entry.name: (
+            command_for(entry.name),
+            [*written_cases(entry.rule), *quick[place % 36 :: 36]],
+        )
         for place, entry in enumerate(VARIANTS)
         if place % 2 == half
     }
-    reports = judge_all(jobs, at_once=6)
+    reports = judge_all(jobs, at_once=6, depth_seconds=0.2)
     assert {name: breaches(report) for name, report in reports.items() if breaches(report)} == {}
     assert {name: report.conclusion for name, report in reports.items() if report.exit_code} == {}
 
 
-def test_whole_suite_passes_a_broker_that_makes_every_free_choice_the_other_way():
-    [report] = judge_all({"contrary": (command_for("contrary"), None)}, at_once=1).values()
+@pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.slow)])
+def test_suite_passes_a_broker_that_makes_every_free_choice_the_other_way(step):
+    sweeps = [case.id for case in CASES if is_sweep(case)][::step]
+    names = [case.id for case in CASES if not is_sweep(case)] + sweeps
+    jobs = {"contrary": (command_for("contrary"), names)}
+    [report] = judge_all(jobs, at_once=1, depth_seconds=1.5 / step**2).values()
     assert (breaches(report), report.exit_code) == ({}, 0)
 
 

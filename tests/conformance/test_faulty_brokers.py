@@ -58,7 +58,8 @@ def test_the_root_is_reported_even_if_only_the_blocked_case_was_selected(tmp_pat
 
 
 def test_a_departing_neighbour_of_one_case_fails_no_other(tmp_path):
-    selection = only("MESH-2", "MESH-10", "REQ-7", "CONN-5", "STORE-9")
+    selection = only(*written_cases("MESH-2", "MESH-10", "REQ-7", "CONN-5", "STORE-9"))
+    selection += only("MESH-2/mixed-traffic-in-a-mesh.1")
     run = conform(tmp_path, "--spawn", command_for("neighbour-loss-drops-clients"), *selection)
     assert (run.code, run.broken_rules) == (0, {"MESH-10"})
 

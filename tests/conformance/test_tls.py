@@ -14,7 +14,7 @@ from tbus.conformance.preflight import preflight
 from tbus.conformance.settings import Settings
 from tbus.conformance.target import Target
 from tbus.conformance.tls import Tls
-from tests.conformance.running import BIN, conform, only
+from tests.conformance.running import BIN, conform, only, written_cases
 from tests.tls_brokers import REFUSALS, as_flags, command_of, files, port_of
 
 pytestmark = pytest.mark.xdist_group("tls")
@@ -31,7 +31,8 @@ def test_sample_passes_and_its_capture_is_decrypted(tmp_path):
         tmp_path,
         *("--spawn", command_of("demanding"), "--pcap", tmp_path / "run.pcap"),
         *as_flags(files("ca", "client")),
-        *only("CONN-6", "MSG-7", "MESH-7"),
+        *only(*written_cases("CONN-6", "MSG-7", "MESH-7"), "CONN-6/leaving-while-receiving"),
+        *only("MSG-3/repeating-messages", "MSG-3/queued-in-volume.mixed"),
     )
     assert run.code == 0 and not run.cases("fail", "warn"), run.out
     (skipped,) = run.cases("skip")

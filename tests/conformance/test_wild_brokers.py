@@ -29,7 +29,13 @@ MEMORY_CAP = 768 << 20
 )
 def test_wild_broker_fails_within_bounded_time_and_memory(tmp_path, name):
     with serving(odd_broker(name)) as address:
-        run = Conform(tmp_path, address, "--timeout", "1", *only("WIRE", "MSG-3", "SUB-1"))
+        run = Conform(
+            tmp_path,
+            address,
+            "--timeout",
+            "1",
+            *only(*written_cases("WIRE", "MSG-3", "SUB-1"), "MSG-3/repeating-messages"),
+        )
         resource.prlimit(run.process.pid, resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
         run.finish(seconds=120)
     assert run.code == 1

@@ -30,7 +30,7 @@ def test_passes_strictly_from_an_empty_venv(folder, tmp_path):
     python = tmp_path / "empty" / "bin" / "python"
     spawn = f"cd {folder} && exec {python} -E -m tbus_broker --port {{port}}"
     flags = "--dialect", folder / "dialect.toml", "--strict", "--require-all"
-    verdict = conform(tmp_path, "--spawn", spawn, *flags)
+    verdict = conform(tmp_path, "--spawn", spawn, "--depth-seconds", "0.1", *flags)
     assert verdict.code == 0, verdict.out
 
 

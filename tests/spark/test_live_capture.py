@@ -11,7 +11,7 @@ import pytest
 
 from tbus.spec import Dialect
 from tbus.spec.walker import model_for
-from tests.conformance.running import BIN, REFERENCE, conform, only, serving
+from tests.conformance.running import BIN, REFERENCE, conform, only, serving, written_cases
 from tests.shared_files import unavailable
 from tests.spark.pipeline import analyzed
 
@@ -52,7 +52,9 @@ def live(tmp_path_factory):
         port = int(address.rpartition(":")[2])
         with capturing(port, folder / "live.pcapng"):
             run = conform(
-                folder, address, *only("SUB", "REQ", "MSG-2", "MSG-5", "CONN-7", "WIRE-2")
+                folder,
+                address,
+                *only(*written_cases("SUB", "REQ", "MSG-2", "MSG-5", "CONN-7", "WIRE-2")),
             )
     assert run.code == 0
     return folder, port, analyzed(folder / "live.pcapng", ports=[port])

@@ -61,6 +61,7 @@ class Rounds:
         `further`, they go on to the next only if that is in reach within the share given there.
         """
         bus, seconds = self._bus, self._bus.target.depth_seconds
+        # A second attempt goes as far as the first, unless these rounds only lead up to others.
         owed = max(self.done + 1, bus.least_depth * (share >= 1 or not until))
         until = min(until or self._goal, self._goal)
         size = min(window, _FIRST_ROUND if bus.target.pace.is_slow or renumber_at else _FIRST_BATCH)

@@ -303,7 +303,7 @@ async def mixed_traffic_in_a_mesh(bus: Bus, seed: int) -> None:
     await bus.empty_store(publisher, limit=_STORE_LIMIT)
     neighbours = [await bus.neighbour() for _ in range(1 + seed % 2)]
     model = await _walk(bus, seed, neighbours, stores=True, may_rejoin=True)
-    for party in model.parties:
+    for party in (each for each in model.parties if not each.client.is_neighbour):
         await party.client.leave()
         if party.responses:
             await bus.reconnect(party.client)

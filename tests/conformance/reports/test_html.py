@@ -52,7 +52,7 @@ def visit(browser, tmp_path):
 def test_a_cell_leads_to_its_case_without_javascript(visit):
     report = samples.failing()
     page = visit(report, java_script_enabled=False)
-    assert page.locator("h1").inner_text() == "FAIL\nThe broker breaks SUB-3."
+    assert page.locator("h1").inner_text() == "FAIL\nThe broker breaks SUB-3 (full profile)."
     assert page.locator("a.cell").count() == len(report.results)
     page.locator("a.cell.pass").first.click()
     expect(page.locator("li:target")).to_be_visible()

@@ -19,7 +19,7 @@ def tshark(report, tmp_path, display_filter, *fields):
 def exchanged(results):
     """The bytes by source and destination port."""
     flows = defaultdict(bytes)
-    events = [(r.trace.started + e.time, e) for r in results if r.trace for e in r.trace.events]
+    events = [(r.trace.started + e.time, e) for r in results if r.trace for e in r.trace.tcp_events]
     for _, event in sorted(events, key=lambda each: each[0]):
         ports = str(event.connection.suite.port), str(event.connection.broker.port)
         if event.data:

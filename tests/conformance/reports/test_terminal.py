@@ -41,7 +41,10 @@ def test_a_new_failure_is_shown_in_full_behind_many_known_ones(capsys):
 def test_a_long_exchange_is_cut_to_its_end(capsys):
     report = samples.failing()
     result = samples.breaches(report)[0]
-    lines = [result.trace.lines[-1]._replace(text=f"step {n}.") for n in range(60)]
+    lines = [
+        result.trace.lines[-1]._replace(text=f"step {n}.", marked=False, near=False)
+        for n in range(60)
+    ]
     report.results = [replace(result, trace=replace(result.trace, lines=lines))]
     terminal.show(report)
     output = capsys.readouterr().out
