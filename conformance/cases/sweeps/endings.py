@@ -122,7 +122,8 @@ def state(
 _AT_ONCE = tuple(name for name, ending in ENDINGS.items() if not ending.by_timer)
 
 
-@state("CONN-6", endings=_AT_ONCE)
+# Serving a DISCONNECT behind the CONNECT is only a SHOULD, so the socket has to end too.
+@state("CONN-6", endings=tuple(name for name in _AT_ONCE if ENDINGS[name].socket != "open"))
 async def connecting(scene: Scene) -> None:
     """A client leaves right behind its CONNECT, without waiting for the CONNACK."""
     scene.leaver = leaver = await scene.bus.socket("hasty")
