@@ -23,7 +23,7 @@ _LONGEST_HISTORY = 12  # seconds of scripts, which a failure that needs them has
 _SHORTEST_WITH_TIMERS = 10
 _RETURN_SECONDS = 3  # for a broker that something else restarts
 _BUDGET = 1 / 20  # of the campaign, for one workload
-_LONG_BUDGET = 1 / 6
+_LONG_BUDGET = 1 / 4
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Structure-aware damage. Each kind edits a packet's tree, or says that it does not apply."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -182,10 +182,32 @@ DAMAGE: dict[str, Callable[[Victim], bool]] = {
 def damaged(packet: Packet, kind: str, model: Model, codec: Codec, pick: Picker) -> bytes | None:
     """None if that damage does not apply to the packet, or leaves it well-formed."""
     victim = Victim(anatomy(packet, model), model, codec, pick)
-    if DAMAGE[kind](victim):
-        data = victim.tree.encode(codec)
-        try:
-            codec.decode(data)
-        except MalformedPacket:
-            return data
+    return _if_malformed(victim.tree, codec) if DAMAGE[kind](victim) else None
+
+
+def cut_short(packet: Packet, model: Model, codec: Codec) -> Iterator[bytes | None]:
+    """Cut at each byte, with a true Remaining Length. One cut inside a name stands for all."""
+    content = anatomy(packet, model)["body"].content(codec)
+    for size in range(len(content)):
+        if size < 2 or len(set(content[size - 2 : size + 1])) > 1:
+            tree = anatomy(packet, model)
+            tree["body"].data, tree["body"].parts = content[:size], []
+            yield _if_malformed(tree, codec)
+
+
+def with_bad_utf8(packet: Packet, model: Model, codec: Codec) -> Iterator[bytes | None]:
+    """Each sort of bad sequence, at the end of the packet's first string."""
+    for bad in _BAD_UTF8:
+        victim = Victim(anatomy(packet, model), model, codec, lambda choices: choices[0])
+        for string in victim.of_kind(Kind.STRING)[:1]:
+            string.data += bad
+            yield _if_malformed(victim.tree, codec)
+
+
+def _if_malformed(tree: Part, codec: Codec) -> bytes | None:
+    data = tree.encode(codec)
+    try:
+        codec.decode(data)
+    except MalformedPacket:
+        return data
     return None

@@ -20,6 +20,7 @@ from .workloads.extensions import RUNNERS
 CONVERSATIONS = "conversations"
 LONG_CYCLES = repertoire.long_cycles.__name__
 _SHARES: dict[Callable[[Random], Iterator[Step]], float] = {
+    repertoire.sweeps: 8,
     repertoire.names: 9,
     repertoire.cycles: 6,
     repertoire.long_cycles: 20,
@@ -28,10 +29,10 @@ _SHARES: dict[Callable[[Random], Iterator[Step]], float] = {
     repertoire.long_visits: 6,
     repertoire.crowds: 5,
     repertoire.floods: 7,
-    repertoire.fillings: 4,
+    repertoire.fillings: 6,
 }
-_CONVERSATION_SHARE = 28
-_DAMAGE_SHARE = 4
+_CONVERSATION_SHARE = 24
+_DAMAGE_SHARE = 6
 _EXTENSION_SHARE = 4  # for each
 _FRUITLESS = 300  # so many in a row that do not fit mean that none does
 _SLOW_SECONDS = 1.5  # of work for a slow broker, in a step that cannot stop halfway
@@ -61,9 +62,7 @@ class Plan:
             )
             self._shares["extensions"] = _EXTENSION_SHARE * len(self.extensions)
         # The longest wait a little, so that a shallow fault is found at once.
-        self.spent: dict[str, float] = defaultdict(
-            float, long_cycles=1, long_visits=0.5, floods=0.1
-        )
+        self.spent: dict[str, float] = defaultdict(float, long_cycles=3, long_visits=1, floods=0.1)
 
         # What runs beside the others.
         has_mesh &= disruptive and not any(each.minds_losing_neighbours for each in targets)
@@ -72,6 +71,7 @@ class Plan:
         self.timeouts = (next(each) for each in cycle((planned, drawn)))
         self.timers = self._scripts(repertoire.timers)
         self.with_own_brokers = self._scripts(repertoire.with_own_brokers)
+        self.meshes = self._scripts(repertoire.meshes)
 
     def next(self) -> tuple[str, Script]:
         """A script of the dimension that is furthest behind. Add its time to `spent`."""
@@ -123,12 +123,12 @@ class Plan:
             return replace(
                 step, repeat=repeat, size=min(1 << 20, step.size * step.repeat // repeat)
             )
-        if step.op in (Op.FILL, Op.JOIN) or step.how == "clients":
+        if step.op in (Op.FILL, Op.JOIN, Op.DIAL) or step.how == "clients":
             limit = self._affordable(step.number or GENTLE_BURST * 2, 0.5)
             step = replace(step, repeat=self._affordable(step.repeat, 0.2), number=limit)
         if step.op is Op.VISIT:
             step = replace(step, number=self._affordable(step.number, 0.2))
-        if step.op in (Op.NAMES, Op.FILL):
+        if step.op in (Op.NAMES, Op.SWEEP, Op.FILL):
             most = max(2, self._affordable(len(step.words), 0.2))
             start = Random(repr(step)).randint(0, max(0, len(step.words) - most))
             step = replace(step, words=step.words[start : start + most])

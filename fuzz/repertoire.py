@@ -15,7 +15,7 @@ from tbus.spec import Dialect
 from tbus.spec.walker import model_for
 
 from .choices import PREFIX_BYTES
-from .damage import DAMAGE, damaged
+from .damage import DAMAGE, cut_short, damaged, with_bad_utf8
 from .oracle.endings import ENDINGS
 from .script import PLACEHOLDER, RUN, Op, Option, Step
 from .workloads.cycles import CYCLES
@@ -23,6 +23,7 @@ from .workloads.idling import BEATS
 from .workloads.names import PLACES
 from .workloads.places import DEPARTURES
 from .workloads.races import RACES
+from .workloads.sweeps import MISPLACED, TOPICS, WILDCARDS
 from .workloads.visits import STATES
 
 T = TypeVar("T")
@@ -34,7 +35,8 @@ _PACKETS: tuple[wire.Packet, ...] = (
     wire.Disconnect(reason=0),
     wire.Publish(topic="a"),
 )
-_USUAL_ENDINGS = ("disconnect", "close", "reset", "early-close", "late-close")
+_USUAL_ENDINGS = ("disconnect", "close", "reset", "early-close", "late-close", "forbidden-open")
+_IDLE_LINK_SECONDS = 23  # two of the usual keep-alives between neighbours, and some
 # Those with a number on the wire come first, as a u16 is the likeliest counter to wrap.
 _DEEPEST = ("acknowledge", "answer", "store", "subscribe", "message", "cancel", "cancel-stored")
 
@@ -61,6 +63,31 @@ def _long_names() -> list[tuple[str, ...]]:
     stems += [f"{{{each - 2}/}}" for each in values.DEPTHS]
     pairs = [(f"{stem}a", f"{stem}b") for stem in stems]
     return [sum(pairs[start : start + 6], ()) for start in range(0, len(pairs), 6)]
+
+
+def sweeps(dice: Random) -> Iterator[Step]:
+    def sweep(how: str, words: Sequence[str] = (), *options: Option, size: int = 0) -> Step:
+        number = dice.randrange(len(values.PACKET_IDS)) if how == "roads" else 1
+        return Step(
+            op=Op.SWEEP, how=how, words=tuple(words), number=number, size=size, options=options
+        )
+
+    sides = ((), (Option.NEIGHBOUR,))
+    longest = tuple(f"{{{size - PREFIX_BYTES}}}" for size in (128, 256, 16384, 65536))
+    for turn in count():
+        bulk = (Option.BULK,) * (turn % 2)
+        payloads = ("", "00", dice.choice(values.PAYLOADS["formats"]).hex())
+        yield from (sweep("roads", payloads, *side, *bulk) for side in sides)
+        yield sweep("behind-connect")
+        yield sweep("misplaced", MISPLACED)
+        yield sweep("identities", ("c", "c1", "c11", "c2", "c:1", "c/1"))
+        yield sweep("segments", size=(200, 0, 17_000)[turn % 3])
+        yield from (sweep("lengths", size=1 << power) for power in (7, 14, 16, 21))
+        yield Step(op=Op.NAMES, how="topics", words=longest, options=(Option.STORED,))
+        for side, filters in product(sides, (WILDCARDS, TOPICS)):
+            for how in ("stored-filters", "live-filters")[:: 1 if side else -1]:
+                yield sweep(how, _shuffled(dice, filters), *side, *bulk)
+        yield from (sweep("lengths", size=1 << power) for power in range(8, 21))
 
 
 def names(dice: Random) -> Iterator[Step]:
@@ -126,10 +153,19 @@ def damages(dice: Random, dialect: Dialect) -> Iterator[Step]:
     # A packet has many lengths, and each can be wrong in two directions.
     kinds = [*DAMAGE, *["length-off-by-one"] * 5, "cut-property"]
     while True:
-        for packet, kind in _shuffled(dice, list(product(packets, kinds))):
-            if data := damaged(packet, kind, model, codec, dice.choice):
-                how = "instead-of-connect" * isinstance(packet, wire.Connect)
-                yield Step(op=Op.DAMAGE, name=kind, data=data.hex(), how=how)
+        steps = [Step(op=Op.TOO_EARLY, how=each) for each in ("ping", "subscribe", "publish")]
+        steps += [Step(op=Op.WILD_TOPIC, name=each) for each in ("a/#", "a/#/b", "a#")]
+        for packet in packets:
+            found = [(it, damaged(packet, it, model, codec, dice.choice)) for it in kinds]
+            found += [("cut-body", each) for each in cut_short(packet, model, codec)]
+            found += [("bad-utf8", each) for each in with_bad_utf8(packet, model, codec)]
+            how = "instead-of-connect" * isinstance(packet, wire.Connect)
+            steps += [
+                Step(op=Op.DAMAGE, name=kind, data=data.hex(), how=how)
+                for kind, data in dict.fromkeys(found)
+                if data
+            ]
+        yield from _shuffled(dice, steps)
 
 
 def _cycle(dice: Random, how: str, repeat: int, *options: Option, size: int = 0) -> Step:
@@ -184,6 +220,9 @@ def visits(dice: Random) -> Iterator[Step]:
         )
 
     while True:
+        # Each ending and each state once, before all their pairs.
+        yield from (visit("subscribed", each, 1, 3) for each in _shuffled(dice, list(ENDINGS)))
+        yield from (visit(each, "disconnect", 2, 3) for each in _shuffled(dice, list(STATES)))
         for endings in (_USUAL_ENDINGS, [each for each in ENDINGS if each not in _USUAL_ENDINGS]):
             steps = []
             for state, ending in product(STATES, endings):
@@ -260,6 +299,11 @@ def fillings(dice: Random) -> Iterator[Step]:
         return Step(op=Op.FILL, how=how, number=number, repeat=repeat, size=size, options=options)
 
     while True:
+        # One of each sort comes first, as a slow broker gets no further.
+        yield Step(op=Op.FILL, how="limits", words=("0", "1", "3"))
+        yield fill("overflow", dice.randint(8, 40), 30, Option.MIXED)
+        yield fill("volume", 1, 200, size=60_000)  # nothing else is due to wake the writer
+        yield fill("volume", 1, _past(1024))
         kinds = ((), (Option.REQUESTS,), (Option.PRIORITY,), (Option.MIXED,))
         steps = [fill("overflow", 0, 100, *each) for each in kinds]
         steps += [fill("overflow", dice.randint(3, 40), 30, Option.MIXED) for _ in range(6)]
@@ -307,22 +351,33 @@ def timers(dice: Random) -> Iterator[Step]:
             Step(op=Op.IDLE, how="ping", seconds=2, options=(Option.CHATTER,)),
             # Longer than the usual defaults, after which a broker might forget the client.
             Step(op=Op.VISIT, how="requesting", seconds=dice.choice((5, 9)), number=2),
+            Step(op=Op.IDLE, how="ping", seconds=1, ending="late-close"),
+            Step(op=Op.IDLE, how="hesitant"),
             Step(op=Op.IDLE, how="no-limit", seconds=wire.CONNECT_SECONDS + 1),
             Step(op=Op.IDLE, how="no-connect", options=_few(dice, Option.CHATTER, chance=0.5)),
         ]
         yield from _shuffled(dice, steps)
 
 
+def meshes(dice: Random) -> Iterator[Step]:
+    """Brokers that join others. The idle links come early, as confirming takes as long again."""
+    for repeat in cycle((3, 100)):
+        options = _few(dice, Option.NEW_NAMES, Option.BULK, Option.MIXED)
+        yield Step(op=Op.DIAL, repeat=repeat, options=options)
+        yield Step(op=Op.DIAL, options=(Option.SILENT_MEMBERS,))
+        yield Step(op=Op.JOIN, repeat=repeat, seconds=_IDLE_LINK_SECONDS, options=options)
+        yield Step(op=Op.JOIN, repeat=100, options=_few(dice, Option.NEW_NAMES, Option.BULK))
+
+
 def with_own_brokers(dice: Random) -> Iterator[Step]:
     """These mostly wait, and need a broker to themselves."""
     while True:
+        yield Step(op=Op.FILL, how="overflow", number=40, options=(Option.EXPIRED,))
         words = tuple(_shuffled(dice, DEPARTURES))
         yield Step(op=Op.PLACES, words=words, options=(Option.NEIGHBOUR,))
         yield _flood(dice, "late", Option.CHATTER, seconds=dice.choice((1, 2)))
         expired = (Option.EXPIRED, Option.MIXED)
         yield Step(op=Op.FILL, how="overflow", number=dice.choice((0, 40)), options=expired)
-        options = _few(dice, Option.NEW_NAMES, Option.BULK, Option.MIXED)
-        yield Step(op=Op.JOIN, repeat=dice.choice((3, 100)), options=options)
         yield _flood(dice, "silent")
         yield _flood(dice, "late", Option.KEEP_ALIVE, seconds=7)
         yield _flood(dice, "leaves", Option.SECOND_READER, ending="reset", seconds=11)

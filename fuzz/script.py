@@ -43,6 +43,7 @@ class Op(StrEnum):
     WAIT = "wait"
     # Workloads, which bring their own clients.
     NAMES = "names"
+    SWEEP = "sweep"
     CYCLE = "cycle"
     VISIT = "visit"
     RACE = "race"
@@ -51,6 +52,7 @@ class Op(StrEnum):
     IDLE = "idle"
     PLACES = "places"
     JOIN = "join"
+    DIAL = "dial"
     EXTENSION = "extension"
 
 
@@ -75,6 +77,7 @@ class Option(StrEnum):
     KEEP_ALIVE = "keep-alive"  # a short one
     LOWERED = "lowered"
     EXPIRED = "expired"  # the store was full of items that have expired since
+    SILENT_MEMBERS = "silent-members"  # of a mesh, which do not answer a CONNECT
 
 
 class Life(StrEnum):
@@ -134,7 +137,8 @@ class Step:
 
     @property
     def needs_mesh(self) -> bool:
-        return self.is_neighbours or Option.NEIGHBOUR in self.options or self.op is Op.JOIN
+        is_joining = self.op in (Op.JOIN, Op.DIAL)
+        return self.is_neighbours or Option.NEIGHBOUR in self.options or is_joining
 
     @property
     def is_disruptive(self) -> bool:
@@ -182,7 +186,7 @@ class Script:
 
     @property
     def needs_spawn(self) -> bool:
-        return any(step.op in (Op.PLACES, Op.JOIN) for step in self.all_steps)
+        return any(step.op in (Op.PLACES, Op.JOIN, Op.DIAL) for step in self.all_steps)
 
 
 _NESTED = {"steps": Step, "messages": Message, "before": Script}

@@ -26,6 +26,7 @@ _TIMEOUTS, _TIMERS = 28, 21  # at once
 _STAGGER = 0.06  # which also spreads them over the phases of a broker's clock
 _LONGEST_ROUND = 17
 _SPARE_SECONDS = 15
+_MOST_SKIPPED = 4  # in a row
 _EXAMINED = 8  # failures of one round, each on a broker of its own
 
 
@@ -38,7 +39,8 @@ class Waiting:
     examining: int = 0
 
     async def on_own_brokers(self) -> None:
-        await together([self._crowded(), self._alone()])
+        lanes = self.plan.with_own_brokers, self.plan.meshes
+        await together([self._crowded(), *map(self._alone, lanes)])
 
     async def on_the_shared_broker(self) -> None:
         """Few at a time, as the broker may have few places and little room."""
@@ -81,21 +83,25 @@ class Waiting:
         elif not failure.is_silence:
             self.ledger.add(failure, is_minimal=False, doubt="it did not happen again")
 
-    async def _replay(self, script: Script, like: Failure | None = None) -> Failure | None:
+    async def _replay(self, script: Script, like: Failure) -> Failure | None:
         async with self._fresh() as trials:
-            if like:
-                trials.terms = replace(trials.terms, waived=like.play.waived)
+            trials.terms = replace(trials.terms, waived=like.play.waived)
             failure = await trials.run(script, None, thorough=True)
-            if like and failure and failure.check != CRASH and not self.ledger.findings:
+            if failure and failure.check != CRASH and not self.ledger.findings:
                 try:
                     await check_dialect(trials.targets[0])
                 except CannotDo:
                     await asyncio.Future()  # the search finds that out too, and ends the campaign
             return failure
 
-    async def _alone(self) -> None:
-        for script in self.plan.with_own_brokers:
-            failure = await self._replay(script)
+    async def _alone(self, scripts: Iterator[Script]) -> None:
+        skipped = 0
+        for script in scripts:
+            async with self._fresh() as trials:
+                failure = await trials.run(script, None, thorough=True)
+            skipped = skipped + 1 if trials.last and trials.last.skipped else 0
+            if skipped == _MOST_SKIPPED:
+                return  # or it would do nothing but start brokers
             if failure and self.ledger.is_worth_a_look(failure):
                 self.ledger.count_look(failure)
                 with self._holding():

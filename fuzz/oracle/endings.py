@@ -21,14 +21,18 @@ class Connection(Protocol):
 
 class Ending(NamedTuple):
     story: str
-    last_bytes: Literal["", "disconnect", "body", "length", "ping", "broken", "trailing"]
+    last_bytes: Literal[
+        "", "disconnect", "body", "length", "ping", "broken", "trailing", "forbidden"
+    ]
     # "fin" waits for the broker to close its side. "half" and "open" leave the socket open.
     socket: Literal["fin", "close", "reset", "half", "open"]
+    subscribes_behind: bool = False  # in the same write, and then disconnects
 
     @property
     def is_orderly(self) -> bool:
         """Whether all that was sent before it reaches the broker, and has to be served."""
-        return self.socket != "reset" and self.last_bytes not in ("ping", "broken", "trailing")
+        is_plain = self.last_bytes in ("", "disconnect", "body", "length")
+        return is_plain and self.socket != "reset" and not self.subscribes_behind
 
 
 ENDINGS = {
@@ -47,13 +51,28 @@ ENDINGS = {
     "broken": Ending("sends a malformed packet and closes its socket", "broken", "fin"),
     "broken-reset": Ending("sends a malformed packet and resets its socket", "broken", "reset"),
     "trailing": Ending("disconnects twice and pings", "trailing", "fin"),
+    "subscribe-behind": Ending("disconnects and subscribes", "disconnect", "fin", True),
+    "broken-subscribe": Ending("sends a malformed packet and subscribes", "broken", "fin", True),
+    # Its DISCONNECT ends the connection on a broker that lets the packet pass (WIRE-6).
+    "forbidden-open": Ending(
+        "sends a CONNACK, subscribes, disconnects and leaves its socket open",
+        "forbidden",
+        "open",
+        True,
+    ),
 }
+
+
+def topic_behind(session: Session) -> str:
+    """Apart from the script's topics, as a lenient broker may serve that SUBSCRIBE."""
+    return session.topic("")[:-1] + "~behind"
 
 
 def _last_bytes(session: Session, ending: Ending) -> bytes:
     encode = session.codec.encode
     goodbye = encode(wire.Disconnect(reason=wire.DisconnectReason.NORMAL))
     unfinished = encode(wire.Publish(topic=session.topic("unfinished"), payload=bytes(200)))
+    behind = encode(wire.Subscribe(packet_id=1, topic_filter=topic_behind(session))) + goodbye
     return {
         "": b"",
         "disconnect": goodbye,
@@ -62,7 +81,8 @@ def _last_bytes(session: Session, ending: Ending) -> bytes:
         "ping": encode(wire.Pingreq()),
         "broken": _BROKEN_PACKET,
         "trailing": 2 * goodbye + encode(wire.Pingreq()),
-    }[ending.last_bytes]
+        "forbidden": encode(wire.Connack(reason=wire.ConnackReason.SUCCESS)),
+    }[ending.last_bytes] + behind * ending.subscribes_behind
 
 
 async def end(session: Session, link: Connection, how: str, *, waits: bool = True) -> None:

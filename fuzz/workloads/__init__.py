@@ -9,11 +9,25 @@ from collections.abc import Awaitable, Callable
 
 from ..oracle.session import Session
 from ..script import Op, Step
-from . import cycles, extensions, filling, floods, idling, joining, names, places, races, visits
+from . import (
+    cycles,
+    dialled,
+    extensions,
+    filling,
+    floods,
+    idling,
+    joining,
+    names,
+    places,
+    races,
+    sweeps,
+    visits,
+)
 from .workload import Workload
 
 _RUNNERS: dict[Op, Callable[[Workload], Awaitable[None]]] = {
     Op.NAMES: names.run,
+    Op.SWEEP: sweeps.run,
     Op.CYCLE: cycles.run,
     Op.VISIT: visits.run,
     Op.RACE: races.run,
@@ -22,6 +36,7 @@ _RUNNERS: dict[Op, Callable[[Workload], Awaitable[None]]] = {
     Op.IDLE: idling.run,
     Op.PLACES: places.run,
     Op.JOIN: joining.run,
+    Op.DIAL: dialled.run,
     Op.EXTENSION: extensions.run,
 }
 

@@ -5,6 +5,7 @@ from typing import cast
 
 from tbus.codec import wire
 from tbus.conformance.describe import describe
+from tbus.conformance.outcome import BrokerFull
 
 from .comparing import wrong
 from .stream import Stream
@@ -73,6 +74,34 @@ async def cancel(
 ) -> None:
     work.send(requester, (cancellation(requester, each) for each in sent))
     await expect_states(work, holder, seen, wire.RequestState.CANCELED, rule)
+
+
+async def acknowledge(work: Workload, neighbour: Stream, seen: Sequence[wire.Publish]) -> None:
+    """As a broker that has delivered these stored items does."""
+    acks: list[wire.Packet] = []
+    for each in seen:
+        if each.packet_id is None:
+            raise wrong("MESH-3", "packet-id", "a PacketId, as it is stored", each)
+        if each.request:
+            state, whose = wire.RequestState.DELIVERED, each.response_destination
+            acks.append(
+                wire.Reqack(
+                    packet_id=each.packet_id, request_state=state, response_destination=whose
+                )
+            )
+        else:
+            acks.append(wire.Msgack(message_id=each.packet_id, topic=cast(str, each.topic)))
+    work.publish(neighbour, acks)
+    await work.settle(neighbour)
+
+
+async def expect_welcome(work: Workload, stream: Stream, rule: str) -> None:
+    """The answer to a CONNECT that the caller has written itself."""
+    connack = await work.connack(stream, rule)
+    if connack.reason == wire.ConnackReason.CLIENT_LIMIT_REACHED:
+        raise BrokerFull
+    if connack.reason:
+        raise wrong(rule, "connack", f"{stream.name} gets CONNACK 0", connack)
 
 
 async def fetch(

@@ -14,7 +14,7 @@ from tbus.conformance.outcome import Skip
 from ..oracle.session import Violation
 from ..script import Option
 from . import calls
-from .comparing import content, wrong
+from .comparing import content
 from .stream import Stream
 from .workload import Workload
 
@@ -31,6 +31,7 @@ class Stage:
     a: Stream
     b: Stream
     neighbour: Stream = field(init=False)
+    old: "OldItems | None" = None
 
     def __post_init__(self) -> None:
         self.live, self.kept = (
@@ -64,15 +65,6 @@ class Stage:
             )
             for each in rounds
         ]
-
-    async def acknowledge(self, seen: list[wire.Publish]) -> None:
-        acks = []
-        for each in seen:
-            if each.packet_id is None:
-                raise wrong("MESH-3", "packet-id", "a PacketId, as it is stored", each)
-            acks.append(wire.Msgack(message_id=each.packet_id, topic=cast(str, each.topic)))
-        self.work.publish(self.neighbour, acks)
-        await self.work.settle(self.neighbour)
 
     def from_afar(self, items: list[wire.Publish], rounds: range) -> list[wire.Publish]:
         """As the neighbour would forward them."""
@@ -203,7 +195,9 @@ async def _acknowledge(stage: Stage, rounds: range, *, is_asked_for: bool = Fals
         await work.settle(stage.a)
         work.publish(neighbour, work.subscriptions(neighbour, [stage.covering(stage.kept)]))
         seen = await work.expect(neighbour, items, "MESH-6", is_live=False)
-    await stage.acknowledge(seen)
+    if stage.old:
+        seen = stage.old.keep_namesakes(items, seen)
+    await calls.acknowledge(work, neighbour, seen)
 
 
 async def _share_numbers(stage: Stage, rounds: range) -> None:
@@ -214,7 +208,7 @@ async def _share_numbers(stage: Stage, rounds: range) -> None:
     topics = {each.packet_id: cast(str, each.topic) for each in seen if each.packet_id}
     requests = [work.item(topics[it], request_id=it) for it in topics if it <= _IDS]
     await calls.deliver(work, a, stage.neighbour, requests, "MESH-5")
-    await stage.acknowledge(seen)
+    await calls.acknowledge(work, stage.neighbour, seen)
     taken = await calls.fetch(work, stage.b, stage.covering(stage.kept), requests, "MESH-3")
     await calls.answer(work, stage.b, a, taken)
 
@@ -227,16 +221,7 @@ async def _ask_afar(stage: Stage, rounds: range) -> None:
     work, neighbour = stage.work, stage.neighbour
     sent = stage.items(stage.kept, rounds, requests=True)
     seen = await calls.deliver(work, stage.a, neighbour, sent, "MESH-5")
-    acks = (
-        wire.Reqack(
-            packet_id=each.packet_id or 0,
-            request_state=wire.RequestState.DELIVERED,
-            response_destination=each.response_destination,
-        )
-        for each in seen
-    )
-    work.publish(neighbour, acks)
-    await work.settle(neighbour)
+    await calls.acknowledge(work, neighbour, seen)
     await calls.answer(work, neighbour, stage.a, seen[::2], "MESH-7")
     await calls.cancel(work, stage.a, neighbour, sent[1::2], seen[1::2], "MESH-8")
     stage.a.replies[wire.Reqack].clear()
@@ -338,7 +323,7 @@ async def _run(work: Workload, cycle: Cycle) -> None:
     work.need_store(3 if cycle.stores else 0)
     stage = Stage(work, await work.client("a"), await work.client("b"))
     a, b = stage.a, stage.b
-    old = OldItems(stage)
+    old = stage.old = OldItems(stage)
     await work.subscribe(b, [stage.covering(stage.live)])
     if cycle.is_mesh:
         stage.neighbour = await work.neighbour()
@@ -359,9 +344,9 @@ async def _run(work: Workload, cycle: Cycle) -> None:
     await work.expect_nothing(b, a, "MSG-1", "it has had all that was published")
     rule = "MESH-5" if cycle.play is _ask_afar else "MESH-3" if cycle.is_mesh else "STORE-1"
     if old.forwarded:
-        await stage.acknowledge(old.forwarded)
+        await calls.acknowledge(work, stage.neighbour, old.forwarded)
     await work.subscribe(b, [work.topic("kept/#"), work.topic("shelf")])
-    await work.expect(b, old.stored, rule)
+    await work.expect(b, old.stored, rule, is_live=False)
     await work.expect_nothing(b, a, rule, "it is no longer stored")
     await old.check()
     await calls.check_served(work, a, b)
@@ -396,6 +381,15 @@ class OldItems:
             await work.expect(neighbour, self.stored, "MESH-2")
             second = [replace(self.stored[0], payload=b"old, and acknowledged last")]
             self.forwarded = await calls.deliver(work, self.stage.a, neighbour, second, "MESH-2")
+
+    def keep_namesakes(
+        self, sent: list[wire.Publish], seen: list[wire.Publish]
+    ) -> list[wire.Publish]:
+        """Those to acknowledge now. One with an old message's number has to outlive its MSGACK."""
+        taken = {(each.packet_id, each.topic) for each in self.forwarded}
+        pairs = zip(sent, seen, strict=True)
+        self.stored += [ours for ours, it in pairs if (it.packet_id, it.topic) in taken]
+        return [each for each in seen if (each.packet_id, each.topic) not in taken]
 
     async def check(self) -> None:
         work, a, b = self.stage.work, self.stage.a, self.stage.b

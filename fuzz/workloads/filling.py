@@ -51,18 +51,35 @@ def _items(work: Workload, numbers: range, base: str = "kept") -> list[wire.Publ
     return items
 
 
+def _short_lived(work: Workload, count: int) -> list[wire.Publish]:
+    """Of every kind, since each may have a queue and a timer of its own."""
+    topic = work.topic("old")
+    items = [work.item(topic, request_id=n + 1 if n % 4 > 1 else None) for n in range(count)]
+    for number, item in enumerate(items):
+        item.timeout, item.priority = 1, number % 2 == 1
+    return items
+
+
+async def _check_live(work: Workload, a: Stream, b: Stream) -> None:
+    """What has a subscriber needs no place in the store. `b` is subscribed to `live`."""
+    topic = work.topic("live")
+    sent = [work.item(topic, is_kept=True), work.item(topic), work.item(topic, request_id=0xFFFF)]
+    await calls.answer(work, b, a, await calls.deliver(work, a, b, sent))
+
+
 async def _overflow(work: Workload) -> None:
     """`number` is the limit, or 0 for the one that the broker starts with."""
     session, limit = work.session, work.step.number or wire.DEFAULT_MEMORY_LIMIT
     a, b = await work.client("a"), await work.client("b")
     if work.step.number or not work.target.launcher:
         await _set_limit(work, a, 0, limit)
+    sent, early = _items(work, range(limit)), limit // 4 * work.has(Option.EXPIRED)
     if work.has(Option.EXPIRED):
-        for item in (old := _items(work, range(limit), "old")):
-            item.timeout = 1
-        await _store(work, await work.client("c"), old)
+        # Live items on both sides of them, so that any order of eviction would take a live one.
+        await _store(work, a, sent[:early])
+        await _store(work, await work.client("c"), _short_lived(work, limit - early))
         await asyncio.sleep(1 + wire.EXPIRY_GRACE_SECONDS + 0.1)
-    await _store(work, a, sent := _items(work, range(limit)))
+    await _store(work, a, sent[early:])
     for rounds in work.windows(_WINDOW, f"an item arrives at a full store of {limit:,}"):
         await _store(
             work, a, more := _items(work, range(limit + rounds.start, limit + rounds.stop))
@@ -72,6 +89,8 @@ async def _overflow(work: Workload) -> None:
     if is_lowered:
         await _set_limit(work, a, limit := limit // 3)
 
+    await work.subscribe(b, [work.topic("live")])
+    await _check_live(work, a, b)
     await work.subscribe(b, [work.topic("kept/#")])
     await work.lasts(b, lambda: len(b.items) >= limit)
     await work.settle(a, b)
@@ -146,6 +165,8 @@ async def _limits(work: Workload) -> None:
     work.tell(f"$memoryLimit is set to {', '.join(map(ascii, work.step.words))}")
     a, b = await work.client("a"), await work.client("b")
     await _set_limit(work, a, 0)
+    await work.subscribe(b, [work.topic("live")])
+    await _check_live(work, a, b)
     for place, word in enumerate(work.step.words):
         is_number = word.isascii() and word.isdigit()
         if not (is_number or work.session.heeds("STORE-9")):

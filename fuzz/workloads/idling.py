@@ -20,6 +20,7 @@ from .workload import Workload
 
 _CLOCK_SECONDS = 0.05
 _MOST_BEATS = 40
+_HESITATION = 0.3
 BEATS = (
     "ping",
     "message",
@@ -121,6 +122,10 @@ async def _keep_alive(work: Workload) -> None:
     work.send(partner, kept)
     await work.settle(partner)
     successor = await work.client("successor", client_id)
+    if step.ending == "late-close":  # which must not touch the id's new holder
+        idler.close()
+        await asyncio.sleep(session.slack)
+        await calls.check_holds_id(work, successor)
     await work.unsubscribe(
         successor, [topic], wire.UnsubackReason.NO_SUBSCRIPTION_EXISTED, "CONN-6"
     )
@@ -149,6 +154,20 @@ async def _unannounced(work: Workload) -> None:
     work.session.advise(peer.closed, "CONN-10", "open", expected, "the connection stayed open")
 
 
+async def _hesitant(work: Workload) -> None:
+    """Far within any wait for a CONNECT, but long enough to meet a sweep of the broker's timers."""
+    work.tell(f"clients send CONNECT {_HESITATION} s after they have opened their sockets")
+    for _ in range(4):
+        opened_at, client = time.monotonic(), await work.socket("the client")
+        await asyncio.sleep(_HESITATION)
+        if time.monotonic() > opened_at + 2 * _HESITATION:
+            raise Inconclusive("this machine was too slow to connect in time")
+        work.hello(client)
+        await calls.expect_welcome(work, client, "CONN-1")
+        await work.leave(client)
+
+
 async def run(work: Workload) -> None:
     kinds: dict[str, Callable[[Workload], Awaitable[None]]] = dict.fromkeys(BEATS, _keep_alive)
-    await work.choose(kinds | {"no-limit": _without_limit, "no-connect": _unannounced})(work)
+    kinds |= {"no-limit": _without_limit, "no-connect": _unannounced, "hesitant": _hesitant}
+    await work.choose(kinds)(work)

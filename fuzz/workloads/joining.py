@@ -67,6 +67,20 @@ async def _trade(work: Workload, one: Stream, other: Stream, clients: list[Strea
         await work.expect_nothing(listener, one, "MESH-2", "it has had all that was due")
 
 
+async def _listen_only(work: Workload, clients: list[Stream]) -> None:
+    """Only the first broker sends, so those that dialled it have to keep their links alive."""
+    work.session.tell(f"for {work.step.seconds} s, only the client of A publishes")
+    (first, *listeners), topic = clients, work.topic("idle")
+    for listener in listeners:
+        await work.subscribe(listener, [topic])
+    until = time.monotonic() + work.step.seconds
+    while time.monotonic() < until:
+        work.publish(first, news := [work.item(topic)])
+        for listener in listeners:
+            await work.expect(listener, news, "MESH-2")
+        await asyncio.sleep(0.1)
+
+
 async def run(work: Workload) -> None:
     if work.target.tls or work.target.secret:
         raise Skip("the brokers would need each other's certificates or tokens")
@@ -89,6 +103,8 @@ async def run(work: Workload) -> None:
                         expected = f"{receiver.name} gets a message from {sender.name}"
                         raise work.absence(receiver, "MESH-1", "joined", expected)
             clients.append(newest)
+        if work.step.seconds:
+            await _listen_only(work, clients)
         work.session.tell(f"each client sends the others {work.step.repeat} items of each kind")
         for one, other in itertools.permutations(clients, 2):
             await _trade(work, one, other, clients)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tbus.codec import wire
 from tbus.conformance.outcome import Skip
 
-from ..oracle.endings import ENDINGS
+from ..oracle.endings import ENDINGS, topic_behind
 from ..oracle.session import Violation
 from ..script import Option
 from . import calls
@@ -51,6 +51,7 @@ class Visit:
         if not visitor.transport.is_closing():
             visitor.close()
             await asyncio.sleep(0.05 if self.work.session.careful else 0.003)
+            await calls.check_holds_id(self.work, successor)
         return successor
 
     async def finish(self, successor: Stream) -> None:
@@ -58,6 +59,12 @@ class Visit:
         request = work.item(self.service, request_id=1)
         seen = await calls.deliver(work, successor, self.host, [request], "REQ-1")
         await calls.answer(work, self.host, successor, seen)
+        if ENDINGS[work.step.ending].subscribes_behind and work.most_stored:
+            # A subscription that the ended connection had left would swallow it.
+            topic = topic_behind(work.session)
+            work.publish(self.host, kept := [work.item(topic, is_kept=True)])
+            await work.settle(self.host)
+            await calls.fetch(work, successor, topic, kept, "CONN-6")
         await work.leave(successor)
 
     def items(self, topic: str, *, asks: bool, first_id: int = 1) -> list[wire.Publish]:
@@ -172,6 +179,9 @@ async def _starting_clean(visit: Visit) -> None:
     await work.expect_nothing(successor, host, "REQ-7", "it made a clean start")
     await calls.fetch(work, successor, visit.topic, kept, "REQ-7")
     await work.expect_nothing(successor, host, "REQ-7", "its client made a clean start")
+    await work.leave(successor)
+    successor = await visit.come()
+    await work.expect_nothing(successor, host, "REQ-7", "an earlier clean start deleted it")
     await visit.finish(successor)
 
 
