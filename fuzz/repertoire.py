@@ -84,7 +84,7 @@ def sweeps(dice: Random) -> Iterator[Step]:
         yield sweep("segments", size=(200, 0, 17_000)[turn % 3])
         yield from (sweep("lengths", size=1 << power) for power in (7, 14, 16, 21))
         yield Step(op=Op.NAMES, how="topics", words=longest, options=(Option.STORED,))
-        for side, filters in product(sides, (WILDCARDS, TOPICS)):
+        for filters, side in product((WILDCARDS, TOPICS), sides):
             for how in ("stored-filters", "live-filters")[:: 1 if side else -1]:
                 yield sweep(how, _shuffled(dice, filters), *side, *bulk)
         yield from (sweep("lengths", size=1 << power) for power in range(8, 21))
@@ -141,6 +141,7 @@ def damages(dice: Random, dialect: Dialect) -> Iterator[Step]:
     packets: list[wire.Packet] = [
         wire.Connect(keep_alive=60, client_id=name),
         message,
+        wire.Publish(topic=name, packet_id=1, timeout=0),  # needs none of its properties
         wire.Publish(topic=name, request=True, packet_id=1, timeout=0, payload=b"abcd"),
         wire.Publish(response=True, packet_id=1, response_destination=name, payload=b"abcd"),
         wire.Bulk(packets=[message, message]),

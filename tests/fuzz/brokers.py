@@ -32,6 +32,12 @@ class DiesOnConstructor(Plain):
 
 
 @odd
+class TakesDotForSlash(Plain):
+    def matches(self, topic_filter, topic):
+        return super().matches(topic_filter.replace(".", "/"), topic.replace(".", "/"))
+
+
+@odd
 class CountsEndedSubscriptions(Plain):
     def accept_subscription(self, link, packet):
         link.subscriptions = getattr(link, "subscriptions", 0) + 1

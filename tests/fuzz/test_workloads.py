@@ -8,17 +8,20 @@ from itertools import islice
 
 import pytest
 
+from tbus.codec import codec_for, wire
 from tbus.codec.address import parse_url
 from tbus.conformance.credentials import Credentials
 from tbus.conformance.settings import Settings
 from tbus.conformance.target import Target
 from tbus.conformance.values import WORDS
+from tbus.fuzz.damage import cut_short
 from tbus.fuzz.examining import Examiner
 from tbus.fuzz.jobs import open_trials
 from tbus.fuzz.ledger import Ledger
 from tbus.fuzz.plan import CONVERSATIONS, Plan
 from tbus.fuzz.script import Op, Script, Step, from_json, to_json
 from tbus.spec.rules import Profile
+from tbus.spec.walker import model_for
 from tests.conformance.running import REFERENCE, command_for, odd_broker, serving
 from tests.extensions.auth.setting import command_flags
 from tests.fuzz import brokers
@@ -29,7 +32,7 @@ EXTENDED = f"{REFERENCE} --extension shared --extension errors --extension opera
 
 def planned(count, *, disruptive=True, profile=Profile.FULL):
     plan = Plan(1, [Target(address=None, profile=profile)], disruptive=disruptive)
-    sources = [*plan.sources.values(), plan.timers, plan.with_own_brokers]
+    sources = [*plan.sources.values(), plan.timers, plan.with_own_brokers, plan.meshes]
     sources.remove(plan.sources[CONVERSATIONS])
     return [script for source in sources for script in islice(source, count)]
 
@@ -62,15 +65,16 @@ async def play_each_kind(settings, sources, count):
 
 
 def test_reference_broker_passes_each_kind_of_workload():
-    sources = ("names", "cycles", "visits", "crowds", "floods", "fillings", "extensions")
+    sources = ("sweeps", "names", "cycles", "visits", "crowds", "floods", "fillings", "extensions")
     kinds = asyncio.run(play_each_kind(Settings(spawn=EXTENDED, disruptive=True), sources, 150))
-    assert {"topics", "acknowledge", "requesting", "late", "overflow", "shared"} <= kinds
+    assert {"roads", "topics", "acknowledge", "requesting", "late", "overflow", "shared"} <= kinds
 
 
 @pytest.mark.slow
 def test_reference_broker_passes_the_workloads_that_wait():
     settings = Settings(spawn=REFERENCE, disruptive=True)
-    assert {"places", "join"} <= asyncio.run(play_each_kind(settings, ["with_own_brokers"], 5))
+    kinds = asyncio.run(play_each_kind(settings, ["with_own_brokers", "meshes"], 5))
+    assert {"places", "dial", "join"} <= kinds
 
 
 @pytest.mark.slow
@@ -106,6 +110,20 @@ def test_word_that_crashes_is_singled_out():
     (finding,) = examined(brokers.command("dies-on-constructor"), script).findings
     assert (finding.failure.check, "not a function" in finding.failure.stderr) == ("crash", True)
     assert finding.failure.play.script.steps[0].words[0] == "constructor"
+
+
+def test_filter_that_matches_too_much_is_singled_out():
+    script = only(op=Op.SWEEP, how="live-filters", words=("b", "a", "a.b", "a/a"))
+    (finding,) = examined(brokers.command("takes-dot-for-slash"), script).findings
+    assert (finding.rule, finding.failure.play.script.steps[0].words) == ("SUB-2", ("a.b",))
+
+
+def test_packets_are_cut_with_a_true_length():
+    dialect = Target(address=None).dialect
+    codec, packet = codec_for(dialect), wire.Publish(topic="ab", timeout=0)
+    cuts = list(filter(None, cut_short(packet, model_for(dialect), codec)))
+    assert all(codec.frame_end(each) == len(each) for each in cuts)
+    assert {0, 1, 2, 3, 4, 5} <= {len(each) - 2 for each in cuts}
 
 
 def test_count_of_a_cycle_shrinks_to_near_the_limit():
