@@ -1,6 +1,6 @@
 """How the suite and the fuzzer judge brokers that were written without sight of them.
 
-    python -m bench.blind suite|fuzz [BROKER[:NAME | :legal | :faults] ...]
+    python -m bench.blind suite|fuzz [BROKER[:NAME | :legal | :faults | :set-N] ...]
 
 Each folder here is one broker. Its broker.toml says how to build and run it, and lists the faults
 and the legal variants that `--fault NAME` switches on. Both tools run with `--spawn` and default
@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tbus.conformance.cases import CASES
+from tbus.spec.extensions import all_rules
 
 HERE = Path(__file__).parent
 BUILD = HERE.parents[1] / "build" / "blind"
@@ -49,7 +50,12 @@ def subjects(wanted):
         run = run.replace(f"${name}", path)
     for entry in ({"name": "plain"}, *facts["variant"], *facts["fault"]):
         name, rule = entry["name"], entry.get("rule", "")
-        if choice in ("", name, "faults" if rule else "legal"):
+        if choice in (
+            "",
+            name,
+            "faults" if rule else "legal",
+            f"set-{entry.get('set', 1)}" * bool(rule),
+        ):
             flag = f" --fault {name}" * (name != "plain")
             yield Subject(broker, name, rule, f"{run}{flag} --port {{port}}")
 
@@ -76,15 +82,15 @@ def conform(subject, *flags):
 def fuzz(subject):
     with tempfile.TemporaryDirectory() as out:
         words = [BIN / "tbus-fuzz", "--spawn", subject.command, "--out", out]
-        words += ["--seconds", str(CAMPAIGN_SECONDS)]
+        words += ["--seconds", str(CAMPAIGN_SECONDS), "--strict"]
         log = (BUILD / subject.broker / f"{subject.name}.fuzz.txt").open("w")
         with log, subprocess.Popen(words, stdout=log, stderr=log) as campaign:
             findings = Path(out, "findings")
             while campaign.poll() is None and not any(findings.glob("*.json")):
                 time.sleep(0.2)
             campaign.send_signal(signal.SIGINT)
-        found = [*findings.glob("*.json"), *Path(out, "warnings").glob("*.json")]
-        return {json.loads(each.read_text())["rule"] for each in found}, campaign.returncode == 1
+        named = {json.loads(each.read_text())["rule"] for each in findings.glob("*.json")}
+        return named, any(all_rules()[rule].level == "MUST" for rule in named)
 
 
 def measure(tool, subject):
