@@ -94,7 +94,7 @@ async def timer_ends_with_its_connection(bus: Bus, how: str) -> None:
     _check_connected(successor, "the new connection has a keep-alive of its own")
 
 
-async def _beat(bus: Bus, client: Client, send: Callable[[], Awaitable[object]]) -> None:
+async def beat(bus: Bus, client: Client, send: Callable[[], Awaitable[object]]) -> None:
     """Send only this, for longer than the keep-alive could last without it."""
     keep_alive = bus.short_timer
     end = time.monotonic() + latest_timeout(keep_alive) + bus.slack
@@ -122,7 +122,7 @@ _BEATS: dict[str, Callable[[Client], wire.Packet]] = {
 async def packet_restarts_the_timer(bus: Bus, make: Callable[[Client], wire.Packet]) -> None:
     """A client that sends only this kind of packet stays connected."""
     client = await bus.client("client", keep_alive=bus.short_timer)
-    await _beat(bus, client, lambda: client.send(make(client)))
+    await beat(bus, client, lambda: client.send(make(client)))
 
 
 _ENOUGH_BEATS = 100
@@ -138,7 +138,7 @@ async def response_restarts_the_timer(bus: Bus) -> None:
         seen = await responder.receive_all(
             [await requester.request("service") for _ in range(_ENOUGH_BEATS)]
         )
-    await _beat(bus, responder, lambda: responder.respond(seen.pop()))
+    await beat(bus, responder, lambda: responder.respond(seen.pop()))
 
 
 @case("CONN-9", clients=2, seconds=2.8)
@@ -147,7 +147,7 @@ async def cancel_restarts_the_timer(bus: Bus) -> None:
     await bus.subscriber("service", name="responder")
     requester = await bus.client("requester", keep_alive=bus.short_timer)
     sent = [await requester.request("service") for _ in range(_ENOUGH_BEATS)]
-    await _beat(bus, requester, lambda: requester.cancel(sent.pop()))
+    await beat(bus, requester, lambda: requester.cancel(sent.pop()))
 
 
 @case("CONN-9", clients=1, seconds=1.9)

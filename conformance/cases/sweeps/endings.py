@@ -199,15 +199,17 @@ async def requesting(scene: Scene) -> Client:
     return successor
 
 
-@state("STORE-1", stored=2)
+@state("STORE-1", stored=3)
 async def storing(scene: Scene) -> Client:
-    """A client leaves with a message and a request in the store. Both stay, and work."""
+    """A client leaves with items in the store and one on its way there. They stay, and work."""
     bus, leaver, subscriber = scene.bus, scene.leaver, scene.subscriber
     items = [await bus.store(leaver, "kept"), await bus.store(leaver, "kept", kind=REQUEST)]
+    if scene.ending.is_orderly:
+        items.append(await leaver.publish("kept", timeout=bus.life))
     await scene.leave()
     successor = await scene.successor()
     await subscriber.subscribe("kept")
-    _, request = await subscriber.receive_all(items)
+    _, request, *_ = await subscriber.receive_all(items)
     await answer(subscriber, request, successor)
     return successor
 
@@ -314,13 +316,14 @@ async def a_stalled_neighbour(scene: Scene) -> None:
     await deliver(scene.publisher, scene.subscriber)
 
 
-@case("CONN-5", each={n: ENDINGS[n] for n in _AT_ONCE}, stage=Stage.PLACES, inferred=True)
+@case("CONN-5", each=ENDINGS, stage=Stage.PLACES, inferred=True)
 async def every_ending_frees_one_place(bus: Bus, ending: Ending) -> None:
     """However a client of a full broker leaves, one new client is admitted, and no second."""
-    clients = await admit(bus, await known_limit(bus))
-    await clients[0].subscribe("t")
-    await ending.end(bus, clients[0])
+    await admit(bus, await known_limit(bus) - 1)
+    (leaver,) = await admit(bus, 1, bus.short_timer if ending.by_timer else KEEP_ALIVE)
+    await leaver.subscribe("t")
+    await ending.end(bus, leaver)
     await admit(bus, 1)
-    clients[0].link.close()
+    leaver.link.close()
     await asyncio.sleep(0.02)
     await expect_full(bus)

@@ -59,3 +59,18 @@ async def every_mutation(bus: Bus, packet: wire.Packet) -> None:
         await bus.send_hostile(offender, mutant)
         await offender.expect(wire.Disconnect, reason=wire.DisconnectReason.UNSPECIFIED_ERROR)
         await offender.expect_close()
+
+
+@case("MSG-5", clients=3, stage=Stage.HOSTILE)
+async def bulk_with_an_invalid_topic(bus: Bus) -> None:
+    """What follows a refused PUBLISH in a BULK is not delivered, if it is not when sent alone."""
+    publisher, subscriber = await bus.pair("t")
+    for in_bulk in (False, True):
+        offender = await bus.client("offender")
+        packets: list[wire.Packet] = [offender.message("a/#"), after := offender.message("t")]
+        await bus.send_hostile(offender, *([wire.Bulk(packets=packets)] if in_bulk else packets))
+        await offender.reaction(bus.slack)
+        await subscriber.catch_up(publisher)
+        if subscriber.has(after) and not in_bulk:
+            return
+        subscriber.check_no_delivery(because="its connection had been refused")

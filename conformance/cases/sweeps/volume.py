@@ -264,6 +264,24 @@ async def stored_in_volume(bus: Bus, row: tuple[Kind, Sizes]) -> None:
     await subscriber.expect_no_copy(after=publisher)
 
 
+@case("SUB-1", clients=2, stage=Stage.STORE, stored=1)
+async def live_message_amid_stored_ones(bus: Bus) -> None:
+    """A message that is published the moment a SUBACK comes arrives, amid a store's worth."""
+    publisher, subscriber = await bus.clients("publisher", "subscriber")
+    await bus.empty_store(publisher, limit=wire.GUARANTEED_BURST)
+    for topic in "ab":
+        count = bus.afford(wire.GUARANTEED_BURST // 2, "items", 0.2)
+        items = [publisher.message(topic, timeout=bus.life) for _ in range(count)]
+        await _store_in_time(bus, publisher, items)
+        live = publisher.encode(sent := publisher.message(topic))
+        await subscriber.send(subscriber.subscription(topic))
+        await subscriber.expect(wire.Suback, reason=wire.SubackReason.SUCCESS)
+        await publisher.send(live)
+        with given("STORE-1"):
+            await subscriber.receive_all(items)
+        await subscriber.receive(sent)
+
+
 @case("STORE-8", clients=2, stage=Stage.STORE, stored=1)
 async def order_in_volume(bus: Bus) -> None:
     """Hundreds of stored items on many topics come priority first, and then oldest first."""
@@ -456,12 +474,16 @@ _CUT_OFF_SECONDS = 1.5 * wire.SLOWEST_READER_SECONDS
 async def stopped_reader(bus: Bus) -> None:
     """A subscriber stops for long enough to be cut off. Once it is gone, its publisher goes on."""
     bus.rely_on(Ability.STALLED_READERS)
-    publisher, subscriber = await bus.pair("t")
+    subscriber = await bus.subscriber("t")
     stopped = await bus.subscriber("flood", name="stopped")
     stopped.link.expendable = True
     stall(stopped)
+    publisher = await bus.client(keep_alive=bus.short_timer + 1)
     await flood(bus, publisher, "flood", 18 * MIB)
-    await bus.wait_for_timer(time.monotonic() + _CUT_OFF_SECONDS)
+    end = time.monotonic() + _CUT_OFF_SECONDS
+    while time.monotonic() < end:  # a client is not silent because the broker does not read it
+        await publisher.send(wire.Pingreq())
+        await bus.wait_for_timer(time.monotonic() + 0.4)
     probe, connack = await bus.knock("probe", stopped.id)
     if connack.reason != wire.ConnackReason.SUCCESS:
         stopped.link.close()  # the broker has not cut it off, and need not

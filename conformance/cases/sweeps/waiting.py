@@ -4,16 +4,19 @@ import time
 
 from tbus.codec import wire
 
-from ...bus import Bus
-from ...case import Ability, Stage, case
+from ...bus import Bus, together
+from ...case import FLOODS, Ability, Stage, case
 from ...exchange import given, judging
 from ...traffic import KINDS, MESSAGE, REQUEST
-from ..keep_alive import expect_timeout
+from ..keep_alive import beat, expect_timeout
 from ..mesh_joining import await_call, joined
 from ..small_store import limited
 from ..steps import answer, ask, deliver, open_request, outlive, store_response
+from .floods import KIB, filled, stall
 
 _PAST_SMALL_DEFAULTS = wire.DEFAULT_REQUEST_TIMEOUT + 0.3
+_LONG_SILENCE = 11  # past the 10 s that many timeouts and timer wheels have
+_PAUSE = wire.SLOWEST_READER_SECONDS / 3
 
 
 async def _wait(bus: Bus) -> None:
@@ -62,6 +65,42 @@ async def slow_answers_across_the_mesh(bus: Bus) -> None:
     later = await bus.subscriber("out", name="later")
     with given("MESH-3"):
         await later.expect_nothing(after=client, because="a neighbour acknowledged it")
+
+
+@case("CONN-8", clients=4, seconds=_LONG_SILENCE, disruptive=f"waits for {_LONG_SILENCE} s")
+async def long_silence(bus: Bus) -> None:
+    """Clients with long keep-alives stay connected, and subscribed, through a long silence."""
+    clients = await together(bus.client("client", keep_alive=each) for each in (45, 600, 65535))
+    await together(client.subscribe("t") for client in clients)
+    await bus.poll(lambda: any(each.link.closed for each in clients) or None, _LONG_SILENCE)
+    sent = await (await bus.client()).publish("t")
+    for client in clients:
+        await client.receive(sent)
+
+
+@case("CONN-9", clients=1, seconds=2.8)
+async def segments_that_end_inside_packets(bus: Bus) -> None:
+    """A client stays connected although each of its writes ends with the start of a packet."""
+    bus.rely_on(Ability.UNFINISHED_PACKETS)
+    client = await bus.client("client", keep_alive=bus.short_timer)
+    packet = client.encode(client.message("t"))
+    await client.send(packet[:9])
+    await beat(bus, client, lambda: client.send(packet[9:] + packet[:9]))
+    await client.send(packet[9:])
+
+
+@case("STORE-1", clients=2, stored=2, seconds=_PAUSE, disruptive=FLOODS)
+async def long_pause_in_reading(bus: Bus) -> None:
+    """Large stored messages all come after a pause in reading, with nothing to wake the broker."""
+    bus.rely_on(Ability.STALLED_READERS)
+    publisher, subscriber = await bus.clients("publisher", "subscriber")
+    items = [filled(publisher.message("t", timeout=bus.life), 3900 * KIB) for _ in range(2)]
+    await bus.store_all(publisher, items)
+    stall(subscriber)
+    await subscriber.send(subscriber.subscription("t"))
+    await bus.sleep_until(time.monotonic() + _PAUSE)
+    subscriber.link.resume_reading()
+    await subscriber.receive_all(items)
 
 
 @case("STORE-4", stage=Stage.STORE, stored=1, seconds=2.3, clients=4)
