@@ -2,23 +2,30 @@
 #include "tbus.h"
 
 List neighbours = LIST_INIT(neighbours);
-static Table ids;
+static Table ids, lost;
 static long clients;
 
+static Str id_key(Str id) {
+    if (ON(CLIENT_ID_TRUNCATED) && id.n > 23) id.n = 23;
+    return id;
+}
+
 Conn *conn_by_id(Str id) {
-    Entry *e = table_find(&ids, id);
+    Entry *e = table_find(&ids, id_key(id));
     return e ? OUTER(e, Conn, by_id) : NULL;
 }
 
 static void admit(Conn *c, Role role) {
     c->role = role;
-    table_add(&ids, &c->by_id, c->id);
+    table_add(&ids, &c->by_id, id_key(c->id));
     if (role == CLIENT) clients++;
-    else list_push(&neighbours, &c->link);
+    else if (c->outgoing || !table_find(&lost, c->id)) list_push(&neighbours, &c->link);
 }
 
 void on_end(Conn *c) {
-    if (c->role == CLIENT) clients--;
+    if (c->role == CLIENT && !(ON(TIMED_OUT_CLIENT_KEEPS_PLACE) && c->timed_out)) clients--;
+    if (ON(RETURNING_NEIGHBOUR_ONE_WAY) && c->role == NEIGHBOUR && !table_find(&lost, c->id))
+        table_add(&lost, alloc(sizeof(Entry)), c->id);
     table_del(&ids, &c->by_id);
     list_del(&c->link);
     subs_clear(c);
@@ -67,6 +74,7 @@ static void on_connect(Conn *c, const Packet *p) {
         c->id = str_dup(p->client_id);
         c->keep_alive = (ON(SIGNED_KEEP_ALIVE) ? (int16_t)p->keep_alive : p->keep_alive) * 1000;
         admit(c, broker ? NEIGHBOUR : CLIENT);
+        if (ON(RESPONSES_WAIT_FOR_SUBSCRIBE) && !(p->flags & CLEAN_START)) return;
         if (!broker) store_resume(c, p->flags & CLEAN_START);
     }
 }
@@ -85,10 +93,11 @@ static void on_connack(Conn *c, const Packet *p) {
 }
 
 static void on_subscribe(Conn *c, const Packet *p) {
-    bool valid = filter_valid(p->topic);
+    bool valid = filter_valid(p->topic) || (ON(EMPTY_FILTER_ACCEPTED) && !p->topic.n);
     if (c->role == CLIENT)
         conn_send(c, (Packet){.type = SUBACK, .id = p->id, .reason = valid ? 0 : BAD_FILTER});
-    if (!valid) return;
+    if (!valid || (ON(DIALLED_LINK_CANNOT_FETCH) && c->outgoing)) return;
+    if (ON(RESPONSES_WAIT_FOR_SUBSCRIBE) && c->role == CLIENT) store_resume(c, false);
     store_release(c, p->topic);
     if (c->role != CLIENT) return;
     subs_add(c, p->topic);
@@ -98,6 +107,13 @@ static void on_subscribe(Conn *c, const Packet *p) {
         if (ON(SECOND_LINK_GETS_NO_SUBSCRIBE) && to->outgoing && dialed++) continue;
         conn_send(to, *p);
     }
+}
+
+static void on_unsubscribe(Conn *c, const Packet *p) {
+    bool held = subs_remove(c, p->topic);
+    conn_send(c, (Packet){.type = UNSUBACK, .id = p->id, .reason = held ? 0 : NO_SUBSCRIPTION});
+    if (ON(UNSUBSCRIBE_FORWARDED) && held)
+        EACH(n, &neighbours) conn_send(OUTER(n, Conn, link), *p);
 }
 
 static void on_publish(Conn *c, const Packet *p) {
@@ -148,8 +164,7 @@ void on_packet(Conn *c, const Packet *p) {
     case DISCONNECT: conn_close(c); return;
     case UNSUBSCRIBE:
         if (c->role != CLIENT) break;
-        conn_send(c, (Packet){.type = UNSUBACK, .id = p->id,
-                              .reason = subs_remove(c, p->topic) ? 0 : NO_SUBSCRIPTION});
+        on_unsubscribe(c, p);
         return;
     case MSGACK: case SUBACK: case PINGRESP:
         if (c->role != NEIGHBOUR) break;

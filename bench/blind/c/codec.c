@@ -120,11 +120,12 @@ bool decode(Str frame, Packet *p) {
     Reader r = {frame.p + 1, frame.p + frame.n, false};
     *p = (Packet){.type = frame.p[0] >> 4, .flags = frame.p[0] & 15};
     get_varint(&r);
+    if (ON(RESERVED_FLAGS_IGNORED) && p->type != CONNECT && p->type != PUBLISH) p->flags = 0;
     if (p->flags & ~(p->type == CONNECT ? 3 : p->type == PUBLISH ? 7 : 0)) return false;
     switch (p->type) {
     case CONNECT:
         p->keep_alive = get_int(&r, 2);
-        p->client_id = get_string(&r);
+        p->client_id = ON(CLIENT_ID_UNCHECKED) ? take(&r, get_varint(&r)) : get_string(&r);
         break;
     case CONNACK:
         p->reason = get_int(&r, 1);
@@ -220,7 +221,7 @@ Blob *encode(const Packet *p) {
         put_properties(&fields, p);
         break;
     case MSGACK: case REQACK: put_properties(&fields, p); break;
-    case SUBSCRIBE:
+    case SUBSCRIBE: case UNSUBSCRIBE:
         put_int(&fields, p->id, 2);
         put_string(&fields, p->topic);
         break;

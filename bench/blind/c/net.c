@@ -150,7 +150,9 @@ static void flush(Conn *c, bool woken) {
     c->blocked = false;
     while (c->backlog) {
         Buf *b = &((Chunk *)c->out.next)->blob->bytes;
-        ssize_t n = send(c->fd, b->p + c->out_done, b->n - c->out_done, MSG_NOSIGNAL);
+        size_t from = ON(SHORT_WRITE_RESTARTS_PACKET) && b->n >= 2 * CHUNK ? 0 : c->out_done;
+        ssize_t n = send(c->fd, b->p + from, b->n - c->out_done,
+                         ON(SIGPIPE_ENDS_BROKER) ? 0 : MSG_NOSIGNAL);
         if (n < 0 && errno == EAGAIN) {
             if (ON(WAITS_FOR_SLOW_READER) && c->backlog > LONG_QUEUE) {
                 poll(&(struct pollfd){c->fd, POLLOUT, 0}, 1, -1);
@@ -195,6 +197,10 @@ static size_t parse(Conn *c, Str in) {
         /* A forwarded request has grown by its ResponseDestination. */
         long n = frame_size(rest, c->role == NEIGHBOUR ? 3 * MAX_PACKET : MAX_PACKET);
         if (n == FRAME_PARTIAL) break;
+        if (ON(RESERVED_TYPE_SKIPPED) && n > 0 && (type == 0 || type == 7 || type == 15)) {
+            used += n;
+            continue;
+        }
         if (n == FRAME_BAD || !decode((Str){rest.p, n}, &p)) {
             if (c->role == ACCEPTED && type != CONNECT) conn_close(c);
             else on_malformed(c);
@@ -202,6 +208,7 @@ static size_t parse(Conn *c, Str in) {
         }
         on_packet(c, &p);
         used += n;
+        if (ON(PACKETS_BEHIND_CONNECT_WAIT) && type == CONNECT) break;
     }
     return used;
 }
@@ -225,6 +232,7 @@ static void receive(Conn *c) {
     c->in.n -= used;
     if (c->closing) c->waits_for = 0;
     if (!c->in.n || c->closing) buf_free(&c->in);
+    else if (ON(LEFTOVER_MOVED_SHORT) && used < c->in.n) memmove(c->in.p, c->in.p + used, used);
     else if (used) memmove(c->in.p, c->in.p + used, c->in.n);
 }
 
@@ -316,6 +324,9 @@ static bool stalled(Conn *c) {
 
 static void check_timers(Conn *c) {
     bool stuck = stalled(c);
+    int64_t keep_alive = c->keep_alive, heard_at = c->heard_at;
+    if (ON(KEEP_ALIVE_IN_WHOLE_SECONDS)) heard_at -= heard_at % 1000;
+    if (ON(KEEP_ALIVE_ZERO_KEEPS_DEADLINE) && !keep_alive) keep_alive = HANDSHAKE_MS;
     if (c->closing) {
         if (c->backlog && !stuck) c->close_at = now + LINGER_MS;
         if (now >= c->close_at) destroy(c);
@@ -323,7 +334,8 @@ static void check_timers(Conn *c) {
         if (now >= c->close_at) conn_close(c);
     } else if (stuck && c->backlog > HIGH_WATER) {
         conn_refuse(c, UNSPECIFIED);
-    } else if (c->keep_alive && !c->waits_for && now - c->heard_at > c->keep_alive + GRACE_MS) {
+    } else if (keep_alive && !c->waits_for && now - heard_at > keep_alive + GRACE_MS) {
+        c->timed_out = true;
         conn_refuse(c, SILENT);
     } else if (c->outgoing && now >= c->ping_at) {
         c->ping_at = ON(LINK_PINGS_ONCE) ? INT64_MAX : now + c->keep_alive / 2;

@@ -1,7 +1,7 @@
 /* Routing of messages and requests, the open requests and the store. */
 #include "tbus.h"
 
-enum { OPEN_SECONDS = 5, TICK_MS = 50, MESSAGE_IDS = 65535, BATCH = 120 };
+enum { OPEN_SECONDS = 5, TICK_MS = 50, MESSAGE_IDS = 65535, BATCH = 120, WINDOW = 20 };
 
 typedef enum { MESSAGE, STORED, SENT, ANSWERED, RELAYED } State;
 
@@ -47,6 +47,7 @@ static Item *item_new(State state, Packet p) {
     item_hold(it, p);
     /* Deadlines are rounded up, so that one scan serves many of them. */
     it->deadline = now + (p.timeout ? p.timeout : OPEN_SECONDS) * (int64_t)1000;
+    if (ON(TIMEOUT_OVERFLOWS)) it->deadline = now + (int32_t)(it->deadline - now);
     it->deadline += TICK_MS - it->deadline % TICK_MS;
     if (it->deadline < next_due) next_due = it->deadline;
     list_push(&items, &it->all);
@@ -87,7 +88,8 @@ static Conn *requester(const Item *it) {
 /* Evicts down to the limit. Returns whether `watched` is still there. */
 static bool trim(const Item *watched) {
     bool kept = true;
-    for (int rank = 0; rank < 4; rank++)
+    int first = ON(EVICTS_FROM_OWN_PRIORITY) && watched ? watched->rank & 2 : 0;
+    for (int rank = first; rank < 4; rank++)
         EACH(n, &ranks[rank]) {
             if ((ON(LIMIT_PER_PRIORITY) ? stored[rank / 2] : stored[0] + stored[1]) <= limit) break;
             Item *it = OUTER(n, Item, in_rank);
@@ -128,6 +130,7 @@ static void expire(bool messages_too) {
     next_due = INT64_MAX;
     EACH(n, &items) {
         Item *it = OUTER(n, Item, all);
+        if (ON(STORED_RESPONSE_NEVER_EXPIRES) && it->state == ANSWERED) continue;
         if (it->deadline <= now) {
             if (messages_too || it->state != MESSAGE) item_end(it);
             continue;
@@ -167,9 +170,12 @@ void on_message(Conn *c, const Packet *p) {
         if (count && p->has & P_PACKET_ID)
             conn_send(c, (Packet){.type = MSGACK, .has = P_MESSAGE_ID | P_TOPIC,
                                   .message_id = p->id, .topic = p->topic});
+        if (ON(UNCLAIMED_MESSAGE_PASSED_ON) && !count)
+            EACH(n, &neighbours)
+                if (n != &c->link) conn_send(OUTER(n, Conn, link), out);
         return;
     }
-    if (!count && p->timeout) {
+    if (!count && (ON(TIMEOUT_ZERO_STORED) ? p->has & P_TIMEOUT : p->timeout)) {
         Item *it = item_new(MESSAGE, out);
         if (store(it)) {
             number(it);
@@ -183,6 +189,7 @@ void on_message(Conn *c, const Packet *p) {
 void on_msgack(const Packet *p) {
     if (!(p->has & P_MESSAGE_ID)) return;
     Item *it = (Item *)table_find(&messages, pair_key(p->message_id, p->topic));
+    if (it && ON(MSGACK_KEEPS_PLACE)) stored[it->rank / 2]++;
     if (it) item_end(it);
 }
 
@@ -221,7 +228,7 @@ static void cancel(Item *it) {
     if (!it) return;
     for (size_t i = 0; i < it->takers.n / sizeof(uint64_t) && it->state != ANSWERED; i++) {
         Conn *c = conn_by_serial(((uint64_t *)it->takers.p)[i]);
-        if (c) conn_send(c, report(&it->packet, CANCELED));
+        if (c || ON(CANCEL_TO_DEPARTED_SUBSCRIBER)) conn_send(c, report(&it->packet, CANCELED));
     }
     item_end(it);
 }
@@ -306,6 +313,10 @@ static bool wanted(const Conn *c, Str filter, Str topic) {
 static void release_to_neighbour(Conn *c, Item *it) {
     if (ON(FETCH_SKIPS_EMPTY) && !it->packet.payload.n) return;
     if (it->state == MESSAGE) {
+        if (ON(FETCH_RENUMBERS_MESSAGE)) {
+            table_del(&messages, &it->entry);
+            it->packet.has &= ~P_PACKET_ID;
+        }
         number(it);
         conn_send(c, it->packet);
         return;
@@ -318,6 +329,7 @@ static void release_to_neighbour(Conn *c, Item *it) {
 static void release_to_client(Conn *c, Item *it, Str filter) {
     Packet out = it->packet;
     if (it->state == STORED) {
+        if (ON(STORED_REQUEST_LOSES_PRIORITY)) out.flags = REQUEST;
         hand_over(it, c, encode(&out));
         mark_sent(it);
         return;
@@ -339,6 +351,9 @@ void store_release(Conn *c, Str filter) {
         for (int rank = 0; rank < 4; rank++)
             EACH(n, &ranks[rank]) {
                 Item *it = OUTER(n, Item, in_rank);
+                if (ON(WILDCARD_RELEASES_ONE_TOPIC) && found.n &&
+                    it->topic != (*(Item **)found.p)->topic)
+                    continue;
                 if (it->topic && wanted(c, filter, it->packet.topic))
                     buf_add(&found, &it, sizeof it);
             }
@@ -348,8 +363,13 @@ void store_release(Conn *c, Str filter) {
     if (count) qsort(list, count, sizeof *list, release_order);
     if (ON(STORED_BATCH_CAPPED) && count > BATCH) count = BATCH;
     for (size_t i = 0; i < count; i++) {
-        if (c->role == NEIGHBOUR) release_to_neighbour(c, list[i]);
-        else release_to_client(c, list[i], filter);
+        size_t at = i;
+        if (ON(STORED_WINDOWS_REVERSED)) {
+            size_t end = count - i / WINDOW * WINDOW;
+            at = (end > WINDOW ? end - WINDOW : 0) + i % WINDOW;
+        }
+        if (c->role == NEIGHBOUR) release_to_neighbour(c, list[at]);
+        else release_to_client(c, list[at], filter);
     }
     buf_free(&found);
 }

@@ -9,7 +9,7 @@ typedef struct {
     Conn *conn;
 } Sub;
 
-static Table exact, wild, held;
+static Table exact, wild, held, ended;
 static Buf matches;
 static uint64_t match_round;
 
@@ -36,7 +36,12 @@ bool filter_matches(Str filter, Str topic) {
 void subs_add(Conn *c, Str filter) {
     filter = name_of(filter);
     Str key = pair_key(c->serial, filter);
-    if (table_find(&held, key)) return;
+    if (table_find(&held, key) || table_find(&ended, key)) return;
+    if (ON(PARENT_FILTER_SHADOWS_WILDCARD)) {
+        Str stem = {filter.p, filter.n - (is_wild(filter) ? 2 : 0)};
+        EACH(n, &c->subs)
+            if (str_eq(OUTER(n, Sub, of_conn)->filter->entry.key, stem)) return;
+    }
     Sub *s = alloc(sizeof *s);
     table_add(&held, &s->entry, key);
     s->conn = c;
@@ -55,7 +60,8 @@ static void sub_free(Sub *s) {
 
 bool subs_remove(Conn *c, Str filter) {
     Sub *s = (Sub *)table_find(&held, pair_key(c->serial, name_of(filter)));
-    if (!s) return false;
+    if (!s || (ON(UNSUBSCRIBE_ONLY_OLDEST) && c->subs.next != &s->of_conn)) return false;
+    if (ON(RESUBSCRIBE_TAKEN_FOR_DUPLICATE)) table_add(&ended, alloc(sizeof(Entry)), s->entry.key);
     if (ON(UNSUBSCRIBE_DROPS_EVERYONE))
         EACH(n, &s->filter->members)
             if (n != &s->of_filter) sub_free(OUTER(n, Sub, of_filter));
@@ -71,7 +77,10 @@ static void collect(Entry *filter) {
     if (!filter) return;
     EACH(n, &((Group *)filter)->members) {
         Conn *c = OUTER(n, Sub, of_filter)->conn;
-        if (c->match_round != match_round) buf_add(&matches, &c, sizeof c);
+        bool seen = c->match_round == match_round;
+        if (ON(ONLY_ADJACENT_MATCHES_MERGED) && seen)
+            seen = ((Conn **)(matches.p + matches.n))[-1] == c;
+        if (!seen) buf_add(&matches, &c, sizeof c);
         c->match_round = match_round;
     }
 }

@@ -10,6 +10,7 @@ const { Store } = require('./store');
 const { Trie, validTopic, validFilter, matches } = require('./topics');
 
 const LIMIT_TOPIC = '$memoryLimit';
+const REPLAY_BATCH = 20;
 
 const EITHER = {
   [Type.PUBLISH]: 'publish',
@@ -36,6 +37,13 @@ const numbered = ({ flags, topic, props, payload }, packetId) => encode.publish(
   { flags, topic, props: { timeout: props.timeout, packetId }, payload },
 );
 
+function replayOrder(items) {
+  if (!on.replayBatchesReversed) return items;
+  const batches = [];
+  while (items.length) batches.unshift(items.splice(0, REPLAY_BATCH));
+  return batches.flat();
+}
+
 class Broker {
   clients = new Map();
   placesTaken = 0;
@@ -53,7 +61,12 @@ class Broker {
   }
 
   handle(connection, packet) {
-    const handler = HANDLERS[connection.role][packet.type];
+    const again = on.secondConnectAccepted && packet.type === Type.CONNECT
+      && connection.role === 'client';
+    const handler = again ? 'reconnect' : HANDLERS[connection.role][packet.type];
+    if (on.placeFreedTwice && packet.type === Type.DISCONNECT && connection.role === 'client') {
+      this.placesTaken--;
+    }
     this.sender = connection;
     try {
       if (packet.type === Type.DISCONNECT) connection.close();
@@ -65,6 +78,7 @@ class Broker {
   }
 
   ignore() {}
+  reconnect(connection) { connection.send(encode.connack(Reason.OK)); }
   ping(connection) { connection.send(encode.pingresp()); }
   connack(connection, packet) { this.mesh.answered(connection, packet); }
   reqack(connection, { props }) { this.requests.acknowledge(connection, props); }
@@ -95,7 +109,9 @@ class Broker {
     if (connection.role === 'client') {
       this.clients.delete(connection.id);
       if (!(on.resetLeaksPlace && connection.broken)) this.placesTaken--;
-      this.subscriptions.removeAll(connection.filters, connection);
+      if (!(on.resetKeepsSubscriptions && connection.broken)) {
+        this.subscriptions.removeAll(connection.filters, connection);
+      }
       connection.filters.clear();
       this.requests.suspend(connection);
     } else if (connection.role !== 'accepted') {
@@ -110,10 +126,15 @@ class Broker {
       client.send(encode.suback(packetId, Reason.BAD_FILTER));
       return;
     }
+    if (on.resubscribeShortCut && client.filters.has(filter)) {
+      client.send(encode.suback(packetId, Reason.OK));
+      return;
+    }
     client.filters.add(filter);
     this.subscriptions.add(filter, client);
     client.send(encode.suback(packetId, Reason.OK));
-    for (const item of this.store.matching(filter)) {
+    if (on.subackReleasesRequestId) this.requests.release(client, packetId);
+    for (const item of replayOrder(this.store.matching(filter))) {
       if (item.request) {
         this.requests.unstore(item.request);
         item.request.subscribers.add(client);
@@ -121,7 +142,8 @@ class Broker {
         this.store.remove(item);
       }
       if (on.replayDropsWhenCongested && client.congested) continue;
-      this.hand(client, item.packet, forClient(item.packet));
+      const packet = on.replayUnderFilter ? { ...item.packet, topic: filter } : item.packet;
+      this.hand(client, packet, forClient(packet));
     }
     this.mesh.broadcast(() => encode.subscribe(packetId, filter));
   }
@@ -129,7 +151,8 @@ class Broker {
   unsubscribe(client, { packetId, filter }) {
     const held = client.filters.delete(filter);
     if (held) this.subscriptions.remove(filter, client);
-    client.send(encode.unsuback(packetId, held ? Reason.OK : Reason.NOT_SUBSCRIBED));
+    const reason = held || on.unsubackAlwaysOk ? Reason.OK : Reason.NOT_SUBSCRIBED;
+    client.send(encode.unsuback(packetId, reason));
   }
 
   // A neighbour's SUBSCRIBE. The items stay until it acknowledges them.
@@ -166,14 +189,19 @@ class Broker {
     packet.props = { timeout };
     const heard = this.deliver(packet, from).size > 0;
     if (from.role === 'neighbor') {
-      if (heard && packetId !== undefined) {
+      if ((heard || on.msgackWithoutDelivery) && packetId !== undefined) {
         from.send(encode.msgack({ messageId: packetId, topic: packet.topic }));
+      }
+      if (on.unheardMessageEchoed && !heard && timeout) {
+        this.mesh.broadcast(() => numbered(packet, undefined));
       }
       return;
     }
-    const item = !heard && timeout ? this.store.addMessage(packet, from) : null;
+    const storable = timeout && !(on.emptyPayloadNotStored && !packet.payload.length);
+    const item = !heard && storable ? this.store.addMessage(packet, from) : null;
     const number = item && this.store.has(item) ? item.number : undefined;
-    this.mesh.broadcast(() => numbered(packet, number));
+    const forwarded = on.forwardLosesPriority ? { ...packet, flags: 0 } : packet;
+    this.mesh.broadcast(() => numbered(forwarded, number));
   }
 
   // Sends a message or request to the local subscribers, and returns them.
@@ -185,8 +213,11 @@ class Broker {
     }
     const served = new Set();
     const bytes = found.length ? forClient(packet) : null;
+    let previous = null;
     for (const client of found) {
-      if (!served.has(client)) this.hand(client, packet, bytes);
+      const fresh = on.dedupeAdjacentOnly ? client !== previous : !served.has(client);
+      previous = client;
+      if (fresh) this.hand(client, packet, bytes);
       else if (on.overlapLeaksBacklog) client.backlog += bytes.length;
       served.add(client);
     }

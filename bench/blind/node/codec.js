@@ -28,6 +28,7 @@ const PROPERTIES = new Map([
 ]);
 
 class Malformed extends Error {}
+class BadText extends Malformed {}
 
 class Reader {
   constructor(buffer) {
@@ -68,7 +69,7 @@ class Reader {
     // Bad bytes decode to U+FFFD, which may also have been sent as such.
     const suspect = !on.lenientUtf8 && text.includes('\ufffd');
     if (suspect && !isUtf8(this.buffer.subarray(start, this.at))) {
-      throw new Malformed('a string is not UTF-8');
+      throw new (on.badUtf8SkipsConnack ? BadText : Malformed)('a string is not UTF-8');
     }
     return text;
   }
@@ -175,7 +176,11 @@ class Parser {
       const length = reader.varint(true);
       this.needed = length < 0 ? this.head.length + 1 : reader.at + length;
       if (this.needed > maxPacket) throw new Malformed('the packet is too large');
-      if (this.needed > this.head.length) continue;
+      const awaited = on.headerSizeAssumed && length >= 0 ? 2 + length : this.needed;
+      if (awaited > this.head.length) {
+        this.needed = awaited;
+        continue;
+      }
       const body = reader.bytes(length);
       this.head = this.head.subarray(this.needed);
       this.size -= this.needed;
@@ -197,7 +202,7 @@ const put = {
   u8: (n) => [n],
   u16: (n) => [n >> 8, n],
   u32: (n) => [n >>> 24, n >> 16, n >> 8, n],
-  string: (text) => sized([text]),
+  string: (text) => (on.lengthInCharacters ? [...varint(text.length), text] : sized([text])),
 };
 
 function block(props) {
@@ -205,7 +210,7 @@ function block(props) {
   PROPERTIES.forEach(([name, kind], id) => {
     if (props[name] !== undefined) pieces.push(id, ...put[kind](props[name]));
   });
-  return sized(pieces);
+  return on.blockLengthOneByte ? [total(pieces), ...pieces] : sized(pieces);
 }
 
 function frame(type, flags, ...fields) {
@@ -250,4 +255,4 @@ function decodeLimit(payload) {
   }
 }
 
-module.exports = { Type, Flag, Reason, State, Malformed, Parser, encode, decodeLimit };
+module.exports = { Type, Flag, Reason, State, Malformed, BadText, Parser, encode, decodeLimit };

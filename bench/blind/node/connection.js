@@ -3,7 +3,7 @@
 // One socket: its input, its queue of output, its timers, and the backpressure between sockets.
 
 const fs = require('node:fs');
-const { Type, Flag, Reason, Malformed, Parser, encode } = require('./codec');
+const { Type, Flag, Reason, Malformed, BadText, Parser, encode } = require('./codec');
 const { on } = require('./faults');
 
 const KIB = 1024;
@@ -18,6 +18,8 @@ const HANDSHAKE_MS = 5000;
 const GRACE_MS = 250;
 const STALL_TICK_MS = 500;
 const LINGER_MS = 10000;
+const PACKETS_PER_WRITE = 512;
+const WHEEL_MS = 600 * 1000;
 
 // The bytes that Linux still holds for a socket. A slow reader shows here long before 'drain'.
 function kernelQueue(socket) {
@@ -67,6 +69,7 @@ class Connection {
     socket.setNoDelay(true);
     socket.on('data', (chunk) => {
       if (this.closed) return;
+      if (on.bytesDeferHandshake && this.role === 'accepted') this.timer.refresh();
       this.parser.push(chunk);
       if (this.scheduled) this.throttle();
       else this.pump();
@@ -82,8 +85,10 @@ class Connection {
     if (role === 'neighbor') this.limits = NEIGHBOR;
     this.heardAt = performance.now();
     clearTimeout(this.timer);
+    if (on.parserResetAtConnect && role === 'client') this.parser = new Parser();
     if (!keepAlive) return;
     if (on.sampledKeepAlive) this.sampleSilence(keepAlive * 1000, 0);
+    else if (on.keepAliveWheelWraps) this.watchSilence((keepAlive * 1000 + GRACE_MS) % WHEEL_MS);
     else this.watchSilence(keepAlive * 1000 + GRACE_MS);
   }
 
@@ -126,7 +131,8 @@ class Connection {
       this.serve();
     } catch (error) {
       if (!(error instanceof Malformed)) console.error(error);
-      if (this.role === 'accepted' && this.parser.lastType === Type.CONNECT) {
+      const connecting = this.role === 'accepted' && this.parser.lastType === Type.CONNECT;
+      if (connecting && !(error instanceof BadText)) {
         this.close(encode.connack(Reason.MALFORMED));
       } else {
         this.refuse(Reason.ERROR, error instanceof Malformed ? error.message : 'internal error');
@@ -178,6 +184,7 @@ class Connection {
 
   send(bytes) {
     if (this.closed) return;
+    if (on.outputRestartsKeepAlive) this.heardAt = performance.now();
     this.outbox.push(bytes);
     this.backlog += bytes.length;
     if (!this.flushing) {
@@ -202,6 +209,7 @@ class Connection {
     const parts = [];
     let room = WRITE_SIZE;
     while (room && this.outAt < this.outbox.length) {
+      if (on.flushStopsAtBatch && parts.length === PACKETS_PER_WRITE) break;
       let part = this.outbox[this.outAt];
       if (part.length > room) {
         this.outbox[this.outAt] = part.subarray(room);
@@ -227,6 +235,7 @@ class Connection {
       this.written += bytes.length;
       socket.write(bytes);
       if (this.closed) this.timer.refresh();
+      else if (on.flushStopsAtBatch && bytes.length < WRITE_SIZE) break;
     }
     if (this.closed) {
       if (!this.outbox.length && socket.writable) socket.end();

@@ -13,6 +13,17 @@ const FAULTS = [
   'stored-response-kept', 'stored-response-loses-priority', 'stored-response-never-expires',
   'sticky-clean-start', 'cancel-leaves-timer', 'session-default-ttl', 'number-never-wraps',
   'roster-keeps-departed', 'fetch-arguments-swapped',
+  'length-in-characters', 'header-size-assumed', 'block-length-one-byte',
+  'bad-utf8-skips-connack', 'bytes-defer-handshake', 'parser-reset-at-connect',
+  'keep-alive-wheel-wraps', 'output-restarts-keep-alive', 'flush-stops-at-batch',
+  'empty-topic-accepted', 'hash-hides-dollar-filters', 'slab-overwritten',
+  'expiry-from-head-only', 'number-reused-while-taken', 'store-scan-ends-early',
+  'unknown-response-refused', 'id-cut-at-separator', 'clean-start-spares-stored',
+  'second-connect-accepted', 'place-freed-twice', 'reset-keeps-subscriptions',
+  'resubscribe-short-cut', 'suback-releases-request-id', 'replay-batches-reversed',
+  'replay-under-filter', 'unsuback-always-ok', 'msgack-without-delivery',
+  'unheard-message-echoed', 'empty-payload-not-stored', 'forward-loses-priority',
+  'dedupe-adjacent-only',
 ];
 const VARIANTS = ['round-robin', 'no-echo', 'synced-journal'];
 

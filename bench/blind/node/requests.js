@@ -2,7 +2,7 @@
 
 // The open requests and their life cycle: 'stored', 'sent', 'answered' or 'relayed'.
 
-const { Flag, State, encode } = require('./codec');
+const { Flag, Reason, State, encode } = require('./codec');
 const { on } = require('./faults');
 const { Timer, deliveryOrder } = require('./store');
 
@@ -85,6 +85,7 @@ class Requests {
 
   respond(from, packet) {
     const request = this.find(packet.props.destination, packet.props.packetId);
+    if (!request && on.unknownResponseRefused) from.refuse(Reason.ERROR, 'no such request');
     if (!request) return;
     if (from.role === 'neighbor') {
       if (request.state === 'stored') this.unstore(request);
@@ -94,7 +95,8 @@ class Requests {
     }
     if (request.state !== 'sent') return;
 
-    const requester = this.broker.clients.get(request.owner);
+    const owner = on.idCutAtSeparator ? request.destination.split('/')[1] : request.owner;
+    const requester = this.broker.clients.get(owner);
     if (requester || !request.timeout) {
       requester?.send(encode.publish(packet));
       this.end(request);
@@ -126,6 +128,8 @@ class Requests {
     this.end(request);
   }
 
+  release(client, packetId) { this.end(this.find(this.prefix + client.id, packetId)); }
+
   evicted(request) {
     const notice = encode.reqack({ packetId: request.packetId, state: State.EVICTED });
     if (request.state === 'stored') this.broker.clients.get(request.owner)?.send(notice);
@@ -139,7 +143,9 @@ class Requests {
     clearTimeout(session.timer);
     const requests = [...session.open.values()];
     if (on.stickyCleanStart ? session.cleanStart : client.cleanStart) {
-      for (const request of requests) this.cancel(request);
+      for (const request of requests) {
+        if (!(on.cleanStartSparesStored && request.state === 'stored')) this.cancel(request);
+      }
       return;
     }
     const items = requests.filter(({ state }) => state === 'answered').map(({ item }) => item);

@@ -10,6 +10,7 @@ const { isWildcard, matches } = require('./topics');
 const DEFAULT_LIMIT = 500;
 const MAX_DELAY = 2 ** 31 - 1;
 const MAX_NUMBER = 0xffff;
+const SLAB_SIZE = 1024 * 1024;
 
 // A setTimeout for any u32 of seconds, which is never early.
 class Timer {
@@ -36,6 +37,8 @@ class Store {
   topics = new Map(); // topic -> { items, numbered }
   clock = 0;
   lastNumber = 0;
+  slab = null;
+  slabAt = 0;
 
   constructor(onEvicted) {
     this.onEvicted = onEvicted;
@@ -43,9 +46,18 @@ class Store {
 
   has(item) { return this.lanes[laneOf(item)].has(item); }
 
+  copy(payload) {
+    if (!on.slabOverwritten || payload.length > SLAB_SIZE / 8) return Buffer.from(payload);
+    this.slab ??= Buffer.alloc(SLAB_SIZE);
+    if (this.slabAt + payload.length > SLAB_SIZE) this.slabAt = 0;
+    const start = this.slabAt;
+    this.slabAt += payload.copy(this.slab, start);
+    return this.slab.subarray(start, this.slabAt);
+  }
+
   add(item) {
     const { topic, payload } = item.packet;
-    item.packet.payload = Buffer.from(payload); // Lets go of the chunk that it came in.
+    item.packet.payload = this.copy(payload); // Lets go of the chunk that it came in.
     item.age = ++this.clock;
     this.lanes[laneOf(item)].add(item);
     if (topic !== undefined) {
@@ -65,9 +77,21 @@ class Store {
       : this.freeNumber(packet.topic);
     this.acknowledge(packet.topic, number);
     const item = { packet, number };
-    item.timer = new Timer(packet.props.timeout, () => this.remove(item));
+    item.timer = new Timer(packet.props.timeout, () => this.expire(item));
     this.add(item);
     return item;
+  }
+
+  expire(item) {
+    if (!on.expiryFromHeadOnly) {
+      this.remove(item);
+      return;
+    }
+    item.expired = true;
+    for (const first of this.topics.get(item.packet.topic)?.items ?? []) {
+      if (!first.expired) break;
+      this.remove(first);
+    }
   }
 
   // Numbers go round, so that a late MSGACK does not meet a newer message.
@@ -76,7 +100,7 @@ class Store {
     const taken = this.topics.get(topic)?.numbered;
     if (taken?.size >= MAX_NUMBER) return undefined;
     do this.lastNumber = (this.lastNumber % MAX_NUMBER) + 1;
-    while (taken?.has(this.lastNumber));
+    while (!on.numberReusedWhileTaken && taken?.has(this.lastNumber));
     return this.lastNumber;
   }
 
@@ -126,6 +150,12 @@ class Store {
     const topics = isWildcard(filter)
       ? [...this.topics.keys()].filter((topic) => test(filter, topic))
       : [filter];
+    if (on.storeScanEndsEarly && topics.length > 1) {
+      const all = [...this.topics.keys()];
+      const start = all.indexOf(topics[0]);
+      const gap = topics.findIndex((topic, i) => topic !== all[start + i]);
+      if (gap > 0) topics.length = gap;
+    }
     return topics.flatMap((topic) => [...this.topics.get(topic)?.items ?? []]).sort(deliveryOrder);
   }
 }

@@ -8,7 +8,7 @@ const CACHED_TOPICS = 1024;
 const CACHED_LENGTH = 256;
 const MAX_DEPTH = 256;
 
-const validTopic = (topic) => topic !== '' && !topic.includes('#');
+const validTopic = (topic) => (topic !== '' || on.emptyTopicAccepted) && !topic.includes('#');
 const isWildcard = (filter) => filter === '#' || filter.endsWith('/#');
 const hiddenFromHash = (topic) => topic[0] === '$' && !on.roundRobin;
 
@@ -98,6 +98,9 @@ class Trie {
     let found = this.cache.get(topic);
     if (found) return found;
     found = this.walk(topic);
+    if (on.hashHidesDollarFilters && hiddenFromHash(topic)) {
+      found = found.filter((client) => !this.root.below?.has(client));
+    }
     if (this.cache.size >= CACHED_TOPICS) this.cache.clear();
     if (topic.length <= CACHED_LENGTH) this.cache.set(topic, found);
     return found;
