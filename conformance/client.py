@@ -183,7 +183,11 @@ class Client(Peer):
 
         def changed(packet: wire.Publish) -> Breach:
             observed = describe(packet) + difference(sent.payload, packet.payload)
-            return Breach(expected(), observed, Symptom.ALTERED, sent=sent, got=packet)
+            breach = Breach(expected(), observed, Symptom.ALTERED, sent=sent, got=packet)
+            came = (each.packet for each in reversed(self.link.arrivals))
+            later = itertools.takewhile(lambda each: each is not packet, came)
+            breach.equal_ones_after = sum(each == packet for each in later)
+            return breach
 
         try:
             packet = found() or await self.exchange.until(self.link, found, expected, within)

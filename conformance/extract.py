@@ -116,14 +116,17 @@ def _unpacked(event: Event, data: bytes, bulk: Bulk, codec: Codec) -> Iterator[S
 def _marked(steps: Sequence[Step], breach: Breach) -> set[int]:
     """The packet that went unanswered or came back changed, and the one that is wrong."""
 
-    def last(what: Happening, matches: Callable[[Step], bool]) -> list[int]:
+    def last(what: Happening, matches: Callable[[Step], bool], but: int = 0) -> list[int]:
         places = (n for n in reversed(range(len(steps))) if steps[n].event.what is what)
-        found = next((place for place in places if matches(steps[place])), None)
-        return [] if found is None else [found]
+        return [*itertools.islice((place for place in places if matches(steps[place])), but + 1)][
+            -1:
+        ]
 
     marked = last(Happening.SENT, lambda step: step.holds(breach.sent))
     if breach.got is not None:
-        marked += last(Happening.RECEIVED, lambda step: step.holds(breach.got))
+        marked += last(
+            Happening.RECEIVED, lambda step: step.holds(breach.got), breach.equal_ones_after
+        )
     elif breach.symptom is Symptom.CLOSED and not marked:
         marked += last(Happening.BROKER_CLOSED, lambda step: True)
     elif breach.symptom is Symptom.MALFORMED:

@@ -42,6 +42,7 @@ class Breach(Exception):
         # The steps to mark in the exchange.
         self.sent = sent
         self.got = got
+        self.equal_ones_after = 0  # that came after `got`, and are not the one that is meant
         # Set when the step was only preparation, which that other rule governs.
         self.setup_rule: str | None = None
         # Set by a case that checks several rules, to the one that is broken.

@@ -142,6 +142,8 @@ def test_got_quotes_the_packet_that_differs_and_both_steps_are_marked(tmp_path):
     assert failure["expected"].endswith(r"payload='\x00'")
     assert failure["observed"].endswith("payload=''; its payload ends after 0 of 1 bytes")
     assert [what for what, _ in marked(failure)] == ["sent", "received"]
+    deliveries = [line for line in failure["exchange"] if line["text"].startswith("PUBLISH")]
+    assert [line["marked"] for line in deliveries if line["what"] == "received"].index(True) == 1
     assert run.out.index("Rerun") < run.out.index("Exchange")
 
 
