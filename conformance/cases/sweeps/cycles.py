@@ -105,9 +105,13 @@ def cycle(
             until = max(
                 bus.least_depth, bus.target.pace.depth(most, most if goal == LONG else reduced_goal)
             )
+            # A broker that one of them was too long for would only just make the others.
+            shares = {
+                at: share / (1 + bus.target.pace.out_of_reach) for at, share in further.items()
+            }
             renumber_at = PAST[1024] if numbered else 1
             await rounds.run(
-                play, window=window, until=until, renumber_at=renumber_at, further=further
+                play, window=window, until=until, renumber_at=renumber_at, further=shares
             )
             bus.target.pace.out_of_reach += most == LONG and rounds.done < LONG
             await check_old_items()
