@@ -1,6 +1,7 @@
 """Starting and stopping a program under test."""
 
 import asyncio
+import atexit
 import contextlib
 import os
 import random
@@ -61,6 +62,8 @@ class Program:
             stderr=subprocess.PIPE,
             start_new_session=True,
         )
+        # A task that is cancelled as it cleans up may never get to `stop`.
+        atexit.register(self._kill)
         assert self.process.stderr
         self._pipe = self.process.stderr
         self._stderr = bytearray()
@@ -110,15 +113,20 @@ class Program:
     async def stop(self) -> None:
         """End the whole group: politely, then by force."""
         if self.process.returncode is not None and self._pipe.closed:
+            atexit.unregister(self._kill)
             return
         try:
             self._signal(signal.SIGTERM)
             await self.ended(within=_STOP_SECONDS)
         finally:
-            self._signal(signal.SIGKILL)
+            self._kill()
+            atexit.unregister(self._kill)
             self.process.wait()
             self._read_stderr()
             self._close_pipe()
+
+    def _kill(self) -> None:
+        self._signal(signal.SIGKILL)
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -215,3 +215,16 @@ def test_one_job_means_one_case_at_a_time(tmp_path, plain):
     )
     assert run.code == 0
     assert sum(case["seconds"] for case in run.cases("pass")) <= run.report["seconds"]
+
+
+def test_a_program_that_was_never_stopped_ends_with_the_process_that_started_it():
+    script = (
+        "import asyncio; from tbus.conformance.spawn import Program\n"
+        "async def start(): print(Program('exec sleep 60').process.pid)\n"
+        "asyncio.run(start())"
+    )
+    pid = int(subprocess.run([BIN / "python", "-c", script], capture_output=True).stdout)
+    deadline = time.monotonic() + 10
+    while _is_running(pid):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
