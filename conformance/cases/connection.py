@@ -22,10 +22,10 @@ _ID_ENDINGS = {
 }
 
 
-def _check_connack_came_first(client: Client) -> None:
+def check_connack_came_first(client: Client) -> None:
     first = client.link.arrivals[0].packet
     if not isinstance(first, wire.Connack):
-        raise Breach("CONNACK before any other packet", describe(first))
+        raise Breach("CONNACK before any other packet", describe(first), got=first)
 
 
 @case("CONN-1", clients=1, proves=Ability.CONNECT)
@@ -38,7 +38,7 @@ async def accepted(bus: Bus) -> None:
 async def connack_comes_first_and_once(bus: Bus, clean_start: bool) -> None:
     """A new id gets one CONNACK 0, ahead of everything else."""
     client = await bus.client("client", clean_start=clean_start)
-    _check_connack_came_first(client)
+    check_connack_came_first(client)
     await client.subscribe("t")
     client.rule_out(wire.Connack)
 
@@ -82,7 +82,7 @@ async def connack_precedes_a_stored_response(bus: Bus) -> None:
     await requester.go_offline()
     await responder.respond(seen)
     await bus.settle(responder)
-    _check_connack_came_first(await bus.reconnect(requester))
+    check_connack_came_first(await bus.reconnect(requester))
 
 
 @case("CONN-3", each=cross(_STARTS, {"ascii": "id", "non-ascii": NON_ASCII}), clients=2)

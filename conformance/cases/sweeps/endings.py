@@ -15,6 +15,7 @@ from ...exchange import given, judging
 from ...outcome import Breach, Symptom
 from ...traffic import REQUEST
 from ..client_limit import admit, expect_full, known_limit
+from ..connection import check_connack_came_first
 from ..steps import answer, ask, deliver, store_response
 from .floods import MIB, flood, stall
 from .ways_out import ENDINGS, Ending
@@ -45,8 +46,7 @@ class Scene:
     async def successor(self) -> Client:
         """The next holder of the id. Only now does an old socket that was left open close."""
         successor = await self.bus.reconnect(self.leaver)
-        if not isinstance(first := successor.link.arrivals[0].packet, wire.Connack):
-            raise Breach("CONNACK before any other packet", describe(first), got=first)
+        check_connack_came_first(successor)
         if self.ending.leaves_the_socket_open:
             self.leaver.link.close()
             await self.leaver.until_noticed(time.monotonic())

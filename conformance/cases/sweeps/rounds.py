@@ -131,9 +131,7 @@ class Rounds:
         for peer in bus.peers:
             for stray in () if peer.is_neighbour or peer.link.expendable else peer.deliveries():
                 raise Breach(f"{peer.name} gets nothing more", describe(stray), got=stray)
-            peer.taken.clear()
-            peer.link.forget()
-        bus.published.clear()
+        bus.forget()
         bus.trace.events[self._kept : start] = self._gap(self._kept, start)
         bus.drop_closed()
 
