@@ -10,7 +10,8 @@ from .lifecycle import ConnectRefusal, Lifecycle
 from .limits import RECORD_SIZE
 from .mesh import KEEP_ALIVE_GRACE, Mesh
 from .requests import Requests
-from .topics import is_valid_filter
+from .topics import FilterIndex, is_valid_filter
+from .watching import observed_filter
 
 
 class Clients:
@@ -68,7 +69,7 @@ class Clients:
             self._drop_filter(client, topic_filter)
         self._log.info("client disconnected", id=client.id, why=why)
 
-    def subscribe(self, client: Connection, packet: wire.Subscribe, frame: bytes) -> None:
+    def subscribe(self, client: Connection, packet: wire.Subscribe, _: bytes) -> None:
         context, topic_filter = self._context, packet.topic_filter
         if objection := self.objection_to(client, topic_filter):
             reason, why = objection
@@ -77,21 +78,33 @@ class Clients:
             context.note_refusal("subscribe failed", id=client.id, filter=topic_filter, why=why)
             return
         if topic_filter not in client.filters:
-            client.filters.add(topic_filter)
-            self._count_filter(client, topic_filter, +1)
-            context.subscribers.add(topic_filter, client)
-            context.routes.clear()
+            self._add_filter(client, topic_filter)
         answer = wire.Suback(packet_id=packet.packet_id, reason=wire.SubackReason.SUCCESS)
+        if topic_filter.startswith(wire.WATCH_PREFIX):
+            answer.reason_string = wire.WATCHING_REASON
         client.send_control(self._encode(answer))
         self._log.info("subscribed", id=client.id, filter=topic_filter)
-        if (fetched := self.fetched_by(topic_filter)) is None:
+        if observed_filter(topic_filter) is None and topic_filter != wire.LABELS_FILTER:
+            self._fetch_stored(client, packet)
+
+    def _fetch_stored(self, client: Connection, packet: wire.Subscribe) -> None:
+        context = self._context
+        if (fetched := self.fetched_by(packet.topic_filter)) is None:
             return
-        if fetched != topic_filter:
-            frame = self._encode(replace(packet, topic_filter=fetched))
+        is_listening = wire.LISTEN_PREFIX + packet.topic_filter in client.filters
         for item in context.store.match(fetched):
-            item.keeper.restore(item, client)
-        for neighbor in context.neighbors.values():  # MESH-6
-            neighbor.send_control(frame)
+            if not (is_listening and item.packet.request):
+                item.keeper.restore(item, client)
+        if context.neighbors:  # MESH-6
+            frame = self._encode(replace(packet, topic_filter=fetched))
+            for neighbor in context.neighbors.values():
+                neighbor.send_control(frame)
+
+    def is_plain(self, topic_filter: str) -> bool:
+        """Whether it matches topics by its own text, and has no other meaning."""
+        return observed_filter(topic_filter) is None and all(
+            each.reads(topic_filter) is None for each in self._lifecycle.extensions
+        )
 
     def objection_to(
         self, client: Connection, topic_filter: str
@@ -99,6 +112,11 @@ class Clients:
         settings, too_much = self._context.settings, wire.SubackReason.UNSPECIFIED_ERROR
         if not is_valid_filter(topic_filter):
             why = f"a filter is not empty, and has {wire.WILDCARD} only as its whole last level"
+            return wire.SubackReason.INVALID_TOPIC_FILTER, why
+        if (inner := observed_filter(topic_filter)) is not None and not (
+            inner and self.is_plain(inner)
+        ):
+            why = "only a plain filter can be watched or listened to"
             return wire.SubackReason.INVALID_TOPIC_FILTER, why
         if topic_filter in client.filters:
             return None
@@ -114,24 +132,57 @@ class Clients:
 
     def unsubscribe(self, client: Connection, packet: wire.Unsubscribe, _: bytes) -> None:
         topic_filter = packet.topic_filter
-        if topic_filter in client.filters:
+        was_held = topic_filter in client.filters
+        reason = wire.UnsubackReason.NO_SUBSCRIPTION_EXISTED
+        if was_held:
             self._drop_filter(client, topic_filter)
             reason = wire.UnsubackReason.SUCCESS
             self._log.info("unsubscribed", id=client.id, filter=topic_filter)
-        else:
-            reason = wire.UnsubackReason.NO_SUBSCRIPTION_EXISTED
+        elif topic_filter != wire.FLUSH_FILTER:  # CLI-7
             self._log.warn(
                 "unsubscribe failed", id=client.id, filter=topic_filter, why="no such subscription"
             )
         client.send_control(self._encode(wire.Unsuback(packet_id=packet.packet_id, reason=reason)))
+        if was_held and (inner := self._listened_filter(client, topic_filter)):
+            self._fetch_stored(client, wire.Subscribe(packet_id=1, topic_filter=inner))
 
     def _count_filter(self, client: Connection, topic_filter: str, change: int) -> None:
         size = change * (RECORD_SIZE + len(topic_filter))
         client.filters_size += size
         self._filters_size += size
 
+    def _add_filter(self, client: Connection, topic_filter: str) -> None:
+        client.filters.add(topic_filter)
+        self._count_filter(client, topic_filter, +1)
+        if inner := self._listened_filter(client, topic_filter):
+            self._context.subscribers.remove(inner, client)
+            self._context.observers.listeners.add(inner, client)
+        elif not topic_filter.startswith(wire.LISTEN_PREFIX):
+            self._index(client, topic_filter).add(_matching_part(topic_filter), client)
+        self._context.routes.clear()
+
     def _drop_filter(self, client: Connection, topic_filter: str) -> None:
         client.filters.remove(topic_filter)
         self._count_filter(client, topic_filter, -1)
-        self._context.subscribers.remove(topic_filter, client)
+        if inner := self._listened_filter(client, topic_filter):
+            self._context.observers.listeners.remove(inner, client)
+            self._context.subscribers.add(inner, client)
+        elif not topic_filter.startswith(wire.LISTEN_PREFIX):
+            self._index(client, topic_filter).remove(_matching_part(topic_filter), client)
         self._context.routes.clear()
+
+    def _listened_filter(self, client: Connection, topic_filter: str) -> str | None:
+        """FILTER, if this is `$listen/FILTER` and the client holds FILTER."""
+        inner = topic_filter.removeprefix(wire.LISTEN_PREFIX)
+        return inner if inner != topic_filter and inner in client.filters else None
+
+    def _index(self, client: Connection, topic_filter: str) -> FilterIndex[Connection]:
+        if topic_filter.startswith(wire.WATCH_PREFIX):
+            return self._context.observers.watchers
+        if wire.LISTEN_PREFIX + topic_filter in client.filters:
+            return self._context.observers.listeners
+        return self._context.subscribers
+
+
+def _matching_part(topic_filter: str) -> str:
+    return topic_filter.removeprefix(wire.WATCH_PREFIX)

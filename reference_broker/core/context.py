@@ -12,6 +12,7 @@ from .settings import Settings
 from .store import Store
 from .timers import Timers
 from .topics import FilterIndex
+from .watching import Observers
 
 _WARNINGS_A_SECOND = 20
 
@@ -43,6 +44,9 @@ class Context:
         self.timers = Timers()
         self.store = Store(self.timers, log, settings.max_stored)
         self.subscribers: FilterIndex[Connection] = FilterIndex()
+        self.observers = Observers(self.codec.encode)
+        # Hook: a subscriber that may not answer on a topic sees its requests, and takes none.
+        self.may_answer: Callable[[Connection, str], bool] | None = None
         self.routes = RouteCache()
         self.pending: dict[Connection, None] = {}  # without a CONNECT yet, oldest first
         self.clients: dict[str, Connection] = {}
@@ -53,6 +57,11 @@ class Context:
         self.counts = Counts()
         self.meter = Meter(self.codec) if settings.is_metered else None
         self._warnings = (0, 0)  # in which second, and how many
+
+    def readers_of(self, topic: str) -> tuple[Connection, ...]:
+        """Who takes the next message on a topic."""
+        chosen, listeners = self.subscribers.choose(topic), self.observers.listeners
+        return tuple(dict.fromkeys(chosen + listeners.match(topic))) if listeners else chosen
 
     def note_refusal(self, event: str, **fields: object) -> None:
         """For a refusal that leaves the connection open, and so can come by the million."""

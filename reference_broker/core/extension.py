@@ -32,6 +32,9 @@ class Extension:
         """
         return None
 
+    def reload(self) -> None:
+        """On SIGHUP: read its files again. If they are bad, keep the old and raise CannotStart."""
+
     def admits_to_status(self, headers: Mapping[str, str]) -> bool:
         return True
 

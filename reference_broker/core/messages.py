@@ -11,6 +11,7 @@ from .store import Item
 from .timers import Timer
 from .topics import is_valid_topic
 
+_RESERVED_PREFIXES = (wire.WATCH_PREFIX, wire.LISTEN_PREFIX, wire.LABEL_PREFIX)
 _MESSAGE_IDS = 0xFFFF
 _MESSAGE_ID_TRIES = 16
 _LIMIT_DIGITS = 18  # a longer number is as good as no limit
@@ -26,6 +27,10 @@ def topic_to_route(context: Context, sender: Connection, packet: wire.Publish) -
     if topic == wire.MEMORY_LIMIT_TOPIC:
         _set_memory_limit(context, sender, packet.payload)
         return None
+    if topic.startswith(_RESERVED_PREFIXES) or topic == wire.LABELS_FILTER:
+        if sender.state == "neighbor":
+            return None  # to another broker it is an ordinary topic
+        raise Refusal(f"the topic {topic[:80]} is reserved for the broker")
     return topic
 
 
@@ -65,9 +70,10 @@ class Messages:
         topic = topic_to_route(self._context, client, packet)
         if topic is None:
             return None
-        subscribers = self._context.subscribers.choose(topic)
+        subscribers = self._context.readers_of(topic)
         if self._log.debugging:
             self._log_arrival(client, packet, subscribers)
+        is_watched = self._context.observers.show_message(topic, packet)
         unchanged = packet.packet_id is None
         if not unchanged:  # MSG-8
             packet = replace(packet, packet_id=None)
@@ -80,15 +86,16 @@ class Messages:
             target.send(frame, packet.priority)
         if self._meter:
             self._meter.delivered(topic, route.targets)
-        return route if unchanged else None
+        return route if unchanged and not is_watched else None
 
     def relay(self, neighbor: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
         topic = topic_to_route(self._context, neighbor, packet)
         if topic is None:
             return None
-        subscribers = self._context.subscribers.choose(topic)
+        subscribers = self._context.readers_of(topic)
         if self._log.debugging:
             self._log_arrival(neighbor, packet, subscribers)
+        is_watched = self._context.observers.show_message(topic, packet)
         if packet.packet_id is not None and subscribers:  # MESH-4
             frame = self._encode(replace(packet, packet_id=None))
             answer = wire.Msgack(message_id=packet.packet_id, topic=topic)
@@ -97,7 +104,9 @@ class Messages:
             subscriber.send(frame, packet.priority)
         if self._meter:
             self._meter.delivered(topic, subscribers)
-        return Route(subscribers, packet.priority, topic) if packet.packet_id is None else None
+        if is_watched or packet.packet_id is not None:
+            return None
+        return Route(subscribers, packet.priority, topic)
 
     def delete(self, neighbor: Connection, packet: wire.Msgack, _: bytes) -> None:
         item = self._numbered.get((packet.message_id, packet.topic))

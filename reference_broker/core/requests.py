@@ -58,7 +58,7 @@ class Requests:
         if client.inflation > self._settings.max_queued:
             return self._turn_away(client, packet, "with so long an id, so many are too large")
         request = self._begin(client, destination, topic, packet)
-        if subscribers := self._context.subscribers.choose(topic):
+        if subscribers := self._announce(topic, packet):
             self._fire(request, "subscriber", subscribers)
         else:
             self._leave_unheard(request)
@@ -71,7 +71,7 @@ class Requests:
         if destination is None or destination.startswith(self._prefix):
             why = "its ResponseDestination does not lead back to the neighbor"
             self._log.warn("request dropped", id=neighbor.id, topic=topic, why=why)
-        elif subscribers := self._context.subscribers.choose(topic):
+        elif subscribers := self._announce(topic, packet):
             request = self._begin(neighbor, destination, topic, packet)
             self._fire(request, "from_neighbor", subscribers)
 
@@ -104,8 +104,10 @@ class Requests:
             self._fire(request, "clean_start" if clean_start else "reconnect")
 
     def restore(self, item: Item, subscriber: Connection) -> None:
-        self._note("request restored", self._stored[item])
-        self._fire(self._stored[item], "subscriber", (subscriber,))
+        request = self._stored[item]
+        if self._responders((subscriber,), request.topic):
+            self._note("request restored", request)
+            self._fire(request, "subscriber", (subscriber,))
 
     def offer(self, item: Item, neighbor: Connection) -> None:
         self._send_to_neighbor(self._stored[item], neighbor, self._encode(item.packet))
@@ -140,7 +142,9 @@ class Requests:
     def reopen(self, request: Request, packet: wire.Publish) -> None:
         """Treat a client's request that has no recipient left as new. Its Timeout runs on."""
         request.state, request.packet = "new", packet
-        if subscribers := self._context.subscribers.choose(request.topic):
+        if subscribers := self._responders(
+            self._context.subscribers.choose(request.topic), request.topic
+        ):
             self._fire(request, "subscriber", subscribers)
         else:
             self._leave_unheard(request)
@@ -148,6 +152,21 @@ class Requests:
     def end(self, request: Request) -> None:
         """Forget a request, and tell nobody."""
         self._fire(request, "expired")
+
+    def _announce(self, topic: str, packet: wire.Publish) -> tuple[Connection, ...]:
+        """Show a new request to those who cannot answer it, and give those who can."""
+        chosen = self._context.subscribers.choose(topic)
+        self._context.observers.show_request(topic, packet, chosen)
+        responders = self._responders(chosen, topic)
+        if len(responders) < len(chosen):
+            frame = self._encode(packet)
+            for reader in set(chosen).difference(responders):
+                reader.send(frame, packet.priority)
+        return responders
+
+    def _responders(self, clients: tuple[Connection, ...], topic: str) -> tuple[Connection, ...]:
+        may_answer = self._context.may_answer
+        return tuple(each for each in clients if may_answer(each, topic)) if may_answer else clients
 
     def _release_all(self, client: Connection) -> None:
         for request in list(self._requests.held.get(client, ())):

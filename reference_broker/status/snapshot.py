@@ -8,9 +8,11 @@ from heapq import nlargest
 from itertools import islice
 from typing import Any
 
+from .. import wire
 from ..core.connection import Connection
 from ..core.context import Context
 from ..core.meter import Meter, Traffic
+from ..core.topics import FilterIndex
 
 Json = dict[str, Any]
 
@@ -53,7 +55,7 @@ def snapshot(context: Context, now: float) -> Json:
         "topic_count": len(meter.topics),
         "topics": list(_topics(context, meter)),
         "forgotten_topics": _traffic(meter.other_topics),
-        "filter_count": len(context.subscribers),
+        "filter_count": sum(len(index) for _, index in _indexes(context)),
         "filters": _filters(context),
         "store": _store(context),
         "neighbor_count": len(context.neighbors),
@@ -105,14 +107,28 @@ def _topics(context: Context, meter: Meter) -> Iterator[Json]:
     for topic, traffic in busiest:
         audience: Json = {"subscriber_count": None, "subscribers": None}
         if budget > 0:
-            subscribers = context.subscribers.match(topic)
+            subscribers = {each for _, index in _indexes(context) for each in index.match(topic)}
             budget -= len(subscribers) + len(topic)
             audience = _audience(subscribers)
         yield {"topic": _cut(topic), **_traffic(traffic), **audience}
 
 
+def _indexes(context: Context) -> list[tuple[str, FilterIndex[Connection]]]:
+    """Each with the prefix under which its filters are shown."""
+    return [
+        ("", context.subscribers),
+        (wire.LISTEN_PREFIX, context.observers.listeners),
+        (wire.WATCH_PREFIX, context.observers.watchers),
+    ]
+
+
 def _filters(context: Context) -> list[Json]:
-    most_held = nlargest(_MOST_ROWS, context.subscribers.items(), key=lambda each: len(each[1]))
+    held = (
+        (prefix + text, holders)
+        for prefix, index in _indexes(context)
+        for text, holders in index.items()
+    )
+    most_held = nlargest(_MOST_ROWS, held, key=lambda each: len(each[1]))
     return [{"filter": _cut(text), **_audience(holders)} for text, holders in most_held]
 
 

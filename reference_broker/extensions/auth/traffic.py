@@ -8,6 +8,7 @@ from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.lifecycle import Action
+from ...core.watching import observed_filter
 from .logins import Logins, NotAuthorized
 from .rights import Identity
 
@@ -74,8 +75,10 @@ class Traffic:
 
     def _sources(self, topic_filter: str) -> list[str]:
         """The plain filters that it draws on (AUTH-8), says the extension that will get it."""
-        if topic_filter in OPEN_FILTERS:
+        if topic_filter in OPEN_FILTERS or topic_filter == wire.LABELS_FILTER:
             return []
+        if (observed := observed_filter(topic_filter)) is not None:
+            return [observed]
         for extension in reversed(self._broker.lifecycle.extensions):
             if (sources := extension.reads(topic_filter)) is not None:
                 return sources

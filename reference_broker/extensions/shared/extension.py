@@ -36,7 +36,7 @@ class Shared(Extension):
         if why := fault_of(shared_filter):
             return why
         inner = inner_filter(shared_filter)
-        if any(each.reads(inner) is not None for each in self.broker.lifecycle.extensions):
+        if not self.broker.clients.is_plain(inner):
             return "a filter of another extension cannot be shared"  # it would match nothing
         return None
 

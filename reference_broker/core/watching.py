@@ -1,0 +1,51 @@
+"""Subscriptions that take nothing away from anyone (SUB-10), or no requests (SUB-11)."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from .. import wire
+from .connection import Connection
+from .topics import FilterIndex
+
+
+def observed_filter(topic_filter: str) -> str | None:
+    """FILTER, if this is `$watch/FILTER` or `$listen/FILTER`."""
+    for prefix in (wire.WATCH_PREFIX, wire.LISTEN_PREFIX):
+        if topic_filter.startswith(prefix):
+            return topic_filter.removeprefix(prefix)
+    return None
+
+
+class Observers:
+    """Who sees traffic, and does not count as having taken it."""
+
+    def __init__(self, encode: Callable[[wire.Packet], bytes]) -> None:
+        self._encode = encode
+        self.watchers: FilterIndex[Connection] = FilterIndex()
+        # To a message, these are subscribers like any other.
+        self.listeners: FilterIndex[Connection] = FilterIndex()
+
+    def show_message(self, topic: str, packet: wire.Publish) -> bool:
+        """Whether anyone watches this topic."""
+        return bool(self.watchers) and self._show(topic, packet, None)
+
+    def show_request(self, topic: str, packet: wire.Publish, taken: Collection[Connection]) -> None:
+        if self.watchers:
+            self._show(topic, packet, packet.packet_id)
+        if self.listeners and (listeners := self.listeners.match(topic)):
+            frame = self._encode(replace(packet, response_destination=None))
+            for listener in set(listeners).difference(taken):
+                listener.send(frame, packet.priority)
+
+    def _show(self, topic: str, packet: wire.Publish, packet_id: int | None) -> bool:
+        if watchers := self.watchers.match(topic):
+            copy = wire.Publish(
+                topic=wire.WATCH_PREFIX + topic,
+                priority=packet.priority,
+                packet_id=packet_id,
+                payload=packet.payload,
+            )
+            frame = self._encode(copy)
+            for watcher in watchers:
+                watcher.send(frame, packet.priority)
+        return bool(watchers)
