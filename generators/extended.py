@@ -2,7 +2,7 @@
 
 from tbus.spec.extensions import CAPABILITIES_TOPIC
 from tbus.spec.extensions.errors import ERRORS_TOPIC
-from tbus.spec.extensions.operators import NO_RESULT_PREFIX
+from tbus.spec.extensions.operators import NO_RESULT_PREFIX, RESUME_PREFIX
 from tbus.spec.extensions.shared import SHARE_PREFIX
 from tbus.spec.model import Model, snake_case
 from tbus.spec.walker import model_for
@@ -25,6 +25,7 @@ def constants(model: Model) -> dict[str, str | int]:
         "CAPABILITIES_TOPIC": CAPABILITIES_TOPIC,
         "ERRORS_TOPIC": ERRORS_TOPIC,
         "NO_RESULT_PREFIX": NO_RESULT_PREFIX,
+        "RESUME_PREFIX": RESUME_PREFIX,
         "SHARE_PREFIX": SHARE_PREFIX,
         **codes,
     }
