@@ -1,56 +1,12 @@
-"""The `tbus-broker` command."""
+"""The entry point of `tbus-broker`."""
 
-from functools import partial
-from inspect import Parameter, Signature
-from typing import Annotated, Any
-
-from typer import Option
-
-from tbus.codec import codec_for
-from tbus.codec.cli import (
-    CannotDo,
-    DialectOption,
-    VersionOption,
-    read_dialect,
-    read_extensions,
-    run,
-)
-from tbus.spec.constants import DEFAULT_PORT
-
-from . import extensions
-from .options import Flag, flags
-
-
-def broker(*, dialect: DialectOption = None, version: VersionOption = False, **given: Any) -> None:
-    """Run a TBus broker until SIGINT or SIGTERM. It logs to standard output."""
-    # This renders the wire module, which `--help` must not wait for.
-    from .launch import CannotStart, launch
-
-    names = read_extensions(given["extension"])
-    try:
-        extensions.check_unused_flags(names, given)
-        launch(
-            codec=codec_for(read_dialect(dialect), names),
-            more_flags=extensions.extension_flags(),
-            extend=partial(extensions.install, names),
-            **given,
-        )
-    except CannotStart as error:
-        raise CannotDo(str(error)) from None
-
-
-def _parameter(flag: Flag) -> Parameter:
-    kind = list[str] if flag.kind is list else flag.kind
-    option = Option(flag.spelling, metavar=flag.metavar, help=flag.help)
-    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
-    return Parameter(flag.name, Parameter.KEYWORD_ONLY, default=flag.default, annotation=annotation)
-
-
-# Typer reads a command's flags from its signature.
-*_common, _ = Signature.from_callable(broker).parameters.values()
-_flags = (*flags(DEFAULT_PORT), *extensions.extension_flags())
-vars(broker)["__signature__"] = Signature([*map(_parameter, _flags), *_common])
+from . import signals
 
 
 def main() -> None:
+    signals.hold_hangups()  # before the imports, which take most of the start
+    from tbus.codec.cli import run
+
+    from .command import broker
+
     run("tbus-broker", broker)

@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from . import wire
+from .certificates import TlsFiles, load_tls
 from .core.broker import Broker
 from .core.extension import Extension
 from .core.limits import Limits
@@ -14,7 +15,6 @@ from .core.settings import Settings, join_address, split_address
 from .errors import CannotStart as CannotStart
 from .options import SIZE, Flag, flags
 from .server import Place, serve
-from .tls import load_tls
 
 _SIZE = re.compile(r"(-?\d{1,18}) ?(?:([kmg])i?)?b?", re.IGNORECASE)
 
@@ -45,7 +45,7 @@ def launch(
         advertised=_advertised(values["advertise"]),
         neighbor=neighbor,
         http=None if http_port is None else (_host(values["http_ip"]), http_port),
-        tls=load_tls(*map(values.get, ("certfile", "keyfile", "cafile", "require_client_cert"))),
+        tls=load_tls(TlsFiles(*(values[name] for name in TlsFiles._fields))),
     )
     limits = {field.name: values[field.name] for field in fields(Limits)}
     settings, logs_json = Settings(**limits, codec=codec), values["log_format"].lower() == "json"

@@ -5,7 +5,6 @@ import contextlib
 import ipaddress
 import math
 import os
-import signal
 import socket
 import sys
 import time
@@ -13,6 +12,8 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from . import signals
+from .certificates import Tls
 from .console import Console
 from .core.broker import Broker
 from .core.extension import Extension
@@ -20,7 +21,7 @@ from .core.log import Level, Log
 from .core.settings import Settings, join_address, split_address
 from .errors import CannotStart, explain
 from .link import Link, Receiver
-from .tls import Tls, TlsLink
+from .tls import TlsLink
 
 _LISTEN_BACKLOG = 4096
 _SPARE_DESCRIPTORS = 100  # for calls to neighbours, the status page and the event loop
@@ -96,12 +97,9 @@ class Server:
         self, listener: socket.socket, http: socket.socket | None, neighbor: tuple[str, int] | None
     ) -> None:
         stop = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: self.loop.call_soon_threadsafe(stop.set))
-            with contextlib.suppress(NotImplementedError):  # Windows has only the line above
-                self.loop.add_signal_handler(number, stop.set)
         self.loop.set_exception_handler(self._report_error)
         async with contextlib.AsyncExitStack() as stack:
+            stack.enter_context(signals.handled(self.loop, stop.set, self._reload))
             for extension in self.extensions:
                 await stack.enter_async_context(extension.running(self))
             self.schedule_wake()
@@ -122,6 +120,27 @@ class Server:
             return Link(self, receiver=receiver)
 
         return await self.loop.create_server(link, sock=_listen(ip, port), backlog=_LISTEN_BACKLOG)
+
+    def _reload(self) -> None:
+        """The TLS files, and each extension's, are taken or left as a whole."""
+        if self.broker.is_stopping:
+            return
+        failures = 0
+        for reload in (self._reload_tls, *(each.reload for each in self.extensions)):
+            try:
+                self.act(reload)
+            except CannotStart as error:
+                failures += 1
+                self._log.error("reload failed, keeping the old files", why=str(error))
+        if not failures:
+            self._log.info("reloaded")
+
+    def _reload_tls(self) -> None:
+        if self.tls:
+            self.tls = self.tls.reloaded()
+            for link in list(self.links):
+                if isinstance(link, TlsLink):
+                    link.check_trust()
 
     async def _serve_until(
         self,
@@ -154,7 +173,7 @@ class Server:
             self._log,
             lambda headers: all(each.admits_to_status(headers) for each in self.extensions),
         )
-        await status.start(listener, self.tls.accepting if self.tls else None)
+        await status.start(listener, lambda: self.tls.accepting if self.tls else None)
         self._log.info("status page", address=address)
         with contextlib.closing(status):
             yield

@@ -3,59 +3,16 @@
 import asyncio
 import contextlib
 import ssl
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from .errors import CannotStart, explain
+from .certificates import Holder, Tls
+from .errors import explain
 from .link import Link, Receiver
 
 if TYPE_CHECKING:
     from .server import Server
 
 _RECORD_SIZE = 16 * 1024
-
-
-class Tls(NamedTuple):
-    accepting: ssl.SSLContext
-    dialing: ssl.SSLContext
-
-
-def load_tls(
-    certfile: str | None, keyfile: str | None, cafile: str | None, require_client_cert: object
-) -> Tls | None:
-    if certfile is None:
-        if keyfile is not None or cafile is not None or require_client_cert:
-            raise CannotStart("--keyfile, --cafile and --require-client-cert need --certfile")
-        return None
-    if require_client_cert and cafile is None:
-        raise CannotStart("--require-client-cert needs --cafile, to say whose certificates count")
-    tls = Tls(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-    for context in tls:
-        context.minimum_version = ssl.TLSVersion.TLSv1_2
-        context.options |= ssl.OP_NO_RENEGOTIATION
-        with _loading(" and ".join(filter(None, (certfile, keyfile))) or "--certfile"):
-            context.load_cert_chain(certfile, keyfile, password=_refuse_password)
-        if cafile is not None:
-            with _loading(cafile or "--cafile"):
-                context.load_verify_locations(cafile)
-    if cafile is None:
-        tls.dialing.load_default_certs()
-    if require_client_cert:
-        tls.accepting.verify_mode = ssl.CERT_REQUIRED
-    tls.accepting.num_tickets = 0
-    return tls
-
-
-def _refuse_password() -> str:
-    raise CannotStart("the private key is encrypted, and a broker cannot ask for its password")
-
-
-@contextlib.contextmanager
-def _loading(names: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise CannotStart(f"cannot load {names}: {explain(error)}") from None
 
 
 class TlsLink(Link):
@@ -73,6 +30,8 @@ class TlsLink(Link):
         self._tls = context.wrap_bio(self._in, self._out, not dialed, host)
         self._early: list[bytes] | None = []  # what was written before the handshake ended
         self._has_ended = False
+        self._made_with = tls
+        self._vouchers: frozenset[Holder] = frozenset()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -117,10 +76,19 @@ class TlsLink(Link):
         self._has_ended = True
         super().close()
 
+    def check_trust(self) -> None:
+        """End the connection if the CA file no longer has the authority that admitted the peer."""
+        tls = self._server.tls
+        if tls and not self._has_ended and not self._vouchers <= tls.authorities:
+            why = "TLS: the authority of its certificate is no longer trusted"
+            self._broker.refuse(self._connection, why, self._server.now())
+
     def _finish_handshake(self) -> None:
         if self._early is not None:
             self._tls.do_handshake()
             early, self._early = self._early, None
+            self._vouchers = self._made_with.vouching_for(self._tls)
+            self.check_trust()  # the files may have been reloaded since the handshake began
             self.write(b"".join(early))
 
     def _send_records(self) -> None:

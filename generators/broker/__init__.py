@@ -10,7 +10,7 @@ from ..rendering import sources, templates
 _PACKAGE = "tbus_broker"
 # Copied as text: generators do not import the broker.
 _REFERENCE = Path(__file__).parents[2] / "reference_broker"
-_NEEDS_THE_TOOLKIT = (f"{_PACKAGE}/cli.py", f"{_PACKAGE}/extensions/")
+_NEEDS_THE_TOOLKIT = tuple(f"{_PACKAGE}/{each}" for each in ("cli.py", "command.py", "extensions/"))
 
 
 def render(model: Model) -> dict[str, str]:

@@ -12,7 +12,7 @@ from tbus.codec.cli import application
 from tbus.conformance import cli as conform_cli
 from tbus.fuzz import cli as fuzz_cli
 from tbus.generators import cli as gen_cli
-from tbus.reference_broker import cli as broker_cli
+from tbus.reference_broker import command as broker_cli
 from tbus.spark import cli as analyze_cli
 from tbus.spark.sample import cli as sample_cli
 

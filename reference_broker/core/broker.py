@@ -33,7 +33,7 @@ class Broker:
         self.context = context = Context(broker_id, settings, log)
         self._timers = context.timers
         self._connections: set[Connection] = set()
-        self._stopping = False
+        self.is_stopping = False
         self.on_stopping: list[Callable[[], None]] = []  # before any connection is closed
         self.lifecycle = lifecycle = Lifecycle(context, self._forget)
         self.flow = Flow(context, self._drop_stopped_reader)
@@ -120,7 +120,7 @@ class Broker:
         self.flow.flush()
 
     def next_wake(self) -> float | None:
-        return None if self._stopping else self._timers.next_due()
+        return None if self.is_stopping else self._timers.next_due()
 
     def wake(self, now: float) -> None:
         self._timers.now = now
@@ -135,7 +135,7 @@ class Broker:
 
     def stop(self) -> None:
         """Say DISCONNECT to every peer that is connected, and close every connection."""
-        self._stopping = True
+        self.is_stopping = True
         for observer in self.on_stopping:
             observer()
         why = "the broker is shutting down"

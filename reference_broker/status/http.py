@@ -21,6 +21,8 @@ _SECONDS_AFTER_FAILED_ACCEPT = 0.25
 _MOST_READS = 256
 _MOST_BYTES_READ = 256 * 1024
 
+_CurrentTls = Callable[[], ssl.SSLContext | None]
+
 
 class StatusServer:
     def __init__(
@@ -32,7 +34,7 @@ class StatusServer:
         self._acceptor: asyncio.Task[None] | None = None
         self._visits: list[asyncio.Task[None]] = []  # oldest first
 
-    async def start(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+    async def start(self, listener: socket.socket, tls: _CurrentTls) -> None:
         """Serve on a listening socket, which is closed with the server."""
         listener.setblocking(False)
         self._on_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
@@ -45,7 +47,7 @@ class StatusServer:
         for visit in self._visits:
             visit.cancel()
 
-    async def _accept(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+    async def _accept(self, listener: socket.socket, tls: _CurrentTls) -> None:
         """Unlike `create_server`, this sets the pace, and counts unfinished TLS handshakes."""
         while True:
             try:
@@ -56,7 +58,7 @@ class StatusServer:
             self._visits = [visit for visit in self._visits if not visit.done()]
             if len(self._visits) >= _MOST_CONNECTIONS:
                 self._visits.pop(0).cancel()  # so that silent peers cannot fail a health check
-            self._visits.append(asyncio.create_task(self._visit(peer, tls)))
+            self._visits.append(asyncio.create_task(self._visit(peer, tls())))
             await asyncio.sleep(_SECONDS_BETWEEN_ACCEPTS)
 
     async def _visit(self, peer: socket.socket, tls: ssl.SSLContext | None) -> None:

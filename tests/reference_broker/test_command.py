@@ -143,7 +143,8 @@ def test_only_the_command_and_wire_import_the_toolkit():
             foreign |= {(path.relative_to(root).as_posix(), package) for package in packages}
     assert foreign == {
         ("cli.py", "tbus"),
-        ("cli.py", "typer"),
+        ("command.py", "tbus"),
+        ("command.py", "typer"),
         ("wire.py", "tbus"),
         ("server.py", "uvloop"),
     }

@@ -115,7 +115,7 @@ def serve():
     def serve(take_snapshot=dict, admit=None, tls=None, sink=lambda *_: None):
         listener = socket.create_server(("127.0.0.1", 0))
         servers.append(http.StatusServer(take_snapshot, Log(Level.INFO, sink), admit))
-        asyncio.run_coroutine_threadsafe(servers[-1].start(listener, tls), loop).result()
+        asyncio.run_coroutine_threadsafe(servers[-1].start(listener, lambda: tls), loop).result()
         return listener.getsockname()[1]
 
     async def close():

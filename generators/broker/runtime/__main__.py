@@ -3,9 +3,7 @@
 import argparse
 from typing import Any, NoReturn
 
-from . import __version__, wire
-from .launch import CannotStart, launch
-from .options import flags
+from . import __version__, signals
 
 
 class _Parser(argparse.ArgumentParser):
@@ -14,9 +12,15 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main() -> None:
+    signals.hold_hangups()  # before the imports, which take most of the start
+    from . import wire
+    from .launch import CannotStart, launch
+    from .options import flags
+
     parser = _Parser(
         prog="python -m tbus_broker",
-        description="Run a TBus broker until SIGINT or SIGTERM. It logs to standard output.",
+        description="Run a TBus broker until SIGINT or SIGTERM, logging to standard output."
+        " SIGHUP reloads.",
         allow_abbrev=False,
     )
     for flag in flags(wire.DEFAULT_PORT):
