@@ -12,7 +12,7 @@ from typer import Argument, Option
 from tbus.codec.cli import CannotDo, VersionOption, run
 from tbus.spec.extensions.auth import EXPIRY_CLAIM, IDENTITY_CLAIM
 
-from .keys import read_key
+from .keys import read_signing_key
 
 _MOST_HOURS = 1_000_000
 
@@ -36,7 +36,7 @@ def mint(
     if new_key:
         _write_secret(key_file)
     try:
-        key = read_key(key_file, to_sign=True)
+        key = read_signing_key(key_file)
     except ValueError as error:
         raise CannotDo(str(error)) from None
     claims = {IDENTITY_CLAIM: identity, EXPIRY_CLAIM: round(time.time() + 3600 * hours)}

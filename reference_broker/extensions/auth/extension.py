@@ -9,11 +9,9 @@ from ...core.broker import Broker
 from ...core.extension import Extension
 from ...errors import CannotStart
 from .dialing import Dialing
-from .keys import read_key
 from .logins import Logins
-from .rights import read_rights
+from .policy import Policy
 from .status import StatusGate
-from .tokens import Verifier
 from .traffic import Traffic
 
 if TYPE_CHECKING:
@@ -25,26 +23,41 @@ class Auth(Extension):
 
     def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:
         super().__init__(broker, flags)
-        if not (flags["auth_key"] and flags["auth_rights"]):
-            raise CannotStart("--extension auth needs --auth-key FILE and --auth-rights FILE")
+        if not ((flags["auth_secret"] or flags["auth_key"]) and flags["auth_rights"]):
+            needs = "--auth-rights FILE, and --auth-secret FILE or --auth-key FILE"
+            raise CannotStart(f"--extension auth needs {needs}")
         for name in ("issuer", "audience"):  # an unset shell variable must not turn a check off
             if flags[f"auth_{name}"] == "":
                 raise CannotStart(f"--auth-{name} is empty")
         token_file = Path(flags["auth_token_file"]) if flags["auth_token_file"] else None
         try:
-            key = read_key(Path(flags["auth_key"]))
-            identities = read_rights(Path(flags["auth_rights"]))
+            self._policy = Policy(flags)
             Dialing(broker, token_file, flags.get("neighbor_ip"), flags["auth_mesh_host"] or ())
         except ValueError as error:
             raise CannotStart(str(error)) from None
-        verifier = Verifier(key, flags["auth_issuer"], flags["auth_audience"])
-        Traffic(broker, Logins(broker, verifier, identities))
-        self._algorithms = key.algorithms
-        self._gate = StatusGate(self.context, verifier, identities)
+        self.logins = Logins(broker, self._policy)
+        self._traffic = Traffic(broker, self._policy, self.logins)
+        self._gate = StatusGate(self.context, self._policy)
         self._update_clock: Callable[[], None] = lambda: None
+        self._warn_of_version_1()
 
     def capabilities(self) -> dict[str, Any]:
-        return {"algorithms": list(self._algorithms)}
+        listed = (name for key in self._policy.verifier.keys for name in key.algorithms)
+        return {"algorithms": list(dict.fromkeys(listed))}
+
+    def reload(self) -> None:
+        try:
+            self._policy.reload()
+        except ValueError as error:
+            raise CannotStart(str(error)) from None
+        self._warn_of_version_1()
+        self.logins.recheck()
+        self._traffic.recheck()
+
+    def _warn_of_version_1(self) -> None:
+        if self._policy.rights.version == 1:
+            why = "list each identity's `ids`, `groups` and `answer`, and write `version = 2`"
+            self.context.log.warn("rights inferred from a version 1 file", why=why)
 
     def admits_to_status(self, headers: Mapping[str, str]) -> bool:
         self._update_clock()  # which stands still in an idle broker, and paces the log

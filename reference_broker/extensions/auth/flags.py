@@ -4,8 +4,9 @@ from ...options import Flag
 
 # fmt: off
 FLAGS = (
-    Flag("auth_key", str, "FILE", "Verify tokens with this HMAC secret or PEM public key."),
-    Flag("auth_rights", str, "FILE", "What each identity may do (TOML)."),
+    Flag("auth_secret", list, "FILE", "Verify tokens with this HMAC secret. Repeatable."),
+    Flag("auth_key", list, "FILE", "Verify tokens with this public key. Repeatable."),
+    Flag("auth_rights", str, "FILE", "What each identity may do, and the revoked tokens (TOML)."),
     Flag("auth_issuer", str, "TEXT", "Accept only tokens with this `iss`."),
     Flag("auth_audience", str, "TEXT", "Accept only tokens with this `aud`."),
     Flag("auth_token_file", str, "FILE", "This broker's own token, for joining neighbours."),

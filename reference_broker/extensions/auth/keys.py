@@ -1,5 +1,6 @@
-"""Key files. The kind of key decides the algorithms: a token has no say in that."""
+"""Key files. The flag decides a key's kind, and the kind its algorithms: a token has no say."""
 
+import hmac
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,46 +10,84 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 
 from tbus.spec.textfile import read_lines
 
+from .public_keys import holds_a_key, public_keys_in
+
 _HMAC_BYTES = {"HS256": 32, "HS384": 48, "HS512": 64}  # RFC 7518 §3.2
 _RSA_BITS = 2048  # §3.3
 _RSA = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512")
 _CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
-_PEM = b"-----BEGIN"
-# These are public. Taken for a secret, one would let anybody sign.
-_OTHER_FORMATS = (b"ssh-", b"ecdsa-sha2-", b"---- BEGIN", b"{", b"MIIB", b"MIIC", b"MFkw", b"MCow")
+_LARGEST_FILE = 1 << 20
 
 
 class Key(NamedTuple):
     material: Any
     algorithms: tuple[str, ...]
+    fingerprint: str
 
 
-def read_key(path: Path, *, to_sign: bool = False) -> Key:
-    """Raises ValueError with a sentence."""
-    data = "\n".join(read_lines(path)).strip().encode()
-    if _PEM not in data:
+def read_secret(path: Path) -> Key:
+    """Like the other readers, it raises ValueError with a sentence."""
+    return _secret(path, _contents(path))
+
+
+def read_public_keys(path: Path) -> list[Key]:
+    data = _contents(path)
+    if keys := public_keys_in(data):
+        return [_pair(path, key, key) for key in keys]
+    if holds_a_key(data):
+        raise ValueError(f"{path} is not a public key, but a private, damaged or unknown one")
+    raise ValueError(f"{path} is not a public key: give an HMAC secret with --auth-secret")
+
+
+def read_signing_key(path: Path) -> Key:
+    data = _contents(path)
+    if b"-----BEGIN" not in data:
         return _secret(path, data)
     try:
-        if to_sign:
-            private = serialization.load_pem_private_key(data, None)
-            material: Any = private
-            public: Any = private.public_key()
-        else:
-            material = public = serialization.load_pem_public_key(data)
+        private = serialization.load_pem_private_key(data, None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
-        wanted = "private key without a password" if to_sign else "public key (BEGIN PUBLIC KEY)"
+        wanted = "private key without a password"
         raise ValueError(f"{path} is in PEM format, but is not a {wanted}") from None
-    return Key(material, _algorithms(path, public))
+    return _pair(path, private, private.public_key())
+
+
+def _contents(path: Path) -> bytes:
+    """Text without what editors add to it, or a key in DER."""
+    if path.is_file() and path.stat().st_size > _LARGEST_FILE:
+        raise ValueError(f"{path} is over {_LARGEST_FILE} bytes, which no key is")
+    try:
+        return "\n".join(read_lines(path)).strip().encode()
+    except ValueError as error:
+        try:
+            data = path.read_bytes() if path.is_file() else b""
+        except OSError:
+            raise error from None
+        if holds_a_key(data):
+            return data
+        raise
 
 
 def _secret(path: Path, data: bytes) -> Key:
-    if data.startswith(_OTHER_FORMATS):
-        raise ValueError(f"{path} looks like a public key, but is not in PEM format")
+    # Anybody could sign with a public key. Without its NULs, UTF-16 that lacks a BOM is ASCII.
+    if holds_a_key(data) or holds_a_key(data.replace(b"\0", b"")):
+        raise ValueError(f"{path} holds a key, not a secret: give a public key with --auth-key")
     algorithms = tuple(name for name, size in _HMAC_BYTES.items() if len(data) >= size)
     if not algorithms:
         least = min(_HMAC_BYTES.values())
         raise ValueError(f"the secret in {path} has {len(data)} bytes, and needs {least} or more")
-    return Key(data, algorithms)
+    return Key(data, algorithms, _fingerprint(data))
+
+
+def _pair(path: Path, material: Any, public: Any) -> Key:
+    algorithms = _algorithms(path, public)
+    form = serialization.PublicFormat.SubjectPublicKeyInfo
+    der = public.public_bytes(serialization.Encoding.DER, form)
+    return Key(material, algorithms, _fingerprint(der))
+
+
+def _fingerprint(data: bytes) -> str:
+    """Not a plain hash, which for a long secret would be as good as the secret (RFC 2104 §2)."""
+    return hmac.digest(data, b"fingerprint", "sha256")[:16].hex()
 
 
 def _algorithms(path: Path, key: object) -> tuple[str, ...]:

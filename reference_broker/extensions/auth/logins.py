@@ -1,113 +1,183 @@
-"""Who is behind each connection and each client id, and until when."""
+"""Who is behind each connection, and until when."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from tbus.spec.extensions.auth import BAD_TOKEN, NOT_AUTHORIZED
 
 from ... import wire
 from ...core.broker import Broker
-from ...core.connection import Connection
+from ...core.connection import Connection, Route
 from ...core.lifecycle import Action, ConnectRefusal, Refusal
 from ...core.timers import Timer
-from .rights import Identity
-from .tokens import BadToken, Verifier
+from .client_ids import ClientIds
+from .policy import Policy
+from .rights import Identity, line_to_add
+from .tokens import BadToken, Claims
 
 _MOST_DEPARTED = 4096
-_SPARE_OWNERS = 1024
 
 
 class NotAuthorized(Refusal):
     disconnect_reason = NOT_AUTHORIZED
 
 
-class _Login(NamedTuple):
-    identity: Identity
+@dataclass(slots=True)
+class _Login:
+    claims: Claims
+    until: float  # by the wall clock
     expiry: Timer
 
 
 class Logins:
-    def __init__(self, broker: Broker, verifier: Verifier, known: Mapping[str, Identity]) -> None:
+    def __init__(self, broker: Broker, policy: Policy) -> None:
         self._broker = broker
         self._context = context = broker.context
-        self.verifier = verifier  # another extension may wrap it, to restore a log-in
-        self._known = known
-        self._prefix = context.broker_id + context.codec.destination_separator
+        self._policy = policy
+        self.verifier = policy.verifier
+        # For an extension whose connections outlive a token. `hold` is told why one no longer
+        # counts, and says whether it will keep that connection idle until `renew`.
+        self.hold: Callable[[Connection, str], bool] | None = None
+        self.replayed: Mapping[str, Any] | None = None  # a `proof_of`, to admit without a token
+        self.wall_clock: Callable[[], float] = time.time
         self._logins: dict[Connection, _Login] = {}
-        self._departed: dict[Connection, Identity] = {}  # may yet answer what they were asked
-        self._owners: dict[str, Identity] = {}  # by client id
-        self._most_owners = _SPARE_OWNERS
+        self._departed: dict[Connection, str] = {}  # may yet answer what they were asked
+        self._ids = ClientIds(broker)
+        # A known route skips the check of rights, so identities may not share them.
+        self._routes: defaultdict[str, dict[bytes, Route]] = defaultdict(dict)
         broker.lifecycle.wrap("admit_client", self._guard_admission)
         broker.lifecycle.wrap("admit_neighbor", self._guard_admission)
         context.on_closed.append(self._forget)
 
     def identity_of(self, connection: Connection) -> Identity | None:
         login = self._logins.get(connection)
-        return login.identity if login else self._departed.get(connection)
+        name = login.claims.identity if login else self._departed.get(connection)
+        return None if name is None else self._policy.rights.identities.get(name)
+
+    def proof_of(self, connection: Connection) -> dict[str, Any]:
+        """What its token proved, as JSON without a secret."""
+        login = self._logins[connection]
+        proof = login.claims._asdict() | {"until": login.until}
+        del proof["seconds_left"]
+        return proof
+
+    def renew(self, connection: Connection, token: str | None) -> None:
+        """Go on under another token of the same identity, or raise BadToken."""
+        claims, login = self._verify(token), self._logins[connection]
+        if claims.identity != login.claims.identity:
+            raise BadToken("the token is of another identity")
+        self._context.timers.cancel(login.expiry)
+        self._begin(connection, claims)
+        if claims.fingerprint != login.claims.fingerprint:
+            self._log("token renewed", connection, claims)
+
+    def recheck(self) -> None:
+        """End the connections that could not log in now (AUTH-14)."""
+        self._context.routes.clear()
+        for connection, login in list(self._logins.items()):
+            if connection.state == "closed":
+                continue
+            if why := self._lost_right(connection, login.claims):
+                self._broker.lifecycle.refuse(connection, NotAuthorized(why))
+            elif why := self._policy.objection_to(login.claims):
+                self._lapse(connection, why)
+
+    def _lost_right(self, connection: Connection, claims: Claims) -> str | None:
+        try:
+            identity = self._identity(claims, is_neighbor=connection.state == "neighbor")
+        except ConnectRefusal as refusal:
+            return str(refusal)
+        rights, client_id = self._policy.rights, connection.id or ""
+        if connection.state == "client" and not self._ids.is_granted(rights, identity, client_id):
+            return f"the identity {identity.name} may no longer use its client id"
+        return None
 
     def _guard_admission(self, proceed: Action) -> Action:
         def admit(connection: Connection, packet: wire.Connect, frame: bytes) -> Any:
-            identity, seconds_left = self._authorize(packet)
-            expiry = self._context.timers.start(seconds_left, self._expire, connection)
-            self._logins[connection] = _Login(identity, expiry)
+            identity, claims = self._authorize(packet)
+            self._begin(connection, claims)
+            why = self._policy.objection_to(claims) if self.replayed else None
+            if why and not self._is_held(connection, why):
+                raise ConnectRefusal(BAD_TOKEN, why)
+            if not packet.broker_connect:
+                self._ids.prepare(identity, packet.client_id)
             proceed(connection, packet, frame)
             if not packet.broker_connect:
-                self._own(packet.client_id, identity)
+                self._ids.note_use(self._policy.rights, identity, packet.client_id)
             if connection.routes is self._context.routes.from_clients:
-                connection.routes = identity.routes
-            self._context.log.info(
-                "logged in", identity=identity.name, id=packet.client_id, peer=connection.peer
-            )
+                connection.routes = self._routes[identity.name]
+            self._log("logged in", connection, claims)
 
         return admit
 
-    def _authorize(self, packet: wire.Connect) -> tuple[Identity, float]:
+    def _authorize(self, packet: wire.Connect) -> tuple[Identity, Claims]:
         try:
-            name, seconds_left = self.verifier.verify(getattr(packet, "token", None))
+            claims = self._restored() or self._verify(getattr(packet, "token", None))
         except BadToken as error:
             raise ConnectRefusal(BAD_TOKEN, str(error)) from None
-        identity = self._known.get(name)
+        identity = self._identity(claims, is_neighbor=packet.broker_connect)
+        name, client_id = identity.name, packet.client_id
+        if packet.broker_connect or not client_id:  # the core refuses an empty id
+            return identity, claims
+        if why := self._ids.objection_to(self._policy.rights, identity, client_id):
+            why = f"the identity {name} {why} the client id {client_id[:80]}"
+            raise ConnectRefusal(NOT_AUTHORIZED, f"{why}; {line_to_add(name, 'ids', client_id)}")
+        return identity, claims
+
+    def _restored(self) -> Claims | None:
+        if not (proof := self.replayed):
+            return None
+        known = {name: proof[name] for name in Claims._fields if name in proof}
+        return Claims(**known, seconds_left=proof["until"] - self.wall_clock())
+
+    def _verify(self, token: str | None) -> Claims:
+        claims = self.verifier.verify(token)
+        if why := self._policy.objection_to(claims):
+            raise BadToken(why)
+        return claims
+
+    def _identity(self, claims: Claims, *, is_neighbor: bool) -> Identity:
+        identity = self._policy.rights.identities.get(claims.identity)
         if identity is None:
             why = "has no rights here"
-        elif packet.broker_connect and not identity.neighbor:
+        elif is_neighbor and not identity.neighbor:
             why = "may not join as a neighbor"
-        elif not packet.broker_connect and not self._may_use(packet.client_id, identity):
-            why = f"may not take over the client id {packet.client_id[:80]}"
         else:
-            return identity, seconds_left
-        raise ConnectRefusal(NOT_AUTHORIZED, f"the identity {name[:80]} {why}")
+            return identity
+        raise ConnectRefusal(NOT_AUTHORIZED, f"the identity {claims.identity[:80]} {why}")
 
-    def _may_use(self, client_id: str, identity: Identity) -> bool:
-        """AUTH-6. An id that is connected is refused further in, by CONN-3."""
-        if identity.take_over or client_id in self._context.clients:
-            return True
-        return self._owners.get(client_id, identity) is identity or not self._holds(client_id)
-
-    def _holds(self, client_id: str) -> bool:
-        """Whether it has open requests, which a stored response keeps open too."""
-        return self._prefix + client_id in self._broker.requests.table.by_destination
-
-    def _own(self, client_id: str, identity: Identity) -> None:
-        self._owners[client_id] = identity
-        if len(self._owners) > self._most_owners:
-            self._owners = {
-                each: owner
-                for each, owner in self._owners.items()
-                if each in self._context.clients or self._holds(each)
-            }
-            self._most_owners = 2 * len(self._owners) + _SPARE_OWNERS
+    def _begin(self, connection: Connection, claims: Claims) -> None:
+        expiry = self._context.timers.start(claims.seconds_left, self._expire, connection)
+        self._logins[connection] = _Login(claims, self.wall_clock() + claims.seconds_left, expiry)
 
     def _expire(self, connection: Connection) -> None:
-        name = self._logins[connection].identity.name
-        self._broker.lifecycle.refuse(connection, NotAuthorized(f"the token of {name} has expired"))
+        name = self._logins[connection].claims.identity
+        self._lapse(connection, f"the token of {name} has expired")
+
+    def _lapse(self, connection: Connection, why: str) -> None:
+        if not self._is_held(connection, why):
+            self._broker.lifecycle.refuse(connection, NotAuthorized(why))
+
+    def _is_held(self, connection: Connection, why: str) -> bool:
+        self._context.timers.cancel(self._logins[connection].expiry)
+        return self.hold is not None and self.hold(connection, why)
+
+    def _log(self, event: str, connection: Connection, claims: Claims) -> None:
+        self._context.log.info(
+            event,
+            identity=claims.identity,
+            id=connection.id,
+            peer=connection.peer,
+            fingerprint=claims.fingerprint,
+        )
 
     def _forget(self, connection: Connection) -> None:
         if login := self._logins.pop(connection, None):
             self._context.timers.cancel(login.expiry)
             if connection.state == "client":
-                assert connection.id is not None
-                if not self._holds(connection.id):
-                    self._owners.pop(connection.id, None)
-                self._departed[connection] = login.identity
+                self._departed[connection] = login.claims.identity
                 if len(self._departed) > _MOST_DEPARTED:
                     del self._departed[next(iter(self._departed))]

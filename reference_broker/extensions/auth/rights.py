@@ -1,97 +1,87 @@
-"""What each identity may do, and the file that says so. All else is denied."""
+"""What each identity may do. All else is denied."""
 
-import tomllib
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+import json
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from tbus.spec.textfile import nearest, read_lines
+from tbus.spec.extensions.auth import OPEN_ID_PREFIX
 
-from ...core.connection import Route
-from ...core.topics import FilterIndex, is_valid_filter
+from ...core.topics import FilterIndex
+from .tokens import Claims
 
-FORMAT_VERSION = 1
-_LISTS = ("publish", "subscribe")
-_SWITCHES = ("neighbor", "status", "take_over")
-_EVERYTHING = "everything"
+ANY = "*"  # ends a pattern of ids or groups
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Identity:
     name: str
     everything: bool
-    publish: FilterIndex[None]
-    subscribe: FilterIndex[None]
+    publish: FilterIndex[str]  # here and below, each filter holds itself
+    subscribe: FilterIndex[str]
+    answer: FilterIndex[str]
+    ids: tuple[str, ...]
+    groups: tuple[str, ...]
     neighbor: bool
     status: bool
     take_over: bool
-    # A known route skips the check of rights, so no other identity may share these.
-    routes: dict[bytes, Route] = field(default_factory=dict)
 
     def may_publish(self, topic: str) -> bool:
         return self.everything or bool(topic and self.publish.match(topic))
 
     def may_read(self, topic_filter: str) -> bool:
         """A filter lies wholly inside a right just if the right matches its text, `#` and all."""
-        return self.everything or bool(topic_filter and self.subscribe.match(topic_filter))
+        is_listed = bool(topic_filter and self.subscribe.match(topic_filter))
+        return is_listed or self.may_answer(topic_filter)
+
+    def may_answer(self, topic: str) -> bool:
+        return self.everything or bool(topic and self.answer.match(topic))
 
 
-def read_rights(path: Path) -> dict[str, Identity]:
-    """Raises ValueError with a sentence."""
-    text = "\n".join(read_lines(path))
-    try:
-        return _identities(tomllib.loads(text))
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{path} is not valid TOML: {error}") from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+class Grant(NamedTuple):
+    identities: Collection[str] = ()
+    is_exact: bool = False
 
 
-def _identities(document: Mapping[str, Any]) -> dict[str, Identity]:
-    version = document.get("version")
-    if type(version) is int and version > FORMAT_VERSION:
-        raise ValueError(f"it has version {version}, and this broker reads {FORMAT_VERSION}")
-    _check_keys(document, ("version", "identity"), "")
-    if type(version) is not int or version != FORMAT_VERSION:
-        raise ValueError(f"it must begin with `version = {FORMAT_VERSION}`")
-    tables = document.get("identity", {})
-    if not isinstance(tables, dict) or not all(isinstance(it, dict) for it in tables.values()):
-        raise ValueError("each identity is a table, headed [identity.NAME]")
-    return {name: _identity(name, table) for name, table in tables.items()}
+class Names:
+    """Client ids, or groups. Each is for those whose pattern fits it most closely."""
+
+    def __init__(self, patterns: Mapping[str, Iterable[str]]) -> None:
+        self._exact: dict[str, set[str]] = {}
+        self._prefixes: dict[str, set[str]] = {}
+        for identity, listed in patterns.items():
+            self._exact.setdefault(identity, set()).add(identity)
+            for pattern in (f"{identity}-{ANY}", *listed):
+                table = self._prefixes if pattern.endswith(ANY) else self._exact
+                table.setdefault(pattern.removesuffix(ANY), set()).add(identity)
+        self._lengths = sorted({len(prefix) for prefix in self._prefixes}, reverse=True)
+
+    def grant_of(self, name: str) -> Grant:
+        if name in self._exact:
+            return Grant(self._exact[name], is_exact=True)
+        found = (self._prefixes.get(name[:length]) for length in self._lengths)
+        return Grant(next(filter(None, found), ()))
 
 
-def _identity(name: str, table: Mapping[str, Any]) -> Identity:
-    where = f" of the identity {name!r}"
-    known = (*_LISTS, *_SWITCHES, _EVERYTHING)
-    for key, value in table.items():
-        if isinstance(value, dict) and key not in known:
-            raise ValueError(f'a name with a dot needs quotes, as in [identity."{name}.{key}"]')
-    _check_keys(table, known, where)
-    for key in (*_SWITCHES, _EVERYTHING):
-        if not isinstance(table.get(key, False), bool):
-            raise ValueError(f"`{key}`{where} must be true or false")
-    everything = table.get(_EVERYTHING, False)
-    if everything and len(table) > 1:  # it would look as if the other keys took something away
-        raise ValueError(f"`{_EVERYTHING}`{where} cannot go with other keys")
-    rights: dict[str, Any] = {key: table.get(key, everything) for key in _SWITCHES}
-    rights |= {key: _filters(table.get(key, []), f"`{key}`{where}") for key in _LISTS}
-    return Identity(name=name, everything=everything, **rights)
+class Rights:
+    """The whole of a rights file."""
+
+    def __init__(
+        self, version: int, identities: Mapping[str, Identity], revoked: Collection[tuple[str, str]]
+    ) -> None:
+        self.version = version
+        self.identities = identities
+        self._revoked = frozenset(revoked)
+        everyones = OPEN_ID_PREFIX + ANY
+        self.ids = Names({name: (*it.ids, everyones) for name, it in identities.items()})
+        self.groups = Names({name: it.groups for name, it in identities.items()})
+
+    def revokes(self, claims: Claims) -> bool:
+        names = {("fingerprint", claims.fingerprint), ("jti", claims.jti)}
+        return not names.isdisjoint(self._revoked)
 
 
-def _filters(listed: object, what: str) -> FilterIndex[None]:
-    if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
-        raise ValueError(f'{what} must be a list of filters, such as ["sensors/#"]')
-    index: FilterIndex[None] = FilterIndex()
-    for topic_filter in listed:
-        if not is_valid_filter(topic_filter):
-            why = "a filter is not empty, and has # only as its whole last level"
-            raise ValueError(f"{what} has {topic_filter!r}, but {why}")
-        index.add(topic_filter, None)
-    return index
-
-
-def _check_keys(table: Mapping[str, Any], known: Collection[str], where: str) -> None:
-    for key in table:
-        if key not in known:
-            raise ValueError(f"unknown key {key!r}{where}; the nearest is {nearest(key, known)!r}")
+def line_to_add(identity: str, key: str, value: str) -> str:
+    """For the log, when a right is missing."""
+    name, item = (json.dumps(each[:200], ensure_ascii=False) for each in (identity, value))
+    return f"to allow it, add {key} = [{item}] to [identity.{name}]"

@@ -2,29 +2,30 @@
 
 import base64
 import math
-from collections.abc import Mapping
 
 from ...core.context import Context
-from .rights import Identity
-from .tokens import BadToken, Verifier
+from .policy import Policy
+from .tokens import BadToken
 
 _SECONDS_A_VISIT = 60  # the page polls, and each request carries the token
 
 
 class StatusGate:
-    def __init__(self, context: Context, verifier: Verifier, known: Mapping[str, Identity]) -> None:
+    def __init__(self, context: Context, policy: Policy) -> None:
         self._context = context
-        self._verifier = verifier
-        self._known = known
+        self._policy = policy
         self._last_seen: dict[str, float] = {}
 
     def admits(self, authorization: str) -> bool:
         try:
-            name = self._verifier.verify(_token_in(authorization)).identity
+            claims = self._policy.verifier.verify(_token_in(authorization))
+            if why := self._policy.objection_to(claims):
+                raise BadToken(why)
         except BadToken as error:
             self._context.note_refusal("status refused", why=str(error))
             return False
-        if name not in self._known or not self._known[name].status:
+        name, known = claims.identity, self._policy.rights.identities
+        if name not in known or not known[name].status:
             why = f"the identity {name[:80]} may not see the status"
             self._context.note_refusal("status refused", why=why)
             return False

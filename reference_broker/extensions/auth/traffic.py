@@ -2,23 +2,30 @@
 
 from typing import Any
 
-from tbus.spec.extensions.auth import NOT_AUTHORIZED, OPEN_FILTERS
+from tbus.spec.extensions.auth import GROUP_PREFIX, NOT_AUTHORIZED, OPEN_FILTERS
 
 from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.lifecycle import Action
+from ...core.topics import is_valid_filter
 from ...core.watching import observed_filter
 from .logins import Logins, NotAuthorized
-from .rights import Identity
+from .policy import Policy
+from .rights import Identity, line_to_add
+from .version1 import Version1
 
 
 class Traffic:
-    def __init__(self, broker: Broker, logins: Logins) -> None:
+    def __init__(self, broker: Broker, policy: Policy, logins: Logins) -> None:
         self._broker = broker
         self._context = broker.context
+        self._policy = policy
         self._logins = logins
+        self._version1 = Version1(broker.context)
+        broker.context.may_answer = self._takes_request
         guards = {
+            "admit_neighbor": self._guard_meshing,
             "publish": self._guard_publishing,
             "open_request": self._guard_publishing,
             "relay_message": self._guard_relaying,
@@ -29,6 +36,15 @@ class Traffic:
         }
         for action, guard in guards.items():
             broker.lifecycle.wrap(action, guard)
+
+    def recheck(self) -> None:
+        """End the clients that hold a filter which they would not get now (AUTH-14)."""
+        for client in list(self._context.clients.values()):
+            for topic_filter in client.filters:
+                if why := self._objection_to(self._identity(client), topic_filter):
+                    why = f"the subscription to {topic_filter[:200]} has ended: {why}"
+                    self._broker.lifecycle.refuse(client, NotAuthorized(why))
+                    break
 
     def _identity(self, connection: Connection) -> Identity:
         identity = self._logins.identity_of(connection)
@@ -59,9 +75,10 @@ class Traffic:
     def _guard_subscribing(self, proceed: Action) -> Action:
         def subscribe(client: Connection, packet: wire.Subscribe, frame: bytes) -> Any:
             identity, topic_filter = self._identity(client), packet.topic_filter
-            if identity.everything or all(map(identity.may_read, self._sources(topic_filter))):
+            if (why := self._objection_to(identity, topic_filter)) is None:
+                if self._policy.rights.version == 1:
+                    self._note_subscription(client, identity, topic_filter)
                 return proceed(client, packet, frame)
-            why = f"the identity {identity.name} may not read all that the filter matches"
             answer = wire.Suback(
                 packet_id=packet.packet_id, reason=NOT_AUTHORIZED, reason_string=why
             )
@@ -72,6 +89,41 @@ class Traffic:
             return None
 
         return subscribe
+
+    def _objection_to(self, identity: Identity, topic_filter: str) -> str | None:
+        if identity.everything:
+            return None
+        sources = self._sources(topic_filter)
+        if not all(map(identity.may_read, sources)):
+            return f"the identity {identity.name} may not read all that the filter matches"
+        if (group := _group_of(topic_filter, sources)) is None:
+            return None
+        rights = self._policy.rights  # AUTH-12
+        members = rights.groups.grant_of(group).identities
+        is_inferred = rights.version == 1 and not members
+        if identity.name in members or (
+            is_inferred and self._version1.may_join(rights, identity, topic_filter, sources[0])
+        ):
+            return None
+        line = line_to_add(identity.name, "groups", group)
+        return f"the identity {identity.name} may not join the group {group[:80]}; {line}"
+
+    def _note_subscription(self, client: Connection, identity: Identity, topic_filter: str) -> None:
+        sources = self._sources(topic_filter)
+        is_plain = sources == [topic_filter] and is_valid_filter(topic_filter)
+        takes_work = is_plain and wire.LISTEN_PREFIX + topic_filter not in client.filters
+        if (takes_work or _group_of(topic_filter, sources)) and self._version1.note_subscription(
+            identity, topic_filter, sources[0]
+        ):
+            self.recheck()
+
+    def _guard_meshing(self, proceed: Action) -> Action:
+        def admit(neighbor: Connection, packet: wire.Connect, frame: bytes) -> Any:
+            proceed(neighbor, packet, frame)
+            if self._policy.rights.version == 1:  # less can be inferred in a mesh
+                self.recheck()
+
+        return admit
 
     def _sources(self, topic_filter: str) -> list[str]:
         """The plain filters that it draws on (AUTH-8), says the extension that will get it."""
@@ -84,6 +136,17 @@ class Traffic:
                 return sources
         return [topic_filter]
 
+    def _may_answer(self, identity: Identity, topic: str) -> bool:
+        """AUTH-13."""
+        rights = self._policy.rights
+        return identity.may_answer(topic) or (
+            rights.version == 1 and self._version1.may_answer(rights, identity, topic)
+        )
+
+    def _takes_request(self, client: Connection, topic: str) -> bool:
+        identity = self._logins.identity_of(client)
+        return identity is not None and self._may_answer(identity, topic)
+
     def _guard_answering(self, proceed: Action) -> Action:
         """AUTH-7. A cancel needs no check: the core looks only among its sender's requests."""
 
@@ -91,10 +154,23 @@ class Traffic:
             if getattr(packet, "request_state", None) == wire.RequestState.CANCELED:
                 return proceed(client, packet, frame)
             identity, request = self._identity(client), self._broker.requests.table.find(packet)
-            if request is None or identity in map(self._logins.identity_of, request.recipients):
+            if request is None:
                 return proceed(client, packet, frame)
-            why = f"the identity {identity.name} did not get the request"
+            if not self._may_answer(identity, request.topic):
+                line = line_to_add(identity.name, "answer", request.topic)
+                why = f"the identity {identity.name} may not answer there; {line}"
+            elif identity not in map(self._logins.identity_of, request.recipients):
+                why = f"the identity {identity.name} did not get the request"
+            else:
+                return proceed(client, packet, frame)
             self._context.note_refusal("response refused", id=client.id, why=why)
             return None
 
         return answer
+
+
+def _group_of(topic_filter: str, sources: list[str]) -> str | None:
+    """None also if no extension serves it as a shared filter."""
+    if not topic_filter.startswith(GROUP_PREFIX) or sources in ([], [topic_filter]):
+        return None
+    return topic_filter.removeprefix(GROUP_PREFIX).partition(wire.LEVEL_SEPARATOR)[0]

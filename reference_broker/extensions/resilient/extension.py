@@ -44,7 +44,7 @@ class Resilient(Extension):
         """Once every extension is installed. Each `on_change` asks for a `settle` of the result."""
         frames = framing_wire("resilient", _dialect_of(self.context.codec))
         bounds = Bounds(*(self._flags[f"retcp_max_{name}"] for name in Bounds._fields))
-        broker, has_auth = self.broker, self._flags.get("auth_key") is not None
+        broker, has_auth = self.broker, self._flags.get("auth_rights") is not None
         logins = KeptLogins.install(broker, wall_clock) if has_auth else None
         try:
             sessions = Sessions(broker, frames, self.store, bounds, logins, wall_clock, on_change)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import defaultdict
 
 import jwt
 
@@ -22,14 +23,14 @@ def refuses_a_second_client():
 
 
 def unsigned():
-    decode = jwt.decode
+    decode = tokens.Verifier._decode
 
-    def trusting(token, *arguments, **options):
+    def trusting(self, token):
         if jwt.get_unverified_header(token)["alg"] == "none":
-            return decode(token, options={"verify_signature": False})
-        return decode(token, *arguments, **options)
+            return jwt.decode(token, options={"verify_signature": False}), self.keys[0]
+        return decode(self, token)
 
-    jwt.decode = trusting
+    tokens.Verifier._decode = trusting
 
 
 def _for_everyone(**granted):
@@ -38,7 +39,8 @@ def _for_everyone(**granted):
 
 
 def one_route_table():
-    _for_everyone(routes={})
+    shared = {}
+    logins.defaultdict = lambda _: defaultdict(lambda: shared)
 
 
 def anyone_joins():

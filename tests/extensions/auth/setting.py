@@ -41,13 +41,14 @@ def write_files(folder, key=SECRET, rights=RIGHTS):
     (folder / "rights.toml").write_text(rights)
     for name in ("admin", "guest", "broker"):
         (folder / name).write_text(token(name) + "\n")
-    return {"auth_key": str(folder / "key"), "auth_rights": str(folder / "rights.toml")}
+    flag = "auth_key" if "BEGIN" in key else "auth_secret"
+    return {flag: [str(folder / "key")], "auth_rights": str(folder / "rights.toml")}
 
 
 def command_flags(folder):
     files = write_files(folder)
-    key, rights = files.values()
-    return ["--extension", "auth", "--auth-key", key, "--auth-rights", rights]
+    [key], rights = files.values()
+    return ["--extension", "auth", "--auth-secret", key, "--auth-rights", rights]
 
 
 def spawning(command, folder):

@@ -96,7 +96,7 @@ def test_an_outsider_cannot_report_a_failure(tmp_path):
     assert requester.payloads() == [b"true"]
 
 
-def test_an_id_is_held_only_while_it_has_something_to_lose(rig):
+def test_an_id_stays_with_its_identity(rig):
     requester, responder, seen = asked(rig)
     assert rig.reason_for(token("guest"), "asker") == 132
     requester.drop()
@@ -107,7 +107,8 @@ def test_an_id_is_held_only_while_it_has_something_to_lose(rig):
     heir, [_, stored] = rig.knock(token("heir"), "asker")
     assert stored.payload == b"kept"
     heir.drop()
-    assert rig.reason_for(token("guest"), "asker") == 0
+    assert rig.reason_for(token("guest"), "asker") == 135
+    assert rig.reason_for(token("wide"), "asker") == 0
 
 
 def test_the_brokers_token_goes_only_to_named_hosts(tmp_path):

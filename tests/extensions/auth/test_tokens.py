@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from tbus.reference_broker.errors import CannotStart
-from tbus.reference_broker.extensions.auth.rights import read_rights
+from tbus.reference_broker.extensions.auth.rights_file import read_rights
 from tests.extensions.auth.setting import RIGHTS, AuthRig, token
 
 KEYS = {
@@ -92,7 +92,7 @@ def test_a_connection_ends_with_its_token(tmp_path):
     ("key", "words"),
     [
         ("short", "needs 32 or more"),
-        ("ssh-ed25519 " + "A" * 68, "not in PEM format"),
+        ("ssh-ed25519 " + "A" * 68, "not a secret"),
         (private_pem(KEYS["EdDSA"]()), "not a public key"),
         (public_pem(ec.generate_private_key(ec.SECP256K1())), "P-256"),
     ],
@@ -106,14 +106,14 @@ def test_an_unfit_key_stops_the_start(tmp_path, key, words):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_rights_open_as_editors_save_them(tmp_path, encoding):
     (path := tmp_path / "r").write_bytes(RIGHTS.replace("\n", " \r\n\xa0").encode(encoding))
-    assert read_rights(path)["narrow"].may_publish("a/b")
+    assert read_rights(path).identities["narrow"].may_publish("a/b")
 
 
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("", "version = 1"),
-        ("version = 2\nroles = 1", "has version 2"),
+        ("", "version = 2"),
+        ("version = 3\nroles = 1", "has version 3"),
         ("version = 1\n[identities.a]", "'identities'; the nearest is 'identity'"),
         ("version = 1\n[identity.a]\nneighbour = true", "the nearest is 'neighbor'"),
         ("version = 1\n[identity.a]\npublish = 'a/#'", "must be a list"),

@@ -28,7 +28,7 @@ def port(tmp_path_factory):
     for name, text in {"key": SECRET, "rights": RIGHTS}.items():
         (folder / name).write_text(text)
         (folder / name).chmod(0o600)
-    flags = ["--auth-key", folder / "key", "--auth-rights", folder / "rights"]
+    flags = ["--auth-secret", folder / "key", "--auth-rights", folder / "rights"]
     with serving(REFERENCE, "--extension", "auth,errors,operators,shared", *flags) as address:
         yield int(address.rpartition(":")[2])
 

@@ -178,7 +178,7 @@ class TestWithAuth:
         self.rights, key = tmp_path / "rights.toml", tmp_path / "key"
         key.write_text(SECRET)
         self.rights.write_text('version = 1\n[identity.ann]\npublish = ["t"]\nsubscribe = ["t"]\n')
-        self.rig = SessionRig(store, "auth", auth_key=str(key), auth_rights=str(self.rights))
+        self.rig = SessionRig(store, "auth", auth_secret=[str(key)], auth_rights=str(self.rights))
         self.token = jwt.encode({"sub": "ann", "exp": int(time.time()) + 1000}, SECRET)
         connect = extended_wire(self.rig.codec).Connect(
             client_id="c", keep_alive=0, has_token=True, token=self.token
@@ -210,6 +210,6 @@ class TestWithAuth:
         earlier = SessionRig(str(tmp_path / "open.db"))
         client = earlier.session("old", "t")
         earlier.store.close()
-        flags = {"auth_key": str(tmp_path / "key"), "auth_rights": str(self.rights)}
+        flags = {"auth_secret": [str(tmp_path / "key")], "auth_rights": str(self.rights)}
         rig = SessionRig(str(tmp_path / "open.db"), "auth", **flags)
         assert [type(each) for each in client.link(rig).got()] == [Disconnect]

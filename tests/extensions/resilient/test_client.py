@@ -212,7 +212,7 @@ def test_a_session_with_tls_and_a_token_outlives_a_graceful_restart(tmp_path):
     (tmp_path / "key").write_text(secret)
     (tmp_path / "rights").write_text("version = 1\n[identity.ann]\neverything = true\n")
     flags = ("--certfile", made.server_cert, "--keyfile", made.server_key, "--extension", "auth")
-    flags += ("--auth-key", tmp_path / "key", "--auth-rights", tmp_path / "rights")
+    flags += ("--auth-secret", tmp_path / "key", "--auth-rights", tmp_path / "rights")
     token = jwt.encode({"sub": "ann", "exp": int(time.time()) + 600}, secret)
     broker, got = start(tmp_path / "broker.db", *flags), queue.SimpleQueue()
     try:

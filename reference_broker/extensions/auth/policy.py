@@ -1,0 +1,38 @@
+"""The keys and rights in force, which a reload replaces together."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .keys import Key, read_public_keys, read_secret
+from .rights import Rights
+from .rights_file import read_rights
+from .tokens import Claims, Verifier
+
+
+class Policy:
+    """Making and reloading it raise ValueError with a sentence."""
+
+    def __init__(self, flags: Mapping[str, Any]) -> None:
+        self._flags = flags
+        keys, self.rights = self._read()
+        self.verifier = Verifier(keys, flags["auth_issuer"], flags["auth_audience"])
+
+    def reload(self) -> None:
+        self.verifier.keys, self.rights = self._read()
+
+    def objection_to(self, claims: Claims) -> str | None:
+        """Why a token that was verified does not count, or no longer does (AUTH-14)."""
+        if claims.seconds_left <= 0:
+            return "the token has expired"
+        if self.rights.revokes(claims):
+            return "the token is revoked"
+        if claims.key and all(claims.key != key.fingerprint for key in self.verifier.keys):
+            return "the token's key is no longer in use"
+        return None
+
+    def _read(self) -> tuple[list[Key], Rights]:
+        keys = [read_secret(Path(name)) for name in self._flags["auth_secret"] or ()]
+        for name in self._flags["auth_key"] or ():
+            keys += read_public_keys(Path(name))
+        return keys, read_rights(Path(self._flags["auth_rights"]))
