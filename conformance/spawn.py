@@ -9,6 +9,7 @@ import shlex
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -54,8 +55,11 @@ class Program:
 
     def __init__(self, command: str, *, piped: bool = False) -> None:
         pipe = subprocess.PIPE if piped else subprocess.DEVNULL
+        # What it keeps by default is neither left to the user, nor found by the next program.
+        self._state = tempfile.TemporaryDirectory(prefix="tbus-state-", ignore_cleanup_errors=True)
         self.process = subprocess.Popen(
             command,
+            env=os.environ | {"XDG_STATE_HOME": self._state.name},
             shell=True,
             stdin=pipe,
             stdout=pipe,
@@ -114,7 +118,7 @@ class Program:
         """End the whole group: politely, then by force."""
         if self.process.returncode is not None and self._pipe.closed:
             atexit.unregister(self._kill)
-            return
+            return self._state.cleanup()
         try:
             self._signal(signal.SIGTERM)
             await self.ended(within=_STOP_SECONDS)
@@ -124,6 +128,7 @@ class Program:
             self.process.wait()
             self._read_stderr()
             self._close_pipe()
+            self._state.cleanup()
 
     def _kill(self) -> None:
         self._signal(signal.SIGKILL)

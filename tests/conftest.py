@@ -1,4 +1,8 @@
+import atexit
 import gc
+import os
+import shutil
+import tempfile
 
 from hypothesis import HealthCheck, settings
 
@@ -16,6 +20,10 @@ settings.register_profile(
     "thorough", settings.get_profile("quick"), max_examples=2000, derandomize=False, print_blob=True
 )
 settings.load_profile("quick")
+
+# Session stores lie here by default, also those of the programs that tests start.
+os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="tbus-state-")
+atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
 
 
 def pytest_collection_modifyitems(items):

@@ -56,7 +56,15 @@ def _session_files(model: Model) -> dict[str, str]:
     """The session and its store as the broker has them, and the codec of their frames."""
     folder, shared = f"{_PACKAGE}/_extensions/resilient", files("tbus.codec.extensions.resilient")
     frames = framing_source("resilient", model.dialect).replace("from .runtime", "from ...runtime")
-    names = ("session.py", "store.py", "timer.py")
+    names = (
+        "packets.py",
+        "places.py",
+        "schema.py",
+        "session.py",
+        "store.py",
+        "tally.py",
+        "timer.py",
+    )
     copies = {f"{folder}/{name}": shared.joinpath(name).read_text("utf-8") for name in names}
     return {f"{folder}/frames.py": frames, **copies}
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from .store import Store
@@ -10,6 +11,8 @@ from .timer import Estimator
 _FLIGHT_BYTES = 1 << 20  # no frame is sent while so much is unacknowledged
 _HELD_BYTES = 4 * _FLIGHT_BYTES  # so a peer like us never makes us stop reading its ACKs
 _ROW_BYTES = 64  # what a frame is counted as, beside its payload
+_SLOW_FRAME_BYTES = 128 << 10  # a larger one may be long on its way
+_REASSURANCE_SECONDS = 1.0
 
 
 class LinkFault(Exception):
@@ -36,20 +39,25 @@ class Session:
         self._sizes: deque[int] = deque()
         self._secrets: dict[int, bytes] = {}
         self._estimator = Estimator(wire)
+        self._reach = self.sent  # without a link: no later frame has been on one
+        self._window = 0
         self.detach()
 
     @classmethod
     def begin(cls, wire: Any, store: Store, row: int, key: bytes, first: int) -> "Session":
         numbers = (first - 1,) * 3
-        statement = "INSERT INTO sessions (id, key, sent, acked, received) VALUES (?, ?, ?, ?, ?)"
-        store.write(statement, row, key, *numbers)
+        store.put("sessions", row, key, *numbers, False, 0, None, None, first - 1)
         return cls(wire, store, row, (first - 1, first - 1, first - 1), False)
 
     @classmethod
     def load(cls, wire: Any, store: Store, row: int) -> "Session":
-        query = "SELECT sent, acked, received, closing FROM sessions WHERE id = ?"
-        [(sent, acked, received, closing)] = store.read(query, row)
+        query = "SELECT sent, acked, received, closing, reach FROM sessions WHERE id = ?"
+        [(sent, acked, received, closing, reach)] = store.read(query, row)
         session = cls(wire, store, row, (sent, acked, received), bool(closing))
+        if reach is None:
+            session._fix_reach()
+        else:
+            session._reach = reach
         query = "SELECT length(payload) FROM frames WHERE session = ? ORDER BY number"
         session._sizes.extend(size for (size,) in store.read(query, row))
         session.backlog = sum(session._sizes) + _ROW_BYTES * len(session._sizes)
@@ -69,8 +77,17 @@ class Session:
         return self._held_size < _HELD_BYTES or not self.has_input
 
     def fits(self, ack_number: int) -> bool:
-        """Whether a resuming peer can have got this far (RETCP-5)."""
-        return self._ahead(ack_number, self.acked) <= self.sent - self.acked
+        """Whether a resuming peer can have got this far (RETCP-5).
+
+        A store that went back gives its lost frames' numbers to new ones, which never left it.
+        """
+        return self._ahead(ack_number, self.acked) <= max(0, self._reach - self.acked)
+
+    def misfit(self, ack_number: int) -> int:
+        """By how many frames such a peer is ahead of this store, or, if negative, behind."""
+        modulus = self._wire.SEQUENCE_MODULUS
+        ahead = self._ahead(ack_number, self.acked)
+        return int(ahead - modulus if ahead >= modulus // 2 else self.acked + ahead - self._reach)
 
     def attach(self, window: int, now: float, ack_number: int | None = None) -> None:
         """A handshake has succeeded."""
@@ -78,14 +95,19 @@ class Session:
         if ack_number is not None:
             self._acknowledge(ack_number, now)
         self._window = window
+        self._store.update("sessions", self.row, reach=None)
 
     def detach(self) -> None:
+        if self._window:
+            self._fix_reach()
         self._window = 0
         self._held: dict[int, bytes] = {}
         self._held_size = 0
         self._flight: deque[tuple[int, float | None]] = deque()  # size, and when, if sent once
         self._flight_size = 0
-        self._expiries = 0
+        self._expiries = self._unheard_expiries = 0
+        self._is_heard = False  # since the timer started
+        self._arriving_since = math.inf
         self.deadline = math.inf
         self._owes_ack = self._owes_repeat = self._has_said_goodbye = False
         self.peer_is_closing = False
@@ -98,7 +120,34 @@ class Session:
         self.backlog += len(payload) + _ROW_BYTES
         if is_secret:
             self._secrets[self.sent], payload = payload, b""
-        self._store.write("INSERT INTO frames VALUES (?, ?, ?)", self.row, self.sent, payload)
+        self._store.put("frames", self.row, self.sent, payload)
+
+    def unacknowledged(self, larger_than: int = 0) -> Iterator[tuple[int, bytes]]:
+        """The number and payload of each such frame. They must have been committed."""
+        for number, size in enumerate(list(self._sizes), self.acked + 1):
+            if size > larger_than and number not in self._secrets:
+                yield number, self._payload(number)
+
+    def replace(self, number: int, payload: bytes) -> None:
+        """Only for a frame that the peer can never have taken, before a link carries it."""
+        place = number - self.acked - 1
+        self.backlog += len(payload) - self._sizes[place]
+        self._sizes[place] = len(payload)
+        self._store.put("frames", self.row, number, payload)
+
+    def hear(self, now: float, *, is_unfinished: bool) -> None:
+        """Bytes have come. While a frame is slow to arrive, its sender is told that we are here."""
+        self._is_heard = True
+        if not is_unfinished:
+            self._arriving_since = math.inf
+        elif now >= self._arriving_since + _REASSURANCE_SECONDS:
+            self._arriving_since, self._owes_ack = now, True
+        else:
+            self._arriving_since = min(self._arriving_since, now)
+
+    def repeat_ack(self) -> None:
+        """A sign of life that needs no place in the window."""
+        self._owes_ack = True
 
     def receive(self, frame: Any, now: float) -> None:
         wire = self._wire
@@ -130,7 +179,7 @@ class Session:
         """Begin the orderly end, or agree to the peer's (RETCP-7)."""
         if not (self.is_closing or self.is_over):
             self.is_closing = True
-            self._store.write("UPDATE sessions SET closing = 1 WHERE id = ?", self.row)
+            self._store.update("sessions", self.row, closing=True)
 
     def discard(self) -> None:
         self.is_over, self.deadline = True, math.inf
@@ -142,10 +191,12 @@ class Session:
         """`is_jammed`: earlier bytes still wait to be written, and more would not help."""
         if now < self.deadline:
             return
-        self._expiries += 1
-        if self._expiries >= self._wire.MAX_RETRANSMISSIONS:
-            raise LinkFault(f"no acknowledgement after {self._expiries} timeouts")
-        self._owes_repeat = not is_jammed
+        self._expiries = min(self._expiries + 1, self._wire.MAX_RETRANSMISSIONS)
+        self._unheard_expiries = 0 if self._is_heard else self._unheard_expiries + 1
+        if self._unheard_expiries >= self._wire.MAX_RETRANSMISSIONS:
+            raise LinkFault(f"no acknowledgement after {self._unheard_expiries} timeouts")
+        is_on_its_way = self._is_heard and self._flight[0][0] > _SLOW_FRAME_BYTES
+        self._owes_repeat = not (is_jammed or is_on_its_way)
         self._start_timer(now)
 
     def save(self) -> None:
@@ -155,10 +206,12 @@ class Session:
             return
         sent, acked, received = self._saved
         # To forget an acknowledgement is harmless: the peer repeats it when it resumes.
-        self._store.write(
-            "UPDATE sessions SET sent = ?, acked = ?, received = ? WHERE id = ?",
-            *numbers,
+        self._store.update(
+            "sessions",
             self.row,
+            sent=self.sent,
+            acked=self.acked,
+            received=self.received,
             sync=(sent, received) != (self.sent, self.received),
         )
         if acked != self.acked:
@@ -203,9 +256,19 @@ class Session:
         return [] if has_said_it else [self._wire.Disconn()]
 
     def _data(self, number: int) -> Any:
-        query = "SELECT payload FROM frames WHERE session = ? AND number = ?"
-        payload = self._secrets.get(number) or self._store.read(query, self.row, number)[0][0]
+        payload = self._secrets.get(number) or self._payload(number)
         return self._wire.Data(sequence=number % self._wire.SEQUENCE_MODULUS, payload=payload)
+
+    def _payload(self, number: int) -> bytes:
+        rows = self._store.rows("frames", "WHERE session = ? AND number = ?", self.row, number)
+        if not rows:
+            raise self._store.damaged("frames are missing")
+        return bytes(rows[0][2])
+
+    def _fix_reach(self) -> None:
+        self._reach = self.sent
+        if not self.is_over:
+            self._store.update("sessions", self.row, reach=self.sent, sync=False)
 
     def _hold(self, distance: int, payload: bytes) -> None:
         self._owes_ack = True  # RETCP-9
@@ -231,13 +294,15 @@ class Session:
             self.acked += 1
             self.backlog -= self._sizes.popleft() + _ROW_BYTES
             self._secrets.pop(self.acked, None)
-        self._expiries, self._owes_repeat, self.deadline = 0, False, math.inf
+        self._expiries = self._unheard_expiries = 0
+        self._owes_repeat, self.deadline = False, math.inf
         if self._flight:
             self._start_timer(now)
 
     def _start_timer(self, now: float) -> None:
         seconds = self._estimator.timeout(self._flight[0][0]) * 2**self._expiries
         self.deadline = now + min(seconds, self._wire.MAX_RTO_SECONDS)
+        self._is_heard = False
 
     def _ahead(self, wrapped: int, of: int) -> int:
         return int((wrapped - of) % self._wire.SEQUENCE_MODULUS)

@@ -3,34 +3,22 @@
 import contextlib
 import os
 import sqlite3
+import weakref
 from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
 from typing import Any
 
-VERSION = 1
+from . import tally
+from .schema import COLUMNS, VERSION, checksum, fault_in, upgrade
+
+MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"RTCP")
 _LOG_PAGES = 4000  # between checkpoints, each of which syncs twice
 _LOG_BYTES_KEPT = 20 << 20
-
-# A change here needs a new VERSION, and a step that brings older files up to it.
-# Frame numbers do not wrap on disk. Times are seconds since 1970.
-_SCHEMA = (
-    "CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID",
-    """CREATE TABLE sessions (
-        id INTEGER PRIMARY KEY, key BLOB NOT NULL, sent INTEGER NOT NULL, acked INTEGER NOT NULL,
-        received INTEGER NOT NULL, closing INTEGER NOT NULL DEFAULT 0,
-        validity INTEGER NOT NULL DEFAULT 0, expires REAL, client TEXT)""",
-    """CREATE TABLE frames (
-        session INTEGER, number INTEGER, payload BLOB NOT NULL, PRIMARY KEY (session, number))""",
-    """CREATE TABLE filters (
-        session INTEGER, filter TEXT, granted INTEGER NOT NULL, PRIMARY KEY (session, filter))""",
-    # A broker's: stored messages and open requests.
-    """CREATE TABLE items (
-        id INTEGER PRIMARY KEY, since REAL NOT NULL, packet BLOB NOT NULL, request TEXT,
-        response BLOB)""",
-    # A client's: messages that are in no frame yet, and those that wait for a filter's handler.
-    "CREATE TABLE drafts (id INTEGER PRIMARY KEY, packet BLOB NOT NULL)",
-    "CREATE TABLE inbox (id INTEGER PRIMARY KEY, filter TEXT NOT NULL, packet BLOB NOT NULL)",
-)
+_IN_USE = "it is in use"
+_PUT = {name: f"REPLACE INTO {name} VALUES ({'?, ' * len(it)}?)" for name, it in COLUMNS.items()}
+_open_stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 
 class StoreError(Exception):
@@ -38,26 +26,41 @@ class StoreError(Exception):
 
 
 class Store:
-    """Its user makes one call at a time. Without a path, it ends with the process."""
+    """Its user makes one call at a time. Rows go in by `put` and `update`, with their checksums."""
 
-    def __init__(self, path: str | os.PathLike[str] | None, owner: str) -> None:
-        """`owner` completes "it belongs to": a file serves only the one that it was made for."""
-        self._name = "the session store" + ("" if path is None else f" {os.fspath(path)}")
+    def __init__(
+        self, path: str | os.PathLike[str], owner: str, *, is_default: bool = False
+    ) -> None:
+        """`owner` completes "it belongs to": a file serves only the one that it was made for.
+
+        A default file gets its folder made, and is deleted when it closes with nothing in it.
+        """
+        self.is_on_disk = path != MEMORY
+        self.name = "the session store" + (f" {os.fspath(path)}" if self.is_on_disk else "")
+        self.warning: str | None = None  # of what a power cut has undone
+        self.drafted = 0  # the number of the last draft that it ever had
+        self.path = os.path.abspath(path) if self.is_on_disk else ""  # no name is special then
+        self._is_default = is_default
         self._writes: list[tuple[str, tuple[object, ...]]] = []
         self._must_sync = False
         self._is_syncing = True
+        self._is_closed = False
         self._failure: str | None = None
+        self._commits = 0
+        self._tally: tally.Tally | None = None
         with self._explained():
-            if path is not None:
-                path = os.path.abspath(path)  # so that no name is special to SQLite
-                _create_private(path)
+            if is_default:
+                self._make_folder(Path(path).parent)
+            file = self._find_file() if self.is_on_disk else None
             self._db = sqlite3.connect(
-                path or "", timeout=0, isolation_level=None, check_same_thread=False
+                self.path, timeout=0, isolation_level=None, check_same_thread=False
             )
+            _open_stores.add(self)
             try:
-                self._prepare(owner)
+                self._prepare(owner, file)
             except BaseException:
-                self._db.close()
+                self._is_default = False
+                self.close()
                 raise
 
     def write(self, statement: str, *values: object, sync: bool = True) -> None:
@@ -65,27 +68,84 @@ class Store:
         self._writes.append((statement, values))
         self._must_sync |= sync
 
+    def put(self, table: str, *row: object, sync: bool = True) -> None:
+        self.write(_PUT[table], *row, checksum(*row), sync=sync)
+
+    def update(self, table: str, row_id: int, *, sync: bool = True, **changes: object) -> None:
+        self.write(_update_statement(table, *changes), *changes.values(), row_id, sync=sync)
+
     def read(self, query: str, *values: object) -> list[Any]:
         """What has been committed."""
+        if self._is_closed:
+            raise StoreError(self._failure)
         with self._explained():
             return self._db.execute(query, values).fetchall()
 
+    def rows(self, table: str, condition: str = "", *values: object) -> list[Any]:
+        """Whole rows, checked again: the file may have been damaged since it was opened."""
+        rows = self.read(f"SELECT * FROM {table} {condition}", *values)
+        if any(checksum(*row[:-1]) != row[-1] for row in rows):
+            raise self.damaged(f"a checksum in its table of {table} is wrong")
+        return [row[:-1] for row in rows]
+
     def fact(self, name: str, default: Any = None) -> Any:
-        rows = self.read("SELECT value FROM facts WHERE name = ?", name)
-        return rows[0][0] if rows else default
+        rows = self.rows("facts", "WHERE name = ?", name)
+        return rows[0][1] if rows else default
 
     def set_fact(self, name: str, value: object) -> None:
-        self.write("REPLACE INTO facts VALUES (?, ?)", name, value)
+        self.put("facts", name, value)
+
+    def check_dialect(self, sample: bytes) -> None:
+        """`sample` differs between dialects. Packets would be misread in any but their own."""
+        if (known := self.fact("dialect")) != sample:
+            if known is not None and not self._is_empty():
+                raise self._unusable("it was written in another dialect")
+            self.set_fact("dialect", sample)
+
+    def commit_draft(self, packet: bytes) -> None:
+        """Its number counts as a commit, which spares every publish the write of a second page."""
+        self.commit()
+        self.drafted += 1
+        self.put("drafts", self.drafted, packet, sync=False)
+        self._commit()
+
+    def drop_drafts(self) -> None:
+        self.write("DELETE FROM drafts")
+        self.set_fact("published", self.drafted)
 
     def commit(self) -> None:
         """All that was written, or none of it. After one failure, every commit fails."""
         if self._failure:
             raise StoreError(self._failure)
-        if not (writes := self._writes):
+        if self._writes:
+            self._commits += 1
+            self.put("facts", "commits", self._commits, sync=False)
+            self._commit()
+
+    def close(self) -> None:
+        """What was not committed is dropped."""
+        if self._is_closed:
             return
-        execute = self._db.execute
+        is_spent = False
+        with contextlib.suppress(StoreError, sqlite3.Error):
+            if self._is_default and not self._failure and self._is_empty():
+                self._db.execute("PRAGMA journal_mode = OFF")  # which deletes the log
+                is_spent = True
+        self._is_closed, self._failure = True, f"{self.name} is closed"
+        if self._tally:
+            self._tally.close()
+        if is_spent and os.name == "nt":
+            self._db.close()  # there, a file that anyone has open cannot be deleted
+        if is_spent:
+            with contextlib.suppress(OSError):
+                os.unlink(self.path + tally.SUFFIX)
+                os.unlink(self.path)
+        self._db.close()
+
+    def _commit(self) -> None:
+        execute, writes = self._db.execute, self._writes
         # Memory is ahead of the file from here, so Ctrl-C too must leave the store unusable.
-        self._failure = f"a write to {self._name} was interrupted"
+        self._failure = f"a write to {self.name} was interrupted"
         try:
             if self._must_sync != self._is_syncing:
                 execute(f"PRAGMA synchronous = {'FULL' if self._must_sync else 'NORMAL'}")
@@ -97,62 +157,150 @@ class Store:
                 for statement, values in writes:
                     execute(statement, values)
                 execute("COMMIT")
-        except sqlite3.Error as error:
-            self._failure = f"cannot write to {self._name}: {error}"
+            if self._tally:
+                self._tally.note(self._commits + self.drafted, is_synced=self._must_sync)
+        except (sqlite3.Error, OSError) as error:
+            self._failure = f"cannot write to {self.name}: {error}"
             raise StoreError(self._failure) from None
         self._writes, self._must_sync, self._failure = [], False, None
 
-    def close(self) -> None:
-        """What was not committed is dropped."""
-        self._failure = f"{self._name} is closed"
-        self._db.close()
+    def _is_empty(self) -> bool:
+        tables = (name for name in COLUMNS if name != "facts")
+        return not any(self.read(f"SELECT 1 FROM {name} LIMIT 1") for name in tables)
 
-    def _prepare(self, owner: str) -> None:
+    def _make_folder(self, folder: Path) -> None:
+        if not folder.is_absolute():
+            raise self._unusable("there is no home folder", is_about_place=True)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+
+    def _find_file(self) -> os.stat_result:
+        # Never open one that exists: closing it would release this process's lock on it.
+        if not os.path.lexists(self.path):
+            Path(self.path + tally.SUFFIX).unlink(missing_ok=True)
+            with contextlib.suppress(FileExistsError):
+                os.close(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        file = os.stat(self.path)
+        if not file.st_size and tally.read_count(self.path):
+            raise self.damaged("it is empty")
+        return file
+
+    def _prepare(self, owner: str, file: os.stat_result | None) -> None:
         execute = self._db.execute
+        self._db.create_function("checksum", -1, checksum, deterministic=True)
         execute("PRAGMA locking_mode = EXCLUSIVE")  # the lock ends with the process
-        mark, version, tables = execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master)"
-            " FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        is_new = not (mark or version or tables)
-        if not is_new and mark != _APPLICATION_ID:
-            raise StoreError(f"cannot use {self._name}: it is another program's database")
-        if version > VERSION:
-            raise StoreError(
-                f"cannot use {self._name}: it has version {version}, "
-                f"and this release reads up to {VERSION}"
-            )
+        execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync leaves data in the drive's cache
+        version = self._inspect(file)
         execute("PRAGMA journal_mode = WAL")
         execute("PRAGMA synchronous = FULL")
         execute("PRAGMA secure_delete = FAST")
         execute(f"PRAGMA journal_size_limit = {_LOG_BYTES_KEPT}")
         execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
         execute("BEGIN EXCLUSIVE")
-        if is_new:
-            for statement in _SCHEMA:
-                execute(statement)
+        if file and not os.path.samestat(file, os.stat(self.path)):
+            raise self._unusable(_IN_USE)  # its last user has just deleted it
+        if version:
+            [(found,)] = self.read("SELECT max(value) FROM facts WHERE name = 'owner'")
+            if found != owner:
+                raise self._unusable(f"it belongs to {found}, not to {owner}")
+        if version < VERSION:
+            upgrade(self._db, version)
             execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            execute(f"PRAGMA user_version = {VERSION}")
-            execute("INSERT INTO facts VALUES ('owner', ?)", (owner,))
+            for fact in (("owner", owner), ("id", os.urandom(16))):
+                execute(_PUT["facts"], (*fact, checksum(*fact)))
         execute("COMMIT")
-        if (found := self.fact("owner")) != owner:
-            raise StoreError(f"cannot use {self._name}: it belongs to {found}, not to {owner}")
+        [(last_draft,)] = self.read("SELECT coalesce(max(id), 0) FROM drafts")
+        self.drafted = max(last_draft, self.fact("published", 0))
+        self._commits = self.fact("commits", 0)
+        if self.is_on_disk:
+            self._compare_with_tally(self.fact("id"), self._commits + self.drafted)
+
+    def _inspect(self, file: os.stat_result | None) -> int:
+        """Its version, if it is ours and sound. Nothing has been written to it yet."""
+        mark, version, page_size, tables = self._db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version, pragma_page_size"
+        ).fetchone()
+        if file and file.st_size % page_size and (mark == _APPLICATION_ID or not tables):
+            raise self.damaged("it is cut short")
+        if not (mark or version or tables):
+            return 0
+        if mark != _APPLICATION_ID:
+            raise self._foreign("it is another program's database")
+        if version > VERSION:
+            raise self._unusable(
+                f"it has version {version}, and this release reads up to {VERSION}"
+            )
+        if fault := "it has no version" if version < 1 else fault_in(self._db, version):
+            raise self.damaged(fault)
+        return int(version)
+
+    def _compare_with_tally(self, store_id: bytes, commits: int) -> None:
+        count = tally.read_count(self.path)
+        if count and count.store_id == store_id and commits < count.written:
+            loss = f"has lost the last {count.written - commits} of its {count.written} commits"
+            if commits < count.certain:
+                raise self._unusable(
+                    f"it is damaged, and {loss} (its -wal file is cut, garbled or missing, or it is"
+                    f" an older copy); delete {self.path}{tally.SUFFIX} to go on with what is left"
+                )
+            self.warning = f"{self.name} {loss}, which were not synced when the machine went down"
         # A killed process may have left a commit that it had not synced, and we will act on it.
-        execute("PRAGMA wal_checkpoint(FULL)")
+        self._db.execute("PRAGMA wal_checkpoint(FULL)")
+        self._tally = tally.Tally(self.path, store_id)
+        self._tally.note(commits, is_synced=True)
+
+    def _unusable(self, why: str, *, is_about_place: bool = False) -> StoreError:
+        if is_about_place and self._is_default:
+            why += f"; set XDG_STATE_HOME, or give a file or {MEMORY} as the store"
+        return StoreError(f"cannot use {self.name}: {why}")
+
+    def damaged(self, fault: str) -> StoreError:
+        return self._unusable(f"it is damaged ({fault}); move it away to begin again without it")
+
+    def _foreign(self, why: str) -> StoreError:
+        was_ours = self.is_on_disk and os.path.exists(self.path + tally.SUFFIX)
+        return self.damaged("its header is wrong") if was_ours else self._unusable(why)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise StoreError(f"cannot use {self._name}: {str(error.strerror).lower()}") from None
+            raise self._unusable(str(error.strerror).lower(), is_about_place=True) from None
+        except (UnicodeDecodeError, MemoryError):  # how sqlite3 reports some garbled rows
+            raise self.damaged("a row cannot be read") from None
         except sqlite3.Error as error:
-            known = {"SQLITE_BUSY": "it is in use", "SQLITE_NOTADB": "it is another kind of file"}
-            why = known.get(getattr(error, "sqlite_errorname", ""), error)
-            raise StoreError(f"cannot use {self._name}: {why}") from None
+            kind = getattr(error, "sqlite_errorname", "SQLITE_ERROR").split("_")[1]
+            if kind == "NOTADB":
+                raise self._foreign("it is another kind of file") from None
+            if kind in ("CORRUPT", "ERROR", "TOOBIG"):
+                raise self.damaged("SQLite cannot read it") from None
+            why = _IN_USE if kind == "BUSY" else str(error)
+            raise self._unusable(why, is_about_place=kind != "BUSY") from None
+
+    def _abandon(self) -> None:
+        """In a forked child, where closing the connection would delete the parent's log."""
+        if not self._is_closed:
+            import ctypes
+
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._db))  # not even at exit
+            self._is_closed, self._failure = True, f"{self.name} belongs to the parent process"
+            if self._tally:
+                self._tally.close()
 
 
-def _create_private(path: str) -> None:
-    # Never open one that exists: closing it would release this process's lock on it.
-    with contextlib.suppress(FileExistsError):
-        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+@cache
+def _update_statement(table: str, *changed: str) -> str:
+    new = {name: f"?{number}" for number, name in enumerate(changed, 1)}
+    settings = ", ".join(f"{name} = {value}" for name, value in new.items())
+    row = ", ".join(new.get(name, name) for name in COLUMNS[table])
+    return f"UPDATE {table} SET {settings}, crc = checksum({row}) WHERE id = ?{len(new) + 1}"
+
+
+def _abandon_all() -> None:
+    for store in list(_open_stores):
+        store._abandon()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_all)

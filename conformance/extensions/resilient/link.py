@@ -39,6 +39,7 @@ class Session:
     connection_id: int = 0x01020304
     window: int = DEFAULT_WINDOW
     first: int = 1000
+    token: str | None = None  # with one, even an empty one, its CONN has Extended
 
     def __post_init__(self) -> None:
         self.sent = self.received = after(self.first, -1)

@@ -36,6 +36,8 @@ class Resilient(Client):
         session = self.session
         return self.retcp.Conn(
             reconn=reconn,
+            extended=session.token is not None,
+            token=session.token,
             connection_id=session.connection_id,
             validity=session.validity,
             window=session.window,

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
+from tbus.codec.extensions.resilient.packets import Refused, packets_in, single_packets_in
 from tbus.codec.extensions.resilient.session import Session
+from tbus.spec.extensions.resilient import REFUSED_TOPIC
 
 from ... import wire
 from ...core.broker import Broker
@@ -32,12 +35,19 @@ class Carrier:
         self.peer = "away"
         self.connection: Connection | None = None  # from the first DATA on
         self.client_id: str | None = None
+        self.facts: dict[str, Any] = {}  # of its client, for a restart
+        self.is_extended = False  # from the first CONN that says so
+        self.lapse: str | None = None  # why its token no longer holds (RETCP-20)
         self.patience = 0.0  # seconds of silence that close a link
         self.written: list[bytes] = []
         self.is_paused = self.is_closed = False
         self.expiry: Timer | None = None
         self.stall: Timer | None = None
         self.acked_at_stall = 0
+
+    @property
+    def is_away(self) -> bool:
+        return self.expiry is not None
 
     def write(self, data: bytes) -> None:
         if data:
@@ -60,6 +70,42 @@ class Carrier:
 
     def feed(self, payload: bytes, now: float) -> None:
         """Hand the core a payload of the client's."""
+        is_doubtful = self.is_closed or len(payload) > self._broker.context.settings.max_packet
+        if not (is_doubtful and self.is_extended and self.client_id):
+            return self._hand_over(payload, now)
+        try:
+            packets = list(single_packets_in(wire, self._codec, payload))
+        except wire.MalformedPacket:
+            return self._hand_over(payload, now)
+        for packet in packets:
+            if why := self._objection_to(packet):
+                self.give_back(packet, why)
+            else:
+                self._hand_over(packet, now)
+
+    def give_back(
+        self, packet: bytes, why: str, code: int = wire.DisconnectReason.UNSPECIFIED_ERROR
+    ) -> None:
+        """RETCP-19."""
+        self._broker.context.note_refusal("publish refused", id=self.client_id, why=why)
+        payload = Refused(code, why, packet).encode(self._codec)
+        data = self._codec.encode(wire.Publish(topic=REFUSED_TOPIC, payload=payload))
+        if self.connection is None or self.is_closed:
+            self.write(data)
+        else:
+            self.connection.send(data, False)  # so a sender that never reads is paused
+
+    def _objection_to(self, packet: bytes) -> str | None:
+        limit = self._broker.context.settings.max_packet
+        if self._codec.packet_type(packet, 0) != wire.Publish.TYPE:
+            return None
+        if self.is_closed:
+            return "the connection had ended"
+        if len(packet) > limit:
+            return f"a packet of {len(packet)} bytes is over the limit of {limit}"
+        return None
+
+    def _hand_over(self, payload: bytes, now: float) -> None:
         if self.is_closed:
             return
         if self.connection is None:
@@ -105,7 +151,9 @@ class Carrier:
             size += len(piece)
         if batch:
             session.send(b"".join(batch))
-        if self.is_closed:
+        # RETCP-19: what it has yet to send is to be returned.
+        may_send_more = self.is_extended and self.client_id and not session.peer_is_closing
+        if self.is_closed and not may_send_more:
             session.close()
 
     def _flush(self) -> None:
@@ -118,11 +166,3 @@ class Carrier:
                 yield from packets_in(self._codec, data)
             else:
                 yield data
-
-
-def packets_in(codec: wire.Codec, data: bytes) -> Iterator[bytes]:
-    start = 0
-    while start < len(data):
-        end = codec.frame_end(data, start)
-        yield data[start:end]
-        start = end

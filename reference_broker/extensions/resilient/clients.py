@@ -3,13 +3,14 @@
 import json
 from typing import Any
 
+from tbus.codec.extensions.resilient.packets import packets_in
 from tbus.codec.extensions.resilient.store import Store
 
 from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.lifecycle import Action, Refusal
-from .carrier import Carrier, packets_in
+from .carrier import Carrier
 from .logins import KeptLogins
 
 _GRANTED = wire.SubackReason.SUCCESS
@@ -28,10 +29,15 @@ class Clients:
         broker.lifecycle.wrap("admit_neighbor", self._refuse_neighbors)
         broker.lifecycle.wrap("subscribe", self._watch_subscribe)
         broker.lifecycle.wrap("unsubscribe", self._watch_unsubscribe)
+        broker.context.on_closed.append(self._watch_end)
 
-    def restore(self, carrier: Carrier, described: str) -> None:
+    def note(self, carrier: Carrier, **facts: object) -> None:
+        carrier.facts |= facts
+        self._store.update("sessions", carrier.session.row, client=json.dumps(carrier.facts))
+
+    def restore(self, carrier: Carrier) -> None:
         """The client has had the answers to all this. A refusal now ends its connection."""
-        facts, now = json.loads(described), self._broker.context.timers.now
+        facts, now = carrier.facts, self._broker.context.timers.now
         query = "SELECT filter FROM filters WHERE session = ? ORDER BY rowid"
         filters = [name for (name,) in self._store.read(query, carrier.session.row)]
         self._is_replaying = True
@@ -69,10 +75,13 @@ class Clients:
                 if not self._is_replaying:
                     login = self._logins and self._logins.latest
                     facts = {"id": client.id, "keep_alive": packet.keep_alive, "login": login}
-                    statement = "UPDATE sessions SET client = ? WHERE id = ?"
-                    self._store.write(statement, json.dumps(facts), carrier.session.row)
+                    self.note(carrier, **facts, extended=carrier.is_extended)
 
         return admit
+
+    def _watch_end(self, client: Connection) -> None:
+        if isinstance(carrier := client.transport, Carrier) and carrier.facts:
+            self.note(carrier, ended=True)
 
     def _refuse_neighbors(self, proceed: Action) -> Action:
         def admit(neighbor: Connection, packet: wire.Connect, frame: bytes) -> None:
@@ -90,8 +99,7 @@ class Clients:
             with carrier.watched() as answers:
                 proceed(client, packet, frame)
             if self._is_granted(answers):
-                statement = "INSERT OR IGNORE INTO filters VALUES (?, ?, 1)"
-                self._store.write(statement, carrier.session.row, packet.topic_filter)
+                self._store.put("filters", carrier.session.row, packet.topic_filter, True)
 
         return subscribe
 

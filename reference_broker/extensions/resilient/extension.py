@@ -1,11 +1,15 @@
 """Opens the store and the port, and commits once for all that one turn of the loop has read."""
 
 import contextlib
+import os
 import signal
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tbus.codec.extensions.resilient.packets import dialect_sample
+from tbus.codec.extensions.resilient.places import default_path
 from tbus.codec.extensions.resilient.store import Store, StoreError
 from tbus.codec.framing import framing_wire
 from tbus.spec import Dialect
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
 
 class Resilient(Extension):
     layer = 0
+    store: Store
 
     def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:
         super().__init__(broker, flags)
@@ -32,33 +37,36 @@ class Resilient(Extension):
         self._port: int = flags["retcp_port"]
         self._is_due = self._is_stopped = False
         self._failure: str | None = None
-        try:
-            self.store = Store(flags["retcp_store"], "a broker")
-        except StoreError as error:
-            raise CannotStart(str(error)) from None
+        self._frames = framing_wire("resilient", _dialect_of(self.context.codec))
+        self._links = Links(self.context, self._frames)
+        if flags["retcp_store"] is not None:
+            self.store = _open(flags["retcp_store"], is_default=False)
 
     def capabilities(self) -> dict[str, Any]:
         return {"port": self._port}
 
     def start(self, on_change: Callable[[], None], wall_clock: Callable[[], float]) -> Links:
         """Once every extension is installed. Each `on_change` asks for a `settle` of the result."""
-        frames = framing_wire("resilient", _dialect_of(self.context.codec))
+        frames, log = self._frames, self.context.log
         bounds = Bounds(*(self._flags[f"retcp_max_{name}"] for name in Bounds._fields))
         broker, has_auth = self.broker, self._flags.get("auth_rights") is not None
         logins = KeptLogins.install(broker, wall_clock) if has_auth else None
         try:
+            self.store.check_dialect(dialect_sample(wire, self.context.codec))
             sessions = Sessions(broker, frames, self.store, bounds, logins, wall_clock, on_change)
-            self._links = Links(self.context, frames, sessions)
+            self._links.serve(sessions)
             sessions.restore()
             self._links.settle()
         except StoreError as error:
             raise CannotStart(str(error)) from None
         except wire.MalformedPacket:
-            raise CannotStart("the session store was written in another dialect") from None
-        if self._flags["retcp_store"] is None:
-            self.context.log.warn("sessions end with this process", why="no --retcp-store")
+            raise CannotStart(f"{self.store.name} was written in another dialect") from None
+        if self.store.warning:
+            log.warn("writes undone", why=self.store.warning)
+        if self.store.is_on_disk:
+            log.info("sessions restored", count=len(sessions.by_key), store=self.store.path)
         else:
-            self.context.log.info("sessions restored", count=len(sessions.by_key))
+            log.warn("sessions end with this process", why="their store is in memory")
         return self._links
 
     @contextlib.asynccontextmanager
@@ -68,20 +76,34 @@ class Resilient(Extension):
                 self._is_due = True
                 server.loop.call_soon(server.act, self._settle)
 
-        with contextlib.closing(self.store):
+        with contextlib.ExitStack() as stack:
+            host, self._port = await self._listen(server, stack)
+            if self._flags["retcp_store"] is None:
+                self.store = _open(_default_store(host, self._port), is_default=True)
+            stack.callback(self.store.close)
             self.context.timers.now = server.now()
-            links = self.start(settle_soon, time.time)
+            self.start(settle_soon, time.time)
             self.broker.on_stopping.append(self._stop)
-            acceptor = await server.listen(self._flags["ip"].strip("[] "), self._port, links)
-            host, self._port = acceptor.sockets[0].getsockname()[:2]
             self.context.log.info("retcp port", address=join_address(host, self._port))
-            with contextlib.closing(acceptor):
-                try:
-                    yield
-                finally:
-                    self._is_stopped = True
+            try:
+                yield
+            finally:
+                self._is_stopped = True
         if self._failure:
             raise CannotStart(self._failure)
+
+    async def _listen(self, server: "Server", stack: contextlib.ExitStack) -> tuple[str, int]:
+        """A port that is picked must not be one at which another broker has left its sessions."""
+        is_free_to_pick = not self._port and self._flags["retcp_store"] is None
+        with contextlib.ExitStack() as passed_over:
+            while True:
+                ip = self._flags["ip"].strip("[] ")
+                acceptor = await server.listen(ip, self._port, self._links)
+                host, port = acceptor.sockets[0].getsockname()[:2]
+                if not (is_free_to_pick and os.path.lexists(_default_store(host, port))):
+                    stack.callback(acceptor.close)
+                    return host, port
+                passed_over.callback(acceptor.close)
 
     def _settle(self) -> None:
         self._is_due = False
@@ -102,6 +124,18 @@ class Resilient(Extension):
         self._settle()
         self._is_stopped = True
         self._links.stop()
+
+
+def _default_store(host: str, port: int) -> Path:
+    """Named after where clients look for their sessions, which only one broker can hold."""
+    return default_path("broker", host, port)
+
+
+def _open(path: str | Path, *, is_default: bool) -> Store:
+    try:
+        return Store(path, "a broker", is_default=is_default)
+    except StoreError as error:
+        raise CannotStart(str(error)) from None
 
 
 def _dialect_of(codec: wire.Codec) -> Dialect:

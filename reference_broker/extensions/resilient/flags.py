@@ -9,7 +9,8 @@ from ...options import SIZE, Flag
 FLAGS = (
     Flag("retcp_port", int, "N", "The port for sessions; 0 picks one, and logs it.",
          DEFAULT_PORT, 0, 0xFFFF),
-    Flag("retcp_store", str, "FILE", "Keep sessions here, so that they outlive the broker."),
+    Flag("retcp_store", str, "FILE", "Keep sessions here, or with :memory: nowhere. By default, in"
+         " the user's state folder."),
     Flag("retcp_max_sessions", int, "N", "The most sessions, with a link or without.", 1024, 1),
     Flag("retcp_max_validity", int, "SECONDS", "The longest that a session outlives its link.",
          MAX_VALIDITY_SECONDS, 1, 0xFFFF_FFFF),

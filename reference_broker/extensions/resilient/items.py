@@ -13,6 +13,7 @@ from ...core.connection import Connection, Transport
 from ...core.lifecycle import Action, Refusal
 from ...core.request_table import Request
 from ...core.store import Item
+from ...core.topics import FilterIndex
 from .carrier import Carrier
 
 
@@ -74,8 +75,7 @@ class Items:
         With `needs_owner`, a request goes if its session has: anyone could claim its response.
         """
         timers = self._context.timers
-        rows = self._store.read("SELECT id, since, packet, request, response FROM items ORDER BY 1")
-        for row, since, data, described, response in rows:
+        for row, since, data, described, response in self._store.rows("items", "ORDER BY id"):
             packet, facts = self._decode(data), json.loads(described or "{}")
             age = max(0, self._wall_clock() - since)
             left = (packet.timeout or wire.DEFAULT_REQUEST_TIMEOUT) - age
@@ -93,10 +93,13 @@ class Items:
         self._restoring = None
 
     def _restore_message(self, packet: wire.Publish, data: bytes) -> None:
+        observers = self._context.observers
+        watchers, observers.watchers = observers.watchers, FilterIndex()  # they have seen it
         try:
             self._broker.messages.publish(self._nobody, packet, data)
         except Refusal as refusal:  # a limit has been lowered
             self._context.log.error("stored message dropped", why=str(refusal))
+        observers.watchers = watchers
 
     def _restore_request(
         self, mirror: _Mirror, facts: dict[str, Any], response: bytes | None, left: float
@@ -134,8 +137,8 @@ class Items:
         names = [it.id for it in request.recipients if isinstance(it.transport, Carrier)]
         facts = {"origin": request.origin, "state": request.state, "recipients": names}
         response = request.packet if request.state == "answered" else None
-        self._store.write(
-            "REPLACE INTO items VALUES (?, ?, ?, ?, ?)",
+        self._store.put(
+            "items",
             mirror.row,
             mirror.since,
             self._encode(mirror.packet),
@@ -150,8 +153,7 @@ class Items:
             self._messages[item], self._restoring = self._restoring, None
         elif self.is_from_session:
             row = self._messages[item] = self._next_row()
-            statement = "INSERT INTO items (id, since, packet) VALUES (?, ?, ?)"
-            self._store.write(statement, row, self._wall_clock(), self._encode(item.packet))
+            self._store.put("items", row, self._wall_clock(), self._encode(item.packet), None, None)
 
     def _on_discarded(self, item: Item) -> None:
         if row := self._messages.pop(item, None):

@@ -17,7 +17,8 @@ from .sessions import Sessions
 
 _HANDSHAKE_SECONDS = 5
 _HEADER_BYTES = 32  # more than any frame has beside its name or payload
-_LARGEST_CONN = 4096  # so that a name that is too long still gets its answer
+_LARGEST_CONN = 20 << 10  # with a token, and so that a name that is too long gets its answer
+_LARGEST_U32 = 0xFFFF_FFFF
 
 
 @dataclass(eq=False, slots=True)
@@ -39,15 +40,20 @@ class _Link:
 class Links:
     """A `link.Receiver`. Nothing but a Rset is written outside `settle`."""
 
-    def __init__(self, context: Context, frames: Any, sessions: Sessions) -> None:
+    _sessions: Sessions
+
+    def __init__(self, context: Context, frames: Any) -> None:
         self._context = context
         self._timers, self._log = context.timers, context.log
         self._frames = frames
-        self._sessions = sessions
         self._pending: dict[_Link, None] = {}  # without a CONN yet, oldest first
         self._attached: dict[Carrier, _Link] = {}
         self._unfinished = 0  # bytes of frames that have not all arrived
         self._is_stopped = False
+
+    def serve(self, sessions: Sessions) -> None:
+        """Before any bytes come. Until the port is open, it may not be known which store to use."""
+        self._sessions = sessions
 
     def accepted(self, transport: Transport, peer: str, now: float) -> _Link:
         self._timers.now = now
@@ -76,6 +82,7 @@ class Links:
         except (MalformedPacket, LinkFault) as fault:
             self.refuse(link, str(fault), now)
         if link.carrier:
+            link.carrier.session.hear(now, is_unfinished=link.framer.pending > 0)
             self._sessions.note_change(link.carrier)
 
     def writable(self, link: _Link) -> None:
@@ -119,6 +126,8 @@ class Links:
 
     def _write(self, link: _Link, carrier: Carrier) -> None:
         session = carrier.session
+        if carrier.lapse and not session.is_over:  # RETCP-20
+            return self.lost(link, carrier.lapse, self._timers.now)
         if not link.congested:
             data, link.answer = link.answer + session.output(self._timers.now), b""
             if data:
@@ -150,8 +159,13 @@ class Links:
         elif carrier is None or carrier.session.is_over:
             return self._reset(link, conn, frames.ResetReason.UNKNOWN_SESSION)
         elif not carrier.session.fits(conn.ack_number):
-            sessions.end(carrier, "its client's ack number is out of step", is_fault=True)
-            return self._reset(link, conn, frames.ResetReason.OUT_OF_STEP)
+            count = carrier.session.misfit(conn.ack_number)
+            why = (
+                f"the {'broker' if count > 0 else 'client'}'s store has lost {abs(count)} frames:"
+                " it is damaged, or an older copy"
+            )
+            sessions.end(carrier, why, is_fault=True)
+            return self._reset(link, conn, frames.ResetReason.OUT_OF_STEP, why)
         self._attach(link, carrier, conn)
 
     def _attach(self, link: _Link, carrier: Carrier, conn: Any) -> None:
@@ -164,22 +178,30 @@ class Links:
         link.framer.max_packet = largest + _HEADER_BYTES
         carrier.session.attach(conn.window, self._timers.now, conn.ack_number)
         self._sessions.grant(carrier, conn.validity)
+        limits = {}
+        if conn.extended:  # RETCP-18
+            self._sessions.extend(carrier)
+            for name in ("max_packet", "max_topic_length", "max_topic_depth"):
+                limits[name] = min(getattr(self._context.settings, name), _LARGEST_U32)
         link.answer = self._answer(
             conn,
             validity=carrier.validity,
             window=self._frames.DEFAULT_WINDOW,
             ack_number=carrier.session.ack_number if conn.reconn else None,
+            **limits,
         )
         event = "session resumed" if conn.reconn else "session begun"
         self._log.info(event, id=carrier.client_id, peer=link.peer, validity=carrier.validity)
 
-    def _reset(self, link: _Link, conn: Any, reason: Any) -> None:
-        link.transport.write(self._answer(conn, rset=True, reason=reason, validity=0, window=0))
+    def _reset(self, link: _Link, conn: Any, reason: Any, why: str = "") -> None:
+        fields = {"reason": reason, "why": why if conn.extended else None}
+        link.transport.write(self._answer(conn, rset=True, validity=0, window=0, **fields))
         self.refuse(link, f"Rset: {reason.name.lower().replace('_', ' ')}", self._timers.now)
 
     def _answer(self, conn: Any, **fields: object) -> bytes:
         answer = self._frames.Conn(
             ack=True,
+            extended=conn.extended,
             reconn=conn.reconn,
             connection_id=conn.connection_id,
             peer_name=conn.peer_name,

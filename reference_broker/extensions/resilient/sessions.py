@@ -14,6 +14,7 @@ from .carrier import Carrier
 from .clients import Clients
 from .items import Items
 from .logins import KeptLogins
+from .refusals import return_refusals
 
 
 class Bounds(NamedTuple):
@@ -51,6 +52,7 @@ class Sessions:
         self._changed: dict[Carrier, None] = {}
         self._items = Items(broker, store, wall_clock, on_change)
         self._clients = Clients(broker, store, logins)
+        return_refusals(broker)
         self._has_logins = logins is not None
         [(last_row,)] = store.read("SELECT coalesce(max(id), 0) FROM sessions")
         self._rows = itertools.count(last_row + 1)
@@ -61,15 +63,16 @@ class Sessions:
         for row, key, validity, expires, client in rows:
             carrier = self._add(Session.load(self._frames, self._store, row), key)
             carrier.validity = validity
-            carrier.is_closed = carrier.session.is_closing
-            carrier.client_id = client and json.loads(client)["id"]
+            carrier.facts = facts = json.loads(client or "{}")
+            carrier.is_closed = carrier.session.is_closing or "ended" in facts
+            carrier.client_id, carrier.is_extended = facts.get("id"), facts.get("extended", False)
             left = validity if expires is None else expires - self._wall_clock()
             if left <= 0:
                 self._expire(carrier)
                 continue
             self.start_expiry(carrier, min(left, validity))
             if client is not None and not carrier.is_closed:
-                self._clients.restore(carrier, client)
+                self._clients.restore(carrier)
         self._items.restore(needs_owner=self._has_logins)
 
     def begin(self, key: bytes, first_sequence: int) -> Carrier | None:
@@ -85,19 +88,25 @@ class Sessions:
         row = next(self._rows)
         return self._add(Session.begin(self._frames, self._store, row, key, first_sequence), key)
 
+    def extend(self, carrier: Carrier) -> None:
+        """Its client keeps to RETCP-18 and the rules after it."""
+        if carrier.facts and not carrier.is_extended:
+            self._clients.note(carrier, extended=True)
+        carrier.is_extended = True
+
     def grant(self, carrier: Carrier, validity: int) -> None:
         """It has a link, and does not expire while that lasts (RETCP-6)."""
         carrier.validity = min(validity or self._bounds.validity, self._bounds.validity)
         self._timers.cancel(carrier.expiry)
         carrier.expiry = None
-        statement = "UPDATE sessions SET validity = ?, expires = NULL WHERE id = ?"
-        self._store.write(statement, carrier.validity, carrier.session.row)
+        self._store.update("sessions", carrier.session.row, validity=carrier.validity, expires=None)
         self.note_change(carrier)
 
     def start_expiry(self, carrier: Carrier, seconds: float) -> None:
+        self._timers.cancel(carrier.expiry)
         carrier.expiry = self._timers.start(seconds, self._expire, carrier)
-        statement = "UPDATE sessions SET expires = ? WHERE id = ?"
-        self._store.write(statement, self._wall_clock() + seconds, carrier.session.row, sync=False)
+        expires = self._wall_clock() + seconds
+        self._store.update("sessions", carrier.session.row, expires=expires, sync=False)
         self.note_change(carrier)
 
     def end(self, carrier: Carrier, why: str, *, is_fault: bool = False) -> None:
@@ -124,8 +133,8 @@ class Sessions:
         session, now = carrier.session, self._timers.now
         self._items.is_from_session = True
         try:
-            while not carrier.is_paused and (payload := session.take()) is not None:
-                carrier.feed(payload, now)
+            while session.has_input and not (carrier.is_paused or carrier.lapse):
+                carrier.feed(session.take() or b"", now)
         finally:
             self._items.is_from_session = False
         if session.peer_is_closing and not (session.has_input or carrier.is_closed):

@@ -16,15 +16,18 @@ RESET_REASON = CodeTable(
         Code(2, "OutOfStep", "The ack number does not fit what the broker has sent."),
         Code(3, "BadHandshake", "The peer name or the window is out of range."),
         Code(4, "Unavailable", "The broker has no room for another session."),
+        Code(5, "TokenNeeded", "The session's token no longer holds. The session stays."),
     ),
 )
 
 _ACK_NUMBER = "The peer's DATA frames up to and including this one are safe on disk."
+_ACCEPTS = flags.extended & flags.ack & ~flags.rset
 
 # fmt: off
 CONN = "CONN" / Struct(
     Header(
         1,
+        "extended" / Flag * "The sender keeps to RETCP-18 to RETCP-20, and their fields follow.",
         "rset" / Flag * "The handshake has failed. Only in an answer.",
         "reconn" / Flag * "Resume the session, rather than begin it.",
         "ack" / Flag * "This is the broker's answer.",
@@ -38,6 +41,11 @@ CONN = "CONN" / Struct(
         "ack_number" / If(flags.reconn & ~flags.rset, U16) * _ACK_NUMBER,
         "reason" / If(flags.rset, U8.coded(RESET_REASON)) * "Why the handshake has failed.",
         "peer_name" / String * "Chosen by the client, and hard to guess: it is the session's key.",
+        "token" / If(flags.extended & ~flags.ack, String) * "A new token, if asked for, or empty.",
+        "max_packet" / If(_ACCEPTS, U32) * "The bytes of the largest packet that the broker takes.",
+        "max_topic_length" / If(_ACCEPTS, U32) * "The bytes of its longest topic.",
+        "max_topic_depth" / If(_ACCEPTS, U32) * "The levels of its deepest topic.",
+        "why" / If(flags.extended & flags.rset, String) * "The reason, for people, or empty.",
     ),
 ) * "Begins or resumes a session, or answers that."
 

@@ -2,9 +2,10 @@
 
 import sys
 
+from tbus.codec.extensions.resilient.packets import packets_in
 from tbus.codec.extensions.resilient.session import LinkFault, Session
 from tbus.codec.extensions.resilient.timer import Estimator
-from tbus.reference_broker.extensions.resilient.carrier import Carrier, packets_in
+from tbus.reference_broker.extensions.resilient.carrier import Carrier
 from tbus.reference_broker.extensions.resilient.clients import Clients
 from tbus.reference_broker.extensions.resilient.items import Items
 from tbus.reference_broker.extensions.resilient.links import Links
@@ -55,14 +56,14 @@ def resumes_unasked(real, sessions, key, first):
 
 
 @fault(Links, "_reset")
-def closes_without_rset(real, links, link, conn, reason):
+def closes_without_rset(real, links, link, conn, reason, why=""):
     if reason.name == "UNKNOWN_SESSION":
         return links.refuse(link, "unknown", links._timers.now)
     real(links, link, conn, reason)
 
 
 @fault(Links, "_reset")
-def gives_one_reason_for_all(real, links, link, conn, reason):
+def gives_one_reason_for_all(real, links, link, conn, reason, why=""):
     real(links, link, conn, type(reason).BAD_HANDSHAKE)
 
 
@@ -142,15 +143,40 @@ def drops_during_a_break(real, carrier, data):
 
 
 @fault(Clients, "restore")
-def forgets_subscriptions(real, clients, carrier, described):
+def forgets_subscriptions(real, clients, carrier):
     clients._store.write("DELETE FROM filters")
     clients._store.commit()
-    real(clients, carrier, described)
+    real(clients, carrier)
 
 
 @fault(Items, "_on_discarded")
 def revives_delivered_items(real, items, item):
     pass
+
+
+@fault(Links, "_answer")
+def states_no_limits(real, links, conn, **fields):
+    conn.extended = False
+    return real(links, conn, **{name: fields[name] for name in fields if "max_" not in name})
+
+
+@fault(Links, "_greet")
+def has_no_extended_sessions(real, links, link, conn):
+    if getattr(conn, "extended", False):
+        raise LinkFault("a reserved flag")
+    real(links, link, conn)
+
+
+@fault(Carrier, "give_back")
+def returns_half_a_packet(real, carrier, packet, why, code):
+    real(carrier, packet[:5], why, code)
+
+
+@fault(Links, "_attach")
+def bad_token_ends_the_session(real, links, link, carrier, conn):
+    real(links, link, carrier, conn)
+    if conn.token:
+        links._sessions.forget(carrier)
 
 
 def install(owner, method, faulty):

@@ -9,10 +9,12 @@ FRAMES = framing_wire("resilient")
 
 
 class SessionRig(Rig):
-    def __init__(self, store, *extensions, since=0.0, **flags):
+    def __init__(self, store, *extensions, since=0.0, max_packet=16 << 20, **flags):
         """`since` is the time of day at which it starts."""
         super().__init__(
-            extensions=("resilient", *extensions), flags={"retcp_store": store} | flags
+            extensions=("resilient", *extensions),
+            flags={"retcp_store": store} | flags,
+            max_packet=max_packet,
         )
         self._arguments = store, extensions, flags
         self._offset = since - self.now
@@ -26,8 +28,8 @@ class SessionRig(Rig):
         since = self.now + self._offset + after
         return SessionRig(store, *extensions, since=since, **flags | changed)
 
-    def session(self, name, *filters, connect=None, validity=0):
-        client = Client(name, validity).link(self)
+    def session(self, name, *filters, connect=None, validity=0, is_extended=False):
+        client = Client(name, validity, is_extended).link(self)
         client.send(connect or Connect(client_id=name, keep_alive=0))
         client.send(*(Subscribe(packet_id=1, topic_filter=each) for each in filters or ()))
         client.answers = client.got()
@@ -39,17 +41,20 @@ class SessionRig(Rig):
 
 
 class Client:
-    def __init__(self, name, validity):
+    def __init__(self, name, validity, is_extended=False):
+        self._is_extended = is_extended
         self._name, self._validity = name.ljust(16, "."), validity
         self.sent = self.received = 0
 
-    def link(self, rig):
+    def link(self, rig, token=""):
         self.rig, self.closed = rig, False
         self._framer = Framer(FRAMES.CODEC)
         self._link = rig.links.accepted(self, "127.0.0.1:1", rig.now)
         conn = FRAMES.Conn(
             connection_id=1, validity=self._validity, window=256, peer_name=self._name
         )
+        if self._is_extended:
+            conn.extended, conn.token = True, token
         if self.sent:
             conn.reconn, conn.ack_number = True, self.received
         else:

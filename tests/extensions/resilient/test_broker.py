@@ -5,8 +5,9 @@ import time
 import jwt
 import pytest
 
+from tbus.codec.extensions.resilient.packets import Refused
 from tbus.codec.layered import extended_wire
-from tbus.codec.wire import Connect, Disconnect, Publish, Unsubscribe
+from tbus.codec.wire import Bulk, Connect, Disconnect, Publish, Unsubscribe
 from tests.extensions.resilient.session_rig import FRAMES, Client, SessionRig
 from tests.reference_broker.rig import message, reqack, request, response
 
@@ -170,6 +171,59 @@ def test_a_neighbor_cannot_join_through_a_session(store):
     connect = Connect(client_id="127.0.0.1:6000", keep_alive=0, broker_connect=True)
     assert rig.session("n", connect=connect).answers == []
     assert not rig.broker.context.neighbors
+
+
+def test_listening_and_watching_hold_after_a_restart(store):
+    rig = SessionRig(store)
+    listener, watcher = rig.session("l", "$listen/t", "t"), rig.session("w", "$watch/#")
+    rig.session("p").send(message("u", b"stored", timeout=60))
+    assert watcher.payloads() == [b"stored"]
+    rig = rig.restarted()
+    rig.client().send(request(payload=b"asked", timeout=60))
+    assert watcher.link(rig).payloads() == [b"asked"]
+    assert [each.response_destination for each in listener.link(rig).got()] == [None]
+    assert [each.payload for each in rig.stored("t")] == [b"asked"]
+
+
+def returned(rig, notice):
+    assert notice.topic == "$SYS/refused"
+    refused = Refused.decode(rig.codec, notice.payload)
+    return rig.codec.decode(refused.packet), refused.why
+
+
+@pytest.mark.parametrize(
+    ("packet", "why"),
+    [
+        (message("t", bytes(2000)), "over the limit of 1000"),
+        (message("a/#"), "has no #"),
+        (message("$watch/t"), "reserved"),
+        (message("$SYS/refused"), "reserved"),
+        (request(topic="$for/t"), "reserved"),
+    ],
+)
+@pytest.mark.parametrize("is_bulk", [False, True])
+def test_a_refused_publish_comes_back_and_takes_no_other_with_it(store, packet, why, is_bulk):
+    rig = SessionRig(store, max_packet=1000)
+    client = rig.session("c", "t", is_extended=True)
+    assert client.answer.max_packet == 1000
+    packets = [message("t", b"before"), packet, message("t", b"after")]
+    client.send(*[Bulk(packets=packets)] if is_bulk else packets)
+    before, notice, after = client.got()
+    assert (before.payload, after.payload) == (b"before", b"after")
+    assert returned(rig, notice)[0].topic == packet.topic and why in returned(rig, notice)[1]
+
+
+def test_what_is_published_after_the_connection_ended_comes_back(store):
+    rig = SessionRig(store)
+    client = rig.session("c", is_extended=True)
+    client.send(Connect(client_id="again", keep_alive=0))
+    rig = rig.restarted()
+    client.link(rig).send(message("t", b"late"))
+    farewell, notice = client.got()
+    assert isinstance(farewell, Disconnect)
+    assert returned(rig, notice) == (message("t", b"late"), "the connection had ended")
+    client.put(FRAMES.Disconn())
+    assert client.frames() == [FRAMES.Disconn(ack=True)]
 
 
 class TestWithAuth:

@@ -34,6 +34,8 @@ RUNS = [
         "expires_early": ("RETCP-6/validity-counts-from-the-break", "rset"),
         "ignores_acks_on_data": ("RETCP-9/one-number-acknowledges-all.data", "no such packet"),
         "handles_duplicates": ("RETCP-10/duplicate-is-not-handled.same-link", "a second PUBLISH"),
+        "returns_half_a_packet": ("RETCP-19/refused-publish-comes-back", "as it was sent"),
+        "bad_token_ends_the_session": ("RETCP-20/bad-token-leaves-the-session", "rset"),
         "drops_during_a_break": ("RETCP-15/response-waits-for-the-requester", "no such packet"),
     },
     {
@@ -44,6 +46,7 @@ RUNS = [
     },
     {
         "keeps_frames_beyond_its_window": ("RETCP-13/frame-beyond-the-window-is-dropped", "=1257"),
+        "states_no_limits": ("RETCP-18/stated-limits-are-kept", "CONN ack extended"),
     },
 ]
 
@@ -59,6 +62,12 @@ def test_the_reference_broker_passes_every_case_in_another_dialect(tmp_path):
     run = conform(tmp_path, "--spawn", command, "--dialect", dialect, "--only", "RETCP")
     assert set(run.verdicts.values()) == {"pass", "info"}, run.out
     assert {case["rule"] for case in run.report["cases"]} == set(RULES)
+
+
+def test_a_broker_without_extended_sessions_is_not_accused(tmp_path):
+    rules = only("RETCP-18", "RETCP-19", "RETCP-20")
+    run = conform(tmp_path, "--spawn", faulty(["has_no_extended_sessions"]), *rules)
+    assert list(run.verdicts.values()) == ["skip"] * 3, run.out
 
 
 def test_each_rule_that_can_be_broken_has_a_fault():

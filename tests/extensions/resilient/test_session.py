@@ -13,7 +13,7 @@ from tbus.codec.framing import framing_wire
 WIRE = framing_wire("resilient")
 
 
-def end(first=0, window=256, path=None):
+def end(first=0, window=256, path=":memory:"):
     session = Session.begin(WIRE, Store(path, "a test"), 1, b"", first)
     session.attach(window, 0)
     return session
@@ -184,3 +184,16 @@ def test_the_timeout_follows_the_size():
     for size in (100, 50_000, 1_000_000):
         assert trip(size) <= estimator.timeout(size) < 1.2 * trip(size)
     assert estimator.timeout(10**9) == 60
+
+
+def test_a_slow_frame_is_neither_repeated_nor_given_up_while_its_receiver_speaks():
+    sender, receiver = end(), end()
+    sender.send(bytes(4 << 20))
+    assert len(sent(sender)) == 1
+    for now in range(1000):
+        receiver.hear(now, is_unfinished=True)
+        for frame in sent(receiver, now):
+            sender.hear(now, is_unfinished=False)
+            sender.receive(frame, now)
+        sender.tick(now, is_jammed=False)
+        assert sent(sender, now) == []

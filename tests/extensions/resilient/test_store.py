@@ -2,11 +2,14 @@
 
 import sqlite3
 import stat
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from tbus.codec.extensions.resilient.places import default_path
 from tbus.codec.extensions.resilient.store import Store, StoreError
 from tests.extensions.resilient.session_rig import Client, SessionRig
 from tests.generators.python.generated import load
@@ -20,13 +23,13 @@ def run_sql(path, script):
 
 def later(path):
     Store(path, "a broker").close()
-    run_sql(path, "PRAGMA user_version = 2")
+    run_sql(path, "PRAGMA user_version = 3")
 
 
 @pytest.mark.parametrize(
     ("make", "why"),
     [
-        (later, "it has version 2, and this release reads up to 1"),
+        (later, "it has version 3, and this release reads up to 2"),
         (lambda path: path.write_text("notes\n" * 100), "it is another kind of file"),
         (lambda path: run_sql(path, "CREATE TABLE t (x)"), "it is another program's database"),
         (lambda path: Store(path, "Bob").close(), "it belongs to Bob, not to a broker"),
@@ -57,6 +60,70 @@ def test_a_commit_that_fails_leaves_nothing_and_is_the_last(tmp_path):
             store.commit()
     store.close()
     assert Store(tmp_path / "file", "a broker").fact("small") is None
+
+
+def test_a_sync_reaches_the_drive_on_macos_too(tmp_path):
+    assert Store(tmp_path / "file", "a broker").read("PRAGMA fullfsync") == [(1,)]
+
+
+def test_a_store_with_content_keeps_to_its_dialect(tmp_path):
+    with closing(Store(tmp_path / "file", "a client")) as store:
+        for dialect in (b"one", b"other"):
+            store.check_dialect(dialect)
+            store.commit()
+        store.commit_draft(b"packet")
+        with pytest.raises(StoreError, match="another dialect"):
+            store.check_dialect(b"one")
+
+
+def test_default_files_are_apart_and_inside_the_state_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    ids = ["a", "A", "../a", "/a", "a\0", "\N{SNOWMAN}", "x" * 9000, "x" * 9001, "a-h"]
+    paths = [default_path("client", each, "h", 1) for each in ids]
+    paths.append(default_path("client", "a", "h-h", 1))
+    assert len({str(path).lower() for path in paths}) == len(paths)
+    for path in paths:
+        with closing(Store(path, "a client", is_default=True)):
+            assert path.parent == tmp_path / "tbus" and path.exists()
+    assert stat.S_IMODE((tmp_path / "tbus").stat().st_mode) == 0o700
+    assert list((tmp_path / "tbus").iterdir()) == []  # for they were empty
+
+
+@pytest.mark.parametrize(
+    ("platform", "folder"),
+    [("linux", ".local/state"), ("darwin", "Library/Application Support"), ("win32", "Local")],
+)
+def test_each_system_has_its_usual_state_folder(monkeypatch, platform, folder):
+    monkeypatch.setenv("XDG_STATE_HOME", "relative/and/so/ignored")
+    monkeypatch.setenv("HOME", "/home/ann")
+    monkeypatch.setenv("LOCALAPPDATA", "/home/ann/Local")
+    monkeypatch.setattr(sys, "platform", platform)
+    assert default_path("broker", "::1", 1).parent == Path("/home/ann", folder, "tbus")
+
+
+def test_a_state_folder_that_cannot_be_made_names_the_ways_out(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(StoreError, match="set XDG_STATE_HOME, or give a file or :memory:"):
+        Store(tmp_path / "file/tbus/db", "a broker", is_default=True)
+
+
+def test_a_forked_child_leaves_the_file_alone_however_it_ends(tmp_path):
+    program = """if True:
+        import os, sys
+        from tbus.codec.extensions.resilient.store import Store
+        store = Store("db", "a client", is_default=False)
+        for ending in (sys.exit, lambda: sys.exit(store.close()), lambda: store.commit_draft(b"")):
+            store.commit_draft(b"before")
+            if not os.fork():
+                ending()
+                os._exit(0)
+            os.wait()
+        store.commit_draft(b"after")
+        os._exit(0)
+    """
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert b"belongs to the parent process" in done.stderr
+    assert Store(tmp_path / "db", "a client").drafted == 4
 
 
 def sample(name, folder):

@@ -70,7 +70,7 @@ class KeptInbox(Inbox):
     def add(self, topic_filter: str, handler: Handler) -> None:
         super().add(topic_filter, handler)
         if topic_filter not in self._granted:
-            self.store.write("REPLACE INTO filters VALUES (?, ?, 0)", ROW, topic_filter)
+            self.store.put("filters", ROW, topic_filter, False)
         if (parked := self._parked.pop(topic_filter, None)) and parked.queue:
             lane = self.lanes[topic_filter]
             lane.queue, lane.busy = parked.queue, True
@@ -80,7 +80,7 @@ class KeptInbox(Inbox):
     def grant(self, topic_filter: str) -> None:
         if topic_filter in self.lanes and topic_filter not in self._granted:
             self._granted.add(topic_filter)
-            self.store.write("REPLACE INTO filters VALUES (?, ?, 1)", ROW, topic_filter)
+            self.store.put("filters", ROW, topic_filter, True)
 
     def remove(self, topic_filter: str) -> None:
         super().remove(topic_filter)
@@ -101,8 +101,7 @@ class KeptInbox(Inbox):
         data, rows = CODEC.encode(packet), {}
         for lane in lanes:
             rows[lane.topic_filter] = self._last_row = self._last_row + 1
-            statement = "INSERT INTO inbox VALUES (?, ?, ?)"
-            self.store.write(statement, self._last_row, lane.topic_filter, data)
+            self.store.put("inbox", self._last_row, lane.topic_filter, data, 0)
             if lane.handler is _unset:
                 depth = 0  # or it would be run out of line
         message = super().deliver(packet, depth) if self.is_delivering else None

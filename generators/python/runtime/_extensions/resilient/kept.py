@@ -16,7 +16,7 @@ class Kept:
     """Each method may raise StoreError, after which the file has the last commit."""
 
     def __init__(self, path: str | os.PathLike[str] | None, client_id: str) -> None:
-        self.store = store = Store(path, f"the client {client_id!r}")
+        self.store = store = Store(path or ":memory:", f"the client {client_id!r}")
         self.name: str = store.fact("name") or secrets.token_hex(frames.MIN_PEER_NAME_BYTES)
         [(last_draft,)] = store.read("SELECT coalesce(max(id), 0) FROM drafts")
         self.published: int = max(last_draft, store.fact("published", 0))
@@ -36,7 +36,7 @@ class Kept:
 
     def mark_connected(self) -> None:
         self.is_connected = True
-        self.store.write("UPDATE sessions SET client = '{}'")
+        self.store.update("sessions", ROW, client="{}")
 
     def forget(self) -> None:
         """The session, with whatever it has not sent."""
@@ -53,9 +53,8 @@ class Kept:
         """Written at once, and synced with the frame that it will join."""
         self._check_whole()
         self._is_torn = self._has_drafts = True
-        statement = "INSERT INTO drafts VALUES (?, ?)"
-        self.store.write(statement, self.published + 1, packet, sync=False)
         self._commit()
+        self.store.commit_draft(packet)
         self.published += 1
         outbox.add_publish(packet, 0)
         self._is_torn = False
@@ -63,8 +62,7 @@ class Kept:
     def drop_drafts(self) -> None:
         if self._has_drafts:
             self._has_drafts = False
-            self.store.write("DELETE FROM drafts")
-            self.store.set_fact("published", self.published)
+            self.store.drop_drafts()
 
     def spool(self, outbox: Outbox) -> None:
         """Turn all of the outbox into frames."""

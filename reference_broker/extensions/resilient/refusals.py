@@ -1,0 +1,38 @@
+"""A PUBLISH that is refused goes back to its session, and takes no other with it (RETCP-19)."""
+
+from tbus.spec.extensions.resilient import REFUSED_TOPIC
+
+from ... import wire
+from ...core.broker import Broker
+from ...core.connection import Connection, Route
+from ...core.lifecycle import Action, Refusal
+from .carrier import Carrier
+
+
+def return_refusals(broker: Broker) -> None:
+    """After every other extension, for these may refuse too."""
+
+    def returning(proceed: Action) -> Action:
+        def publish(client: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
+            try:
+                if packet.topic == REFUSED_TOPIC:
+                    raise Refusal(f"the topic {REFUSED_TOPIC} is reserved for the broker")
+                return proceed(client, packet, frame)
+            except Refusal as refusal:
+                carrier = client.transport
+                if not (isinstance(carrier, Carrier) and carrier.is_extended):
+                    raise
+                carrier.give_back(frame, str(refusal), refusal.disconnect_reason)
+                return None
+
+        return publish
+
+    def dropping_forgeries(proceed: Action) -> Action:
+        def relay(neighbor: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
+            return None if packet.topic == REFUSED_TOPIC else proceed(neighbor, packet, frame)
+
+        return relay
+
+    for action in ("publish", "open_request", "respond"):
+        broker.lifecycle.wrap(action, returning)
+    broker.lifecycle.wrap("relay_message", dropping_forgeries)
