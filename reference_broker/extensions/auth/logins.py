@@ -37,7 +37,6 @@ class Logins:
         self._broker = broker
         self._context = context = broker.context
         self._policy = policy
-        self.verifier = policy.verifier
         # For an extension whose connections outlive a token. `hold` is told why one no longer
         # counts, and says whether it will keep that connection idle until `renew`.
         self.hold: Callable[[Connection, str], bool] | None = None
@@ -134,7 +133,7 @@ class Logins:
         return Claims(**known, seconds_left=proof["until"] - self.wall_clock())
 
     def _verify(self, token: str | None) -> Claims:
-        claims = self.verifier.verify(token)
+        claims = self._policy.verifier.verify(token)
         if why := self._policy.objection_to(claims):
             raise BadToken(why)
         return claims

@@ -45,10 +45,6 @@ class Carrier:
         self.stall: Timer | None = None
         self.acked_at_stall = 0
 
-    @property
-    def is_away(self) -> bool:
-        return self.expiry is not None
-
     def write(self, data: bytes) -> None:
         if data:
             self.written.append(data)
@@ -114,6 +110,10 @@ class Carrier:
         self._broker.received(connection, payload, now)
         if not self.is_closed and (connection.partial or not payload):  # RETCP-8
             self._broker.refuse(connection, "a DATA frame must hold whole packets", now)
+
+    def await_token(self, why: str) -> None:
+        self.lapse = why
+        self._on_change(self)
 
     def hang_up(self, why: str, now: float) -> None:
         """End the TBus connection as if its socket had dropped."""

@@ -1,7 +1,8 @@
 """Who each session's client is and what it subscribes to: noted, and replayed after a restart."""
 
 import json
-from typing import Any
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
 from tbus.codec.extensions.resilient.packets import packets_in
 from tbus.codec.extensions.resilient.store import Store
@@ -11,7 +12,9 @@ from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.lifecycle import Action, Refusal
 from .carrier import Carrier
-from .logins import KeptLogins
+
+if TYPE_CHECKING:
+    from .logins import KeptLogins
 
 _GRANTED = wire.SubackReason.SUCCESS
 
@@ -19,7 +22,7 @@ _GRANTED = wire.SubackReason.SUCCESS
 class Clients:
     """Made after every other extension, for these may serve a SUBSCRIBE without passing it on."""
 
-    def __init__(self, broker: Broker, store: Store, logins: KeptLogins | None) -> None:
+    def __init__(self, broker: Broker, store: Store, logins: "KeptLogins | None") -> None:
         self._logins = logins
         self._broker = broker
         self._codec = broker.context.codec
@@ -34,6 +37,16 @@ class Clients:
     def note(self, carrier: Carrier, **facts: object) -> None:
         carrier.facts |= facts
         self._store.update("sessions", carrier.session.row, client=json.dumps(carrier.facts))
+
+    def renew(self, carrier: Carrier, token: str | None) -> str | None:
+        """RETCP-20. Why the session must go on waiting for a token, if it must."""
+        if not (carrier.lapse and token and self._logins) or carrier.is_closed:
+            return carrier.lapse
+        if why := self._logins.renew(carrier, token):
+            return why
+        carrier.lapse = None
+        self.note(carrier, login=self._logins.proof_of(carrier))
+        return None
 
     def restore(self, carrier: Carrier) -> None:
         """The client has had the answers to all this. A refusal now ends its connection."""
@@ -58,12 +71,9 @@ class Clients:
 
     def _connect(self, carrier: Carrier, facts: dict[str, Any]) -> bool:
         connect = wire.Connect(client_id=facts["id"], keep_alive=facts["keep_alive"])
-        if self._logins:
-            self._logins.replayed = facts.get("login")
-        with carrier.muted():
+        login = self._logins.replaying(facts.get("login")) if self._logins else nullcontext()
+        with login, carrier.muted():
             carrier.feed(self._codec.encode(connect), self._broker.context.timers.now)
-        if self._logins:
-            self._logins.replayed = None
         return not carrier.is_closed
 
     def _watch_connect(self, proceed: Action) -> Action:
@@ -73,7 +83,7 @@ class Clients:
                 carrier.client_id, carrier.patience = client.id, client.patience
                 self._broker.lifecycle.expect_input(client, 0)  # RETCP-15
                 if not self._is_replaying:
-                    login = self._logins and self._logins.latest
+                    login = self._logins and self._logins.proof_of(carrier)
                     facts = {"id": client.id, "keep_alive": packet.keep_alive, "login": login}
                     self.note(carrier, **facts, extended=carrier.is_extended)
 

@@ -20,7 +20,6 @@ from ...core.extension import Extension
 from ...core.settings import join_address
 from ...errors import CannotStart
 from .links import Links
-from .logins import KeptLogins
 from .sessions import Bounds, Sessions
 
 if TYPE_CHECKING:
@@ -49,8 +48,11 @@ class Resilient(Extension):
         """Once every extension is installed. Each `on_change` asks for a `settle` of the result."""
         frames, log = self._frames, self.context.log
         bounds = Bounds(*(self._flags[f"retcp_max_{name}"] for name in Bounds._fields))
-        broker, has_auth = self.broker, self._flags.get("auth_rights") is not None
-        logins = KeptLogins.install(broker, wall_clock) if has_auth else None
+        broker, logins = self.broker, None
+        if self._flags.get("auth_rights"):
+            from .logins import KeptLogins  # which needs PyJWT
+
+            logins = KeptLogins(broker, wall_clock)
         try:
             self.store.check_dialect(dialect_sample(wire, self.context.codec))
             sessions = Sessions(broker, frames, self.store, bounds, logins, wall_clock, on_change)

@@ -158,6 +158,8 @@ class Links:
                 return self._reset(link, conn, frames.ResetReason.UNAVAILABLE)
         elif carrier is None or carrier.session.is_over:
             return self._reset(link, conn, frames.ResetReason.UNKNOWN_SESSION)
+        elif objection := sessions.clients.renew(carrier, conn.token):
+            return self._reset(link, conn, frames.ResetReason.TOKEN_NEEDED, objection)
         elif not carrier.session.fits(conn.ack_number):
             count = carrier.session.misfit(conn.ack_number)
             why = (

@@ -1,39 +1,47 @@
-"""With the auth extension: what a session's token proved is kept, and the token is not."""
+"""With the auth extension: a session outlives its token, and keeps only what that proved."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, cast
 
 from ...core.broker import Broker
-
-if TYPE_CHECKING:
-    from ..auth.tokens import Claims, Verifier
+from ...core.connection import Connection
+from ..auth.extension import Auth
+from ..auth.tokens import BadToken
+from .carrier import Carrier
 
 
 class KeptLogins:
-    """Stands in for the verifier of tokens. Rights are looked up anew at each restart."""
+    """Keys, revocations and rights are checked anew at each restart, against what was proved."""
 
-    def __init__(self, verifier: "Verifier", wall_clock: Callable[[], float]) -> None:
-        self._verifier = verifier
-        self._wall_clock = wall_clock
-        self.latest: dict[str, Any] = {}
-        self.replayed: dict[str, Any] | None = None  # only while a session is being restored
+    def __init__(self, broker: Broker, wall_clock: Callable[[], float]) -> None:
+        [auth] = (each for each in broker.lifecycle.extensions if isinstance(each, Auth))
+        self._logins = auth.logins
+        self._logins.wall_clock = wall_clock
+        self._logins.hold = _hold
 
-    @classmethod
-    def install(cls, broker: Broker, wall_clock: Callable[[], float]) -> "KeptLogins":
-        from ..auth.logins import Logins
+    def proof_of(self, carrier: Carrier) -> dict[str, Any]:
+        return self._logins.proof_of(cast(Connection, carrier.connection))
 
-        observers = (getattr(each, "__self__", None) for each in broker.context.on_closed)
-        [logins] = (each for each in observers if isinstance(each, Logins))
-        kept = cls(logins.verifier, wall_clock)
-        logins.verifier = cast("Verifier", kept)
-        return kept
+    @contextmanager
+    def replaying(self, proof: Mapping[str, Any] | None) -> Iterator[None]:
+        self._logins.replayed = proof
+        yield
+        self._logins.replayed = None
 
-    def verify(self, token: str | None) -> "Claims":
-        from ..auth.tokens import Claims
+    def renew(self, carrier: Carrier, token: str) -> str | None:
+        """Why this token will not do, or None if it does."""
+        try:
+            self._logins.renew(cast(Connection, carrier.connection), token)
+        except BadToken as error:
+            return str(error)
+        return None
 
-        if self.replayed and (seconds_left := self.replayed["until"] - self._wall_clock()) > 0:
-            return Claims(self.replayed["identity"], seconds_left)
-        claims = self._verifier.verify(token)
-        until = self._wall_clock() + claims.seconds_left
-        self.latest = {"identity": claims.identity, "until": until}
-        return claims
+
+def _hold(connection: Connection, why: str) -> bool:
+    """RETCP-20. The client of any other session could never bring a new token."""
+    carrier = connection.transport
+    if isinstance(carrier, Carrier) and carrier.is_extended:
+        carrier.await_token(why)
+        return True
+    return False

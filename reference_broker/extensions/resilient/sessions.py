@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tbus.codec.extensions.resilient.session import Session
 from tbus.codec.extensions.resilient.store import Store
@@ -13,8 +13,10 @@ from ...core.limits import MIB
 from .carrier import Carrier
 from .clients import Clients
 from .items import Items
-from .logins import KeptLogins
 from .refusals import return_refusals
+
+if TYPE_CHECKING:
+    from .logins import KeptLogins
 
 
 class Bounds(NamedTuple):
@@ -37,7 +39,7 @@ class Sessions:
         frames: Any,
         store: Store,
         bounds: Bounds,
-        logins: KeptLogins | None,
+        logins: "KeptLogins | None",
         wall_clock: Callable[[], float],
         on_change: Callable[[], None],
     ) -> None:
@@ -51,7 +53,7 @@ class Sessions:
         self.by_key: dict[bytes, Carrier] = {}
         self._changed: dict[Carrier, None] = {}
         self._items = Items(broker, store, wall_clock, on_change)
-        self._clients = Clients(broker, store, logins)
+        self.clients = Clients(broker, store, logins)
         return_refusals(broker)
         self._has_logins = logins is not None
         [(last_row,)] = store.read("SELECT coalesce(max(id), 0) FROM sessions")
@@ -66,13 +68,14 @@ class Sessions:
             carrier.facts = facts = json.loads(client or "{}")
             carrier.is_closed = carrier.session.is_closing or "ended" in facts
             carrier.client_id, carrier.is_extended = facts.get("id"), facts.get("extended", False)
+            carrier.lapse = facts.get("lapse") if self._has_logins else None
             left = validity if expires is None else expires - self._wall_clock()
             if left <= 0:
                 self._expire(carrier)
                 continue
             self.start_expiry(carrier, min(left, validity))
             if client is not None and not carrier.is_closed:
-                self._clients.restore(carrier)
+                self.clients.restore(carrier)
         self._items.restore(needs_owner=self._has_logins)
 
     def begin(self, key: bytes, first_sequence: int) -> Carrier | None:
@@ -91,7 +94,7 @@ class Sessions:
     def extend(self, carrier: Carrier) -> None:
         """Its client keeps to RETCP-18 and the rules after it."""
         if carrier.facts and not carrier.is_extended:
-            self._clients.note(carrier, extended=True)
+            self.clients.note(carrier, extended=True)
         carrier.is_extended = True
 
     def grant(self, carrier: Carrier, validity: int) -> None:
@@ -147,12 +150,16 @@ class Sessions:
         while self._changed:
             carrier, _ = self._changed.popitem()
             changed[carrier] = None
+            if carrier.lapse and carrier.is_closed and not carrier.session.is_over:
+                self.end(carrier, "it has lost both its token and its rights", is_fault=True)
             if not carrier.session.is_over:
                 self.consume(carrier)
                 self._broker.flow.flush()
                 carrier.spool()
                 self._check_backlog(carrier)
         for carrier in changed:
+            if carrier.lapse != carrier.facts.get("lapse"):
+                self.clients.note(carrier, lapse=carrier.lapse)
             carrier.session.save()
         self._items.save()
         self._store.commit()

@@ -267,3 +267,63 @@ class TestWithAuth:
         flags = {"auth_secret": [str(tmp_path / "key")], "auth_rights": str(self.rights)}
         rig = SessionRig(str(tmp_path / "open.db"), "auth", **flags)
         assert [type(each) for each in client.link(rig).got()] == [Disconnect]
+
+
+class TestTokenThatLapses:
+    RIGHTS = (
+        "version = 2\n{}\n[identity.ann]\neverything = true\n[identity.bob]\neverything = true\n"
+    )
+
+    @pytest.fixture(autouse=True)
+    def log_in(self, store, tmp_path):
+        self.rights, self.key = tmp_path / "rights.toml", tmp_path / "key"
+        self.key.write_text(SECRET)
+        self.rights.write_text(self.RIGHTS.format(""))
+        flags = {"auth_secret": [str(self.key)], "auth_rights": str(self.rights)}
+        self.rig = SessionRig(store, "auth", since=time.time(), **flags)
+        self.reader = self.session("reader", self.token(life=100, jti="first"), "t")
+
+    def token(self, name="ann", life=9000, **claims):
+        claims |= {"sub": name, "exp": int(time.time()) + life}
+        return jwt.encode(claims, self.key.read_text())
+
+    def session(self, name, token, *filters):
+        connect = extended_wire(self.rig.codec).Connect(
+            client_id=name, keep_alive=0, has_token=True, token=token
+        )
+        return self.rig.session(name, *filters, connect=connect, is_extended=True)
+
+    @pytest.mark.parametrize("restarts", [False, True])
+    @pytest.mark.parametrize("cause", ["expired", "revoked", "key"])
+    def test_nothing_passes_until_a_new_one_and_nothing_is_lost(self, cause, restarts):
+        if cause == "revoked":
+            self.rights.write_text(self.RIGHTS.format('[[revoked]]\njti = "first"'))
+        elif cause == "key":
+            self.key.write_text("n" * 40)
+        seconds = 200 if cause == "expired" else 0
+        if restarts:
+            self.rig = self.rig.restarted(after=seconds)
+        else:
+            self.rig.broker.lifecycle.extensions[-1].reload()
+            self.rig.wait(seconds)
+            assert self.reader.closed
+        self.session("writer", self.token("bob")).send(message("t", b"meanwhile"))
+        for token, why in (("", cause), ("a.b.c", "JWT"), (self.token("bob"), "another identity")):
+            answer = self.reader.link(self.rig, token).answer
+            assert answer.reason == FRAMES.ResetReason.TOKEN_NEEDED and why in answer.why
+            assert self.reader.frames() == []
+        assert self.reader.link(self.rig, self.token()).payloads() == [b"meanwhile"]
+        assert not self.reader.link(self.rig.restarted(after=200)).answer.rset
+
+    def test_the_validity_runs_on_meanwhile(self):
+        self.rig.wait(200)
+        self.rig.wait(86400)
+        answer = self.reader.link(self.rig, self.token()).answer
+        assert answer.reason == FRAMES.ResetReason.UNKNOWN_SESSION
+
+    def test_what_waits_is_not_handed_over_when_the_rights_go_too(self):
+        self.rig.wait(200)
+        self.session("writer", self.token("bob")).send(message("t", b"secret"))
+        self.rights.write_text("version = 2\n[identity.bob]\neverything = true\n")
+        answer = self.reader.link(self.rig.restarted()).answer
+        assert answer.reason == FRAMES.ResetReason.UNKNOWN_SESSION
