@@ -59,7 +59,8 @@ class Channel:
 
     def __init__(self, context: ssl.SSLContext, host: str) -> None:
         self._in, self._out = ssl.MemoryBIO(), ssl.MemoryBIO()
-        name = host.partition("%")[0]  # a certificate names no IPv6 zone
+        # Neither a certificate nor SNI has an IPv6 zone, or the final dot of a full name.
+        name = host.partition("%")[0].removesuffix(".")
         self._tls = context.wrap_bio(self._in, self._out, server_hostname=name)
         self.is_established = False
         self.is_ended = False  # nothing more will be received

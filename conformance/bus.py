@@ -74,7 +74,7 @@ class Bus(Exchange):
         link.expendable = True
         try:
             async with asyncio.timeout(self.target.timeout + self.slack + self.target.pace.backlog):
-                await dial(link, self.address, self.target.tls)
+                await dial(link, self.address, self.target.tls, is_private=self.target.is_private)
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL):
                 raise Skip(f"this machine has no more sockets: {error.strerror}") from None

@@ -12,6 +12,7 @@ from tbus.spec.constants import REPLY_SECONDS
 
 from .command_line import (
     ADDRESS_HELP,
+    AllowPlainTokenOption,
     CafileOption,
     CertfileOption,
     KeyfileOption,
@@ -27,7 +28,7 @@ from .command_line import (
     read_tls,
     run_interruptibly,
 )
-from .credentials import Credentials
+from .credentials import PLAIN_FLAG, Credentials
 from .pace import DEPTH_SECONDS
 from .tls import Tls
 
@@ -143,6 +144,7 @@ def conform(
     certfile: CertfileOption = None,
     keyfile: KeyfileOption = None,
     token_file: TokenFileOption = None,
+    allow_plain_token: AllowPlainTokenOption = False,
     restricted_token_file: Annotated[
         Path | None,
         flag("--restricted-token-file", "A token with few rights, to test refusals.", "FILE"),
@@ -180,7 +182,7 @@ def conform(
                 "--profile": profile if profile != "full" else None,
                 "--after": after or None,
             }
-            switches |= {"--may-store": may_store or None}
+            switches |= {"--may-store": may_store or None, PLAIN_FLAG: allow_plain_token or None}
             files = {"--cafile": cafile, "--certfile": certfile, "--keyfile": keyfile}
             files |= {"--token-file": token_file, "--restricted-token-file": restricted_token_file}
             _check_client(client, {**for_brokers, **switches, **files})
@@ -214,7 +216,11 @@ def conform(
             address=None if client else read_address(address, spawn, ", or else --client"),
             tls=read_tls(address, Tls(cafile, certfile, keyfile)),
             credentials=(
-                Credentials() if client else read_credentials(token_file, restricted_token_file)
+                Credentials()
+                if client
+                else read_credentials(
+                    token_file, restricted_token_file, allows_plain=allow_plain_token
+                )
             ),
             spawn=spawn,
             client=client,

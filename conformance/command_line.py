@@ -15,7 +15,7 @@ from typer import Option
 from tbus.codec.address import Address, parse_url
 from tbus.codec.cli import CannotDo
 
-from .credentials import TOKEN_VARIABLE, Credentials
+from .credentials import PLAIN_FLAG, TOKEN_VARIABLE, Credentials
 from .start import ENDING_SIGNALS, INTERRUPTED
 from .tls import Tls
 
@@ -50,6 +50,9 @@ TokenFileOption = Annotated[
     Path | None,
     flag("--token-file", f"Connect with the token in it, or else in {TOKEN_VARIABLE}.", "FILE"),
 ]
+AllowPlainTokenOption = Annotated[
+    bool, flag(PLAIN_FLAG, "Send the token to another machine even without TLS.")
+]
 ProfileOption = Annotated[
     Literal["full", "core"],
     flag("--profile", "core is for a broker without a mesh (default full).", "full|core"),
@@ -60,9 +63,11 @@ MayStoreOption = Annotated[
 ]
 
 
-def read_credentials(token_file: Path | None, restricted_file: Path | None = None) -> Credentials:
+def read_credentials(
+    token_file: Path | None, restricted_file: Path | None = None, *, allows_plain: bool
+) -> Credentials:
     try:
-        return Credentials.read(token_file, restricted_file)
+        return Credentials.read(token_file, restricted_file, allows_plain=allows_plain)
     except ValueError as error:
         raise CannotDo(str(error)) from None
 

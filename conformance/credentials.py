@@ -1,16 +1,14 @@
 """The user's tokens, and keeping them out of all that is shown or saved."""
 
 import os
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tbus.spec.textfile import read_lines
+from tbus.codec.tokens import JWT, JWT_IN_TEXT, read_token
 
 TOKEN_VARIABLE = "TBUS_TOKEN"
+PLAIN_FLAG = "--allow-plain-token"
 MASK = "*"
-_JWT = re.compile(r"[\w-]{8,}\.[\w-]+\.[\w-]*", re.ASCII)
-_ANY_JWT = re.compile(r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]+\.[\w-]*", re.ASCII)
 _PIECE = 8  # so an excerpt of 15 characters is always recognised
 _LARGEST_SEARCHED_BY_PIECES = 1 << 17
 # Of every token that this process has read: a broker may repeat one anywhere.
@@ -27,9 +25,16 @@ class Credentials:
     main: Secret | None = None
     restricted: Secret | None = None
     flags: tuple[str, ...] = ()  # that give the same again
+    allows_plain: bool = False
 
     @classmethod
-    def read(cls, main_file: Path | None, restricted_file: Path | None = None) -> "Credentials":
+    def read(
+        cls,
+        main_file: Path | None,
+        restricted_file: Path | None = None,
+        *,
+        allows_plain: bool = False,
+    ) -> "Credentials":
         """Raises ValueError with a sentence."""
         files = {"--token-file": main_file, "--restricted-token-file": restricted_file}
         main, restricted = (_from_file(flag, it) if it else None for flag, it in files.items())
@@ -38,17 +43,15 @@ class Credentials:
         if restricted and main in (None, restricted):
             raise ValueError("--restricted-token-file needs --token-file with another token")
         flags = (word for flag, path in files.items() if path for word in (flag, str(path)))
-        return cls(main, restricted, tuple(flags))
+        return cls(main, restricted, (*flags, *[PLAIN_FLAG] * allows_plain), allows_plain)
 
 
 def _from_file(flag: str, path: Path) -> Secret:
-    if _ANY_JWT.search(str(path)):
-        raise ValueError(f"{flag} takes the name of a file, not the token itself")
-    return _secret("".join(read_lines(path)), str(path))
+    return _secret(read_token(flag, path), str(path))
 
 
 def _secret(text: str, source: str) -> Secret:
-    if not _JWT.fullmatch(text):
+    if not JWT.fullmatch(text):
         raise ValueError(f"{source} does not hold a token: a JWT is three parts joined by dots")
     _known.add(text.encode())
     return Secret(text)
@@ -72,7 +75,9 @@ def conceal_text(text: str) -> str:
         for dump in (token.hex(), token.hex(" "), token.hex(":")):
             for form in (dump, dump.upper()):
                 data = _masked(data, form.encode(), _PIECE * (len(form) + 1) // len(token))
-    return _ANY_JWT.sub(lambda found: MASK * len(found[0]), data.decode(errors="surrogateescape"))
+    return JWT_IN_TEXT.sub(
+        lambda found: MASK * len(found[0]), data.decode(errors="surrogateescape")
+    )
 
 
 def _masked(data: bytes, secret: bytes, piece: int) -> bytes:

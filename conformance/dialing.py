@@ -5,7 +5,9 @@ from typing import Any, cast
 
 from tbus.codec.address import Address
 from tbus.codec.tls_client import Channel
+from tbus.codec.tokens import is_loopback
 
+from .credentials import PLAIN_FLAG
 from .tls import Tls
 
 
@@ -15,10 +17,25 @@ class HandshakeFailed(ConnectionError):
         self.is_final = channel.fault is not None
 
 
-async def dial(protocol: asyncio.Protocol, address: Address, tls: Tls | None) -> None:
+class TokenInClear(ConnectionError):
+    def __init__(self, address: Address) -> None:
+        super().__init__(
+            f"the token would travel in clear to {address}: write tbuss:// before the address "
+            f"for TLS, or add {PLAIN_FLAG}"
+        )
+
+
+async def dial(
+    protocol: asyncio.Protocol, address: Address, tls: Tls | None, *, is_private: bool = False
+) -> None:
+    """With `is_private`, a connection without TLS must stay on this machine."""
     loop = asyncio.get_running_loop()
     if tls is None:
-        await loop.create_connection(lambda: protocol, *address)
+        transport, _ = await loop.create_connection(lambda: protocol, *address)
+        peer = transport.get_extra_info("peername")  # None if it has hung up already
+        if is_private and peer and not is_loopback(peer[0]):
+            transport.abort()
+            raise TokenInClear(address)
         return
     layer = TlsLayer(protocol, Channel(tls.context, address.host))
     transport, _ = await loop.create_connection(lambda: layer, *address)

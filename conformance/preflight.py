@@ -19,7 +19,7 @@ from tbus.spec import Dialect
 from .bus import KEEP_ALIVE
 from .credentials import conceal
 from .describe import quote
-from .dialing import HandshakeFailed, TlsLayer, dial
+from .dialing import HandshakeFailed, TlsLayer, TokenInClear, dial
 from .login import refusal_of, with_token
 from .target import Target
 
@@ -69,7 +69,7 @@ class Probe(asyncio.Protocol):
 
     async def open(self, target: Target, seconds: float) -> Self:
         async with asyncio.timeout(seconds):
-            await dial(self, target.address, target.tls)
+            await dial(self, target.address, target.tls, is_private=target.is_private)
         return self
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -229,6 +229,8 @@ async def _connect(target: Target, wait: float, deadline: float) -> Probe:
     while True:
         try:
             return await Probe().open(target, target.timeout)
+        except TokenInClear as error:
+            raise CannotDo(str(error)) from None
         except HandshakeFailed as error:
             cause = _no_tls(target, str(error))
             if error.is_final:

@@ -67,6 +67,11 @@ class Target:
         return codec_for(self.dialect)
 
     @property
+    def is_private(self) -> bool:
+        """Whether a connection without TLS may go only to this machine."""
+        return self.secret is not None and not self.credentials.allows_plain
+
+    @property
     def model(self) -> Model:
         return model_for(self.dialect)
 

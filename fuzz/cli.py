@@ -12,6 +12,7 @@ from tbus.codec import cli
 from tbus.codec.cli import CannotDo
 from tbus.conformance.command_line import (
     ADDRESS_HELP,
+    AllowPlainTokenOption,
     CafileOption,
     CertfileOption,
     KeyfileOption,
@@ -77,6 +78,7 @@ def fuzz(
     certfile: CertfileOption = None,
     keyfile: KeyfileOption = None,
     token_file: TokenFileOption = None,
+    allow_plain_token: AllowPlainTokenOption = False,
 ) -> int:
     """Search a TBus broker for wrong answers, crashes and hangs, and shrink each to a few steps.
 
@@ -96,7 +98,7 @@ def fuzz(
     first = Settings(
         address=read_address(address, spawn),
         tls=read_tls(address, files),
-        credentials=read_credentials(token_file),
+        credentials=read_credentials(token_file, allows_plain=allow_plain_token),
         spawn=spawn,
         dialect=stored.dialect if stored and not dialect else cli.read_dialect(dialect),
         dialect_path=dialect,

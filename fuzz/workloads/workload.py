@@ -162,7 +162,7 @@ class Workload:
         stream = Stream(self, name, client_id)
         try:
             async with asyncio.timeout(self.target.timeout + self.target.slack):
-                await dial(stream, self.address, self.target.tls)
+                await dial(stream, self.address, self.target.tls, is_private=self.target.is_private)
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL):
                 raise Skip(f"this machine has no more sockets: {error.strerror}") from None

@@ -25,6 +25,9 @@ ELSEWHERE = {
         "python",
         "from pyspark",
     ): "spark/test_on_spark.py::test_notebook_and_failure_under_submit",
+    ("auth.md", "toml", "version = 2"): (
+        "extensions/auth/test_ownership.py::test_the_manuals_rights_keep_the_auditor_out"
+    ),
     ("cpp-client.md", "cmake", "find_package"): (
         "generators/cpp/test_package.py"
         "::test_published_style_sample_builds_against_the_installed_package"

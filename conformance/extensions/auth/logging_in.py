@@ -1,4 +1,4 @@
-"""AUTH-1, AUTH-2, AUTH-5, AUTH-6 and AUTH-9: who gets in, and as what."""
+"""AUTH-1, AUTH-2, AUTH-5, AUTH-6, AUTH-9 and AUTH-11: who gets in, and as what."""
 
 import base64
 from collections.abc import Callable
@@ -120,6 +120,16 @@ async def stored_request(bus: Bus) -> None:
     await _expect_no_takeover(bus, requester, True)
     await responder.subscribe("later")
     await responder.receive(request)
+
+
+@case("AUTH-11", each={"used": "", "not-granted": "other-"}, clients=2)
+async def idle_id(bus: Bus, prefix: str) -> None:
+    """Another identity cannot take an offline id, even if nothing is stored for it."""
+    restricted_token(bus)
+    owner = await bus.client("owner", prefix + bus.client_id("owner"))
+    await owner.go_offline()
+    await _expect_no_takeover(bus, owner, True)
+    await bus.reconnect(owner)
 
 
 @case("AUTH-9", clients=3)

@@ -1,11 +1,13 @@
-"""AUTH-3, AUTH-4, AUTH-7, AUTH-8 and AUTH-10: what the restricted identity can do."""
+"""AUTH-3, -4, -7, -8, -10, -12 and -13: what the restricted identity can do."""
 
 from collections.abc import Callable
 
 from tbus.codec import wire
 from tbus.spec.extensions import CAPABILITIES_TOPIC
 from tbus.spec.extensions.auth import (
+    GROUP_PREFIX,
     OPEN_FILTERS,
+    RESTRICTED_ANSWER,
     RESTRICTED_BOTH,
     RESTRICTED_PUBLISH,
     RESTRICTED_SUBSCRIBE,
@@ -13,8 +15,9 @@ from tbus.spec.extensions.auth import (
 
 from ...bus import Bus
 from ...case import case
-from ...cases.steps import answer, deliver, open_request
+from ...cases.steps import answer, deliver, open_request, service
 from ...exchange import judging
+from ...outcome import Breach, Skip
 from ...traffic import MESSAGE, PLAIN_KINDS, REQUEST, Kind, Verbatim
 from .steps import catch_up, expect_denied, expect_thrown_out, restricted, restricted_token, under
 
@@ -116,12 +119,21 @@ async def stored_item_stays(bus: Bus) -> None:
     await subscriber.receive(item)
 
 
-@case("AUTH-7", clients=2)
+@case("AUTH-7")
 async def recipient_needs_no_publish_right(bus: Bus) -> None:
-    """One that may only subscribe to a topic can answer its requests."""
+    """One that may not publish on a topic can answer its requests."""
     client, requester = await restricted(bus), await bus.client("requester")
-    await client.subscribe(topic := under(bus, RESTRICTED_SUBSCRIBE))
-    await answer(client, await client.receive(await requester.request(topic)), requester)
+    await client.subscribe(topic := under(bus, RESTRICTED_ANSWER))
+    request = await requester.request(topic, timeout=bus.life)
+    try:
+        await answer(client, await client.receive(request), requester)
+    except Breach:
+        if bus.careful:  # on a retry: a request that is still stored had no recipient (AUTH-13)
+            other = await bus.subscriber(topic)
+            await other.catch_up(requester)
+            if other.has(request):
+                raise Skip(f"let the restricted identity answer on {RESTRICTED_ANSWER}/#") from None
+        raise
 
 
 @case("AUTH-7", each={"response": False, "cancel": True})
@@ -146,7 +158,7 @@ async def wrapped_filter(bus: Bus, extension: str) -> None:
     await expect_denied(client, wrapped(RESTRICTED_PUBLISH))
     if extension in bus.target.capabilities:
         with judging():
-            await client.subscribe(wrapped(RESTRICTED_SUBSCRIBE))
+            await client.subscribe(wrapped(RESTRICTED_BOTH))
 
 
 @case("AUTH-10", clients=1)
@@ -157,3 +169,40 @@ async def system_topics(bus: Bus) -> None:
     await client.find(wire.Publish, response=True)
     with judging():
         await client.subscribe(*map(Verbatim, sorted(OPEN_FILTERS)))
+
+
+@case("AUTH-12", clients=2)
+async def group_of_another(bus: Bus) -> None:
+    """One that may read a topic cannot join another identity's group on it."""
+    client = await restricted(bus)
+    shared = Verbatim(f"{GROUP_PREFIX}other-{bus.token}/{under(bus, RESTRICTED_SUBSCRIBE)}")
+    await bus.subscriber(shared, name="member")
+    await expect_denied(client, shared)
+
+
+@case("AUTH-13")
+async def response_of_a_reader(bus: Bus) -> None:
+    """The response of one that may only read does not beat that of the service."""
+    client, topic = await restricted(bus), under(bus, RESTRICTED_SUBSCRIBE)
+    requester, responder = await service(bus, topic)
+    await client.subscribe(topic)
+    seen = await responder.receive(await requester.request(topic))
+    await client.send(client.response(seen))
+    await catch_up(bus, requester, client)
+    requester.check_no_delivery(because="its sender may not answer")
+    await answer(responder, seen, requester)
+
+
+@case("AUTH-13", stored=1)
+async def reader_takes_no_request(bus: Bus) -> None:
+    """While the service is away, its requests are stored, although another reads them."""
+    restricted_token(bus)
+    topic = under(bus, RESTRICTED_SUBSCRIBE)
+    requester, responder = await service(bus, topic)
+    await responder.unsubscribe(topic)
+    client = await restricted(bus)
+    await client.subscribe(topic)
+    request = await requester.request(topic, timeout=bus.life)
+    await responder.catch_up(requester)
+    await responder.subscribe(topic)
+    await answer(responder, await responder.receive(request), requester)

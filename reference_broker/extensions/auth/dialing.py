@@ -1,37 +1,46 @@
 """This broker's own token, and the addresses that may see it."""
 
 import ipaddress
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from tbus.codec.layered import extended_wire
-from tbus.spec.textfile import read_lines
+from tbus.codec.tokens import is_loopback, read_token
 
 from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
+from ...core.lifecycle import Action, Refusal
 from ...core.settings import split_address
+
+_FLAG = "--auth-token-file"
+_IN_CLEAR = "the broker's token would travel in clear: add --certfile, or --allow-plain-token"
 
 
 class Dialing:
     """Whoever is dialed learns the token and becomes a neighbour, so hearsay is not enough."""
 
-    def __init__(
-        self, broker: Broker, token_file: Path | None, first: str | None, hosts: Iterable[str]
-    ) -> None:
+    def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:
         """Raises ValueError with a sentence."""
-        if first and token_file is None:
-            raise ValueError("with --extension auth, --neighbor-ip needs --auth-token-file")
+        first, name = flags.get("neighbor_ip"), flags["auth_token_file"]
+        if first and not name:
+            raise ValueError(f"with --extension auth, --neighbor-ip needs {_FLAG}")
         self._context = broker.context
-        self._token_file = token_file
-        self._token = _read_token(token_file) if token_file else None
+        self._token = read_token(_FLAG, Path(name)) if name else None
+        # A pipe can be read only once.
+        self._token_file = Path(name) if name and Path(name).is_file() else None
+        self._may_go_far = bool(flags.get("certfile") or flags["allow_plain_token"])
         self._names: set[str] = set()
         self._networks: set[ipaddress.IPv4Network | ipaddress.IPv6Network] = set()
-        for host in (*hosts, *filter(None, [first])):
+        for host in (*(flags["auth_mesh_host"] or ()), *filter(None, [first])):
             self._trust(host.strip().strip("[]"))
+        if self._token and not (self._may_go_far or all(it.is_loopback for it in self._networks)):
+            raise ValueError(_IN_CLEAR)
         broker.mesh.dress_connect = self._add_token
         broker.mesh.objection_to = self._objection_to
+        broker.lifecycle.wrap("join_mesh", self._guard_joining)
 
     def _trust(self, host: str) -> None:
         try:
@@ -40,41 +49,50 @@ class Dialing:
             if not host or "/" in host or ":" in host:
                 why = f"--auth-mesh-host must be a host or a network, without a port, not {host!r}"
                 raise ValueError(why) from None
-            self._names.add(host.casefold())
+            self._names.add(_canonical(host))
 
     def _objection_to(self, address: str) -> str | None:
         if self._token is None:
-            return "dialing it needs --auth-token-file"
+            return f"dialing it needs {_FLAG}"
         host = _host_of(address)
         try:
             is_trusted = any(ipaddress.ip_address(host) in each for each in self._networks)
         except ValueError:
             is_trusted = False
-        if is_trusted or host.casefold() in self._names:
+        if is_trusted or _canonical(host) in self._names:
             return None
         return "--auth-mesh-host does not name its host"
 
     def _add_token(self, link: Connection, packet: wire.Connect) -> wire.Packet:
-        if self._token_file is None:
+        if self._token is None or self._is_exposed(link):
             return packet
         self._trust(_host_of(link.peer))  # the address of a trusted name
         try:
-            self._token = _read_token(self._token_file)  # it may have been renewed
+            if self._token_file:  # it may have been renewed
+                self._token = read_token(_FLAG, self._token_file)
         except ValueError as error:
             self._context.log.warn("own token not renewed", why=str(error))
         connect = extended_wire(self._context.codec).Connect
         dressed: wire.Packet = connect(**asdict(packet), has_token=True, token=self._token)
         return dressed
 
+    def _is_exposed(self, link: Connection) -> bool:
+        return not (self._may_go_far or is_loopback(_host_of(link.peer)))
+
+    def _guard_joining(self, proceed: Action) -> Action:
+        """Where a name leads shows only once it is dialed. That call went without the token."""
+
+        def join(link: Connection, packet: wire.Connack, frame: bytes) -> Any:
+            if self._is_exposed(link):
+                raise Refusal(_IN_CLEAR)
+            return proceed(link, packet, frame)
+
+        return join
+
+
+def _canonical(host: str) -> str:
+    return host.casefold().removesuffix(".")
+
 
 def _host_of(address: str) -> str:
     return (split_address(address) or (address, 0))[0]
-
-
-def _read_token(path: Path) -> str:
-    if path.name.startswith("eyJ") and path.name.count(".") == 2:
-        raise ValueError("--auth-token-file takes the name of a file, not the token itself")
-    token = "".join(read_lines(path))
-    if token.count(".") != 2:
-        raise ValueError(f"{path} does not hold a token: a JWT is three parts joined by dots")
-    return token

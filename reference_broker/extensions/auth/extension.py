@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...core.broker import Broker
@@ -29,10 +28,9 @@ class Auth(Extension):
         for name in ("issuer", "audience"):  # an unset shell variable must not turn a check off
             if flags[f"auth_{name}"] == "":
                 raise CannotStart(f"--auth-{name} is empty")
-        token_file = Path(flags["auth_token_file"]) if flags["auth_token_file"] else None
         try:
             self._policy = Policy(flags)
-            Dialing(broker, token_file, flags.get("neighbor_ip"), flags["auth_mesh_host"] or ())
+            Dialing(broker, flags)
         except ValueError as error:
             raise CannotStart(str(error)) from None
         self.logins = Logins(broker, self._policy)
@@ -51,7 +49,6 @@ class Auth(Extension):
         except ValueError as error:
             raise CannotStart(str(error)) from None
         self._warn_of_version_1()
-        self.logins.recheck()
         self._traffic.recheck()
 
     def _warn_of_version_1(self) -> None:

@@ -18,7 +18,7 @@ from .policy import Policy
 from .rights import Identity, line_to_add
 from .tokens import BadToken, Claims
 
-_MOST_DEPARTED = 4096
+_SPARE_DEPARTED = 4096
 
 
 class NotAuthorized(Refusal):
@@ -42,8 +42,10 @@ class Logins:
         self.hold: Callable[[Connection, str], bool] | None = None
         self.replayed: Mapping[str, Any] | None = None  # a `proof_of`, to admit without a token
         self.wall_clock: Callable[[], float] = time.time
+        self.ending: set[Connection] = set()  # must not inherit each other's requests
         self._logins: dict[Connection, _Login] = {}
         self._departed: dict[Connection, str] = {}  # may yet answer what they were asked
+        self._most_departed = _SPARE_DEPARTED
         self._ids = ClientIds(broker)
         # A known route skips the check of rights, so identities may not share them.
         self._routes: defaultdict[str, dict[bytes, Route]] = defaultdict(dict)
@@ -73,16 +75,20 @@ class Logins:
         if claims.fingerprint != login.claims.fingerprint:
             self._log("token renewed", connection, claims)
 
-    def recheck(self) -> None:
-        """End the connections that could not log in now (AUTH-14)."""
+    def recheck(self, objection_to: Callable[[Connection], str | None]) -> None:
+        """End the connections that could not log in now, or to which there is an objection."""
         self._context.routes.clear()
-        for connection, login in list(self._logins.items()):
-            if connection.state == "closed":
-                continue
-            if why := self._lost_right(connection, login.claims):
-                self._broker.lifecycle.refuse(connection, NotAuthorized(why))
+        verdicts = []
+        for connection, login in self._logins.items():
+            if why := self._lost_right(connection, login.claims) or objection_to(connection):
+                verdicts.append((self._end, connection, why))
             elif why := self._policy.objection_to(login.claims):
-                self._lapse(connection, why)
+                verdicts.append((self._lapse, connection, why))
+        self.ending = {connection for _, connection, _ in verdicts}
+        for act, connection, why in verdicts:
+            if connection.state != "closed":
+                act(connection, why)
+        self.ending = set()
 
     def _lost_right(self, connection: Connection, claims: Claims) -> str | None:
         try:
@@ -158,7 +164,10 @@ class Logins:
 
     def _lapse(self, connection: Connection, why: str) -> None:
         if not self._is_held(connection, why):
-            self._broker.lifecycle.refuse(connection, NotAuthorized(why))
+            self._end(connection, why)
+
+    def _end(self, connection: Connection, why: str) -> None:
+        self._broker.lifecycle.refuse(connection, NotAuthorized(why))
 
     def _is_held(self, connection: Connection, why: str) -> bool:
         self._context.timers.cancel(self._logins[connection].expiry)
@@ -178,5 +187,11 @@ class Logins:
             self._context.timers.cancel(login.expiry)
             if connection.state == "client":
                 self._departed[connection] = login.claims.identity
-                if len(self._departed) > _MOST_DEPARTED:
-                    del self._departed[next(iter(self._departed))]
+                if len(self._departed) > self._most_departed:
+                    self._sweep_departed()
+
+    def _sweep_departed(self) -> None:
+        tables = self._broker.requests.table.by_destination.values()
+        asked = {each for own in tables for request in own.values() for each in request.recipients}
+        self._departed = {each: name for each, name in self._departed.items() if each in asked}
+        self._most_departed = 2 * len(self._departed) + _SPARE_DEPARTED

@@ -1,13 +1,15 @@
 """The keys and rights in force, which a reload replaces together."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from .keys import Key, read_public_keys, read_secret
 from .rights import Rights
 from .rights_file import read_rights
 from .tokens import Claims, Verifier
+
+_T = TypeVar("_T")
 
 
 class Policy:
@@ -15,6 +17,7 @@ class Policy:
 
     def __init__(self, flags: Mapping[str, Any]) -> None:
         self._flags = flags
+        self._piped: dict[tuple[object, str], object] = {}
         keys, self.rights = self._read()
         self.verifier = Verifier(keys, flags["auth_issuer"], flags["auth_audience"])
 
@@ -22,7 +25,7 @@ class Policy:
         self.verifier.keys, self.rights = self._read()
 
     def objection_to(self, claims: Claims) -> str | None:
-        """Why a token that was verified does not count, or no longer does (AUTH-14)."""
+        """Why a token that was verified does not count, or no longer does (AUTH-2)."""
         if claims.seconds_left <= 0:
             return "the token has expired"
         if self.rights.revokes(claims):
@@ -32,7 +35,16 @@ class Policy:
         return None
 
     def _read(self) -> tuple[list[Key], Rights]:
-        keys = [read_secret(Path(name)) for name in self._flags["auth_secret"] or ()]
+        keys = [self._load(read_secret, name) for name in self._flags["auth_secret"] or ()]
         for name in self._flags["auth_key"] or ():
-            keys += read_public_keys(Path(name))
-        return keys, read_rights(Path(self._flags["auth_rights"]))
+            keys += self._load(read_public_keys, name)
+        return keys, self._load(read_rights, self._flags["auth_rights"])
+
+    def _load(self, read: Callable[[Path], _T], name: str) -> _T:
+        """A pipe is read only once: the next time it would be empty, or block the broker."""
+        if (read, name) in self._piped:
+            return cast(_T, self._piped[read, name])
+        is_pipe, found = not Path(name).is_file(), read(Path(name))
+        if is_pipe:
+            self._piped[read, name] = found
+        return found

@@ -88,7 +88,9 @@ def _jwk(data: bytes) -> list[Any]:
     listed = document.get("keys", [document])
     if any(each["kty"] == "oct" or "d" in each for each in listed):
         return []
-    return [jwt.PyJWK(each).key for each in listed if each.get("use") != "enc"]
+    signing = (each for each in listed if each.get("use") != "enc")
+    # PyJWT finds the algorithm for every curve but Ed448.
+    return [jwt.PyJWK(each, "EdDSA" if each["kty"] == "OKP" else None).key for each in signing]
 
 
 def _from_base64(text: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """What each identity may do. All else is denied."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from ...core.topics import FilterIndex
 from .tokens import Claims
 
 ANY = "*"  # ends a pattern of ids or groups
+_BARE_KEY = re.compile(r"[\w-]+", re.ASCII)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,5 +85,11 @@ class Rights:
 
 def line_to_add(identity: str, key: str, value: str) -> str:
     """For the log, when a right is missing."""
-    name, item = (json.dumps(each[:200], ensure_ascii=False) for each in (identity, value))
-    return f"to allow it, add {key} = [{item}] to [identity.{name}]"
+    name = identity if _BARE_KEY.fullmatch(identity) else _quoted(identity)
+    return f"to allow it, add {key} = [{_quoted(value[:200])}] to [identity.{name}]"
+
+
+def _quoted(text: str) -> str:
+    """As a TOML string, and if it can be without the quotes that the log would escape."""
+    is_literal = text.isprintable() and "'" not in text
+    return f"'{text}'" if is_literal else json.dumps(text, ensure_ascii=False)

@@ -1,6 +1,5 @@
 """The rights file. Versions 1 and 2 have the same keys, and differ in what goes without saying."""
 
-import re
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -11,14 +10,13 @@ from tbus.spec.textfile import nearest, read_lines
 from ... import wire
 from ...core.topics import FilterIndex, is_valid_filter
 from .rights import ANY, Identity, Rights
-from .tokens import FINGERPRINT_DIGITS
+from .tokens import FINGERPRINT, FINGERPRINT_DIGITS
 
 FORMAT_VERSION = 2
 _FILTERS = ("publish", "subscribe", "answer")
 _NAMES = ("ids", "groups")
 _SWITCHES = ("neighbor", "status", "take_over")
 _EVERYTHING = "everything"
-_FINGERPRINT = re.compile(f"[0-9a-f]{{{FINGERPRINT_DIGITS}}}")
 
 
 def read_rights(path: Path) -> Rights:
@@ -104,7 +102,7 @@ def _revoked(tables: object) -> list[tuple[str, str]]:
         if not isinstance(table.get("jti", ""), str):
             raise ValueError("the `jti` of a revoked token must be in quotes")
         found = table.get("fingerprint")
-        if found is not None and not (isinstance(found, str) and _FINGERPRINT.fullmatch(found)):
+        if found is not None and not (isinstance(found, str) and FINGERPRINT.fullmatch(found)):
             raise ValueError(f"a `fingerprint` is {FINGERPRINT_DIGITS} lower-case hex digits")
     return [item for table in tables for item in table.items()]
 

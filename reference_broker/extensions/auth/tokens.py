@@ -1,6 +1,7 @@
 """Verifying a token. No message here repeats any part of one."""
 
 import hashlib
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from tbus.spec.extensions.auth import CLOCK_SKEW_SECONDS, EXPIRY_CLAIM, IDENTITY
 from .keys import Key
 
 FINGERPRINT_DIGITS = 32
+FINGERPRINT = re.compile(f"[0-9a-f]{{{FINGERPRINT_DIGITS}}}")
 _LONGEST_TOKEN = 16 * 1024
 _LONGEST_LIFE = 10 * 365 * 86400  # of a connection, so that any `exp` fits a timer
 # The library's own messages may quote the token.

@@ -1,5 +1,6 @@
 """The checks on what connected peers send. A BULK's packets come here one by one."""
 
+from collections import defaultdict
 from typing import Any
 
 from tbus.spec.extensions.auth import GROUP_PREFIX, NOT_AUTHORIZED, OPEN_FILTERS
@@ -15,6 +16,8 @@ from .policy import Policy
 from .rights import Identity, line_to_add
 from .version1 import Version1
 
+_TOPICS_TOLD = 10  # to the log for one identity, which may well be only a monitor
+
 
 class Traffic:
     def __init__(self, broker: Broker, policy: Policy, logins: Logins) -> None:
@@ -23,6 +26,7 @@ class Traffic:
         self._policy = policy
         self._logins = logins
         self._version1 = Version1(broker.context)
+        self._told: defaultdict[str, set[str]] = defaultdict(set)  # topics, by identity
         broker.context.may_answer = self._takes_request
         guards = {
             "admit_neighbor": self._guard_meshing,
@@ -38,13 +42,21 @@ class Traffic:
             broker.lifecycle.wrap(action, guard)
 
     def recheck(self) -> None:
-        """End the clients that hold a filter which they would not get now (AUTH-14)."""
+        """After a reload: end what would not be allowed now (AUTH-2)."""
+        self._told.clear()
+        self._logins.recheck(self._lost_filter)
+
+    def _lost_filter(self, client: Connection) -> str | None:
+        for topic_filter in client.filters:
+            if why := self._objection_to(self._identity(client), topic_filter):
+                return f"the subscription to {topic_filter[:200]} has ended: {why}"
+        return None
+
+    def _end_inferred_members(self) -> None:
         for client in list(self._context.clients.values()):
-            for topic_filter in client.filters:
-                if why := self._objection_to(self._identity(client), topic_filter):
-                    why = f"the subscription to {topic_filter[:200]} has ended: {why}"
-                    self._broker.lifecycle.refuse(client, NotAuthorized(why))
-                    break
+            is_member = any(each.startswith(GROUP_PREFIX) for each in client.filters)
+            if is_member and (why := self._lost_filter(client)):
+                self._broker.lifecycle.refuse(client, NotAuthorized(why))
 
     def _identity(self, connection: Connection) -> Identity:
         identity = self._logins.identity_of(connection)
@@ -115,13 +127,13 @@ class Traffic:
         if (takes_work or _group_of(topic_filter, sources)) and self._version1.note_subscription(
             identity, topic_filter, sources[0]
         ):
-            self.recheck()
+            self._end_inferred_members()
 
     def _guard_meshing(self, proceed: Action) -> Action:
         def admit(neighbor: Connection, packet: wire.Connect, frame: bytes) -> Any:
             proceed(neighbor, packet, frame)
             if self._policy.rights.version == 1:  # less can be inferred in a mesh
-                self.recheck()
+                self._end_inferred_members()
 
         return admit
 
@@ -145,7 +157,17 @@ class Traffic:
 
     def _takes_request(self, client: Connection, topic: str) -> bool:
         identity = self._logins.identity_of(client)
-        return identity is not None and self._may_answer(identity, topic)
+        if identity is None or client in self._logins.ending:
+            return False
+        if self._may_answer(identity, topic):
+            return True
+        told = self._told[identity.name]
+        if len(told) < _TOPICS_TOLD and topic not in told:
+            told.add(topic)
+            self._context.log.warn(
+                "subscriber may not answer", id=client.id, why=_no_answer(identity, topic)
+            )
+        return False
 
     def _guard_answering(self, proceed: Action) -> Action:
         """AUTH-7. A cancel needs no check: the core looks only among its sender's requests."""
@@ -157,8 +179,7 @@ class Traffic:
             if request is None:
                 return proceed(client, packet, frame)
             if not self._may_answer(identity, request.topic):
-                line = line_to_add(identity.name, "answer", request.topic)
-                why = f"the identity {identity.name} may not answer there; {line}"
+                why = _no_answer(identity, request.topic)
             elif identity not in map(self._logins.identity_of, request.recipients):
                 why = f"the identity {identity.name} did not get the request"
             else:
@@ -167,6 +188,11 @@ class Traffic:
             return None
 
         return answer
+
+
+def _no_answer(identity: Identity, topic: str) -> str:
+    line = line_to_add(identity.name, "answer", topic)
+    return f"the identity {identity.name} may not answer on {topic[:200]}; {line}"
 
 
 def _group_of(topic_filter: str, sources: list[str]) -> str | None:

@@ -14,3 +14,4 @@ CLOCK_SKEW_SECONDS = 60  # AUTH-1: by which `nbf` may lie ahead
 RESTRICTED_BOTH = "tbus-conform/both"
 RESTRICTED_PUBLISH = "tbus-conform/publish"
 RESTRICTED_SUBSCRIBE = "tbus-conform/subscribe"
+RESTRICTED_ANSWER = f"{RESTRICTED_SUBSCRIBE}/answer"

@@ -8,7 +8,7 @@ import jwt
 
 from tbus.reference_broker import cli
 from tbus.reference_broker.core.lifecycle import ConnectRefusal
-from tbus.reference_broker.extensions.auth import logins, rights, tokens, traffic
+from tbus.reference_broker.extensions.auth import client_ids, logins, rights, tokens, traffic
 
 
 def refuses_a_second_client():
@@ -58,6 +58,21 @@ def overlap_is_enough():
 
 def anyone_answers():
     traffic.Traffic._guard_answering = lambda self, proceed: proceed
+
+
+def ids_are_free():
+    objection_to = client_ids.ClientIds.objection_to
+    client_ids.ClientIds.objection_to = lambda self, rights, identity, client_id: (
+        objection_to(self, rights, identity, client_id) if self._holds(client_id) else None
+    )
+
+
+def groups_are_free():
+    traffic._group_of = lambda *_: None
+
+
+def readers_answer():
+    traffic.Traffic._may_answer = lambda *_: True
 
 
 def wrapped_filters_are_free():

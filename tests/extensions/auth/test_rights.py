@@ -10,7 +10,7 @@ from tbus.codec import codec_for
 from tbus.codec.layered import extended_wire
 from tbus.codec.wire import Bulk, Connack, Subscribe
 from tbus.reference_broker.errors import CannotStart
-from tests.extensions.auth.setting import AuthRig, command_flags, token
+from tests.extensions.auth.setting import AuthRig, command_flags, subscribe, token
 from tests.reference_broker.processes import Process
 from tests.reference_broker.rig import message, reqack, request, response
 
@@ -18,11 +18,6 @@ from tests.reference_broker.rig import message, reqack, request, response
 @pytest.fixture
 def rig(tmp_path):
     return AuthRig(tmp_path)
-
-
-def subscribe(peer, topic_filter):
-    peer.send(Subscribe(packet_id=1, topic_filter=topic_filter))
-    return peer.got()[-1].reason
 
 
 @pytest.mark.parametrize(
@@ -87,6 +82,16 @@ def test_a_responder_may_reconnect_but_its_id_alone_gives_no_right(rig):
     assert requester.payloads() == [b"true"] and "response refused" in rig.events
 
 
+def test_a_responder_that_reconnects_is_remembered_however_many_others_leave(tmp_path, monkeypatch):
+    monkeypatch.setattr("tbus.reference_broker.extensions.auth.logins._SPARE_DEPARTED", 4)
+    requester, responder, seen = asked(rig := AuthRig(tmp_path))
+    responder.drop()
+    for _ in range(20):
+        rig.log_in("guest").drop()
+    rig.log_in("narrow").send(response(seen, b"true"))
+    assert requester.payloads() == [b"true"]
+
+
 def test_an_outsider_cannot_report_a_failure(tmp_path):
     rig = AuthRig(tmp_path, "errors")
     requester, responder, seen = asked(rig)
@@ -114,6 +119,7 @@ def test_an_id_stays_with_its_identity(rig):
 def test_the_brokers_token_goes_only_to_named_hosts(tmp_path):
     own = tmp_path / "broker"
     flags = {"auth_token_file": str(own), "auth_mesh_host": ["10.1.0.0/16"]}
+    flags["allow_plain_token"] = True
     rig = AuthRig(tmp_path, neighbor_ip="10.0.0.1", **flags)
     own.write_text(renewed := token("broker", jti="renewed"))
     rig.broker.join("10.0.0.1:1", rig.now)
@@ -123,6 +129,19 @@ def test_the_brokers_token_goes_only_to_named_hosts(tmp_path):
     first.send(Subscribe(packet_id=1, topic_filter="$mesh/#/10.3.0.1:1"))
     assert rig.dials == ["10.0.0.1:1", "10.0.0.1:2", "10.1.2.3:1"]
     assert rig.events.count("neighbor ignored") == 3
+
+
+def test_the_brokers_token_leaves_the_machine_only_under_tls(tmp_path):
+    flags = {"auth_token_file": str(tmp_path / "broker")}
+    with pytest.raises(CannotStart, match="in clear"):
+        AuthRig(tmp_path, neighbor_ip="10.0.0.1", **flags)
+    for certfile in (None, "cert.pem"):
+        rig = AuthRig(tmp_path, neighbor_ip="far.example.", certfile=certfile, **flags)
+        rig.broker.join("10.0.0.1:1", rig.now)  # where that name leads
+        far = rig.answer_dial("10.0.0.1:1")
+        assert hasattr(far.got()[0], "token") == (certfile is not None)
+        far.send(Connack(reason=0))
+        assert far.closed == (certfile is None)
 
 
 def test_joining_needs_a_token(tmp_path):
@@ -158,7 +177,7 @@ def test_real_brokers_join_guard_their_status_and_log_no_token(tmp_path, request
     )
     for text, reason in [(wide, 0), (expired, 134)]:
         client, connect = first.open(codec), extended_wire(codec).Connect
-        client.send(connect(client_id="c", keep_alive=0, has_token=True, token=text))
+        client.send(connect(client_id="wide", keep_alive=0, has_token=True, token=text))
         assert client.read().reason == reason
 
     address = first.await_log("status page").split('"')[1]

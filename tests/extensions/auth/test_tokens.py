@@ -10,6 +10,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
+from tbus.codec.tokens import read_token
 from tbus.reference_broker.errors import CannotStart
 from tbus.reference_broker.extensions.auth.rights_file import read_rights
 from tests.extensions.auth.setting import RIGHTS, AuthRig, token
@@ -74,6 +75,29 @@ def test_issuer_and_audience_are_required_once_named(tmp_path):
         assert rig.reason_for(token(iss=iss, aud=aud)) == 134
 
 
+@pytest.mark.parametrize("iss", ["", "https://", "example.org", "https://example.org/", None])
+def test_the_issuer_must_be_the_very_one(tmp_path, iss):
+    assert AuthRig(tmp_path, auth_issuer="https://example.org").reason_for(token(iss=iss)) == 134
+
+
+@pytest.mark.parametrize(("ahead", "reason"), [(2, 0), (59, 0), (120, 134)])
+def test_the_issuers_clock_may_be_a_minute_ahead(tmp_path, ahead, reason):
+    then = int(time.time()) + ahead
+    assert AuthRig(tmp_path).reason_for(token(iat=then, nbf=then)) == reason
+
+
+def test_a_token_that_has_just_expired_gets_no_leeway(tmp_path):
+    assert AuthRig(tmp_path).reason_for(token(exp=int(time.time()) - 1)) == 134
+
+
+@pytest.mark.parametrize("bom", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_token_file_opens_in_any_encoding(tmp_path, encoding, bom):
+    text, path = token("broker"), tmp_path / "own"
+    path.write_bytes(f"{bom}{text[:80]}\r\n{text[80:]} \r\n".encode(encoding))
+    assert read_token("--token-file", path) == text
+
+
 def test_an_unlisted_identity_gets_135(tmp_path):
     assert AuthRig(tmp_path).reason_for(token("Admin")) == 135
 
@@ -121,6 +145,12 @@ def test_rights_open_as_editors_save_them(tmp_path, encoding):
         ("version = 1\n[identity.a]\nstatus = 'false'", "true or false"),
         ("version = 1\n[identity.a]\neverything = true\nstatus = false", "other keys"),
         ("version = 1\n[identity.a.org]\nstatus = true", "needs quotes"),
+        ("version = 2\n[identity.a]\nids = 'a'", "must be a list of names"),
+        ("version = 2\n[identity.a]\ngroups = ['a/#']", r"only wildcard is a \*"),
+        ("version = 2\n[identity.a]\nids = ['*-a']", r"only wildcard is a \*"),
+        ("version = 2\nrevoked = ['a']", "each revoked token is a table"),
+        ("version = 2\n[[revoked]]\njti = 7", "in quotes"),
+        ("version = 2\n[[revoked]]\nfingerprint = 'abc'", "32 lower-case hex digits"),
         ("version = 1\n[identity", "not valid TOML"),
     ],
 )

@@ -1,19 +1,28 @@
 """tbus-conform and tbus-fuzz with tokens."""
 
+import asyncio
 import os
 import shlex
+import ssl
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tbus.codec.address import parse_url
+from tbus.codec.cli import CannotDo
+from tbus.codec.tls_client import Channel, client_context
+from tbus.codec.tokens import is_loopback
 from tbus.codec.wire import CODEC, Connect
 from tbus.conformance.credentials import Credentials, conceal
 from tbus.conformance.login import Login, with_token
+from tbus.conformance.preflight import preflight
+from tbus.conformance.target import Target
 from tbus.spec import extensions
 from tests.conformance.running import BIN, REFERENCE, conform, only, serving
 from tests.extensions.auth.setting import command_flags, spawning, token, write_files
+from tests.tls_brokers import certificates
 
 FAULTS = {
     "AUTH-2": "unsigned",
@@ -25,6 +34,9 @@ FAULTS = {
     "AUTH-8": "wrapped_filters_are_free",
     "AUTH-9": "quotes_tokens",
     "AUTH-10": "nothing_is_open",
+    "AUTH-11": "ids_are_free",
+    "AUTH-12": "groups_are_free",
+    "AUTH-13": "readers_answer",
 }
 
 
@@ -97,6 +109,38 @@ def test_without_a_good_token_one_sentence_says_what_to_do(tmp_path, address, mo
     monkeypatch.setenv("TBUS_TOKEN", token(exp=1))
     run = conform(tmp_path, address)
     assert run.code == 2 and "refuses the token (CONNACK 134)" in run.err
+
+
+def test_no_token_goes_to_another_machine_in_clear_unless_allowed(folder, address, monkeypatch):
+    hosts = ["127.0.0.1", "127.9.9.9", "::1", "::ffff:127.0.0.1", "10.0.0.1", "::ffff:10.0.0.1"]
+    assert [*map(is_loopback, [*hosts, "localhost"])] == [True] * 4 + [False] * 3
+    monkeypatch.setattr("tbus.conformance.dialing.is_loopback", lambda _: False)
+
+    def knock(allows_plain):
+        given = Credentials.read(folder / "admin", allows_plain=allows_plain)
+        target = Target(address=parse_url(address)[0], credentials=given, secret=given.main)
+        asyncio.run(preflight(target, 0))
+        return target.answers_connect and "--allow-plain-token" in given.flags
+
+    with pytest.raises(CannotDo, match=r"in clear.*tbuss://.*--allow-plain-token"):
+        knock(False)
+    assert knock(True)
+
+
+@pytest.mark.parametrize("host", ["localhost", "localhost."])
+def test_a_final_dot_is_no_part_of_the_name_that_tls_checks(host):
+    made, names = certificates(), []
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(made.server_cert, made.server_key)
+    context.sni_callback = lambda _, name, __: names.append(name)
+    heard, said = ssl.MemoryBIO(), ssl.MemoryBIO()
+    server = context.wrap_bio(heard, said, server_side=True)
+    channel = Channel(client_context(made.ca, None, None), host)
+    heard.write(channel.outgoing())
+    with pytest.raises(ssl.SSLWantReadError):
+        server.do_handshake()
+    channel.decrypt(said.read())
+    assert (channel.is_established, channel.fault, names) == (True, None, ["localhost"])
 
 
 def test_cases_for_a_restricted_token_are_skipped_with_the_reason(tmp_path, address, monkeypatch):
