@@ -5,6 +5,7 @@ import contextlib
 import socket
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from . import sockets
 from .core.connection import Transport
 from .core.settings import join_address
 from .errors import explain
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 _KERNEL_UNSENT_BYTES = 128 * 1024
 # Likewise, what a slowed publisher has in the kernel stands between us and its pings.
 _SLOWED_WINDOW_BYTES = 256 * 1024
-_LINGER_SECONDS = 5.0
 
 
 class Receiver(Protocol):
@@ -37,7 +37,9 @@ class Link(asyncio.Protocol):
     """An asyncio protocol that is also the core's `Transport`."""
 
     _transport: asyncio.Transport
+    _socket: socket.socket
     _connection: Any
+    peer: str
 
     def __init__(
         self, server: "Server", dialed: str | None = None, receiver: Receiver | None = None
@@ -45,17 +47,17 @@ class Link(asyncio.Protocol):
         self._server = server
         self._broker: Receiver = receiver or server.broker
         self._dialed = dialed
-        self._peer_finished = False
-        self._linger: asyncio.TimerHandle | None = None
+        self._peer_finished = self._is_closed = False
+        self.read = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._socket = sock = transport.get_extra_info("socket")
         with contextlib.suppress(OSError, AttributeError):  # gone already, or no such option
-            sock = transport.get_extra_info("socket")
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _KERNEL_UNSENT_BYTES)
         name = transport.get_extra_info("peername")
-        peer = join_address(*name[:2]) if name else self._dialed or "unknown"
+        self.peer = peer = join_address(*name[:2]) if name else self._dialed or "unknown"
         server = self._server
         server.links.add(self)
         if self._dialed is None:
@@ -67,9 +69,8 @@ class Link(asyncio.Protocol):
         server.schedule_wake()
 
     def data_received(self, data: bytes) -> None:
-        server = self._server
-        self._broker.received(self._connection, data, server.now())
-        server.schedule_wake()
+        self.read += len(data)
+        self._receive(data)
 
     def eof_received(self) -> bool:
         self._peer_finished = True
@@ -78,9 +79,12 @@ class Link(asyncio.Protocol):
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if exc and not self._is_closed:
+            # A write to a peer that has gone fails before its last messages have been read.
+            for data in sockets.remains(self._socket):
+                self._receive(data)
         self._report_loss(explain(exc) if exc else "the connection closed")
-        if self._linger is not None:
-            self._linger.cancel()
+        self._server.closing.discard(self)
         self._server.links.discard(self)
 
     def pause_writing(self) -> None:
@@ -96,12 +100,32 @@ class Link(asyncio.Protocol):
     def unsent(self) -> int:
         return self._transport.get_write_buffer_size()
 
+    def owed(self) -> int:
+        """How many written bytes have not reached the peer."""
+        return self.unsent() + sockets.unacknowledged(self._socket)
+
+    def has_input(self) -> bool:
+        """Whether bytes wait that the broker is going to read and serve."""
+        return (
+            not self._is_closed
+            and self._transport.is_reading()
+            and sockets.unread(self._socket) > 0
+        )
+
+    def dismiss(self) -> bool:
+        """Whether this is a client that the core could dismiss ahead of the others."""
+        if self._broker is not self._server.broker:
+            return False
+        self._server.broker.dismiss(self._connection)
+        return bool(self._connection.is_dismissed)
+
     def pause_reading(self) -> None:
         if not self._transport.is_closing():
             self._transport.pause_reading()
             with contextlib.suppress(OSError, AttributeError):
-                sock = self._transport.get_extra_info("socket")
-                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_WINDOW_CLAMP, _SLOWED_WINDOW_BYTES)
+                self._socket.setsockopt(
+                    socket.IPPROTO_TCP, socket.TCP_WINDOW_CLAMP, _SLOWED_WINDOW_BYTES
+                )
 
     def resume_reading(self) -> None:
         if not self._transport.is_closing():
@@ -112,10 +136,12 @@ class Link(asyncio.Protocol):
 
         Closing over unread input would send RST, which can cost the peer our last packets.
         """
+        self._is_closed = True
         if self._transport.is_closing():
             return
-        if self._linger is None:
-            self._wait_for_peer(self.unsent())
+        self._server.closing.add(self)
+        if self._transport.is_closing():  # there was no room for its backlog
+            return
         if self._peer_finished or self._server.is_short_of_descriptors:
             self._transport.close()
             return
@@ -128,14 +154,10 @@ class Link(asyncio.Protocol):
     def abort(self) -> None:
         self._transport.abort()
 
-    def _wait_for_peer(self, unsent: int) -> None:
-        self._linger = self._server.loop.call_later(_LINGER_SECONDS, self._end_linger, unsent)
-
-    def _end_linger(self, unsent_before: int) -> None:
-        if self.unsent() < unsent_before:
-            self._wait_for_peer(self.unsent())
-        else:
-            self.abort()
+    def _receive(self, data: bytes) -> None:
+        server = self._server
+        self._broker.received(self._connection, data, server.now())
+        server.schedule_wake()
 
     def _report_loss(self, why: str) -> None:
         self._broker.lost(self._connection, why, self._server.now())

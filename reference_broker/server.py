@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import ipaddress
-import math
+import itertools
 import os
 import socket
 import sys
@@ -13,7 +13,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from . import signals
+from .alarm import Alarm
 from .certificates import Tls
+from .closing import Closing
 from .console import Console
 from .core.broker import Broker
 from .core.extension import Extension
@@ -26,8 +28,10 @@ from .tls import TlsLink
 _LISTEN_BACKLOG = 4096
 _SPARE_DESCRIPTORS = 100  # for calls to neighbours, the status page and the event loop
 _DIAL_SECONDS = 5.0
-_GOODBYE_SECONDS = 1.0
-_TIMER_SLACK = 0.001  # an event loop may round a delay down
+_TURN_SECONDS = 0.02  # of a broker that is stopping, between two looks at its links
+_LAST_WORDS_TURNS = 25  # for dismissed clients to close, and for the others to fall quiet
+_MOST_READING_TURNS = 250
+_INSISTING_TURNS = 50  # a signal that comes twice at once was only passed on by a parent
 
 
 class Place(NamedTuple):
@@ -86,8 +90,9 @@ class Server:
         self.tls = tls
         self._most_links = _descriptors_for_links()
         self._calls: set[asyncio.Task[None]] = set()
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_time = math.inf
+        self.closing = Closing(self)
+        self._alarm = Alarm(loop, self.broker, self.now)
+        self.schedule_wake = self._alarm.schedule
 
     @property
     def is_short_of_descriptors(self) -> bool:
@@ -157,7 +162,11 @@ class Server:
                 if neighbor is not None:
                     self.broker.join(join_address(*neighbor), self.now())
                 await stop.wait()
-        await self._say_goodbye()
+            self._log.info("shutting down")
+            self.broker.flow.wind_down()
+            await asyncio.sleep(_TURN_SECONDS)  # accepts, reads and answers what is there
+        await self._read_last_words()
+        await self._say_goodbye(stop)
 
     @contextlib.asynccontextmanager
     async def _status_page(self, listener: socket.socket | None) -> AsyncIterator[None]:
@@ -181,33 +190,37 @@ class Server:
     def _link(self, dialed: str | None = None, host: str | None = None) -> Link:
         return TlsLink(self, self.tls, dialed, host) if self.tls else Link(self, dialed)
 
-    def schedule_wake(self) -> None:
-        """Call this after each call to the broker."""
-        due = self.broker.next_wake()
-        if due is not None and due < self._alarm_time:
-            if self._alarm is not None:
-                self._alarm.cancel()
-            self._alarm_time = due
-            self._alarm = self.loop.call_later(max(due - self.now(), 0) + _TIMER_SLACK, self._wake)
+    async def _read_last_words(self) -> None:
+        """Serve what publishers have sent, while its subscribers are still connected."""
+        dismissed = {link for link in list(self.links) if link.dismiss()}
+        for turn in range(_MOST_READING_TURNS):
+            before = sum(link.read for link in self.links)
+            await asyncio.sleep(_TURN_SECONDS)
+            is_quiet = before == sum(link.read for link in self.links)
+            is_over = turn >= _LAST_WORDS_TURNS or (is_quiet and dismissed.isdisjoint(self.links))
+            if is_over and not any(link.has_input() for link in self.links):
+                return
 
-    def _wake(self) -> None:
-        self._alarm_time = math.inf
-        try:
-            self.broker.wake(self.now())
-        finally:
-            self.schedule_wake()
-
-    async def _say_goodbye(self) -> None:
+    async def _say_goodbye(self, stop: asyncio.Event) -> None:
+        """Wait while readers take their queues, unless the signal comes again."""
         for call in self._calls:
             call.cancel()
-        if self._alarm is not None:
-            self._alarm.cancel()
+        self._alarm.cancel()
         self.broker.stop()
-        deadline = self.now() + _GOODBYE_SECONDS
-        while self.links and self.now() < deadline:
-            await asyncio.sleep(0.01)
+        store = self.broker.context.store
+        if len(store) and not store.on_added:  # an extension that follows the store keeps it
+            self._log.warn("stored items discarded", count=len(store))
+        last = set(self.links)
+        for link in last:
+            link.close()
+        for turn in itertools.count():
+            if turn <= _INSISTING_TURNS:
+                stop.clear()
+            if stop.is_set() or last.isdisjoint(self.links):
+                break
+            await asyncio.sleep(_TURN_SECONDS)
         for link in list(self.links):
-            link.abort()
+            self.closing.give_up(link)
 
     def _dial(self, address: str) -> None:
         call = self.loop.create_task(self._call(address))

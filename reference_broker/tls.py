@@ -35,9 +35,9 @@ class TlsLink(Link):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self.data_received(b"")
+        self._receive(b"")
 
-    def data_received(self, data: bytes) -> None:
+    def _receive(self, data: bytes) -> None:
         if self._has_ended:
             return
         self._in.write(data)
@@ -53,8 +53,8 @@ class TlsLink(Link):
         except ssl.SSLError as error:
             failure = f"TLS: {explain(error)}"
         self._send_records()
-        if plain:
-            super().data_received(b"".join(plain))
+        if self._early is None:  # even a part of a record shows that the peer is alive
+            super()._receive(b"".join(plain))
         if failure and not self._has_ended:
             if self._early is not None and not self._dialed:
                 self._broker.refuse(self._connection, failure, self._server.now())

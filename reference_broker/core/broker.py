@@ -13,10 +13,12 @@ from .log import Log
 from .mesh import Mesh
 from .messages import Messages
 from .questions import Questions
+from .reassurance import Reassurance
 from .requests import Requests
 from .settings import Settings
 
 _HANDSHAKE_SECONDS = 5  # CONN-10
+_SHUTTING_DOWN = "the broker is shutting down"
 
 
 class Broker:
@@ -36,7 +38,8 @@ class Broker:
         self.is_stopping = False
         self.on_stopping: list[Callable[[], None]] = []  # before any connection is closed
         self.lifecycle = lifecycle = Lifecycle(context, self._forget)
-        self.flow = Flow(context, self._drop_stopped_reader)
+        self._reassurance = Reassurance(context)
+        self.flow = Flow(context, self._reassurance, self._drop_slow_reader)
         self._intake = Intake(context, lifecycle)
         self.mesh = Mesh(context, lifecycle, dial)
         self.messages = messages = Messages(context)
@@ -107,6 +110,7 @@ class Broker:
             connection.read += len(data)
             connection.inflation = 0
             self._intake.receive(connection, data)
+            self._reassurance.note_read(connection)
             self.flow.flush(connection)
 
     def writable(self, connection: Connection) -> None:
@@ -127,18 +131,38 @@ class Broker:
         self._timers.run_due()
         self.flow.flush()
 
+    def thawed(self, seconds: float, now: float) -> None:
+        """The broker has been frozen for so long, which is no peer's fault."""
+        self._timers.now = now
+        for connection in self._connections:
+            connection.last_heard = min(connection.last_heard + seconds, now)
+            if connection.id is None:
+                connection.since = min(connection.since + seconds, now)
+        for observer in self.context.on_thawed:
+            observer(seconds)
+
     def act(self, action: Callable[[], None], now: float) -> None:
         """Run something of an extension's that did not begin with a packet or a timer."""
         self._timers.now = now
         action()
         self.flow.flush()
 
+    def dismiss(self, client: Connection) -> None:
+        """Ahead of `stop`, say DISCONNECT to a client that only sends, and go on reading from it.
+
+        What crosses that packet on the wire then still finds its subscribers connected.
+        """
+        if client.state == "client" and not client.filters:
+            self.lifecycle.disconnect(client, wire.DisconnectReason.NORMAL, _SHUTTING_DOWN)
+            self.flow.flush()
+            client.is_dismissed = True
+
     def stop(self) -> None:
         """Say DISCONNECT to every peer that is connected, and close every connection."""
         self.is_stopping = True
         for observer in self.on_stopping:
             observer()
-        why = "the broker is shutting down"
+        why = _SHUTTING_DOWN
         for connection in list(self._connections):
             if connection.id is not None:
                 self.lifecycle.disconnect(connection, wire.DisconnectReason.NORMAL, why)
@@ -150,7 +174,7 @@ class Broker:
         connection = Connection(
             transport, peer, state, context.settings.max_packet, context.unflushed
         )
-        connection.since = now
+        connection.since = connection.pinged = now
         context.counts.connections += 1
         self._connections.add(connection)
         self.lifecycle.expect_input(connection, _HANDSHAKE_SECONDS)
@@ -169,8 +193,9 @@ class Broker:
         for observer in self.context.on_closed:
             observer(connection)
 
-    def _drop_stopped_reader(self, reader: Connection) -> None:
+    def _drop_slow_reader(self, reader: Connection) -> None:
         backlog = reader.backlog()
         self.context.log.warn("backlog discarded", id=reader.id, size=backlog)
         reader.drop_backlog()
-        self.lifecycle.refuse(reader, Refusal(f"stopped reading, with {backlog} bytes waiting"))
+        why = f"stopped reading or reads too slowly, and its queue is full at {backlog} bytes"
+        self.lifecycle.refuse(reader, Refusal(why))

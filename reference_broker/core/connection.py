@@ -42,10 +42,11 @@ class Connection:
     """
 
     __slots__ = (
-        "_batch", "_batched", "_unflushed", "_waiting", "_waiting_size", "congested", "dialed",
-        "filters", "filters_size", "id", "inflation", "last_heard", "max_packet", "messages_in",
-        "messages_out", "missing", "overdraft", "partial", "patience", "paused", "peer", "read",
-        "reassured", "routes", "since", "state", "timer", "transport", "written",
+        "_batch", "_batched", "_unflushed", "_waiting", "_waiting_size", "backed_up", "congested",
+        "dialed", "filters", "filters_size", "id", "inflation", "is_dismissed", "last_heard",
+        "max_packet", "messages_in", "messages_out", "missing", "overdraft", "partial", "patience",
+        "paused", "peer", "pinged", "read", "reassured", "routes", "since", "state", "timer",
+        "transport", "written",
     )  # fmt: skip
 
     def __init__(
@@ -77,8 +78,12 @@ class Connection:
         self.paused = False
         self.overdraft = 0  # bytes added to long queues since the last pause
         self.reassured = 0.0  # when it last got a PINGRESP ahead of its PINGREQ
+        self.pinged = 0.0  # when its last PINGREQ came
+        # The time and `read` since when every read has ended inside a packet.
+        self.backed_up: tuple[float, int] | None = None
         self.inflation = 0  # bytes that the broker has added to the packets of this read
 
+        self.is_dismissed = False  # it has had its DISCONNECT, and is only read from
         self.congested = False
         self.written = 0
         self._unflushed = unflushed
@@ -120,7 +125,9 @@ class Connection:
         """Write what the transport has room for, and return the size of the batch."""
         ordinary, urgent = self._batch
         size, self._batched = self._batched, 0
-        if self._waiting is None and not self.congested and size <= _WRITE_SIZE:
+        if self.is_dismissed:
+            size = 0
+        elif self._waiting is None and not self.congested and size <= _WRITE_SIZE:
             self.written += size
             self.transport.write(b"".join(urgent + ordinary if urgent else ordinary))
         else:

@@ -54,6 +54,8 @@ class Context:
         self.wanted_neighbors: dict[str, Wanted] = {}
         self.unflushed: dict[Connection, None] = {}
         self.on_closed: list[Callable[[Connection], None]] = []  # once the core has forgotten it
+        # After a freeze of so many seconds, which no peer's deadline may count.
+        self.on_thawed: list[Callable[[float], None]] = []
         self.counts = Counts()
         self.meter = Meter(self.codec) if settings.is_metered else None
         self._warnings = (0, 0)  # in which second, and how many

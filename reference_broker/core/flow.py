@@ -1,4 +1,10 @@
-"""Back-pressure (MSG-3, MSG-7): no live message is dropped, and no queue grows without bound."""
+"""Back-pressure (MSG-3, MSG-7): no live message is dropped, and no queue grows without bound.
+
+A reader that keeps the pace of MSG-3 slows its publishers as its queue grows, and stops them when
+it is full. One that lags behind that pace must not hold up the bus, so its queue takes all that
+comes. It is disconnected only when that overflows: within the limits nobody is, however slow,
+since TCP can hide a reader's progress for any length of time.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,18 +13,18 @@ from .. import wire
 from .connection import Connection
 from .context import Context
 from .limits import MIB
+from .reassurance import Reassurance
 
-WATCHED_BACKLOG = 1 * MIB  # above this, the reader must keep the pace
+WATCHED_BACKLOG = 1 * MIB  # above this, the reader's pace is measured
 _SLOWING_SHARE = 8  # above this part of the most that may be queued, whoever adds to it is paused
 FREE_OVERDRAFT = 64 * 1024  # lets a light publisher, and its pings, pass a full queue
+_LAST_OVERDRAFT = 16 * MIB  # at the end: room for what waits in the kernels of both sides
 
 # Bytes a second that a publisher may add as a queue begins to be long, and from when it is half
 # full. At the lower rate a ping still gets through the kernel's buffers in time (CONN-7).
 _FIRST_RATE, _LOWEST_RATE = 16 * MIB, 1.5 * MIB
 _LONGEST_PAUSE = 0.5
 _TICK = 0.01
-# A full queue stops its publishers, and the pings behind their messages, for as long as it takes.
-_REASSURANCE_SECONDS = 1.5
 
 # TCP shows a slow reader's progress in lumps, so being ahead of the pace earns a little time.
 _LONGEST_GRACE = 1.5
@@ -33,6 +39,8 @@ class _Pace:
     deadline: float
     seconds: float
     backlog: int = 0
+    is_lagging: bool = False
+    overflow: int = 0  # bytes added while it lagged and was full
 
 
 @dataclass(slots=True)
@@ -43,22 +51,26 @@ class _Pause:
 
 
 class Flow:
-    """Writes out each batch, slows the senders to a long queue, and reports stopped readers."""
+    """Writes out each batch, slows the senders to a long queue, and reports overflowing ones."""
 
-    def __init__(self, context: Context, on_stopped: Callable[[Connection], None]) -> None:
+    def __init__(
+        self, context: Context, reassurance: Reassurance, on_overflow: Callable[[Connection], None]
+    ) -> None:
         self._unflushed = context.unflushed
         self._timers = context.timers
         self._log = context.log
-        self._on_stopped = on_stopped
-        self._pingresp = context.codec.encode(wire.Pingresp())
+        self._reassurance = reassurance
+        self._on_overflow = on_overflow
         self._full = context.settings.max_queued
         self._slowing = self._full // _SLOWING_SHARE
         self._watched = min(WATCHED_BACKLOG, self._slowing)
         self._most_in_all = context.settings.max_total
+        self._free_overdraft = FREE_OVERDRAFT
         self._paces: dict[Connection, _Pace] = {}
         self._in_all = 0  # the backlogs of the watched readers, as last seen
         # Readers whose transport keeps their backlog itself, and has no room. It adds and removes.
         self.overfull: set[Connection] = set()
+        context.on_thawed.append(self._extend_deadlines)
 
     def flush(self, sender: Connection | None = None) -> None:
         """Write what was queued while input from `sender` was handled."""
@@ -68,8 +80,7 @@ class Flow:
             reader, _ = self._unflushed.popitem()
             added = reader.flush()
             if reader.congested and (backlog := reader.backlog()) > self._watched:
-                self._watch(reader, backlog)
-                if backlog > self._slowing or self._in_all > self._most_in_all:
+                if self._is_long(reader, backlog, added):
                     long_queues.append(reader)
                     largest = max(largest, added)
             elif reader in self.overfull:
@@ -78,9 +89,45 @@ class Flow:
         if long_queues and sender is not None:
             self._charge(sender, largest, long_queues)
 
+    def wind_down(self) -> None:
+        """The broker is about to stop: take in what publishers have sent already."""
+        self._free_overdraft = _LAST_OVERDRAFT
+
+    def _is_long(self, reader: Connection, backlog: int, added: int) -> bool:
+        pace = self._watch(reader, backlog)
+        if not pace.is_lagging:
+            return backlog > self._slowing or self._in_all > self._most_in_all
+        if backlog - added > self._full or self._in_all - added > self._most_in_all:
+            pace.overflow += added
+            if pace.overflow > self._free_overdraft:
+                self._make_room(reader)
+        else:
+            pace.overflow = 0
+        # The last of the room is given out slowly, which leaves the reader time to catch up.
+        return backlog > self._full - self._slowing
+
+    def _make_room(self, reader: Connection) -> None:
+        if reader.backlog() > self._full:
+            self._give_up(reader)
+            return
+        lagging = (each for each, pace in self._paces.items() if pace.is_lagging)
+        for each in sorted(lagging, key=Connection.backlog, reverse=True):
+            if self._in_all <= self._most_in_all:
+                break
+            self._give_up(each)
+
+    def _give_up(self, reader: Connection) -> None:
+        self._count(self._paces[reader], 0)
+        if reader.state != "closed":
+            self._on_overflow(reader)
+
     def _charge(self, sender: Connection, size: int, readers: list[Connection]) -> None:
         sender.overdraft += size
-        if sender.overdraft > FREE_OVERDRAFT and not sender.paused and sender.state != "closed":
+        if (
+            sender.overdraft > self._free_overdraft
+            and not sender.paused
+            and sender.state != "closed"
+        ):
             self._log.trace("publisher paused", id=sender.id, reader=readers[0].id)
             sender.paused = True
             sender.transport.pause_reading()
@@ -95,32 +142,33 @@ class Flow:
             return
         sender.last_heard = now  # CONN-8: this silence is of the broker's making
         readers = [reader for reader in pause.readers if reader.state != "closed"]
-        if any(self._is_full(reader, sender) for reader in readers):
+        if sender.overdraft <= self._free_overdraft:
+            is_over = True
+        elif any(self._holds_back(reader, sender) for reader in readers):
+            is_over = False
             if now >= pause.until:
-                self._reassure(sender)
-        elif now >= pause.until or all(reader.backlog() <= self._slowing for reader in readers):
+                self._reassurance.offer(sender)
+        else:
+            is_over = now >= pause.until or all(each.backlog() <= self._slowing for each in readers)
+        if is_over:
             sender.paused = False
             sender.overdraft = 0
             sender.transport.resume_reading()
-            return
-        self._timers.start(_TICK, self._check_pause, pause)
+        else:
+            self._timers.start(_TICK, self._check_pause, pause)
 
-    def _reassure(self, sender: Connection) -> None:
-        """Answer the PINGREQ that may be waiting behind what we cannot read yet."""
-        if sender.dialed is None and self._timers.now >= sender.reassured + _REASSURANCE_SECONDS:
-            sender.reassured = self._timers.now
-            sender.send_control(self._pingresp)
-
-    def _is_full(self, reader: Connection, sender: Connection) -> bool:
+    def _holds_back(self, reader: Connection, sender: Connection) -> bool:
         if reader in self.overfull:
             return True
+        if (pace := self._paces.get(reader)) and pace.is_lagging:
+            return False
         # Two brokers that flood each other must not both stop reading over acknowledgements.
         if reader is sender and sender.state == "neighbor":
             return reader.backlog() > 2 * self._full
         is_crowded = self._in_all > self._most_in_all
         return reader.backlog() > (self._watched if is_crowded else self._full)
 
-    def _watch(self, reader: Connection, backlog: int) -> None:
+    def _watch(self, reader: Connection, backlog: int) -> _Pace:
         pace = self._paces.get(reader)
         if pace is None:
             seconds = wire.SLOWEST_READER_SECONDS * (
@@ -128,23 +176,28 @@ class Flow:
             )
             pace = self._paces[reader] = _Pace(reader.taken(), self._timers.now + seconds, seconds)
             self._timers.start(_SAMPLE_SECONDS, self._check_pace, reader)
+        self._count(pace, backlog)
+        return pace
+
+    def _count(self, pace: _Pace, backlog: int) -> None:
         self._in_all += backlog - pace.backlog
         pace.backlog = backlog
 
     def _check_pace(self, reader: Connection) -> None:
-        pace = self._paces.pop(reader)
-        self._in_all -= pace.backlog
+        pace = self._paces[reader]
         if reader.state == "closed" or reader.backlog() <= self._watched:
+            self._count(self._paces.pop(reader), 0)
             return
         now, taken = self._timers.now, reader.taken()
         if reader.dialed is not None and taken > pace.taken:
             reader.last_heard = now  # it is alive, though our ping may be stuck behind data
         earned = (taken - pace.taken) / wire.SLOWEST_READER_BYTES * pace.seconds
-        pace.deadline = min(pace.deadline + earned, now + _LONGEST_GRACE * pace.seconds)
-        pace.taken = taken
-        if now > pace.deadline:
-            self._on_stopped(reader)
-        else:
-            self._paces[reader], pace.backlog = pace, reader.backlog()
-            self._in_all += pace.backlog
-            self._timers.start(_SAMPLE_SECONDS, self._check_pace, reader)
+        deadline = max(pace.deadline, now - pace.seconds) + earned  # arrears do not pile up
+        pace.deadline = min(deadline, now + _LONGEST_GRACE * pace.seconds)
+        pace.taken, pace.is_lagging = taken, now > deadline
+        self._count(pace, reader.backlog())
+        self._timers.start(_SAMPLE_SECONDS, self._check_pace, reader)
+
+    def _extend_deadlines(self, seconds: float) -> None:
+        for pace in self._paces.values():
+            pace.deadline += seconds

@@ -76,6 +76,8 @@ class Lifecycle:
             if frame and event != wire.Disconnect.NAME:
                 raise Refusal(f"{event} is not allowed in state {connection.state}")
             return None
+        if connection.is_dismissed and event == wire.Subscribe.NAME:
+            return None  # it would take what it can no longer be sent
         action, next_state = row
         route = action(connection, cause, frame) if action else None
         if next_state == "closed":
@@ -124,9 +126,9 @@ class Lifecycle:
             connection.timer = self._timers.start(patience, self._check_silence, connection)
 
     def _check_silence(self, connection: Connection) -> None:
-        left = connection.last_heard + connection.patience - self._timers.now
         # A handshake has a fixed deadline, which trickling bytes do not move (CONN-10).
-        if left > 0 and connection.id is not None:
+        start = connection.since if connection.id is None else connection.last_heard
+        if (left := start + connection.patience - self._timers.now) > 0:
             connection.timer = self._timers.start(left, self._check_silence, connection)
         elif connection.id is not None:
             self.fire(connection, "silence", "the keep-alive ran out")
@@ -146,6 +148,7 @@ class Lifecycle:
         self.disconnect(connection, wire.DisconnectReason.KEEP_ALIVE_TIMEOUT, why)
 
     def _send_pingresp(self, connection: Connection, _ping: wire.Pingreq, _: bytes) -> None:
+        connection.pinged = self._timers.now
         connection.send_control(self._context.codec.encode(wire.Pingresp()))
 
 

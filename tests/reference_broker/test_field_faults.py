@@ -70,7 +70,7 @@ def peak_memory(broker):
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads memory from /proc")
 def test_subscriber_that_never_reads_costs_the_others_nothing(start):
-    broker = start()
+    broker = start("--max-queued", "24M")
     broker.client("stopped", "t")
     reader, publisher = broker.client("reader", "t"), broker.client("publisher", keep_alive=2)
     before = peak_memory(broker)
@@ -90,4 +90,4 @@ def test_subscriber_that_never_reads_costs_the_others_nothing(start):
         assert [int.from_bytes(reader.read().payload[:4]) for _ in range(count)] == [*range(count)]
         publishing.result()
     assert "stopped reading" in broker.await_log('client disconnected id="stopped"')
-    assert peak_memory(broker) - before < 64 * MIB
+    assert peak_memory(broker) - before < 48 * MIB

@@ -1,6 +1,8 @@
-from tbus.codec.wire import Pingreq, Subscribe
+import pytest
+
+from tbus.codec.wire import Pingreq, Pingresp, Subscribe
 from tbus.reference_broker.core.limits import Limits
-from tests.reference_broker.rig import MIB, message, reqack, request
+from tests.reference_broker.rig import MIB, Rig, message, reqack, request
 
 FULL_BACKLOG = Limits().max_queued
 SLOWING_BACKLOG = FULL_BACKLOG // 8
@@ -53,16 +55,100 @@ def test_subscriber_at_the_slowest_pace_loses_nothing_in_bounded_memory(rig):
     assert not publisher.paused
 
 
-def test_stopped_subscriber_is_disconnected_before_it_stops_the_publisher(rig):
+@pytest.mark.parametrize("rate", [0, 100, 30_000])
+@pytest.mark.parametrize("size", [3 * MIB, 50 * MIB])
+def test_slow_subscriber_within_the_limits_stays_and_holds_up_nobody(rig, rate, size):
+    subscriber, publisher = slow_subscriber(rig), rig.client()
+    began, left = rig.now, size // READ
+    while left := left - flood(publisher, left):
+        rig.wait(0.1)
+    assert rig.now - began < 5
+    for _ in range(60):
+        subscriber.take(rate)
+        subscriber.send(Pingreq())
+        rig.wait(1)
+        publisher.send(*[message(payload=bytes(1000))] * 70)
+    assert not publisher.paused and not subscriber.closed
+    subscriber.take(100 * MIB)
+    assert len(subscriber.got()) == size // READ + 60 * 71
+
+
+def test_stopped_subscriber_is_disconnected_when_its_queue_overflows(rig):
     subscriber, publisher = slow_subscriber(rig), rig.client()
     assert flood(publisher) == SLOWING_BACKLOG // READ
-    began = rig.now
+    longest = 0
     while not subscriber.closed:
+        longest = subscriber.connection.backlog()
         rig.wait(0.2)
         assert flood(publisher, 1) == 1
-    assert 4 <= rig.now - began < 4.5
+    assert FULL_BACKLOG < longest < FULL_BACKLOG + 2 * READ
     subscriber.take(MIB)
     assert subscriber.got()[-1].reason == 128
+
+
+def test_one_message_over_the_limit_waits_for_a_slow_subscriber():
+    rig = Rig(max_queued=MIB)
+    subscriber, publisher = slow_subscriber(rig), rig.client()
+    publisher.send(message(payload=bytes(4 * MIB)))
+    for _ in range(30):
+        rig.wait(1)
+        subscriber.send(Pingreq())
+    assert not subscriber.closed and not publisher.paused
+
+
+def test_when_all_queues_together_overflow_only_the_longest_goes():
+    rig = Rig(max_total=16 * MIB)
+    long, short, publisher = rig.subscriber("long"), slow_subscriber(rig), rig.client()
+    long.reading = False
+    publisher.send(message("long", bytes(13 * MIB)), message(payload=bytes(2 * MIB)))
+    rig.wait(10)
+    for _ in range(12):
+        flood(publisher, 1)
+        rig.wait(0.5)
+    assert (long.closed, short.closed) == (True, False)
+
+
+def test_subscriber_that_catches_up_slows_its_publisher_again_and_loses_nothing(rig):
+    subscriber, publisher = slow_subscriber(rig), rig.client()
+    sent = flood(publisher)
+    rig.wait(60)
+    for _ in range(200):
+        subscriber.take(READ // 2)
+        rig.wait(0.3)
+        sent += flood(publisher)
+    subscriber.take(100 * MIB)
+    assert len(subscriber.got()) == sent and not subscriber.closed
+
+
+def trickle(rig, peer, data, rate):
+    """The times at which PINGRESPs come while `data` arrives, after the time that it began."""
+    times, step = [rig.now], rate // 10
+    for start in range(0, len(data), step):
+        peer.send(data[start : start + step])
+        times += [rig.now] * peer.got().count(Pingresp())
+        rig.wait(0.1)
+    return times
+
+
+@pytest.mark.parametrize(
+    ("size", "count", "rate", "keep_alive"),
+    [
+        (4_000_000, 1, 300_000, 0),
+        (1001, 4000, 300_000, 60),
+        (15 * MIB, 1, 2 * MIB, 60),
+        (100_001, 200, 2 * MIB, 2),
+    ],
+)
+def test_sender_on_a_slow_link_hears_from_the_broker(rig, size, count, rate, keep_alive):
+    data = rig.codec.encode(message(payload=bytes(size))) * count
+    times = trickle(rig, rig.client(keep_alive=keep_alive), data, rate)
+    assert max(b - a for a, b in zip(times, [*times[1:], rig.now], strict=True)) < 2
+
+
+@pytest.mark.parametrize(("size", "count", "rate"), [(100_001, 100, 3 * MIB), (100, 1, 10)])
+def test_sender_whose_ping_would_get_through_hears_nothing(rig, size, count, rate):
+    data = rig.codec.encode(message(payload=bytes(size))) * count
+    assert len(trickle(rig, rig.client(keep_alive=60), data, rate)) == 1
 
 
 def test_light_publisher_is_not_paused_by_a_long_queue(rig):

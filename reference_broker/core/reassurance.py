@@ -1,0 +1,43 @@
+"""A PINGRESP unasked, for a peer whose PINGREQ is stuck behind its own messages (CONN-7).
+
+It is sent sparingly: a program that only writes, and closes over unread input, resets its
+connection and so loses what it had not sent yet.
+"""
+
+from .. import wire
+from .connection import Connection
+from .context import Context
+from .limits import KIB, MIB
+
+_SECONDS = 1.5
+# Between two PINGRESPs. Less is no backlog, and behind more a ping comes through in time.
+_FEWEST_BYTES, _MOST_BYTES = 1 * KIB, 1.5 * MIB
+
+
+class Reassurance:
+    def __init__(self, context: Context) -> None:
+        self._timers = context.timers
+        self._pingresp = context.codec.encode(wire.Pingresp())
+
+    def offer(self, sender: Connection) -> None:
+        now = self._timers.now
+        if sender.dialed is None and sender.id is not None and now >= sender.reassured + _SECONDS:
+            sender.reassured = now
+            sender.send_control(self._pingresp)
+
+    def note_read(self, sender: Connection) -> None:
+        """While read after read ends inside a packet, more is waiting on the way."""
+        now = self._timers.now
+        if not sender.partial:
+            sender.backed_up = None
+        elif sender.backed_up is None:
+            sender.backed_up = now, sender.read
+        else:
+            since, read_before = sender.backed_up
+            size = sender.read - read_before
+            if now >= since + _SECONDS and size >= _FEWEST_BYTES:
+                sender.backed_up = now, sender.read
+                is_one_packet = size < len(sender.partial)
+                is_ping_late = 0 < sender.patience / 2 < now - sender.pinged
+                if size < _MOST_BYTES or is_one_packet or is_ping_late:
+                    self.offer(sender)
