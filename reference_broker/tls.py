@@ -27,7 +27,9 @@ class TlsLink(Link):
         super().__init__(server, dialed, receiver)
         self._in, self._out = ssl.MemoryBIO(), ssl.MemoryBIO()
         context = tls.dialing if dialed else tls.accepting
-        self._tls = context.wrap_bio(self._in, self._out, not dialed, host)
+        # A certificate names neither a final dot nor an IPv6 zone (RFC 6066, 3).
+        name = host and host.partition("%")[0].removesuffix(".")
+        self._tls = context.wrap_bio(self._in, self._out, not dialed, name)
         self._early: list[bytes] | None = []  # what was written before the handshake ended
         self._has_ended = False
         self._made_with = tls

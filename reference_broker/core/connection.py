@@ -1,12 +1,14 @@
 """One connection: who is at the other end, and what waits to be read from it or sent to it."""
 
 from collections import deque
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from .timers import Timer
 
 # The most that is committed to the transport at once, and so cannot be overtaken any more.
 _WRITE_SIZE = 256 * 1024
+
+_B = TypeVar("_B", bound=bytes)
 
 
 class Transport(Protocol):
@@ -153,9 +155,33 @@ class Connection:
         if not self._waiting_size:
             self._waiting = None
 
+    def withdraw(self, kind: type[_B]) -> list[_B]:
+        """Take back what was sent as a `kind` and is not written yet, priority ones first."""
+        found: list[_B] = []
+        for priority in (True, False):
+            if self._waiting is not None:
+                found += (waiting := _remove_all(kind, self._waiting[priority]))
+                self._waiting_size -= sum(map(len, waiting))
+            found += (batched := _remove_all(kind, self._batch[priority]))
+            self._batched -= sum(map(len, batched))
+        return found
+
     def drop_backlog(self) -> None:
-        self._waiting = None
-        self._waiting_size = 0
+        """What was sent as a subclass of bytes stays, for its owner to withdraw."""
+        for lane in self._waiting or ():
+            kept = [piece for piece in lane if type(piece) is not bytes]
+            self._waiting_size -= sum(map(len, lane)) - sum(map(len, kept))
+            lane.clear()
+            lane.extend(kept)
+
+
+def _remove_all(kind: type[_B], lane: list[bytes] | deque[bytes]) -> list[_B]:
+    found = [piece for piece in lane if isinstance(piece, kind)]
+    if found:
+        kept = [piece for piece in lane if not isinstance(piece, kind)]
+        lane.clear()
+        lane.extend(kept)
+    return found
 
 
 def _take_up_to(limit: int, lane: deque[bytes]) -> bytes:

@@ -120,6 +120,21 @@ def test_subscriber_that_catches_up_slows_its_publisher_again_and_loses_nothing(
     assert len(subscriber.got()) == sent and not subscriber.closed
 
 
+def test_marked_pieces_can_be_withdrawn_from_a_dropped_backlog(rig):
+    class Job(bytes):
+        pass
+
+    connection = slow_subscriber(rig).connection
+    for piece in (b"written", Job(b"first"), b"dropped"):
+        connection.send(piece, False)
+        connection.flush()
+    connection.send(Job(b"second"), False)
+    connection.send(Job(b"urgent"), True)
+    connection.drop_backlog()
+    assert connection.withdraw(Job) == [b"urgent", b"first", b"second"]
+    assert connection.queued() == len(b"written")
+
+
 def trickle(rig, peer, data, rate):
     """The times at which PINGRESPs come while `data` arrives, after the time that it began."""
     times, step = [rig.now], rate // 10
