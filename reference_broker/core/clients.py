@@ -142,7 +142,10 @@ class Clients:
             self._log.warn(
                 "unsubscribe failed", id=client.id, filter=topic_filter, why="no such subscription"
             )
-        client.send_control(self._encode(wire.Unsuback(packet_id=packet.packet_id, reason=reason)))
+        # SHARE-11: behind the last of what came for a filter of an extension, nothing more can.
+        overtakes = not was_held or self.is_plain(topic_filter)
+        answer = wire.Unsuback(packet_id=packet.packet_id, reason=reason)
+        client.send_control(self._encode(answer), overtakes)
         if was_held and (inner := self._listened_filter(client, topic_filter)):
             self._fetch_stored(client, wire.Subscribe(packet_id=1, topic_filter=inner))
 

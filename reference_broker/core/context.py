@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from .. import wire
 from .connection import Connection
+from .dealing import Dealer
 from .log import Log
 from .meter import Meter
 from .routes import RouteCache
@@ -47,6 +48,7 @@ class Context:
         self.observers = Observers(self.codec.encode)
         # Hook: a subscriber that may not answer on a topic sees its requests, and takes none.
         self.may_answer: Callable[[Connection, str], bool] | None = None
+        self.dealer = Dealer()
         self.routes = RouteCache()
         self.pending: dict[Connection, None] = {}  # without a CONNECT yet, oldest first
         self.clients: dict[str, Connection] = {}
@@ -61,9 +63,9 @@ class Context:
         self._warnings = (0, 0)  # in which second, and how many
 
     def readers_of(self, topic: str) -> tuple[Connection, ...]:
-        """Who takes the next message on a topic."""
-        chosen, listeners = self.subscribers.choose(topic), self.observers.listeners
-        return tuple(dict.fromkeys(chosen + listeners.match(topic))) if listeners else chosen
+        """Who takes every message on a topic."""
+        takers, listeners = self.subscribers.takers(topic), self.observers.listeners
+        return tuple(dict.fromkeys(takers + listeners.match(topic))) if listeners else takers
 
     def note_refusal(self, event: str, **fields: object) -> None:
         """For a refusal that leaves the connection open, and so can come by the million."""

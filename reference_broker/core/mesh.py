@@ -36,6 +36,7 @@ class Mesh:
         # Hooks: what becomes of this broker's CONNECT, and why not to dial a hearsay address.
         self.dress_connect: Callable[[Connection, wire.Connect], wire.Packet] = lambda _, it: it
         self.objection_to: Callable[[str], str | None] = lambda _: None
+        self.on_dialed: list[Callable[[Connection], None]] = []  # just behind this broker's CONNECT
 
     def join(self, address: str) -> None:
         if address not in self._targets and address != self._context.broker_id:
@@ -62,6 +63,8 @@ class Mesh:
                 client_id=self._context.broker_id,
             )
             link.send_control(self._encode(self.dress_connect(link, packet)))
+            for observer in self.on_dialed:
+                observer(link)
 
     def admit(self, link: Connection, packet: wire.Connect, _: bytes) -> None:
         own_id, broker_id = self._context.broker_id, packet.client_id

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from .. import wire
 from .connection import Connection, Route
 from .context import Context
+from .dealing import Deal
 from .lifecycle import Refusal
 from .store import Item
 from .timers import Timer
@@ -70,41 +71,37 @@ class Messages:
         topic = topic_to_route(self._context, client, packet)
         if topic is None:
             return None
-        subscribers = self._context.readers_of(topic)
-        if self._log.debugging:
-            self._log_arrival(client, packet, subscribers)
         is_watched = self._context.observers.show_message(topic, packet)
         unchanged = packet.packet_id is None
         if not unchanged:  # MSG-8
             packet = replace(packet, packet_id=None)
             frame = self._encode(packet)
-        if packet.timeout and not subscribers:
+        subscribers, deal = self._takers(client, topic, packet)
+        if packet.timeout and not subscribers and deal is None:
             self._keep(topic, packet, packet.timeout, frame)
             return None
         route = Route((*subscribers, *self._context.neighbors.values()), packet.priority, topic)
         for target in route.targets:
-            target.send(frame, packet.priority)
+            target.send(deal.frame_for(target, frame) if deal else frame, packet.priority)
         if self._meter:
             self._meter.delivered(topic, route.targets)
-        return route if unchanged and not is_watched else None
+        return route if unchanged and not is_watched and deal is None else None
 
     def relay(self, neighbor: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
         topic = topic_to_route(self._context, neighbor, packet)
         if topic is None:
             return None
-        subscribers = self._context.readers_of(topic)
-        if self._log.debugging:
-            self._log_arrival(neighbor, packet, subscribers)
+        subscribers, deal = self._takers(neighbor, topic, packet)
         is_watched = self._context.observers.show_message(topic, packet)
         if packet.packet_id is not None and subscribers:  # MESH-4
             frame = self._encode(replace(packet, packet_id=None))
             answer = wire.Msgack(message_id=packet.packet_id, topic=topic)
             neighbor.send_control(self._encode(answer))
         for subscriber in subscribers:
-            subscriber.send(frame, packet.priority)
+            subscriber.send(deal.frame_for(subscriber, frame) if deal else frame, packet.priority)
         if self._meter:
             self._meter.delivered(topic, subscribers)
-        if is_watched or packet.packet_id is not None:
+        if deal or is_watched or packet.packet_id is not None:
             return None
         return Route(subscribers, packet.priority, topic)
 
@@ -120,7 +117,12 @@ class Messages:
             self._meter.delivered(item.packet.topic, (subscriber,))
 
     def offer(self, item: Item, neighbor: Connection) -> None:
-        neighbor.send(self._numbered_frame(item), item.packet.priority)
+        preface = self._context.dealer.preface(neighbor, item.packet, is_repeat=False)
+        neighbor.send(preface + self._numbered_frame(item), item.packet.priority)
+
+    def take(self, item: Item) -> None:
+        """For an extension that delivers a stored message itself."""
+        self._remove(item, "message restored")
 
     def evicted(self, item: Item) -> None:
         self._remove(item, "message evicted")
@@ -133,10 +135,12 @@ class Messages:
         self._stored[item] = _Stored(topic, self._context.timers.start(timeout, self._expire, item))
         self._log.debug("message stored", topic=topic, timeout=timeout)
         self._store.trim()
-        if self._context.neighbors and item in self._stored:  # MESH-3
+        is_stored, dealer = item in self._stored, self._context.dealer
+        if self._context.neighbors and is_stored:  # MESH-3
             frame = self._numbered_frame(item)
         for neighbor in self._context.neighbors.values():
-            neighbor.send(frame, packet.priority)
+            preface = dealer.preface(neighbor, packet, is_repeat=False) if is_stored else b""
+            neighbor.send(preface + frame if preface else frame, packet.priority)
         if self._meter:
             self._meter.delivered(topic, self._context.neighbors.values())
 
@@ -161,11 +165,14 @@ class Messages:
             self._numbered[stored.message_id, stored.topic] = item
         return self._encode(replace(item.packet, packet_id=stored.message_id))
 
-    def _log_arrival(
-        self, sender: Connection, packet: wire.Publish, subscribers: tuple[Connection, ...]
-    ) -> None:
-        self._log.debug(
-            "message received", id=sender.id, topic=packet.topic, size=len(packet.payload)
-        )
-        for subscriber in subscribers:
-            self._log.debug("message delivered", topic=packet.topic, to=subscriber.id)
+    def _takers(
+        self, sender: Connection, topic: str, packet: wire.Publish
+    ) -> tuple[tuple[Connection, ...], Deal | None]:
+        subscribers = self._context.readers_of(topic)
+        if deal := self._context.dealer.deal(sender, packet, subscribers):
+            subscribers = deal.clients
+        if self._log.debugging:
+            self._log.debug("message received", id=sender.id, topic=topic, size=len(packet.payload))
+            for subscriber in subscribers:
+                self._log.debug("message delivered", topic=topic, to=subscriber.id)
+        return subscribers, deal

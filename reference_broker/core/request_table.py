@@ -3,6 +3,7 @@
 from .. import wire
 from .connection import Connection
 from .context import Context
+from .dealing import Deal
 from .limits import RECORD_SIZE
 from .store import Item
 from .timers import Timer
@@ -15,7 +16,7 @@ class Request:
     """An open request, known by its ResponseDestination and PacketId."""
 
     __slots__ = (
-        "destination", "expiry", "forwarded_to", "has_timeout", "item", "origin", "packet",
+        "deal", "destination", "expiry", "forwarded_to", "has_timeout", "item", "origin", "packet",
         "packet_id", "priority", "recipients", "size", "state", "topic",
     )  # fmt: skip
 
@@ -30,6 +31,7 @@ class Request:
         self.priority = packet.priority
         self.has_timeout = bool(packet.timeout)
         self.packet: wire.Publish | None = packet  # the request, or later its response, until sent
+        self.deal: Deal | None = None  # while it is being delivered
         self.item: Item | None = None
         self.expiry: Timer | None = None
         self.recipients: tuple[Connection, ...] = ()
@@ -40,7 +42,7 @@ class Watcher:
     """What an extension can learn of requests: see `Requests.watch`."""
 
     def delivered(self, request: Request, packet: wire.Publish) -> None:
-        """It has new recipients."""
+        """It has new recipients, or a deal that names neighbours."""
 
     def forwarding(self, request: Request, neighbor: Connection) -> None:
         """It is about to be sent to a neighbour."""
@@ -50,6 +52,10 @@ class Watcher:
 
     def reconsider(self, request: Request) -> None:
         """It found no subscriber, or lost a recipient. An earlier watcher may have acted."""
+
+    def expects_response(self, request: Request) -> bool:
+        """Whether it has given the request to a neighbour, and will hear what becomes of it."""
+        return False
 
     def reports_unstorable(self, request: Request) -> bool:
         """The store had no room for it. Whether the requester was told, in place of REQACK 10."""

@@ -1,11 +1,13 @@
 """Runs the request life cycle of the specification."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from .. import wire
 from .connection import Connection
 from .context import Context
+from .dealing import Deal
 from .lifecycle import bind
 from .messages import topic_to_route
 from .request_table import Request, RequestTable, Watcher
@@ -58,10 +60,7 @@ class Requests:
         if client.inflation > self._settings.max_queued:
             return self._turn_away(client, packet, "with so long an id, so many are too large")
         request = self._begin(client, destination, topic, packet)
-        if subscribers := self._announce(topic, packet):
-            self._fire(request, "subscriber", subscribers)
-        else:
-            self._leave_unheard(request)
+        self._route(request, *self._announce(client, topic, packet))
 
     def open_for_neighbor(self, neighbor: Connection, packet: wire.Publish, _: bytes) -> None:
         topic = topic_to_route(self._context, neighbor, packet)
@@ -71,8 +70,11 @@ class Requests:
         if destination is None or destination.startswith(self._prefix):
             why = "its ResponseDestination does not lead back to the neighbor"
             self._log.warn("request dropped", id=neighbor.id, topic=topic, why=why)
-        elif subscribers := self._announce(topic, packet):
+            return
+        subscribers, deal = self._announce(neighbor, topic, packet)
+        if subscribers:
             request = self._begin(neighbor, destination, topic, packet)
+            request.deal = deal
             self._fire(request, "from_neighbor", subscribers)
 
     def respond(self, sender: Connection, packet: wire.Publish, frame: bytes) -> None:
@@ -110,7 +112,7 @@ class Requests:
             self._fire(request, "subscriber", (subscriber,))
 
     def offer(self, item: Item, neighbor: Connection) -> None:
-        self._send_to_neighbor(self._stored[item], neighbor, self._encode(item.packet))
+        self._offer(self._stored[item], item.packet, (neighbor,))
 
     def evicted(self, item: Item) -> None:
         request = self._stored[item]
@@ -119,19 +121,27 @@ class Requests:
 
     # For extensions.
 
-    def watch(self, watcher: Watcher) -> None:
-        """Before any client connects. Watchers are called in the order in which they came."""
+    def watch(self, watcher: Watcher, *, is_first: bool = False) -> None:
+        """Before any client connects. Others than the first are called as they came."""
         if not self._watchers:
             self._context.on_closed.append(self._release_all)
-        self._watchers.append(watcher)
+        self._watchers.insert(0 if is_first else len(self._watchers), watcher)
 
     def release(self, request: Request, recipient: Connection, *, is_gone: bool = False) -> None:
         """Stop counting on one of the request's recipients."""
         self._requests.let_go(request, (recipient,))
         for watcher in self._watchers:
             watcher.released(request, recipient, is_gone=is_gone)
+        self.reconsider(request)
+
+    def reconsider(self, request: Request) -> None:
         for watcher in self._watchers:
             watcher.reconsider(request)
+
+    def is_expected(self, request: Request) -> bool:
+        """Whether a recipient, or someone that a watcher knows of, has yet to answer."""
+        expected = (watcher.expects_response(request) for watcher in self._watchers)
+        return bool(request.recipients) or any(expected)
 
     def hand_over(self, request: Request, packet: wire.Publish, recipient: Connection) -> None:
         """Deliver a request that was delivered before to one more client."""
@@ -142,27 +152,53 @@ class Requests:
     def reopen(self, request: Request, packet: wire.Publish) -> None:
         """Treat a client's request that has no recipient left as new. Its Timeout runs on."""
         request.state, request.packet = "new", packet
-        if subscribers := self._responders(
-            self._context.subscribers.choose(request.topic), request.topic
-        ):
-            self._fire(request, "subscriber", subscribers)
+        plain = self._responders(self._context.subscribers.takers(request.topic), request.topic)
+        deal = self._context.dealer.deal(None, packet, plain)
+        self._route(request, deal.clients if deal else plain, deal)
+
+    def deal_out(self, request: Request, packet: wire.Publish, deal: Deal) -> None:
+        """Deliver a request that is stored, or was delivered before, to those of a deal."""
+        request.packet, request.deal = packet, deal
+        if request.state == "stored":
+            self._note("request restored", request)
+            self._fire(request, "subscriber", deal.clients)
         else:
-            self._leave_unheard(request)
+            self._deliver(request, deal.clients)
+            request.packet = None
 
     def end(self, request: Request) -> None:
         """Forget a request, and tell nobody."""
         self._fire(request, "expired")
 
-    def _announce(self, topic: str, packet: wire.Publish) -> tuple[Connection, ...]:
+    def _announce(
+        self, sender: Connection, topic: str, packet: wire.Publish
+    ) -> tuple[tuple[Connection, ...], Deal | None]:
         """Show a new request to those who cannot answer it, and give those who can."""
-        chosen = self._context.subscribers.choose(topic)
-        self._context.observers.show_request(topic, packet, chosen)
-        responders = self._responders(chosen, topic)
-        if len(responders) < len(chosen):
-            frame = self._encode(packet)
-            for reader in set(chosen).difference(responders):
-                reader.send(frame, packet.priority)
-        return responders
+        plain = self._context.subscribers.takers(topic)
+        responders = self._responders(plain, topic)
+        deal = self._context.dealer.deal(sender, packet, responders)
+        takers, observers = deal.clients if deal else responders, self._context.observers
+        if deal is None and len(responders) == len(plain):
+            observers.show_request(topic, packet, plain)
+        elif not (deal and deal.is_repeat):
+            listeners = observers.listeners.match(topic)
+            observers.show_request(topic, packet, listeners)  # to the watchers
+            self._show(packet, set(plain).difference(responders, takers), deal)
+            unanswerable = replace(packet, response_destination=None)
+            self._show(unanswerable, set(listeners).difference(plain, takers), deal)
+        return takers, deal
+
+    def _show(self, packet: wire.Publish, readers: set[Connection], deal: Deal | None) -> None:
+        frame = self._encode(packet) if readers else b""
+        for reader in readers:
+            reader.send(deal.frame_for(reader, frame) if deal else frame, packet.priority)
+
+    def _route(self, request: Request, takers: tuple[Connection, ...], deal: Deal | None) -> None:
+        if takers or (deal and deal.neighbors):
+            request.deal = deal
+            self._fire(request, "subscriber", takers)
+        else:
+            self._leave_unheard(request)
 
     def _responders(self, clients: tuple[Connection, ...], topic: str) -> tuple[Connection, ...]:
         may_answer = self._context.may_answer
@@ -176,8 +212,7 @@ class Requests:
         self._arriving = request
         self._fire(request, "no_subscriber" if request.has_timeout else "no_subscriber_no_timeout")
         self._arriving = None
-        for watcher in self._watchers:
-            watcher.reconsider(request)
+        self.reconsider(request)
 
     def _expire(self, request: Request) -> None:
         self._note("request expired", request)
@@ -262,17 +297,24 @@ class Requests:
     def _deliver(self, request: Request, subscribers: tuple[Connection, ...]) -> None:
         assert request.packet is not None
         frame = self._encode(request.packet)
-        request.recipients += subscribers
+        held, newcomers = request.recipients, subscribers
+        if held:
+            newcomers = tuple(each for each in subscribers if each not in held)
+        request.recipients += newcomers
         if self._watchers:
-            self._requests.hold(request, subscribers)
+            self._requests.hold(request, newcomers)
             for watcher in self._watchers:
                 watcher.delivered(request, request.packet)
+        deal, request.deal = request.deal, None
         if self._meter:
             self._meter.delivered(request.topic, subscribers)
         for subscriber in subscribers:
-            subscriber.send(frame, request.priority)
+            subscriber.send(deal.frame_for(subscriber, frame) if deal else frame, request.priority)
             if self._log.debugging:
                 self._note("request delivered", request, to=subscriber.id)
+        if deal:
+            for neighbor in deal.neighbors:
+                self._send_to_neighbor(request, neighbor, deal.frame_for(neighbor, frame))
 
     def _relay(self, request: Request, subscribers: tuple[Connection, ...]) -> None:
         self._deliver(request, subscribers)
@@ -282,9 +324,7 @@ class Requests:
     def _forward(self, request: Request, _: None) -> None:
         assert request.packet is not None
         if self._context.neighbors:
-            frame = self._encode(request.packet)
-            for neighbor in self._context.neighbors.values():
-                self._send_to_neighbor(request, neighbor, frame)
+            self._offer(request, request.packet, self._context.neighbors.values())
 
     def _store(self, request: Request, _: None) -> None:
         self._forward(request, None)
@@ -349,6 +389,12 @@ class Requests:
         request.item = self._context.store.add(request.packet, self)
         self._stored[request.item] = request
         self._note(event, request)
+
+    def _offer(self, request: Request, packet: wire.Publish, links: Iterable[Connection]) -> None:
+        frame, dealer = self._encode(packet), self._context.dealer
+        for link in links:
+            preface = dealer.preface(link, packet, is_repeat=link.id in request.forwarded_to)
+            self._send_to_neighbor(request, link, preface + frame)
 
     def _send_to_neighbor(self, request: Request, neighbor: Connection, frame: bytes) -> None:
         assert neighbor.id is not None

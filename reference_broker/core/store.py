@@ -29,9 +29,10 @@ class Keeper(Protocol):
 class Item:
     """A stored PUBLISH: a message, a request or a response."""
 
-    __slots__ = ("keeper", "packet", "rank", "sequence", "size")
+    __slots__ = ("keeper", "packet", "rank", "sequence", "since", "size")
 
-    def __init__(self, packet: wire.Publish, keeper: Keeper, sequence: int) -> None:
+    def __init__(self, packet: wire.Publish, keeper: Keeper, sequence: int, since: float) -> None:
+        self.since = since
         self.packet = packet
         self.keeper = keeper
         self.sequence = sequence
@@ -71,7 +72,7 @@ class Store:
 
     def add(self, packet: wire.Publish, keeper: Keeper) -> Item:
         """Take an item even beyond the limit; the keeper calls `trim` once it is ready."""
-        item = Item(packet, keeper, next(self._sequence))
+        item = Item(packet, keeper, next(self._sequence), self._timers.now)
         self._ranks[item.rank][item] = None
         self.size += item.size
         if item.size > self.byte_limit:

@@ -69,8 +69,8 @@ class FilterIndex(Generic[_T]):
                 found = found | holders
         return tuple(found)
 
-    # Those who get the next PUBLISH on a topic. A subclass may pick among those that match.
-    choose = match
+    # Those who get every PUBLISH on a topic. In a subclass, others that match may take turns.
+    takers = match
 
     def _count_prefix(self, topic_filter: str, change: int) -> None:
         if not topic_filter.endswith(WILDCARD):

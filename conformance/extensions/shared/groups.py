@@ -1,14 +1,17 @@
-"""SHARE-1 to SHARE-7: who gets what."""
+"""SHARE-1 to SHARE-7, and SHARE-17: who gets what."""
+
+from urllib.parse import unquote
 
 from tbus.codec import wire
 from tbus.spec.extensions.shared import SHARE_PREFIX
 
-from ...bus import Bus
+from ...bus import Bus, together
 from ...case import case
 from ...cases.steps import answer
+from ...describe import describe
 from ...exchange import given, judging
 from ...outcome import Breach
-from ...traffic import KINDS, PLAIN_KINDS, Kind, Verbatim
+from ...traffic import KINDS, MESSAGES, PLAIN_KINDS, Kind, Verbatim
 from .steps import join, one_gets, shared
 
 _INVALID = {
@@ -155,3 +158,23 @@ async def member_retires_in_order(bus: Bus) -> None:
     for member in members:
         await member.expect_nothing(after=requester)
     await answer(leaver, seen, requester)
+
+
+@case("SHARE-17", each=MESSAGES)
+async def member_with_a_plain_filter_takes_turns(bus: Bus, kind: Kind) -> None:
+    """It gets all four messages, and their labels leave it the two that the other did not get."""
+    (reader, other), publisher = await join(bus, 2), await bus.client()
+    await reader.subscribe(Verbatim(wire.LABELS_FILTER), "t")
+    sent = [await publisher.publish("t", kind=kind) for _ in range(4)]
+    await together(member.catch_up(publisher) for member in (reader, other))
+    topics = {each.payload: each.topic or "" for each in reader.unread(wire.Publish)}
+    for each in sent:
+        if (topic := topics.get(each.payload)) is None:
+            raise Breach(f"{reader.name} gets {describe(each)}", "it did not")
+        label = topic.removeprefix(wire.LABEL_PREFIX).partition(wire.LEVEL_SEPARATOR)[0]
+        listed = map(unquote, label.split(wire.LABEL_SEPARATOR))
+        if (topic == each.topic or shared(reader) in listed) == other.has(each):
+            observed = f"{other.name} got {'it' if other.has(each) else 'nothing'}, beside {topic}"
+            raise Breach(f"{describe(each)} is work for exactly one member", observed)
+    if (count := sum(map(other.has, sent))) != 2:
+        raise Breach(f"{other.name} gets 2 of the 4", f"it got {count}")

@@ -64,7 +64,7 @@ class Verdicts(Watcher):
             self._note(request, self.responder_gone)
 
     def reconsider(self, request: Request) -> None:
-        if request.recipients or request.state not in ("sent", "relayed"):
+        if request.state not in ("sent", "relayed") or self._requests.is_expected(request):
             return
         prospects = self._of(request)
         if prospects.takers or self._awaits_silent_neighbors(request, prospects):

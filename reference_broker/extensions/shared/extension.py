@@ -1,31 +1,57 @@
-"""Puts groups in the place of the broker's index of subscribers."""
+"""Where groups hook into the broker."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from tbus.spec.extensions.shared import SHARE_PREFIX
+from tbus.spec.extensions.shared import SHARE_PREFIX, Note
 
 from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection, Route
 from ...core.extension import Extension
 from ...core.lifecycle import Action
+from ...core.topics import is_valid_topic
+from .dealer import GroupDealer
 from .groups import Subscribers, fault_of, inner_filter
+from .jobs import Queued, Share
+from .peers import Peers
 from .redelivery import Redelivery
+from .unsent import Unsent
 
 
 class Shared(Extension):
-    layer = 10
+    layer = 35  # above those that drop or count messages: a job that is passed on is no new one
 
     def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:
         super().__init__(broker, flags)
-        self._subscribers = self.context.subscribers = Subscribers(broker.requests.table.held)
-        broker.requests.watch(Redelivery(broker, self._subscribers))
+        context = self.context
+        self._subscribers = context.subscribers = subscribers = Subscribers()
+        self._peers = peers = Peers(context, subscribers)
+        self._dealer = context.dealer = dealer = GroupDealer(broker, subscribers, peers)
+        self._redelivery = Redelivery(broker, subscribers, dealer, peers)
+        self._unsent = Unsent(broker, dealer)
+
+        subscribers.on_new_group.append(context.routes.clear)
+        dealer.job_of, dealer.on_unsent = self._redelivery.job_of, self._unsent.take_back
+        peers.on_joined = self._joined
+        peers.on_taken, peers.on_returned = self._redelivery.failed_elsewhere, self._returned
+        # Ahead of error replies: a request that another member can take has not failed.
+        broker.requests.watch(self._redelivery, is_first=True)
+        context.on_closed.insert(0, self._closed)
+        broker.mesh.on_dialed.append(peers.greet)
         fetched_by = broker.clients.fetched_by
-        broker.clients.fetched_by = lambda topic_filter: fetched_by(inner_filter(topic_filter))
-        broker.lifecycle.wrap("subscribe", self._checking_filters)
-        broker.lifecycle.wrap("publish", self._choosing_anew)
-        broker.lifecycle.wrap("relay_message", self._choosing_anew)
+        broker.clients.fetched_by = lambda it: (
+            None if it.startswith(SHARE_PREFIX) else fetched_by(it)
+        )
+        for action, method in (
+            ("subscribe", self._subscribe),
+            ("offer_stored", self._subscribe_for_neighbor),
+            ("relay_message", self._relay),
+            ("relay_request", self._relay),
+        ):
+            broker.lifecycle.wrap(action, partial(partial, method))  # gives it the action first
 
     def reads(self, topic_filter: str) -> list[str] | None:
         if not topic_filter.startswith(SHARE_PREFIX):
@@ -40,27 +66,79 @@ class Shared(Extension):
             return "a filter of another extension cannot be shared"  # it would match nothing
         return None
 
-    def _checking_filters(self, proceed: Action) -> Action:
-        def subscribe(client: Connection, packet: wire.Subscribe, frame: bytes) -> Route | None:
-            text = packet.topic_filter
-            if not (text.startswith(SHARE_PREFIX) and (why := self._objection_to(text))):
-                return proceed(client, packet, frame)
+    def _subscribe(
+        self, proceed: Action, client: Connection, packet: wire.Subscribe, frame: bytes
+    ) -> Route | None:
+        text = packet.topic_filter
+        if not text.startswith(SHARE_PREFIX):
+            return proceed(client, packet, frame)
+        if why := self._objection_to(text):
             reason = wire.SubackReason.INVALID_TOPIC_FILTER
             answer = wire.Suback(packet_id=packet.packet_id, reason=reason, reason_string=why)
             client.send_control(self.context.codec.encode(answer))
             self.context.note_refusal("subscribe failed", id=client.id, filter=text, why=why)
             return None
+        proceed(client, packet, frame)
+        if text in client.filters:
+            self._joined(text)
+            self._ask_plain_neighbors(replace(packet, topic_filter=inner_filter(text)))
+        return None
 
-        return subscribe
+    def _ask_plain_neighbors(self, packet: wire.Subscribe) -> None:
+        """SHARE-10."""
+        for neighbor in self.context.neighbors.values():
+            if neighbor not in self._peers:
+                neighbor.send_control(self.context.codec.encode(packet))
 
-    def _choosing_anew(self, proceed: Action) -> Action:
-        """A remembered route would give every later message to the same member."""
+    def _subscribe_for_neighbor(
+        self, proceed: Action, link: Connection, packet: wire.Subscribe, frame: bytes
+    ) -> Route | None:
+        if (note := Note.from_filter(packet.topic_filter)) is None:
+            return proceed(link, packet, frame)
+        self._peers.heard(link, note)
+        return None
 
-        def publish(sender: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
-            route = proceed(sender, packet, frame)
-            return None if route and self._subscribers.groups_for(route.topic) else route
+    def _relay(
+        self, proceed: Action, link: Connection, packet: wire.Publish, frame: bytes
+    ) -> Route | None:
+        if (orders := self._peers.take_orders(link)) is None:
+            return proceed(link, packet, frame)
+        self._dealer.orders = orders
+        try:
+            if packet.request:
+                if not (orders.is_repeat and self._redelivery.extend(link, packet, orders)):
+                    proceed(link, packet, frame)
+            elif not (orders.is_exclusive and is_valid_topic(packet.topic or "")):
+                proceed(link, packet, frame)
+            elif deal := self._dealer.deal(link, packet, ()):
+                self._unsent.send(deal)
+        finally:
+            self._dealer.orders = None
+        self._peers.hand_back(link, orders)
+        return None
 
-        return publish
+    def _joined(self, group: str, link: Connection | None = None) -> None:
+        """SHARE-6, SHARE-15: what has been waiting goes to a new member, here or behind a link."""
+        self._redelivery.joined(group, link)
+        for item in self.context.store.match(inner_filter(group)):
+            if item.packet.request:
+                self._redelivery.deal_stored(item.packet, item.since, group)
+            else:
+                self._unsent.deal_stored(item, group)
+
+    def _returned(self, shares: list[Share]) -> None:
+        if not self.broker.is_stopping:
+            self._unsent.returned(each for each in shares if each.job.request is None)
+            self._redelivery.returned(shares)
+
+    def _closed(self, connection: Connection) -> None:
+        self._subscribers.set_away(connection, False)
+        # At a shutdown the queues are written out, and the other members are next to go.
+        unsent = [] if self.broker.is_stopping else connection.withdraw(Queued)
+        if connection.state == "client":
+            self._unsent.returned(share for each in unsent for share in each.shares)
+        else:
+            self._peers.closed(connection)
 
 
 EXTENSION = Shared

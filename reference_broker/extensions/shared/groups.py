@@ -1,7 +1,8 @@
 """The groups, and whose turn it is."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Mapping, Sized
+from collections.abc import Callable, Collection, Iterable, Mapping, Sized
+from dataclasses import dataclass
 from itertools import chain
 
 from tbus.spec.extensions.shared import NOT_IN_GROUP_NAMES, SHARE_PREFIX
@@ -28,76 +29,151 @@ def fault_of(shared_filter: str) -> str | None:
     return None
 
 
-class Subscribers(FilterIndex[Connection]):
-    """Plain subscribers and groups. A group is known by its whole filter, prefix and all."""
+@dataclass(slots=True, eq=False)
+class Site:
+    """The members that a group has on one broker."""
 
-    def __init__(self, open_requests: Mapping[Connection, Sized]) -> None:
+    link: Connection | None  # None for this broker
+    count: int = 0  # those that are present or, if none is, those that are away
+    is_away: bool = False
+    open_requests: int = 0  # that this broker gave them
+    turns: int = 0  # that they have had in this round
+
+
+class Group:
+    """A broker is chosen first, and has as many turns in a row as it has members.
+
+    The members here take turns apart from that, so that the jobs which other brokers send here
+    do not change where this broker's own go.
+    """
+
+    def __init__(self, shared_filter: str, away: Collection[Connection]) -> None:
+        self.filter = shared_filter
+        self._away = away
+        # In both, whoever has waited longest for a turn comes first.
+        self.members: OrderedDict[Connection, None] = OrderedDict()
+        self.sites: OrderedDict[Connection | None, Site] = OrderedDict()
+
+    def size(self) -> int:
+        return sum(site.count for site in self.sites.values())
+
+    def member_among(self, clients: Collection[Connection]) -> Connection | None:
+        members: Collection[Connection] = self.members
+        few, many = (members, clients) if len(members) < len(clients) else (clients, members)
+        return next((client for client in few if client in many), None)
+
+    def next_taker(
+        self,
+        accepts: Callable[[Connection], bool],
+        open_requests: Mapping[Connection, Sized],
+        *,
+        is_relayed: bool,
+    ) -> tuple[Connection, Site | None] | None:
+        """SHARE-4, SHARE-13: a member, or the link to one. This uses up its turn."""
+        member = self._least_busy(accepts, open_requests)
+        site = None if is_relayed else self._next_site(accepts, member)
+        if site is not None and site.link is not None:
+            return site.link, site
+        if member is None:
+            return None
+        self.members.move_to_end(member)
+        return member, site
+
+    def _least_busy(
+        self, accepts: Callable[[Connection], bool], open_requests: Mapping[Connection, Sized]
+    ) -> Connection | None:
+        best, least = None, None
+        for member in filter(accepts, self.members):
+            load = member in self._away, len(open_requests.get(member, ()))
+            if not any(load):
+                return member
+            if least is None or load < least:
+                best, least = member, load
+        return best
+
+    def _next_site(
+        self, accepts: Callable[[Connection], bool], member: Connection | None
+    ) -> Site | None:
+        if len(self.sites) == 1 and None in self.sites:
+            return self.sites[None]
+        able = (it for it in self.sites.values() if (accepts(it.link) if it.link else member))
+        site = min(able, key=lambda it: (it.is_away, it.open_requests // it.count), default=None)
+        if site is not None:
+            site.turns += 1
+            if site.turns >= site.count:
+                site.turns = 0
+                self.sites.move_to_end(site.link)
+        return site
+
+
+class Subscribers(FilterIndex[Connection]):
+    """Plain subscribers, and the groups of the whole mesh, each known by its whole filter."""
+
+    def __init__(self) -> None:
         super().__init__()
-        self._open_requests = open_requests
-        self._groups: FilterIndex[str] = FilterIndex()
-        # Whoever has waited longest for a turn comes first.
-        self._members: dict[str, OrderedDict[Connection, None]] = {}
+        self.groups: dict[str, Group] = {}
+        self.on_recounted: list[Callable[[str, Site], None]] = []  # of the members here
+        self.on_new_group: list[Callable[[], None]] = []
+        self._by_filter: FilterIndex[Group] = FilterIndex()
+        self._away: set[Connection] = set()
 
     def __len__(self) -> int:
-        return super().__len__() + len(self._members)
+        return super().__len__() + sum(bool(each.members) for each in self.groups.values())
 
     def items(self) -> Iterable[tuple[str, Collection[Connection]]]:
-        return chain(super().items(), self._members.items())
+        groups = ((each.filter, each.members) for each in self.groups.values() if each.members)
+        return chain(super().items(), groups)
 
     def add(self, topic_filter: str, holder: Connection) -> None:
         if not topic_filter.startswith(SHARE_PREFIX):
             return super().add(topic_filter, holder)
-        if topic_filter not in self._members:
-            self._members[topic_filter] = OrderedDict()
-            self._groups.add(inner_filter(topic_filter), topic_filter)
-        self._members[topic_filter][holder] = None
+        group = self._group(topic_filter)
+        group.members[holder] = None
+        self._recount(group)
 
     def remove(self, topic_filter: str, holder: Connection) -> None:
         if not topic_filter.startswith(SHARE_PREFIX):
             return super().remove(topic_filter, holder)
-        del self._members[topic_filter][holder]
-        if not self._members[topic_filter]:
-            del self._members[topic_filter]
-            self._groups.remove(inner_filter(topic_filter), topic_filter)
+        group = self.groups[topic_filter]
+        del group.members[holder]
+        self._recount(group)
 
-    def groups_for(self, topic: str) -> tuple[str, ...]:
-        return self._groups.match(topic) if self._members else ()
+    def set_away(self, client: Connection, is_away: bool) -> None:
+        if is_away != (client in self._away):
+            self._away ^= {client}
+            for name in client.filters & self.groups.keys():
+                self._recount(self.groups[name])
+
+    def set_site(self, name: str, link: Connection | None, count: int, is_away: bool) -> Site:
+        group = self._group(name)
+        site = group.sites.setdefault(link, Site(link))
+        site.count, site.is_away = count, is_away
+        if not count:
+            del group.sites[link]
+        if not group.sites:
+            del self.groups[name]
+            self._by_filter.remove(inner_filter(name), group)
+        return site
+
+    def groups_for(self, topic: str) -> tuple[Group, ...]:
+        return self._by_filter.match(topic) if self.groups else ()
 
     def match(self, topic: str) -> tuple[Connection, ...]:
         """With every member: each of them is subscribed, whoever gets the next PUBLISH."""
-        members = (self._members[group] for group in self.groups_for(topic))
-        return tuple(dict.fromkeys(chain(super().match(topic), *members)))
+        members = (group.members for group in self.groups_for(topic))
+        return tuple(dict.fromkeys(chain(self.takers(topic), *members)))
 
-    def choose(self, topic: str) -> tuple[Connection, ...]:
-        plain = super().match(topic)
-        if not (groups := self.groups_for(topic)):
-            return plain
-        chosen = dict.fromkeys(plain)
-        # Small groups have least choice, and their member may serve a larger group too.
-        for group in sorted(groups, key=lambda each: len(self._members[each])):
-            if member := self.member_among(group, chosen) or self.next_member(group):
-                chosen[member] = None
-        return tuple(chosen)
+    def _group(self, name: str) -> Group:
+        if name not in self.groups:
+            self.groups[name] = Group(name, self._away)
+            self._by_filter.add(inner_filter(name), self.groups[name])
+            for observer in self.on_new_group:
+                observer()
+        return self.groups[name]
 
-    def member_among(self, group: str, clients: Collection[Connection]) -> Connection | None:
-        """SHARE-5: a member that has the PUBLISH anyway stands for its group."""
-        members: Collection[Connection] = self._members.get(group, ())
-        few, many = (members, clients) if len(members) < len(clients) else (clients, members)
-        for client in few:
-            if client in many:
-                return client
-        return None
-
-    def next_member(self, group: str) -> Connection | None:
-        """SHARE-4. This uses up the member's turn."""
-        if (members := self._members.get(group)) is None:
-            return None
-        best = next(iter(members))
-        fewest = len(self._open_requests.get(best, ()))
-        for member in members:
-            if not fewest:
-                break
-            if (count := len(self._open_requests.get(member, ()))) < fewest:
-                best, fewest = member, count
-        members.move_to_end(best)
-        return best
+    def _recount(self, group: Group) -> None:
+        away = sum(client in group.members for client in self._away)
+        present = len(group.members) - away
+        site = self.set_site(group.filter, None, present or away, is_away=away > 0 and not present)
+        for observer in self.on_recounted:
+            observer(group.filter, site)

@@ -1,40 +1,190 @@
-"""Keeps each request that a member has, to give it to another if that one disconnects."""
+"""Keeps each request that a group has, to give it to another member if that one is gone.
+
+The broker of the requester does so for the whole mesh. A peer tries its own members, and hands
+the request back when it has none left, because a response can cross only one link.
+"""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from tbus.spec.extensions.shared import Note, Verb
 
 from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.limits import RECORD_SIZE
 from ...core.request_table import Request, Watcher
+from .dealer import GroupDeal, GroupDealer
 from .groups import Subscribers
+from .jobs import Job, Share
+from .peers import Orders, Peers
 
-_GROUP_SIZE = 64
+_SHARE_SIZE = 128
 
 
 @dataclass(slots=True)
 class _Kept:
-    packet: wire.Publish
-    size: int
-    members: dict[str, Connection | None]  # by group; None while a group is owed the request
+    job: Job
+    size: int = 0
+    shares: dict[str, Share] = field(default_factory=dict)
+    owed: set[str] = field(default_factory=set)  # the groups in which nobody has it
     has_failed: bool = False  # a recipient has tried it, and given up
+    is_reopened: bool = False  # and nobody here has got it since
+    link: Connection | None = None  # of a peer that has chosen this broker
+    numbers: dict[str, int] = field(default_factory=dict)  # that peer's, by group
 
 
 class Redelivery(Watcher):
-    def __init__(self, broker: Broker, subscribers: Subscribers) -> None:
+    def __init__(
+        self, broker: Broker, subscribers: Subscribers, dealer: GroupDealer, peers: Peers
+    ) -> None:
         self._broker = broker
         self._context = broker.context
         self._requests = broker.requests
         self._subscribers = subscribers
+        self._dealer = dealer
+        self._peers = peers
         self._kept: dict[Request, _Kept] = {}
+        self._owed: dict[str, dict[Request, None]] = {}  # by group, oldest first
         self._size = 0
         self._size_by_origin: Counter[str] = Counter()
 
+    # What the core tells.
+
     def delivered(self, request: Request, packet: wire.Publish) -> None:
-        if request in self._kept or not (groups := self._subscribers.groups_for(request.topic)):
+        deal, kept = request.deal, self._kept.get(request)
+        if not isinstance(deal, GroupDeal):
+            return self._adopt(request, packet)
+        deal.job.request = request
+        if deal.shares:
+            kept = kept or self._keep(request, deal.job)
+            kept.link = deal.link or kept.link
+            kept.numbers |= deal.numbers
+        if kept is not None:
+            kept.is_reopened = False
+            for share in deal.shares:
+                self._assign(request, kept, share)
+
+    def released(self, request: Request, recipient: Connection, *, is_gone: bool) -> None:
+        if (kept := self._kept.get(request)) is None:
             return
-        size = RECORD_SIZE + len(request.topic) + len(packet.payload) + _GROUP_SIZE * len(groups)
+        kept.has_failed |= not is_gone
+        for share in [each for each in kept.shares.values() if each.taker is recipient]:
+            self._withdraw(kept, share)
+            if is_gone:
+                self._owe(request, kept, share.group)
+            else:
+                self._report(kept, share.group, Verb.TOOK)
+
+    def reconsider(self, request: Request) -> None:
+        kept = self._kept.get(request)
+        if kept is None or request.state == "stored" or self._broker.is_stopping:
+            return
+        packet = kept.job.packet
+        if packet is not None and kept.owed:  # SHARE-8
+            is_relayed = request.state == "relayed"
+            deal = self._dealer.deal_again(
+                kept.job, packet, sorted(kept.owed), request.recipients, is_relayed=is_relayed
+            )
+            if deal.shares:
+                self._requests.deal_out(request, packet, deal)
+        for group in kept.owed & kept.numbers.keys():  # SHARE-14
+            self._settle_debt(request, kept, group)
+            self._report(kept, group, Verb.BACK)
+        if request.recipients or kept.shares or kept.is_reopened:
+            return
+        if packet is not None and request.state == "sent" and not kept.has_failed:  # SHARE-9
+            kept.is_reopened = True
+            self._requests.reopen(request, packet)
+        else:
+            self.settled(request)
+
+    def expects_response(self, request: Request) -> bool:
+        return request in self._kept and bool(self._kept[request].shares)
+
+    def settled(self, request: Request) -> None:
+        if kept := self._kept.pop(request, None):
+            self._count(request.origin, -kept.size)
+            for share in list(kept.shares.values()):
+                self._withdraw(kept, share)
+            for group in list(kept.owed):
+                self._settle_debt(request, kept, group)
+
+    # What members and peers do.
+
+    def job_of(self, packet: wire.Publish) -> Job | None:
+        request = self._requests.table.find(packet)
+        return self._kept[request].job if request in self._kept else None
+
+    def joined(self, group: str, link: Connection | None = None) -> None:
+        """A group has a new member, here or behind a link."""
+        for request in list(self._owed.get(group, ())):
+            if kept := self._kept.get(request):
+                kept.job.refused.discard(link)
+                self.reconsider(request)
+
+    def deal_stored(self, packet: wire.Publish, since: float, group: str) -> None:
+        if request := self._requests.table.find(packet):
+            job = self.job_of(packet) or Job(packet, since)
+            if (deal := self._dealer.deal_again(job, packet, (group,))).shares:
+                self._requests.deal_out(request, packet, deal)
+
+    def failed_elsewhere(self, share: Share) -> None:
+        if share.job.request and (kept := self._kept.get(share.job.request)):
+            kept.has_failed = True
+            self._withdraw(kept, share)
+            self.reconsider(share.job.request)
+
+    def returned(self, shares: list[Share]) -> None:
+        requests = {}
+        for share in shares:
+            if (request := share.job.request) and (kept := self._kept.get(request)):
+                self._withdraw(kept, share)
+                self._owe(request, kept, share.group)
+                requests[request] = kept
+        for request in requests:
+            self._requests.reconsider(request)
+
+    def extend(self, link: Connection, packet: wire.Publish, orders: Orders) -> bool:
+        """Serve more groups with a request that clients here still have. False if none has."""
+        request = self._requests.table.find(packet)
+        if not (request and request.recipients and request.origin == link.id):
+            return False
+        state, destination = wire.RequestState.DELIVERED, request.destination
+        answer = wire.Reqack(
+            packet_id=request.packet_id,
+            request_state=state,
+            response_destination=destination,
+            topic=request.topic,
+        )
+        link.send_control(self._context.codec.encode(answer))
+        if orders.numbers:
+            job = Job(packet, self._context.timers.now, request)
+            kept = self._kept.get(request) or self._keep(request, job)
+            kept.link = link
+            while orders.numbers:
+                group, kept.numbers[group] = orders.numbers.popitem()
+                if group not in kept.shares:
+                    self._owe(request, kept, group)
+            self.reconsider(request)
+        return True
+
+    def _adopt(self, request: Request, packet: wire.Publish) -> None:
+        """It was delivered without a deal, as after a restart: a member stands for its groups."""
+        kept, newest = self._kept.get(request), request.recipients[-1:]
+        for group in self._subscribers.groups_for(request.topic):
+            if (member := group.member_among(newest)) and not (
+                kept and group.filter in kept.shares
+            ):
+                kept = kept or self._keep(request, Job(packet, self._context.timers.now, request))
+                self._assign(request, kept, Share(kept.job, group.filter, member))
+        if kept is not None:
+            kept.is_reopened = False
+
+    def _keep(self, request: Request, job: Job) -> _Kept:
+        assert job.packet is not None
+        kept = self._kept[request] = _Kept(job)
+        size = RECORD_SIZE + len(request.topic) + len(job.packet.payload)
         limit = self._context.settings.max_total
         # A requester may take half of what the others leave, so that a newcomer finds room.
         if self._size + self._size_by_origin[request.origin] + 2 * size > limit:
@@ -42,40 +192,41 @@ class Redelivery(Watcher):
             self._context.note_refusal(
                 "request not kept", id=request.origin, topic=request.topic, why=why
             )
-            return
-        recipients = dict.fromkeys(request.recipients)
-        members = {group: self._subscribers.member_among(group, recipients) for group in groups}
-        self._kept[request] = _Kept(packet, size, members)
-        self._count(request.origin, size)
+            job.packet = None
+        else:
+            kept.size = size
+            self._count(request.origin, size)
+        return kept
 
-    def released(self, request: Request, recipient: Connection, *, is_gone: bool) -> None:
-        if (kept := self._kept.get(request)) is None:
-            return
-        kept.has_failed |= not is_gone
-        for group in [group for group, member in kept.members.items() if member is recipient]:
-            if is_gone:
-                kept.members[group] = None
-            else:
-                del kept.members[group]
+    def _assign(self, request: Request, kept: _Kept, share: Share) -> None:
+        self._settle_debt(request, kept, share.group)
+        kept.shares[share.group] = share
+        self._requests.table.charge(request, _SHARE_SIZE)
+        if share.site is not None:
+            share.site.open_requests += 1
 
-    def reconsider(self, request: Request) -> None:
-        kept = self._kept.get(request)
-        # A broker that wants no waking is shutting down, and the other members are next.
-        if kept is None or self._broker.next_wake() is None:
-            return
-        for group in [group for group, member in kept.members.items() if member is None]:
-            member = self._subscribers.member_among(group, request.recipients)
-            if member is None and (member := self._subscribers.next_member(group)):  # SHARE-8
-                self._requests.hand_over(request, kept.packet, member)
-            kept.members[group] = member
-        if not request.recipients:
-            self.settled(request)
-            if request.state == "sent" and not kept.has_failed:  # SHARE-9
-                self._requests.reopen(request, kept.packet)
+    def _withdraw(self, kept: _Kept, share: Share) -> None:
+        assert kept.job.request is not None
+        del kept.shares[share.group]
+        self._requests.table.charge(kept.job.request, -_SHARE_SIZE)
+        self._peers.forget(share)
+        if share.site is not None:
+            share.site.open_requests -= 1
 
-    def settled(self, request: Request) -> None:
-        if kept := self._kept.pop(request, None):
-            self._count(request.origin, -kept.size)
+    def _owe(self, request: Request, kept: _Kept, group: str) -> None:
+        kept.owed.add(group)
+        self._owed.setdefault(group, {})[request] = None
+
+    def _settle_debt(self, request: Request, kept: _Kept, group: str) -> None:
+        if group in kept.owed:
+            kept.owed.remove(group)
+            del self._owed[group][request]
+            if not self._owed[group]:
+                del self._owed[group]
+
+    def _report(self, kept: _Kept, group: str, verb: Verb) -> None:
+        if (number := kept.numbers.pop(group, None)) and kept.link is not None:
+            self._peers.tell(kept.link, Note(verb, number))
 
     def _count(self, origin: str, size: int) -> None:
         self._size += size

@@ -6,12 +6,16 @@ python -m tests.extensions.shared.faulty RULE,RULE --port PORT
 import sys
 
 from tbus.reference_broker import cli
+from tbus.reference_broker.core.clients import Clients
 from tbus.reference_broker.core.requests import Requests
 from tbus.reference_broker.core.topics import FilterIndex
 from tbus.reference_broker.extensions.errors import extension as errors
 from tbus.reference_broker.extensions.errors.verdicts import Verdicts
+from tbus.reference_broker.extensions.shared import dealer
 from tbus.reference_broker.extensions.shared import extension as shared
-from tbus.reference_broker.extensions.shared.groups import Subscribers
+from tbus.reference_broker.extensions.shared.dealer import GroupDealer
+from tbus.reference_broker.extensions.shared.groups import Group, Subscribers
+from tbus.reference_broker.extensions.shared.peers import Peers
 from tbus.reference_broker.extensions.shared.redelivery import Redelivery
 
 
@@ -19,21 +23,30 @@ def nothing(*_, **__):
     return None
 
 
-def all_members(_, self, topic):
-    return self.match(topic)
+def all_members(real, self, sender, packet, subscribers):
+    if deal := real(self, sender, packet, subscribers):
+        deal.clients = self._subscribers.match(packet.topic)
+    return deal
 
 
-def group_takes_it_from_the_rest(real, self, topic):
-    return real(self, topic)[-1:] if self.groups_for(topic) else real(self, topic)
+def group_takes_it_from_the_rest(real, self, sender, packet, subscribers):
+    if deal := real(self, sender, packet, subscribers):
+        deal.clients = deal.clients[-1:]
+    return deal
 
 
-def copy_for_each_filter(_, self, topic):
-    return FilterIndex.match(self, topic) + tuple(map(self.next_member, self.groups_for(topic)))
+def always_the_first(_, self, accepts, open_requests):
+    return min(self.members, key=lambda each: each.since, default=None)
 
 
-def members_fetch_nothing_stored(real, self, broker, flags):
-    real(self, broker, flags)
-    broker.clients.fetched_by = lambda text: text
+def unsuback_overtakes(real, self, client, packet, frame):
+    self.is_plain = lambda _: True
+    real(self, client, packet, frame)
+    del self.is_plain
+
+
+def never_says_skip(real, self, *notes):
+    return real(self, *(each for each in notes if each.verb != "skip" or not each.group))
 
 
 def members_miss_cancels(_, self, topic):
@@ -86,16 +99,22 @@ def tells_every_neighbor(real, self, request):
 
 # What is replaced, and by what. The replacement is given the real one first.
 FAULTS = {
-    "SHARE-1": (Subscribers, "choose", all_members),
+    "SHARE-1": (GroupDealer, "deal", all_members),
     "SHARE-2": (shared, "fault_of", nothing),
-    "SHARE-3": (Subscribers, "choose", group_takes_it_from_the_rest),
-    "SHARE-4": (Subscribers, "next_member", lambda _, s, g: next(iter(s._members.get(g, [None])))),
-    "SHARE-5": (Subscribers, "choose", copy_for_each_filter),
-    "SHARE-6": (shared.Shared, "__init__", members_fetch_nothing_stored),
+    "SHARE-3": (GroupDealer, "deal", group_takes_it_from_the_rest),
+    "SHARE-4": (Group, "_least_busy", always_the_first),
+    "SHARE-5": (Group, "member_among", nothing),
+    "SHARE-6": (shared.Shared, "_joined", nothing),
     "SHARE-7": (Subscribers, "match", members_miss_cancels),
     "SHARE-8": (Redelivery, "delivered", nothing),
-    "SHARE-9": (Requests, "reopen", nothing),
+    "SHARE-9": (Requests, "reopen", lambda _, self, request, packet: self.end(request)),
     "SHARE-10": (shared.Shared, "__init__", neighbors_hear_the_whole_filter),
+    "SHARE-11": (Clients, "unsubscribe", unsuback_overtakes),
+    "SHARE-12": (Peers, "_advertise", nothing),
+    "SHARE-13": (Peers, "encode", never_says_skip),
+    "SHARE-14": (Peers, "hand_back", nothing),
+    "SHARE-15": (GroupDealer, "preface", lambda *_, **__: b""),
+    "SHARE-17": (dealer, "wants_labels", nothing),
     "ERR-1": (errors.Errors, "_subscribe", late_greeting),
     "ERR-2": (errors.Errors, "_publish", lambda _, self, proceed, *rest: proceed(*rest)),
     "ERR-3": (Verdicts, "_listener_of", tells_every_client),

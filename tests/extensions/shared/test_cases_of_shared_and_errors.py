@@ -1,7 +1,6 @@
 """The cases pass on the reference broker, and those of each rule catch a fault against it."""
 
 import asyncio
-import itertools
 import shlex
 import sys
 
@@ -17,11 +16,9 @@ pytestmark = pytest.mark.xdist_group("shared-and-errors")
 
 NAMES = ("shared", "errors")
 CASES = [case for case in extension_cases() if case.rule.extension in NAMES]
-# The faults of the two extensions cannot mask each other, so a run has one of each.
-PAIRS = [
-    tuple(filter(None, pair))
-    for pair in itertools.zip_longest(*(load(name).rules for name in NAMES))
-]
+RULES = [it.id for name in NAMES for it in load(name).rules.values() if it.level != "FREE"]
+# A run has the faults whose numbers end in the same digit: those do not mask each other.
+RUNS = [tuple(rule for rule in RULES if rule.endswith(digit)) for digit in "0123456789"]
 
 
 async def judge(faults, cases, **settings):
@@ -35,7 +32,10 @@ async def judge(faults, cases, **settings):
 def test_the_reference_broker_passes_every_case():
     report = asyncio.run(judge((), CASES))
     assert breaches(report) == {}
-    assert {each.case for each in report.results if each.verdict.value == "pass"} >= set(CASES)
+    passed = {each.case for each in report.results if each.verdict.value == "pass"}
+    assert passed >= {case for case in CASES if case.rule.level != "FREE"}
+    [free] = [each for each in report.results if each.case.rule.id == "SHARE-16"]
+    assert "go to another member" in repr(free)
 
 
 @pytest.fixture(scope="module")
@@ -43,15 +43,15 @@ def reports():
     async def run():
         places = asyncio.Semaphore(4)
 
-        async def one(pair):
+        async def one(faults):
             async with places:
-                return await judge(pair, [c for c in CASES if c.rule.id in pair], timeout=0.5)
+                return await judge(faults, [c for c in CASES if c.rule.id in faults], timeout=0.5)
 
-        return await asyncio.gather(*map(one, PAIRS))
+        return await asyncio.gather(*map(one, RUNS))
 
-    return dict(zip(PAIRS, asyncio.run(run()), strict=True))
+    return dict(zip(RUNS, asyncio.run(run()), strict=True))
 
 
 def test_a_fault_against_each_rule_is_caught_by_that_rule(reports):
-    caught = {pair: {rule for rule, *_ in breaches(reports[pair]).values()} for pair in PAIRS}
-    assert caught == {pair: set(pair) for pair in PAIRS}
+    caught = {faults: {rule for rule, *_ in breaches(reports[faults]).values()} for faults in RUNS}
+    assert caught == {faults: set(faults) for faults in RUNS}

@@ -1,0 +1,209 @@
+"""Chooses who takes a PUBLISH for each group, and tells each recipient what its copy is for."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+from tbus.spec.extensions.shared import Note, Verb
+
+from ... import wire
+from ...core.broker import Broker
+from ...core.connection import Connection
+from ...core.dealing import Deal, Dealer
+from ...core.labels import labelled, wants_labels
+from .groups import Group, Subscribers
+from .jobs import Job, Queued, Share
+from .peers import Orders, Peers
+
+
+@dataclass(eq=False)
+class GroupDeal(Deal):
+    codec: wire.Codec
+    peers: Peers
+    job: Job
+    topic: str
+    groups: tuple[Group, ...]  # all that match the topic
+    shares: list[Share]
+    clients: tuple[Connection, ...] = ()
+    neighbors: tuple[Connection, ...] = ()
+    is_repeat: bool = False
+    is_exclusive: bool = False  # plain subscribers of other brokers do not get it
+    have_had_it: Collection[Connection] = ()  # by a plain filter
+    # For a peer's request: its link, and its number for each group that is served here.
+    link: Connection | None = None
+    numbers: dict[str, int] = field(default_factory=dict)
+
+    def frame_for(self, target: Connection, frame: bytes) -> bytes:
+        own = [share for share in self.shares if share.taker is target]
+        if target.state == "neighbor":
+            frame = self._notes_for(target, own) + frame if target in self.peers else frame
+        elif wants_labels(target):
+            frame = self._labelled(frame, own, for_plain=target not in self.have_had_it)
+        if not own or self.job.request is not None:
+            return frame
+        queued = Queued(frame)
+        queued.shares = own
+        return queued
+
+    def _labelled(self, frame: bytes, own: list[Share], *, for_plain: bool) -> bytes:
+        """Also for who is no member: it may have asked to be one, or not know yet that it left."""
+        if for_plain and len(own) == len(self.groups):
+            return frame
+        packet = cast(wire.Publish, self.codec.decode(frame))
+        packet.topic = labelled(self.topic, (share.group for share in own), for_plain=for_plain)
+        return self.codec.encode(packet)
+
+    def _notes_for(self, link: Connection, own: list[Share]) -> bytes:
+        notes, request = [self.peers.entrust(share) for share in own], self.job.request
+        if self.is_exclusive:
+            notes.append(Note(Verb.ONLY))
+        else:
+            served = {share.group for share in own}
+            notes += [
+                Note(Verb.SKIP, 0, it.filter) for it in self.groups if it.filter not in served
+            ]
+        if link.id in request.forwarded_to if request else self.is_repeat:
+            notes.append(Note(Verb.AGAIN))
+        return self.peers.encode(*notes)
+
+
+class GroupDealer(Dealer):
+    def __init__(self, broker: Broker, subscribers: Subscribers, peers: Peers) -> None:
+        self._context = broker.context
+        self._open_requests = broker.requests.table.held
+        self._subscribers = subscribers
+        self._peers = peers
+        self.orders: Orders | None = None  # for the PUBLISH that is being relayed
+        self.job_of: Callable[[wire.Publish], Job | None] = lambda request: None
+        self.on_unsent: Callable[[Collection[str], wire.Publish], None] = lambda *_: None
+
+    def deal(
+        self, sender: Connection | None, packet: wire.Publish, subscribers: tuple[Connection, ...]
+    ) -> GroupDeal | None:
+        groups = self._subscribers.groups_for(packet.topic or "")
+        if not groups and self.orders is None:
+            return None
+        if sender is not None and sender.state == "neighbor":
+            return self._deal_relayed(sender, packet, groups, subscribers)
+        job = (sender is None and self.job_of(packet)) or Job(packet, self._context.timers.now)
+        deal = self._deal(job, packet, groups, subscribers, is_relayed=False)
+        if packet.request:  # MESH-5, as if a member here had got it
+            members = (member for group in groups for member in group.members)
+            deal.is_exclusive = bool(subscribers) or any(
+                self._can_take(it, packet) for it in members
+            )
+            if deal.shares and not deal.is_exclusive:
+                deal.neighbors = tuple(self._context.neighbors.values())
+        return deal
+
+    def deal_again(
+        self,
+        job: Job,
+        packet: wire.Publish,
+        names: Iterable[str],
+        recipients: tuple[Connection, ...] = (),
+        *,
+        is_relayed: bool = False,
+    ) -> GroupDeal:
+        """A deal for these groups alone, of what everybody else has had."""
+        groups = filter(None, map(self._subscribers.groups.get, names))
+        deal = self._deal(job, packet, groups, recipients, is_relayed=is_relayed)
+        takers = dict.fromkeys(share.taker for share in deal.shares)
+        deal.clients = tuple(
+            each
+            for each in takers
+            if each.state != "neighbor" and (wants_labels(each) or each not in recipients)
+        )
+        deal.is_exclusive = deal.is_repeat = True
+        deal.have_had_it = self._context.readers_of(deal.topic)
+        return deal
+
+    def preface(self, neighbor: Connection, packet: wire.Publish, *, is_repeat: bool) -> bytes:
+        if neighbor not in self._peers:
+            return b""
+        notes = [Note(Verb.SKIP)]  # SHARE-15: it is stored, and a group gets it from the store
+        if not packet.timeout:
+            groups = self._subscribers.groups_for(packet.topic or "")
+            notes = [Note(Verb.SKIP, 0, group.filter) for group in groups]
+        return self._peers.encode(*notes, *[Note(Verb.AGAIN)] * is_repeat)
+
+    def set_away(self, client: Connection, is_away: bool) -> None:
+        self._subscribers.set_away(client, is_away and client.state != "closed")
+
+    def take_back(self, filters: Collection[str], packet: wire.Publish) -> None:
+        self.on_unsent(filters, packet)
+
+    def _can_take(self, member: Connection, packet: wire.Publish) -> bool:
+        may_answer = self._context.may_answer
+        return not packet.request or may_answer is None or may_answer(member, packet.topic or "")
+
+    def _deal_relayed(
+        self,
+        link: Connection,
+        packet: wire.Publish,
+        groups: Iterable[Group],
+        subscribers: tuple[Connection, ...],
+    ) -> GroupDeal:
+        orders = self.orders or Orders({})
+        subscribers = () if orders.is_exclusive else subscribers
+        is_numbered = packet.packet_id is not None and not packet.request  # MESH-3
+        job = Job(
+            replace(packet, packet_id=None) if is_numbered else packet, self._context.timers.now
+        )
+        wanted = (group for group in groups if orders.is_for(group.filter))
+        deal = self._deal(job, packet, wanted, subscribers, is_relayed=True)
+        deal.is_repeat, deal.link = orders.is_repeat, link
+        if orders.is_repeat and orders.is_exclusive:
+            deal.have_had_it = self._context.readers_of(deal.topic)
+        for share in deal.shares:
+            if number := orders.numbers.pop(share.group, 0):
+                deal.numbers[share.group] = number
+                if not packet.request:
+                    self._peers.tell(link, Note(Verb.TOOK, number))
+        self._peers.hand_back(link, orders)  # now, ahead of an error reply
+        return deal
+
+    def _deal(
+        self,
+        job: Job,
+        packet: wire.Publish,
+        groups: Iterable[Group],
+        recipients: tuple[Connection, ...],
+        *,
+        is_relayed: bool,
+    ) -> GroupDeal:
+        topic = packet.topic or ""
+
+        def accepts(taker: Connection) -> bool:
+            if taker.state == "neighbor":
+                return taker not in job.refused
+            return self._can_take(taker, packet)
+
+        # SHARE-5: these run every handler that matches, so each stands for all of its groups.
+        unlabelled = {each: None for each in recipients if not wants_labels(each)}
+        # Small groups have least choice, and their member may serve a larger group too.
+        ranked = sorted(groups, key=Group.size)
+        shares: dict[Group, Share] = {}
+        for group in ranked:
+            if unlabelled and group.member_among(unlabelled):
+                continue
+            if found := group.next_taker(accepts, self._open_requests, is_relayed=is_relayed):
+                shares[group] = share = Share(job, group.filter, *found)
+                if share.taker.state != "neighbor" and not wants_labels(share.taker):
+                    unlabelled[share.taker] = None
+        for group in ranked if unlabelled else ():
+            is_settled = group in shares and shares[group].taker in unlabelled
+            if not is_settled and (member := group.member_among(unlabelled)):
+                shares[group] = Share(job, group.filter, member)
+
+        everyone = dict.fromkeys((*recipients, *(share.taker for share in shares.values())))
+        return GroupDeal(
+            self._context.codec,
+            self._peers,
+            job,
+            topic,
+            self._subscribers.groups_for(topic),
+            list(shares.values()),
+            clients=tuple(each for each in everyone if each.state != "neighbor"),
+            neighbors=tuple(each for each in everyone if each.state == "neighbor"),
+        )
