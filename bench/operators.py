@@ -2,6 +2,7 @@
 
 Sensors publish temperatures to a real broker on loopback. Subscribers take either every reading or
 what an operator makes of them. TBus bytes are counted at the sockets, without TCP and IP headers.
+The subscribers ask for labels, as the generated clients do.
 """
 
 import argparse
@@ -105,7 +106,10 @@ def measure(topic_filter: str, naming: str, options: argparse.Namespace) -> tupl
     chance, messages = random.Random(1), 0
     with broker(naming) as (process, port), contextlib.ExitStack() as stack:
         sensors = [Client(port, f"sensor{n}") for n in range(options.sensors)]
-        readers = [Client(port, f"r{n}", topic_filter, END) for n in range(options.subscribers)]
+        readers = [
+            Client(port, f"r{n}", topic_filter, END, wire.LABELS_FILTER)
+            for n in range(options.subscribers)
+        ]
         pacer = Client(port, "pacer")
         for client in (*sensors, *readers, pacer):
             stack.enter_context(client.socket)

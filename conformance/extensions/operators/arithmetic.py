@@ -12,7 +12,7 @@ from ...bus import Bus
 from ...case import case
 from ...exchange import judging
 from ...outcome import Breach
-from .steps import answer_to, computes, operator_filter, publish, watch
+from .steps import answer_to, computes, is_notice, operator_filter, publish, watch
 
 Row = tuple[str, str, Sequence[float | bytes]]  # operators, readings, results
 
@@ -21,13 +21,13 @@ _NUMBERS: dict[str, Row] = {
     "sign": ("$LT;-1.5", "a=-1 a=+2 a=-2,5", [-2.5]),
     "no-exponent": ("$GT;0", "a=0.00000001 a=100000000000000000000", [1e-8, 1e20]),
     "digits": ("$AVG", "a=0 b=0 c=1", [0, 0, 1 / 3]),
-    "no-number": ("$SUM", "a=1 a=NaN a=inf b=-Infinity a= a=warm a=1.2.3 b=2", [1, 3]),
+    "no-number": ("$SUM", "a=1 a=NaN a=inf a=-Infinity a= a=warm a=1.2.3 a=5 b=2", [1, 5, 7]),
 }
 
 
 @case("OP-5", each=_NUMBERS, inferred=True)
 async def numbers(bus: Bus, row: Row) -> None:
-    """Numbers are read with a point or a comma and written with a point; the rest is ignored."""
+    """Numbers are read with a point or a comma and written with a point; the rest is none."""
     await computes(bus, *row)
 
 
@@ -91,7 +91,7 @@ async def period_is_waited_for(bus: Bus, period: str) -> None:
     results = [
         each
         for each in watcher.client.unread(wire.Publish)
-        if watcher.is_result(each) and "/quiet/" not in (each.topic or "")
+        if watcher.is_result(each) and not is_notice(each) and "/quiet/" not in (each.topic or "")
     ]
     if len(results) > 1:
         raise Breach("no result before the period ends", f"{len(results)} results")

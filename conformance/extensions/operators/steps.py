@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from tbus.codec import wire
+from tbus.spec.extensions.operators import NO_RESULT_PREFIX
 
 from ...bus import Bus
 from ...client import Client
@@ -40,8 +41,22 @@ class Watch:
             self.block + "/"
         )
 
-    async def next_result(self, expected: str = "a result") -> wire.Publish:
+    async def next_message(self, expected: str) -> wire.Publish:
         return cast(wire.Publish, await self.client.wait_for(self.is_result, expected))
+
+    async def next_result(self, expected: str = "a result") -> wire.Publish:
+        """Notices are passed over: a broker need not send them (OP-19)."""
+
+        def is_wanted(packet: wire.Packet) -> bool:
+            return self.is_result(packet) and not is_notice(cast(wire.Publish, packet))
+
+        return cast(wire.Publish, await self.client.wait_for(is_wanted, expected))
+
+    async def expect_notice(self) -> None:
+        wanted = f"a text that starts with {NO_RESULT_PREFIX!r} and says why"
+        packet = await self.next_message(wanted)
+        if not is_notice(packet) or len(packet.payload) == len(NO_RESULT_PREFIX):
+            raise Breach(f"{self.client.name} gets {wanted}", describe(packet))
 
     async def expect(self, *values: float | bytes) -> None:
         """These results come next, in this order."""
@@ -50,6 +65,10 @@ class Watch:
             packet = await self.next_result(wanted)
             if not _says(packet.payload, value):
                 raise Breach(f"{self.client.name} gets {wanted}", describe(packet))
+
+
+def is_notice(packet: wire.Publish) -> bool:
+    return packet.payload.startswith(NO_RESULT_PREFIX.encode())
 
 
 def _says(payload: bytes, value: float | bytes) -> bool:

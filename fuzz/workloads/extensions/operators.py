@@ -4,12 +4,15 @@ import math
 import operator
 import random
 import re
+import secrets
 from collections.abc import Callable, Collection
 from decimal import Decimal
 
 from tbus.codec import wire
+from tbus.spec.extensions.operators import NO_RESULT_PREFIX
 
 from ..comparing import wrong
+from ..stream import Stream
 from ..workload import Workload
 
 _COMPARISONS: dict[str, Callable[[Decimal, Decimal], bool]] = {
@@ -38,21 +41,36 @@ def _value(text: str) -> Decimal:
     return Decimal(text.replace(",", "."))
 
 
+def _results(watcher: Stream) -> list[wire.Publish]:
+    """A broker may send notices or not (OP-19)."""
+    prefix = NO_RESULT_PREFIX.encode()
+    return [each for each in watcher.items if not each.payload.startswith(prefix)]
+
+
+def _readings(dice: random.Random) -> list[tuple[str, str]]:
+    """A number follows what is none, so results agree whether or not a broker withholds any."""
+    readings = []
+    for _ in range(dice.randint(1, 15)):
+        level = dice.choice(_SENSORS)
+        if dice.random() < 0.25:
+            readings.append((level, dice.choice(_NO_NUMBERS)))
+        readings.append((level, dice.choice(_NUMBERS)))
+    return readings
+
+
 async def run(work: Workload) -> None:
     dice = random.Random(work.step.number)
     sensor, watcher = await work.client("sensor"), await work.client("watcher")
+    fresh = secrets.token_hex(4)  # a statistic may outlast its subscription (OP-23)
     for (number,) in work.windows(1, "a client holds an operator filter for a few readings"):
         name, bound = dice.choice([*_COMPARISONS, *_STATISTICS]), dice.choice(_NUMBERS)
         block = f"${name};{bound}" if name in _COMPARISONS else f"${name}"
-        topic_filter = f"{block}/{work.topic(f'{number}/')}{dice.choice('+#')}"
+        topic_filter = f"{block}/{work.topic(f'{fresh}{number}/')}{dice.choice('+#')}"
         rule = "OP-6" if name in _COMPARISONS else "OP-7"
         await work.subscribe(watcher, [topic_filter], rule=rule)
         last: dict[str, Decimal] = {}
         due: list[Decimal | int] = []
-        readings = [
-            (dice.choice(_SENSORS), dice.choice(_NUMBERS * 3 + _NO_NUMBERS))
-            for _ in range(dice.randint(1, 20))
-        ]
+        readings = _readings(dice)
         for level, text in readings:
             if text in _NUMBERS:
                 last[level] = _value(text)
@@ -61,16 +79,17 @@ async def run(work: Workload) -> None:
                 elif _COMPARISONS[name](last[level], _value(bound)):
                     due.append(last[level])
         inputs = [
-            wire.Publish(topic=work.topic(f"{number}/{level}"), payload=text.encode())
+            wire.Publish(topic=work.topic(f"{fresh}{number}/{level}"), payload=text.encode())
             for level, text in readings
         ]
         work.publish(sensor, inputs)
-        await work.lasts(watcher, lambda: len(watcher.items) >= len(due))  # noqa: B023
+        await work.lasts(watcher, lambda: len(_results(watcher)) >= len(due))  # noqa: B023
+        results = _results(watcher)
         for value in due:
             expected = f"the result {value} of {block}, among the readings {readings}"
-            if not watcher.items:
+            if not results:
                 raise work.absence(watcher, rule, "result", expected)
-            result = watcher.items.popleft()
+            result = results.pop(0)
             if not (
                 _WRITTEN.fullmatch(result.payload)
                 and math.isclose(float(result.payload), value, rel_tol=1e-11, abs_tol=1e-12)
@@ -78,4 +97,9 @@ async def run(work: Workload) -> None:
                 raise wrong(rule, "result", expected, result)
         await work.unsubscribe(watcher, [topic_filter])
         work.publish(sensor, inputs[:2])
-        await work.expect_nothing(watcher, sensor, "OP-4", "it has had each result")
+        await work.settle(sensor, watcher)
+        work.session.coverage.rules.add("OP-4")
+        if strays := _results(watcher)[len(due) :]:
+            expected = f"{watcher.name} does not get it: it has had each result"
+            raise wrong("OP-4", "stray", expected, strays[0])
+        watcher.items.clear()

@@ -1,8 +1,14 @@
-"""What a statistic is taken over: last values, a window, or a period. All are bounded (OP-17)."""
+"""What a statistic is taken over: last values, a window, or a period.
 
+A buffer that lacks a reading, be it unreadable or past a limit, gives `Missing` in place of its
+result for as long as that reading would have counted (OP-19).
+"""
+
+import heapq
+import math
 from abc import ABC, abstractmethod
-from collections import Counter, OrderedDict, deque
-from collections.abc import Collection, Iterable
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from functools import reduce
@@ -10,11 +16,16 @@ from typing import NamedTuple
 
 from tbus.spec.extensions.operators import MEAN_DIGITS, syntax
 
+from .packed import Entry, PackedQueue
+from .payloads import Missing
+
 # Wide enough that no sum is rounded, so taking a reading out again leaves no trace of it.
 _EXACT = Context(prec=2 * (syntax.LARGEST_EXPONENT + syntax.LONGEST_NUMBER + MEAN_DIGITS))
 _MEAN = Context(prec=MEAN_DIGITS)
 _ZERO = Decimal(0)
 _ENTRY_SIZE = 512  # beside its topic
+_TICKS_A_SECOND = 64  # a window keeps the readings of one tick as one entry
+_EXTREMES = ("MIN", "MAX")
 
 
 class Tally(NamedTuple):
@@ -36,12 +47,12 @@ class Tally(NamedTuple):
         extremes = min(self.lowest, other.lowest), max(self.highest, other.highest)
         return Tally(self.size + other.size, total, *extremes)
 
-    def statistic(self, name: str) -> Decimal | None:
+    def statistic(self, name: str) -> Decimal | Missing:
         """Of nothing, there is only a count."""
         if name == "COUNT":
             return Decimal(self.size)
-        if not self.size:
-            return None
+        if self.lowest is None or self.highest is None:
+            return Missing("there are no readings to take the statistic of")
         if name == "AVG":
             return _MEAN.divide(self.total, self.size)
         return {"SUM": self.total, "MIN": self.lowest, "MAX": self.highest}[name]
@@ -55,48 +66,48 @@ def pooled(tallies: Iterable[Tally]) -> Tally:
 class Room:
     """The limits that all buffers share."""
 
-    most_topics: int
-    most_readings: int
+    most_topics: int | None
+    most_readings: int | None
     most_bytes: int
     used: int = 0
+    # Hook: free some bytes for this buffer, and say whether there were any to free.
+    make_room: "Callable[[Buffer], bool]" = lambda _: False
 
 
 class Reading(NamedTuple):
     time: float
-    topic: str
-    value: Decimal
+    topic: str  # empty if it stands for missing readings of any topic
+    value: Decimal | Missing
 
 
 class Buffer(ABC):
     def __init__(self, room: Room) -> None:
         self._room = room
-        self._used = 0
-        self.revision = 0  # changes whenever `topics` does
-
-    @property
-    @abstractmethod
-    def topics(self) -> Collection[str]: ...
+        self.used = 0
 
     @abstractmethod
-    def add(self, reading: Reading) -> str | None:
-        """Says which limit cost a reading, if one did."""
+    def add(self, reading: Reading) -> Missing | None:
+        """Says which limit cost the reading, if one did."""
 
     def release(self) -> None:
-        self._room.used -= self._used
-        self._used = 0
+        self._charge(-self.used)
 
-    def _objection_to(self, topic: str) -> str | None:
+    def _admit(self, size: int, topics: int = 0, readings: int = 0) -> Missing | None:
+        """Take `size` more bytes, to hold that many topics and readings, or say why not."""
         room = self._room
-        if topic not in self.topics and len(self.topics) >= room.most_topics:
-            return f"the limit of {room.most_topics} topics is reached"
+        if room.most_topics and topics > room.most_topics:
+            return Missing(f"the broker's limit of {room.most_topics} topics was reached")
+        if room.most_readings and readings > room.most_readings:
+            return Missing(f"the broker's limit of {room.most_readings} readings was reached")
         # A buffer may take half of what the others leave, so that a newcomer finds room.
-        if room.used + self._used + 2 * _size(topic) > room.most_bytes:
-            return f"buffers are near their limit of {room.most_bytes} bytes"
+        while size > 0 and room.used + self.used + 2 * size > room.most_bytes:
+            if not room.make_room(self):
+                return Missing(f"the broker's buffers were near their {room.most_bytes} bytes")
+        self._charge(size)
         return None
 
-    def _charge(self, topic: str, entries: int) -> None:
-        size = entries * _size(topic)
-        self._used += size
+    def _charge(self, size: int) -> None:
+        self.used += size
         self._room.used += size
 
 
@@ -105,138 +116,199 @@ class Sliding(Buffer):
 
     def __init__(self, room: Room, statistic: str, seconds: float) -> None:
         super().__init__(room)
+        self.seconds = seconds
+        self.topics: OrderedDict[str, Reading] = OrderedDict()  # the last of each, oldest first
+        self.revision = 0  # changes whenever the set of `topics` does
         self._statistic = statistic
-        self._seconds = seconds
         self._total = _ZERO
-        self._pick = {"MIN": min, "MAX": max}.get(statistic)
+        self._loss: tuple[float, Missing] | None = None  # the latest that no new reading mends
+
+    def expire(self, now: float) -> list[Reading]:
+        """Returns the last readings of the topics that have none left."""
+        limit, expired = now - self.seconds, []
+        while self.topics and (oldest := next(iter(self.topics.values()))).time < limit:
+            self.remove(oldest.topic)
+            expired.append(oldest)
+        if self._loss and self._loss[0] < limit:
+            self._loss = None
+        return expired
+
+    def remove(self, topic: str) -> None:
+        del self.topics[topic]
+        self._charge(-_size(topic))
+        self.revision += 1
+
+    def result(self, now: float) -> Decimal | Missing:
+        if not self._loss:
+            return self._result()
+        time, missing = self._loss
+        left = math.ceil(time + self.seconds - now)
+        return Missing(f"{missing.why}; the statistic lacks a reading for {left} s more")
 
     @abstractmethod
-    def expire(self, now: float) -> None: ...
+    def _result(self) -> Decimal | Missing: ...
 
-    @abstractmethod
-    def result(self) -> Decimal | None: ...
+    def _note_topic(self, reading: Reading) -> Missing | None:
+        topic = reading.topic
+        if topic not in self.topics:
+            if objection := self._admit(_size(topic), topics=len(self.topics) + 1):
+                return objection
+            self.revision += 1
+        self.topics[topic] = reading
+        self.topics.move_to_end(topic)
+        return None
 
 
 class LastValues(Sliding):
+    """A topic whose last payload is unreadable has an unknown value until it sends another."""
+
     def __init__(self, room: Room, statistic: str, seconds: float) -> None:
         super().__init__(room, statistic, seconds)
-        self._last: OrderedDict[str, Reading] = OrderedDict()  # oldest first
-        self._extreme: Decimal | None = None  # None: to be searched for
+        self._unknown: OrderedDict[str, Missing] = OrderedDict()
+        # For an extreme: how often each value is held, and a heap that may have former ones too.
+        self._counts: Counter[Decimal] = Counter()
+        self._heap: list[Decimal] = []
 
-    @property
-    def topics(self) -> Collection[str]:
-        return self._last
-
-    def add(self, reading: Reading) -> str | None:
-        if reading.topic in self._last:
-            self._take_out(reading.topic)
-        elif objection := self._objection_to(reading.topic):
+    def add(self, reading: Reading) -> Missing | None:
+        time, topic, value = reading
+        if not topic and isinstance(value, Missing):
+            self._loss = time, value
+            return None
+        if topic in self.topics:
+            self._take_out(topic)
+        if objection := self._note_topic(reading):
+            self._loss = time, objection
             return objection
+        if isinstance(value, Missing):
+            self._unknown[topic] = value
+        elif self._statistic in _EXTREMES:
+            key = self._key(value)
+            if key not in self._counts:
+                heapq.heappush(self._heap, key)
+            self._counts[key] += 1
+            if len(self._heap) > 2 * len(self._counts):
+                self._heap = sorted(self._counts)
         else:
-            self._charge(reading.topic, +1)
-            self.revision += 1
-        self._last[reading.topic] = reading
-        self._total = _EXACT.add(self._total, reading.value)
-        if self._pick and self._extreme is not None:
-            self._extreme = self._pick(self._extreme, reading.value)
+            self._total = _EXACT.add(self._total, value)
         return None
 
     def remove(self, topic: str) -> None:
         self._take_out(topic)
-        self._charge(topic, -1)
-        self.revision += 1
+        super().remove(topic)
 
-    def expire(self, now: float) -> None:
-        while self._last and (oldest := next(iter(self._last.values()))).time < now - self._seconds:
-            self.remove(oldest.topic)
+    def _result(self) -> Decimal | Missing:
+        if self._unknown:
+            return next(reversed(self._unknown.values()))
+        if not self.topics:
+            return Tally().statistic(self._statistic)
+        while self._heap and self._heap[0] not in self._counts:
+            heapq.heappop(self._heap)
+        extreme = self._key(self._heap[0]) if self._heap else _ZERO
+        return Tally(len(self.topics), self._total, extreme, extreme).statistic(self._statistic)
 
-    def result(self) -> Decimal | None:
-        if self._pick and self._extreme is None and self._last:
-            self._extreme = self._pick(each.value for each in self._last.values())
-        tally = Tally(len(self._last), self._total, self._extreme, self._extreme)
-        return tally.statistic(self._statistic)
+    def _key(self, value: Decimal) -> Decimal:
+        """The extreme has the lowest key. This is its own inverse."""
+        return value.copy_negate() if self._statistic == "MAX" else value
 
     def _take_out(self, topic: str) -> None:
-        value = self._last.pop(topic).value
-        self._total = _EXACT.subtract(self._total, value)
-        if value == self._extreme:
-            self._extreme = None
+        value = self.topics[topic].value
+        if isinstance(value, Missing):
+            del self._unknown[topic]
+        elif self._statistic in _EXTREMES:
+            key = self._key(value)
+            self._counts[key] -= 1
+            if not self._counts[key]:
+                del self._counts[key]
+        else:
+            self._total = _EXACT.subtract(self._total, value)
 
 
 class Window(Sliding):
-    def __init__(self, room: Room, statistic: str, seconds: float) -> None:
+    """It keeps a sum for each tick, or for an extreme, the readings that no later one beats."""
+
+    def __init__(self, room: Room, statistic: str, seconds: float, *, has_topics: bool) -> None:
         super().__init__(room, statistic, seconds)
-        self._readings: deque[Reading] = deque()
-        self._contenders: deque[Reading] = deque()  # those that no later one beats
-        self._counts: Counter[str] = Counter()
+        self._has_topics = has_topics
+        self._pick = {"MIN": min, "MAX": max}.get(statistic)
+        self._entries = PackedQueue()
+        self._size = 0
 
-    @property
-    def topics(self) -> Collection[str]:
-        return self._counts
+    def add(self, reading: Reading) -> Missing | None:
+        if isinstance(reading.value, Missing):
+            self._lose(reading.time, reading.value)
+            return None
+        entries, before = self._entries, self._entries.size
+        self._enter(math.ceil(reading.time * _TICKS_A_SECOND), reading.value)
+        objection = self._admit(entries.size - before, readings=len(entries))
+        if self._has_topics and not objection:
+            objection = self._note_topic(reading)
+        if objection:
+            self._lose(reading.time, objection)
+        return objection
 
-    def add(self, reading: Reading) -> str | None:
-        room, topic, loss = self._room, reading.topic, None
-        if topic not in self._counts and len(self._counts) >= room.most_topics:
-            return self._objection_to(topic)
-        if len(self._readings) >= room.most_readings:
-            loss = f"the limit of {room.most_readings} readings is reached"
-            self._drop_oldest()
-        while objection := self._objection_to(topic):
-            loss = objection
-            if not self._readings:
-                return loss
-            self._drop_oldest()
-        self._readings.append(reading)
-        self._charge(topic, +1)
-        self._total = _EXACT.add(self._total, reading.value)
-        self.revision += topic not in self._counts
-        self._counts[topic] += 1
+    def expire(self, now: float) -> list[Reading]:
+        entries, limit = self._entries, (now - self.seconds) * _TICKS_A_SECOND
+        if entries and entries.first.tick < limit:
+            before = entries.size
+            while entries and entries.first.tick < limit:
+                oldest = entries.popleft()
+                if not self._pick:
+                    self._size -= oldest.size
+                    self._total = _EXACT.subtract(self._total, oldest.value)
+            self._charge(entries.size - before)
+        return super().expire(now)
+
+    def _enter(self, tick: int, value: Decimal) -> None:
+        entries, size = self._entries, 1
         if pick := self._pick:
-            contenders, value = self._contenders, reading.value
-            while contenders and pick(contenders[-1].value, value) == value:
-                contenders.pop()
-            contenders.append(reading)
-        return loss
+            while entries and pick(entries.last.value, value) == value:
+                entries.pop()
+            if entries and entries.last.tick == tick:
+                return  # it would leave together with a better one
+        else:
+            self._size += 1
+            self._total = _EXACT.add(self._total, value)
+            if entries and entries.last.tick == tick:
+                _, earlier, total = entries.pop()
+                size, value = earlier + 1, _EXACT.add(total, value)
+        entries.append(Entry(tick, size, value))
 
-    def expire(self, now: float) -> None:
-        while self._readings and self._readings[0].time < now - self._seconds:
-            self._drop_oldest()
+    def _lose(self, time: float, missing: Missing) -> None:
+        """All that came before will have left the window by the time that it has a result again."""
+        self._loss = time, missing
+        self._entries, self._size, self._total = PackedQueue(), 0, _ZERO
+        self.topics.clear()
+        self.revision += 1
+        self.release()
 
-    def result(self) -> Decimal | None:
-        extreme = self._contenders[0].value if self._contenders else None
-        return Tally(len(self._readings), self._total, extreme, extreme).statistic(self._statistic)
-
-    def _drop_oldest(self) -> None:
-        oldest = self._readings.popleft()
-        self._charge(oldest.topic, -1)
-        self._total = _EXACT.subtract(self._total, oldest.value)
-        if self._contenders and self._contenders[0] is oldest:
-            self._contenders.popleft()
-        self._counts[oldest.topic] -= 1
-        if not self._counts[oldest.topic]:
-            del self._counts[oldest.topic]
-            self.revision += 1
+    def _result(self) -> Decimal | Missing:
+        if not self._entries:
+            return Tally().statistic(self._statistic)
+        extreme = self._entries.first.value
+        return Tally(self._size, self._total, extreme, extreme).statistic(self._statistic)
 
 
 class Period(Buffer):
-    def __init__(self, room: Room) -> None:
+    """A tally for each topic. That of the empty topic is of readings that are not kept apart."""
+
+    def __init__(self, room: Room, *, has_topics: bool) -> None:
         super().__init__(room)
-        self._tallies: dict[str, Tally] = {}
+        self._has_topics = has_topics
+        self._tallies: dict[str, Tally | Missing] = {}
 
-    @property
-    def topics(self) -> Collection[str]:
-        return self._tallies
-
-    def add(self, reading: Reading) -> str | None:
-        topic = reading.topic
-        if topic not in self._tallies:
-            if objection := self._objection_to(topic):
-                return objection
-            self._charge(topic, +1)
-        self._tallies[topic] = self._tallies.get(topic, Tally()).merged(Tally.of(reading.value))
+    def add(self, reading: Reading) -> Missing | None:
+        topic, value = reading.topic if self._has_topics else "", reading.value
+        is_new = topic and topic not in self._tallies
+        if is_new and (objection := self._admit(_size(topic), topics=len(self._tallies) + 1)):
+            self._tallies[""] = objection
+            return objection
+        tally = self._tallies.get(topic, Tally())
+        if isinstance(tally, Tally):
+            merged = value if isinstance(value, Missing) else tally.merged(Tally.of(value))
+            self._tallies[topic] = merged
         return None
 
-    def close(self) -> dict[str, Tally]:
+    def close(self) -> dict[str, Tally | Missing]:
         tallies, self._tallies = self._tallies, {}
         self.release()
         return tallies

@@ -1,6 +1,7 @@
 """One operator filter at work, for all who subscribe to it."""
 
 import operator
+from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from decimal import Decimal
@@ -8,13 +9,12 @@ from decimal import Decimal
 from tbus.spec.extensions.operators import syntax
 from tbus.spec.extensions.operators.expression import Expression
 
-from ... import wire
-from ...core.connection import Connection
 from ...core.context import Context
-from ...core.timers import Timer
-from .buffers import LastValues, Period, Reading, Room, Sliding, Tally, Window, pooled
+from .buffers import Buffer, LastValues, Period, Reading, Room, Sliding, Tally, Window, pooled
 from .naming import Naming
+from .payloads import Missing, quoted
 from .periods import Calendar
+from .subscribers import Subscribers, Subscription
 
 _TESTS: dict[str, Callable[[Decimal, Decimal], bool]] = {
     "GT": operator.gt,
@@ -24,8 +24,9 @@ _TESTS: dict[str, Callable[[Decimal, Decimal], bool]] = {
     "EQ": operator.eq,
     "NEQ": operator.ne,
 }
-# How often idle buffers give back their room, and a wall clock that was set is noticed.
+# How often idle buffers give back their room, and a set wall clock or a stuck extractor is noticed.
 _CHECK_SECONDS = 60
+_MOST_IN_LINE = 256  # past this, dropped payloads are no longer told apart by topic
 _ONE = Decimal(1)
 
 
@@ -40,16 +41,32 @@ class Setting:
     lists_participants: bool
 
 
+@dataclass(slots=True)
+class Awaited:
+    """A payload's place in line, so that it counts as of its arrival, however slow an extractor."""
+
+    time: float
+    topic: str
+    value: Decimal | Missing | None = None
+    is_done: bool = False
+
+
 class Computation:
     """Rules alone: each reading that passes is a result."""
+
+    buffer: Buffer | None = None
+    seconds: float = 0  # for how long a reading counts, at most
 
     def __init__(self, topic_filter: str, expression: Expression, setting: Setting) -> None:
         self.filter = topic_filter
         self.expression = expression
-        self.subscribers: dict[Connection, None] = {}
+        self.is_stopped = False
         self._context = setting.context
         self._timers = setting.context.timers
         self._naming = Naming(expression, lists_participants=setting.lists_participants)
+        self.subscribers = Subscribers(self._context, topic_filter, self._naming.topic(()))
+        self._line: deque[Awaited] = deque()
+        self._timer = self._timers.start(0, self._check, None)
 
     def take_text(self, topic: str, payload: bytes) -> None:
         if not all(text in payload for text in self.expression.texts):
@@ -57,121 +74,226 @@ class Computation:
         if self.expression.statistic:  # a count
             self.take(topic, _ONE)
         else:
-            self._send(self._naming.topic((topic,)), payload)
+            self.subscribers.pass_on(self._naming.topic((topic,)), payload)
 
-    def take(self, topic: str, value: Decimal) -> None:
-        if _passes(value, self.expression.reading_rules):
-            self._report(value, (topic,))
+    def take(self, topic: str, value: Decimal | Missing) -> None:
+        self._take_at(self._clock(), topic, value)
+
+    def wait_for(self, topic: str) -> Awaited:
+        self._line.append(awaited := Awaited(self._clock(), topic))
+        return awaited
+
+    def resolve(self, awaited: Awaited, value: Decimal | Missing | None) -> None:
+        awaited.value, awaited.is_done = value, True
+        while self._line and self._line[0].is_done and not self.is_stopped:
+            first = self._line.popleft()
+            if first.value is not None:
+                self._take_at(first.time, first.topic, first.value)
+        if not self.is_stopped:
+            self._advance(self._horizon())
+
+    def miss(self, topic: str, missing: Missing) -> None:
+        """A payload that no extractor will see."""
+        line = self._line
+        if not line:
+            self.take(topic, missing)
+            return
+        self.subscribers.explain(missing.why)  # now, for the line may never move
+        if self.buffer:
+            is_long = len(line) >= _MOST_IN_LINE
+            if is_long and not (line[-1].topic or line[-2].topic):
+                line.pop()  # the first and the last of a run say enough
+            line.append(Awaited(self._clock(), "" if is_long else topic, missing, True))
+
+    def resume(self, subscription: Subscription, *, is_certain: bool) -> None:
+        """For a subscriber whose statistic was not kept. Unless `is_certain`, it may be new."""
 
     def stop(self) -> None:
-        pass
+        self.is_stopped = True
+        self._timers.cancel(self._timer)
+        if self.buffer:
+            self.buffer.release()
 
-    def _report(
-        self, value: Decimal | None, topics: Collection[str], revision: int | None = None
-    ) -> None:
-        if value is not None and _passes(value, self.expression.result_rules):
-            self._send(self._naming.topic(topics, revision), syntax.write_number(value).encode())
+    def _clock(self) -> float:
+        return self._timers.now
 
-    def _send(self, topic: str, payload: bytes) -> None:
-        context = self._context
-        frame = context.codec.encode(wire.Publish(topic=topic, payload=payload))
-        # Results can be far larger than their inputs, or have no publisher to be slowed.
-        most, served = context.settings.max_queued, []
-        for subscriber in self.subscribers:
-            if subscriber.queued() <= most:
-                subscriber.send(frame, False)
-                served.append(subscriber)
-            else:
-                why = f"over {most} bytes are waiting"
-                context.note_refusal("result dropped", id=subscriber.id, why=why)
-        if context.meter:
-            context.meter.delivered(topic, served)
+    def _horizon(self) -> float:
+        """The time up to which all readings are in."""
+        return self._line[0].time if self._line else self._clock()
 
-    def _note_loss(self, why: str | None) -> None:
-        if why:
-            self._context.note_refusal("reading dropped", filter=self.filter, why=why)
+    def _check(self, _: None) -> None:
+        if (waited := self._clock() - self._horizon()) >= _CHECK_SECONDS:
+            self.subscribers.explain(f"a payload has waited {waited:.0f} s for the extractor")
+        self._advance(self._horizon())
+        self._timer = self._timers.start(
+            min(self._next_change(), _CHECK_SECONDS), self._check, None
+        )
+
+    def _advance(self, now: float) -> None:
+        """Do what the passing of time asks for."""
+
+    def _next_change(self) -> float:
+        """In how many seconds it may ask for more."""
+        return _CHECK_SECONDS
+
+    def _take_at(self, time: float, topic: str, value: Decimal | Missing) -> None:
+        self._advance(time)
+        if isinstance(value, Missing):
+            counts = not (value.is_other_payload and self.expression.skips_other_payloads)
+        else:
+            counts = _passes(value, self.expression.reading_rules)
+        if counts:
+            self._add(Reading(time, topic, value))
+        else:
+            self._reject(time, topic)
+
+    def _add(self, reading: Reading) -> None:
+        if isinstance(reading.value, Missing):
+            self.subscribers.explain(reading.value.why)
+        else:
+            self.subscribers.pass_on(self._naming.topic((reading.topic,)), _written(reading.value))
+
+    def _reject(self, time: float, topic: str) -> None:
+        """A reading has failed a rule."""
+
+    def _store(self, buffer: Buffer, reading: Reading) -> Missing | None:
+        if objection := buffer.add(reading):
+            self._context.note_refusal("reading dropped", filter=self.filter, why=objection.why)
+        return objection
 
 
 class SlidingStatistic(Computation):
-    """Over last values (OP-7) or a window (OP-8): a result for each reading."""
+    """Over a window (OP-8): a result for each reading."""
 
-    def __init__(
-        self, topic_filter: str, expression: Expression, setting: Setting, buffer: Sliding
-    ) -> None:
+    buffer: Sliding
+
+    def __init__(self, topic_filter: str, expression: Expression, setting: Setting) -> None:
         super().__init__(topic_filter, expression, setting)
-        self.buffer = buffer
-        self._timer = self._timers.start(_CHECK_SECONDS, self._sweep, None)
+        assert expression.statistic is not None
+        self.buffer = self._new_buffer(expression.statistic, setting)
+        self.seconds = self.buffer.seconds
+        self._whole_after = self._timers.now + self.seconds
 
-    def take(self, topic: str, value: Decimal) -> None:
-        buffer, now = self.buffer, self._timers.now
-        buffer.expire(now)
-        if _passes(value, self.expression.reading_rules):
-            self._note_loss(buffer.add(Reading(now, topic, value)))
-            if topic not in buffer.topics:
-                return
-        elif isinstance(buffer, LastValues) and topic in buffer.topics:
-            buffer.remove(topic)  # OP-11
-        else:
+    def resume(self, subscription: Subscription, *, is_certain: bool) -> None:
+        if self._timers.now > self._whole_after:
             return
-        self._report(buffer.result(), buffer.topics, buffer.revision)
+        if is_certain:
+            self.subscribers.note_interruption(subscription)
+        else:
+            why = "the statistic was interrupted, and later results leave out what came before"
+            self.subscribers.announce(why, [subscription])
 
-    def stop(self) -> None:
-        self._timers.cancel(self._timer)
-        self.buffer.release()
+    def _new_buffer(self, what: syntax.Statistic, setting: Setting) -> Sliding:
+        return Window(setting.room, what.name, what.seconds, has_topics=self._naming.lists)
 
-    def _sweep(self, _: None) -> None:
-        self.buffer.expire(self._timers.now)
-        self._timer = self._timers.start(_CHECK_SECONDS, self._sweep, None)
+    def _advance(self, now: float) -> None:
+        self.buffer.expire(now)
+
+    def _add(self, reading: Reading) -> None:
+        self._store(self.buffer, reading)
+        self._report(reading.time)
+
+    def _report(self, now: float) -> None:
+        result = self.buffer.result(now)
+        if isinstance(result, Missing):
+            self.subscribers.explain(result.why)
+        elif _passes(result, self.expression.result_rules):
+            topic = self._naming.topic(self.buffer.topics, self.buffer.revision)
+            self.subscribers.report(topic, _written(result), is_whole=now > self._whole_after)
+
+
+class LastValueStatistic(SlidingStatistic):
+    """OP-7. Its subscribers are told when a topic drops out."""
+
+    def resume(self, subscription: Subscription, *, is_certain: bool) -> None:
+        # Results are not withheld: one round of readings mends them, and its end cannot be known.
+        super().resume(subscription, is_certain=False)
+
+    def _new_buffer(self, what: syntax.Statistic, setting: Setting) -> Sliding:
+        return LastValues(setting.room, what.name, setting.last_value_seconds)
+
+    def _advance(self, now: float) -> None:
+        if expired := self.buffer.expire(now):
+            others = f" and of {len(expired) - 1} more" if expired[1:] else ""
+            self.subscribers.explain(
+                f"the last value of {quoted(expired[0].topic)}{others} has expired after"
+                f" {self.seconds} s, and later results leave it out"
+            )
+
+    def _next_change(self) -> float:
+        oldest = next(iter(self.buffer.topics.values()), None)
+        return max(1, self.seconds - (self._clock() - oldest.time if oldest else 0))
+
+    def _reject(self, time: float, topic: str) -> None:
+        if topic in self.buffer.topics:
+            self.buffer.remove(topic)  # OP-11
+            self._report(time)
 
 
 class PeriodicStatistic(Computation):
     """OP-9: results when the period ends."""
 
-    def __init__(
-        self, topic_filter: str, expression: Expression, setting: Setting, what: syntax.Statistic
-    ) -> None:
+    buffer: Period
+    seconds = 24 * 3600
+
+    def __init__(self, topic_filter: str, expression: Expression, setting: Setting) -> None:
         super().__init__(topic_filter, expression, setting)
-        self._what = what
+        assert expression.statistic is not None
+        self._what = expression.statistic
         self._calendar = setting.calendar
-        self._buffer = Period(setting.room)
-        self._began = self._calendar.now()
-        self._end = self._calendar.end_of(what.span, self._began)
-        self._timer: Timer | None = None
-        self._check(None)
+        self._is_by_topic = bool(expression.member_rules or expression.reduction)
+        self.buffer = Period(setting.room, has_topics=self._is_by_topic or self._naming.lists)
+        self._began = self._clock()
+        self._end = self._calendar.end_of(self._what.span, self._began)
+        self._is_whole = self._has_warned = False
 
-    def take(self, topic: str, value: Decimal) -> None:
-        now = self._catch_up()  # the timer may be late, and this reading is not of that period
-        if _passes(value, self.expression.reading_rules):
-            self._note_loss(self._buffer.add(Reading(now, topic, value)))
+    def resume(self, subscription: Subscription, *, is_certain: bool) -> None:
+        if is_certain and not self._is_whole:
+            self.subscribers.note_interruption(subscription)
+            return
+        why = "what fell due during the absence was not kept"
+        rest = "" if self._is_whole else ", and the next result leaves out what came before now"
+        self.subscribers.announce(why + rest, [subscription])
 
-    def stop(self) -> None:
-        self._timers.cancel(self._timer)
-        self._buffer.release()
+    def _clock(self) -> float:
+        return self._calendar.now()
 
-    def _check(self, _: None) -> None:
-        now = self._catch_up()
-        self._timer = self._timers.start(min(self._end - now, _CHECK_SECONDS), self._check, None)
+    def _next_change(self) -> float:
+        left = self._end - self._clock()
+        return _CHECK_SECONDS if left <= 0 and self._line else max(0, left)
 
-    def _catch_up(self) -> float:
-        now = self._calendar.now()
+    def _add(self, reading: Reading) -> None:
+        missing = self._store(self.buffer, reading) or reading.value
+        if isinstance(missing, Missing) and not self._has_warned:  # sooner than at midnight
+            self._has_warned = True
+            self.subscribers.explain(f"{missing.why}; this period lacks a reading")
+
+    def _advance(self, now: float) -> None:
         has_ended = now >= self._end
         # A clock that is set back a little must not end the same period twice.
         if has_ended or now < self._began - _CHECK_SECONDS:
             self._began, self._end = now, self._calendar.end_of(self._what.span, now)
         if has_ended:
-            self._conclude(self._buffer.close())
-        return now
+            self._conclude(self.buffer.close())
+            self._is_whole, self._has_warned = True, False
 
-    def _conclude(self, tallies: dict[str, Tally]) -> None:
-        rules, reduction = self.expression.member_rules, self.expression.reduction
-        if not (rules or reduction):
-            self._report(pooled(tallies.values()).statistic(self._what.name), tallies)
+    def _conclude(self, closed: dict[str, Tally | Missing]) -> None:
+        name, reduction = self._what.name, self.expression.reduction
+        tallies = {topic: each for topic, each in closed.items() if isinstance(each, Tally)}
+        if losses := [each for each in closed.values() if isinstance(each, Missing)]:
+            others = f", as of {len(losses) - 1} more topics" if losses[1:] else ""
+            self._report(Missing(f"{losses[0].why}; the period lacked a reading{others}"), ())
+            # A topic that lost nothing still has its own result.
+            if reduction or not self._is_by_topic or "" in closed:
+                return
+        if not self._is_by_topic:
+            self._report(pooled(tallies.values()).statistic(name), tallies)
             return
         members = {
             topic: value
             for topic in sorted(tallies)
-            if (value := tallies[topic].statistic(self._what.name)) is not None
-            and _passes(value, rules)
+            if isinstance(value := tallies[topic].statistic(name), Decimal)
+            and _passes(value, self.expression.member_rules)
         }
         if reduction:
             self._report(pooled(map(Tally.of, members.values())).statistic(reduction), members)
@@ -179,20 +301,25 @@ class PeriodicStatistic(Computation):
             for topic, value in members.items():
                 self._report(value, (topic,))
 
+    def _report(self, result: Decimal | Missing, topics: Collection[str]) -> None:
+        if isinstance(result, Missing):
+            self.subscribers.announce(result.why)
+        elif _passes(result, self.expression.result_rules):
+            topic = self._naming.topic(topics)
+            self.subscribers.report(topic, _written(result), is_whole=self._is_whole, is_kept=True)
+
 
 def start(topic_filter: str, expression: Expression, setting: Setting) -> Computation:
-    what = expression.statistic
-    if what is None:
+    if expression.statistic is None:
         return Computation(topic_filter, expression, setting)
-    if what.span in syntax.PERIODS:
-        return PeriodicStatistic(topic_filter, expression, setting, what)
-    buffer = (
-        Window(setting.room, what.name, what.seconds)
-        if what.span == syntax.WINDOW
-        else LastValues(setting.room, what.name, setting.last_value_seconds)
-    )
-    return SlidingStatistic(topic_filter, expression, setting, buffer)
+    kinds = {"": LastValueStatistic, syntax.WINDOW: SlidingStatistic}
+    kind = kinds.get(expression.statistic.span, PeriodicStatistic)
+    return kind(topic_filter, expression, setting)
 
 
 def _passes(value: Decimal, rules: list[syntax.Comparison]) -> bool:
     return not rules or all(_TESTS[rule.name](value, rule.bound) for rule in rules)
+
+
+def _written(value: Decimal) -> bytes:
+    return syntax.write_number(value).encode()

@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tbus.spec.extensions.operators import KEYWORD, PARTICIPANTS
+from tbus.spec.extensions.operators import KEYWORD, PARTICIPANTS, RESUME_PREFIX
 from tbus.spec.extensions.operators.expression import Expression, parse
 from tbus.spec.extensions.operators.syntax import BadFilter, is_operator_filter
 
@@ -19,11 +19,12 @@ from ...core.extension import Extension
 from ...core.lifecycle import Action
 from ...errors import CannotStart
 from .buffers import Room
-from .computation import Computation, Setting, start
+from .computation import Setting
 from .extraction import Extraction
 from .extractors import find_extractors, why_missing
 from .inputs import Inputs
 from .periods import Calendar
+from .registry import Registry
 
 if TYPE_CHECKING:
     from ...server import Server
@@ -58,9 +59,10 @@ class Operators(Extension):
         self.extraction = Extraction(
             self.context, find_extractors(flags), flags["max_waiting_images"], flags["max_image"]
         )
-        self.computations: dict[str, Computation] = {}
-        self._held: dict[Connection, set[str]] = {}
-        self._inputs = Inputs(self.context.timers, self.extraction)
+        self._inputs = Inputs(self.context, self.extraction)
+        self._registry = Registry(self.setting, self._inputs, flags["absence_seconds"])
+        self.computations = self._registry.computations
+        self._resuming: dict[Connection, str] = {}  # the filter that each has last announced
 
         wrap = broker.lifecycle.wrap
         wrap("subscribe", self._subscribing)
@@ -80,6 +82,8 @@ class Operators(Extension):
         }
 
     def reads(self, topic_filter: str) -> list[str] | None:
+        if _resumed_filter(topic_filter):
+            return []
         if not is_operator_filter(topic_filter):
             return None
         try:
@@ -89,6 +93,8 @@ class Operators(Extension):
 
     @contextlib.asynccontextmanager
     async def running(self, server: "Server") -> AsyncIterator[None]:
+        # The broker does not listen yet, so whoever has subscribed was restored from a store.
+        server.act(self._registry.note_restart)
         with self.extraction.working(
             lambda step: server.loop.call_soon_threadsafe(server.act, step)
         ):
@@ -97,7 +103,15 @@ class Operators(Extension):
     def _subscribing(self, proceed: Action) -> Action:
         def subscribe(client: Connection, packet: wire.Subscribe, frame: bytes) -> Route | None:
             topic_filter = packet.topic_filter
-            if not is_operator_filter(topic_filter) or topic_filter in self._held.get(client, ()):
+            if resumed := _resumed_filter(topic_filter):
+                self._resuming[client] = resumed[: _LONGEST_FILTER + 1]
+                answer = wire.Suback(packet_id=packet.packet_id, reason=wire.SubackReason.SUCCESS)
+                client.send_control(self.context.codec.encode(answer))
+                return None
+            if not is_operator_filter(topic_filter):
+                return proceed(client, packet, frame)
+            is_resumed = self._resuming.pop(client, None) == topic_filter
+            if topic_filter in self._registry.held_by(client):
                 return proceed(client, packet, frame)
             try:
                 expression = self._admit(client, topic_filter)
@@ -108,7 +122,7 @@ class Operators(Extension):
             else:
                 proceed(client, packet, frame)
                 if topic_filter in client.filters:  # the core has limits of its own
-                    self._join(client, topic_filter, expression)
+                    self._registry.join(client, topic_filter, expression, is_resumed=is_resumed)
             return None
 
         return subscribe
@@ -118,9 +132,9 @@ class Operators(Extension):
         if expression.extractor and expression.extractor not in self.extraction.extractors:
             raise BadFilter(why_missing(expression.extractor))
         most_each, most = self._flags["max_client_expressions"], self._flags["max_expressions"]
-        if len(self._held.get(client, ())) >= most_each:
+        if len(self._registry.held_by(client)) >= most_each:
             raise _OverLimit(f"the limit of {most_each} operator filters a client is reached")
-        if topic_filter not in self.computations and len(self.computations) >= most:
+        if not self._registry.make_place(topic_filter, most):
             raise _OverLimit(f"the limit of {most} different operator filters is reached")
         return expression
 
@@ -132,43 +146,24 @@ class Operators(Extension):
         note = self.context.note_refusal
         note("subscribe failed", id=client.id, filter=packet.topic_filter, why=why)
 
-    def _join(self, client: Connection, topic_filter: str, expression: Expression) -> None:
-        if topic_filter not in self.computations:
-            self.computations[topic_filter] = start(topic_filter, expression, self.setting)
-            self._inputs.add(self.computations[topic_filter])
-            self.context.routes.clear()
-        self.computations[topic_filter].subscribers[client] = None
-        self._held.setdefault(client, set()).add(topic_filter)
-
     def _unsubscribing(self, proceed: Action) -> Action:
         def unsubscribe(client: Connection, packet: wire.Unsubscribe, frame: bytes) -> None:
             proceed(client, packet, frame)
-            if packet.topic_filter in self._held.get(client, ()):
-                self._held[client].remove(packet.topic_filter)
-                self._leave(client, packet.topic_filter)
+            if packet.topic_filter in self._registry.held_by(client):
+                self._registry.leave(client, packet.topic_filter, has_unsubscribed=True)
 
         return unsubscribe
 
-    def _forget(self, client: Connection) -> None:
-        for topic_filter in self._held.pop(client, ()):
-            self._leave(client, topic_filter)
-
-    def _leave(self, client: Connection, topic_filter: str) -> None:
-        computation = self.computations[topic_filter]
-        del computation.subscribers[client]
-        if not computation.subscribers:
-            del self.computations[topic_filter]
-            self._inputs.remove(computation)
-            computation.stop()
+    def _forget(self, connection: Connection) -> None:
+        self._resuming.pop(connection, None)
+        for topic_filter in list(self._registry.held_by(connection)):
+            self._registry.leave(connection, topic_filter, has_unsubscribed=False)
+        self._inputs.forget(connection)
 
     def _feeding(self, proceed: Action) -> Action:
         def publish(sender: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
             route = proceed(sender, packet, frame)
-            if (
-                self.computations
-                and packet.topic
-                and self._inputs.feed(sender, packet.topic, packet)
-            ):
+            if packet.topic and self._inputs.feed(sender, packet.topic, packet):
                 return None  # on a remembered route, the next reading would pass unseen
             return route
 
@@ -184,6 +179,11 @@ class Operators(Extension):
             return None
 
         return publish
+
+
+def _resumed_filter(topic_filter: str) -> str | None:
+    inner = topic_filter.removeprefix(RESUME_PREFIX)
+    return inner if inner != topic_filter and is_operator_filter(inner) else None
 
 
 def _parse(topic_filter: str) -> Expression:

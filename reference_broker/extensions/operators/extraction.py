@@ -2,30 +2,40 @@
 
 import contextlib
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from functools import partial
 from queue import SimpleQueue
 from typing import NamedTuple
 
-from tbus.spec.extensions.operators.syntax import read_number
+from tbus.spec.extensions.operators.syntax import NoNumber, read_number
 
 from ...core.context import Context
-from .computation import Computation
-from .extractors import Extractor
+from .computation import Awaited, Computation
+from .extractors import BadPayload, Extractor
+from .payloads import Missing, quoted
 
 Step = Callable[[], None]
+
+# A burst of up to this size may wait, unless the oldest payload has waited this long already.
+_BURST_BYTES, _BEHIND_SECONDS = 64 << 20, 5
+_JOB_SIZE, _TAKER_SIZE = 1024, 256
 
 
 class _Job(NamedTuple):
     name: str
     topic: str
     payload: bytes
-    takers: list[Computation]
+    takers: dict[Computation, Awaited]
 
     @property
     def is_wanted(self) -> bool:
-        return any(each.subscribers for each in self.takers)
+        return not all(each.is_stopped for each in self.takers)
+
+    @property
+    def size(self) -> int:
+        return _JOB_SIZE + len(self.topic) + len(self.payload) + _TAKER_SIZE * len(self.takers)
 
 
 class Extraction:
@@ -37,18 +47,32 @@ class Extraction:
         self._most_jobs = most_jobs
         self._largest = largest
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
-        self._unfinished = 0
+        self._arrivals: deque[float] = deque()  # of the unfinished jobs
+        self._size = 0
 
     def submit(self, name: str, topic: str, payload: bytes, takers: list[Computation]) -> None:
         if len(payload) > self._largest:
             why = f"it is over the limit of {self._largest} bytes"
-        elif self._unfinished >= self._most_jobs:
-            why = f"the limit of {self._most_jobs} that wait is reached"
+        elif not self._has_room(len(payload), any(each.subscribers.present for each in takers)):
+            why = "the extractors have fallen behind"
         else:
-            self._unfinished += 1
-            self._jobs.put(_Job(name, topic, payload, takers))
+            job = _Job(name, topic, payload, {each: each.wait_for(topic) for each in takers})
+            self._arrivals.append(self._context.timers.now)
+            self._size += job.size
+            self._jobs.put(job)
             return
         self._context.note_refusal("image dropped", extractor=name, topic=topic, why=why)
+        for taker in takers:
+            if not taker.is_stopped:
+                taker.miss(topic, Missing(f"a payload of {quoted(topic)} was dropped: {why}"))
+
+    def _has_room(self, size: int, is_attended: bool) -> bool:
+        """What only absent subscribers want gets half, so that the others find room."""
+        share = 1 if is_attended else 2
+        if share * len(self._arrivals) < self._most_jobs:
+            return True
+        is_behind = self._context.timers.now - self._arrivals[0] > _BEHIND_SECONDS
+        return not is_behind and share * (self._size + size) <= _BURST_BYTES
 
     @contextlib.contextmanager
     def working(self, hand_over: Callable[[Step], object]) -> Iterator[None]:
@@ -70,20 +94,29 @@ class Extraction:
             self._jobs.put(None)
 
     def _extract(self, job: _Job) -> Step:
-        value = failure = None
         try:
-            if job.is_wanted and (answer := self.extractors[job.name](job.payload)) is not None:
-                value = read_number(str(int(answer) if isinstance(answer, bool) else answer))
-                failure = f"it gave {answer!r:.40}, which is no number" if value is None else None
+            answer = self.extractors[job.name](job.payload) if job.is_wanted else None
+            return partial(self._finish, job, None if answer is None else _number(answer))
         except BaseException as error:  # even SystemExit: this thread serves the others too
-            failure = f"{type(error).__name__}: {error}"[:300]
-        return partial(self._finish, job, value, failure)
+            kind = type(error).__name__
+            shown = str(error) if isinstance(error, BadPayload) else f"it raised {kind}"
+            missing = Missing(
+                f"{job.name} failed on a payload of {quoted(job.topic)}: {shown:.200}"
+            )
+            return partial(self._finish, job, missing, f"{kind}: {error}"[:300])
 
-    def _finish(self, job: _Job, value: Decimal | None, failure: str | None) -> None:
-        self._unfinished -= 1
+    def _finish(self, job: _Job, value: Decimal | Missing | None, failure: str = "") -> None:
+        self._arrivals.popleft()
+        self._size -= job.size
         if failure:
             note = self._context.note_refusal
             note("extraction failed", extractor=job.name, topic=job.topic, why=failure)
-        for taker in job.takers:
-            if value is not None and taker.subscribers:
-                taker.take(job.topic, value)
+        for taker, awaited in job.takers.items():
+            taker.resolve(awaited, value)
+
+
+def _number(answer: float) -> Decimal:
+    try:
+        return read_number(str(int(answer) if isinstance(answer, bool) else answer))
+    except NoNumber as error:
+        raise BadPayload(f"its answer is {error}") from None

@@ -19,6 +19,10 @@ WEIGHTS_FILE = "model.safetensors"
 _VISION_MODULES = ("huggingface_hub", "numpy", "PIL", "safetensors")
 
 
+class BadPayload(ValueError):
+    """Its message is shown to subscribers. That of any other exception is only logged."""
+
+
 def find_extractors(flags: Mapping[str, Any]) -> dict[str, Extractor]:
     """A flag goes before an entry point, and that before ours."""
     places = {

@@ -6,6 +6,7 @@ from tbus.spec.extensions.operators.expression import Expression
 from tbus.spec.extensions.operators.syntax import ALL_LEVELS, ANY, ONE_LEVEL
 
 _LONGEST_WITH_PARTICIPANTS = 16 * 1024  # bytes
+_MOST_PARTICIPANTS = 1024  # listing them takes time whenever one comes or goes
 
 
 class Naming:
@@ -13,12 +14,12 @@ class Naming:
         self._expression = expression
         levels = [ANY if each in (ONE_LEVEL, ALL_LEVELS) else each for each in expression.levels]
         self._with_keyword = "/".join((expression.block, *levels))
-        self._lists = lists_participants and levels != expression.levels
+        self.lists = lists_participants and levels != expression.levels
         self._latest: tuple[int | None, str] = None, ""
 
     def topic(self, participants: Collection[str], revision: int | None = None) -> str:
         """With the same `revision` as last time, the participants are the same."""
-        if not (self._lists and participants):
+        if not (self.lists and 0 < len(participants) <= _MOST_PARTICIPANTS):
             return self._with_keyword
         if revision is None or revision != self._latest[0]:
             listed = self._listing([each.split("/") for each in participants])

@@ -3,11 +3,22 @@
 from dataclasses import dataclass, field
 
 from . import NO_INPUT, syntax
-from .syntax import ALL_LEVELS, ONE_LEVEL, BadFilter, Comparison, Contains, Extraction, Statistic
+from .syntax import (
+    ALL_LEVELS,
+    ONE_LEVEL,
+    BadFilter,
+    Comparison,
+    Contains,
+    Extraction,
+    Field,
+    Numeric,
+    Statistic,
+)
 
 # What one operation hands to the next, in the words of a ReasonString.
 _PAYLOAD = "a payload"
 _TEXT = "text"
+_FIELD = "a field"
 _READING = "a number"
 _SET = "a number for each topic"
 _RESULT = "a finished statistic"
@@ -22,6 +33,8 @@ class Expression:
     block: str
     levels: list[str]
     extractor: str | None = None
+    path: tuple[str, ...] = ()  # of a JSON field
+    skips_other_payloads: bool = False  # those that are no number
     texts: list[bytes] = field(default_factory=list)
     reading_rules: list[Comparison] = field(default_factory=list)
     statistic: Statistic | None = None
@@ -85,7 +98,13 @@ def _append(expression: Expression, operation: syntax.Operation, given: str) -> 
         case Contains(text) if given in (_PAYLOAD, _TEXT):
             expression.texts.append(text.encode())
             return _TEXT
-        case Comparison() if given in (_PAYLOAD, _READING):
+        case Field(path) if given == _PAYLOAD:
+            expression.path = path
+            return _FIELD
+        case Numeric() if given in (_PAYLOAD, _FIELD):
+            expression.skips_other_payloads = True
+            return _READING
+        case Comparison() if given in (_PAYLOAD, _FIELD, _READING):
             expression.reading_rules.append(operation)
             return _READING
         case Comparison() if given in (_SET, _RESULT):
@@ -95,7 +114,7 @@ def _append(expression: Expression, operation: syntax.Operation, given: str) -> 
         case Statistic(name, "") if given == _SET:
             expression.reduction = name
             return _RESULT
-        case Statistic(name, span) if given in (_PAYLOAD, _READING) or (
+        case Statistic(name, span) if given in (_PAYLOAD, _FIELD, _READING) or (
             given == _TEXT and span and name == "COUNT"
         ):
             expression.statistic = operation

@@ -3,9 +3,12 @@
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from urllib.parse import unquote
 
 COMPARISONS = ("GT", "GTE", "LT", "LTE", "EQ", "NEQ")
 CONTAINS = "CONTAINS"
+FIELD = "FIELD"
+NUMERIC = "NUMERIC"
 STATISTICS = ("AVG", "SUM", "MIN", "MAX", "COUNT")
 WINDOW = "TMP"
 PERIODS = ("QUARTERHOURLY", "HOURLY", "DAILY")
@@ -14,7 +17,7 @@ EXTRACT = "EXTRACT"  # `$EXTRACT;name`, for any other extractor
 
 # A statistic's name begins with what it is taken over: nothing for last values.
 _SPANS = {span + each: (span, each) for span in ("", WINDOW, *PERIODS) for each in STATISTICS}
-NAMES = frozenset((*COMPARISONS, CONTAINS, *_SPANS, *EXTRACTORS, EXTRACT))
+NAMES = frozenset((*COMPARISONS, CONTAINS, FIELD, NUMERIC, *_SPANS, *EXTRACTORS, EXTRACT))
 
 ONE_LEVEL = "+"
 ALL_LEVELS = "#"
@@ -23,7 +26,13 @@ ANY = "$A"  # stands for a wildcard in a result's topic
 LONGEST_NUMBER = 64  # characters
 LARGEST_EXPONENT = 100
 EXTRACTOR_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
+# Digits in groups, as in 1,000 or 1.000,5 or 1 000. 1.000 is a number all the same, as in JSON.
+_GROUPED = re.compile(
+    r"[+-]?(?!0+[.,])[0-9]{1,3}(?:[.,'_ \xa0\u2009\u2019\u202f][0-9]{2,3})*"
+    r"[.,'_ \xa0\u2009\u2019\u202f][0-9]{3}(?:[.,][0-9]+)?(?:[eE][+-]?[0-9]+)?"
+)
+_SPACES = " \t\r\n\xa0"
 _WINDOW = re.compile(r"([0-9]{2}):([0-9]{2}):([0-9]{2})")
 
 
@@ -52,6 +61,14 @@ class BadFilter(ValueError):
     """The message is the ReasonString of the SUBACK."""
 
 
+class NoNumber(ValueError):
+    """The message says what the text is instead."""
+
+
+class UnclearNumber(NoNumber):
+    """The text is meant as a number, but which one cannot be told, or it is out of range."""
+
+
 @dataclass(frozen=True)
 class Comparison:
     name: str
@@ -61,6 +78,16 @@ class Comparison:
 @dataclass(frozen=True)
 class Contains:
     text: str
+
+
+@dataclass(frozen=True)
+class Field:
+    path: tuple[str, ...]  # keys of objects, and places in arrays
+
+
+@dataclass(frozen=True)
+class Numeric:
+    pass
 
 
 @dataclass(frozen=True)
@@ -75,17 +102,26 @@ class Statistic:
     seconds: int = 0  # of a window
 
 
-Operation = Comparison | Contains | Extraction | Statistic
+Operation = Comparison | Contains | Field | Numeric | Extraction | Statistic
 
 
-def read_number(text: str) -> Decimal | None:
-    """OP-5."""
-    if len(text) > LONGEST_NUMBER or not _NUMBER.fullmatch(text := text.strip(" \t\r\n")):
-        return None
-    number = Decimal(text.replace(",", "."))
-    if not number:
+def read_number(text: str) -> Decimal:
+    """OP-5, OP-20. Raises NoNumber."""
+    text = text.strip(_SPACES).replace("\N{MINUS SIGN}", "-")
+    if len(text) > LONGEST_NUMBER:
+        kind = UnclearNumber if _NUMBER.fullmatch(text) else NoNumber
+        raise kind(f"longer than a number's {LONGEST_NUMBER} characters")
+    is_number = _NUMBER.fullmatch(text)
+    if ("," in text or not is_number) and _GROUPED.fullmatch(text):
+        raise UnclearNumber("ambiguous: write a decimal point, and no separator for thousands")
+    if not is_number:
+        raise NoNumber("no number")
+    digits, _, exponent = text.replace(",", ".").lower().partition("e")
+    if not (number := Decimal(digits)):
         return Decimal(0)
-    return number if abs(number.adjusted()) <= LARGEST_EXPONENT else None
+    if abs(number.adjusted() + int(exponent or 0)) > LARGEST_EXPONENT:
+        raise UnclearNumber(f"outside the range of 1e-{LARGEST_EXPONENT} to 1e{LARGEST_EXPONENT}")
+    return Decimal(f"{digits}e{exponent}") if exponent else number
 
 
 def write_number(number: Decimal) -> str:
@@ -113,9 +149,15 @@ def read_operation(piece: str) -> Operation:
     if name not in NAMES:
         raise BadFilter(f"there is no operator ${name[:40]}")
     if name in COMPARISONS:
-        if (bound := read_number(argument)) is None:
-            raise BadFilter(f"${name} needs a number, as in ${name};20.5")
-        return Comparison(name, bound)
+        try:
+            return Comparison(name, read_number(argument))
+        except NoNumber as error:
+            why = f"${name} needs a number, as in ${name};20.5, and {argument[:40]!r} is {error}"
+            raise BadFilter(why) from None
+    if name == FIELD:
+        if "" in (keys := argument.split(".")):
+            raise BadFilter(f"${name} needs keys joined by points, as in ${name};air.celsius")
+        return Field(tuple(map(unquote, keys)))
     if name == CONTAINS:
         if not argument:
             raise BadFilter(f"${name} needs a text, as in ${name};alarm")
@@ -132,6 +174,8 @@ def read_operation(piece: str) -> Operation:
         return Statistic(_SPANS[name][1], WINDOW, seconds)
     if semicolon:
         raise BadFilter(f"${name} takes no argument")
+    if name == NUMERIC:
+        return Numeric()
     if name in EXTRACTORS:
         return Extraction(name)
     span, statistic = _SPANS[name]

@@ -1,6 +1,7 @@
 """The reference broker with faults: `python faulty.py NAME,NAME --port N`."""
 
 import operator
+import re
 import sys
 from decimal import Decimal
 
@@ -9,8 +10,11 @@ from tbus.reference_broker.extensions.operators import (
     buffers,
     computation,
     extension,
-    inputs,
     naming,
+    offers,
+    payloads,
+    registry,
+    subscribers,
 )
 from tbus.spec.extensions.operators import expression, syntax
 
@@ -45,13 +49,13 @@ def surplus_argument_is_ignored(original, piece):
     return original("AVG" if piece.startswith("AVG;") else piece)
 
 
-@fault("OP-4", extension.Operators, "_leave")
-def unsubscribing_ends_nothing(original, self, client, topic_filter):
-    if client.id not in self.context.clients:
-        original(self, client, topic_filter)
+@fault("OP-4", registry.Registry, "leave")
+def unsubscribing_ends_nothing(original, self, client, topic_filter, has_unsubscribed):
+    if not has_unsubscribed:
+        original(self, client, topic_filter, has_unsubscribed=False)
 
 
-@fault("OP-5", inputs, "read_number")
+@fault("OP-5", payloads, "read_number")
 def comma_is_not_read(original, text):
     return original(text.partition(",")[0])
 
@@ -61,20 +65,20 @@ FAULTS["gte_is_strict"] = "OP-6", lambda: computation._TESTS.update(GTE=operator
 
 @fault("OP-7", buffers.LastValues, "_take_out")
 def replaced_extreme_is_kept(original, self, topic):
-    extreme = self._extreme
+    counts = self._counts.copy()
     original(self, topic)
-    self._extreme = extreme
+    self._counts = counts
 
 
-@fault("OP-8", buffers.Window, "result")
-def window_counts_topics(original, self):
-    return Decimal(len(self.topics)) if self._statistic == "COUNT" else original(self)
+@fault("OP-8", buffers.Window, "_result")
+def window_counts_one(original, self):
+    return Decimal(1) if self._statistic == "COUNT" else original(self)
 
 
 @fault("OP-9", computation.PeriodicStatistic, "take")
 def period_ends_at_each_reading(original, self, topic, value):
     original(self, topic, value)
-    self._conclude(self._buffer.close())
+    self._conclude(self.buffer.close())
 
 
 @fault("OP-10", syntax, "split")
@@ -109,7 +113,7 @@ def requests_are_inputs(original, self, broker, flags):
     broker.lifecycle.wrap("open_request", self._feeding)
 
 
-@fault("OP-16", inputs.Inputs, "_is_offered_again")
+@fault("OP-16", offers.Offers, "is_repeat")
 def offers_count_again(original, *given):
     return False
 
@@ -117,6 +121,29 @@ def offers_count_again(original, *given):
 @fault("OP-18", extension.Operators, "capabilities")
 def lists_an_extractor_that_it_lacks(original, self):
     return original(self) | {"extractors": [*self.extraction.extractors, "COUNTMALE"]}
+
+
+@fault("OP-19", subscribers.Subscribers, "explain")
+def unreadable_payloads_are_skipped_silently(original, self, why):
+    pass
+
+
+FAULTS["thousands_are_decimals"] = "OP-20", lambda: setattr(syntax, "_GROUPED", re.compile("x"))
+
+
+@fault("OP-21", payloads.Payload, "_field")
+def first_field_is_taken(original, self, path):
+    return original(self, ("u",) if path == ("t",) else path)
+
+
+@fault("OP-22", subscribers, "_rival_for")
+def overlap_goes_unnoticed(original, subscription, topic):
+    return None
+
+
+@fault("OP-23", registry.Registry, "__init__")
+def statistic_ends_with_the_connection(original, self, setting, inputs, absence_seconds):
+    original(self, setting, inputs, 0)
 
 
 if __name__ == "__main__":

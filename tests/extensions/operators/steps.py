@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from tbus.codec.wire import Subscribe
+from tbus.spec.extensions.operators import NO_RESULT_PREFIX as NOTICE
 from tests.reference_broker.rig import Rig, message
 
 
@@ -34,3 +35,12 @@ class Bench(Rig):
 
 def results(subscriber):
     return [payload.decode() for payload in subscriber.payloads()]
+
+
+def numbers(subscriber):
+    return [each for each in results(subscriber) if not each.startswith(NOTICE)]
+
+
+def outline(subscriber):
+    """What it got, with a question mark for each notice."""
+    return " ".join("?" if each.startswith(NOTICE) else each for each in results(subscriber))

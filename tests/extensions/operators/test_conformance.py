@@ -15,7 +15,19 @@ RULES = load("operators").rules
 # No fault touches what the cases of another in its run publish or subscribe to.
 RUNS = [
     ["OP-1", "OP-2", "OP-3", "OP-4", "OP-5", "OP-6", "OP-7", "OP-8", "OP-9", "OP-12", "OP-16"],
-    ["OP-10", "OP-11", "OP-13", "OP-14", "OP-15", "OP-18"],
+    [
+        "OP-10",
+        "OP-11",
+        "OP-13",
+        "OP-14",
+        "OP-15",
+        "OP-18",
+        "OP-19",
+        "OP-20",
+        "OP-21",
+        "OP-22",
+        "OP-23",
+    ],
 ]
 
 

@@ -3,9 +3,11 @@
 import threading
 from queue import SimpleQueue
 
+import pytest
+
 from tbus.codec.wire import Unsubscribe
 from tbus.reference_broker.extensions.operators import extractors
-from tests.extensions.operators.steps import Bench, results
+from tests.extensions.operators.steps import Bench, numbers, outline, results
 
 
 def finish(bench, jobs):
@@ -34,14 +36,61 @@ def test_an_image_is_looked_at_once_and_on_another_thread():
     assert len(threads) == 2 and threading.current_thread() not in threads
 
 
-def test_images_are_limited_in_size_and_number():
+def test_a_burst_waits_but_a_large_image_or_a_lasting_excess_is_dropped_and_told():
     bench = with_extractor(len, max_image=4, max_waiting_images=2)
     subscriber = bench.subscriber("$COUNTMALE/c")
     bench.publish("c", "large", "a", "bb", "ccc")
-    finish(bench, 2)
+    bench.wait(6)
     bench.publish("c", "dddd")
-    assert results(subscriber) == ["1", "2"]
+    finish(bench, 3)
+    assert outline(subscriber) == "? ? 1 2 3"
     assert bench.events.count("image dropped") == 2
+
+
+@pytest.mark.parametrize("dropped", [1, 1000])
+def test_an_earlier_image_does_not_stand_in_for_a_dropped_one(dropped):
+    bench = with_extractor(len, max_image=4)
+    subscriber = bench.subscriber("$SUM$COUNTMALE/+")
+    bench.publish("a", "x", *["large"] * dropped)
+    bench.publish("b", "xx")
+    finish(bench, 2)
+    assert numbers(subscriber) == ["1"]
+
+
+def test_an_image_counts_in_the_period_and_the_window_of_its_arrival():
+    bench = with_extractor(len)
+    period, window = (
+        bench.subscriber(f"{block}$COUNTMALE/c") for block in ("$HOURLYSUM", "$TMPSUM;00:00:01")
+    )
+    bench.wait(3530)
+    bench.publish("c", "x")
+    finish(bench, 1)
+    bench.wait(55)
+    bench.publish("c", "xx")
+    bench.wait(50)
+    bench.publish("c", "xxxx")
+    finish(bench, 2)
+    assert (outline(period), outline(window)) == ("3", "1 3 6")
+
+
+def test_a_stuck_extractor_is_told_of():
+    bench = with_extractor(len)
+    subscriber = bench.subscriber("$COUNTMALE/c")
+    bench.publish("c", "x")
+    bench.wait(120)
+    assert "has waited" in results(subscriber)[0]
+
+
+def test_images_that_only_the_absent_want_leave_room_for_others():
+    bench = with_extractor(len, max_waiting_images=4)
+    bench.subscriber("$SUM$COUNTMALE/absent").drop()
+    subscriber = bench.subscriber("$COUNTMALE/c")
+    for _ in range(4):
+        bench.publish("absent", "x")
+        bench.wait(6)
+    bench.publish("c", "xx")
+    finish(bench, 3)
+    assert outline(subscriber) == "2"
 
 
 def test_a_failing_extractor_costs_only_that_reading():
@@ -54,7 +103,9 @@ def test_a_failing_extractor_costs_only_that_reading():
     subscriber = bench.subscriber("$COUNTMALE/c")
     bench.publish("c", "exit", "raises", "nan", "none", "text", "fine")
     finish(bench, 6)
-    assert results(subscriber) == ["0.5"]
+    *notices, result = results(subscriber)
+    assert (len(notices), result) == (4, "0.5")
+    assert notices[1].endswith("it raised KeyError")  # its message is for the log alone
     assert bench.events.count("extraction failed") == 4
 
 

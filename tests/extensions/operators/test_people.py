@@ -4,6 +4,7 @@ import io
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 from PIL import Image
@@ -11,16 +12,19 @@ from PIL import Image
 from tbus.codec.wire import Pingreq, Pingresp
 from tbus.reference_broker.errors import CannotStart
 from tbus.reference_broker.extensions.operators import people
+from tbus.reference_broker.extensions.operators.extractors import BadPayload
 from tbus.reference_broker.extensions.operators.flags import DEFAULT_MODEL
 from tests.extensions.operators.steps import Bench
 from tests.reference_broker.processes import Process
 from tests.reference_broker.rig import message
 
 PHOTOGRAPHS = Path(find_spec("skimage").origin).parent / "data"
+with Image.open(PHOTOGRAPHS / "camera.png") as _photograph:
+    GREY = np.asarray(_photograph)
 
 
-def encoded(image, kind):
-    image.save(file := io.BytesIO(), kind)
+def encoded(image, kind, **options):
+    image.save(file := io.BytesIO(), kind, **options)
     return file.getvalue()
 
 
@@ -40,13 +44,14 @@ def test_people_are_counted_while_the_broker_goes_on(monkeypatch):
         subscriber, camera = broker.client("s", "$COUNTPEOPLE/camera/+"), broker.client("camera")
         subscriber.socket.settimeout(120)
         images = [
-            (PHOTOGRAPHS / "camera.png").read_bytes(),  # a man, in grey
+            encoded(Image.fromarray(GREY.astype(np.uint16) * 257), "PNG"),  # a man, in 16 bits
             b"no image",
             (PHOTOGRAPHS / "chelsea.png").read_bytes(),  # a cat
             side_by_side("astronaut.png", "camera.png"),
         ]
         camera.send(*(message("camera/1", image) for image in images))
         assert subscriber.read().payload == b"1"
+        assert b"no image in JPEG" in subscriber.read().payload
         subscriber.send(Pingreq())  # the next image is being worked on
         assert subscriber.read() == Pingresp()
         assert [subscriber.read().payload for _ in range(2)] == [b"0", b"2"]
@@ -64,6 +69,57 @@ def test_the_model_can_come_from_a_folder(tmp_path):
     people._detector.cache_clear()
 
 
-def test_a_small_file_with_a_huge_image_is_refused():
-    with pytest.raises(ValueError, match="over the limit"):
-        people.count(encoded(Image.new("1", (6000, 6000)), "PNG"), DEFAULT_MODEL)
+def turned(image, kind):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be turned clockwise
+    return encoded(image.rotate(90, expand=True), kind, exif=exif)
+
+
+def drawn_in_alpha(image):
+    return Image.merge("LA", (Image.new("L", image.size), image.point(lambda shade: 255 - shade)))
+
+
+def in_16_bits(image, factor, offset=0):
+    return Image.fromarray(np.asarray(image, np.uint16) * factor + offset)
+
+
+def with_clear_palette(image):
+    black = Image.frombytes("P", image.size, image.tobytes())
+    black.putpalette([0, 0, 0] * 255 + [1, 1, 1])
+    return encoded(black, "PNG", transparency=bytes(range(255, -1, -1)))
+
+
+FORMS = {
+    "16 bits": lambda image: encoded(in_16_bits(image, 257), "PNG"),
+    "12 of 16 bits": lambda image: encoded(in_16_bits(image, 16), "PNG"),
+    "thermal": lambda image: encoded(in_16_bits(image, 4, 29_000), "PNG"),
+    "16 bits, turned": lambda image: turned(in_16_bits(image, 257), "PNG"),
+    "turned": lambda image: turned(image, "JPEG"),
+    "grey with alpha": lambda image: encoded(drawn_in_alpha(image), "PNG"),
+    "colour with alpha": lambda image: encoded(drawn_in_alpha(image).convert("RGBA"), "WEBP"),
+    "palette": lambda image: encoded(image.convert("RGB").quantize(), "BMP"),
+    "palette with alpha": with_clear_palette,
+    "CMYK": lambda image: encoded(image.convert("CMYK"), "JPEG"),
+    "with a preview": lambda image: encoded(image, "MPO", save_all=True, append_images=[image]),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_detector_sees_what_a_viewer_shows(form):
+    image = Image.fromarray(GREY[:384:2, ::2])
+    plain = people._read_image(encoded(image, "PNG"))
+    assert np.abs(people._read_image(FORMS[form](image)) - plain).mean() < 0.02
+
+
+def test_an_image_that_would_give_a_wrong_count_is_refused():
+    grey = Image.fromarray(GREY)
+    for why, payload in [
+        ("over the limit", encoded(Image.new("1", (6000, 6000)), "PNG")),
+        ("cut short", encoded(grey, "JPEG")[:5000]),
+        ("cut short", encoded(grey, "PNG")[:5000]),
+        ("no image in", encoded(grey.convert("F"), "TIFF")),
+        ("animation", encoded(grey, "PNG", save_all=True, append_images=[grey.rotate(90)])),
+        ("narrower", encoded(grey.resize((5000, 100)), "JPEG")),
+    ]:
+        with pytest.raises(BadPayload, match=why):
+            people.count(payload, DEFAULT_MODEL)

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.extensions.operators.steps import Bench, results
+from tests.extensions.operators.steps import Bench, numbers, results
 
 DEIB = "tmp/polimi/deib"
 
@@ -13,7 +13,7 @@ def current(bench, topic_filter):
     """The tables compute at a moment at which nothing is published."""
     buffer = bench.operators.computations[topic_filter].buffer
     buffer.expire(bench.now)
-    return buffer.result()
+    return buffer.result(bench.now)
 
 
 def test_tables_22_and_23_give_20_333():
@@ -50,7 +50,7 @@ def test_tables_24_and_28_give_24():
     bench.until("2018-02-21 23:46")
     assert current(bench, topic_filter) == 24
     bench.publish(f"{DEIB}/room2/sensor1", 23)
-    assert results(subscriber) == ["20", "22.5", "22.666666666666667", "24"]
+    assert numbers(subscriber) == ["20", "22.5", "22.666666666666667", "24"]
 
 
 def test_table_29_gives_18_22():
@@ -99,7 +99,7 @@ def test_matches_and_mismatches_of_section_4_2(topic_filter, topic, payload, is_
     subscriber = bench.subscriber(topic_filter)
     bench.publish(topic, payload)
     bench.wait(60)
-    assert results(subscriber) == [str(payload)] * is_delivered
+    assert numbers(subscriber) == [str(payload)] * is_delivered
 
 
 @pytest.mark.parametrize(
