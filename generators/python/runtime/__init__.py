@@ -6,6 +6,7 @@ from ._client import TBusClient
 from ._errors import (
     Disconnected,
     HandlerFailed,
+    InvalidPayload,
     InvalidTopic,
     NoResponder,
     ProtocolError,
@@ -39,6 +40,7 @@ __all__ = [
     "AsyncTBusClient",
     "Disconnected",
     "HandlerFailed",
+    "InvalidPayload",
     "InvalidTopic",
     "Message",
     "NoResponder",

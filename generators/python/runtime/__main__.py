@@ -24,12 +24,14 @@ from . import (
 from ._address import parse_url
 from ._destination import without_session_scheme
 from ._extensions.capabilities import DEFAULT_SECONDS
+from ._extensions.constants import SHARE_PREFIX
 from ._text import printable
 from ._topics import check_filter, check_topic
 from .wire import DEFAULT_PORT, DEFAULT_REQUEST_TIMEOUT
 
 _FINE, _UNANSWERED, _CANNOT_DO, _INTERRUPTED = 0, 1, 2, 130
 _TOKEN_VARIABLE = "TBUS_TOKEN"
+_LONGEST_TOKEN_FILE = 1 << 20
 _TLS_FILES = {
     "--cafile": "and trust these authorities in place of the system's",
     "--certfile": "and show this client certificate",
@@ -54,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, run: Callable[..., int], topic: str | None) -> argparse.ArgumentParser:
         each = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
-        each.set_defaults(run=run, reconnect=False, error_replies=False)
+        each.set_defaults(run=run, reconnect=False, error_replies=False, watch=False)
         each.add_argument(
             "address",
             metavar="ADDRESS",
@@ -69,6 +71,11 @@ def _parser() -> argparse.ArgumentParser:
             "--token-file",
             metavar="FILE",
             help=f"log in with the token in this file (default: ${_TOKEN_VARIABLE}, if it is set)",
+        )
+        each.add_argument(
+            "--allow-plain-token",
+            action="store_true",
+            help="send the token without TLS to another machine too",
         )
         return each
 
@@ -102,6 +109,9 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--c", type=_count, dest="count", help=argparse.SUPPRESS)
         each.add_argument("--reconnect", action="store_true", help="outlive a lost connection")
     sub.add_argument("--json", action="store_true", help="print JSON lines, with payloads in hex")
+    sub.add_argument(
+        "--watch", action="store_true", help="only look on: what is shown is still stored"
+    )
     serve.add_argument(
         "command",
         metavar="COMMAND",
@@ -129,8 +139,9 @@ def _token(options: argparse.Namespace) -> str | Callable[[], str] | None:
         return inherited or None
 
     def read() -> str:
-        with open(options.token_file, encoding="utf-8-sig", errors="replace") as file:
-            return file.read().strip()
+        with open(options.token_file, "rb") as file:
+            data = file.read(_LONGEST_TOKEN_FILE)
+        return data.decode(json.detect_encoding(data), "replace").strip()
 
     try:
         first = read()
@@ -151,6 +162,7 @@ def _pub(client: TBusClient, options: argparse.Namespace) -> int:
     payload = _payload(options)
     with client:
         client.publish_message(options.topic, payload, options.priority, options.timeout)
+        client.flush()
     return _FINE
 
 
@@ -233,7 +245,10 @@ def _handle(
 
     def counted(message: Message) -> bytes | None:
         nonlocal handled
-        if handled == options.count or (requests_only and not message.is_request):
+        # Nobody else gets the messages that a group has given to this member.
+        is_owed = options.topic.startswith(SHARE_PREFIX) and not message.is_request
+        is_surplus = options.count and handled >= options.count and not is_owed
+        if is_surplus or (requests_only and not message.is_request):
             return None
         handled += 1
         try:
@@ -248,7 +263,10 @@ def _handle(
                 ending.put(None)
 
     with client:
-        client.on_message(options.topic, counted)
+        if options.watch:
+            client.watch(options.topic, counted)
+        else:
+            client._engine.block(client._engine.subscribe(options.topic, counted, requests_only))
         if sys.stderr.isatty():
             _complain(f"subscribed to {options.topic}; Ctrl-C stops")
         try:
@@ -286,6 +304,7 @@ def _main() -> int:
             keyfile=options.keyfile,
             error_replies=options.error_replies,
             token=_token(options),
+            allow_plain_token=options.allow_plain_token,
         )
         return int(options.run(client, options))
     except BrokenPipeError:  # as under `| head`

@@ -1,88 +1,25 @@
 """The threaded client."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, Self, TypeVar
 
-from ._connection import MAX_QUEUED_BYTES, Options, State
-from ._destination import File, destination, without_session_scheme
-from ._errors import RequestFailed, TimedOut
+from . import _handlers
+from ._base import BaseClient
+from ._errors import RequestFailed, TBusError, TimedOut
 from ._extensions import capabilities
-from ._extensions.auth import Token
 from ._extensions.constants import CAPABILITIES_TOPIC
 from ._inbox import Message
 from ._threaded import Threaded
 from ._typed import RequestT, ResponseT, Service, Topic
-from .wire import DEFAULT_KEEP_ALIVE, DEFAULT_PORT, DisconnectReason
-
-if TYPE_CHECKING:
-    from ssl import SSLContext
+from .wire import DEFAULT_KEEP_ALIVE, WATCH_PREFIX, DisconnectReason
 
 T = TypeVar("T")
 
 
-class TBusClient:
-    """A connection to a broker. Any thread may call any method, and so may a handler.
+class TBusClient(BaseClient[Threaded]):
+    """A connection to a broker. Any thread may call any method, and so may a handler."""
 
-    `logging` prints what happens to stderr; errors are logged regardless.
-    `bulking` joins messages that are already waiting into one BULK.
-    `bulk_window` also holds fast traffic back for a while, to make larger ones.
-    `reconnect` dials again when the connection is lost, and restores the subscriptions.
-    `follow_redirects` tries the brokers that a full one names.
-    `max_queued_bytes` bounds each of: unsent packets, unhandled messages, unawaited responses.
-
-    A `tbuss://host[:port]` host, `tls=True` or any of the three files turns TLS on. The broker is
-    verified against `cafile`, or else the system's authorities. `certfile` and `keyfile` are this
-    client's own. An `ssl.SSLContext` given as `tls` is used as it is.
-
-    For brokers with extensions: `error_replies` makes a request that has failed raise
-    RequestFailed at once, and reports this client's handlers that raise. `token` names this
-    client to the broker; a callable is asked for a fresh one at each connection.
-
-    A `retcp://host[:port]` host puts the connection in a session, which delivers exactly once and
-    in order across broken links. In the file `session_store` it outlives this process too, for
-    `session_validity` seconds.
-    """
-
-    def __init__(
-        self,
-        client_id: str,
-        host: str = "127.0.0.1",
-        port: int = DEFAULT_PORT,
-        logging: bool = False,
-        bulking: bool = True,
-        *,
-        bulk_window: bool = False,
-        reconnect: bool = False,
-        follow_redirects: bool = False,
-        max_queued_bytes: int = MAX_QUEUED_BYTES,
-        tls: "bool | SSLContext | None" = None,
-        cafile: File | None = None,
-        certfile: File | None = None,
-        keyfile: File | None = None,
-        error_replies: bool = False,
-        token: Token | None = None,
-        session_store: File | None = None,
-        session_validity: int | None = None,
-    ) -> None:
-        host, port, has_session = without_session_scheme(host, port)
-        address, context = destination(host, port, tls, cafile, certfile, keyfile)
-        options = Options(
-            client_id=client_id,
-            address=address,
-            tls=context,
-            logging=logging,
-            bulking=bulking,
-            bulk_window=bulk_window,
-            reconnect=reconnect,
-            follow_redirects=follow_redirects,
-            max_queued_bytes=max_queued_bytes,
-            error_replies=error_replies,
-            token=token,
-            has_session=has_session,
-            session_store=session_store,
-            session_validity=session_validity,
-        )
-        self._engine = Threaded(options)
+    _ENGINE = Threaded
 
     def __enter__(self) -> Self:
         """Connect, unless that has been done. Leaving the block disconnects."""
@@ -91,17 +28,12 @@ class TBusClient:
         return self
 
     def __exit__(self, raised: object = None, *_: object) -> None:
-        self.disconnect(keep_session=raised is not None)
-
-    @property
-    def connected(self) -> bool:
-        """Whether the connection is up now. It is not while reconnecting."""
-        return self._engine.session.state is State.OPEN
-
-    @property
-    def published(self) -> int:
-        """How many messages the session store has taken, in this run and all earlier ones."""
-        return self._engine.session.published
+        try:
+            self.disconnect(keep_session=raised is not None)
+        except TBusError as error:
+            if raised is None:
+                raise
+            self._engine.session.log.error(str(error))
 
     def connect_to_broker(
         self, clean_start: bool = True, keep_alive: int = DEFAULT_KEEP_ALIVE
@@ -110,37 +42,57 @@ class TBusClient:
 
         Without `clean_start`, earlier requests stay open, and their responses can be awaited.
         """
-        self._engine.connect(clean_start, keep_alive)
+        self._engine.block(self._engine.connect(clean_start, keep_alive))
 
     def disconnect(
         self, code: int = DisconnectReason.NORMAL, reason: str = "", *, keep_session: bool = False
     ) -> None:
-        """Send what is queued, or raise Disconnected; then close. All subscriptions end.
+        """Finish the messages of shared filters, send what is queued, and close.
 
+        Raises Disconnected if a message was refused or could not be sent, now or earlier.
         With `keep_session`, a stored session stays, and so do its subscriptions.
         """
-        self._engine.disconnect(code, reason, keep_session)
+        self._engine.block(self._engine.disconnect(code, reason, keep_session))
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Return once the broker has read all that was sent, or raise Disconnected or TimedOut."""
+        self._engine.block(self._engine.flush(timeout))
+
+    def drain(self, timeout: float | None = None) -> None:
+        """Unsubscribe, finish all that has arrived and all open requests, flush, and disconnect.
+
+        Raises TimedOut, and stays connected, if that takes longer than `timeout`.
+        """
+        self._engine.block(self._engine.drain(timeout))
 
     def wait_closed(self, timeout: float | None = None) -> bool:
         """Wait for the end: True after `disconnect`, False on timeout. Raises if it was lost."""
-        return self._engine.wait_closed(timeout)
+        return self._engine.block(self._engine.wait_closed(timeout))
 
     def subscribe(self, topic_filter: str, callback: Callable[[bytes], object]) -> None:
         """Call `callback` with each matching payload. Bytes that it returns answer a request.
 
         It runs on a thread of the client, one payload at a time. Subscribing again replaces it.
         """
-        check_callable(callback)
-        self._engine.subscribe(topic_filter, lambda message: callback(message.payload))
+        self.on_message(topic_filter, _handlers.of_payloads(callback))
 
     def on_message(self, topic_filter: str, handler: Callable[[Message], object]) -> None:
         """Like `subscribe`, for a handler that wants the topic, or to notice a cancel."""
-        check_callable(handler)
-        self._engine.subscribe(topic_filter, handler)
+        self._engine.block(self._engine.subscribe(topic_filter, _handlers.checked(handler)))
+
+    def watch(self, topic_filter: str, handler: Callable[[Message], object]) -> None:
+        """See matching messages and requests, and take none from a subscriber or the store.
+
+        Raises Refused if the broker offers no watching. Unsubscribe "$watch/" + the filter.
+        """
+        self.on_message(WATCH_PREFIX + topic_filter, _handlers.watching(topic_filter, handler))
 
     def unsubscribe(self, topic_filter: str) -> None:
-        """End the subscription to exactly this filter. Its handler is not started again."""
-        self._engine.unsubscribe(topic_filter)
+        """End the subscription to exactly this filter.
+
+        Its handler is not started again, except to finish the work that a shared filter got.
+        """
+        self._engine.block(self._engine.unsubscribe(topic_filter))
 
     def publish_message(
         self, topic: str, payload: bytes, priority: bool = False, timeout: float = 0
@@ -207,16 +159,12 @@ class TBusClient:
         self, topic: Topic[T], value: T, *, priority: bool = False, timeout: float = 0
     ) -> None:
         """`publish_message`, typed."""
-        self.publish_message(topic.name, topic.serializer.encode(value), priority, timeout)
+        self.publish_message(topic.name, topic._values.encode(value), priority, timeout)
 
     def listen(self, topic: Topic[T], handler: Callable[[T], object]) -> None:
-        """`subscribe`, typed. It answers no request."""
-        check_callable(handler)
-
-        def on_payload(payload: bytes) -> None:
-            handler(topic.serializer.decode(payload))
-
-        self.subscribe(topic.name, on_payload)
+        """`subscribe`, typed. It answers no request, and takes none from a service."""
+        on_message = _handlers.listening(topic, handler)
+        self._engine.block(self._engine.subscribe(topic.name, on_message, answers=False))
 
     def call(
         self,
@@ -228,24 +176,16 @@ class TBusClient:
         store: bool = True,
     ) -> ResponseT:
         """`request`, typed."""
-        payload = service.request.encode(value)
+        payload = service._requests.encode(value)
         response = self.request(
             service.name, payload, priority=priority, timeout=timeout, store=store
         )
-        return service.response.decode(response)
+        return service._responses.decode(response)
 
     def serve(
-        self, service: Service[RequestT, ResponseT], handler: Callable[[RequestT], ResponseT]
+        self,
+        service: Service[RequestT, ResponseT],
+        handler: Callable[[RequestT], Awaitable[ResponseT] | ResponseT],
     ) -> None:
         """Answer each of the service's requests with what `handler` returns."""
-        check_callable(handler)
-
-        def on_payload(payload: bytes) -> bytes:
-            return service.response.encode(handler(service.request.decode(payload)))
-
-        self.subscribe(service.name, on_payload)
-
-
-def check_callable(handler: object) -> None:
-    if not callable(handler):
-        raise TypeError(f"a handler must be callable, not {type(handler).__name__}")
+        self.on_message(service.name, _handlers.serving(service, handler))

@@ -25,6 +25,7 @@ from ._extensions.constants import SESSION_SCHEME
 from ._log import Log
 from ._outbox import Outbox
 from ._outcome import Outcome
+from ._progress import Gauge, Progress
 from ._route import Route
 from .runtime import Decoder
 from .wire import CLIENT_REPLY_SECONDS, CODEC
@@ -32,11 +33,13 @@ from .wire import CLIENT_REPLY_SECONDS, CODEC
 if TYPE_CHECKING:
     from ssl import SSLContext
 
+    from ._inbox import Message
     from ._tls import Channel
 
 MAX_QUEUED_BYTES = 64 << 20
-# How long the broker has to close its end, once everything is sent.
+# How long the broker has to close its end, if no message depends on that.
 LINGER_SECONDS = 1.0
+_PINGRESP = CODEC.encode(wire.Pingresp())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,10 +51,12 @@ class Options:
     bulking: bool = True
     bulk_window: bool = False
     reconnect: bool = False
+    on_unconfirmed: "Callable[[list[Message]], object] | None" = None
     follow_redirects: bool = False
     max_queued_bytes: int = MAX_QUEUED_BYTES
     error_replies: bool = False
     token: Token | None = field(default=None, repr=False)
+    allow_plain_token: bool = False
     has_session: bool = False
     session_store: str | os.PathLike[str] | None = None
     session_validity: int | None = None
@@ -90,12 +95,16 @@ class Connection:
         self.closed.finish()
         self._why_unusable = Disconnected("not connected: call connect_to_broker() first")
         self._connect = wire.Connect(keep_alive=0, client_id=options.client_id)
-        self._credentials = Credentials(options.token)
+        self._credentials = Credentials(
+            options.token, may_leave_host=options.allow_plain_token or options.tls is not None
+        )
         self._decoder: Decoder[wire.Packet] = CODEC
         self._framer = wire.Framer(self._decoder)
         self._channel: Channel | None = None
         self._urgent = b""  # goes ahead of the outbox
         self._ping_at = self._give_up_at = math.inf
+        self._progress = Progress()
+        self._was_reset = False
         self.is_reading = True
         self._on_packet: dict[type, Callable[[Any, float], None]] = {
             wire.Bulk: self._on_bulk,
@@ -117,6 +126,8 @@ class Connection:
             clean_start=clean_start, keep_alive=keep_alive, client_id=self.options.client_id
         )
         CODEC.encode(connect)  # a bad argument raises here, in the caller
+        if objection := self._credentials.objection_to(self.options.address.host):
+            raise objection
         self._connect = connect
         self.route = Route(self.options.address)
         self.opened, self.closed = Outcome(), Outcome()
@@ -130,11 +141,22 @@ class Connection:
             self._why_unusable = Disconnected("the client has disconnected")
             self._ping_at, self._give_up_at = math.inf, now + CLIENT_REPLY_SECONDS
         elif self.state in (State.DIALING, State.GREETING):
-            self.outbox.keep_only(lambda packet: isinstance(packet, wire.Publish))
             unsent = Disconnected("disconnected while reconnecting, with messages unsent")
-            self.close(unsent if self.outbox.size else None)
+            self.close(unsent if self.has_backlog() else None)
 
-    def socket_opened(self, now: float) -> None:
+    def has_backlog(self) -> bool:
+        """Whether messages or requests wait for a connection, or for the pause after a break."""
+        if self.state is State.OPEN:
+            return self.outbox.is_blocked
+        return any(CODEC.packet_type(each, 0) == wire.Publish.TYPE for each in self.outbox.frames())
+
+    def socket_opened(
+        self, now: float, peer: str = "", measure: Callable[[], Gauge] = Gauge
+    ) -> None:
+        """`peer` is the IP address at the other end."""
+        if objection := self._credentials.objection_to(peer):
+            return self._fail(objection, now, is_final=self.route.address == self.options.address)
+        self._progress, self._was_reset = Progress(measure), False
         largest = max(self.options.max_queued_bytes, 4 * wire.GUARANTEED_PACKET_BYTES)
         self._framer = wire.Framer(self._decoder, largest)
         try:
@@ -158,7 +180,8 @@ class Connection:
         why = (
             getattr(cause, "strerror", None) or str(cause or "closed by the broker") or "timed out"
         )
-        if self.state is State.LINGERING:
+        self._was_reset = cause is not None
+        if self.state is State.LINGERING and not (cause and self._awaits_close()):
             self.close(None)
         elif self.state is State.DIALING:
             self._fail(Disconnected(f"cannot connect to {address}: {why}"), now)
@@ -173,7 +196,9 @@ class Connection:
 
     def receive(self, data: bytes, now: float) -> None:
         channel = self._channel
-        self._on_bytes(channel.decrypt(data) if channel else data, now)
+        data = channel.decrypt(data) if channel else data
+        self._on_progress(now, is_pingresp=data == _PINGRESP and not self._progress.has_backlog)
+        self._on_bytes(data, now)
         if channel and channel.is_ended and self.needs_socket:
             self.socket_failed(OSError(channel.fault) if channel.fault else None, now)
 
@@ -216,28 +241,35 @@ class Connection:
         if self.state is not State.CLOSING:
             return b""
         data = self.outbox.take()
-        self._give_up_at = now + (CLIENT_REPLY_SECONDS if data else LINGER_SECONDS)
+        is_needed = data or self._awaits_close()
+        self._give_up_at = now + (CLIENT_REPLY_SECONDS if is_needed else LINGER_SECONDS)
         if not data:
             self.state = State.LINGERING
         return data
 
     def set_reading(self, is_reading: bool, now: float) -> None:
-        """A PINGRESP that we do not read is not the broker's fault."""
-        if not self.is_reading and self.state is State.OPEN and self._give_up_at < math.inf:
-            self._give_up_at = now + CLIENT_REPLY_SECONDS
+        """An answer that we do not read is not the broker's fault."""
+        if not self.is_reading and self.state is State.OPEN:
+            self._on_progress(now)
         self.is_reading = is_reading
 
     def next_deadline(self) -> float:
-        return min(self._ping_at, self._give_up_at)
+        return min(self._ping_at, self._give_up_at, self._progress.sample_at)
 
     def tick(self, now: float) -> None:
         self.set_reading(self.is_reading, now)
+        if now >= self._progress.sample_at and self._progress.has_moved(now):
+            self._on_progress(now)
         if now >= self._give_up_at:
             self._give_up(now)
         elif now >= self._ping_at:  # CLI-2
             self._urgent = CODEC.encode(wire.Pingreq())
-            self._ping_at = now + self._connect.keep_alive / 2
+            self._ping_at = now + (self._connect.keep_alive / 2 or math.inf)
             self._give_up_at = min(self._give_up_at, now + CLIENT_REPLY_SECONDS)
+        if self.needs_socket and self._awaits_reply():
+            self._progress.expect(now)
+        else:
+            self._progress.rest()
 
     def close(self, error: TBusError | None) -> None:
         """End at once, and for good."""
@@ -256,11 +288,27 @@ class Connection:
             self.opened.finish(error or self._why_unusable)
         self.closed.finish(error)
 
-    def _resume(self) -> None:
+    def _awaits_reply(self) -> bool:
+        return self._give_up_at < math.inf
+
+    def _awaits_close(self) -> bool:
+        """Whether only the broker's close can show that it has taken all messages."""
+        return False
+
+    def _on_progress(self, now: float, *, is_pingresp: bool = False) -> None:
+        """Bytes have moved, so the link is alive, and its deadlines start again (CLI-2)."""
+        is_waiting = self.state is not State.LINGERING or self._awaits_close()
+        if is_waiting and self._give_up_at < math.inf:
+            self._give_up_at = now + CLIENT_REPLY_SECONDS
+
+    def _on_loss(self, error: TBusError) -> None:
+        """A socket that was in use has ended, other than as this client asked."""
+
+    def _resume(self, now: float) -> None:
         """The connection is back after a break."""
 
     def _on_open(self) -> None:
-        """The broker has accepted a connection, the first or a later one."""
+        """The broker has accepted a connection."""
 
     def _fail_tls(self, channel: "Channel", now: float) -> None:
         address = self.route.address
@@ -271,6 +319,8 @@ class Connection:
     def _fail(self, error: TBusError, now: float, *, is_final: bool = False) -> None:
         is_news = self.state is State.OPEN or (self.is_usable and isinstance(error, TlsError))
         tell = self.log.error if is_news else self.log.info
+        if self.state in (State.OPEN, State.CLOSING, State.LINGERING):
+            self._on_loss(error)
         if self.state in (State.DIALING, State.GREETING) and self.route.advance():
             tell(f"{error}; trying {self.route.address}")
         elif self.is_usable and self.options.reconnect and not is_final:
@@ -286,13 +336,17 @@ class Connection:
         self._channel = None
         self._urgent = b""
         self._ping_at = self._give_up_at = math.inf
+        self._progress = Progress()
 
     def _give_up(self, now: float) -> None:
         late = f"{self.route.address} in {CLIENT_REPLY_SECONDS} s"
-        if self.state is State.LINGERING:
+        self._was_reset = True
+        if self.state is State.LINGERING and not self._awaits_close():
             self.close(None)
+        elif self.state is State.LINGERING:
+            self._fail(Disconnected(f"no sign of the last messages having reached {late}"), now)
         elif self.state is State.CLOSING:
-            self.close(Disconnected(f"could not send what was queued to {late}"))
+            self._fail(Disconnected(f"could not send what was queued to {late}"), now)
         elif self._channel and not self._channel.is_established:
             self._fail(TimedOut(f"no TLS handshake with {late}: it may not speak TLS"), now)
         elif self.state is State.GREETING:
@@ -315,13 +369,14 @@ class Connection:
             self._on_refusal(packet, now)
         else:
             self.log.info(f"connected to {self.route.address}")
-            self.route.arrived()
             self._give_up_at = math.inf
             self._ping_at = now + (self._connect.keep_alive / 2 or math.inf)
             self._connect.clean_start = False  # a reconnection must not cancel what is open
             if self.is_usable:
-                self._resume()
-            self._on_open()
+                self._resume(now)
+            else:
+                self._on_open()
+            self.route.arrived()
             self.state, self.is_usable = State.OPEN, True
             self.opened.finish()
 
@@ -340,11 +395,9 @@ class Connection:
             self._fail(error, now)
 
     def _may_follow(self, target: Address) -> bool:
-        is_tls = self.options.tls is not None
-        if self._credentials.may_follow(self.options.address, target, is_tls=is_tls):
-            return True
-        self.log.error(f"not following a redirect to {target}: the token would travel unencrypted")
-        return False
+        if objection := self._credentials.objection_to(target.host):
+            self.log.error(f"not following a redirect: {objection}")
+        return objection is None
 
     def _on_bulk(self, bulk: wire.Bulk, now: float) -> None:
         for packet in bulk.packets:
@@ -361,7 +414,7 @@ class Connection:
         elif self.needs_socket:
             reason = self._credentials.redact(packet.reason_string)
             why = explain(wire.DisconnectReason, code, reason)
-            if code == wire.DisconnectReason.UNSPECIFIED_ERROR:
+            if code == wire.DisconnectReason.UNSPECIFIED_ERROR and "limit" not in (reason or ""):
                 why += f"; {dialect_hint(address)}"
             text = f"{address} ended the connection: {why}"
             is_final = self._credentials.is_final_disconnect(code)

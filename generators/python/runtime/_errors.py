@@ -71,6 +71,10 @@ class InvalidTopic(TBusError, ValueError):
     """A topic or filter that the protocol forbids. Nothing was sent."""
 
 
+class InvalidPayload(TBusError, ValueError, TypeError):
+    """A value or a payload that is not of the type which its topic or service has."""
+
+
 def explain(table: type[IntEnum], code: int, reason: str | None) -> str:
     """A reason code and the broker's own words, safe to print."""
     if code not in list(table):

@@ -16,6 +16,10 @@ class Outbox:
         self.size = 0
         # The last batch stays until this time, while the published window is open.
         self.held_until: float | None = None
+        # After a break, all but what is added `ahead` stays until this time (CLI-8).
+        self.paused_until: float | None = None
+        self.on_taken: Callable[[list[bytes]], None] | None = None
+        self._ahead: deque[bytes] = deque()
         self._bulking = bulking
         self._window = bulking and window
         self._recent: deque[float] = deque(maxlen=wire.BULK_GAP_COUNT + 1)
@@ -35,6 +39,11 @@ class Outbox:
             self._batches.append([frame])
             self._room = BATCH_BYTES - size
 
+    @property
+    def is_blocked(self) -> bool:
+        """Whether something waits for the end of the pause."""
+        return self.paused_until is not None and bool(self._batches)
+
     def add(self, packet: wire.Packet) -> None:
         """Queue a packet that no BULK may hold (MSG-8). It ends the window."""
         self.add_frame(CODEC.encode(packet))
@@ -45,48 +54,53 @@ class Outbox:
         self.size += len(frame)
         self._batches.append([frame])
 
-    def add_first(self, packet: wire.Packet) -> None:
-        frame = CODEC.encode(packet)
-        self.held_until = None
+    def add_unpaused(self, frame: bytes) -> None:
+        """Queue a packet that need not wait for the end of a pause."""
+        if self.paused_until is None:
+            return self.add_frame(frame)
+        self.add_ahead(frame)
+
+    def add_ahead(self, frame: bytes) -> None:
         self.size += len(frame)
-        self._batches.appendleft([frame])
+        self._ahead.append(frame)
 
     def tick(self, now: float) -> None:
         if self.held_until is not None and now >= self.held_until:
             self.held_until = None
+        if self.paused_until is not None and now >= self.paused_until:
+            self.paused_until = None
 
     def take(self) -> bytes:
         """The next bytes to send, or none."""
-        if self.held_until is not None and len(self._batches) == 1:
-            return b""
-        if not self._batches:
+        if self._ahead:
+            frames = [self._ahead.popleft()]
+        elif not self._batches:
             self.size = 0  # Ctrl-C inside `add` can leave the count too high
             return b""
-        if len(self._batches) == 1:
-            self._room = 0
-        frames = self._batches.popleft()
+        elif self.paused_until is not None:
+            return b""
+        elif len(self._batches) > 1:
+            frames = self._batches.popleft()
+        elif self.held_until is None:
+            frames, self._room = self._batches.popleft(), 0
+        else:
+            return b""
+        if self.on_taken:
+            self.on_taken(frames)
         data = b"".join(frames)
         self.size -= len(data)
         if self._bulking and len(frames) > 1:
             return _BULK_HEADER + CODEC.encode_varint(len(data)) + data
         return data
 
-    def keep_only(self, is_wanted: Callable[[wire.Packet], bool]) -> None:
-        def is_kept(frame: bytes) -> bool:
-            try:
-                return is_wanted(CODEC.decode(frame))
-            except wire.MalformedPacket:
-                return False  # an extension's, which the next broker may not have
-
-        kept = (list(filter(is_kept, batch)) for batch in self._batches)
-        self._batches = deque(batch for batch in kept if batch)
-        self.size = sum(len(frame) for batch in self._batches for frame in batch)
-        self._room = 0
+    def frames(self) -> list[bytes]:
+        return [*self._ahead, *(frame for batch in self._batches for frame in batch)]
 
     def clear(self) -> None:
+        self._ahead.clear()
         self._batches.clear()
         self.size = self._room = 0
-        self.held_until = None
+        self.held_until = self.paused_until = None
 
     def _watch_rate(self, now: float) -> None:
         """CLI-6, as published: open a window once the last gaps are short on average."""

@@ -19,6 +19,9 @@ class Outcome:
         self.error, self.payload, self.done = error, payload, True
         self.wake()
 
+    def is_done(self) -> bool:
+        return self.done
+
     def wake(self) -> None:
         while self.waiters:
             self.waiters.pop()()

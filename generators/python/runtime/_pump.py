@@ -3,6 +3,7 @@
 import contextlib
 import selectors
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from time import monotonic
@@ -10,20 +11,45 @@ from time import monotonic
 from ._address import Address
 from ._connection import State
 from ._errors import Disconnected
+from ._progress import Gauge
 from ._session import Session
 from .wire import CLIENT_REPLY_SECONDS
 
 _READ_BYTES = 64 << 10  # a larger buffer would be mapped and unmapped at each read
+_SO_NWRITE = 0x1024
 _LONGEST_SLEEP_SECONDS = 3600.0
 # Unlike epoll, these need no descriptor of their own.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
-def _dial(address: Address) -> socket.socket:
+def _dial(address: Address) -> tuple[socket.socket, str]:
+    """The socket, and the IP address at its other end."""
     link = socket.create_connection(address, CLIENT_REPLY_SECONDS)
-    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    link.setblocking(False)
-    return link
+    try:
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        link.setblocking(False)
+        return link, link.getpeername()[0]
+    except OSError:
+        link.close()
+        raise
+
+
+def _kernel_queues(link: socket.socket) -> tuple[int, int]:
+    """The bytes that are unacknowledged, and those that are unread; 0 where it is not told."""
+    if sys.platform == "win32":
+        return 0, 0
+    import fcntl
+    import termios
+
+    def ask(request: int) -> int:
+        return int.from_bytes(fcntl.ioctl(link, request, bytes(4)), sys.byteorder)
+
+    try:
+        if sys.platform == "darwin":
+            return link.getsockopt(socket.SOL_SOCKET, _SO_NWRITE), ask(termios.FIONREAD)
+        return ask(termios.TIOCOUTQ), ask(termios.FIONREAD)
+    except OSError:
+        return 0, 0
 
 
 class Pump:
@@ -39,11 +65,15 @@ class Pump:
         self._socket: socket.socket | None = None
         # The bytes being written, and how many each `send` of them took.
         self._writing: tuple[bytes, list[int]] = (b"", [])
+        self._written = 0  # before those
         self._asleep_until = 0.0  # 0 while the thread is awake, or about to be
         self._bell, self._bell_push = socket.socketpair()
         self._bell_push.setblocking(False)
         self.is_finished = False
         self.thread = threading.Thread(target=self._run, name="tbus-io", daemon=True)
+
+    def sockets(self) -> list[socket.socket]:
+        return [self._bell, self._bell_push, *filter(None, [self._socket])]
 
     def wake(self) -> None:
         if self._asleep_until:
@@ -68,6 +98,7 @@ class Pump:
             data, counts = self._writing
             sent = sum(counts)
             if sent == len(data):
+                self._written += sent
                 data, counts = self._writing = self._session.data_to_send(monotonic()), []
                 if not data:
                     return True
@@ -78,6 +109,13 @@ class Pump:
             except BlockingIOError:
                 break
         return False
+
+    def _measure(self) -> Gauge:
+        unacknowledged, unread = _kernel_queues(self._socket) if self._socket else (0, 0)
+        data, counts = self._writing
+        sent = sum(counts)
+        backlog = unacknowledged + len(data) - sent
+        return Gauge(self._written + sent - unacknowledged, backlog, unread)
 
     def _run(self) -> None:
         session = self._session
@@ -112,15 +150,15 @@ class Pump:
     def _connect(self) -> socket.socket | None:
         session = self._session
         try:
-            link = _dial(session.route.address)
+            link, peer = _dial(session.route.address)
         except (OSError, ValueError) as error:  # ValueError: a host name that has no encoding
             with self._changed:
                 session.socket_failed(error, monotonic())
             return None
         with self._changed:
             if session.state is State.DIALING:
-                session.socket_opened(monotonic())
                 self._socket, self._writing = link, (b"", [])
+                session.socket_opened(monotonic(), peer, self._measure)
         return link
 
     def _serve(self, link: socket.socket) -> None:
@@ -148,7 +186,9 @@ class Pump:
     def _turn(self, link: socket.socket, ready: int) -> int:
         """Do what can be done now, and say which of the socket's events to wait for."""
         session = self._session
-        if ready & selectors.EVENT_READ:
+        # After a pause of this process, what has come meanwhile counts before any deadline.
+        is_late = session.is_reading and monotonic() >= session.next_deadline()
+        if ready & selectors.EVENT_READ or (is_late and session.needs_socket):
             self._read(link)
         now = monotonic()
         session.tick(now)

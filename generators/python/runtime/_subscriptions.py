@@ -1,65 +1,107 @@
 """SUBSCRIBE and UNSUBSCRIBE, from the call to the acknowledgement."""
 
 import math
+from collections.abc import Container
 
 from . import wire
 from ._errors import Refused, TBusError, TimedOut, explain
-from ._inbox import Handler, Inbox
+from ._extensions.constants import RESUME_PREFIX
+from ._inbox import Handler, Inbox, Lane, handler_depth
 from ._log import Log
 from ._outbox import Outbox
 from ._outcome import Outcome
 from ._requests import LAST_ID
+from ._topics import is_plain_filter
+from .wire import CODEC
 
 
 class _Change(Outcome):
-    __slots__ = ("deadline", "packet")
+    __slots__ = ("deadline", "is_from_handler", "packet")
 
     def __init__(self, packet: wire.Subscribe | wire.Unsubscribe, now: float) -> None:
         super().__init__()
         self.packet = packet
         self.deadline = now + wire.CLIENT_REPLY_SECONDS
+        self.is_from_handler = bool(handler_depth.get())
 
 
 class Subscriptions:
-    def __init__(self, inbox: Inbox, outbox: Outbox, log: Log) -> None:
+    def __init__(self, inbox: Inbox, outbox: Outbox, log: Log, other_ids: Container[int]) -> None:
         self._inbox = inbox
         self._outbox = outbox
         self._log = log
+        self._other_ids = other_ids
         self._changes: dict[int, _Change] = {}  # oldest first
         self._unconfirmed: dict[str, _Change] = {}
+        self._retiring: dict[str, _Change] = {}  # their lanes stay until the UNSUBACK
+        self._hints: set[int] = set()  # ids of packets that a broker is free to refuse
+        self._has_asked_for_labels = False
+        self._patient_until = 0.0
         self._last_id = 0
 
     @property
     def has_room(self) -> bool:
-        return len(self._changes) < LAST_ID // 2
+        return len(self._changes) + len(self._hints) < LAST_ID // 2
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._changes)
 
     @property
     def next_deadline(self) -> float:
-        return next(iter(self._changes.values())).deadline if self._changes else math.inf
+        if not self._changes:
+            return math.inf
+        return max(next(iter(self._changes.values())).deadline, self._patient_until)
 
-    def subscribe(self, topic_filter: str, handler: Handler, now: float) -> Outcome:
-        if lane := self._inbox.lanes.get(topic_filter):
+    def note_progress(self, now: float, *, is_reading: bool) -> None:
+        """A handler must not wait for ever for an answer that is stuck behind its own messages."""
+        if is_reading or not any(each.is_from_handler for each in self._changes.values()):
+            self._patient_until = now + wire.CLIENT_REPLY_SECONDS
+
+    def subscribe(self, topic_filter: str, handler: Handler, now: float, answers: bool) -> Outcome:
+        lane = self._inbox.lanes.get(topic_filter)
+        if lane is None:
+            # The handler is in place first, for stored messages may come before the SUBACK.
+            self._inbox.add(topic_filter, handler, answers)
+            lane = self._inbox.lanes[topic_filter]
+        elif self._retiring.pop(topic_filter, None):
+            lane.handler, lane.answers = handler, answers
+        else:
             # A second SUBSCRIBE could make a second subscription: SUB-8 is only a SHOULD.
-            lane.handler = handler
+            was_listening, lane.handler, lane.answers = _is_listening(lane), handler, answers
+            if was_listening != _is_listening(lane):
+                kind = wire.Unsubscribe if was_listening else wire.Subscribe
+                self._hint(kind, wire.LISTEN_PREFIX + topic_filter)
             return self._unconfirmed.get(topic_filter) or _done()
-        # The handler is in place first, for stored messages may come before the SUBACK.
-        self._inbox.add(topic_filter, handler)
-        change = self._send(
-            wire.Subscribe(packet_id=self.next_id(), topic_filter=topic_filter), now
-        )
-        self._unconfirmed[topic_filter] = change
+        self._announce(lane)
+        packet = wire.Subscribe(packet_id=self.next_id(), topic_filter=topic_filter)
+        change = self._unconfirmed[topic_filter] = self._send(packet, now)
         return change
 
-    def unsubscribe(self, topic_filter: str, now: float, *, is_online: bool) -> Outcome:
-        self._inbox.remove(topic_filter)
+    def unsubscribe(
+        self, topic_filter: str, now: float, *, is_online: bool, retire: bool = False
+    ) -> Outcome:
+        """With `retire`, and for a group, the handler still gets all that the broker has sent."""
+        if earlier := self._retiring.get(topic_filter):
+            return earlier
+        lane = self._inbox.lanes.get(topic_filter)
+        retire = lane is not None and (retire or lane.is_work)
         self._unconfirmed.pop(topic_filter, None)
+        if not (retire and is_online):
+            self._inbox.remove(topic_filter, finish=retire)
         if not is_online:
             return _done()
-        return self._send(
-            wire.Unsubscribe(packet_id=self.next_id(), topic_filter=topic_filter), now
-        )
+        packet = wire.Unsubscribe(packet_id=self.next_id(), topic_filter=topic_filter)
+        change = self._send(packet, now)
+        if retire:
+            self._retiring[topic_filter] = change
+        if lane and _is_listening(lane):
+            self._hint(wire.Unsubscribe, wire.LISTEN_PREFIX + topic_filter)
+        return change
 
     def acknowledge(self, ack: wire.Suback | wire.Unsuback) -> None:
+        if ack.packet_id in self._hints:
+            return self._hints.remove(ack.packet_id)
         is_suback = isinstance(ack, wire.Suback)
         table = wire.SubackReason if is_suback else wire.UnsubackReason
         why = explain(table, ack.reason, ack.reason_string) if ack.reason != table.SUCCESS else None
@@ -67,11 +109,21 @@ class Subscriptions:
         if change is None or isinstance(change.packet, wire.Subscribe) != is_suback:
             if why and is_suback:
                 self._log.error(f"the broker refused to restore a subscription: {why}")
-        elif why:
-            text = f"the broker refused {change.packet.NAME} {change.packet.topic_filter!r}: {why}"
+            late = [it for it in self._retiring.values() if it.packet.packet_id == ack.packet_id]
+            for change in late:
+                self._end_retiring(change)
+            return
+        name, topic_filter = change.packet.NAME, change.packet.topic_filter
+        is_watch = is_suback and topic_filter.startswith(wire.WATCH_PREFIX)
+        self._end_retiring(change)
+        if why:
+            text = f"the broker refused {name} {topic_filter!r}: {why}"
             self._end(change, Refused(text, code=ack.reason, reason=ack.reason_string))
+        elif is_watch and ack.reason_string != wire.WATCHING_REASON:
+            self._hint(wire.Unsubscribe, topic_filter)
+            self._end(change, Refused("this broker offers no subscription that only watches"))
         else:
-            self._log.info(f"{change.packet.NAME} {change.packet.topic_filter!r} succeeded")
+            self._log.info(f"{name} {topic_filter!r} succeeded")
             self._end(change, None)
 
     def expire(self, now: float) -> None:
@@ -80,32 +132,57 @@ class Subscriptions:
             name, topic_filter = change.packet.NAME, change.packet.topic_filter
             if self._unconfirmed.get(topic_filter) is change:
                 # Were it granted late, it would swallow messages that no handler gets.
-                undo = wire.Unsubscribe(packet_id=self.next_id(), topic_filter=topic_filter)
-                self._outbox.add(undo)
+                self._hint(wire.Unsubscribe, topic_filter)
             text = f"no answer to {name} {topic_filter!r} in {wire.CLIENT_REPLY_SECONDS} s"
             self._end(change, TimedOut(text))
 
     def suspend(self) -> None:
         """The broker has forgotten every subscription (CONN-6), which is all that some asked."""
+        self._forget_connection()
         for change in list(self._changes.values()):
             if self._unconfirmed.get(change.packet.topic_filter) is not change:
                 self._end(change, None)
 
     def restore(self) -> None:
         self.suspend()
-        for topic_filter in reversed(self._inbox.lanes):
+        for topic_filter, lane in self._inbox.lanes.items():
+            self._announce(lane)
             change = self._unconfirmed.get(topic_filter)
+            if self._inbox.is_an_extensions(topic_filter) and not (lane.is_work or change):
+                self._hint(wire.Subscribe, RESUME_PREFIX + topic_filter)  # OP-23
             packet_id = change.packet.packet_id if change else self.next_id()
-            self._outbox.add_first(wire.Subscribe(packet_id=packet_id, topic_filter=topic_filter))
+            packet = wire.Subscribe(packet_id=packet_id, topic_filter=topic_filter)
+            self._outbox.add_unpaused(CODEC.encode(packet))
 
     def abandon(self, error: TBusError) -> None:
+        self._forget_connection()
         for change in list(self._changes.values()):
             self._end(change, error)
         self._inbox.forget_subscriptions()
 
+    def next_id(self) -> int:
+        while True:
+            self._last_id = packet_id = self._last_id % LAST_ID + 1
+            if not any(packet_id in ids for ids in (self._changes, self._hints, self._other_ids)):
+                return packet_id
+
+    def _announce(self, lane: Lane) -> None:
+        """What the broker should know before it gets this lane's SUBSCRIBE."""
+        if _is_listening(lane):  # SUB-11
+            self._hint(wire.Subscribe, wire.LISTEN_PREFIX + lane.topic_filter)
+        if self._inbox.is_an_extensions(lane.topic_filter) and not self._has_asked_for_labels:
+            self._has_asked_for_labels = True
+            self._hint(wire.Subscribe, wire.LABELS_FILTER)  # SUB-12
+
+    def _hint(self, kind: type[wire.Subscribe | wire.Unsubscribe], topic_filter: str) -> None:
+        packet = kind(packet_id=self.next_id(), topic_filter=topic_filter)
+        if len(self._hints) < LAST_ID // 4:  # a broker that answers none must not use up the ids
+            self._hints.add(packet.packet_id)
+        self._outbox.add_unpaused(CODEC.encode(packet))
+
     def _send(self, packet: wire.Subscribe | wire.Unsubscribe, now: float) -> _Change:
         change = self._changes[packet.packet_id] = _Change(packet, now)
-        self._outbox.add(packet)
+        self._outbox.add_unpaused(CODEC.encode(packet))
         return change
 
     def _end(self, change: _Change, error: TBusError | None) -> None:
@@ -114,14 +191,26 @@ class Subscriptions:
         if self._unconfirmed.get(topic_filter) is change:
             del self._unconfirmed[topic_filter]
             if error:
+                if (lane := self._inbox.lanes.get(topic_filter)) and _is_listening(lane):
+                    self._hint(wire.Unsubscribe, wire.LISTEN_PREFIX + topic_filter)
                 self._inbox.remove(topic_filter)
         change.finish(error)
 
-    def next_id(self) -> int:
-        while True:
-            self._last_id = self._last_id % LAST_ID + 1
-            if self._last_id not in self._changes:
-                return self._last_id
+    def _end_retiring(self, change: _Change) -> None:
+        topic_filter = change.packet.topic_filter
+        if self._retiring.get(topic_filter) is change:
+            del self._retiring[topic_filter]
+            self._inbox.remove(topic_filter, finish=True)
+
+    def _forget_connection(self) -> None:
+        for change in list(self._retiring.values()):
+            self._end_retiring(change)
+        self._hints.clear()
+        self._has_asked_for_labels = False
+
+
+def _is_listening(lane: Lane) -> bool:
+    return not lane.answers and is_plain_filter(lane.topic_filter)
 
 
 def _done() -> Outcome:

@@ -1,5 +1,6 @@
 """Topics and filters: which are valid, and which filters match a topic."""
 
+import math
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -38,6 +39,11 @@ def _check_text(text: str, what: str) -> None:
 def is_plain_filter(topic_filter: str) -> bool:
     """Extensions give a meaning only to filters that start like a system topic."""
     return not topic_filter.startswith(SYSTEM_TOPIC_PREFIX)
+
+
+def specificity(topic_filter: str) -> float:
+    """Of filters that match one topic, the exact one has most, and then the longer prefix."""
+    return len(topic_filter) if topic_filter.endswith(WILDCARD) else math.inf
 
 
 def matches(topic_filter: str, topic: str) -> bool:

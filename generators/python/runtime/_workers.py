@@ -1,8 +1,9 @@
 """The threads that run handlers: one for each that is at work, so none waits on another."""
 
 import contextlib
+import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from time import monotonic
 
 from ._inbox import Lane, Message, handler_depth
@@ -28,6 +29,7 @@ class Workers:
         self._work = threading.Condition(lock)
         self._idle = 0
         self._is_called = False  # a thread is on its way to the next ready lane
+        self.is_inherited = False  # this is the child of a fork
 
     def attend(self) -> None:
         """Call one thread, which calls the next, so that quick handlers share a few."""
@@ -47,7 +49,8 @@ class Workers:
 
     def _run(self) -> None:
         session, ready = self._session, self._session.inbox.ready
-        with self._lock:
+        self._lock.acquire()
+        try:
             self._is_called = False
             while True:
                 while ready:
@@ -63,6 +66,9 @@ class Workers:
                 self._is_called = False
                 if not ready and monotonic() >= leave_at:
                     return
+        finally:
+            if not self.is_inherited:
+                self._lock.release()
 
     def _drain(self, lane: Lane) -> None:
         inbox = self._session.inbox
@@ -71,10 +77,24 @@ class Workers:
             self._lock.release()
             try:
                 result = lane.handler(message)
+                if result is not None and inspect.isawaitable(result):
+                    result = _run_to_its_end(result)
             except BaseException as error:  # even sys.exit() must not strand the lane
+                if self.is_inherited:
+                    raise
                 self._session.handler_raised(lane, message, error)
                 result = None
-            finally:
-                self._lock.acquire()
+            if self.is_inherited:
+                raise SystemExit  # the handler has forked, and the messages are the parent's
+            self._lock.acquire()
             self._on_result(lane, message, result)
         self._on_progress()
+
+
+def _run_to_its_end(awaitable: Awaitable[object]) -> object:
+    import asyncio
+
+    async def awaited() -> object:
+        return await awaitable
+
+    return asyncio.run(awaited())

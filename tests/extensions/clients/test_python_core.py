@@ -10,15 +10,15 @@ YES = wire.Publish(topic="$SYS/errors")
 
 
 class Rig:
-    def __init__(self, host="127.0.0.1", **options):
+    def __init__(self, host="127.0.0.1", peer="", **options):
         address = load("_address").Address(host, 1)
         options = load("_connection").Options(client_id="me", address=address, **options)
         self.session = load("_session").Session(options)
         self.session.start(True, 60)
-        self.dial()
+        self.dial(peer)
 
-    def dial(self):
-        self.session.socket_opened(0)
+    def dial(self, peer=""):
+        self.session.socket_opened(0, peer)
         self.greeting = self.sent()
 
     def receive(self, *packets):
@@ -169,17 +169,33 @@ def test_token_callable_that_fails_ends_the_attempt(source):
 
 
 @pytest.mark.parametrize(
-    ("home", "token", "dialed"),
+    ("options", "dialed"),
     [
-        ("localhost", TOKEN, "127.0.0.2"),
-        ("localhost", None, "192.0.2.1"),
-        ("192.0.2.9", TOKEN, "192.0.2.1"),
+        ({"token": TOKEN}, "127.0.0.2"),
+        ({}, "192.0.2.1"),
+        ({"token": TOKEN, "allow_plain_token": True}, "192.0.2.1"),
     ],
 )
-def test_redirect_takes_no_token_off_this_host_unencrypted(home, token, dialed):
-    rig = Rig(home, token=token, follow_redirects=True)
+def test_redirect_takes_no_token_off_this_host_unencrypted(options, dialed):
+    rig = Rig(follow_redirects=True, **options)
     rig.receive(wire.Connack(reason=131, server_reference="192.0.2.1:1;127.0.0.2:1"))
     assert rig.session.route.address.host == dialed
+
+
+@pytest.mark.parametrize("host", ["192.0.2.9", "2001:db8::1", "::ffff:192.0.2.9"])
+def test_token_is_refused_for_another_host_without_tls(host):
+    with pytest.raises(tbus.Disconnected, match=r"unencrypted.*allow_plain_token"):
+        Rig(host, token=TOKEN)
+    assert Rig(host, token=TOKEN, allow_plain_token=True).greeting[0].token == TOKEN
+
+
+@pytest.mark.parametrize(
+    ("peer", "is_sent"), [("192.0.2.9", False), ("::1", True), ("::ffff:127.0.0.1", True)]
+)
+def test_name_is_judged_by_the_address_that_it_gave(peer, is_sent):
+    rig = Rig("localhost", peer=peer, token=TOKEN)
+    assert bool(rig.greeting) == is_sent
+    assert is_sent or "unencrypted" in str(rig.session.opened.error)
 
 
 @pytest.mark.parametrize(
@@ -189,14 +205,19 @@ def test_redirect_takes_no_token_off_this_host_unencrypted(home, token, dialed):
         ("ab", {"$share/g/#", "#"}),
         ("$AVG/t/$A", {"$AVG/t/+"}),
         ("$share/g/a/b", {"$share/g/a/#", "$share/g/#"}),  # from a plain broker
+        ("$for//a/b", {"#"}),
+        ("$for/$share%2Fg%2F%23/a/b", {"$share/g/#", "#"}),
+        ("$for/;$share%2Fg%2F%23;$share%2Fgone%2F%23/a/b", {"$share/g/#"}),
+        ("$for/$SUM%2Ft%2F+/$SUM/t/$A", {"$SUM/t/+"}),
+        ("$for/$SUM%2Ft%2F%23/$SUM/t/$A", {"$SUM/t/#"}),
     ],
 )
 def test_messages_reach_the_handlers_of_their_filters(topic, takers):
     rig = Rig()
     rig.receive(wire.Connack(reason=0))
-    for name in ("$share/g/a/#", "$share/g/#", "$AVG/t/+", "$SUM/t/+", "#", "$share/h/a/b"):
+    for name in ("$share/g/a/#", "$share/g/#", "$AVG/t/+", "$SUM/t/+", "$SUM/t/#", "#", "a/b"):
         rig.session.subscribe(name, print, 0)
-    rig.session.unsubscribe("$share/h/a/b", 0)
+    rig.session.unsubscribe("a/b", 0)
     rig.receive(wire.Publish(topic=topic))
     assert {lane.topic_filter for lane in rig.session.inbox.ready} == takers
 

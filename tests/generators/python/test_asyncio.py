@@ -1,6 +1,7 @@
 """AsyncTBusClient against the reference broker."""
 
 import asyncio
+import socket
 
 import pytest
 
@@ -59,7 +60,7 @@ def test_canceling_the_task_cancels_the_request(port):
 def test_a_broken_socket_is_replaced_and_subscriptions_work_again(port):
     async def scenario(service, client):
         await service.subscribe("again", bytes.upper)
-        service._engine.link.transport.abort()
+        service._engine._pump._socket.shutdown(socket.SHUT_RDWR)
         while service.connected:
             await asyncio.sleep(0)
         while not service.connected:

@@ -2,46 +2,7 @@
 
 import pytest
 
-from tests.generators.python.generated import load
-
-tbus, wire = load(), load("wire")
-
-
-class Rig:
-    def __init__(self, *, clean_start=True, greet=True, **options):
-        address = load("_address").Address("127.0.0.1", 1)
-        options = load("_connection").Options(client_id="me", address=address, **options)
-        self.session = load("_session").Session(options)
-        self.session.start(clean_start, 60)
-        self.session.socket_opened(0)
-        self.sent()
-        if greet:
-            self.receive(wire.Connack(reason=0))
-
-    def receive(self, *packets, now=0):
-        self.session.receive(b"".join(map(wire.CODEC.encode, packets)), now)
-
-    def sent(self, now=0):
-        self.session.tick(now)
-        return [*map(wire.CODEC.decode, iter(lambda: self.session.data_to_send(now), b""))]
-
-    def request(self, timeout=0):
-        return self.session.request("t", b"", False, timeout, 0)
-
-    def publish(self, payload=b"", now=0):
-        self.session.publish("t", payload, False, 0, now)
-
-    def run_handlers(self):
-        while self.session.inbox.ready:
-            lane = self.session.inbox.ready.popleft()
-            while message := self.session.inbox.next_message(lane):
-                self.session.finish(lane, message, lane.handler(message), 0)
-
-
-def response(packet_id, payload=b""):
-    return wire.Publish(
-        response=True, packet_id=packet_id, response_destination="me", payload=payload
-    )
+from tests.generators.python.rig import Rig, response, tbus, wire
 
 
 def test_70000_unawaited_requests_use_neither_id_0_nor_an_open_one():
@@ -142,7 +103,9 @@ def test_reconnecting_restores_subscriptions_first_and_drops_expired_requests():
     rig.session.socket_opened(2)
     assert [each.clean_start for each in rig.sent(2)] == [False]
     rig.receive(wire.Connack(reason=0), now=2)
-    subscribe, publish = rig.sent(2)
+    [subscribe] = rig.sent(2)
+    rig.acknowledge([subscribe], 2)
+    [publish] = rig.sent(4)
     assert (subscribe.topic_filter, publish.payload) == ("s", b"kept")
 
 

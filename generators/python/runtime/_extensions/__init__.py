@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from .._topics import is_plain_filter
+from .._topics import is_plain_filter, specificity
+from .constants import SHARE_PREFIX
 
 
 def matcher(topic_filter: str) -> Callable[[str], bool] | None:
@@ -12,3 +13,12 @@ def matcher(topic_filter: str) -> Callable[[str], bool] | None:
     from . import operators, shared
 
     return shared.matcher(topic_filter) or operators.matcher(topic_filter)
+
+
+def rank(topic_filter: str) -> tuple[float, bool, str]:
+    """Of the handlers that answer a request, the one with the highest rank counts."""
+    if not topic_filter.startswith(SHARE_PREFIX):
+        return specificity(topic_filter), True, topic_filter
+    from . import shared
+
+    return specificity(shared.inner_filter(topic_filter)), False, topic_filter

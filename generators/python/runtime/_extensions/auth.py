@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from .. import wire
-from .._address import Address
 from .._errors import Disconnected
 from .constants import CONNACK_BAD_TOKEN, CONNACK_NOT_AUTHORIZED, DISCONNECT_NOT_AUTHORIZED
 
@@ -13,10 +12,11 @@ Token = str | Callable[[], str]
 class Credentials:
     """The only holder of the token, if there is one."""
 
-    def __init__(self, token: Token | None) -> None:
+    def __init__(self, token: Token | None, *, may_leave_host: bool) -> None:
         if token is not None and not callable(token):
             _check(token)
         self._source = token
+        self._may_leave_host = may_leave_host
         self._sent = ""
 
     def encode(self, connect: wire.Connect) -> bytes:
@@ -53,9 +53,14 @@ class Credentials:
         """A fresh token may succeed where one that has expired cannot."""
         return code == DISCONNECT_NOT_AUTHORIZED and not callable(self._source)
 
-    def may_follow(self, home: Address, target: Address, *, is_tls: bool) -> bool:
-        """TLS is kept after a redirect. Without it, a token that was to stay on this host does."""
-        return self._source is None or is_tls or _is_local(target) or not _is_local(home)
+    def objection_to(self, host: str) -> Disconnected | None:
+        """Why the token must not go there. A name is judged later, by the address that it gives."""
+        if self._source is None or self._may_leave_host or not _is_remote(host):
+            return None
+        return Disconnected(
+            f"the token would travel to {host} unencrypted: use TLS (tbuss://), "
+            "or allow that with allow_plain_token (--allow-plain-token in the shell)"
+        )
 
 
 def _check(token: object) -> None:
@@ -77,10 +82,12 @@ def _fresh(source: Callable[[], str]) -> str:
     raise Disconnected(f"no token to connect with: the callable {problem}")
 
 
-def _is_local(address: Address) -> bool:
+def _is_remote(host: str) -> bool:
     import ipaddress
 
     try:
-        return ipaddress.ip_address(address.host).is_loopback
+        address = ipaddress.ip_address(host)
     except ValueError:
-        return address.host.lower().rstrip(".") == "localhost"
+        return False
+    address = getattr(address, "ipv4_mapped", None) or address
+    return not (address.is_loopback or address.is_unspecified)

@@ -10,7 +10,6 @@ from ..._errors import Disconnected, TBusError
 from ..._inbox import Handler, Lane, Message
 from ..._outcome import Outcome
 from ..._requests import LAST_ID, Request
-from ..._subscriptions import Subscriptions
 from ..._topics import check_filter
 from .inbox import KeptInbox
 from .kept import Kept
@@ -31,7 +30,7 @@ class Resilient(Linked):
         self._kept, self._is_held = self._open(), True
         self._queue_message = self._add_draft
         self.inbox = KeptInbox(options.max_queued_bytes, self._kept.store)
-        self._subscriptions = Subscriptions(self.inbox, self.outbox, self.log)
+        self._subscriptions = self._new_subscriptions()
         # An earlier run's SUBACK may yet come, and should not be taken for one of ours.
         self._subscriptions._last_id = random.SystemRandom().randrange(LAST_ID)
 
@@ -91,11 +90,13 @@ class Resilient(Linked):
         super().close(error or self._ending)
         self._release()
 
-    def subscribe(self, topic_filter: str, handler: Handler, now: float) -> Outcome:
+    def subscribe(
+        self, topic_filter: str, handler: Handler, now: float, answers: bool = True
+    ) -> Outcome:
         check_filter(topic_filter)
-        self._check_usable()
-        self.inbox.claim(topic_filter, handler)
-        outcome = super().subscribe(topic_filter, handler, now)
+        self.check_usable()
+        self.inbox.claim(topic_filter, handler, answers)
+        outcome = super().subscribe(topic_filter, handler, now, answers)
 
         def note_answer() -> None:
             if outcome.error is None:
@@ -108,11 +109,14 @@ class Resilient(Linked):
 
     def unsubscribe(self, topic_filter: str, now: float) -> Outcome:
         check_filter(topic_filter)
-        self._check_usable()
+        self.check_usable()
         outcome = self._subscriptions.unsubscribe(topic_filter, now, is_online=True)
         self.inbox.discard(topic_filter)
         self._save()
         return outcome
+
+    def retire(self, topic_filter: str, now: float) -> Outcome:
+        return self._subscriptions.unsubscribe(topic_filter, now, is_online=True, retire=True)
 
     def request(
         self,
@@ -161,7 +165,7 @@ class Resilient(Linked):
         with self._guarded():
             self._kept.spool(self.outbox)
             self._kept.commit()
-        self._check_usable()
+        self.check_usable()
 
     def _open(self) -> Kept:
         try:

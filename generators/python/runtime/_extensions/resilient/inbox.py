@@ -59,21 +59,25 @@ class KeptInbox(Inbox):
         self._granted.clear()
         super().forget_subscriptions()
 
-    def claim(self, topic_filter: str, handler: Handler) -> None:
+    def claim(self, topic_filter: str, handler: Handler, answers: bool) -> None:
         """Before subscribing. Unless the broker is known to have the filter, it is asked again."""
         if topic_filter in self._parked:
             if topic_filter in self._granted:
-                self.add(topic_filter, handler)
+                self.add(topic_filter, handler, answers)
             else:
                 super().remove(topic_filter)
 
-    def add(self, topic_filter: str, handler: Handler) -> None:
-        super().add(topic_filter, handler)
+    def add(self, topic_filter: str, handler: Handler, answers: bool = True) -> None:
+        super().add(topic_filter, handler, answers)
         if topic_filter not in self._granted:
             self.store.put("filters", ROW, topic_filter, False)
         if (parked := self._parked.pop(topic_filter, None)) and parked.queue:
             lane = self.lanes[topic_filter]
-            lane.queue, lane.busy = parked.queue, True
+            lane.busy = True
+            for message in parked.queue:
+                if parked in message._open:
+                    message._open.remove(parked)
+                self._line_up(lane, message)
             self._busy.add(lane)
             self.ready.append(lane)
 
@@ -82,8 +86,8 @@ class KeptInbox(Inbox):
             self._granted.add(topic_filter)
             self.store.put("filters", ROW, topic_filter, True)
 
-    def remove(self, topic_filter: str) -> None:
-        super().remove(topic_filter)
+    def remove(self, topic_filter: str, *, finish: bool = False) -> None:
+        super().remove(topic_filter, finish=finish)
         if self.is_delivering:  # not when the connection's end fails a SUBSCRIBE
             self._granted.discard(topic_filter)
             self.store.write("DELETE FROM filters WHERE filter = ?", topic_filter)
@@ -94,17 +98,14 @@ class KeptInbox(Inbox):
         if parked := self._parked.pop(topic_filter, None):
             self._empty(parked)
 
-    def deliver(self, packet: Publish, depth: int = 0) -> Message | None:
-        topic, lanes = self._last_match
-        if topic != packet.topic:
-            lanes = self._match(packet.topic or "")
+    def _enqueue(self, packet: Publish, lanes: list[Lane], depth: int) -> Message | None:
         data, rows = CODEC.encode(packet), {}
         for lane in lanes:
             rows[lane.topic_filter] = self._last_row = self._last_row + 1
             self.store.put("inbox", self._last_row, lane.topic_filter, data, 0)
             if lane.handler is _unset:
                 depth = 0  # or it would be run out of line
-        message = super().deliver(packet, depth) if self.is_delivering else None
+        message = super()._enqueue(packet, lanes, depth) if self.is_delivering else None
         if message:
             self._rows[message] = rows
         return message
@@ -123,18 +124,18 @@ class KeptInbox(Inbox):
         """It stays on disk, for the next run."""
         self._rows[message].pop(lane.topic_filter, None)
 
-    def finish(self, message: Message, result: object) -> Publish | None:
+    def finish(self, lane: Lane, message: Message, answer: bytes | None) -> None:
         if message._handlers == 1:
             for row in self._rows.pop(message).values():
                 if message.canceled and self.is_delivering:
                     self._delete(row)
-        return super().finish(message, result)
+        super().finish(lane, message, answer)
 
     def _delete(self, row: int) -> None:
         self.store.write("DELETE FROM inbox WHERE id = ?", row, sync=False)
 
     def _park(self, lane: Lane) -> Lane:
-        lane.busy = True  # so it is never ready
+        lane.busy, lane.is_work = True, False  # so it is never ready, nor waited for
         self._parked[lane.topic_filter] = lane
         return lane
 
@@ -142,7 +143,7 @@ class KeptInbox(Inbox):
         while lane.queue:
             message = lane.queue.popleft()
             self.keep(lane, message)
-            self.finish(message, None)
+            self.finish(lane, message, None)
 
 
 def _unset(_: Message) -> None:

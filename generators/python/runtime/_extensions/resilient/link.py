@@ -2,12 +2,13 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ... import wire
 from ..._connection import LINGER_SECONDS, Connection, Options, State
 from ..._errors import Disconnected, Refused, SessionLost, TBusError, explain
 from ..._outbox import BATCH_BYTES
+from ..._progress import Gauge
 from ..._session import Session as Messaging
 from ...wire import CLIENT_REPLY_SECONDS
 from . import frames
@@ -38,9 +39,11 @@ class Linked(Messaging):
         self._leave_by: float | None = None  # once this run's connection is ending
         self._ending: TBusError | None = None  # why, if the broker ended it
 
-    def socket_opened(self, now: float) -> None:
+    def socket_opened(
+        self, now: float, peer: str = "", measure: Callable[[], Gauge] = Gauge
+    ) -> None:
         with self._guarded():
-            super().socket_opened(now)
+            super().socket_opened(now, peer, measure)
         largest = self._framer.max_packet + BATCH_BYTES
         self._frames = wire.Framer(frames.CODEC, largest)
 

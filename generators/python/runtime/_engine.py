@@ -1,0 +1,288 @@
+"""A session behind a lock, with the thread that does its I/O: what both clients are built on.
+
+A call that has to wait is a generator of steps, which runs under the lock. It yields an Outcome to
+wait for, or the most seconds to wait for any change. A thread or a task then does the waiting.
+"""
+
+import contextlib
+import math
+import threading
+from collections.abc import Callable, Generator
+from functools import partial
+from time import monotonic
+from typing import TypeVar
+
+from . import _process
+from ._connection import Options, State
+from ._errors import TBusError, TimedOut
+from ._inbox import Handler, Lane, Message, handler_depth
+from ._outcome import Outcome
+from ._pump import Pump
+from ._requests import Request
+from ._session import Inherited, session_for
+from .wire import CLIENT_REPLY_SECONDS, DisconnectReason
+
+T = TypeVar("T")
+Steps = Generator[Outcome | float, None, T]
+
+# A message that follows the last within this time has company, and is worth joining to it.
+_BURST_SECONDS = 25e-6
+# How long `disconnect` lets handlers finish, so that their responses are sent.
+HANDLER_GRACE_SECONDS = 1.0
+_LONGEST_WAIT_SECONDS = 3600.0
+
+
+def until(is_true: Callable[[], object], deadline: float = math.inf) -> Steps[bool]:
+    while not is_true():
+        if (left := deadline - monotonic()) <= 0:
+            return False
+        yield min(left, _LONGEST_WAIT_SECONDS)
+    return True
+
+
+def _deadline(timeout: float | None) -> float:
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(f"a timeout must be a number of seconds from 0, not {timeout}")
+    return math.inf if timeout is None else monotonic() + timeout
+
+
+class Engine:
+    def __init__(self, options: Options) -> None:
+        self.session = session_for(options)
+        # Re-entrant, so that a signal handler can disconnect.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._pump: Pump | None = None
+        self._burst_until = 0.0
+        _process.adopt(self)
+
+    def connect(self, clean_start: bool, keep_alive: int) -> Steps[None]:
+        session = self.session
+        yield from until(lambda: self._pump is None or session.state is not State.CLOSED)
+        session.start(clean_start, keep_alive)
+        opened = session.opened
+        _process.hook_worker_exit()
+        try:
+            pump = Pump(session, self._changed, self._on_turn)
+            pump.thread.start()
+            self._pump = pump
+            yield from until(opened.is_done)
+        except BaseException:
+            session.close(None)
+            self._wake()
+            raise
+        opened.result()
+
+    def subscribe(self, topic_filter: str, handler: Handler, answers: bool = True) -> Steps[None]:
+        yield from until(self.session.may_subscribe)
+        yield from self._change(self.session.subscribe(topic_filter, handler, monotonic(), answers))
+
+    def unsubscribe(self, topic_filter: str) -> Steps[None]:
+        yield from until(self.session.may_subscribe)
+        yield from self._change(self.session.unsubscribe(topic_filter, monotonic()))
+
+    def flush(self, timeout: float | None) -> Steps[None]:
+        return self._confirm(_deadline(timeout))
+
+    def drain(self, timeout: float | None) -> Steps[None]:
+        session, deadline = self.session, _deadline(timeout)
+        if handler_depth.get() and session.is_usable:
+            return self._leave_later(self.drain(timeout))
+        session.check_usable()
+        is_retired = yield from self._retire(list(session.inbox.lanes), deadline)
+        if not (is_retired and (yield from until(session.is_drained, deadline))):
+            raise TimedOut(f"handlers or requests were still at work after {timeout:g} s")
+        yield from self._confirm(deadline)
+        yield from self._close(DisconnectReason.NORMAL, "", False)
+
+    def disconnect(self, code: int, reason: str, keep_session: bool = False) -> Steps[None]:
+        session, inbox = self.session, self.session.inbox
+        groups = session.groups_to_leave(keep_session)
+        if not handler_depth.get():
+            yield from self._retire(groups, math.inf)
+            yield from until(lambda: not inbox.unfinished_jobs)
+            if session.is_usable:
+                yield from until(lambda: inbox.is_idle, monotonic() + HANDLER_GRACE_SECONDS)
+        elif groups or inbox.unfinished_jobs:
+            return self._leave_later(self.disconnect(code, reason, keep_session))
+        yield from self._close(code, reason, keep_session)
+
+    def wait_closed(self, timeout: float | None) -> Steps[bool]:
+        session, closed = self.session, self.session.closed
+        if not (yield from until(closed.is_done, _deadline(timeout and max(timeout, 0)))):
+            return False
+        if closed.error:
+            session.receipts.note_told()
+        closed.result()
+        return True
+
+    def find(self, packet_id: int) -> Request:
+        with self._lock:
+            request = self.session.find(packet_id, monotonic())
+            if request.topic is None:
+                self._wake()  # its timer may be new
+        return request
+
+    def cancel(self, packet_id: int) -> None:
+        with self._lock:
+            self.session.cancel(packet_id, monotonic())
+            self._write()
+            self._notify()
+
+    def abandon(self, request: Request) -> None:
+        with self._lock:
+            self.session.abandon(request)
+            self._write()
+            self._notify()
+
+    def block(self, steps: Steps[T]) -> T:
+        """Do the waiting in this thread."""
+        try:
+            while True:
+                with self._lock:
+                    step = next(steps)
+                    if not isinstance(step, Outcome):
+                        self._changed.wait(step)
+                        continue
+                self._wait(step)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        finally:
+            with self._lock:
+                steps.close()
+
+    def on_exit(self) -> None:
+        """The threads are daemons, so what is queued would otherwise be lost."""
+        self._quietly(self.disconnect(DisconnectReason.NORMAL, "", keep_session=True))
+
+    def on_worker_exit(self) -> None:
+        """Other threads may still be using the client, so it stays connected."""
+        if self.session.is_usable and self.session.receipts.has_unconfirmed:
+            self._quietly(self.flush(CLIENT_REPLY_SECONDS))
+
+    def on_fork(self) -> object:
+        """In the child. Gives what belongs to the parent, and must never be finalized here."""
+        session, options = self.session, self.session.options
+        self._lock = threading.RLock()  # a thread that is gone may hold the old one
+        self._changed = threading.Condition(self._lock)
+        if self._pump:
+            _process.disown(self._pump.sockets())
+            self._pump = None
+        is_the_parents = session.state is not State.CLOSED or options.has_session
+        if not isinstance(session, Inherited):
+            self.session = Inherited(options) if is_the_parents else session_for(options)
+        return session if options.has_session else None
+
+    def _change(self, outcome: Outcome) -> Steps[None]:
+        self._attend()  # a session may have kept messages for a new handler
+        self._write()
+        yield outcome
+        outcome.result()
+
+    def _confirm(self, deadline: float) -> Steps[None]:
+        session = self.session
+        while (yield from until(session.may_flush, deadline)):
+            barrier = session.flush(monotonic())
+            self._write()
+            yield from until(partial(session.is_settled, barrier), deadline)
+            if not barrier.done:
+                break
+            if barrier.error is None:  # or it was lost with a socket, and another follows
+                return session.receipts.raise_any(with_doubts=True)
+        raise TimedOut("the broker has not confirmed all that was sent")
+
+    def _retire(self, filters: list[str], deadline: float) -> Steps[bool]:
+        """End these subscriptions, whose handlers get all that is still on its way."""
+        session, outcomes = self.session, []
+        for topic_filter in filters:
+            yield from until(session.may_subscribe)
+            if session.is_usable:
+                outcomes.append(session.retire(topic_filter, monotonic()))
+                self._write()
+        return (yield from until(lambda: all(each.done for each in outcomes), deadline))
+
+    def _close(self, code: int, reason: str, keep_session: bool) -> Steps[None]:
+        session = self.session
+        if session.has_backlog():
+            deadline = monotonic() + CLIENT_REPLY_SECONDS
+            yield from until(lambda: session.state in (State.OPEN, State.CLOSED), deadline)
+            yield from until(lambda: session.state is not State.OPEN or session.may_flush())
+        closed, was_closed = session.closed, session.closed.done
+        session.stop(code, reason, monotonic(), keep_session)
+        self._wake()
+        yield from until(closed.is_done)
+        # A thread that is dialling cannot be interrupted, and ends by itself.
+        yield from until(lambda: not self._pump or session.closed is not closed, monotonic() + 1)
+        if not was_closed and closed.error:
+            session.receipts.note_told()
+            closed.result()
+        session.receipts.raise_any(with_doubts=False)
+
+    def _leave_later(self, steps: Steps[None]) -> None:
+        """For a handler, which cannot wait for the work that is in line behind it."""
+        threading.Thread(target=self._quietly, args=[steps], name="tbus-leave", daemon=True).start()
+
+    def _quietly(self, steps: Steps[None]) -> None:
+        with contextlib.suppress(KeyboardInterrupt):
+            try:
+                self.block(steps)
+            except TBusError as error:
+                self.session.log.error(str(error))
+
+    def _wait(self, outcome: Outcome) -> None:
+        """Until it is done or the session is closed. A gate each, so that only one thread wakes."""
+        with self._lock:
+            if outcome.done or self.session.state is State.CLOSED:
+                return
+            gate = threading.Lock()
+            gate.acquire()
+            outcome.waiters.append(gate.release)
+        gate.acquire()
+
+    def _send(self, now: float) -> None:
+        """A lone message leaves at once; a burst is left to the I/O thread, which joins it."""
+        if now < self._burst_until:
+            self._wake()
+            self._burst_until = now + _BURST_SECONDS
+        else:
+            self._write()
+            self._burst_until = monotonic() + _BURST_SECONDS
+
+    def _write(self) -> None:
+        if self._pump:
+            was_full = not self.session.may_publish()
+            self._pump.flush()
+            if was_full:
+                self._notify()
+
+    def _wake(self) -> None:
+        if self._pump:
+            self._pump.wake()
+
+    def _attend(self) -> None:
+        """See that the lanes which are ready get run."""
+        raise NotImplementedError
+
+    def _notify(self) -> None:
+        self._changed.notify_all()
+
+    def _on_turn(self) -> None:
+        self._attend()
+        if self._pump and self._pump.is_finished:
+            self._pump = None
+        self._notify()
+
+    def _on_result(self, lane: Lane, message: Message, result: object) -> None:
+        session, now = self.session, monotonic()
+        if session.finish(lane, message, result, now):
+            self._send(now)
+        if not session.is_reading and session.wants_data():
+            self._wake()
+        if lane.is_work and not session.inbox.unfinished_jobs:
+            self._notify()
+
+    def _on_lane_done(self) -> None:
+        if not self.session.is_reading or self.session.inbox.answers:
+            self._wake()
+        self._notify()
