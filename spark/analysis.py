@@ -110,7 +110,8 @@ def make_plan(
     extensions: Iterable[str] = (),
 ) -> Plan:
     plain = model_for(dialect or Dialect())
-    model = model_for(plain.dialect, chosen(extensions))
+    names = chosen(extensions)
+    model = model_for(plain.dialect, names)
     size = sum(each.size for each in inputs)
     rounds = min(math.ceil(size / (cores * _BUCKET_BYTES)), max(1, _MOST_BUCKETS // cores))
     buckets = 1 if size < _SMALL_INPUT else min(cores * rounds, math.ceil(size / (1 << 20)))
@@ -118,6 +119,7 @@ def make_plan(
         model=model,
         wire_source=wire_source(model),
         unlisted_fields=frozenset(schema_fields(model).keys() - schema_fields(plain)),
+        has_extensions=bool(names),
         ports=frozenset(ports),
         paths=tuple(each.path for each in inputs),
         since=EARLIEST if since is None else since,

@@ -23,6 +23,7 @@ class Plan:
     # Rendered on the driver, so that executors need neither Construct nor Jinja.
     wire_source: str
     unlisted_fields: frozenset[str] = frozenset()  # those of extensions, which may be secrets
+    has_extensions: bool = False
     ports: frozenset[int]
     paths: tuple[str, ...]
     since: int = EARLIEST

@@ -26,12 +26,20 @@ _FROM_CLIENTS = (
 )
 
 
+def _is_optional(packet: wire.Subscribe | wire.Unsubscribe) -> bool:
+    """What a client may send of its own accord (SUB-11, SUB-12, CLI-7)."""
+    name = packet.topic_filter
+    return name.startswith(wire.LISTEN_PREFIX) or name in (wire.LABELS_FILTER, wire.FLUSH_FILTER)
+
+
 class Connection(asyncio.Protocol):
     def __init__(self, codec: wire.Codec, trace: Trace, wake: Callable[[], None]) -> None:
         self.inbox: list[Arrival] = []  # arrived, and not yet taken by an expectation
         self.frames: list[wire.Packet] = []  # as they came, so a BULK is whole
         self.pings: list[float] = []
         self.answers_pings = True
+        self.flushes: list[wire.Unsubscribe] = []
+        self.answers_flushes = True
         self.is_taken = False
         self.closed_at: float | None = None
         self.fault = ""  # the first thing that it sent against CLI-1
@@ -115,8 +123,24 @@ class Connection(asyncio.Protocol):
                 self.pings.append(time.monotonic())
                 if self.answers_pings:
                     self.write(self._codec.encode(wire.Pingresp()))
+            elif isinstance(packet, wire.Subscribe | wire.Unsubscribe) and _is_optional(packet):
+                self._serve_optional(packet)
             else:
                 self.inbox.append(Arrival(packet, time.monotonic(), frame))
+
+    def _serve_optional(self, packet: wire.Subscribe | wire.Unsubscribe) -> None:
+        if isinstance(packet, wire.Subscribe):
+            self.write(self._codec.encode(wire.Suback(packet_id=packet.packet_id, reason=0)))
+        elif packet.topic_filter != wire.FLUSH_FILTER:
+            self.write(self._codec.encode(wire.Unsuback(packet_id=packet.packet_id, reason=0)))
+        else:
+            self.flushes.append(packet)
+            if self.answers_flushes:
+                self.answer_flush(packet)
+
+    def answer_flush(self, flush: wire.Unsubscribe) -> None:
+        reason = wire.UnsubackReason.NO_SUBSCRIPTION_EXISTED
+        self.write(self._codec.encode(wire.Unsuback(packet_id=flush.packet_id, reason=reason)))
 
     @property
     def is_inside_a_packet(self) -> bool:

@@ -41,6 +41,7 @@ class Rig:
         self.codec = codec_for(settings.dialect)
         self.trace = Trace()
         self.used = {Ability.CONNECT}
+        self.redials: list[float] = []
         self._changed = asyncio.Event()
         self.connection = Connection(self.codec, self.trace, self._changed.set)
 
@@ -64,6 +65,7 @@ class Rig:
 
     def _answer_call(self) -> asyncio.Protocol:
         if self.connection.is_taken:
+            self.redials.append(time.monotonic())
             return Listener().protocol()  # hangs up
         self.connection.is_taken = True
         return self.connection

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tbus.spec import codes
+from tbus.spec.constants import LABEL_PREFIX, LEVEL_SEPARATOR
 from tbus.spec.model import Model
 
 from ..arrays import Ints, Mask
@@ -81,6 +82,8 @@ class Requesters:
 def events_of(model: Model, packets: Packets, sessions: list[Session]) -> Events:
     columns, pieces, requesters = packets.columns, packets.pieces, Requesters(model)
     is_request, is_response = columns.number("request") == 1, columns.number("response") == 1
+    # Who gets a request without ResponseDestination only listens, and is no responder (SUB-11).
+    is_request &= packets.from_client | (columns.text("response_destination")[0] >= 0)
     state = columns.number("request_state")
     is_ending = (state == _CANCELED) & packets.from_client
     is_ending |= (state == _EVICTED) & ~packets.from_client
@@ -121,11 +124,18 @@ def events_of(model: Model, packets: Packets, sessions: list[Session]) -> Events
         packet_id=packet_id,
         priority=columns.number("priority")[rows] == 1,
         timeout=columns.number("timeout")[rows],
-        topic_key=text_keys([*topics, None])[topic],
+        topic_key=text_keys([*map(_unlabelled, topics), None])[topic],
         destination_key=text_keys([*map(requesters.bare, destinations), None])[destination],
         payload_key=_payload_keys(pieces.data, starts, ends),
         topic=pa.array([*topics, None], pa.string()).take(topic),
     )
+
+
+def _unlabelled(topic: str) -> str:
+    """SUB-12."""
+    if topic.startswith(LABEL_PREFIX):
+        return topic.removeprefix(LABEL_PREFIX).partition(LEVEL_SEPARATOR)[2]
+    return topic
 
 
 def _used(indices: Ints, values: pa.Array, rows: Ints) -> tuple[Ints, list[str]]:

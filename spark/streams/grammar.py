@@ -15,6 +15,7 @@ _HEAD_BYTES = 1024  # enough of a packet to hold all but its payload
 class Grammar:
     def __init__(self, plan: Plan) -> None:
         self.codec = plan.codec
+        self.has_extensions = plan.has_extensions
         self.model = model = plan.model
         by_type = {packet.type: packet for packet in model.packets}
         self.packet_types = [by_type.get(header >> model.type_shift) for header in range(0x100)]

@@ -24,7 +24,10 @@ def judge(grammar: Grammar, packets: Packets, sessions: list[Session]) -> None:
     is_neighbour = np.array([bool(each.is_neighbour) for each in sessions], bool)[packets.lane >> 1]
     _check_codes(grammar, packets, sessions, ~packets.from_client | is_neighbour)
     is_publish = packets.columns.types == grammar.model.packet("PUBLISH").type
-    _check_deliveries(packets, sessions, is_publish & ~packets.from_client & ~is_neighbour)
+    is_delivery = is_publish & ~packets.from_client & ~is_neighbour
+    if not grammar.has_extensions:  # one may show a request to a client that may not answer it
+        _check_destinations(packets, sessions, is_delivery)
+    _check_deliveries(packets, sessions, is_delivery)
     edges = lane_rows.tolist()
     for slot, session in enumerate(sessions):
         lane = 2 * slot + session.connection.client_side
@@ -74,17 +77,25 @@ def _check_codes(
                     _accuse(packets, sessions, row, "WIRE-1", detail)
 
 
+def _check_destinations(packets: Packets, sessions: list[Session], is_delivery: Mask) -> None:
+    columns = packets.columns
+    is_unaddressed = (columns.number("request") == 1) & (
+        columns.text("response_destination")[0] < 0
+    )
+    for row in np.flatnonzero(is_delivery & is_unaddressed).tolist():
+        session = sessions[packets.lane.item(row) >> 1]
+        if session.connect and not session.subscriptions.has_listened:
+            detail = "a request was delivered without a ResponseDestination"
+            subscribed = Evidence(session.connection.client, EARLIEST, packets.time.item(row))
+            _accuse(packets, sessions, row, "REQ-1", detail, subscribed)
+
+
 def _check_deliveries(packets: Packets, sessions: list[Session], is_delivery: Mask) -> None:
     columns = packets.columns
     indices, values = columns.text("topic")
     rows = np.flatnonzero(is_delivery & (indices >= 0))
     if not len(rows):
         return
-    is_unaddressed = columns.text("response_destination")[0][rows] < 0
-    for row in rows[is_unaddressed & (columns.number("request")[rows] == 1)].tolist():
-        if sessions[packets.lane.item(row) >> 1].connect:
-            detail = "a request was delivered without a ResponseDestination"
-            _accuse(packets, sessions, row, "REQ-1", detail)
 
     # Each topic is matched once a connection, unless a subscription began or ended meanwhile.
     keys = packets.lane[rows] * len(values) + indices[rows]

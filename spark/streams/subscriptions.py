@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tbus.spec.constants import LEVEL_SEPARATOR, SYSTEM_TOPIC_PREFIX, WILDCARD
+from tbus.spec.constants import LEVEL_SEPARATOR, LISTEN_PREFIX, SYSTEM_TOPIC_PREFIX, WILDCARD
 
 from ..plan import LATEST
 
@@ -10,13 +10,14 @@ _Holds = list[list[int]]  # from, until
 
 
 class Subscriptions:
-    __slots__ = ("_doubled", "_ended", "_holds", "_wildcards")
+    __slots__ = ("_doubled", "_ended", "_holds", "_wildcards", "has_listened")
 
     def __init__(self) -> None:
         self._holds: dict[str, _Holds] = {}
         self._wildcards: dict[int, dict[str, set[str]]] = {}  # by length and text of the prefix
         self._ended: set[str] = set()
         self._doubled: set[str] = set()
+        self.has_listened = False  # SUB-11
 
     def count(self, topic_filter: str) -> int:
         return sum(until == LATEST for _, until in self._holds.get(topic_filter, ()))
@@ -26,6 +27,7 @@ class Subscriptions:
         return topic_filter not in self._doubled
 
     def add(self, topic_filter: str, time: int) -> None:
+        self.has_listened |= topic_filter.startswith(LISTEN_PREFIX)
         if self.count(topic_filter):
             self._doubled.add(topic_filter)
         self._holds.setdefault(topic_filter, []).append([time, LATEST])

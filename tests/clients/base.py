@@ -41,7 +41,7 @@ class Client(Codec):
     ping_share = 0.5
     tells_topic = True
 
-    def connect(self, address, client_id, clean_start=True, keep_alive=60, bulking=True):
+    def connect(self, address, client_id, clean_start=True, keep_alive=60, bulking=True, **_):
         self.id, self.bulking, self.last_id = client_id, bulking, 0
         self.acks, self.requests, self.handlers, self.serving = {}, {}, {}, set()
         self.writing = threading.Lock()
@@ -93,6 +93,9 @@ class Client(Codec):
 
     def publish(self, **fields):
         self.send(Packet(Type.PUBLISH, **fields))
+
+    def flush(self):
+        """The published client has none."""
 
     def request(self, timeout=None, **fields):
         number, timeout = self.next_id(), timeout or self.default_timeout

@@ -1,10 +1,12 @@
 """Legal variants, and clients with one fault each."""
 
+import contextlib
 import os
 import queue
+import socket
 import time
 
-from base import Client, Failure, in_thread
+from base import Client, Failure, Slot, in_thread
 from wire import Packet, State, Type
 
 # name: (class, the rule that it breaks or varies, a case that shows its fault)
@@ -52,6 +54,44 @@ class Published(Client):
     def serve_queued(self):
         while True:
             self.serve(*self.work.get())
+
+
+@entry("CLI-2")
+class StaysWhileBytesCome(Client):
+    """Takes any bytes for a sign of life, and offers `$SYS/labels` before it subscribes."""
+
+    def take_packets(self, data):
+        if slot := self.acks.get((Type.PINGRESP, None)):
+            slot.settle(Packet(Type.PINGRESP))
+        return super().take_packets(data)
+
+    def subscribe(self, topic_filter, handler):
+        self.send(Packet(Type.SUBSCRIBE, packet_id=self.next_id(), topic_filter="$SYS/labels"))
+        super().subscribe(topic_filter, handler)
+
+
+@entry("CLI-7")
+class Flushes(Client):
+    def flush(self):
+        number = self.next_id()
+        slot = self.acks[Type.UNSUBACK, number] = Slot(60)
+        self.send(Packet(Type.UNSUBSCRIBE, packet_id=number, topic_filter="$SYS/flush"))
+        slot.wait()
+
+
+@entry("CLI-8")
+class Redials(Client):
+    def connect(self, address, reconnect=False, **keys):
+        self.address = address if reconnect else None
+        super().connect(address, **keys)
+
+    def listen(self):
+        super().listen()
+        while self.address:
+            time.sleep(0.1)
+            with contextlib.suppress(OSError), socket.create_connection(self.address) as call:
+                call.sendall(self.encode(Packet(Type.CONNECT, keep_alive=0, client_id=self.id)))
+                call.recv(1)
 
 
 @entry("CLI-1/connect-comes-first")

@@ -42,7 +42,10 @@ def carry_out(client, address, op, **keys):
         case "await":
             return {"payload": client.requests[keys["packet_id"]].wait().hex()}
         case "publish":
+            flushes = keys.pop("flush", False)
             client.publish(**keys)
+            if flushes:
+                client.flush()
         case "unsubscribe" | "cancel" | "disconnect":
             getattr(client, op)(*keys.values())
     return {}

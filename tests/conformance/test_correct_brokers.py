@@ -33,6 +33,7 @@ def test_reference_broker_passes_strictly_with_no_skip(tmp_path, dialect):
     expected = {"pass": len(CASES) - free, "fail": 0, "warn": 0, "info": free, "skip": 0}
     assert run.report["summary"] == expected
     assert not [case for case in run.cases("info") if "could not tell" in case["observed"]]
+    assert {"offers watching", "offers listening"} <= {c["observed"] for c in run.cases("info")}
 
 
 @pytest.mark.parametrize("half", [0, pytest.param(1, marks=pytest.mark.slow)])

@@ -1,11 +1,12 @@
-"""The cases for clients, one file a rule. Importing a file registers its cases."""
+"""The cases for clients, one file a topic. Importing a file registers its cases."""
 
 from ...case import CLIENT_REGISTRY, Case
-from . import bulking, patience, pinging, requesting, responding, tolerance, well_formed
+from . import bulking, losses, patience, pinging, requesting, responding, tolerance, well_formed
 
 __all__ = [
     "CASES",
     "bulking",
+    "losses",
     "patience",
     "pinging",
     "requesting",

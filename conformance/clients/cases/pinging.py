@@ -119,13 +119,18 @@ async def closes_without_pingresp(rig: Rig, answered: int) -> None:
 
 @case("CLI-2", seconds=6)
 async def messages_are_no_pingresp(rig: Rig) -> None:
-    """While messages come but no PINGRESP does, the client closes after 5 s, and no sooner."""
+    """While messages come but no PINGRESP does, the client stays, or closes no sooner than 5 s."""
     await steps.connect(rig, keep_alive=1)
     await steps.subscribe(rig)
     with _every_beat(lambda: rig.send(steps.message())):
-        waited = await _expect_close(rig, await _unanswered_ping(rig, 1))
+        pinged_at = await _unanswered_ping(rig, 1)
+        end = pinged_at + _PATIENCE
+        while not rig.connection.closed_at and time.monotonic() < end:
+            await asyncio.sleep(_BEAT)
+    rig.check_well_formed()
+    waited = (rig.connection.closed_at or end) - pinged_at
     if waited < _PATIENCE - steps.EARLY_SECONDS:
-        expected = f"a close {_PATIENCE} s after the PINGREQ that got no answer"
+        expected = f"no close until {_PATIENCE} s after the PINGREQ that got no answer"
         raise Breach(expected, f"one after {waited:.2f} s", Symptom.MISTIMED)
 
 

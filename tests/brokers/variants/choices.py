@@ -97,6 +97,48 @@ class WildcardMatchesDollar(Plain):
         return True
 
 
+@variant("SUB-10")
+class OffersWatching(Plain):
+    """Copies its clients' messages and requests to `$watch/` filters."""
+
+    def send_suback(self, link, packet_id, reason):
+        suback = Packet(Type.SUBACK, packet_id=packet_id, reason=reason)
+        if reason == Reason.SUCCESS and link.filters[-1].startswith("$watch/"):
+            return self.send(link, suback.but(reason_string="watching"))
+        return super().send_suback(link, packet_id, reason)
+
+    def deliver(self, sender, packet):
+        copy = packet.but(topic="$watch/" + packet.topic, request=False, timeout=None)
+        for link in self.subscribers(copy.topic):
+            if any(each.startswith("$watch/") for each in self.matching_filters(link, copy.topic)):
+                self.send_live(link, copy.but(response_destination=None))
+        return super().deliver(sender, packet)
+
+
+@variant("SUB-11")
+class OffersListening(Plain):
+    """A live request comes to a listener without ResponseDestination, and counts as not taken."""
+
+    def recipients(self, sender, packet):
+        recipients = super().recipients(sender, packet)
+        for link in list(recipients) if packet.request else ():
+            filters = self.matching_filters(link, packet.topic)
+            if all("$listen/" + each in link.filters for each in filters):
+                self.send_live(link, packet.but(response_destination=None))
+                recipients.remove(link)
+        return recipients
+
+
+@variant("SUB-12")
+class LabelsEverything(Plain):
+    """Every live message to a client that holds `$SYS/labels` has an empty label."""
+
+    def send_live(self, link, packet):
+        if "$SYS/labels" in link.filters:
+            packet = packet.but(topic="$for//" + packet.topic)
+        super().send_live(link, packet)
+
+
 @variant("MSG-8")
 class OwnMessagesWithheld(Plain):
     """A publisher does not get its own live messages and requests."""

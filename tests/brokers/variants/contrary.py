@@ -14,6 +14,7 @@ class Contrary(
     choices.ReservedConnectFlagIgnored,
     choices.WildcardExcludesParent,
     choices.WildcardMatchesDollar,
+    choices.LabelsEverything,
     request_choices.RequestToOneSubscriber,  # ahead of the next, so that it picks among the others
     choices.OwnMessagesWithheld,
     choices.ClientPacketIdKept,

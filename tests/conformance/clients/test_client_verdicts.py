@@ -17,6 +17,7 @@ from tests.clients.listing import CORRECT, FAULTS, RULE_OF, command_for
 from tests.conformance.running import breaches
 
 HANDSHAKE = "CLI-1/connect-comes-first"
+WHOLE = "Client", "Published"
 GREET = """echo '{"driver": 1}'"""
 NO_DRIVERS = {
     "echo no such module >&2; exit 4": "exited with status 4 .*no such module",
@@ -41,13 +42,25 @@ def judge_all(jobs):
 
 
 def test_correct_clients_draw_no_failure_or_warning():
-    reports = judge_all({name: judge(command_for(name), strict=True) for name in CORRECT})
+    """Two of them in every case, and the other variants under their own rules."""
+    rules = {name: [] if name in WHOLE else [RULE_OF[name]] for name in CORRECT}
+    reports = judge_all(
+        {name: judge(command_for(name), *rules[name], strict=True) for name in CORRECT}
+    )
     for name, report in reports.items():
-        assert breaches(report) == {}, name
-        assert report.conclusion == "PASS: the client conforms in every case.", name
-    seen = {name: reports[name].results[-2].observed for name in reports}
-    assert "none came in a BULK" in seen["Client"]
-    assert "none" not in seen["Published"]
+        assert (breaches(report), report.exit_code) == ({}, 0), name
+    for name in WHOLE:
+        assert reports[name].conclusion == "PASS: the client conforms in every case.", name
+
+    def seen(name, case_id):
+        return next(each.observed for each in reports[name].results if each.case.id == case_id)
+
+    assert "none came in a BULK" in seen("Client", "CLI-6/burst-with-bulking.on")
+    assert "none" not in seen("Published", "CLI-6/burst-with-bulking.on")
+    assert seen("Client", "CLI-7/flush").startswith("sends no")
+    assert seen("Flushes", "CLI-7/flush").startswith("flushes")
+    assert seen("Client", "CLI-8/redials").startswith("does not dial")
+    assert seen("Redials", "CLI-8/redials").startswith("dials again")
 
 
 def test_each_fault_is_caught_under_its_rule():

@@ -411,3 +411,20 @@ def test_response_that_waited_for_a_hole_has_the_time_of_its_filling(scene, aske
     scene.wait(0.3)
     filled = asker.broker.carry(*hole)
     assert_row(requests(scene), latency_ms=(filled.time - asked.time) / 1e6, requester_losses=1)
+
+
+def test_a_listener_is_not_taken_for_the_responder(scene, asker):
+    listener = scene.client("listener").subscribe("$listen/svc").subscribe("svc")
+    asker.client.send(request())
+    listener.broker.send(request())
+    scene.linger(30)
+    assert_row(requests(scene), outcome="timed_out", responder=None)
+
+
+def test_a_labelled_delivery_belongs_to_its_request(scene, asker, service):
+    service.subscribe("$SYS/labels")
+    asker.client.send(request())
+    service.broker.send(delivery(topic="$for/$share%2Fg%2Fsvc/svc"))
+    service.client.send(response())
+    asker.broker.send(response())
+    assert_row(requests(scene), topic="svc", outcome="answered", responder="service")

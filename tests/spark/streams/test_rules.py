@@ -642,6 +642,16 @@ class TestDeliveries:
         link = scene.client().subscribe("svc")
         assert_breaks(scene, "REQ-1", link.broker.send(request()))
 
+    def test_what_a_watcher_a_listener_and_a_flushing_client_get_is_legal(self, scene):
+        watcher = scene.client("watcher").subscribe("$watch/#")
+        watcher.broker.send(message("$watch/svc", packet_id=1))
+        listener = scene.client("listener").subscribe("$listen/svc").subscribe("svc")
+        listener.broker.send(request(), Pingresp())
+        labelled = scene.client("labelled").subscribe("$SYS/labels").subscribe("t")
+        labelled.broker.send(message("$for//t"))
+        unsubscribe(labelled, "$SYS/flush", 17)
+        assert_legal(scene)
+
     def test_responses_and_reqacks_need_no_subscription(self, scene):
         link = scene.client("asker")
         link.client.send(request(0), request(2, response_destination="someone else"))
