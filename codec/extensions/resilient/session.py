@@ -123,9 +123,9 @@ class Session:
         self._store.put("frames", self.row, self.sent, payload)
 
     def unacknowledged(self, larger_than: int = 0) -> Iterator[tuple[int, bytes]]:
-        """The number and payload of each such frame. They must have been committed."""
+        """The number and payload of each such frame, as far as the last commit has them."""
         for number, size in enumerate(list(self._sizes), self.acked + 1):
-            if size > larger_than and number not in self._secrets:
+            if size > larger_than and number <= self._saved[0] and number not in self._secrets:
                 yield number, self._payload(number)
 
     def replace(self, number: int, payload: bytes) -> None:

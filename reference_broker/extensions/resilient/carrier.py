@@ -44,6 +44,7 @@ class Carrier:
         self.expiry: Timer | None = None
         self.stall: Timer | None = None
         self.acked_at_stall = 0
+        self.has_read = False  # whether its link has drained any since the stall timer started
 
     def write(self, data: bytes) -> None:
         if data:

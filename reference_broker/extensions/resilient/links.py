@@ -32,6 +32,7 @@ class _Link:
     timer: Timer | None = None
     wake_at: float = math.inf
     unfinished: int = 0
+    unsent: int = 0
     congested: bool = False
     is_reading: bool = True
     is_closed: bool = False
@@ -50,6 +51,7 @@ class Links:
         self._attached: dict[Carrier, _Link] = {}
         self._unfinished = 0  # bytes of frames that have not all arrived
         self._is_stopped = False
+        context.on_thawed.append(self._on_thawed)
 
     def serve(self, sessions: Sessions) -> None:
         """Before any bytes come. Until the port is open, it may not be known which store to use."""
@@ -132,6 +134,8 @@ class Links:
             data, link.answer = link.answer + session.output(self._timers.now), b""
             if data:
                 link.transport.write(data)
+        unsent_before, link.unsent = link.unsent, link.transport.unsent()
+        carrier.has_read |= link.unsent < unsent_before
         if session.is_over:
             self._sessions.forget(carrier)
             self._close(link)
@@ -225,6 +229,15 @@ class Links:
             self._timers.cancel(link.timer)
             link.timer = self._timers.start(due - self._timers.now, self._on_timer, link)
             link.wake_at = due
+
+    def _on_thawed(self, seconds: float) -> None:
+        """The broker was frozen, which is no client's fault."""
+        for link in self._pending:
+            self._timers.cancel(link.timer)
+            link.timer = self._timers.start(_HANDSHAKE_SECONDS, self._on_timer, link)
+        for carrier, link in self._attached.items():
+            link.last_heard = min(link.last_heard + seconds, self._timers.now)
+            carrier.has_read = True
 
     def _on_timer(self, link: _Link) -> None:
         carrier, now = link.carrier, self._timers.now

@@ -5,9 +5,12 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tbus.codec.extensions.resilient.packets import packets_in
 from tbus.codec.extensions.resilient.session import Session
 from tbus.codec.extensions.resilient.store import Store
+from tbus.spec.extensions.shared import SHARE_PREFIX
 
+from ... import wire
 from ...core.broker import Broker
 from ...core.limits import MIB
 from .carrier import Carrier
@@ -62,6 +65,7 @@ class Sessions:
     def restore(self) -> None:
         """RETCP-16."""
         rows = self._store.read("SELECT id, key, validity, expires, client FROM sessions")
+        expired = []
         for row, key, validity, expires, client in rows:
             carrier = self._add(Session.load(self._frames, self._store, row), key)
             carrier.validity = validity
@@ -71,11 +75,14 @@ class Sessions:
             carrier.lapse = facts.get("lapse") if self._has_logins else None
             left = validity if expires is None else expires - self._wall_clock()
             if left <= 0:
-                self._expire(carrier)
+                expired.append(carrier)
                 continue
             self.start_expiry(carrier, min(left, validity))
             if client is not None and not carrier.is_closed:
                 self.clients.restore(carrier)
+                self._tell_presence(carrier)
+        for carrier in expired:  # now that others can take their jobs
+            self._expire(carrier)
         self._items.restore(needs_owner=self._has_logins)
 
     def begin(self, key: bytes, first_sequence: int) -> Carrier | None:
@@ -102,12 +109,14 @@ class Sessions:
         carrier.validity = min(validity or self._bounds.validity, self._bounds.validity)
         self._timers.cancel(carrier.expiry)
         carrier.expiry = None
+        self._tell_presence(carrier)
         self._store.update("sessions", carrier.session.row, validity=carrier.validity, expires=None)
         self.note_change(carrier)
 
     def start_expiry(self, carrier: Carrier, seconds: float) -> None:
         self._timers.cancel(carrier.expiry)
         carrier.expiry = self._timers.start(seconds, self._expire, carrier)
+        self._tell_presence(carrier)
         expires = self._wall_clock() + seconds
         self._store.update("sessions", carrier.session.row, expires=expires, sync=False)
         self.note_change(carrier)
@@ -120,6 +129,7 @@ class Sessions:
         carrier.session.discard()
         self.forget(carrier)
         carrier.hang_up(why, self._timers.now)
+        self._hand_back_jobs(carrier)
 
     def forget(self, carrier: Carrier) -> None:
         if self.by_key.get(carrier.key) is carrier:
@@ -169,6 +179,22 @@ class Sessions:
         carrier = self.by_key[key] = Carrier(self._broker, session, key, self.note_change)
         return carrier
 
+    def _tell_presence(self, carrier: Carrier) -> None:
+        if carrier.connection and not carrier.is_closed:
+            self._broker.context.dealer.set_away(carrier.connection, carrier.expiry is not None)
+
+    def _hand_back_jobs(self, carrier: Carrier) -> None:
+        """Other members of its groups get what it never acknowledged."""
+        context = self._broker.context
+        rows = self._store.rows("filters", "WHERE session = ?", carrier.session.row)
+        if groups := [name for _, name, _ in rows if name.startswith(SHARE_PREFIX)]:
+            payloads = (payload for _, payload in carrier.session.unacknowledged())
+            for payload in itertools.chain(payloads, list(carrier.written)):
+                for frame in packets_in(context.codec, payload):
+                    packet = context.codec.decode(frame)
+                    if isinstance(packet, wire.Publish) and not (packet.request or packet.response):
+                        context.dealer.take_back(groups, packet)
+
     def _expire(self, carrier: Carrier) -> None:
         self.end(carrier, f"its validity of {carrier.validity} s ran out")
 
@@ -197,11 +223,11 @@ class Sessions:
             carrier.stall = None
 
     def _watch_stall(self, carrier: Carrier) -> None:
-        carrier.acked_at_stall = carrier.session.acked
+        carrier.acked_at_stall, carrier.has_read = carrier.session.acked, False
         carrier.stall = self._timers.start(self._bounds.stall, self._check_stall, carrier)
 
     def _check_stall(self, carrier: Carrier) -> None:
-        if carrier.session.acked > carrier.acked_at_stall:
+        if carrier.session.acked > carrier.acked_at_stall or carrier.has_read:
             self._watch_stall(carrier)
         else:
             why = f"it is full, and has taken nothing for {self._bounds.stall} s"

@@ -173,6 +173,41 @@ def test_a_neighbor_cannot_join_through_a_session(store):
     assert not rig.broker.context.neighbors
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_member_that_is_away_gets_no_jobs_while_another_is_there(store, restarts):
+    rig = SessionRig(store, "shared")
+    away, there = (rig.session(name, "$share/g/job") for name in ("away", "there"))
+    away.drop()
+    if restarts:
+        there.link(rig := rig.restarted())
+    rig.client().send(*[message("job")] * 4)
+    assert (len(there.got()), away.link(rig).got()) == (4, [])
+    rig.client().send(*[message("job")] * 4)
+    assert (len(there.got()), len(away.got())) == (2, 2)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_the_jobs_of_a_session_that_expires_go_to_another_member(store, restarts):
+    rig = SessionRig(store, "shared")
+    rig.session("gone", "$share/g/job", "own", validity=10).drop()
+    rig.client().send(message("job", b"1"), message("own"), message("job", b"2"))
+    heir = rig.session("heir", "$share/g/job", "own")
+    if restarts:
+        heir.link(rig.restarted(after=11))
+    else:
+        rig.wait(11)
+    assert heir.payloads() == [b"1", b"2"]
+
+
+def test_a_frozen_broker_blames_no_link(store):
+    rig = SessionRig(store)
+    client = rig.session("c", connect=Connect(client_id="c", keep_alive=2))
+    rig.now += 10
+    rig.broker.thawed(10, rig.now)
+    rig.wait(1)
+    assert not client.closed
+
+
 def test_listening_and_watching_hold_after_a_restart(store):
     rig = SessionRig(store)
     listener, watcher = rig.session("l", "$listen/t", "t"), rig.session("w", "$watch/#")
