@@ -120,6 +120,17 @@ def test_no_flood_of_ids_makes_the_broker_forget_those_of_another(tmp_path):
     assert rig.reason_for(token("caller"), f"{0:04000}") == 0  # the memory is bounded
 
 
+def test_a_member_that_may_not_answer_gets_messages_and_no_requests(tmp_path):
+    rig = rig_with(tmp_path, VERSION_2)
+    helper, first, second = (subscriber(rig, it, GROUP) for it in ("helper", "service", "service"))
+    caller = rig.log_in("caller")
+    caller.send(*[message("jobs/a")] * 9)
+    assert [len(each.got()) for each in (helper, first, second)] == [3, 3, 3]
+    caller.send(*(request(number, "jobs/a") for number in range(1, 11)))
+    first.drop()
+    assert len(second.got()) == 10
+
+
 def test_a_reader_may_have_a_group_of_its_own_name(tmp_path):
     rig = rig_with(tmp_path, VERSION_2)
     assert subscribe(rig.log_in("spy"), "$share/spy/jobs/#") == 0

@@ -80,6 +80,15 @@ def test_an_open_request_is_answered_by_the_rights_of_now(rig, rights, count):
     assert len(caller.got()) == count
 
 
+def test_members_that_go_together_do_not_inherit_each_others_requests(rig):
+    members = [rig.log_in("narrow") for _ in range(2)]
+    assert [subscribe(each, "$share/g/b") for each in members] == [0, 0]
+    rig.log_in("wide").send(request(topic="b", timeout=60))
+    members[0].got()
+    rig.reload(without('groups = ["g", "a"]'))
+    assert is_thrown_out(members[1]) and rig.broker.context.store.match("b")
+
+
 def test_an_id_that_changes_hands_brings_no_response_along(rig):
     caller, service = rig.log_in("wide", "asker"), rig.log_in("narrow")
     subscribe(service, "b")
