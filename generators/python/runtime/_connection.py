@@ -414,8 +414,12 @@ class Connection:
         elif self.needs_socket:
             reason = self._credentials.redact(packet.reason_string)
             why = explain(wire.DisconnectReason, code, reason)
-            if code == wire.DisconnectReason.UNSPECIFIED_ERROR and "limit" not in (reason or ""):
+            if code == wire.DisconnectReason.UNSPECIFIED_ERROR and _may_be_dialect(reason):
                 why += f"; {dialect_hint(address)}"
             text = f"{address} ended the connection: {why}"
             is_final = self._credentials.is_final_disconnect(code)
             self._fail(Disconnected(text, code=code, reason=reason), now, is_final=is_final)
+
+
+def _may_be_dialect(reason: str | None) -> bool:
+    return not reason or "malformed" in reason.lower()

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from queue import SimpleQueue
 
 import pytest
@@ -87,3 +88,22 @@ for n in range(100):
 """
     assert ended(start("-c", program)) == (0, "", "")
     assert [seen.get(timeout=PATIENCE)[0] for _ in range(100)] == list(range(100))
+
+
+def test_pub_that_is_refused_exits_with_2(shell):
+    code, _, err = ended(shell("pub", "$watch/forged", "x"))
+    assert code == 2 and "reserved" in err and "dialect" not in err
+
+
+def test_sub_takes_no_request_away_and_with_watch_no_message(shell, connect):
+    caller = connect()
+    for words in (("sub/#",), ("sub/#", "--watch")):
+        process = shell("sub", *words, "--count", "1")
+        tickets = []
+        while process.poll() is None:
+            tickets.append(caller.publish_request("sub/x", b"?", timeout=PATIENCE))
+            time.sleep(0.05)
+        assert ended(process) == (0, "sub/x\t?\n", "")
+        with connect() as service:
+            service.subscribe("sub/x", lambda _: b"!")
+            assert {caller.await_and_process_response(each, bytes) for each in tickets} == {b"!"}
