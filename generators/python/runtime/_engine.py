@@ -100,7 +100,7 @@ class Engine:
         groups = session.groups_to_leave(keep_session)
         if not handler_depth.get():
             yield from self._retire(groups, math.inf)
-            yield from until(lambda: not inbox.unfinished_jobs)
+            yield from until(self._jobs_are_done)
             if session.is_usable:
                 yield from until(lambda: inbox.is_idle, monotonic() + HANDLER_GRACE_SECONDS)
         elif groups or inbox.unfinished_jobs:
@@ -263,6 +263,9 @@ class Engine:
     def _attend(self) -> None:
         """See that the lanes which are ready get run."""
         raise NotImplementedError
+
+    def _jobs_are_done(self) -> bool:
+        return not self.session.inbox.unfinished_jobs
 
     def _notify(self) -> None:
         self._changed.notify_all()

@@ -50,6 +50,10 @@ class Threaded(Engine):
     def _attend(self) -> None:
         self._workers.attend()
 
+    def _jobs_are_done(self) -> bool:
+        self._workers.stand_in()
+        return super()._jobs_are_done()
+
     def _on_turn(self) -> None:
         super()._on_turn()
         if self._pump is None:

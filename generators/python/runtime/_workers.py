@@ -1,6 +1,7 @@
 """The threads that run handlers: one for each that is at work, so none waits on another."""
 
 import contextlib
+import contextvars
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
@@ -43,6 +44,13 @@ class Workers:
         with contextlib.suppress(RuntimeError):
             threading.Thread(target=self._run, name="tbus-handler", daemon=True).start()
             self._is_called = True
+
+    def stand_in(self) -> None:
+        """Run in this thread what no other can be started for, as at exit from Python 3.12 on."""
+        self.attend()
+        ready = self._session.inbox.ready
+        while ready and not self._is_called:
+            contextvars.copy_context().run(self._drain, ready.popleft())
 
     def dismiss(self) -> None:
         self._work.notify_all()
