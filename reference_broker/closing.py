@@ -15,6 +15,7 @@ _STALLED_SECONDS = 60
 _HURRIED_SECONDS = 8  # without input either; service managers kill after 10 s or more
 _CLOSE_SECONDS = 5  # for the peer to close, once it has everything
 _HURRIED_CLOSE_SECONDS = 1
+_FAREWELL_BYTES = 128  # a DISCONNECT alone, to a peer that has vanished, is not worth a wait
 
 
 @dataclass(slots=True)
@@ -55,7 +56,7 @@ class Closing:
 
     def give_up(self, link: "Link") -> None:
         if (wait := self._waits.get(link)) and wait.was_behind and (size := link.owed()):
-            self._server.broker.context.log.warn("backlog discarded", peer=link.peer, size=size)
+            self._server.broker.context.log.warn("closed with a backlog", peer=link.peer, size=size)
         self.discard(link)
         link.abort()
 
@@ -74,7 +75,7 @@ class Closing:
         wait.silent = (
             0 if link.read > wait.read else min(wait.silent + _SAMPLE_SECONDS, wait.stalled)
         )
-        wait.was_behind |= owed > 0
+        wait.was_behind |= owed > _FAREWELL_BYTES
         self._buffered += link.unsent() - wait.buffered
         wait.buffered, wait.owed, wait.read = link.unsent(), owed, link.read
 
@@ -82,7 +83,7 @@ class Closing:
         is_hurried = self._server.broker.is_stopping or self._server.is_short_of_descriptors
         if wait.stalled >= _STALLED_SECONDS:
             return True
-        if wait.owed:
+        if wait.owed and wait.was_behind:
             return is_hurried and wait.silent >= _HURRIED_SECONDS
         seconds = _HURRIED_CLOSE_SECONDS if is_hurried else _CLOSE_SECONDS
         # A slow reader still has its own buffer to read, and a closed socket resets its pings.

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _KERNEL_UNSENT_BYTES = 128 * 1024
 # Likewise, what a slowed publisher has in the kernel stands between us and its pings.
 _SLOWED_WINDOW_BYTES = 256 * 1024
+_NO_LIMIT = 2**31 - 1
 
 
 class Receiver(Protocol):
@@ -142,6 +143,10 @@ class Link(asyncio.Protocol):
         self._server.closing.add(self)
         if self._transport.is_closing():  # there was no room for its backlog
             return
+        if self._server.broker.is_stopping:
+            # What the kernel holds goes on to a very slow reader even after this process has gone.
+            with contextlib.suppress(OSError, AttributeError):
+                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _NO_LIMIT)
         if self._peer_finished or self._server.is_short_of_descriptors:
             self._transport.close()
             return

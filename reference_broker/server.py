@@ -29,8 +29,8 @@ _LISTEN_BACKLOG = 4096
 _SPARE_DESCRIPTORS = 100  # for calls to neighbours, the status page and the event loop
 _DIAL_SECONDS = 5.0
 _TURN_SECONDS = 0.02  # of a broker that is stopping, between two looks at its links
-_LAST_WORDS_TURNS = 25  # for dismissed clients to close, and for the others to fall quiet
-_MOST_READING_TURNS = 250
+_LAST_WORDS_SECONDS = 0.5  # for dismissed clients to close, and for the others to fall quiet
+_MOST_READING_SECONDS = 5
 _INSISTING_TURNS = 50  # a signal that comes twice at once was only passed on by a parent
 
 
@@ -193,11 +193,13 @@ class Server:
     async def _read_last_words(self) -> None:
         """Serve what publishers have sent, while its subscribers are still connected."""
         dismissed = {link for link in list(self.links) if link.dismiss()}
-        for turn in range(_MOST_READING_TURNS):
+        began = self.now()
+        while self.now() < began + _MOST_READING_SECONDS:
             before = sum(link.read for link in self.links)
             await asyncio.sleep(_TURN_SECONDS)
             is_quiet = before == sum(link.read for link in self.links)
-            is_over = turn >= _LAST_WORDS_TURNS or (is_quiet and dismissed.isdisjoint(self.links))
+            is_late = self.now() >= began + _LAST_WORDS_SECONDS
+            is_over = is_late or (is_quiet and dismissed.isdisjoint(self.links))
             if is_over and not any(link.has_input() for link in self.links):
                 return
 

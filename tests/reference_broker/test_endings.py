@@ -127,7 +127,7 @@ def test_stopped_reader_does_not_keep_the_broker_from_stopping(start, signals):
         broker.process.terminate()
         time.sleep(2.5)
     assert broker.process.wait(PATIENCE) == 0
-    broker.await_log("backlog discarded")
+    broker.await_log("closed with a backlog")
     broker.await_log("stored items discarded count=1")
 
 

@@ -152,3 +152,17 @@ def test_hangups_from_the_first_import_to_the_exit_do_not_kill_it(start, tmp_pat
         broker.process.send_signal(signal.SIGHUP)
         time.sleep(0.002)
     assert broker.process.returncode == 0
+
+
+def test_a_dialled_neighbour_is_left_and_joined_as_its_authority_goes_and_comes(start, made, files):
+    own = "--certfile", made.stranger_cert, "--keyfile", made.stranger_key
+    neighbor = start(*own)
+    broker = start(*flags(files), "--neighbor-ip", "127.0.0.1", "--neighbor-port", neighbor.port)
+    broker.await_log("neighbor connected")
+    shutil.copy(made.ca, files.cafile)
+    broker.process.send_signal(signal.SIGHUP)
+    assert "no longer trusted" in broker.await_log("neighbor disconnected")
+    assert "is not accepted" in broker.await_log("neighbor unreachable")
+    shutil.copy(made.other_ca, files.cafile)
+    broker.process.send_signal(signal.SIGHUP)
+    broker.await_log("neighbor connected", 2)
