@@ -66,7 +66,8 @@ class _Driver:
         resumes = command["client_id"] == self._client_id and not command.get("clean_start", True)
         if not resumes:
             self._client_id = command["client_id"]
-            self._client = TBusClient(self._client_id, *self._address, **_given(command, "bulking"))
+            options = _given(command, "bulking", "reconnect")
+            self._client = TBusClient(self._client_id, *self._address, **options)
         self._client.connect_to_broker(**_given(command, "clean_start", "keep_alive"))
 
     def do_subscribe(self, command: _Json) -> None:
@@ -92,6 +93,8 @@ class _Driver:
     def do_publish(self, command: _Json) -> None:
         payload, options = bytes.fromhex(command["payload"]), _given(command, "priority", "timeout")
         self._client.publish_message(command["topic"], payload, **options)
+        if command.get("flush"):
+            self._client.flush()
 
     def do_request(self, command: _Json) -> _Json:
         payload, options = bytes.fromhex(command["payload"]), _given(command, "priority", "timeout")
