@@ -231,15 +231,14 @@ class Window(Sliding):
         self._has_topics = has_topics
         self._pick = {"MIN": min, "MAX": max}.get(statistic)
         self._entries = PackedQueue()
+        self._tick: int | None = None  # of the last entry
         self._size = 0
 
     def add(self, reading: Reading) -> Missing | None:
         if isinstance(reading.value, Missing):
             self._lose(reading.time, reading.value)
             return None
-        entries, before = self._entries, self._entries.size
-        self._enter(math.ceil(reading.time * _TICKS_A_SECOND), reading.value)
-        objection = self._admit(entries.size - before, readings=len(entries))
+        objection = self._enter(math.ceil(reading.time * _TICKS_A_SECOND), reading.value)
         if self._has_topics and not objection:
             objection = self._note_topic(reading)
         if objection:
@@ -248,7 +247,7 @@ class Window(Sliding):
 
     def expire(self, now: float) -> list[Reading]:
         entries, limit = self._entries, (now - self.seconds) * _TICKS_A_SECOND
-        if entries and entries.first.tick < limit:
+        if self._tick is not None and entries.first.tick < limit:
             before = entries.size
             while entries and entries.first.tick < limit:
                 oldest = entries.popleft()
@@ -256,35 +255,44 @@ class Window(Sliding):
                     self._size -= oldest.size
                     self._total = _EXACT.subtract(self._total, oldest.value)
             self._charge(entries.size - before)
+            if not entries:
+                self._tick = None
         return super().expire(now)
 
-    def _enter(self, tick: int, value: Decimal) -> None:
-        entries, size = self._entries, 1
-        if pick := self._pick:
-            while entries and pick(entries.last.value, value) == value:
-                entries.pop()
-            if entries and entries.last.tick == tick:
-                return  # it would leave together with a better one
-        else:
+    def _enter(self, tick: int, value: Decimal) -> Missing | None:
+        entries, pick = self._entries, self._pick
+        if not pick:
             self._size += 1
             self._total = _EXACT.add(self._total, value)
-            if entries and entries.last.tick == tick:
-                _, earlier, total = entries.pop()
-                size, value = earlier + 1, _EXACT.add(total, value)
-        entries.append(Entry(tick, size, value))
+        if tick == self._tick:
+            last = entries.last
+            if not pick:
+                entries.last = Entry(tick, last.size + 1, _EXACT.add(last.value, value))
+                return None
+            if pick(last.value, value) == last.value:
+                return None  # it would leave together with one that is as good
+        before = entries.size
+        while pick and entries and pick(entries.last.value, value) == value:
+            entries.pop()
+        entries.append(Entry(tick, 1, value))
+        self._tick = tick
+        return self._admit(entries.size - before, readings=len(entries))
 
     def _lose(self, time: float, missing: Missing) -> None:
         """All that came before will have left the window by the time that it has a result again."""
         self._loss = time, missing
         self._entries, self._size, self._total = PackedQueue(), 0, _ZERO
+        self._tick = None
         self.topics.clear()
         self.revision += 1
         self.release()
 
     def _result(self) -> Decimal | Missing:
-        if not self._entries:
+        if self._tick is None:
             return Tally().statistic(self._statistic)
         extreme = self._entries.first.value
+        if self._pick:
+            return extreme
         return Tally(self._size, self._total, extreme, extreme).statistic(self._statistic)
 
 

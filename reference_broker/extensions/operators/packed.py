@@ -40,6 +40,10 @@ class PackedQueue:
     def last(self) -> Entry:
         return (self._back or self._front)[-1]
 
+    @last.setter
+    def last(self, entry: Entry) -> None:
+        (self._back or self._front)[-1] = entry
+
     def append(self, entry: Entry) -> None:
         self._back.append(entry)
         if len(self._back) < 2 * _CHUNK:  # twice, or a queue that wavers would pack all the time

@@ -3,12 +3,20 @@
 import codecs
 import contextlib
 import json
+import re
 from decimal import Decimal
 from typing import NamedTuple
 
-from tbus.spec.extensions.operators.syntax import FIELD, NoNumber, UnclearNumber, read_number
+from tbus.spec.extensions.operators.syntax import (
+    FIELD,
+    LONGEST_NUMBER,
+    NoNumber,
+    UnclearNumber,
+    read_number,
+)
 
 _LONGEST = 1 << 20  # bytes: payloads are parsed on the event loop
+_PLAIN = re.compile(rb"(?:-?[1-9][0-9]*|0)(?:\.[0-9]+)?")
 _UNREAD, _NO_JSON, _TWICE = object(), object(), object()
 
 
@@ -39,6 +47,8 @@ class Payload:
         return self._numbers[path]
 
     def _whole(self) -> Decimal:
+        if len(self._data) <= LONGEST_NUMBER and _PLAIN.fullmatch(self._data):  # most, and quick
+            return Decimal(self._data.decode())
         if len(self._data) > _LONGEST:
             raise NoNumber(f"{len(self._data)} bytes, which are no number")
         text = _text_of(self._data)

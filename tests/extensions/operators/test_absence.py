@@ -1,5 +1,8 @@
 """Statistics while their subscriber is away, and after a restart (OP-23)."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
 from tbus.codec.wire import Unsubscribe
@@ -121,3 +124,17 @@ def test_after_a_restart_the_broken_period_has_no_result_and_last_values_a_notic
     assert outline(last) == "? 1 2"
     bench.wait(3600)
     assert outline(period) == "? ? 2"
+
+
+def test_a_subscription_that_a_session_store_restored_counts_as_resumed():
+    bench = Bench()
+    restored = bench.subscriber(WINDOW)
+
+    async def begin_to_listen():
+        server = SimpleNamespace(act=lambda step: bench.broker.act(step, bench.now))
+        async with bench.operators.running(server):
+            newcomer = bench.subscriber(WINDOW)
+            bench.publish("t", 1)
+            assert (outline(restored), outline(newcomer)) == ("? ?", "1")
+
+    asyncio.run(begin_to_listen())

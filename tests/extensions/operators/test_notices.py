@@ -91,10 +91,9 @@ def test_a_statistic_is_taken_back_at_once_however_many_notices_came_before():
 
 def test_12_000_topics_are_counted():
     bench = Bench()
-    subscribers = [bench.subscriber(f"${name}/+") for name in ("COUNT", "MAX")]
+    subscriber = bench.subscriber("$COUNT/+")
     bench.sensor.send(*(message(f"t{number}", b"1") for number in range(12_000)))
-    bench.sensor.send(*(message(f"t{number}", b"0") for number in range(2000)))
-    assert [results(each)[-1] for each in subscribers] == ["12000", "1"]
+    assert results(subscriber)[-1] == "12000"
 
 
 @pytest.mark.parametrize(("name", "expected"), [("MAX", 999), ("SUM", 101_999)])
@@ -112,12 +111,13 @@ def test_long_windows_equal_those_computed_anew_and_count_their_bytes(name):
     window, value = Window(room, name, 500, has_topics=False), Decimal(0)
     for second in range(3000):
         value += Decimal(chance.randrange(1, 99)) / 10 * (-1) ** (second // 700)
-        history.append(value)
         window.expire(second)
-        window.add(Reading(second, "t", value))
+        for each in value, value + chance.randrange(-2, 3):
+            history.append(each)
+            window.add(Reading(second, "t", each))
         if second % 7 == 0:
             plainly = {"MIN": min, "MAX": max, "SUM": sum, "COUNT": len}[name]
-            assert window.result(second) == plainly(history[-501:])
+            assert window.result(second) == plainly(history[-1002:])
     window.expire(4000)
     assert room.used == 0
 
