@@ -161,7 +161,8 @@ class Redelivery(Watcher):
         if orders.numbers:
             job = Job(packet, self._context.timers.now, request)
             kept = self._kept.get(request) or self._keep(request, job)
-            kept.link = link
+            if kept.link is not link:  # each link has numbers of its own
+                kept.link, kept.numbers = link, {}
             while orders.numbers:
                 group, kept.numbers[group] = orders.numbers.popitem()
                 if group not in kept.shares:

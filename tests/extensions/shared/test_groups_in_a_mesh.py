@@ -145,6 +145,19 @@ def test_what_a_lost_link_did_not_carry_goes_to_other_members(kind):
     assert sorted(work_of(near, far) + [int(each.payload) for each in had]) == list(range(30))
 
 
+def test_a_request_stays_with_its_member_while_the_link_goes_and_comes():
+    mesh = Mesh(BOTH, BOTH)
+    [member], requester = join(mesh, 0, 1), opted(mesh.rigs[0])
+    requester.send(request(timeout=9))
+    mesh.carry()
+    mesh.cut(*mesh.rigs)
+    mesh.link(*mesh.rigs)
+    mesh.carry()
+    member.send(response(*member.got(), b"done"))
+    mesh.carry()
+    assert requester.payloads() == [b"done"]
+
+
 @each_kind
 def test_jobs_run_once_while_a_link_comes_up(kind):
     mesh = Mesh(SHARED, SHARED)
