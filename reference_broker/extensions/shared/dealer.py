@@ -70,10 +70,10 @@ class GroupDeal(Deal):
 class GroupDealer(Dealer):
     def __init__(self, broker: Broker, subscribers: Subscribers, peers: Peers) -> None:
         self._context = broker.context
-        self._open_requests = broker.requests.table.held
         self._subscribers = subscribers
         self._peers = peers
         self.orders: Orders | None = None  # for the PUBLISH that is being relayed
+        self.load_of: Callable[[Connection], int] = lambda member: 0
         self.job_of: Callable[[wire.Publish], Job | None] = lambda request: None
         self.on_unsent: Callable[[Collection[str], wire.Publish], None] = lambda *_: None
 
@@ -187,7 +187,7 @@ class GroupDealer(Dealer):
         for group in ranked:
             if unlabelled and group.member_among(unlabelled):
                 continue
-            if found := group.next_taker(accepts, self._open_requests, is_relayed=is_relayed):
+            if found := group.next_taker(accepts, self.load_of, is_relayed=is_relayed):
                 shares[group] = share = Share(job, group.filter, *found)
                 if share.taker.state != "neighbor" and not wants_labels(share.taker):
                     unlabelled[share.taker] = None

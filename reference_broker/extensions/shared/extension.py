@@ -16,6 +16,7 @@ from ...core.topics import is_valid_topic
 from .dealer import GroupDealer
 from .groups import Subscribers, fault_of, inner_filter
 from .jobs import Queued, Share
+from .loads import Loads
 from .peers import Peers
 from .redelivery import Redelivery
 from .unsent import Unsent
@@ -37,6 +38,9 @@ class Shared(Extension):
         dealer.job_of, dealer.on_unsent = self._redelivery.job_of, self._unsent.take_back
         peers.on_joined = self._joined
         peers.on_taken, peers.on_returned = self._redelivery.failed_elsewhere, self._returned
+        loads = Loads(broker.requests.table.held)
+        dealer.load_of = loads.of
+        broker.requests.watch(loads)
         # Ahead of error replies: a request that another member can take has not failed.
         broker.requests.watch(self._redelivery, is_first=True)
         context.on_closed.insert(0, self._closed)

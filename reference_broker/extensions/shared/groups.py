@@ -1,7 +1,7 @@
 """The groups, and whose turn it is."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sized
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -65,12 +65,12 @@ class Group:
     def next_taker(
         self,
         accepts: Callable[[Connection], bool],
-        open_requests: Mapping[Connection, Sized],
+        load_of: Callable[[Connection], int],
         *,
         is_relayed: bool,
     ) -> tuple[Connection, Site | None] | None:
         """SHARE-4, SHARE-13: a member, or the link to one. This uses up its turn."""
-        member = self._least_busy(accepts, open_requests)
+        member = self._least_busy(accepts, load_of)
         site = None if is_relayed else self._next_site(accepts, member)
         if site is not None and site.link is not None:
             return site.link, site
@@ -80,11 +80,11 @@ class Group:
         return member, site
 
     def _least_busy(
-        self, accepts: Callable[[Connection], bool], open_requests: Mapping[Connection, Sized]
+        self, accepts: Callable[[Connection], bool], load_of: Callable[[Connection], int]
     ) -> Connection | None:
         best, least = None, None
         for member in filter(accepts, self.members):
-            load = member in self._away, len(open_requests.get(member, ()))
+            load = member in self._away, load_of(member)
             if not any(load):
                 return member
             if least is None or load < least:

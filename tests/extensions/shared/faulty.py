@@ -35,7 +35,7 @@ def group_takes_it_from_the_rest(real, self, sender, packet, subscribers):
     return deal
 
 
-def always_the_first(_, self, accepts, open_requests):
+def always_the_first(_, self, accepts, load_of):
     return min(self.members, key=lambda each: each.since, default=None)
 
 

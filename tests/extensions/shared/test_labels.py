@@ -39,6 +39,14 @@ def test_its_requests_are_shared_too(rig):
     assert (len(other.got()), len(requester.got())) == (2, 4)
 
 
+def test_its_plain_copies_of_open_requests_are_no_load(rig):
+    both, other = rig.subscriber(LABELS_FILTER, "jobs/#", GROUP), rig.subscriber(GROUP)
+    rig.client().send(*(request(number, "jobs/a") for number in range(1, 101)))
+    assert (topics(both), len(other.got())) == (["jobs/a", FOR_PLAIN] * 50, 50)
+    rig.wait(6)
+    assert rig.extensions[0]._dealer.load_of(both.connection) == 0
+
+
 def test_a_listener_gets_a_request_to_answer_only_in_its_turn(rig):
     listener = rig.subscriber(LABELS_FILTER, "$listen/jobs/#", "jobs/#", GROUP)
     other = rig.subscriber(GROUP)
