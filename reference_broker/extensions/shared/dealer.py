@@ -1,7 +1,8 @@
 """Chooses who takes a PUBLISH for each group, and tells each recipient what its copy is for."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import cast
 
 from tbus.spec.extensions.shared import Note, Verb
@@ -39,7 +40,7 @@ class GroupDeal(Deal):
             frame = self._notes_for(target, own) + frame if target in self.peers else frame
         elif wants_labels(target):
             frame = self._labelled(frame, own, for_plain=target not in self.have_had_it)
-        if not own or self.job.request is not None:
+        if not own or self.job.request is not None:  # a request is kept anyway
             return frame
         queued = Queued(frame)
         queued.shares = own
@@ -86,11 +87,11 @@ class GroupDealer(Dealer):
         if sender is not None and sender.state == "neighbor":
             return self._deal_relayed(sender, packet, groups, subscribers)
         job = (sender is None and self.job_of(packet)) or Job(packet, self._context.timers.now)
-        deal = self._deal(job, packet, groups, subscribers, is_relayed=False)
+        deal = self._deal(job, packet, groups, groups, subscribers, is_relayed=False)
         if packet.request:  # MESH-5, as if a member here had got it
             members = (member for group in groups for member in group.members)
             deal.is_exclusive = bool(subscribers) or any(
-                self._can_take(it, packet) for it in members
+                self._accepts(job, packet, it) for it in members
             )
             if deal.shares and not deal.is_exclusive:
                 deal.neighbors = tuple(self._context.neighbors.values())
@@ -100,14 +101,15 @@ class GroupDealer(Dealer):
         self,
         job: Job,
         packet: wire.Publish,
-        names: Iterable[str],
+        names: Collection[str],
         recipients: tuple[Connection, ...] = (),
         *,
         is_relayed: bool = False,
     ) -> GroupDeal:
         """A deal for these groups alone, of what everybody else has had."""
-        groups = filter(None, map(self._subscribers.groups.get, names))
-        deal = self._deal(job, packet, groups, recipients, is_relayed=is_relayed)
+        matching = self._subscribers.groups_for(packet.topic or "")
+        groups = [group for group in matching if group.filter in names]
+        deal = self._deal(job, packet, matching, groups, recipients, is_relayed=is_relayed)
         takers = dict.fromkeys(share.taker for share in deal.shares)
         deal.clients = tuple(
             each
@@ -133,15 +135,17 @@ class GroupDealer(Dealer):
     def take_back(self, filters: Collection[str], packet: wire.Publish) -> None:
         self.on_unsent(filters, packet)
 
-    def _can_take(self, member: Connection, packet: wire.Publish) -> bool:
+    def _accepts(self, job: Job, packet: wire.Publish, taker: Connection) -> bool:
+        if taker.state == "neighbor":
+            return taker not in job.refused
         may_answer = self._context.may_answer
-        return not packet.request or may_answer is None or may_answer(member, packet.topic or "")
+        return not packet.request or may_answer is None or may_answer(taker, packet.topic or "")
 
     def _deal_relayed(
         self,
         link: Connection,
         packet: wire.Publish,
-        groups: Iterable[Group],
+        groups: tuple[Group, ...],
         subscribers: tuple[Connection, ...],
     ) -> GroupDeal:
         orders = self.orders or Orders({})
@@ -150,8 +154,8 @@ class GroupDealer(Dealer):
         job = Job(
             replace(packet, packet_id=None) if is_numbered else packet, self._context.timers.now
         )
-        wanted = (group for group in groups if orders.is_for(group.filter))
-        deal = self._deal(job, packet, wanted, subscribers, is_relayed=True)
+        wanted = [group for group in groups if orders.is_for(group.filter)]
+        deal = self._deal(job, packet, groups, wanted, subscribers, is_relayed=True)
         deal.is_repeat, deal.link = orders.is_repeat, link
         if orders.is_repeat and orders.is_exclusive:
             deal.have_had_it = self._context.readers_of(deal.topic)
@@ -167,43 +171,37 @@ class GroupDealer(Dealer):
         self,
         job: Job,
         packet: wire.Publish,
-        groups: Iterable[Group],
+        matching: tuple[Group, ...],
+        groups: Sequence[Group],
         recipients: tuple[Connection, ...],
         *,
         is_relayed: bool,
     ) -> GroupDeal:
-        topic = packet.topic or ""
-
-        def accepts(taker: Connection) -> bool:
-            if taker.state == "neighbor":
-                return taker not in job.refused
-            return self._can_take(taker, packet)
-
+        """Choose for `groups`, which are among those `matching` the topic."""
+        accepts = None
+        if job.refused or (packet.request and self._context.may_answer):
+            accepts = partial(self._accepts, job, packet)
         # SHARE-5: these run every handler that matches, so each stands for all of its groups.
         unlabelled = {each: None for each in recipients if not wants_labels(each)}
-        # Small groups have least choice, and their member may serve a larger group too.
-        ranked = sorted(groups, key=Group.size)
+        if has_several := len(groups) > 1:
+            # Small groups have least choice, and their member may serve a larger group too.
+            groups = sorted(groups, key=Group.size)
         shares: dict[Group, Share] = {}
-        for group in ranked:
-            if unlabelled and group.member_among(unlabelled):
-                continue
-            if found := group.next_taker(accepts, self.load_of, is_relayed=is_relayed):
-                shares[group] = share = Share(job, group.filter, *found)
-                if share.taker.state != "neighbor" and not wants_labels(share.taker):
-                    unlabelled[share.taker] = None
-        for group in ranked if unlabelled else ():
-            is_settled = group in shares and shares[group].taker in unlabelled
-            if not is_settled and (member := group.member_among(unlabelled)):
+        for group in groups:
+            if unlabelled and (member := group.member_among(unlabelled)):
                 shares[group] = Share(job, group.filter, member)
-
-        everyone = dict.fromkeys((*recipients, *(share.taker for share in shares.values())))
+            elif found := group.next_taker(accepts, self.load_of, is_relayed=is_relayed):
+                shares[group] = Share(job, group.filter, *found)
+                if has_several and found[0].state != "neighbor" and not wants_labels(found[0]):
+                    unlabelled[found[0]] = None
+        clients = dict.fromkeys(recipients)
+        links: dict[Connection, None] = {}
+        for group, share in shares.items():
+            is_open = has_several and share.taker not in unlabelled  # to a later choice
+            if is_open and (member := group.member_among(unlabelled)):
+                share.taker, share.site = member, None
+            (links if share.taker.state == "neighbor" else clients)[share.taker] = None
+        codec, topic, chosen = self._context.codec, packet.topic or "", list(shares.values())
         return GroupDeal(
-            self._context.codec,
-            self._peers,
-            job,
-            topic,
-            self._subscribers.groups_for(topic),
-            list(shares.values()),
-            clients=tuple(each for each in everyone if each.state != "neighbor"),
-            neighbors=tuple(each for each in everyone if each.state == "neighbor"),
+            codec, self._peers, job, topic, matching, chosen, tuple(clients), tuple(links)
         )

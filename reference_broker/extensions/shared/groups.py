@@ -64,7 +64,7 @@ class Group:
 
     def next_taker(
         self,
-        accepts: Callable[[Connection], bool],
+        accepts: Callable[[Connection], bool] | None,
         load_of: Callable[[Connection], int],
         *,
         is_relayed: bool,
@@ -80,23 +80,27 @@ class Group:
         return member, site
 
     def _least_busy(
-        self, accepts: Callable[[Connection], bool], load_of: Callable[[Connection], int]
+        self, accepts: Callable[[Connection], bool] | None, load_of: Callable[[Connection], int]
     ) -> Connection | None:
         best, least = None, None
         for member in filter(accepts, self.members):
             load = member in self._away, load_of(member)
-            if not any(load):
+            if load == (False, 0):
                 return member
             if least is None or load < least:
                 best, least = member, load
         return best
 
     def _next_site(
-        self, accepts: Callable[[Connection], bool], member: Connection | None
+        self, accepts: Callable[[Connection], bool] | None, member: Connection | None
     ) -> Site | None:
         if len(self.sites) == 1 and None in self.sites:
             return self.sites[None]
-        able = (it for it in self.sites.values() if (accepts(it.link) if it.link else member))
+        able = (
+            it
+            for it in self.sites.values()
+            if (member if it.link is None else accepts is None or accepts(it.link))
+        )
         site = min(able, key=lambda it: (it.is_away, it.open_requests // it.count), default=None)
         if site is not None:
             site.turns += 1

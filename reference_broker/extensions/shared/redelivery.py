@@ -84,7 +84,7 @@ class Redelivery(Watcher):
         if packet is not None and kept.owed:  # SHARE-8
             is_relayed = request.state == "relayed"
             deal = self._dealer.deal_again(
-                kept.job, packet, sorted(kept.owed), request.recipients, is_relayed=is_relayed
+                kept.job, packet, kept.owed, request.recipients, is_relayed=is_relayed
             )
             if deal.shares:
                 self._requests.deal_out(request, packet, deal)
