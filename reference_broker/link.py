@@ -18,6 +18,9 @@ _KERNEL_UNSENT_BYTES = 128 * 1024
 # Likewise, what a slowed publisher has in the kernel stands between us and its pings.
 _SLOWED_WINDOW_BYTES = 256 * 1024
 _NO_LIMIT = 2**31 - 1
+# One read can hold 40,000 packets, and seconds of work. It is served in slices of about this time.
+_TURN_SECONDS = 0.05
+_SMALLEST_SLICE = 16 * 1024
 
 
 class Receiver(Protocol):
@@ -50,6 +53,9 @@ class Link(asyncio.Protocol):
         self._dialed = dialed
         self._peer_finished = self._is_closed = False
         self.read = 0
+        self._slice = _SMALLEST_SLICE
+        self._rest: bytes | None = None  # of a read that goes on in the loop's next turn
+        self._has_more = self._is_paused = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -71,7 +77,7 @@ class Link(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self.read += len(data)
-        self._receive(data)
+        self._serve(data)
 
     def eof_received(self) -> bool:
         self._peer_finished = True
@@ -80,6 +86,9 @@ class Link(asyncio.Protocol):
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
+        rest, self._rest = self._rest, None
+        if rest:
+            self._receive(rest)
         if exc and not self._is_closed:
             # A write to a peer that has gone fails before its last messages have been read.
             for data in sockets.remains(self._socket):
@@ -107,11 +116,9 @@ class Link(asyncio.Protocol):
 
     def has_input(self) -> bool:
         """Whether bytes wait that the broker is going to read and serve."""
-        return (
-            not self._is_closed
-            and self._transport.is_reading()
-            and sockets.unread(self._socket) > 0
-        )
+        if self._is_closed:
+            return False
+        return bool(self._rest) or (not self._is_paused and sockets.unread(self._socket) > 0)
 
     def dismiss(self) -> bool:
         """Whether this is a client that the core could dismiss ahead of the others."""
@@ -121,6 +128,7 @@ class Link(asyncio.Protocol):
         return bool(self._connection.is_dismissed)
 
     def pause_reading(self) -> None:
+        self._is_paused = True
         if not self._transport.is_closing():
             self._transport.pause_reading()
             with contextlib.suppress(OSError, AttributeError):
@@ -129,7 +137,8 @@ class Link(asyncio.Protocol):
                 )
 
     def resume_reading(self) -> None:
-        if not self._transport.is_closing():
+        self._is_paused = False
+        if self._rest is None and not self._transport.is_closing():
             self._transport.resume_reading()
 
     def close(self) -> None:
@@ -137,7 +146,7 @@ class Link(asyncio.Protocol):
 
         Closing over unread input would send RST, which can cost the peer our last packets.
         """
-        self._is_closed = True
+        self._is_closed, self._rest = True, None
         if self._transport.is_closing():
             return
         self._server.closing.add(self)
@@ -159,9 +168,42 @@ class Link(asyncio.Protocol):
     def abort(self) -> None:
         self._transport.abort()
 
+    def _serve(self, data: bytes) -> None:
+        now = self._server.now
+        began = before = now()
+        while data and not self._is_closed:
+            piece, data = data[: self._slice], data[self._slice :]
+            if self._has_more:
+                self._has_more = bool(data) or sockets.unread(self._socket) > 0
+            self._receive(piece)
+            after = now()
+            if after - before > _TURN_SECONDS:
+                self._slice = max(
+                    int(len(piece) * _TURN_SECONDS / (after - before)), _SMALLEST_SLICE
+                )
+            elif data and after - before < _TURN_SECONDS / 2:
+                self._slice *= 2
+            before = after
+            if after > began + _TURN_SECONDS and not self._is_closed:
+                self._rest, self._has_more = data, True
+                if not self._transport.is_closing():
+                    self._transport.pause_reading()
+                self._server.loop.call_soon(self._serve_rest)
+                return
+
+    def _serve_rest(self) -> None:
+        if (rest := self._rest) is not None:
+            self._rest = None
+            self._serve(rest)
+            if not self._is_paused:
+                self.resume_reading()
+
     def _receive(self, data: bytes) -> None:
         server = self._server
-        self._broker.received(self._connection, data, server.now())
+        if self._has_more and self._broker is server.broker:
+            server.broker.received(self._connection, data, server.now(), has_more=True)
+        else:
+            self._broker.received(self._connection, data, server.now())
         server.schedule_wake()
 
     def _report_loss(self, why: str) -> None:

@@ -104,13 +104,16 @@ class Broker:
         self._timers.now = now
         self.mesh.dial_failed(address, why)
 
-    def received(self, connection: Connection, data: bytes, now: float) -> None:
+    def received(
+        self, connection: Connection, data: bytes, now: float, has_more: bool = False
+    ) -> None:
+        """`has_more` says that the broker is too busy to keep up with this sender."""
         if connection.state != "closed":
             connection.last_heard = self._timers.now = now
             connection.read += len(data)
             connection.inflation = 0
             self._intake.receive(connection, data)
-            self._reassurance.note_read(connection)
+            self._reassurance.note_read(connection, has_more)
             self.flow.flush(connection)
 
     def writable(self, connection: Connection) -> None:

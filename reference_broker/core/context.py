@@ -45,7 +45,8 @@ class Context:
         self.timers = Timers()
         self.store = Store(self.timers, log, settings.max_stored)
         self.subscribers: FilterIndex[Connection] = FilterIndex()
-        self.observers = Observers(self.codec.encode)
+        self.meter = Meter(self.codec) if settings.is_metered else None
+        self.observers = Observers(self.codec.encode, self.meter)
         # Hook: a subscriber that may not answer on a topic sees its requests, and takes none.
         self.may_answer: Callable[[Connection, str], bool] | None = None
         self.dealer = Dealer()
@@ -59,7 +60,6 @@ class Context:
         # After a freeze of so many seconds, which no peer's deadline may count.
         self.on_thawed: list[Callable[[float], None]] = []
         self.counts = Counts()
-        self.meter = Meter(self.codec) if settings.is_metered else None
         self._warnings = (0, 0)  # in which second, and how many
 
     def readers_of(self, topic: str) -> tuple[Connection, ...]:

@@ -8,6 +8,7 @@ from .. import wire
 from .connection import Connection
 from .context import Context
 from .limits import KIB, MIB
+from .mesh import KEEP_ALIVE_GRACE
 
 _SECONDS = 1.5
 # Between two PINGRESPs. Less is no backlog, and behind more a ping comes through in time.
@@ -25,10 +26,10 @@ class Reassurance:
             sender.reassured = now
             sender.send_control(self._pingresp)
 
-    def note_read(self, sender: Connection) -> None:
+    def note_read(self, sender: Connection, has_more: bool) -> None:
         """While read after read ends inside a packet, more is waiting on the way."""
         now = self._timers.now
-        if not sender.partial:
+        if not (sender.partial or has_more):
             sender.backed_up = None
         elif sender.backed_up is None:
             sender.backed_up = now, sender.read
@@ -38,6 +39,6 @@ class Reassurance:
             if now >= since + _SECONDS and size >= _FEWEST_BYTES:
                 sender.backed_up = now, sender.read
                 is_one_packet = size < len(sender.partial)
-                is_ping_late = 0 < sender.patience / 2 < now - sender.pinged
-                if size < _MOST_BYTES or is_one_packet or is_ping_late:
+                is_ping_due = 0 < sender.patience / KEEP_ALIVE_GRACE / 2 < now - sender.pinged
+                if size < _MOST_BYTES or is_one_packet or is_ping_due:
                     self.offer(sender)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from .. import wire
 from .connection import Connection
+from .meter import Meter
 from .topics import FilterIndex
 
 
@@ -19,8 +20,9 @@ def observed_filter(topic_filter: str) -> str | None:
 class Observers:
     """Who sees traffic, and does not count as having taken it."""
 
-    def __init__(self, encode: Callable[[wire.Packet], bytes]) -> None:
+    def __init__(self, encode: Callable[[wire.Packet], bytes], meter: Meter | None) -> None:
         self._encode = encode
+        self._meter = meter
         self.watchers: FilterIndex[Connection] = FilterIndex()
         # To a message, these are subscribers like any other.
         self.listeners: FilterIndex[Connection] = FilterIndex()
@@ -34,8 +36,7 @@ class Observers:
             self._show(topic, packet, packet.packet_id)
         if self.listeners and (listeners := self.listeners.match(topic)):
             frame = self._encode(replace(packet, response_destination=None))
-            for listener in set(listeners).difference(taken):
-                listener.send(frame, packet.priority)
+            self._send(topic, frame, packet.priority, set(listeners).difference(taken))
 
     def _show(self, topic: str, packet: wire.Publish, packet_id: int | None) -> bool:
         if watchers := self.watchers.match(topic):
@@ -45,7 +46,11 @@ class Observers:
                 packet_id=packet_id,
                 payload=packet.payload,
             )
-            frame = self._encode(copy)
-            for watcher in watchers:
-                watcher.send(frame, packet.priority)
+            self._send(topic, self._encode(copy), packet.priority, watchers)
         return bool(watchers)
+
+    def _send(self, topic: str, frame: bytes, priority: bool, to: Collection[Connection]) -> None:
+        for observer in to:
+            observer.send(frame, priority)
+        if self._meter:
+            self._meter.delivered(topic, to)

@@ -1,6 +1,7 @@
 """Faults that users of similar brokers have met, over real sockets."""
 
 import re
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -91,3 +92,21 @@ def test_subscriber_that_never_reads_costs_the_others_nothing(start):
         publishing.result()
     assert "stopped reading" in broker.await_log('client disconnected id="stopped"')
     assert peak_memory(broker) - before < 48 * MIB
+
+
+def test_burst_that_takes_seconds_to_serve_holds_up_nobody_and_its_sender_hears_of_it(start):
+    slowed = (
+        "import time; from tbus.reference_broker.core.messages import Messages as M;"
+        "publish = M.publish; M.publish = lambda *a: (publish(*a), time.sleep(0.002))[1];"
+        "import tbus.reference_broker.__main__"
+    )
+    broker = start(command=[sys.executable, "-c", slowed])
+    subscriber, publisher, other = broker.client("s", "t"), broker.client("p"), broker.client("o")
+    sent = [message(payload=number.to_bytes(122)) for number in range(1200)]
+    publisher.send(*sent)
+    assert subscriber.read() == sent[0]
+    other.send(message(payload=b"between"))
+    assert publisher.read() == Pingresp()
+    got = [subscriber.read() for _ in sent]
+    assert got.index(message(payload=b"between")) < len(sent) // 2
+    assert [each for each in got if each.payload != b"between"] == sent[1:]

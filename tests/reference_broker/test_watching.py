@@ -102,3 +102,11 @@ def test_nobody_can_forge_what_the_broker_says(rig, topic):
     neighbor.send(message(topic))
     assert [type(packet) for packet in forger.got()] == [Disconnect]
     assert watcher.got() == neighbor.got() == []
+
+
+def test_what_observers_get_is_counted():
+    rig = Rig(is_metered=True)
+    watcher, listener = watcher_of(rig, "t"), rig.subscriber("$listen/t", "t")
+    rig.client().send(message(), request())
+    assert [each.connection.messages_out for each in (watcher, listener)] == [2, 2]
+    assert rig.broker.context.meter.topics["t"].deliveries == 4
