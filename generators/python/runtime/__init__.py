@@ -21,6 +21,7 @@ from ._errors import (
     TlsError,
     UnknownRequest,
 )
+from ._failed import FailedMessage
 from ._inbox import Message
 from ._typed import JSON, Serializer, Service, Topic
 from ._version import VERSION as __version__
@@ -39,6 +40,7 @@ __all__ = [
     "JSON",
     "AsyncTBusClient",
     "Disconnected",
+    "FailedMessage",
     "HandlerFailed",
     "InvalidPayload",
     "InvalidTopic",

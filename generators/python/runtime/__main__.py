@@ -60,11 +60,18 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument(
             "address",
             metavar="ADDRESS",
-            help="host, host:port, tbus://host:port, or tbuss://host:port for TLS",
+            help="host, host:port, tbus://host:port, tbuss://host:port for TLS, "
+            "or retcp://host:port for a session",
         )
         if topic:
             each.add_argument("topic", metavar=topic)
         each.add_argument("--id", help="the client id (default: a random one)")
+        each.add_argument(
+            "--session-store",
+            metavar="FILE",
+            help="for a retcp:// address (default: with --id, a file in the user's state folder; "
+            "without, :memory:)",
+        )
         for flag, what in _TLS_FILES.items():
             each.add_argument(flag, metavar="FILE", help=f"use TLS, {what}")
         each.add_argument(
@@ -102,6 +109,15 @@ def _parser() -> argparse.ArgumentParser:
         default=DEFAULT_SECONDS,
         metavar="S",
         help="seconds after which silence means a plain broker (default: %(default)g)",
+    )
+    failed = command("failed", _failed, None)
+    choice = failed.add_mutually_exclusive_group()
+    for flag, effect in (("--replay", "try again at the next connection"), ("--discard", "delete")):
+        choice.add_argument(
+            flag, type=_count, nargs="*", metavar="N", help=f"{effect} these, or all"
+        )
+    choice.add_argument(
+        "--json", action="store_true", help="print JSON lines, with payloads in hex"
     )
     for each in (sub, serve):
         each.add_argument("--count", type=_count, metavar="N", help="exit after this many")
@@ -194,6 +210,23 @@ def _capabilities(client: TBusClient, options: argparse.Namespace) -> int:
     """print the broker's extensions, as JSON"""
     with client:
         print(json.dumps(client.capabilities(options.timeout)), flush=True)
+    return _FINE
+
+
+def _failed(client: TBusClient, options: argparse.Namespace) -> int:
+    """list, replay or discard the failed messages of a session whose program is not running"""
+    if not options.id:
+        raise ValueError("failed needs the --id of the client whose messages they are")
+    if options.replay is not None:
+        print(f"{client.replay_failed(options.replay or None)} will be replayed")
+    elif options.discard is not None:
+        print(f"{client.discard_failed(options.discard or None)} discarded")
+    else:
+        for each in client.failed_messages():
+            reason = "will be replayed" if each.is_replayed else printable(each.reason)
+            line = f"{each.id}\t{printable(each.topic)}\t{_shown(each.payload)}\t{reason}"
+            fields = vars(each) | {"payload": each.payload.hex()}
+            print(json.dumps(fields) if options.json else line, flush=True)
     return _FINE
 
 
@@ -290,8 +323,11 @@ def _main() -> int:
         logging.disable()  # the error is raised too, and is told once
     try:
         host, port, is_tls = options.address, DEFAULT_PORT, False
+        store = options.session_store
         if not without_session_scheme(host, port)[2]:
             (host, port), is_tls = parse_url(options.address)
+        elif not (options.id or store):
+            store = ":memory:"  # no later run could know the random id
         client_id = options.id or f"shell-{os.urandom(6).hex()}"
         client = TBusClient(
             client_id,
@@ -304,6 +340,7 @@ def _main() -> int:
             keyfile=options.keyfile,
             error_replies=options.error_replies,
             token=_token(options),
+            session_store=store,
             allow_plain_token=options.allow_plain_token,
         )
         return int(options.run(client, options))

@@ -1,12 +1,13 @@
 """What the two clients have in common: their options, and what they say of their state."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from ._connection import MAX_QUEUED_BYTES, Options, State
 from ._destination import File, destination, without_session_scheme
 from ._engine import Engine
 from ._extensions.auth import Token
+from ._failed import FailedMessage
 from ._handlers import checked
 from ._inbox import Message
 from .wire import DEFAULT_PORT
@@ -42,6 +43,7 @@ class BaseClient(Generic[EngineT]):
         allow_plain_token: bool = False,
         session_store: File | None = None,
         session_validity: int | None = None,
+        handler_attempts: int | None = None,
     ) -> None:
         """Nothing is sent until the client connects.
 
@@ -63,8 +65,9 @@ class BaseClient(Generic[EngineT]):
         stays on this machine, unless `allow_plain_token` is set.
 
         A `retcp://host[:port]` host puts the connection in a session, which loses nothing across
-        broken links. In the file `session_store` it outlives this process too, for
-        `session_validity` seconds.
+        broken links. It outlives this process too, for `session_validity` seconds, in the file
+        `session_store`: by default one in the user's state folder, and with ":memory:" none. There,
+        a handler that raises gets `handler_attempts`, and then its message is kept as failed.
         """
         host, port, has_session = without_session_scheme(host, port)
         address, context = destination(host, port, tls, cafile, certfile, keyfile)
@@ -85,6 +88,7 @@ class BaseClient(Generic[EngineT]):
             has_session=has_session,
             session_store=session_store,
             session_validity=session_validity,
+            handler_attempts=handler_attempts,
         )
         self._engine = self._ENGINE(options)
 
@@ -97,3 +101,21 @@ class BaseClient(Generic[EngineT]):
     def published(self) -> int:
         """How many messages the session store has taken, in this run and all earlier ones."""
         return self._engine.session.published
+
+    def failed_messages(self) -> list[FailedMessage]:
+        """What a session has kept because a handler failed on it, or it could not be published.
+
+        This and the next two methods need no connection, and are no coroutines on either client.
+        """
+        return self._engine.with_store(lambda session: session.failed_messages())
+
+    def replay_failed(self, ids: Iterable[int] | None = None) -> int:
+        """Give those with these ids, or all, to their handlers or the broker again. Says how many.
+
+        Without a connection, that happens at the next one.
+        """
+        return self._engine.with_store(lambda session: session.replay_failed(ids))
+
+    def discard_failed(self, ids: Iterable[int] | None = None) -> int:
+        """Delete those with these ids, or all. Says how many."""
+        return self._engine.with_store(lambda session: session.discard_failed(ids))

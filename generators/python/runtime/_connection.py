@@ -60,6 +60,7 @@ class Options:
     has_session: bool = False
     session_store: str | os.PathLike[str] | None = None
     session_validity: int | None = None
+    handler_attempts: int | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.client_id, str) and self.client_id):
@@ -70,6 +71,8 @@ class Options:
             raise ValueError("max_queued_bytes must be above 0")
         if not self.has_session and (self.session_store, self.session_validity) != (None, None):
             raise ValueError(f"session_store and session_validity need a {SESSION_SCHEME} host")
+        if not self.has_session and self.handler_attempts is not None:
+            raise ValueError(f"handler_attempts needs a {SESSION_SCHEME} host")
 
 
 class State(Enum):

@@ -19,7 +19,7 @@ from ._inbox import Handler, Lane, Message, handler_depth
 from ._outcome import Outcome
 from ._pump import Pump
 from ._requests import Request
-from ._session import Inherited, session_for
+from ._session import Inherited, Session, session_for
 from .wire import CLIENT_REPLY_SECONDS, DisconnectReason
 
 T = TypeVar("T")
@@ -97,13 +97,14 @@ class Engine:
 
     def disconnect(self, code: int, reason: str, keep_session: bool = False) -> Steps[None]:
         session, inbox = self.session, self.session.inbox
-        groups = session.groups_to_leave(keep_session)
+        is_kept = session.is_kept(keep_session)  # and so are its jobs
+        groups = [name for name, lane in inbox.lanes.items() if lane.is_work and not is_kept]
         if not handler_depth.get():
             yield from self._retire(groups, math.inf)
-            yield from until(self._jobs_are_done)
+            yield from until(lambda: is_kept or self._jobs_are_done())
             if session.is_usable:
                 yield from until(lambda: inbox.is_idle, monotonic() + HANDLER_GRACE_SECONDS)
-        elif groups or inbox.unfinished_jobs:
+        elif groups or (inbox.unfinished_jobs and not is_kept):
             return self._leave_later(self.disconnect(code, reason, keep_session))
         yield from self._close(code, reason, keep_session)
 
@@ -134,6 +135,14 @@ class Engine:
             self.session.abandon(request)
             self._write()
             self._notify()
+
+    def with_store(self, call: Callable[[Session], T]) -> T:
+        """For what is done with a session's failed messages."""
+        with self._lock:
+            result = call(self.session)
+            self._attend()
+            self._wake()
+        return result
 
     def block(self, steps: Steps[T]) -> T:
         """Do the waiting in this thread."""
@@ -286,6 +295,6 @@ class Engine:
             self._notify()
 
     def _on_lane_done(self) -> None:
-        if not self.session.is_reading or self.session.inbox.answers:
+        if not self.session.is_reading or self.session.inbox.needs_tick:
             self._wake()
         self._notify()

@@ -32,7 +32,7 @@ class SessionLost(Disconnected):
 
 
 class Refused(TBusError):
-    """The broker said no to connecting, subscribing or unsubscribing."""
+    """The broker said no to connecting, subscribing or unsubscribing, or to a session's publish."""
 
 
 class TimedOut(TBusError, TimeoutError):
@@ -72,7 +72,7 @@ class InvalidTopic(TBusError, ValueError):
 
 
 class InvalidPayload(TBusError, ValueError, TypeError):
-    """A value or a payload that is not of the type which its topic or service has."""
+    """A value or a payload that is not of its topic's or service's type, or is too large."""
 
 
 def explain(table: type[IntEnum], code: int, reason: str | None) -> str:

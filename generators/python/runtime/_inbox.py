@@ -101,6 +101,10 @@ class Inbox:
     def is_idle(self) -> bool:
         return not self._busy
 
+    @property
+    def needs_tick(self) -> bool:
+        return bool(self.answers)
+
     def is_an_extensions(self, topic_filter: str) -> bool:
         return topic_filter in self._matchers
 

@@ -1,13 +1,15 @@
 """Messages, requests and subscriptions over a connection: the core of both clients, without I/O."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from . import wire
 from ._connection import Connection, Options, State
-from ._errors import Disconnected, RequestCanceled, RequestEvicted, TBusError
+from ._errors import Disconnected, InvalidPayload, RequestCanceled, RequestEvicted, TBusError
+from ._extensions.constants import SESSION_SCHEME
+from ._failed import FailedMessage
 from ._inbox import Handler, Inbox, Lane, Message, handler_depth
 from ._outcome import Outcome
 from ._receipts import Barrier, Receipts, messages_among
@@ -27,6 +29,7 @@ class Session(Connection):
         super().__init__(options)
         self.inbox = Inbox(options.max_queued_bytes)
         self._queue_message: Callable[[bytes, float], None] = self.outbox.add_publish
+        self._encode: Callable[[wire.Publish], bytes] = CODEC.encode
         self.requests = Requests(options.max_queued_bytes)
         is_wanted = options.reconnect or options.on_unconfirmed is not None
         self.receipts = Receipts(keeps_copies=is_wanted and not options.has_session)
@@ -48,7 +51,16 @@ class Session(Connection):
 
     @property
     def published(self) -> int:
-        raise TBusError("only a client with a session counts what it has published")
+        raise self._without_store()
+
+    def failed_messages(self) -> list[FailedMessage]:
+        raise self._without_store()
+
+    def replay_failed(self, ids: Iterable[int] | None) -> int:
+        raise self._without_store()
+
+    def discard_failed(self, ids: Iterable[int] | None) -> int:
+        raise self._without_store()
 
     # A caller waits until the one of these that it needs is true. Once the connection has ended
     # they all are, so that the call goes on to raise.
@@ -78,10 +90,9 @@ class Session(Connection):
         is_reply_due = self._subscriptions.is_waiting or bool(self.receipts.barriers)
         return is_reply_due and self.inbox.size < 2 * self.options.max_queued_bytes
 
-    def groups_to_leave(self, keep_session: bool) -> list[str]:
-        if keep_session and self.options.session_store is not None:
-            return []
-        return [name for name, lane in self.inbox.lanes.items() if lane.is_work]
+    def is_kept(self, keep_session: bool) -> bool:
+        """Whether such a `disconnect` leaves the subscriptions and their messages for later."""
+        return False
 
     def start(self, clean_start: bool, keep_alive: int) -> None:
         super().start(clean_start, keep_alive)
@@ -137,7 +148,7 @@ class Session(Connection):
         seconds = _whole_seconds(timeout) if timeout else None
         packet = wire.Publish(topic=topic, payload=payload, priority=priority, timeout=seconds)
         self.check_usable()
-        self._queue_message(CODEC.encode(packet), now)
+        self._queue_message(self._encode(packet), now)
         self.receipts.published += 1
 
     def request(
@@ -163,7 +174,7 @@ class Session(Connection):
             timeout=seconds if store else 0,
             packet_id=request.packet_id,
         )
-        self._queue_request(CODEC.encode(packet), now)
+        self._queue_request(self._encode(packet), now)
         self.requests.add(request)
         return request
 
@@ -283,15 +294,21 @@ class Session(Connection):
             payload=payload,
         )
         try:
-            frame = CODEC.encode(response)
-        except wire.InvalidPacket as error:
-            self.log.error(f"the handler of {lane.topic_filter!r} cannot respond: {error}")
+            frame = self._encode(response)
+        except (wire.InvalidPacket, InvalidPayload) as error:
+            self._cannot_respond(lane, message, error)
             return self._report(message, type(error).__name__)
         if self.outbox.paused_until is None:
             self.outbox.add_publish(frame, now)
         else:
             self.outbox.add_ahead(frame)
         return True
+
+    def _cannot_respond(self, lane: Lane, message: Message, error: Exception) -> None:
+        self.log.error(f"the handler of {lane.topic_filter!r} cannot respond: {error}")
+
+    def _without_store(self) -> TBusError:
+        return TBusError(f"only a client with a {SESSION_SCHEME} host has a session store")
 
     def _report(self, message: Message, reason: str) -> bool:
         replies = self._error_replies
@@ -445,6 +462,9 @@ class Inherited(Session):
 
     def find(self, packet_id: int, now: float) -> Request:
         raise self.why_unusable()
+
+    def _without_store(self) -> TBusError:
+        return self.why_unusable()
 
 
 def session_for(options: Options) -> Session:

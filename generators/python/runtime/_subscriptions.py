@@ -78,6 +78,13 @@ class Subscriptions:
         change = self._unconfirmed[topic_filter] = self._send(packet, now)
         return change
 
+    def take_over(self, earlier: Lane, answers: bool, *, is_granted: bool) -> None:
+        """Before subscribing to a filter that an earlier run of a session has left."""
+        if answers and _is_listening(earlier):
+            self._hint(wire.Unsubscribe, wire.LISTEN_PREFIX + earlier.topic_filter)
+        if is_granted:
+            self._announce(self._inbox.lanes[earlier.topic_filter])
+
     def unsubscribe(
         self, topic_filter: str, now: float, *, is_online: bool, retire: bool = False
     ) -> Outcome:

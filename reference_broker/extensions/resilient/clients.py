@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from tbus.codec.extensions.resilient.packets import packets_in
 from tbus.codec.extensions.resilient.store import Store
+from tbus.spec.extensions.operators import RESUME_PREFIX
+from tbus.spec.extensions.operators.syntax import is_operator_filter
 
 from ... import wire
 from ...core.broker import Broker
@@ -56,9 +58,14 @@ class Clients:
         self._is_replaying = True
         refused = None if self._connect(carrier, facts) else "its log-in or its CONNECT"
         for name in filters:
-            subscribe = wire.Subscribe(packet_id=1, topic_filter=name)
-            with carrier.muted() as answers:
-                carrier.feed(self._codec.encode(subscribe), now)
+            if is_computed := is_operator_filter(name) and not self._broker.clients.is_plain(
+                name
+            ):  # OP-23
+                self._subscribe(carrier, RESUME_PREFIX + name)
+            answers = self._subscribe(carrier, name)
+            for frame in packets_in(self._codec, b"".join(answers)) if is_computed else ():
+                if self._codec.packet_type(frame, 0) == wire.Publish.TYPE:
+                    carrier.write(frame)  # that its statistic was interrupted
             if not (refused or self._is_granted(answers)):
                 refused = f"its subscription to {name[:80]!r}"
         self._is_replaying = False
@@ -68,6 +75,12 @@ class Clients:
             reason = wire.DisconnectReason.UNSPECIFIED_ERROR
             carrier.write(self._codec.encode(wire.Disconnect(reason=reason, reason_string=why)))
             carrier.hang_up(why, now)
+
+    def _subscribe(self, carrier: Carrier, topic_filter: str) -> list[bytes]:
+        packet = wire.Subscribe(packet_id=1, topic_filter=topic_filter)
+        with carrier.muted() as answers:
+            carrier.feed(self._codec.encode(packet), self._broker.context.timers.now)
+        return answers
 
     def _connect(self, carrier: Carrier, facts: dict[str, Any]) -> bool:
         connect = wire.Connect(client_id=facts["id"], keep_alive=facts["keep_alive"])
@@ -108,7 +121,7 @@ class Clients:
                 return
             with carrier.watched() as answers:
                 proceed(client, packet, frame)
-            if self._is_granted(answers):
+            if self._is_granted(answers) and not packet.topic_filter.startswith(RESUME_PREFIX):
                 self._store.put("filters", carrier.session.row, packet.topic_filter, True)
 
         return subscribe

@@ -1,7 +1,6 @@
 """The generated client against a real broker."""
 
 import asyncio
-import itertools
 import os
 import queue
 import re
@@ -9,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import jwt
 import pytest
@@ -16,57 +16,10 @@ import pytest
 from bench.chaos.proxy import Proxy
 from bench.chaos.stage import Stage
 from bench.chaos.storm import FAULTS, judge, storm
-from tbus.codec.wire import Publish
 from tests.certificates import make_certificates
+from tests.extensions.resilient.running import listen, publish, python, start
 from tests.generators.python.generated import PATIENCE, folder_for, load
 from tests.reference_broker.processes import Process
-
-NUMBERS = itertools.count()
-
-
-def start(store, *flags, port=0):
-    broker = Process(
-        "--extension", "resilient", "--retcp-port", port, "--retcp-store", store, *flags
-    )
-    broker.retcp_port = int(re.search(r':(\d+)"', broker.await_log("retcp port"))[1])
-    broker.url = f"retcp://127.0.0.1:{broker.retcp_port}"
-    return broker
-
-
-@pytest.fixture(scope="module")
-def broker(tmp_path_factory):
-    broker = start(tmp_path_factory.mktemp("broker") / "db", "--extension", "errors")
-    yield broker
-    assert broker.kill() == ""
-
-
-@pytest.fixture
-def topic():
-    return f"t{next(NUMBERS)}"
-
-
-@pytest.fixture
-def run(broker, topic, tmp_path):
-    """Each call is one run of the same program."""
-
-    def client(url=broker.url, kind="TBusClient", **options):
-        return getattr(load(), kind)(topic, url, session_store=tmp_path / "db", **options)
-
-    return client
-
-
-def publish(broker, topic, *payloads):
-    plain = broker.client(f"plain{next(NUMBERS)}", "done")
-    plain.send(*(Publish(topic=topic, payload=each) for each in payloads))
-    plain.send(Publish(topic="done", payload=b""))
-    plain.read()
-    plain.socket.close()
-
-
-def listen(client, topic, count):
-    got = queue.SimpleQueue()
-    client.subscribe(topic, got.put)
-    return [got.get(timeout=PATIENCE) for _ in range(count)]
 
 
 def test_messages_wait_for_a_handler_that_is_not_registered_yet(broker, run, topic):
@@ -159,16 +112,6 @@ def test_requests_and_error_replies_work_after_resuming(run, topic):
             client.request("nobody", b"", store=False)
 
 
-def test_the_brokers_disconnect_ends_the_session(run):
-    client = run()
-    client.connect_to_broker()
-    client.publish_message("x" * 300_000, b"")
-    with pytest.raises(load().Disconnected, match="over the limit"):
-        client.wait_closed(PATIENCE)
-    with client:
-        assert client.connected
-
-
 def test_asyncio_keeps_a_message_whose_handler_was_canceled(broker, run, topic, monkeypatch):
     monkeypatch.setattr(load("_looped"), "HANDLER_GRACE_SECONDS", 0.01)
 
@@ -250,3 +193,159 @@ def test_a_little_chaos(tmp_path):
     with Stage(tmp_path, folder_for()) as stage:
         verdict, struck = storm(stage, 3000, rounds=1, seed=1)
     assert verdict.is_clean and struck == dict.fromkeys(FAULTS, 1)
+
+
+def test_by_default_a_kill_of_the_broker_loses_nothing_and_a_clean_end_leaves_no_file(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    broker, payloads = start(None), [b"%d" % number for number in range(200)]
+    try:
+        with load().TBusClient("../reader", broker.url) as reader:
+            reader.subscribe("t", print)
+            reader.disconnect(keep_session=True)
+        with load().TBusClient("writer", broker.url) as writer:
+            for payload in payloads:
+                writer.publish_message("t", payload)
+            writer.flush()
+            broker.kill()
+            broker = start(None, port=broker.retcp_port)
+        with load().TBusClient("../reader", f"retcp://localhost:{broker.retcp_port}") as reader:
+            assert listen(reader, "t", 200) == payloads
+        assert python("-m", "tbus_client", "pub", broker.url, "t", "x").returncode == 0
+        broker.process.terminate()
+        broker.process.wait(PATIENCE)
+        assert list((tmp_path / "tbus").iterdir()) == []
+    finally:
+        assert broker.kill() == ""
+
+
+def test_an_older_copy_of_the_clients_store_is_named_and_frees_the_id(run, topic, tmp_path):
+    with run() as client:
+        client.disconnect(keep_session=True)
+    older = (tmp_path / "db").read_bytes()
+    with run() as client:
+        client.publish_message(topic, b"")
+        client.disconnect(keep_session=True)
+    (tmp_path / "db").write_bytes(older)
+    with pytest.raises(load().TBusError, match="older copy"):
+        run()
+    (tmp_path / "db-tally").unlink()
+    with pytest.raises(load().SessionLost, match="has lost 1 frames: it is damaged"):
+        run().connect_to_broker()
+    with run() as client:
+        assert client.connected
+
+
+def test_flush_waits_through_a_break_and_for_no_full_inbox(broker, run, topic):
+    proxy, gate = Proxy(broker.retcp_port), threading.Event()
+    with run(f"retcp://127.0.0.1:{proxy.port}", max_queued_bytes=1000) as client:
+        client.subscribe(topic, lambda _: gate.wait(PATIENCE))
+        for _ in range(10):
+            client.publish_message(topic, bytes(900))
+            client.flush(PATIENCE)
+        proxy.cut()
+        client.publish_message(topic, b"")
+        client.flush(PATIENCE)
+        gate.set()
+    proxy.close()
+
+
+@pytest.mark.parametrize("how", ["unsubscribe", "disconnect", "drain"])
+def test_a_member_that_retires_finishes_its_jobs(broker, run, topic, how):
+    done, group = [], f"$share/g/{topic}"
+    with run() as client:
+        client.subscribe(group, lambda payload: done.append(time.sleep(0.002) or payload))
+        publish(broker, topic, *(jobs := [b"%d" % number for number in range(30)]))
+        getattr(client, how)(*[group] * (how == "unsubscribe"))
+    assert done == jobs
+
+
+def test_a_member_that_keeps_its_session_keeps_its_jobs_and_its_labels(broker, run, topic):
+    gate, group = threading.Event(), f"$share/g/{topic}"
+    other = broker.client(f"{topic}-other", group)
+    with run() as client:
+        client.subscribe(group, lambda _: gate.wait(PATIENCE))
+        client.subscribe(topic, print)
+        client.disconnect(keep_session=True)
+    jobs, copies = queue.SimpleQueue(), queue.SimpleQueue()
+    with run() as client:
+        client.subscribe(group, jobs.put)
+        client.subscribe(topic, copies.put)
+        publish(broker, topic, *[b""] * 10)
+        client.drain()
+    assert (jobs.qsize(), copies.qsize()) == (5, 10)
+    other.socket.close()
+
+
+def test_each_run_says_whether_its_handler_answers(broker, run, topic):
+    tbus, seen = load(), queue.SimpleQueue()
+    with tbus.TBusClient(f"{topic}-caller", "127.0.0.1", broker.port, error_replies=True) as caller:
+        for answers in (False, True, False, False):
+            with run() as client:
+                client.watch(topic, seen.put)
+                if answers:
+                    client.subscribe(topic, bytes.upper)
+                    client.flush()
+                    assert caller.request(topic, b"a") == b"A"
+                else:
+                    client.listen(tbus.Topic(topic, bytes), print)
+                    client.flush()
+                    with pytest.raises(tbus.NoResponder):
+                        caller.request(topic, b"a", store=False)
+                assert seen.get(timeout=PATIENCE).is_request
+                client.disconnect(keep_session=True)
+
+
+def test_a_request_that_waited_on_disk_reaches_each_of_its_handlers(broker, run, topic):
+    filters, got = (f"{topic}/#", f"{topic}/a"), queue.SimpleQueue()
+    with load().TBusClient(f"{topic}-caller", "127.0.0.1", broker.port) as caller:
+        with run() as client:
+            for each in filters:
+                client.subscribe(each, print)
+            client.disconnect(keep_session=True)
+        packet_id = caller.publish_request(f"{topic}/a", b"")
+        caller.flush()
+        with run() as client:
+            client.flush()
+            client.disconnect(keep_session=True)
+        with run() as client:
+            client.subscribe(filters[0], lambda _: got.put("wild") or b"wild")
+            assert got.get(timeout=PATIENCE) == "wild"
+            client.subscribe(filters[1], lambda _: b"exact")
+            assert caller.await_and_process_response(packet_id, bytes) == b"exact"
+
+
+def test_a_forked_child_cannot_disturb_the_store(broker, run, topic, tmp_path):
+    program = f"""if True:
+        import os, sys, tbus_client
+        client = tbus_client.TBusClient({topic!r}, {broker.url!r}, session_store="db")
+        for step in (client.connect_to_broker, lambda: os._exit(0)):
+            if not os.fork():
+                for call in (client.failed_messages, client.connect_to_broker):
+                    try:
+                        call()
+                    except tbus_client.Disconnected as error:
+                        print("parent" in str(error))
+                sys.exit(client.disconnect())
+            os.wait()
+            if client.connected:
+                client.publish_message({topic!r}, b"after", timeout=60)
+            step()
+    """
+    assert python("-c", program, cwd=tmp_path).stdout.split() == ["True"] * 4
+    with run() as client:
+        assert listen(client, topic, 1) == [b"after"]
+
+
+def test_a_broker_without_extended_sessions_is_still_served(topic):
+    command = [sys.executable, Path(__file__).with_name("faulty_broker.py")]
+    flags = ("--extension", "resilient", "--retcp-port", 0, "--retcp-store", ":memory:")
+    broker = Process(*flags, command=[*command, "has_no_extended_sessions"])
+    try:
+        port = re.search(r':(\d+)"', broker.await_log("retcp port"))[1]
+        with load().TBusClient(topic, f"retcp://127.0.0.1:{port}", session_store=":memory:") as it:
+            it.subscribe(topic, bytes.upper)
+            assert it.request(topic, b"a") == b"A"
+    finally:
+        assert broker.kill() == ""

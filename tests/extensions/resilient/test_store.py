@@ -145,12 +145,13 @@ def test_a_brokers_store_of_version_1_opens(tmp_path):
 
 
 def test_a_clients_store_of_version_1_opens(tmp_path):
-    kept = load("_extensions.resilient.kept").Kept(sample("client-v1.sqlite", tmp_path), "sample")
-    assert (kept.published, kept.is_connected, kept.session.sent - kept.session.acked) == (2, 1, 1)
+    store = Store(sample("client-v1.sqlite", tmp_path), "the client 'sample'")
+    kept = load("_extensions.resilient.kept").Kept(store)
+    assert (store.drafted, kept.is_connected, kept.session.sent - kept.session.acked) == (2, 1, 1)
     outbox = load("_outbox").Outbox(bulking=False, window=False)
     kept.load_drafts(outbox)
     assert outbox.take().endswith(b"draft")
-    inbox = load("_extensions.resilient.inbox").KeptInbox(1 << 20, kept.store)
+    inbox = load("_extensions.resilient.inbox").KeptInbox(1 << 20, kept, 5, kept.commit, print)
     inbox.load_filters()
     inbox.load_messages()
     assert [each.payload for each in inbox.lanes["t"].queue] == [b"unhandled"]

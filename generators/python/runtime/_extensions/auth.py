@@ -25,16 +25,20 @@ class Credentials:
             return wire.CODEC.encode(connect)
         from .. import _extended_wire as extended
 
-        self._sent = _fresh(self._source) if callable(self._source) else self._source
         return extended.CODEC.encode(
             extended.Connect(
                 clean_start=connect.clean_start,
                 keep_alive=connect.keep_alive,
                 client_id=connect.client_id,
                 has_token=True,
-                token=self._sent,
+                token=self.token(),
             )
         )
+
+    def token(self) -> str:
+        """The one to show now, or an empty one. Raises Disconnected if the callable gives none."""
+        self._sent = _fresh(self._source) if callable(self._source) else self._source or ""
+        return self._sent
 
     def redact(self, text: str | None) -> str | None:
         """A broker's words, which may quote the token."""

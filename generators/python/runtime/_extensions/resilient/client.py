@@ -2,59 +2,98 @@
 
 import contextlib
 import random
+import traceback
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ... import wire
 from ..._connection import Options, State
-from ..._errors import Disconnected, TBusError
+from ..._errors import Disconnected, InvalidPayload, InvalidTopic, TBusError
+from ..._failed import FailedMessage
 from ..._inbox import Handler, Lane, Message
 from ..._outcome import Outcome
 from ..._requests import LAST_ID, Request
 from ..._topics import check_filter
+from ..constants import SHARE_PREFIX
+from ..errors import ErrorReplies
 from .inbox import KeptInbox
-from .kept import Kept
+from .kept import Kept, open_store
 from .link import Linked
 from .store import StoreError
 
+_DEFAULT_ATTEMPTS = 5
+
 
 class Resilient(Linked):
-    """The file is held from the constructor, and from each `start`, until the connection ends."""
+    """The file is held from each `start` until the connection ends, and otherwise only briefly."""
 
     def __init__(self, options: Options) -> None:
-        super().__init__(
-            replace(options, reconnect=True, follow_redirects=False, bulk_window=False)
-        )
-        validity = options.session_validity or 0
+        # A frame joins packets as a BULK would, and is not bound by the broker's largest packet.
+        super().__init__(replace(options, reconnect=True, follow_redirects=False, bulking=False))
+        validity, attempts = options.session_validity or 0, options.handler_attempts
         if not (isinstance(validity, int) and 0 <= validity <= 0xFFFF_FFFF):
             raise ValueError(f"session_validity must be whole seconds from 0, not {validity!r}")
+        if attempts is not None and not (isinstance(attempts, int) and attempts > 0):
+            raise ValueError(f"handler_attempts must be a whole number from 1, not {attempts!r}")
+        self._most_attempts = attempts or _DEFAULT_ATTEMPTS
+        self._raised: dict[Lane, BaseException] = {}
+        self._queue_message, self._encode = self._add_draft, self._encode_within_limits
         self._kept, self._is_held = self._open(), True
-        self._queue_message = self._add_draft
-        self.inbox = KeptInbox(options.max_queued_bytes, self._kept.store)
+        self.inbox = KeptInbox(
+            options.max_queued_bytes, self._kept, self._most_attempts, self._commit, self.log.error
+        )
         self._subscriptions = self._new_subscriptions()
         # An earlier run's SUBACK may yet come, and should not be taken for one of ours.
         self._subscriptions._last_id = random.SystemRandom().randrange(LAST_ID)
+        if not self._error_replies:  # an earlier run may have asked for them
+            self._decoder = decoder = ErrorReplies()
+            decoder.is_confirmed = True
+        self._release()
 
     @property
     def published(self) -> int:
-        return self._kept.published
+        return self._kept.store.drafted
+
+    def failed_messages(self) -> list[FailedMessage]:
+        with self._holding():
+            return self._kept.failures.listed()
+
+    def replay_failed(self, ids: Iterable[int] | None) -> int:
+        with self._holding():
+            for row in (chosen := self._kept.failures.choose(ids)):
+                self._kept.failures.mark_due(row)
+        if self.is_usable:
+            self._replay_due()
+        return len(chosen)
+
+    def discard_failed(self, ids: Iterable[int] | None) -> int:
+        with self._holding():
+            for row in (chosen := self._kept.failures.choose(ids)):
+                self._kept.failures.remove(row)
+        return len(chosen)
 
     def may_publish(self) -> bool:
         session = self._kept.session
         unsent = self.outbox.size + (session.backlog if session else 0)
         return unsent < self.options.max_queued_bytes or not self.is_usable
 
+    def is_kept(self, keep_session: bool) -> bool:
+        return keep_session and self._kept.store.is_on_disk
+
+    def has_backlog(self) -> bool:
+        return False  # `stop` waits for a link if it needs one
+
     def start(self, clean_start: bool, keep_alive: int) -> None:
-        if self.state is State.CLOSED and not self._is_held:
-            name, self._kept, self._is_held = self._kept.name, self._open(), True
-            self.inbox.store = self._kept.store
-            if self.options.session_store is None:
-                self._kept.name = name  # so that a session left behind is replaced
+        if self.state is State.CLOSED:
+            self._hold()
         session = self._kept.session
         is_resuming = self._kept.is_connected and session and not session.is_closing
-        super().start(clean_start, keep_alive)
+        try:
+            super().start(clean_start, keep_alive)
+        finally:
+            self._release()
         if is_resuming:
             self.requests.begin(False)
-        self._leave_by, self._ending, self._is_suspending = None, None, False
         with self._guarded():
             if not self._kept.is_connected:
                 self._kept.forget()
@@ -73,7 +112,7 @@ class Resilient(Linked):
         if not (self.is_usable and session):
             return self.close(None)
         self._why_unusable = Disconnected("the client has disconnected")
-        self._is_suspending = keep_session and self.options.session_store is not None
+        self._is_suspending = self.is_kept(keep_session)
         self._begin_leaving(now)
         with self._guarded():
             if not self._is_suspending:
@@ -95,28 +134,40 @@ class Resilient(Linked):
     ) -> Outcome:
         check_filter(topic_filter)
         self.check_usable()
-        self.inbox.claim(topic_filter, handler, answers)
+        if self._limits and not self.inbox.lanes.get(topic_filter):
+            longest = wire.Subscribe(packet_id=1, topic_filter=wire.LISTEN_PREFIX + topic_filter)
+            self._limits.check_size(len(wire.CODEC.encode(longest)))
+        earlier = self.inbox.lanes.get(topic_filter)
+        is_granted = self.inbox.claim(topic_filter, handler, answers)
+        if earlier and earlier is not self.inbox.lanes.get(topic_filter):
+            self._subscriptions.take_over(earlier, answers, is_granted=is_granted)
         outcome = super().subscribe(topic_filter, handler, now, answers)
+        self.inbox.save_filter(topic_filter)
 
         def note_answer() -> None:
             if outcome.error is None:
-                self.inbox.grant(topic_filter)
+                self.inbox.save_filter(topic_filter, is_granted=True)
 
         if not outcome.done:
             outcome.waiters.append(note_answer)
-            self._save()
+        self._save()
         return outcome
 
     def unsubscribe(self, topic_filter: str, now: float) -> Outcome:
         check_filter(topic_filter)
         self.check_usable()
+        if topic_filter.startswith(SHARE_PREFIX):
+            return self.retire(topic_filter, now)
         outcome = self._subscriptions.unsubscribe(topic_filter, now, is_online=True)
         self.inbox.discard(topic_filter)
         self._save()
         return outcome
 
     def retire(self, topic_filter: str, now: float) -> Outcome:
-        return self._subscriptions.unsubscribe(topic_filter, now, is_online=True, retire=True)
+        outcome = self._subscriptions.unsubscribe(topic_filter, now, is_online=True, retire=True)
+        self.inbox.save_filter(topic_filter, is_granted=False)
+        self._save()
+        return outcome
 
     def request(
         self,
@@ -131,24 +182,66 @@ class Resilient(Linked):
         self._save()
         return request
 
+    def handler_raised(self, lane: Lane, message: Message, error: BaseException) -> None:
+        self._raised[lane] = error
+
     def handler_cut_short(self, lane: Lane, message: Message) -> None:
-        super().handler_cut_short(lane, message)
+        lane.ended = True
         self.inbox.keep(lane, message)
 
     def finish(self, lane: Lane, message: Message, result: object, now: float) -> bool:
         """The response and the deletion are one commit, which comes before the next message."""
+        error = self._raised.pop(lane, None)
+        if error is not None and self._is_retried(lane, message, error):
+            self.inbox.retry(lane, message, now)
+            return False
         self.inbox.handled(lane, message)
         has_responded = super().finish(lane, message, result, now)
-        try:
+        with self._guarded():
             if has_responded:
                 self._kept.spool(self.outbox)
             self._kept.commit()
-        except StoreError as error:
-            if self.state is not State.CLOSED:
-                self.close(Disconnected(str(error)))
-        if self.state is State.CLOSED:
-            self._release()
+        self._release()
         return has_responded
+
+    def next_deadline(self) -> float:
+        return min(super().next_deadline(), self.inbox.next_retry)
+
+    def tick(self, now: float) -> None:
+        super().tick(now)
+        self.inbox.wake_rested(now)
+
+    def _is_retried(self, lane: Lane, message: Message, error: BaseException) -> bool:
+        """If not, it is kept for the next run or among the failed, unless its caller is told."""
+        inbox, replies = self.inbox, self._error_replies
+        is_deliberate = ErrorReplies.is_deliberate(error)
+        is_awaited = message._packet.response_destination is not None and message.is_request
+        is_told = is_awaited and (is_deliberate or (replies is not None and replies.is_confirmed))
+        is_last = is_deliberate or lane.ended or inbox.attempts(lane) >= self._most_attempts
+        why = traceback.format_exception_only(error)[-1].strip()
+        if not inbox.is_delivering and not is_last:
+            inbox.keep(lane, message)
+        elif is_told or (message.canceled and inbox.is_delivering):
+            pass
+        elif is_last:
+            inbox.give_up(lane, message, why)
+        else:
+            if inbox.attempts(lane) == 1:
+                self.log.error(f"the handler of {lane.topic_filter!r} will be tried again: {why}")
+            return True
+        super().handler_raised(lane, message, error)
+        return False
+
+    def _cannot_respond(self, lane: Lane, message: Message, error: Exception) -> None:
+        super()._cannot_respond(lane, message, error)
+        self.inbox.give_up(lane, message, f"cannot respond: {error}")
+
+    def _encode_within_limits(self, packet: wire.Publish) -> bytes:
+        frame = wire.CODEC.encode(packet)
+        if self._limits:
+            self._limits.check_topic(packet.topic or "")
+            self._limits.check_size(len(frame))
+        return frame
 
     def _add_draft(self, frame: bytes, now: float) -> None:
         try:
@@ -161,22 +254,69 @@ class Resilient(Linked):
         super()._on_open()
         self.inbox.load_messages()
 
+    def _on_connected(self) -> None:
+        self._replay_due()
+
+    def _replay_due(self) -> None:
+        failures = self._kept.failures
+        with self._guarded():
+            for row, topic_filter, packet in failures.due():
+                if topic_filter is not None:
+                    self.inbox.replay(topic_filter, packet)
+                else:
+                    try:
+                        self.outbox.add_publish(self._encode(packet), 0)
+                    except (InvalidPayload, InvalidTopic) as error:
+                        self.log.error(f"the failed message {row} cannot be replayed: {error}")
+                        failures.fail_again(row, str(error))
+                        continue
+                failures.remove(row)
+            self._kept.spool(self.outbox)
+            self._kept.commit()
+
     def _save(self) -> None:
         with self._guarded():
             self._kept.spool(self.outbox)
             self._kept.commit()
         self.check_usable()
 
+    def _commit(self) -> None:
+        with self._guarded():
+            self._kept.commit()
+
     def _open(self) -> Kept:
         try:
-            return Kept(self.options.session_store, self.options.client_id)
+            store = open_store(self.options)
+            if store.warning:
+                self.log.error(store.warning)
+            return Kept(store)
         except StoreError as error:
             raise TBusError(str(error)) from None
 
+    def _hold(self) -> None:
+        if not self._is_held:
+            self._kept = self.inbox.kept = self._open()
+            self._is_held = True
+
+    @contextlib.contextmanager
+    def _holding(self) -> Iterator[None]:
+        """For a call that needs the store and no connection."""
+        self._hold()
+        try:
+            self._kept.commit()
+            yield
+            self._kept.commit()
+        except StoreError as error:
+            raise TBusError(str(error)) from None
+        finally:
+            self._release()
+
     def _release(self) -> None:
-        """A handler that is still running has yet to be recorded."""
-        if self._is_held and not self.inbox.running:
+        """A handler that is still running has yet to be recorded. Memory is never let go."""
+        if self.state is State.CLOSED and self._is_held and not self.inbox.running:
             with contextlib.suppress(StoreError):  # it has been reported
                 self._kept.commit()
+                if not self._kept.store.is_on_disk:
+                    return
             self._kept.store.close()
             self._is_held = False

@@ -1,29 +1,53 @@
 """A client's side of its store: the session, its name, and the messages not yet in a frame."""
 
-import os
+import json
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ... import wire
+from ..._connection import Options
 from ..._outbox import BATCH_BYTES, Outbox
 from . import frames
-from .inbox import ROW
+from .failures import Failures
+from .packets import dialect_sample
+from .places import default_path
 from .session import Session
 from .store import Store, StoreError
+
+ROW = 1  # a client's file has one session
+_SAME_HOST = {"localhost": "127.0.0.1"}
+
+
+def open_store(options: Options) -> Store:
+    """By default, one file for each client id and broker."""
+    path, (host, port) = options.session_store, options.address
+    if path is None:
+        host = host.lower().rstrip(".")
+        path = default_path("client", options.client_id, _SAME_HOST.get(host, host), port)
+    owner = f"the client {options.client_id!r}"
+    store = Store(path, owner, is_default=options.session_store is None)
+    try:
+        store.check_dialect(dialect_sample(wire, wire.CODEC))
+    except StoreError:
+        store.close()
+        raise
+    return store
 
 
 class Kept:
     """Each method may raise StoreError, after which the file has the last commit."""
 
-    def __init__(self, path: str | os.PathLike[str] | None, client_id: str) -> None:
-        self.store = store = Store(path or ":memory:", f"the client {client_id!r}")
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.failures = Failures(store)
         self.name: str = store.fact("name") or secrets.token_hex(frames.MIN_PEER_NAME_BYTES)
-        [(last_draft,)] = store.read("SELECT coalesce(max(id), 0) FROM drafts")
-        self.published: int = max(last_draft, store.fact("published", 0))
-        self._has_drafts = bool(last_draft)
+        self._has_drafts = bool(store.read("SELECT 1 FROM drafts LIMIT 1"))
         self._is_torn = False  # Ctrl-C came between the outbox and the file
         # One that never got its CONNACK is begun again, which also frees the client id.
-        self.is_connected = bool(store.read("SELECT id FROM sessions WHERE client IS NOT NULL"))
+        connected = store.read("SELECT client FROM sessions WHERE client IS NOT NULL")
+        self.is_connected = bool(connected)
+        self.is_extended = any(json.loads(facts).get("extended") for (facts,) in connected)
         self.session = Session.load(frames, store, ROW) if self.is_connected else None
 
     def begin(self) -> int:
@@ -36,17 +60,22 @@ class Kept:
 
     def mark_connected(self) -> None:
         self.is_connected = True
-        self.store.update("sessions", ROW, client="{}")
+        self.store.update("sessions", ROW, client=json.dumps({"extended": self.is_extended}))
+
+    def mark_extended(self) -> None:
+        was_extended, self.is_extended = self.is_extended, True
+        if self.is_connected and not was_extended:
+            self.mark_connected()
 
     def forget(self) -> None:
         """The session, with whatever it has not sent."""
-        self.session, self.is_connected = None, False
+        self.session, self.is_connected, self.is_extended = None, False, False
         for table in ("sessions", "frames", "filters"):
             self.store.write(f"DELETE FROM {table}")
         self.drop_drafts()
 
     def load_drafts(self, outbox: Outbox) -> None:
-        for (packet,) in self.store.read("SELECT packet FROM drafts ORDER BY id"):
+        for _, packet in self.store.rows("drafts", "ORDER BY id"):
             outbox.add_publish(packet, 0)
 
     def add_draft(self, packet: bytes, outbox: Outbox) -> None:
@@ -55,7 +84,6 @@ class Kept:
         self._is_torn = self._has_drafts = True
         self._commit()
         self.store.commit_draft(packet)
-        self.published += 1
         outbox.add_publish(packet, 0)
         self._is_torn = False
 
@@ -67,6 +95,8 @@ class Kept:
     def spool(self, outbox: Outbox) -> None:
         """Turn all of the outbox into frames."""
         assert self.session is not None
+        if self.session.is_closing:
+            return outbox.clear()
         with self.whole():
             payload = b""
             while data := outbox.take():

@@ -2,23 +2,30 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ... import wire
 from ..._connection import LINGER_SECONDS, Connection, Options, State
 from ..._errors import Disconnected, Refused, SessionLost, TBusError, explain
 from ..._outbox import BATCH_BYTES
 from ..._progress import Gauge
+from ..._receipts import messages_among
 from ..._session import Session as Messaging
+from ..._text import printable
 from ...wire import CLIENT_REPLY_SECONDS
+from ..constants import DISCONNECT_NOT_AUTHORIZED
 from . import frames
 from .inbox import KeptInbox
 from .kept import Kept
+from .limits import Limits
+from .packets import Refused as Returned
+from .packets import single_packets_in
 from .session import LinkFault, Session
 from .store import StoreError
 
 _CONNECTION_ID = 0  # the name alone is unique
 _SHORT_VALIDITY_SECONDS = 60  # without a file: so long does a killed process keep its id
+_TOKEN_PATIENCE_SECONDS = 10  # for a callable that still gives the token which has lapsed
 # In a burst, a sync is followed by a rest of a few times its length, in which the next frame fills.
 _BURST_BYTES, _REST_FACTOR, _LONGEST_REST_SECONDS = 512, 4, 0.02
 
@@ -38,6 +45,18 @@ class Linked(Messaging):
         self._rest_until = 0.0
         self._leave_by: float | None = None  # once this run's connection is ending
         self._ending: TBusError | None = None  # why, if the broker ended it
+        self._limits: Limits | None = None  # as the broker last stated them
+        self._is_extending = False  # this link's CONN has Extended, and nothing has come yet
+        self._is_plain_next = False
+        self._published_at_start = 0
+        self._token_wanted_since: float | None = None
+        self._has_shown_token = False  # on this link
+
+    def start(self, clean_start: bool, keep_alive: int) -> None:
+        super().start(clean_start, keep_alive)
+        self._leave_by = self._ending = self._limits = self._token_wanted_since = None
+        self._is_suspending = False
+        self._published_at_start = self.receipts.published
 
     def socket_opened(
         self, now: float, peer: str = "", measure: Callable[[], Gauge] = Gauge
@@ -46,6 +65,15 @@ class Linked(Messaging):
             super().socket_opened(now, peer, measure)
         largest = self._framer.max_packet + BATCH_BYTES
         self._frames = wire.Framer(frames.CODEC, largest)
+
+    def socket_failed(self, cause: Exception | None, now: float) -> None:
+        """RETCP-18: a broker that has no extended sessions closes the link without a word."""
+        is_known = self.is_usable and self._kept.is_extended
+        has_sent_conn = self._channel is None or self._channel.is_established
+        if self.state is State.GREETING and self._is_extending and has_sent_conn and not is_known:
+            self._is_plain_next = True
+            return self._leave_socket(State.DIALING)
+        super().socket_failed(cause, now)
 
     def wants_data(self) -> bool:
         return self._kept.session is None or self._kept.session.has_room
@@ -69,6 +97,13 @@ class Linked(Messaging):
                 session.tick(now, is_jammed=self._is_writing)
             except LinkFault as fault:
                 self._fail(Disconnected(f"gave up the link to {self.route.address}: {fault}"), now)
+            # The answer to a flush may be stuck behind a full inbox; the ack numbers never are.
+            if session.has_input and not (session.backlog or self.outbox.size):
+                for packet_id in list(self.receipts.barriers):
+                    self.receipts.confirm(packet_id)
+
+    def _on_connected(self) -> None:
+        """This run's TBus connection is open."""
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -80,15 +115,19 @@ class Linked(Messaging):
 
     def _greeting(self) -> bytes:
         kept, options = self._kept, self.options
-        usual = (
-            frames.DEFAULT_VALIDITY_SECONDS if options.session_store else _SHORT_VALIDITY_SECONDS
-        )
+        is_on_disk = kept.store.is_on_disk
+        usual = frames.DEFAULT_VALIDITY_SECONDS if is_on_disk else _SHORT_VALIDITY_SECONDS
         conn = frames.Conn(
             connection_id=_CONNECTION_ID,
             peer_name=kept.name,
             validity=usual if options.session_validity is None else options.session_validity,
             window=frames.DEFAULT_WINDOW,
         )
+        self._is_extending, self._is_plain_next = not self._is_plain_next, False
+        self._has_shown_token = self._is_extending and self._token_wanted_since is not None
+        if self._is_extending:
+            conn.extended = True
+            conn.token = self._credentials.token() if self._has_shown_token else ""
         if self._kept.is_connected and kept.session:
             conn.reconn, conn.ack_number = True, kept.session.ack_number
         else:
@@ -100,6 +139,7 @@ class Linked(Messaging):
         return frames.CODEC.encode(conn)
 
     def _on_bytes(self, data: bytes, now: float) -> None:
+        self._is_extending = False
         if self._is_attached and self.state is not State.LINGERING:
             is_open = self.state is State.OPEN
             self._give_up_at = math.inf if is_open else now + CLIENT_REPLY_SECONDS
@@ -111,6 +151,8 @@ class Linked(Messaging):
                     return
                 with self._guarded():
                     self._on_frame(session, frame, now)
+            if self._is_attached and (session := self._kept.session):
+                session.hear(now, is_unfinished=self._frames.pending > 0)
         except (wire.MalformedPacket, LinkFault) as fault:
             text = f"{self.route.address} does not keep to ReTCP ({fault}); is that its ReTCP port?"
             self._fail(Disconnected(text), now)
@@ -126,13 +168,63 @@ class Linked(Messaging):
         elif not (isinstance(frame, frames.Conn) and frame.ack):
             raise LinkFault(f"{frame.NAME} before the answer to CONN")
         elif frame.rset:
-            self._on_reset(session, frame.reason or 0, now)
-        elif not frame.window or not (frame.ack_number is None or session.fits(frame.ack_number)):
-            self._on_reset(session, frames.ResetReason.OUT_OF_STEP, now)
+            self._on_reset(session, frame.reason or 0, self._credentials.redact(frame.why), now)
+        elif not frame.window:
+            raise LinkFault("a window of 0")
+        elif frame.ack_number is not None and not session.fits(frame.ack_number):
+            count = session.misfit(frame.ack_number)
+            whose = self._kept.store.name if count > 0 else "the broker's store"
+            why = f"{whose} has lost {abs(count)} frames: it is damaged, or an older copy"
+            self._lose(session, frames.ResetReason.OUT_OF_STEP, why)
         else:
             session.attach(min(frame.window, frames.MAX_WINDOW), now, frame.ack_number)
-            self._is_attached = True
+            self._is_attached, self._token_wanted_since = True, None
+            if frame.max_packet and frame.max_topic_length and frame.max_topic_depth:
+                limits = Limits(frame.max_packet, frame.max_topic_length, frame.max_topic_depth)
+                self._keep_to(limits, session)
             self._on_attached(session, now)
+
+    def _keep_to(self, limits: Limits, session: Session) -> None:
+        """RETCP-18. A frame that the broker can never read would block all behind it."""
+        self._limits = limits
+        self._kept.mark_extended()
+        for framer in (self._frames, self._framer):
+            framer.max_packet = max(framer.max_packet, limits.largest_delivery)
+        self._kept.spool(self.outbox)
+        self._kept.commit()
+        for number, payload in session.unacknowledged(limits.largest_frame):
+            session.replace(number, wire.CODEC.encode(wire.Pingreq()))
+            self._on_refused(payload, limits.excess(len(payload)), None)
+        self._kept.commit()
+
+    def _on_publish(self, packet: wire.Publish, now: float) -> None:
+        if packet.topic != frames.REFUSED_TOPIC or not self._kept.is_extended:
+            return super()._on_publish(packet, now)
+        returned = Returned.decode(wire.CODEC, packet.payload)
+        self._on_refused(returned.packet, printable(returned.why, 400), returned.code)
+
+    def _on_refused(self, data: bytes, why: str, code: int | None) -> None:
+        """RETCP-19. A request fails in its caller. A message is kept, and the next flush raises."""
+        for frame in single_packets_in(wire, wire.CODEC, data):
+            packet = wire.CODEC.decode(frame)
+            topic = getattr(packet, "topic", None) or ""
+            if not isinstance(packet, wire.Publish) or packet.response:
+                self.log.error(f"the broker refuses a {packet.NAME} of this client's: {why}")
+            elif packet.request:
+                text = f"the broker refused the request to {topic[:200]!r}: {why}"
+                self.requests.end(packet.packet_id or 0, Refused(text, code=code, reason=why))
+            else:
+                number = self._kept.failures.add(None, packet, why)
+                text = f"a message to {topic[:200]!r} is refused, and kept as failed, id {number}"
+                self.log.error(f"{text}: {why}")
+                is_ours = self.receipts.published > self._published_at_start  # not a past run's
+                if is_ours and not self._ending:
+                    self.receipts.refusal = Refused(f"{text}: {why}", code=code, reason=why)
+
+    def _keep_unsent(self, payloads: Iterable[bytes], why: str) -> int:
+        """Put the messages in these among the failed ones, and say how many there are."""
+        packets = (each for it in payloads for each in single_packets_in(wire, wire.CODEC, it))
+        return len([self._kept.failures.add(None, each, why) for each in messages_among(packets)])
 
     def _on_attached(self, session: Session, now: float) -> None:
         if self._leave_by is not None:
@@ -142,18 +234,23 @@ class Linked(Messaging):
             self.route.arrived()
             self._give_up_at = math.inf
             self._ping_at = now + (self._connect.keep_alive / 2 or math.inf)
-            if not self.is_usable:
+            if is_first := not self.is_usable:
                 self._on_open()
             self.state, self.is_usable = State.OPEN, True
             self.opened.finish()
+            if is_first:
+                self._on_connected()
 
     def _consume(self, session: Session, now: float) -> None:
-        while session.has_input and (self.state is not State.OPEN or not self.inbox.is_full):
+        was_connected = self._kept.is_connected
+        while session.has_input and Messaging.wants_data(self):
             try:
                 with self._kept.whole():
                     self._unpack(session.take() or b"", now)
             except StoreError as error:
                 return self.close(Disconnected(str(error)))
+        if self.is_usable and not was_connected:
+            self._on_connected()
         if session.peer_is_closing and not session.has_input:
             self._end(Disconnected(f"{self.route.address} ended the session"), now)
 
@@ -187,7 +284,13 @@ class Linked(Messaging):
         reason = self._credentials.redact(packet.reason_string)
         why = explain(wire.DisconnectReason, packet.reason, reason)
         text = f"{self.route.address} ended the connection: {why}"
-        self._end(Disconnected(text, code=packet.reason, reason=reason), now)
+        error = Disconnected(text, code=packet.reason, reason=reason)
+        if packet.reason and self._leave_by is not None and not self._kept.is_extended:
+            self.receipts.refusal = error
+        self._end(error, now)
+
+    def _on_loss(self, error: TBusError) -> None:
+        """Nothing is lost with a link."""
 
     def _packets_to_send(self, now: float) -> bytes:
         urgent, self._urgent = self._urgent, b""
@@ -195,8 +298,10 @@ class Linked(Messaging):
         if not (self._is_attached and session) or self.state is State.LINGERING:
             return urgent
         with self._guarded():
-            if urgent and session.backlog:  # a ping, whose work the retransmission timer does
-                self._give_up_at = math.inf
+            if urgent and session.backlog:  # a ping, which would wait behind that
+                session.repeat_ack()
+                if not self._kept.is_extended:  # such a broker may be silent while it is slow
+                    self._give_up_at = math.inf
             elif urgent and not session.is_closing:
                 session.send(urgent)
             if self._is_frame_due(session, now):
@@ -237,6 +342,10 @@ class Linked(Messaging):
         self.log.error(str(error))
         self._ending = self._why_unusable = error
         self._is_suspending = False
+        # An extended session's broker returns the frames that it has not handled.
+        unsent = [] if self._kept.is_extended else [it for _, it in session.unacknowledged()]
+        if count := self._keep_unsent([*unsent, *self.outbox.frames()], str(error)):
+            self.log.error(f"{count} messages that it may not have are kept as failed")
         self.outbox.clear()
         self._kept.drop_drafts()
         session.close()
@@ -251,17 +360,42 @@ class Linked(Messaging):
         self.inbox.load_filters()
         self._leave_socket(State.DIALING)
 
-    def _on_reset(self, session: Session, code: int, now: float) -> None:
-        address, why = self.route.address, explain(frames.ResetReason, code, None)
+    def _on_reset(self, session: Session, code: int, reason: str | None, now: float) -> None:
+        address, why = self.route.address, explain(frames.ResetReason, code, reason)
         if not self._kept.is_connected:
             return self.close(Refused(f"{address} refused the session: {why}", code=code))
+        if code == frames.ResetReason.TOKEN_NEEDED:
+            return self._on_token_needed(reason, now)
         if code not in (frames.ResetReason.UNKNOWN_SESSION, frames.ResetReason.OUT_OF_STEP):
             return self._fail(Disconnected(f"{address} refused the link: {why}", code=code), now)
         if session.is_closing and not session.backlog:
             return self._on_over()
-        self._kept.forget()
-        text = f"{address} no longer has the session: {why}; messages either way may be lost"
-        self.close(SessionLost(text, code=code))
+        self._lose(session, code, why)
+
+    def _on_token_needed(self, reason: str | None, now: float) -> None:
+        """RETCP-20. However this ends, the session stays for a connection with a better token."""
+        if self._token_wanted_since is None:
+            self._token_wanted_since = now
+        if not self._has_shown_token:
+            return self._leave_socket(State.DIALING)
+        why = printable(reason or "its token no longer holds", 200)
+        text = f"{self.route.address} keeps the session for a new token: {why}"
+        is_running = self.opened.done
+        error = (Disconnected if is_running else Refused)(
+            text, code=DISCONNECT_NOT_AUTHORIZED, reason=reason
+        )
+        is_hopeless = self._credentials.is_final_disconnect(DISCONNECT_NOT_AUTHORIZED)
+        is_late = now > self._token_wanted_since + _TOKEN_PATIENCE_SECONDS
+        self._fail(error, now, is_final=is_hopeless or is_late)
+
+    def _lose(self, session: Session, code: int, why: str) -> None:
+        text = f"{self.route.address} no longer has the session: {why}"
+        self._kept.commit()
+        unsent = [*(payload for _, payload in session.unacknowledged()), *self.outbox.frames()]
+        count = self._keep_unsent(unsent, f"it may not have arrived, for {text}")
+        self._kept.begin()  # so that the name is kept, by which the broker lets go of the id
+        kept = f", and {count} that were not acknowledged are kept as failed" if count else ""
+        self.close(SessionLost(f"{text}; messages either way may be lost{kept}", code=code))
 
     def _fail(self, error: TBusError, now: float, *, is_final: bool = False) -> None:
         if self._kept.session and self._kept.session.is_over:
