@@ -15,16 +15,31 @@ _RENDERED = (
     "include/tbus/codec.hpp",
     "include/tbus/packets.hpp",
     "include/tbus/detail/constants.hpp",
+    "include/tbus/detail/hide_macros.hpp",
+    "include/tbus/detail/restore_macros.hpp",
 )
+_PUBLIC_FOLDER = Path("include/tbus")
+_GUARD = "#pragma once\n\n"
 
 
 def render(model: Model) -> dict[str, str]:
     templates = rendering.templates(__file__, **spelling.filters(model))
+    templates.globals["macro_names"] = spelling.macro_names(model, extended.with_overlays(model))
     rendered = {
         path: templates.get_template(f"{Path(path).name}.j2").render(model=model, layer="")
         for path in _RENDERED
     }
-    return rendering.sources(Path(__file__).with_name("runtime")) | rendered | _extensions(model)
+    files = rendering.sources(Path(__file__).with_name("runtime")) | rendered | _extensions(model)
+    return {
+        path: _without_macros(text) if Path(path).parent == _PUBLIC_FOLDER else text
+        for path, text in files.items()
+    }
+
+
+def _without_macros(header: str) -> str:
+    """The header, out of reach of macros such as X11's `Success`."""
+    opened = header.replace(_GUARD, f'{_GUARD}#include "detail/hide_macros.hpp"\n\n', 1)
+    return f'{opened}\n#include "detail/restore_macros.hpp"\n'
 
 
 def _extensions(model: Model) -> dict[str, str]:

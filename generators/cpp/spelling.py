@@ -18,6 +18,20 @@ _KEYWORDS = """
 _MACROS = "I complex errno i386 imaginary linux mips noreturn sparc stderr stdin stdout sun unix"
 _CODEC_NAMES = "Bytes Error InvalidArgument MalformedPacket Packet Reader Writer"
 _TAKEN = frozenset(f"{_KEYWORDS} {_MACROS} {_CODEC_NAMES}".split())
+# What X11, curses, complex.h and Apple's headers define, and we or the standard library use.
+_FOREIGN_MACROS = """
+    I Time Window check clear complex erase index max min move refresh require timeout
+"""
+
+
+def macro_names(*models: Model) -> list[str]:
+    """The names that a program may have defined as macros before it includes a header."""
+    names = set(_FOREIGN_MACROS.split())
+    for model in models:
+        codes = [code for table in model.code_tables for code in table.codes]
+        names.update(_pascal(code.name) for code in codes)
+        names.update(_pascal(packet.name) for packet in model.packets)
+    return sorted(name for name in names if name.isidentifier())
 
 
 def filters(model: Model) -> dict[str, Callable[..., Any]]:

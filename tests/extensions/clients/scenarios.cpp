@@ -3,29 +3,12 @@
 
 #include "support.hpp"
 
-Bytes bytes(const std::string& text) { return {text.begin(), text.end()}; }
-
 TBusClient admin(const std::string& id) {
     Options options;
     options.errorReplies = true;
     options.token = std::getenv("ADMIN");
     options.onError = [](const std::exception&) {};
     return connected(id, options);
-}
-
-template <class Type>
-Type caught(const std::function<void()>& action) {
-    try {
-        action();
-    } catch (const Type& error) {
-        return error;
-    }
-    CHECK(false);
-    return Type("");
-}
-
-bool says(const std::exception& error, const std::string& words) {
-    return std::string(error.what()).find(words) != std::string::npos;
 }
 
 SCENARIO(shared) {
@@ -35,6 +18,111 @@ SCENARIO(shared) {
     std::set<Bytes> answers;
     for (int count = 0; count < 4; ++count) answers.insert(caller.request("work/a", {}));
     CHECK(answers.size() == 2);
+}
+
+// A member leaves with most of its jobs still queued.
+void retire(const std::function<void(std::optional<TBusClient>&)>& leave) {
+    std::atomic<int> done{0}, results{0};
+    std::atomic<bool> leaving{false};
+    std::optional<TBusClient> member = admin("leaver");
+    auto stayer = admin("stayer"), boss = admin("boss");
+    TBusClient& own = *member;
+    boss.subscribe("results", [&](auto*) { ++results; });
+    member->subscribe("$share/r/chores/#", [&](auto*) {
+        SOON(leaving.load());
+        std::this_thread::sleep_for(25ms);  // in all, longer than disconnecting waits for others
+        own.publishMessage("results", {});
+        ++done;
+    });
+    stayer.subscribe("$share/r/chores/#", [&](auto*) { ++done, ++results; });
+    for (int n = 0; n < 100; ++n) boss.publishMessage("chores/a", {});
+    boss.flush();
+    leaving = true;
+    leave(member);
+    SOON(done == 100 && results == 100);
+}
+
+SCENARIO(retiring) {
+    retire([](auto& member) { member->unsubscribe("$share/r/chores/#"); });
+    retire([](auto& member) { member->disconnect(); });
+    retire([](auto& member) { member->drain(); });
+    retire([](auto& member) { member.reset(); });
+}
+
+SCENARIO(retiring_from_the_handler) {
+    for (const bool disconnects : {false, true}) {
+        std::atomic<int> done{0};
+        std::atomic<bool> sent{false};
+        auto member = admin("quitter"), boss = admin("boss");
+        member.subscribe("$share/q/tasks", [&](auto*) {
+            SOON(sent.load());
+            if (done++ == 0)
+                disconnects ? member.disconnect() : member.unsubscribe("$share/q/tasks");
+        });
+        for (int n = 0; n < 50; ++n) boss.publishMessage("tasks", {});
+        boss.flush();
+        sent = true;
+        SOON(done == 50);
+    }
+}
+
+SCENARIO(labels) {
+    std::atomic<int> first{0}, second{0}, plain{0};
+    auto one = admin("one"), two = admin("two"), boss = admin("boss");
+    one.subscribe("jobs/#", [&](auto* it) { plain += it->getTopic() == "jobs/a"; });
+    one.subscribe("$share/a;%/jobs/#", [&](auto* it) { first += it->getTopic() == "jobs/a"; });
+    two.subscribe("$share/a;%/jobs/#", [&](auto*) { ++second; });
+    for (int n = 0; n < 100; ++n) boss.publishMessage("jobs/a", {});
+    boss.flush();
+    one.drain();
+    two.drain();
+    CHECK(plain == 100 && first == 50 && second == 50);
+}
+
+SCENARIO(typed_operators) {
+    std::atomic<int> narrow{0}, wide{0}, refusals{0};
+    Options options;
+    options.token = std::getenv("ADMIN");
+    options.onError = [&](const std::exception& error) { refusals += says(error, "no result: "); };
+    auto client = connected("typed", options);
+    Topic<double>(client, "$SUM/k/+").subscribe([&](double sum) {
+        narrow = static_cast<int>(sum);
+    });
+    Topic<double>(client, "$SUM/k/#").subscribe([&](double sum) { wide = static_cast<int>(sum); });
+    Topic<int>(client, "k/a").publish(1);
+    Topic<double>(client, "k/a/b").publish(20);
+    SOON(wide == 21 && narrow != 0);
+    client.publishMessage("k/a/b", bytes("1,000"));
+    SOON(refusals > 0);
+    client.drain();
+    CHECK(narrow == 1);
+}
+
+// Calls the services that the test offers, and serves the same until it is told to stop.
+template <class Value>
+void crossBothWays(TBusClient& client, const std::string& name, const Value& value) {
+    CHECK(Service<Value, Value>(client, "python/" + name).call(value, false, 20) == value);
+    Service<Value, Value>(client, "cpp/" + name).serve([value](Value given) {
+        CHECK(given == value);
+        return given;
+    });
+}
+
+SCENARIO(with_python) {
+    Options options;
+    options.onError = [](const std::exception&) {};
+    options.errorReplies = true;
+    options.token = std::getenv("ADMIN");
+    auto client = connected("cpp", options);
+    crossBothWays(client, "int", -21);
+    crossBothWays(client, "float", 2.0);
+    crossBothWays(client, "bool", true);
+    crossBothWays<std::string>(client, "str", "33 letters, \"quoted\" \u00e9 \U0001F600 and more.");
+    crossBothWays<std::map<int, std::vector<std::optional<double>>>>(client, "nested",
+                                                                     {{7, {0.1, {}}}});
+    THROWS(HandlerFailed, Service<std::string, int>(client, "python/int").call("21", false, 20));
+    THROWS(InvalidPayload, Service<int, std::string>(client, "python/int").call(21, false, 20));
+    askTest("serving");
 }
 
 SCENARIO(operators) {
@@ -61,6 +149,23 @@ SCENARIO(errors) {
     CHECK(reason("deliberate") == "not today");
     CHECK(reason("passed-on") == "tbus::HandlerFailed");
     THROWS(NoResponder, caller.requestAsync("nobody", {}, false, 20, Store::No).get());
+    Service<int, int>(server, "typed").serve([](int n) { return n; });
+    CHECK(reason("typed") == "tbus::InvalidPayload");
+
+    // A failure is reported only if no handler answers.
+    server.subscribe("either/a", [](auto*) { throw HandlerFailed("exact"); });
+    server.subscribe("either/#", [](auto*) { throw HandlerFailed("wide"); });
+    CHECK(reason("either/a") == "exact");
+    server.subscribe("either/#", [](auto* it) { it->setResponse({1}); });
+    CHECK(caller.request("either/a", {}, false, 20) == Bytes{1});
+
+    // Neither a listener nor a watcher counts as a responder, until one that can answer takes over.
+    Topic<Bytes>(server, "heard").subscribe([](Bytes) {});
+    server.watch("heard", echo);
+    THROWS(NoResponder, caller.request("heard", {}, false, 20, Store::No));
+    server.subscribe("heard", echo);
+    CHECK(caller.request("heard", {2}, false, 20, Store::No) == Bytes{2});
+
     server.subscribe("leave", [&](auto*) { server.disconnect(); });
     THROWS(ResponderGone, caller.request("leave", {}, false, 20));
 }
@@ -103,10 +208,17 @@ SCENARIO(without_io) {
     options.token = "a.b.c";
     const detail::Credentials credentials(options);
     CHECK(credentials.redact("not a.b.c!") == "not [token]!");
-    CHECK(!credentials.mayFollow({"localhost", "1"}, {"192.0.2.1", "1"}, false));
-    CHECK(!credentials.mayFollow({"[::1]", "1"}, {"127.example", "1"}, false));
-    CHECK(credentials.mayFollow({"localhost", "1"}, {"192.0.2.1", "1"}, true));
-    CHECK(credentials.mayFollow({"localhost", "1"}, {"127.0.0.2", "1"}, false));
+
+    for (const auto& [address, isOwn] : std::map<std::string, bool>{
+             {"127.0.0.2", true}, {"::1", true}, {"::ffff:127.0.0.1", true}, {"localhost.", true},
+             {"192.0.2.1", false}, {"::ffff:192.0.2.127", false}, {"2001:db8::1", false}}) {
+        const detail::Address peer = detail::resolve({address, "1"}).at(0);  // nothing is dialed
+        CHECK(credentials.maySend(peer, false) == isOwn && credentials.maySend(peer, true));
+        CHECK(detail::Credentials(Options()).maySend(peer, false));
+        Options trusting = options;
+        trusting.allowPlainToken = true;
+        CHECK(detail::Credentials(trusting).maySend(peer, false));
+    }
 
     const auto listed =
         detail::listedCapabilities(R"({"extensions": {"a": {"b": ["}\""]}, "c": 1}})");

@@ -81,6 +81,7 @@ def _probe(model, flags):
     environment.filters.update(spelling.filters(model))
     # Only what the codec needs, which shows that it stands alone.
     needed = ("codec", "packets", "bytes", "errors", "primitives", "constants", "json", "hex")
+    needed += ("hide_macros", "restore_macros")
     files = {name: text for name, text in generated(model).items() if Path(name).stem in needed}
     files["probe.cpp"] = environment.get_template("probe.cpp.j2").render(model=model)
     return program(files, ["probe.cpp"], "-O0", *flags)

@@ -1,7 +1,6 @@
 """The C++ client on real sockets, under the sanitizers. The scenarios are in scenarios/."""
 
 import contextlib
-import platform
 import re
 import shlex
 import socket
@@ -10,67 +9,46 @@ import subprocess
 import pytest
 
 from tbus.codec import Framer
-from tbus.codec.wire import CODEC, Bulk, Connack, ConnackReason, Connect, Disconnect, Publish
+from tbus.codec.wire import CODEC, Bulk, Connack, ConnackReason, Disconnect, Publish
 from tbus.spec.constants import GUARANTEED_PACKET_BYTES
 from tests.conformance.running import REFERENCE, command_for, conform, serving
 from tests.generators.cpp import building
+from tests.generators.cpp.running import (
+    ON_ANY_BROKER,
+    SOURCES,
+    answer_connect,
+    listening,
+    proceed,
+    scenario,
+)
 from tests.shared_files import unavailable
 
-SOURCES = {path.name: path.read_text("utf-8") for path in (building.HERE / "scenarios").iterdir()}
-ON_ANY_BROKER = re.findall(r"SCENARIO\((\w+)\)", SOURCES["any_broker.hpp"])
 ON_THE_REFERENCE = [
     "bad_arguments_throw_before_anything_is_sent",
     "payload_helpers_give_values_and_lengths",
     "a_handler_can_ask_its_own_subscription",
     "a_response_waits_for_a_client_that_returns",
     "small_writes_are_not_delayed",
+    "a_handler_without_a_response_answers_nothing",
+    "the_most_specific_answer_counts",
+    "watchers_and_listeners_take_no_request_away",
+    "drain_finishes_what_has_arrived",
+    "a_handler_is_answered_behind_its_own_backlog",
+    "a_refused_publish_is_always_an_error",
 ]
-SANITIZERS = {"address": building.ADDRESS, "thread": building.THREAD}
+WITHOUT_A_BROKER = [
+    "labels_and_ranks_choose_the_handlers",
+    "the_outbox_holds_what_was_not_written",
+    "only_a_backlog_that_shrinks_is_progress",
+]
 under_each_sanitizer = pytest.mark.parametrize(
     "sanitizer", ["address", pytest.param("thread", marks=pytest.mark.slow)]
 )
 
 
-@contextlib.contextmanager
-def scenario(name, address, sanitizer="address"):
-    """The running scenario, which must have passed soon after the block."""
-    files = building.generated() | SOURCES
-    program = building.program(files, ["main.cpp"], "-O0", *SANITIZERS[sanitizer])
-    # Some kernels randomize addresses more widely than the sanitizers allow for.
-    command = ["setarch", platform.machine(), "-R", program, name, *address.rsplit(":", 1)]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
-        try:
-            yield process
-            out, err = process.communicate(timeout=180)
-        finally:
-            process.kill()
-    assert (process.returncode, out) == (0, "passed\n"), err
-
-
 def play(name, broker, sanitizer):
     with serving(broker) as address, scenario(name, address, sanitizer):
         pass
-
-
-def proceed(process):
-    process.stdin.write("\n")
-    process.stdin.flush()
-
-
-@contextlib.contextmanager
-def listening():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.settimeout(60)
-        yield listener, f"127.0.0.1:{listener.getsockname()[1]}"
-
-
-def answer_connect(listener, answer):
-    peer, _ = listener.accept()
-    peer.settimeout(60)
-    assert isinstance(CODEC.decode(peer.recv(1000)), Connect)
-    peer.sendall(answer if isinstance(answer, bytes) else CODEC.encode(answer))
-    return peer
 
 
 def messages_in_bulks(peer):
@@ -96,6 +74,22 @@ def test_on_the_reference_broker(name, sanitizer):
 @pytest.mark.parametrize("name", ON_ANY_BROKER)
 def test_on_other_brokers(name, broker):
     play(name, command_for(broker), "thread")
+
+
+@pytest.mark.parametrize("name", WITHOUT_A_BROKER)
+def test_without_a_broker(name):
+    with scenario(name, ":0"):
+        pass
+
+
+# The thread sanitizer lets no child start a thread.
+@pytest.mark.parametrize("name", re.findall(r"SCENARIO\((\w+)\)", SOURCES["forks.hpp"]))
+def test_fork(name):
+    play(name, REFERENCE, "address")
+
+
+def test_watching_is_refused_on_a_broker_without_it():
+    play("a_broker_that_cannot_watch_is_named", command_for("published"), "address")
 
 
 @pytest.mark.slow

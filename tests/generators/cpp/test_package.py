@@ -11,6 +11,25 @@ from tests.shared_files import CHECKOUT
 MANUAL = (CHECKOUT / "site" / "docs" / "manual" / "cpp-client.md").read_text("utf-8")
 PROJECT = "cmake_minimum_required(VERSION 3.14)\nproject(app CXX)\n"
 LIBRARY = {f"tbus/{name}": text for name, text in building.generated().items()}
+SYSTEM_HEADERS = """
+    X11/Xlib.h X11/Xutil.h X11/Xatom.h X11/Xos.h X11/keysym.h ncurses.h term.h termios.h syslog.h
+    sys/param.h sys/sysmacros.h sys/mount.h sys/queue.h sys/wait.h complex.h tgmath.h assert.h
+    netinet/ip.h netinet/ip_icmp.h netinet/tcp.h netinet/udp.h net/if.h arpa/nameser.h arpa/tftp.h
+    arpa/telnet.h resolv.h elf.h regex.h signal.h
+"""
+INCLUDES = "".join(f"#include <{name}>\n" for name in SYSTEM_HEADERS.split())
+BEFORE = f"""{INCLUDES}
+#undef min
+#undef max
+#define min(a, b) ((a) < (b) ? (a) : (b))
+#define max(a, b) ((a) > (b) ? (a) : (b))
+"""
+MACROS_ARE_INTACT = """
+static_assert(Success == 0 && None == 0 && max(1, 2) == 2 && min(1, 2) == 1);
+#if !defined(timeout) || defined(Normal)
+#error the macros have changed
+#endif
+"""
 
 
 def samples(language):
@@ -29,9 +48,10 @@ def build(folder, *options):
 
 
 def test_published_style_sample_builds_against_the_installed_package():
+    """It comes after the system's headers, which saves a compilation of their own."""
     files = LIBRARY | {
         "app/CMakeLists.txt": PROJECT + samples("cmake")[0],
-        "app/main.cpp": on_given_port(samples("cpp")[0]),
+        "app/main.cpp": BEFORE + on_given_port(samples("cpp")[0]) + MACROS_ARE_INTACT,
     }
     folder = building.cached_build(
         files,
@@ -42,6 +62,24 @@ def test_published_style_sample_builds_against_the_installed_package():
     )
     with serving(REFERENCE) as address:
         assert building.run(folder / "out" / "app", address.rpartition(":")[2]) == "126\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [("-std=gnu++17", "-DTBUS_TLS"), ("-std=c++20",)], ids=" ".join)
+@pytest.mark.parametrize("is_first", [True, False])
+def test_every_header_goes_before_and_after_those_of_the_system(is_first, flags):
+    public = [name for name in building.generated() if re.fullmatch(r"include/tbus/\w+.hpp", name)]
+    ours = "".join(f"#include <{name.removeprefix('include/')}>\n" for name in public)
+    use = """
+        void use(tbus::TBusClient& client) {
+            using Value = std::map<std::string, std::vector<std::optional<double>>>;
+            tbus::Service<Value, int>(client, "a").callAsync({}).get();
+            tbus::Topic<Value>(client, "a").subscribe([](Value) {});
+        }
+    """
+    main = (ours + BEFORE if is_first else BEFORE + ours) + use + MACROS_ARE_INTACT
+    check = ["g++", *building.STRICT, *flags, "-fsyntax-only", "-Iinclude", "main.cpp"]
+    building.cached_build(building.generated() | {"main.cpp": main}, check)
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ def probe():
     return run
 
 
-@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
+@pytest.mark.parametrize("host", ["localhost", "localhost.", "127.0.0.1"])
 def test_large_payloads_cross_both_ways_at_once(probe, host):
     assert probe(host, "demanding", files("ca", "client")) == "echoed"
 

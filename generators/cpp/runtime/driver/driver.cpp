@@ -87,6 +87,7 @@ private:
         } else if (op == "publish") {
             client().publishMessage(command.text("topic"), command.bytes("payload"), priority,
                                     timeout);
+            if (command.flag("flush", false)) client().flush();
         } else if (op == "request") {
             const auto id = client().publishRequest(command.text("topic"), command.bytes("payload"),
                                                     priority, timeout);
@@ -111,7 +112,10 @@ private:
         const bool resumes = !cleanStart && client_ && id == clientId_ && !client_->isConnected();
         if (!resumes) {
             interruptHandlers(true);
-            client_.emplace(clientId_ = id, host_, port_, false, command.flag("bulking", true));
+            tbus::Options options;
+            if (!command.flag("bulking", true)) options.bulking = tbus::Bulking::Off;
+            options.reconnect = command.flag("reconnect", false);
+            client_.emplace(clientId_ = id, host_, port_, std::move(options));
             interruptHandlers(false);
         }
         if (!command.has("keep_alive")) return client_->connectToBroker(cleanStart);

@@ -31,12 +31,13 @@ SCENARIO(disconnect_sends_what_is_queued) {
 SCENARIO(overlapping_filters_give_one_response) {
     std::atomic<int> wide{0}, narrow{0};
     auto server = connected("server"), caller = connected("caller");
-    server.subscribe("a/#", [&](ReceivedMessage* message) { wide += message->isRequest() ? -999 : 1; });
+    server.subscribe("a/#",
+                     [&](ReceivedMessage* message) { wide += message->isRequest() ? 10 : 1; });
     server.subscribe("a/b", [&](ReceivedMessage* message) { ++narrow, echo(message); });
     caller.publishMessage("a/b", {});
     SOON(wide > 0 && narrow > 0);
     CHECK(caller.request("a/b", {7}) == Bytes{7});
-    CHECK(wide > 0);
+    SOON(wide > 10);
     THROWS(Refused, server.subscribe("a/#/b", echo));
     THROWS(Refused, server.unsubscribe("a/#/b"));
 }

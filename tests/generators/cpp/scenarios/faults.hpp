@@ -26,7 +26,10 @@ SCENARIO(payload_helpers_give_values_and_lengths) {
     CHECK(decodeVarLenInt(encodeVarLenInt(128), &length) == 128 && length == 2);
     CHECK(decodeString({1, 'a', 'b'}, &length) == "a" && length == 2);
     THROWS(MalformedPacket, decodeString({}));
-    THROWS(MalformedPacket, Serializer<std::uint8_t>::decode(encodeString("256")));
+    THROWS(MalformedPacket, LengthPrefixed<std::uint8_t>::decode(encodeString("256")));
+    CHECK(LengthPrefixed<int>::encode(-21) == encodeString("-21"));
+    CHECK(LengthPrefixed<int>::decode(encodeString("-21")) == -21);
+    CHECK(LengthPrefixed<Bytes>::encode({1}) == Bytes{1});
 }
 
 SCENARIO(a_handler_can_ask_its_own_subscription) {

@@ -1,6 +1,10 @@
 // One translation unit, because each takes seconds to compile.
 #include "any_broker.hpp"
 #include "faults.hpp"
+#include "forks.hpp"
+#include "handlers.hpp"
+#include "losses.hpp"
+#include "values.hpp"
 
 int main(int, char** argv) {
     host = argv[2];

@@ -50,6 +50,23 @@ inline TBusClient connected(const std::string& id, Options options = {}) {
 
 inline void echo(ReceivedMessage* message) { message->setResponse(message->getPayload()); }
 
+inline Bytes bytes(const std::string& text) { return {text.begin(), text.end()}; }
+
+template <class Type>
+Type caught(const std::function<void()>& action) {
+    try {
+        action();
+    } catch (const Type& error) {
+        return error;
+    }
+    CHECK(false);
+    return Type("");
+}
+
+inline bool says(const std::exception& error, const std::string& words) {
+    return std::string(error.what()).find(words) != std::string::npos;
+}
+
 // Has the test do something to the broker.
 inline void askTest(const char* what) {
     std::cout << what << std::endl;

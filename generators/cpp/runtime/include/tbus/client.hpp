@@ -4,6 +4,9 @@
 #include <future>
 
 #include "detail/session_events.hpp"
+#include "detail/session_handlers.hpp"
+#include "detail/session_life.hpp"
+#include "detail/session_publishing.hpp"
 #include "extensions/capabilities.hpp"
 #include "payload.hpp"
 
@@ -18,6 +21,16 @@ public:
     /// For TBusClient::cancelRequest().
     std::uint16_t packetId() const { return packetId_; }
 
+    /// As those of std::future, but in the child of a fork() they throw rather than wait forever.
+    Response get() {
+        detail::Forks::refuseIfInherited(owner_);
+        return std::future<Response>::get();
+    }
+    void wait() const {
+        detail::Forks::refuseIfInherited(owner_);
+        std::future<Response>::wait();
+    }
+
 private:
     friend class TBusClient;
 
@@ -25,10 +38,12 @@ private:
         : std::future<Response>(std::move(response)), packetId_(packetId) {}
 
     std::uint16_t packetId_ = 0;
+    unsigned owner_ = detail::Forks::generation();
 };
 
 /// One connection to a broker. Any thread may call it, and so may its handlers.
 /// Timeouts and the keep-alive are in seconds. The library's failures derive from tbus::Error.
+/// The child of a fork() cannot use a client that is connected, and cannot disturb it.
 class TBusClient {
 public:
     /// `host` is a name, or an IPv4 or IPv6 address.
@@ -50,9 +65,14 @@ public:
         return *this;
     }
 
-    /// Disconnects, and waits for handlers that are running on other threads.
+    /// Disconnects, and waits for handlers that are running on other threads. What disconnect()
+    /// would throw goes to Options::onError.
     ~TBusClient() {
-        if (session_) session_->destroy();
+        if (isInherited()) {
+            detail::Forks::keepForever(std::move(session_));
+        } else if (session_) {
+            session_->destroy();
+        }
     }
 
     /// Without `cleanStart`, requests from an earlier connection can still be awaited.
@@ -62,22 +82,39 @@ public:
         session()->connect(cleanStart, static_cast<std::uint16_t>(keepAlive));
     }
 
-    bool isConnected() const { return session()->isConnected(); }
+    bool isConnected() const { return !isInherited() && session()->isConnected(); }
 
-    /// Sends what is queued, or throws, and ends the connection and all subscriptions. Unless a
-    /// handler calls it, no handler is running once it returns.
+    /// Returns once the broker has read all that was sent, through any reconnecting. Throws
+    /// Disconnected if a message was refused or may be lost, and TimedOut. 0 is no timeout.
+    void flush(double timeout = 0) { session()->flush(deadlineAfter(timeout)); }
+
+    /// Unsubscribes every filter, finishes what has arrived, waits for open requests, flushes and
+    /// disconnects. After TimedOut the client is still connected. No handler may call it.
+    void drain(double timeout = 0) { session()->drain(deadlineAfter(timeout)); }
+
+    /// Finishes the messages of shared filters, sends what is queued, and ends the connection and
+    /// all subscriptions. Throws if a message was refused or may be lost. Unless a handler calls
+    /// it, no handler is running once it returns.
     void disconnect(std::uint16_t reason = wire::DisconnectReason::Normal,
                     const std::string& reasonString = "") {
-        session()->disconnect(reason, reasonString);
+        if (!isInherited()) session()->disconnect(reason, reasonString);
     }
 
     /// The handler gets one message at a time, in order, on a thread of the client. It replaces
     /// any earlier one of this filter. Throws Refused if the broker rejects the filter.
     void subscribe(const std::string& filter, Handler handler) {
-        session()->subscribe(filter, std::move(handler));
+        session()->subscribe(filter, std::move(handler), detail::Role::Answering);
     }
 
-    /// The handler is not called again. Unless a handler calls this, it has also returned.
+    /// Gives the handler a copy of each matching message and request, and takes none away from
+    /// anyone. Throws Refused if the broker cannot. unsubscribe("$watch/" + filter) ends it.
+    void watch(const std::string& filter, Handler handler) {
+        session()->subscribe(std::string(detail::kWatchPrefix) + filter, std::move(handler),
+                             detail::Role::Watching);
+    }
+
+    /// The handler of a shared filter first finishes what the broker has given it, and any other
+    /// is not called again. Unless a handler calls this, it has also returned.
     void unsubscribe(const std::string& filter) { session()->unsubscribe(filter); }
 
     /// With a `timeout`, the broker stores a message that nobody takes for that long.
@@ -141,6 +178,17 @@ public:
 private:
     template <class, class, template <class...> class>
     friend class Service;
+    template <class, template <class...> class>
+    friend class Topic;
+
+    static detail::Time deadlineAfter(double seconds) {
+        if (!(seconds >= 0)) detail::invalid("the timeout", "must be 0 or more seconds");
+        if (seconds == 0 || seconds > 1e9) return detail::kNever;
+        const std::chrono::duration<double> span(seconds);
+        return detail::Clock::now() + std::chrono::duration_cast<detail::Clock::duration>(span);
+    }
+
+    bool isInherited() const { return session_ && session_->isInherited(); }
 
     static Options optionsFor(bool logging, bool bulking) {
         Options options;
@@ -168,6 +216,7 @@ private:
     // A copy, which keeps the session alive should a handler destroy the client during a call.
     std::shared_ptr<detail::Session> session() const {
         if (!session_) detail::invalid("the client", "was moved from");
+        detail::Forks::refuseIfInherited(session_->owner());
         return session_;
     }
 

@@ -26,6 +26,9 @@ struct InvalidArgument : Error { using Error::Error; };
 /// Bytes that are not the packet or value that they were read as.
 struct MalformedPacket : Error { using Error::Error; };
 
+/// A payload that is no value of the type that a Topic or Service expects.
+struct InvalidPayload : MalformedPacket { using MalformedPacket::MalformedPacket; };
+
 /// The broker answered a CONNECT, SUBSCRIBE or UNSUBSCRIBE with a reason other than success.
 struct Refused : Error { using Error::Error; };
 

@@ -23,13 +23,17 @@ public:
     const Bytes& getPayload() const { return payload_; }
     const std::string& getTopic() const { return topic_; }
     bool isPriority() const { return priority_; }
-    bool isRequest() const { return canceled_ != nullptr; }
+    bool isRequest() const { return request_; }
 
     /// Becomes true, while the handler runs, once no response is wanted any more.
     bool isCanceled() const { return canceled_ && *canceled_; }
 
-    /// What a request is answered with when the handler returns. Empty unless set.
-    void setResponse(Bytes data) { response_ = std::move(data); }
+    /// What a request is answered with when the handler returns, be it no bytes. A handler that
+    /// does not call this answers nothing.
+    void setResponse(Bytes data) {
+        response_ = std::move(data);
+        hasResponse_ = true;
+    }
     const Bytes& getResponse() const { return response_; }
 
 private:
@@ -38,7 +42,9 @@ private:
     Bytes payload_;
     std::string topic_;
     Bytes response_;
+    bool hasResponse_ = false;
     bool priority_ = false;
+    bool request_ = false;
     std::shared_ptr<std::atomic<bool>> canceled_;
 };
 

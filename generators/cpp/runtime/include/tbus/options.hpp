@@ -2,11 +2,14 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "bytes.hpp"
 #include "errors.hpp"
 
 namespace tbus {
@@ -20,12 +23,21 @@ enum class Bulking {
 /// Whether the broker keeps a request that nobody takes, for a subscriber that comes later.
 enum class Store { Yes, No };
 
+/// A message that may or may not have reached the broker, as it was given to publishMessage().
+struct UnconfirmedMessage {
+    std::string topic;
+    Bytes payload;
+    bool priority = false;
+    std::uint32_t timeout = 0;
+};
+
 struct Options {
     /// Tell standard error about connections and subscriptions.
     bool logging = false;
     Bulking bulking = Bulking::Adaptive;
 
     /// After losing the connection, keep trying to connect again, and restore the subscriptions.
+    /// What is published meanwhile is queued.
     bool reconnect = false;
     /// When the broker is full, try the brokers that it names.
     bool followServerReference = false;
@@ -35,14 +47,15 @@ struct Options {
     /// Reading pauses while more than this is queued for handlers.
     std::size_t maxUnhandledBytes = std::size_t{64} << 20;
 
-    // These three are called one at a time, on a handler thread, and may use the client.
+    // These three, and onUnconfirmed, are called one at a time, on a handler thread, and may use
+    // the client.
 
     /// The connection ended, and not by disconnect(). Unset: a line on standard error.
     std::function<void(const Error&)> onConnectionLost;
     /// The connection is back, and so are the subscriptions.
     std::function<void()> onReconnected;
-    /// A handler threw, a subscription was not restored, or TLS failed while reconnecting.
-    /// Unset: a line on standard error.
+    /// A handler threw, a subscription was not restored, TLS failed while reconnecting, or the
+    /// destructor found messages lost. Unset: a line on standard error.
     std::function<void(const std::exception&)> onError;
 
     // Any of these four turns TLS on, which needs a build with TBUS_TLS. The files are PEM.
@@ -66,6 +79,12 @@ struct Options {
     /// In place of `token`: gives a fresh one for each connection. It runs on the connection's
     /// thread, and may not use the client.
     std::function<std::string()> tokenSource{};
+    /// Send the token without TLS also to a broker that is not on this machine.
+    bool allowPlainToken = false;
+
+    /// With `reconnect`: these messages may have died with a connection, and are not sent again.
+    /// Unset: a line on standard error, and the next flush() throws.
+    std::function<void(const std::vector<UnconfirmedMessage>&)> onUnconfirmed{};
 };
 
 }  // namespace tbus

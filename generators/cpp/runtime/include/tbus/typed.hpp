@@ -1,16 +1,25 @@
 // Topics and services that carry values in place of bytes.
 #pragma once
 
-#include <charconv>
-#include <type_traits>
-
 #include "client.hpp"
+#include "detail/json.hpp"
 
 namespace tbus {
 
-/// Specialize this for a type of yours, or give Topic and Service a template of the same shape.
+/// JSON, for numbers, bool, std::string, and lists, maps and optionals of these. `decode` throws
+/// InvalidPayload for a value of another type. Specialize this for a type of yours, or give Topic
+/// and Service a template of the same shape.
 template <class Value, class = void>
-struct Serializer;
+struct Serializer {
+    static Bytes encode(const Value& value) {
+        detail::json::Encoder out;
+        out.write(value);
+        return out.take();
+    }
+    static Value decode(const Bytes& payload) {
+        return detail::json::Decoder(payload).whole<Value>();
+    }
+};
 
 template <>
 struct Serializer<Bytes> {
@@ -18,31 +27,31 @@ struct Serializer<Bytes> {
     static Bytes decode(const Bytes& payload) { return payload; }
 };
 
+/// For peers that use encodeString(): a string as that writes it, and an integer as the string of
+/// its decimal digits. Any other type is left to its Serializer.
+template <class Value, class = void>
+struct LengthPrefixed : Serializer<Value> {};
+
 template <>
-struct Serializer<std::string> {
+struct LengthPrefixed<std::string> {
     static Bytes encode(const std::string& value) { return encodeString(value); }
-    static std::string decode(const Bytes& payload) {
+    static std::string decode(const Bytes& payload) try {
         detail::Reader in(payload);
         std::string text = in.text("the payload");
         in.finish("the payload");
         return text;
+    } catch (const MalformedPacket& error) {
+        throw InvalidPayload(error.what());
     }
 };
 
-/// A string of decimal digits, as the protocol's own numeric payload is.
 template <class Integer>
-struct Serializer<Integer,
-                  std::enable_if_t<std::is_integral_v<Integer> && !std::is_same_v<Integer, bool>>> {
+struct LengthPrefixed<Integer, std::enable_if_t<detail::json::kIsInteger<Integer>>> {
     static Bytes encode(Integer value) { return encodeString(std::to_string(value)); }
     static Integer decode(const Bytes& payload) {
-        const std::string text = Serializer<std::string>::decode(payload);
-        const char* end = text.data() + text.size();
-        Integer value{};
-        const auto result = std::from_chars(text.data(), end, value);
-        if (result.ec != std::errc() || result.ptr != end) {
-            detail::malformed("no number of the expected range", "the payload");
-        }
-        return value;
+        const std::string text = LengthPrefixed<std::string>::decode(payload);
+        if (const auto value = detail::json::toInteger<Integer>(text)) return *value;
+        throw InvalidPayload("no number of the expected range in the payload");
     }
 };
 
@@ -56,11 +65,20 @@ public:
         client_->publishMessage(name_, Format<Value>::encode(value), priority, timeout);
     }
 
-    /// A payload that cannot be decoded goes to Options::onError.
+    /// It answers no request, and keeps none from a service. A payload that cannot be decoded goes
+    /// to Options::onError, and so does an operator's word that it has no result.
     void subscribe(std::function<void(Value)> handler) const {
-        client_->subscribe(name_, [handler = std::move(handler)](ReceivedMessage* message) {
-            handler(Format<Value>::decode(message->getPayload()));
-        });
+        const bool isComputed = detail::isOperatorFilter(name_);
+        auto decoding = [handler = std::move(handler), isComputed](ReceivedMessage* message) {
+            const Bytes& payload = message->getPayload();
+            const std::string_view text(reinterpret_cast<const char*>(payload.data()),
+                                        payload.size());
+            if (isComputed && detail::startsWith(text, detail::kNoResultPrefix)) {
+                throw InvalidPayload(std::string(text));
+            }
+            handler(Format<Value>::decode(payload));
+        };
+        client_->session()->subscribe(name_, std::move(decoding), detail::Role::Listening);
     }
 
     void unsubscribe() const { client_->unsubscribe(name_); }
@@ -89,7 +107,7 @@ public:
             [](const Bytes& payload) { return Format<Response>::decode(payload); });
     }
 
-    /// A request that cannot be decoded goes to Options::onError, and gets no response.
+    /// A request that cannot be decoded is a failure of the handler.
     void serve(std::function<Response(Request)> handler) const {
         client_->subscribe(name_, [handler = std::move(handler)](ReceivedMessage* message) {
             message->setResponse(

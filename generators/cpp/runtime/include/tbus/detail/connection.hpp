@@ -2,12 +2,15 @@
 // it, and that thread runs none of the application's code but Options::tokenSource.
 #pragma once
 
+#include <thread>
+
 #include "../extensions/auth.hpp"
 #include "../extensions/errors.hpp"
-#include "buffers.hpp"
+#include "inbox.hpp"
+#include "outbox.hpp"
+#include "pacing.hpp"
 #include "requests.hpp"
 #include "stream.hpp"
-#include "workers.hpp"
 
 namespace tbus::detail {
 
@@ -22,18 +25,28 @@ std::string explain(unsigned code, const std::optional<std::string>& reasonStrin
 class Connection {
 protected:
     enum class Phase { Offline, Pausing, Dialing, Greeting, Online, Flushing, Lingering };
+    enum class Ending { Clean, Broken, Refusal };
+
+    // Messages that the broker may not have taken.
+    struct Loss {
+        Failure why;
+        Ending ending;
+        std::uint64_t count;
+        std::vector<UnconfirmedMessage> messages;  // only with Options::reconnect
+    };
 
     Connection(Endpoint home, Options options)
         : options_(std::move(options)),
+          outbox_(options_.bulking, options_.reconnect),
           tls_(tlsContextFor(options_)),
           home_(std::move(home)),
-          credentials_(options_),
-          outbox_(options_.bulking) {}
+          credentials_(options_) {}
     virtual ~Connection() = default;
 
     virtual void onOnline(bool again) = 0;
     virtual void onPacket(wire::Packet& packet) = 0;
     virtual void onLost(const Failure& why) = 0;
+    virtual void onUnconfirmed(Loss loss) = 0;
     virtual void onRetryRefused(const Failure& why) = 0;
     virtual void onOffline(const Failure& why) = 0;
     virtual Time onTime(Time now) = 0;  // says when it is next wanted
@@ -44,43 +57,58 @@ protected:
     void waitUntilOnline(Lock& lock);
     void waitForRoom(Lock& lock);
     void send(Bytes packet);
-    void sendPublish(Bytes packet);
+    void sendPublish(Bytes packet, Publication kind, std::uint16_t id = 0);
+    template <class Deadline, class Predicate>
+    bool waitWhileAlive(Lock& lock, Deadline deadline, Predicate holds);
 
     bool isOnline() const { return phase_ == Phase::Online; }
     bool isOffline() const { return phase_ == Phase::Offline; }
+    bool isUsable() const { return wasOnline_ && !isOffline() && !isClosing() && !abandoned_; }
+    void checkUsable() const;
     std::string broker() const { return endpoint_.text(); }
 
     const Options options_;
     mutable std::mutex mutex_;
     std::condition_variable changed_;
     Waker waker_;
+    Outbox outbox_;
+    Progress progress_;
     ErrorReplies errorReplies_;
     Failure whyOffline_ = failure<Disconnected>("not connected: call connectToBroker() first");
 
 private:
     // No timer is shorter than this, so a new one need not wake the thread.
     static constexpr std::chrono::milliseconds kLongestSleep{1000};
-    static constexpr std::chrono::milliseconds kFirstPause{100};
-    static constexpr std::chrono::milliseconds kLongestPause{5000};
+    // A thread that is later than this was frozen.
+    static constexpr std::chrono::milliseconds kLongestDelay{1000};
+    // How long the broker has to close its end when nothing depends on it.
     static constexpr std::chrono::milliseconds kLingerTime{1000};
     // Closer than this, writes are left to the thread, which joins what has gathered by then.
     static constexpr std::chrono::microseconds kBurstGap{10};
 
     void run();
     void turn(Lock& lock);
+    void measure(Time now);
+    Time silenceDeadline() const;
+    void passDeadline(Lock& lock);
+    void giveUp();
     void dial(Lock& lock);
     void greet();
-    void read();
+    bool read();
     void receive(wire::Packet& packet);
+    void receiveDisconnect(const wire::Disconnect& last);
     void accept(const wire::Connack& connack);
     void write(Time now);
+    void writeOrReadWhyNot();
     void writeSoon();
     Time ping(Time now);
-    void passDeadline(Lock& lock);
+    void failOn(const std::exception& error, Ending ending);
     void failTls();
-    void fail(Failure why, bool retry = true);
-    void enter(Phase phase, Time deadline);
-    bool hasUnsent() const { return outbox_.size() > 0 || stream_.hasUnsent(); }
+    void failForGood(const Failure& why);
+    void fail(Failure why, bool retry = true, Ending ending = Ending::Broken);
+    void enter(Phase phase, Time deadline = kNever);
+    bool hasUnsent() const { return outbox_.sendable() > 0 || stream_.hasUnsent(); }
+    bool hasBacklog() const { return hasUnsent() || stream_.bytesInTransit() > 1; }  // 1 is a FIN
     bool isClosing() const { return phase_ == Phase::Flushing || phase_ == Phase::Lingering; }
     std::chrono::milliseconds pingInterval() const {
         return std::chrono::milliseconds(std::chrono::seconds(greeting_.keepAlive)) / 2;  // CLI-2
@@ -96,21 +124,26 @@ private:
     wire::Connect greeting_;
 
     Phase phase_ = Phase::Offline;
-    Time deadline_ = kNever;  // of the phase
+    Time entered_;
+    Time deadline_ = kNever;  // of the phase, whatever moves
     bool wasOnline_ = false;
     bool abandoned_ = false;  // close() came while there was nothing to flush
     Failure whyUnsent_;
-    std::chrono::milliseconds pause_ = kFirstPause;
+    Time outageStart_;
+    Time holdEnd_ = kNever;
     std::thread thread_;
 
     Stream stream_;
     Inbox inbox_;
-    Outbox outbox_;
     Time lastWrite_;
     bool writeRequested_ = false;
-    int inTransit_ = 0;
+    bool wasSocketFull_ = false;
+    bool isReading_ = true;
+    Time wakeAt_ = kNever;
+    Time measured_;  // all that had come by then counts in progress_
+    std::size_t pongBytes_ = 0;  // in the present read
     Time nextPing_ = kNever;
-    std::deque<Time> pingDeadlines_;
+    Time unansweredPing_ = kNever;  // when the oldest was sent
 };
 
 // What the application's threads call.
@@ -118,19 +151,28 @@ private:
 inline void Connection::open(Lock& lock, wire::Connect greeting) {
     // The thread releases the mutex for the last time as it goes offline.
     if (thread_.joinable()) thread_.join();
+    waker_.open();
     greeting_ = std::move(greeting);
     wasOnline_ = abandoned_ = false;
     whyUnsent_ = nullptr;
     thread_ = std::thread([this] { run(); });
     enter(Phase::Pausing, Clock::now());
     changed_.wait(lock, [&] { return wasOnline_ || isOffline(); });
-    if (!wasOnline_) whyOffline_();
+    if (wasOnline_) return;
+    if (thread_.joinable()) thread_.join();
+    whyOffline_();
 }
 
 inline Failure Connection::close(Lock& lock, Bytes farewell) {
+    // CLI-8: held messages get the time that a reconnection and its hold take.
+    const Time latest = Clock::now() + kClientReplyTime;
+    const auto released = [&] { return !isUsable() || !outbox_.holdsMessages(); };
+    if (!changed_.wait_until(lock, latest, released)) {
+        changed_.wait(lock, [&] { return released() || !isOnline(); });
+    }
     if (isOnline()) {
         outbox_.add(std::move(farewell));
-        enter(Phase::Flushing, Clock::now() + kClientReplyTime);
+        enter(Phase::Flushing);
     } else if (!isClosing()) {
         abandoned_ = true;
     }
@@ -141,22 +183,45 @@ inline Failure Connection::close(Lock& lock, Bytes farewell) {
     return std::exchange(whyUnsent_, nullptr);
 }
 
+inline void Connection::checkUsable() const {
+    if (isUsable()) return;
+    if (isClosing() || (abandoned_ && !isOffline()))
+        throw Disconnected("the client is disconnecting");
+    whyOffline_();
+}
+
 inline void Connection::waitUntilOnline(Lock& lock) {
     if (isOnline()) return;
     const auto settled = [&] { return isOnline() || isOffline() || isClosing(); };
     changed_.wait_for(lock, kClientReplyTime, settled);
-    if (isClosing()) throw Disconnected("the client is disconnecting");
+    checkUsable();
     if (!isOnline()) whyOffline_();
 }
 
+// False if the link has made no progress for too long. Only the thread can tell, after it has read.
+template <class Deadline, class Predicate>
+bool Connection::waitWhileAlive(Lock& lock, Deadline deadline, Predicate holds) {
+    constexpr std::chrono::milliseconds kGlance{20};
+    while (!changed_.wait_until(lock, std::max(deadline(), Clock::now() + kGlance), holds)) {
+        if ((isOnline() ? measured_ : Clock::now()) >= deadline()) return false;
+        waker_.wake();
+    }
+    return true;
+}
+
+// While reconnecting, there is room up to the same limit.
 inline void Connection::waitForRoom(Lock& lock) {
-    for (waitUntilOnline(lock); outbox_.size() > options_.maxUnsentBytes; waitUntilOnline(lock)) {
-        const Time before = lastWrite_;
-        const auto moved = [&] { return !isOnline() || lastWrite_ != before; };
-        if (!changed_.wait_for(lock, kClientReplyTime, moved)) {
-            throw TimedOut(broker() + " has stopped taking messages");
+    if (!wasOnline_) waitUntilOnline(lock);
+    const auto settled = [&] { return !isUsable() || outbox_.size() <= options_.maxUnsentBytes; };
+    if (!settled()) {
+        const Time since = Clock::now();
+        const auto deadline = [&] { return progress_.deadline(std::max(since, lastWrite_)); };
+        if (!waitWhileAlive(lock, deadline, settled)) {
+            throw TimedOut(broker() + (isOnline() ? " has stopped taking messages"
+                                                  : " is not back, and the queue for it is full"));
         }
     }
+    checkUsable();
 }
 
 inline void Connection::send(Bytes packet) {
@@ -165,9 +230,9 @@ inline void Connection::send(Bytes packet) {
     writeSoon();
 }
 
-inline void Connection::sendPublish(Bytes packet) {
-    outbox_.addPublish(std::move(packet), Clock::now());
-    writeSoon();
+inline void Connection::sendPublish(Bytes packet, Publication kind, std::uint16_t id) {
+    outbox_.addPublish(std::move(packet), kind, id, Clock::now());
+    if (isOnline()) writeSoon();
 }
 
 // A lone packet is written by its caller, which saves a switch of threads.

@@ -14,62 +14,83 @@ inline void Connection::run() {
             fail(failure<ProtocolError>(
                 broker() + " sent a packet that makes no sense (" + error.what() +
                 "); if it speaks another dialect, `tbus-conform --detect-dialect` finds which"));
+        } catch (const ClosedByBroker& error) {
+            failOn(error, hasBacklog() ? Ending::Broken : Ending::Clean);
         } catch (const std::exception& error) {
-            if (tls_ && phase_ == Phase::Greeting) {
-                failTls();
-                continue;
-            }
-            const char* what = phase_ >= Phase::Online ? "lost the connection" : "cannot connect";
-            fail(failure<Disconnected>(what + (" to " + broker()) + ": " + error.what()));
+            failOn(error, Ending::Broken);
         }
     }
 }
 
+// Each turn ends with a read, so no deadline is judged while its answer lies in the socket.
 inline void Connection::turn(Lock& lock) {
-    if (abandoned_) return fail(nullptr);
+    if (abandoned_)
+        return fail(failure<Disconnected>("disconnected before " + broker() + " was back"));
     const Time now = Clock::now();
+    measure(now);
     if (now >= deadline_) return passDeadline(lock);
-    Time wakeAt = std::min({deadline_, onTime(now), now + kLongestSleep});
-
-    const bool congested = isOnline() && isCongested();
+    if (now >= silenceDeadline()) return giveUp();
+    wakeAt_ = std::min({deadline_, onTime(now), progress_.nextSample(), now + kLongestSleep});
     if (isOnline()) {
-        // A PINGRESP cannot be blamed for waiting behind what we do not read.
-        if (congested) pingDeadlines_.assign(pingDeadlines_.size(), now + kPingTime);
-        wakeAt = std::min(wakeAt, ping(now));
-        if (!isOnline()) return;
+        if (now >= holdEnd_) {
+            holdEnd_ = kNever;
+            outbox_.release(now);
+            changed_.notify_all();
+            return;
+        }
+        wakeAt_ = std::min({wakeAt_, holdEnd_, ping(now)});
     }
+    isReading_ = !isOnline() || !isCongested();
     const Time due = stream_.isEstablished() ? outbox_.due() : kNever;
     const bool writing = phase_ == Phase::Dialing || stream_.hasUnsent() || due <= now;
-    if (!writing) wakeAt = std::min(wakeAt, due);
+    wakeAt_ = std::max(now, std::min({wakeAt_, silenceDeadline(), writing ? kNever : due}));
     writeRequested_ = hasUnsent();
 
     const int socket = stream_.number();
+    const int wanted = (isReading_ ? POLLIN : 0) | (writing ? POLLOUT : 0);
+    const auto sleep = std::chrono::ceil<std::chrono::milliseconds>(wakeAt_ - now);
     lock.unlock();
-    const int events = waker_.wait(
-        socket, (congested ? 0 : POLLIN) | (writing ? POLLOUT : 0),
-        std::chrono::ceil<std::chrono::milliseconds>(std::max(wakeAt, now) - now));
+    const int events = waker_.wait(socket, wanted, sleep);
     lock.lock();
 
     if (phase_ == Phase::Dialing) return events ? greet() : void();
     // Reading comes first, because a DISCONNECT explains a write that would fail.
     if (events & ~POLLOUT) read();
-    if (phase_ >= Phase::Greeting) write(Clock::now());
+    if (phase_ >= Phase::Greeting) writeOrReadWhyNot();
     if (phase_ == Phase::Flushing && !hasUnsent()) {
         // Closing a socket with unread input resets it, and the broker could lose our last packets.
         stream_.finishWriting();
-        inTransit_ = stream_.bytesInTransit();
         enter(Phase::Lingering, Clock::now() + kLingerTime);
     }
 }
 
+inline void Connection::measure(Time now) {
+    measured_ = now;
+    if (phase_ < Phase::Greeting) return;
+    // The broker is not to blame for time in which we did not read, or did not run.
+    if (!isReading_ || now - kLongestDelay > wakeAt_) progress_.moved(now);
+    if (!progress_.isSampleDue(now)) return;
+    const std::uint64_t written = stream_.bytesWritten();
+    const auto inTransit = std::min<std::uint64_t>(written, stream_.bytesInTransit());
+    progress_.sample(now, written - inTransit, written + outbox_.sendable());
+}
+
+inline Time Connection::silenceDeadline() const {
+    if (phase_ < Phase::Greeting) return kNever;
+    const Time since = isOnline() ? unansweredPing_ : entered_;
+    return since == kNever ? kNever : progress_.deadline(since);
+}
+
 inline void Connection::passDeadline(Lock& lock) {
     if (phase_ == Phase::Pausing) return dial(lock);
-    if (phase_ == Phase::Lingering) {
-        const int before = std::exchange(inTransit_, stream_.bytesInTransit());
-        if (inTransit_ > 0 && inTransit_ < before) {
-            return enter(phase_, Clock::now() + kClientReplyTime);
-        }
-    }
+    // Only the broker's close tells that it has taken the last messages.
+    if (phase_ != Phase::Lingering || (outbox_.unconfirmed() == 0 && !hasBacklog()))
+        return giveUp();
+    deadline_ = kNever;
+}
+
+inline void Connection::giveUp() {
+    if (isOnline()) return fail(failure<Disconnected>(broker() + " has stopped answering pings"));
     fail(failure<TimedOut>(broker() + (isClosing() ? " has stopped taking messages"
                                                    : " did not answer in time")));  // CLI-1
 }
@@ -103,17 +124,35 @@ inline void Connection::dial(Lock& lock) {
 inline void Connection::greet() {
     stream_.finishConnecting();
     addressesLeft_.clear();
+    if (!credentials_.maySend(stream_.peer(), tls_ != nullptr)) {
+        const auto why = failure<Disconnected>(
+            "the token would go to " + broker() + " unencrypted: set Options::tls, or "
+            "Options::allowPlainToken if the network is trusted");
+        return referred_ ? fail(why) : failForGood(why);
+    }
     if (tls_) stream_.startTls(*tls_, endpoint_.bareHost());
     outbox_.add(credentials_.encode(greeting_));
-    enter(Phase::Greeting, Clock::now() + kClientReplyTime);
+    enter(Phase::Greeting);
 }
 
-inline void Connection::read() {
-    inbox_.filled(stream_.readSome(inbox_.room(), Inbox::kReadSize));
+// Whether any bytes came.
+inline bool Connection::read() {
+    const std::uint64_t before = stream_.bytesRead();
+    const std::size_t count = stream_.readSome(inbox_.room(), Inbox::kReadSize);
+    const bool anyCame = stream_.bytesRead() > before;
+    inbox_.filled(count);
+    pongBytes_ = 0;
     const auto decode = [this](auto data, auto size) { return errorReplies_.decode(data, size); };
     // fail() empties the inbox, which ends the loop.
     while (std::optional<wire::Packet> packet = inbox_.next(decode)) receive(*packet);
     stream_.checkNotEnded();
+    if (!anyCame) return false;
+    if (pongBytes_ > 0 && pongBytes_ >= count && !hasBacklog()) {
+        progress_.ponged(Clock::now());
+    } else {
+        progress_.moved(Clock::now());
+    }
+    return true;
 }
 
 inline void Connection::receive(wire::Packet& packet) {
@@ -122,29 +161,44 @@ inline void Connection::receive(wire::Packet& packet) {
             if (phase_ >= Phase::Greeting) receive(inner);
         }
     } else if (const auto* last = std::get_if<wire::Disconnect>(&packet)) {
-        const auto why = explain<wire::extended::DisconnectReason>(
-            last->reason, credentials_.redact(last->reasonString));
-        fail(failure<Disconnected>(broker() + " ended the connection: " + why, last->reason),
-             !credentials_.isFinalDisconnect(last->reason));
+        receiveDisconnect(*last);
     } else if (phase_ == Phase::Greeting) {
         const auto* connack = std::get_if<wire::Connack>(&packet);
         if (!connack) malformed("no CONNACK", "the first packet");
         accept(*connack);
     } else if (std::holds_alternative<wire::Pingresp>(packet)) {
-        if (!pingDeadlines_.empty()) pingDeadlines_.pop_front();
+        static const std::size_t size = wire::encode(wire::Pingresp()).size();
+        pongBytes_ += size;
+        unansweredPing_ = kNever;
     } else {
         onPacket(packet);
     }
 }
 
+inline void Connection::receiveDisconnect(const wire::Disconnect& last) {
+    using Codes = wire::extended::DisconnectReason;
+    Ending ending = Ending::Broken;
+    if (last.reason == Codes::Normal && !hasBacklog()) ending = Ending::Clean;
+    if (last.reason == Codes::UnspecifiedError) ending = Ending::Refusal;
+    if (last.reason == Codes::NotAuthorized) ending = Ending::Refusal;
+    const auto why = explain<Codes>(last.reason, credentials_.redact(last.reasonString));
+    fail(failure<Disconnected>(broker() + " ended the connection: " + why, last.reason),
+         !credentials_.isFinalDisconnect(last.reason), ending);
+}
+
 inline void Connection::accept(const wire::Connack& connack) {
     if (connack.reason == wire::ConnackReason::Success) {
         endpointsLeft_.clear();
-        pause_ = kFirstPause;
         greeting_.cleanStart = false;  // so that a reconnect gets the responses it missed (REQ-6)
-        nextPing_ = greeting_.keepAlive ? Clock::now() + pingInterval() : kNever;
-        enter(Phase::Online, kNever);
-        return onOnline(std::exchange(wasOnline_, true));
+        const Time now = Clock::now();
+        nextPing_ = greeting_.keepAlive ? now + pingInterval() : kNever;
+        enter(Phase::Online);
+        const bool again = std::exchange(wasOnline_, true);
+        onOnline(again);
+        if (!again) return outbox_.release(now);  // an address that failed has closed it
+        outbox_.resume(now);
+        holdEnd_ = now + holdTime(now - outageStart_);
+        return;
     }
     // Only the first broker's references count, because full brokers name each other.
     const bool full = connack.reason == wire::ConnackReason::ClientLimitReached;
@@ -156,9 +210,7 @@ inline void Connection::accept(const wire::Connack& connack) {
             const std::string entry = list.substr(start, end - start);
             const std::size_t colon = entry.rfind(':');
             if (colon == entry.npos) continue;
-            const Endpoint target{entry.substr(0, colon), entry.substr(colon + 1)};
-            if (!credentials_.mayFollow(home_, target, tls_ != nullptr)) continue;
-            endpointsLeft_.push_back(target);
+            endpointsLeft_.push_back({entry.substr(0, colon), entry.substr(colon + 1)});
         }
     }
     const auto words = credentials_.redact(connack.reasonString);
@@ -166,10 +218,7 @@ inline void Connection::accept(const wire::Connack& connack) {
                      credentials_.hint(connack.reason);
     const auto refusal =
         failure<Refused>(broker() + " refused the connection: " + why, connack.reason);
-    if (!Credentials::isFinalRefusal(connack.reason)) return fail(refusal);
-    endpointsLeft_.clear();
-    if (wasOnline_ && !abandoned_) onRetryRefused(refusal);
-    fail(refusal, false);
+    Credentials::isFinalRefusal(connack.reason) ? failForGood(refusal) : fail(refusal);
 }
 
 inline void Connection::write(Time now) {
@@ -177,11 +226,22 @@ inline void Connection::write(Time now) {
     while (outbox_.due() <= now) {
         const auto [data, size] = outbox_.next(now);
         const std::size_t count = stream_.writeSome(data, size);
+        // Room in a socket that was full shows progress, also where the system tells no more.
+        if (std::exchange(wasSocketFull_, count == 0) && count > 0) progress_.moved(now);
         if (count == 0) return;
         if (outbox_.size() > options_.maxUnsentBytes) changed_.notify_all();
         outbox_.consume(count);
         lastWrite_ = Clock::now();
-        if (phase_ == Phase::Flushing) deadline_ = lastWrite_ + kClientReplyTime;
+    }
+}
+
+// What the broker sent before it reset the connection can still be read.
+inline void Connection::writeOrReadWhyNot() {
+    try {
+        write(Clock::now());
+    } catch (const Disconnected&) {
+        while (phase_ >= Phase::Greeting && read()) continue;
+        if (phase_ >= Phase::Greeting) throw;
     }
 }
 
@@ -189,13 +249,16 @@ inline void Connection::write(Time now) {
 inline Time Connection::ping(Time now) {
     if (now >= nextPing_) {
         outbox_.addFirst(wire::encode(wire::Pingreq()));
-        pingDeadlines_.push_back(now + kPingTime);
+        unansweredPing_ = std::min(unansweredPing_, now);
         nextPing_ = now + pingInterval();
     }
-    if (pingDeadlines_.empty()) return nextPing_;
-    if (now < pingDeadlines_.front()) return std::min(nextPing_, pingDeadlines_.front());
-    fail(failure<Disconnected>(broker() + " has stopped answering pings"));
-    return now;
+    return nextPing_;
+}
+
+inline void Connection::failOn(const std::exception& error, Ending ending) {
+    if (tls_ && phase_ == Phase::Greeting) return failTls();
+    const char* what = phase_ >= Phase::Online ? "lost the connection" : "cannot connect";
+    fail(failure<Disconnected>(what + (" to " + broker()) + ": " + error.what()), true, ending);
 }
 
 inline void Connection::failTls() {
@@ -207,37 +270,53 @@ inline void Connection::failTls() {
     fail(why, retry);
 }
 
+inline void Connection::failForGood(const Failure& why) {
+    endpointsLeft_.clear();
+    if (wasOnline_ && !abandoned_) onRetryRefused(why);
+    fail(why, false);
+}
+
 // Ends this attempt or connection, and decides what comes next.
-inline void Connection::fail(Failure why, bool retry) {
+inline void Connection::fail(Failure why, bool retry, Ending ending) {
+    const Time now = Clock::now();
     const bool lost = isOnline();
     const bool asked = isClosing() || abandoned_;
     if (phase_ == Phase::Flushing) whyUnsent_ = why;
+    // Others may not have been back yet, so a loss during the hold prolongs the outage.
+    if (lost && holdEnd_ == kNever) outageStart_ = now;
+    if (phase_ == Phase::Lingering && ending == Ending::Clean) outbox_.confirm(outbox_.mark());
+    const std::uint64_t unconfirmed = outbox_.unconfirmed();
+    Loss loss{why, ending, unconfirmed, outbox_.interrupt()};
     stream_ = Stream();
     inbox_ = Inbox();
-    outbox_ = Outbox(options_.bulking);
-    pingDeadlines_.clear();
+    progress_.forgetSocket();
+    unansweredPing_ = holdEnd_ = kNever;
+    wasSocketFull_ = false;
     errorReplies_.forgetConnection();
     whyOffline_ = asked ? failure<Disconnected>("the client has disconnected") : why;
     if (lost) onLost(why);
 
-    const Time now = Clock::now();
     if (!asked && (!addressesLeft_.empty() || !endpointsLeft_.empty())) {
         enter(Phase::Pausing, now);
     } else if (!asked && retry && wasOnline_ && options_.reconnect) {
         // The clock's low digits spread out the clients that lost the same broker.
-        const auto jitter = now.time_since_epoch() % (pause_ / 2);
-        enter(Phase::Pausing, now + pause_ / 2 + jitter);
-        pause_ = std::min(pause_ * 2, kLongestPause);
+        const auto digits = now.time_since_epoch() / std::chrono::microseconds(1) % 1000;
+        enter(Phase::Pausing,
+              now + redialPause(now - outageStart_, static_cast<double>(digits) / 1000));
     } else {
         addressesLeft_.clear();
         endpointsLeft_.clear();
-        enter(Phase::Offline, kNever);
+        outbox_.abandon(loss.messages);
+        enter(Phase::Offline);
         onOffline(whyOffline_);
     }
+    if (options_.reconnect) loss.count = loss.messages.size();
+    if (loss.count > 0) onUnconfirmed(std::move(loss));
 }
 
 inline void Connection::enter(Phase phase, Time deadline) {
     phase_ = phase;
+    entered_ = Clock::now();
     deadline_ = deadline;
     changed_.notify_all();
 }

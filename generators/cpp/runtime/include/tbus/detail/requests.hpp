@@ -59,7 +59,7 @@ struct Request {
     bool awaited = false;
     bool awaitedInHandler = false;
     std::condition_variable changed;
-    std::weak_ptr<Delivery> ownCopy;  // the request as it came back to one of our handlers
+    std::weak_ptr<Delivery> ownCopy;  // the request as it came back to the handler to answer it
     const Lane* ownLane = nullptr;    // where that copy waits
     std::multimap<Time, Request*>::iterator deadline;  // while open
     std::list<Request*>::iterator placeInKept;         // once ended
@@ -67,9 +67,9 @@ struct Request {
 
 class Requests {
 public:
-    // Is handed each ended request that has a completion.
-    explicit Requests(std::function<void(std::shared_ptr<Request>)> complete)
-        : complete_(std::move(complete)) {}
+    // Is handed each request as it ends.
+    explicit Requests(std::function<void(std::shared_ptr<Request>)> ended)
+        : ended_(std::move(ended)) {}
 
     bool anyOpen() const { return !deadlines_.empty(); }
     bool full() const { return byId_.size() >= kPacketIds && kept_.empty(); }
@@ -102,12 +102,13 @@ public:
         request->outcome = std::move(outcome);
         if (request->completion || request->awaited) {
             byId_.erase(id);
-            if (request->completion) return complete_(std::move(request));
-            return request->changed.notify_all();
+            request->changed.notify_all();
+        } else {
+            request->placeInKept = kept_.insert(kept_.end(), request.get());
+            keptBytes_ += request->outcome->response.size();
+            while (keptBytes_ > kMostKeptBytes && kept_.size() > 1) forget(*kept_.front());
         }
-        request->placeInKept = kept_.insert(kept_.end(), request.get());
-        keptBytes_ += request->outcome->response.size();
-        while (keptBytes_ > kMostKeptBytes && kept_.size() > 1) forget(*kept_.front());
+        ended_(std::move(request));
     }
 
     // For an ended request that find() still knows.
@@ -143,7 +144,7 @@ private:
     static constexpr std::size_t kMostKept = 60000;
     static constexpr std::size_t kMostKeptBytes = std::size_t{256} << 20;
 
-    std::function<void(std::shared_ptr<Request>)> complete_;
+    std::function<void(std::shared_ptr<Request>)> ended_;
     std::map<std::uint16_t, std::shared_ptr<Request>> byId_;
     std::multimap<Time, Request*> deadlines_;
     std::list<Request*> kept_;

@@ -1,29 +1,25 @@
-// What a Session does with the broker's packets, and how it runs the application's code.
+// What a Session does with the broker's packets: on the connection's thread, with the mutex held.
 #pragma once
 
-#include "session.hpp"
+#include "session_subscribing.hpp"
 
 namespace tbus::detail {
-
-// On the connection's thread, with the mutex held.
 
 inline void Session::onOnline(bool again) {
     log("connected to " + broker());
     if (options_.errorReplies) {
         errorReplies_.optIn(ask<wire::Subscribe>(std::string(kErrorsTopic))->id);
     }
-    if (!again) return;
-    unrestored_ = subscriptions_.size();
-    for (const auto& entry : subscriptions_) ask<wire::Subscribe>(entry.first)->restoring = true;
-    announceIfRestored();
-}
-
-inline void Session::announceIfRestored() {
-    if (unrestored_ == 0 && options_.onReconnected) notify([this] { options_.onReconnected(); });
+    wantsLabels_ = false;
+    if (again) restoreSubscriptions();
 }
 
 inline void Session::onLost(const Failure& why) {
     failAnswers(why);
+    for (const std::uint16_t id : outbox_.heldRequests()) {
+        const auto request = requests_.find(id);
+        if (!request || request->outcome) outbox_.withdraw(id);
+    }
     if (destroyed_) return;
     notify([this, why] {
         try {
@@ -42,24 +38,18 @@ inline void Session::onOffline(const Failure& why) {
     log("offline");
     failAnswers(why);
     requests_.failWatched(why);
-    for (const auto& entry : cancelFlags_) *entry.second = true;
-}
-
-inline void Session::failAnswers(const Failure& why) {
-    for (const auto& entry : std::exchange(answers_, {})) {
-        entry.second->arrived = true;
-        entry.second->failure = why;
-    }
+    for (const auto& entry : exchanges_) entry.second->canceled = true;
 }
 
 inline Time Session::onTime(Time now) {
-    if (requests_.full() && requests_.nextDeadline() <= now) changed_.notify_all();
     requests_.expire(now);
-    return requests_.nextDeadline();
+    return std::min(requests_.nextDeadline(), confirmInTime(now));
 }
 
-// The answer that a handler waits for may lie behind the backlog, so it gets some leeway.
+// What a handler waits for may lie behind the backlog. A response gets some leeway, as its request
+// can time out, and an acknowledgement all that it needs.
 inline bool Session::isCongested() const {
+    if (handlersAwaitingAnswers_ > 0) return false;
     const bool expecting = requests_.anyOpen() || !answers_.empty();
     return unhandledBytes_ / (expecting ? 2 : 1) > options_.maxUnhandledBytes;
 }
@@ -73,190 +63,69 @@ inline void Session::onPacket(wire::Packet& packet) {
     } else if (const auto* suback = std::get_if<wire::Suback>(&packet)) {
         onAnswer<wire::extended::SubackReason>(*suback);
         if (errorReplies_.takeSuback(*suback) && !subscriptions_.count(std::string(kErrorsTopic))) {
-            ask<wire::Unsubscribe>(std::string(kErrorsTopic));
+            tell<wire::Unsubscribe>(std::string(kErrorsTopic));
         }
     } else if (const auto* unsuback = std::get_if<wire::Unsuback>(&packet)) {
         onAnswer<wire::UnsubackReason>(*unsuback);
     }
 }
 
-template <class Codes, class Ack>
-void Session::onAnswer(const Ack& ack) {
-    const auto entry = answers_.find(ack.packetId);
-    if (entry == answers_.end()) return;
-    if (entry->second->subscribing != std::is_same_v<Ack, wire::Suback>) return;
-    const std::shared_ptr<Answer> answer = answers_.extract(entry).mapped();
-    answer->arrived = true;
-    if (ack.reason != Codes::Success) {
-        const std::string action = answer->subscribing ? "subscribe to" : "unsubscribe from";
-        answer->failure = failure<Refused>("cannot " + action + " '" + answer->filter + "': " +
-                                               explain<Codes>(ack.reason, ack.reasonString),
-                                           ack.reason);
-    }
-    if (!answer->restoring) return changed_.notify_all();
-    if (answer->failure) notify(answer->failure);
-    --unrestored_;
-    announceIfRestored();
-}
-
 inline void Session::onRequestState(const wire::Reqack& packet) {
     if (packet.requestState == wire::RequestState::DeletedFromStorage) {
         const char* why = "the broker dropped the request from its full store";
-        endRequest(packet.packetId, {{}, failure<RequestEvicted>(why, packet.requestState)});
+        requests_.end(packet.packetId, {{}, failure<RequestEvicted>(why, packet.requestState)});
     } else if (packet.requestState == wire::RequestState::Canceled) {
-        const RequestKey key{packet.responseDestination.value_or(""), packet.packetId};
-        const auto entry = cancelFlags_.find(key);
-        if (entry != cancelFlags_.end()) *entry->second = true;
+        const auto entry =
+            exchanges_.find({packet.responseDestination.value_or(""), packet.packetId});
+        if (entry != exchanges_.end()) entry->second->canceled = true;
     } else if (const auto request = requests_.find(packet.packetId)) {
         const Failure why = errorReplies_.failureOf(packet, request->topic);
-        if (why) endRequest(packet.packetId, {{}, why});
+        if (why) requests_.end(packet.packetId, {{}, why});
     }
 }
 
 inline void Session::onPublish(wire::Publish& packet) {
-    if (packet.response) return endRequest(*packet.packetId, {std::move(packet.payload), nullptr});
+    if (packet.response)
+        return requests_.end(*packet.packetId, {std::move(packet.payload), nullptr});
     if (errorReplies_.takeConfirmation(packet)) return;
-    const auto takers = matching(subscriptions_, *packet.topic, anyExtendedFilter_);
-    if (takers.empty()) return;
-    auto delivery = std::make_shared<Delivery>(
-        Delivery{{std::move(packet.payload), std::move(*packet.topic)}, takers.front(), {}});
-    ReceivedMessage& received = delivery->message;
+    const auto label = wantsLabels_ ? takeLabel(*packet.topic) : std::nullopt;
+    const Takers takers =
+        matching(subscriptions_, *packet.topic, label, anyExtendedFilter_, anyWatching_);
+    ReceivedMessage received(std::move(packet.payload), std::move(*packet.topic));
     received.priority_ = packet.priority;
+    received.request_ = packet.request;
 
-    if (packet.request && packet.responseDestination) {
-        // Only the most specific handler gets a request, so that it has one response.
-        delivery->key = {*packet.responseDestination, *packet.packetId};
-        received.canceled_ = std::make_shared<std::atomic<bool>>(false);
-        const auto older = std::exchange(cancelFlags_[delivery->key], received.canceled_);
-        if (older) *older = true;  // its response would be taken for the newer request's
-        const auto own = requests_.find(*packet.packetId);
-        if (own && own->topic == received.topic_) {
-            own->ownCopy = delivery;
-            own->ownLane = takers.front()->lane.get();
-            if (own->awaitedInHandler) own->changed.notify_all();
-        }
-    } else {
-        for (std::size_t index = 1; index < takers.size(); ++index) {
-            post(std::make_shared<Delivery>(Delivery{received, takers[index], {}}));
-        }
-    }
-    post(std::move(delivery));
-}
-
-inline void Session::endRequest(std::uint16_t id, Outcome outcome) {
-    if (requests_.full()) changed_.notify_all();
-    requests_.end(id, std::move(outcome));
-}
-
-inline void Session::complete(std::shared_ptr<Request> request) {
-    workers_->post(completionLane_, [request = std::move(request)] {
-        std::exchange(request->completion, nullptr)(*request->outcome);
-    });
-}
-
-inline void Session::post(std::shared_ptr<Delivery> delivery) {
-    const ReceivedMessage& received = delivery->message;
-    const std::size_t size = sizeof(Delivery) + received.payload_.size() + received.topic_.size();
-    const std::shared_ptr<Lane> lane = delivery->subscription->lane;
-    unhandledBytes_ += size;
-    workers_->post(lane, [self = shared_from_this(), delivery = std::move(delivery), size] {
-        self->handle(*delivery);
-        if (self->unhandledBytes_.fetch_sub(size) > self->options_.maxUnhandledBytes) {
-            self->waker_.wake();
-        }
-    });
-}
-
-// On the workers' threads, without the mutex.
-
-inline void Session::handle(Delivery& delivery) {
-    if (std::exchange(delivery.started, true)) return;
-    const Subscription& subscription = *delivery.subscription;
-    ReceivedMessage& received = delivery.message;
-    const Lane* outerLane = std::exchange(currentLane_, subscription.lane.get());
-    try {
-        if (!subscription.lane->closed && !received.isCanceled()) {
-            subscription.handler(&received);
-            if (received.isRequest()) respond(delivery);
-        }
-    } catch (...) {
-        if (!tellRequester(delivery)) report(std::current_exception());
-    }
-    currentLane_ = outerLane;
-    if (!received.isRequest()) return;
-    const Lock lock(mutex_);
-    const auto entry = cancelFlags_.find(delivery.key);
-    if (entry != cancelFlags_.end() && entry->second == received.canceled_) {
-        cancelFlags_.erase(entry);
-    }
-}
-
-// CLI-3
-inline void Session::respond(Delivery& delivery) {
-    wire::Publish packet;
-    packet.response = true;
-    packet.priority = delivery.message.priority_;
-    packet.responseDestination = delivery.key.first;
-    packet.packetId = delivery.key.second;
-    packet.payload = std::move(delivery.message.response_);
-    Bytes encoded = wire::encode(packet);
-    Lock lock(mutex_);
-    try {
-        waitForRoom(lock);
-    } catch (const Disconnected&) {
-        return;  // the application has asked for this, or has been told
-    }
-    if (!delivery.message.isCanceled()) sendPublish(std::move(encoded));
-}
-
-// While handling what a handler threw. True if that was meant for the requester, and has gone out.
-inline bool Session::tellRequester(const Delivery& delivery) {
-    if (!options_.errorReplies || !delivery.message.isRequest()) return false;
-    const Excuse excuse = Excuse::current();
-    Lock lock(mutex_);
-    try {
-        waitForRoom(lock);
-    } catch (const Error&) {
-        return false;
-    }
-    if (!errorReplies_.isConfirmed() || delivery.message.isCanceled()) return false;
-    send(ErrorReplies::report(delivery.key.first, delivery.key.second, excuse));
-    return excuse.deliberate;
-}
-
-// On any thread. What the callback throws goes to onError.
-inline void Session::notify(std::function<void()> callback) {
-    workers_->post(noticeLane_, [self = shared_from_this(), callback = std::move(callback)] {
-        try {
-            callback();
-        } catch (...) {
-            self->report(std::current_exception());
-        }
-    });
-}
-
-inline void Session::report(std::exception_ptr error) {
-    std::string text;
-    try {
-        std::rethrow_exception(error);
-    } catch (const std::exception& known) {
-        text = known.what();
-    } catch (...) {
-        text = "a handler threw something that is no std::exception";
-        error = std::make_exception_ptr(Error(text));
-    }
-    if (!options_.onError) return print(text);
-    workers_->post(noticeLane_, [self = shared_from_this(), error = std::move(error)] {
-        try {
-            std::rethrow_exception(error);
-        } catch (const std::exception& known) {
-            try {
-                self->options_.onError(known);
-            } catch (...) {
-                self->print(std::string("onError threw while told of: ") + known.what());
+    // No handler can end before all are expected, because that takes the mutex.
+    std::shared_ptr<Exchange> exchange;
+    for (const auto& taker : takers) {
+        const bool answers = packet.request && taker->role == Role::Answering;
+        if (answers && !packet.responseDestination) continue;  // SUB-11
+        auto delivery = std::make_shared<Delivery>(
+            Delivery{&taker == &takers.back() ? std::move(received) : received, taker, nullptr});
+        if (taker->role == Role::Watching) {  // SUB-10
+            delivery->message.topic_.erase(0, kWatchPrefix.size());
+            delivery->message.request_ = packet.packetId.has_value();
+        } else if (answers) {
+            if (!exchange) {
+                exchange = exchangeFor({*packet.responseDestination, *packet.packetId},
+                                       label && !label->isForPlainFilters);
             }
+            exchange->expect(delivery, taker->rank);
+            delivery->exchange = exchange;
+            delivery->message.canceled_ = {exchange, &exchange->canceled};
         }
-    });
+        post(std::move(delivery));
+    }
+    if (exchange) offerToOwnCaller(*exchange);
+}
+
+// A request that a group hands over may be one that a plain filter has brought already.
+inline std::shared_ptr<Exchange> Session::exchangeFor(RequestKey key, bool isHandedOver) {
+    std::shared_ptr<Exchange>& known = exchanges_[key];
+    if (known && isHandedOver && !known->canceled && !known->isSettled()) return known;
+    // The response to an older request would be taken for this one's.
+    if (known && !isHandedOver) known->canceled = true;
+    return known = std::make_shared<Exchange>(std::move(key));
 }
 
 }  // namespace tbus::detail

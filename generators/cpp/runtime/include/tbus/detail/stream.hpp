@@ -49,7 +49,8 @@ public:
 
     void checkNotEnded() const {
         if (!tls_ || !tls_->isEnded()) return;
-        throw Disconnected(hasTlsFault() ? tls_->fault() : "the broker closed the connection");
+        if (hasTlsFault()) throw Disconnected(tls_->fault());
+        throw ClosedByBroker();
     }
 
     std::size_t writeSome(const unsigned char* data, std::size_t size) {
@@ -86,7 +87,12 @@ public:
         return "it did not finish the handshake: it may not speak TLS, or want a client certificate";
     }
 
-    int bytesInTransit() const { return socket_.bytesInTransit(); }
+    // Of the socket, so with the bytes of TLS.
+    std::uint64_t bytesRead() const { return socket_.bytesRead(); }
+    std::uint64_t bytesWritten() const { return socket_.bytesWritten(); }
+    std::size_t bytesInTransit() const { return socket_.bytesInTransit(); }
+
+    Address peer() const { return socket_.peer(); }
     int number() const { return socket_.number(); }
 
 private:

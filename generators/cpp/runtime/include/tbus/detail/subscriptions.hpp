@@ -1,12 +1,14 @@
-// Which handlers a topic is for. No I/O.
+// Which handlers a topic is for, and whose answer counts. No I/O.
 #pragma once
 
+#include <limits>
 #include <map>
 #include <vector>
 
 #include "../extensions/operators.hpp"
 #include "../extensions/shared.hpp"
 #include "../message.hpp"
+#include "labels.hpp"
 #include "primitives.hpp"
 #include "workers.hpp"
 
@@ -17,59 +19,95 @@ inline void checkTopic(const std::string& topic) {
     if (topic.find(kWildcard) != topic.npos) invalid("a topic", "may not hold the wildcard");
 }
 
-struct Subscription {
-    Handler handler;
-    std::shared_ptr<Lane> lane;  // passed on to a handler that replaces this one
-};
-
-// By filter.
-using Subscriptions = std::map<std::string, std::shared_ptr<Subscription>>;
-
 // Whether an extension gives this filter a meaning of its own.
 inline bool isExtendedFilter(std::string_view filter) {
     return sharedFilter(filter) || isOperatorFilter(filter);
 }
+
+// An exact filter is the most specific, and then the longer prefix. A shared filter comes after
+// the plain one that it names.
+inline std::size_t specificity(std::string_view filter) {
+    const auto shared = sharedFilter(filter);
+    const std::size_t prefix = shared.value_or(filter).find(kWildcard);
+    return 2 * std::min(prefix, std::numeric_limits<std::size_t>::max() / 2) + !shared;
+}
+
+enum class Role {
+    Answering,
+    Listening,  // SUB-11
+    Watching,   // SUB-10
+};
+
+struct Subscription {
+    Subscription(std::string_view filter, Handler function, Role what)
+        : handler(std::move(function)),
+          role(what),
+          rank(specificity(filter)),
+          isExtended(isExtendedFilter(filter)),
+          declaresListening(what == Role::Listening && !startsWith(filter, kSystemTopicPrefix)) {}
+
+    const Handler handler;
+    const Role role;
+    const std::size_t rank;
+    const bool isExtended;
+    const bool declaresListening;
+    std::shared_ptr<Lane> lane;  // passed on to a handler that replaces this one
+    bool isRetiring = false;     // unsubscribed, and kept for what is still on its way
+};
+
+// By filter.
+using Subscriptions = std::map<std::string, std::shared_ptr<Subscription>>;
+using Takers = std::vector<std::shared_ptr<Subscription>>;
 
 inline bool extendedFilterMatches(std::string_view filter, const std::string& topic) {
     const auto shared = sharedFilter(filter);
     if (shared) filter = *shared;
     if (isOperatorFilter(filter)) return isResultOf(filter, topic);
     if (!shared) return false;
-    if (filter == kWildcard) return topic.rfind(kSystemTopicPrefix, 0) != 0;
+    if (filter == kWildcard) return !startsWith(topic, kSystemTopicPrefix);
     const std::size_t wildcard = filter.find(kWildcard);
     if (wildcard == filter.npos) return filter == topic;
-    return std::string(topic).append(kLevelSeparator).rfind(filter.substr(0, wildcard), 0) == 0;
+    return startsWith(std::string(topic).append(kLevelSeparator), filter.substr(0, wildcard));
 }
 
-// The most specific first. The extensions' filters come right after the exact one.
-inline std::vector<std::shared_ptr<Subscription>> matching(const Subscriptions& subscriptions,
-                                                           const std::string& topic,
-                                                           bool anyExtended) {
-    std::vector<std::shared_ptr<Subscription>> found;
-    const auto add = [&](const std::string& filter) {
+// The most specific first. `anyExtended` and `anyWatching` say what the client has ever held.
+inline Takers matching(const Subscriptions& subscriptions, const std::string& topic,
+                       const std::optional<Label>& label, bool anyExtended, bool anyWatching) {
+    Takers found;
+    const auto add = [&](const std::string& filter, bool isListed = false) {
         const auto entry = subscriptions.find(filter);
-        if (entry == subscriptions.end()) return;
+        if (entry == subscriptions.end() || (label && entry->second->isExtended != isListed))
+            return;
         if (anyExtended && std::count(found.begin(), found.end(), entry->second)) return;
-        found.push_back(entry->second);
+        const auto isBehind = [&](const auto& other) { return other->rank < entry->second->rank; };
+        found.insert(std::find_if(found.begin(), found.end(), isBehind), entry->second);
     };
-    add(topic);
-    if (anyExtended) {
+    if (label) {
+        for (const std::string& filter : label->filters) add(filter, true);
+        if (!label->isForPlainFilters) return found;
+    } else if (anyExtended) {
         auto entry = subscriptions.lower_bound(std::string(kSystemTopicPrefix));
-        for (; entry != subscriptions.end(); ++entry) {
-            if (entry->first.rfind(kSystemTopicPrefix, 0) != 0) break;
+        for (; entry != subscriptions.end() && startsWith(entry->first, kSystemTopicPrefix);
+             ++entry) {
             if (extendedFilterMatches(entry->first, topic)) add(entry->first);
         }
     }
+    add(topic);
     if (found.size() == subscriptions.size()) return found;
 
     // SUB-9: the broker decides whether `a/#` covers `a`, and `#` a system topic, by sending them.
+    const std::size_t root =
+        anyWatching && startsWith(topic, kWatchPrefix) ? kWatchPrefix.size() : 0;
     std::string filter = std::string(topic).append(kLevelSeparator);
-    for (std::size_t end = filter.size(); end > 0; --end) {
+    for (std::size_t end = filter.size(); end > root; --end) {
         if (filter.compare(end - 1, kLevelSeparator.size(), kLevelSeparator) != 0) continue;
         filter.resize(end - 1 + kLevelSeparator.size());
         add(filter.append(kWildcard));
     }
-    if (found.empty() || topic.rfind(kSystemTopicPrefix, 0) != 0) add(std::string(kWildcard));
+    const bool isSystem = startsWith(std::string_view(topic).substr(root), kSystemTopicPrefix);
+    // What was on its way to an extended filter that has ended is not for `#`.
+    const auto isStray = [&] { return label || (anyExtended && isOperatorFilter(topic)); };
+    if (!isSystem || (found.empty() && !isStray())) add(topic.substr(0, root).append(kWildcard));
     return found;
 }
 

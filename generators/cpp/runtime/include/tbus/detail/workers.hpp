@@ -14,16 +14,18 @@
 #include <utility>
 
 #include "clock.hpp"
+#include "forks.hpp"
 
 namespace tbus::detail {
-
-using Lock = std::unique_lock<std::mutex>;
 
 // Tasks that run one at a time, in order. Guarded by the mutex of the Workers.
 struct Lane {
     std::deque<std::function<void()>> tasks;
     bool busy = false;
-    std::atomic<bool> closed{false};  // for the tasks to read
+    // For the tasks to read.
+    bool isShared = false;               // nobody else gets its messages
+    std::atomic<bool> closed{false};     // only what nobody else gets is still handled
+    std::atomic<bool> abandoned{false};  // and not even that
 };
 
 // Keeps threads that cannot be joined yet, and joins each once it has finished, or at exit.
@@ -45,6 +47,10 @@ public:
 
     void joinOthers(bool onlyFinished) {
         entries_.remove_if([onlyFinished](Entry& entry) {
+            if (entry.owner != Forks::generation()) {
+                Forks::keepForever(std::make_shared<std::thread>(std::move(entry.thread)));
+                return true;
+            }
             if (entry.thread.get_id() == std::this_thread::get_id()) return false;
             if (onlyFinished && !*entry.finished) return false;
             entry.thread.join();
@@ -62,6 +68,7 @@ private:
     struct Entry {
         std::thread thread;
         std::shared_ptr<std::atomic<bool>> finished;
+        unsigned owner = Forks::generation();
     };
 
     std::list<Entry> entries_;
@@ -94,9 +101,14 @@ public:
         laneDone_.wait(lock, [&] { return !lane.busy; });
     }
 
-    void waitUntilAllIdle(Time deadline) {
+    bool waitUntilAllIdle(Time deadline) {
         Lock lock(mutex_);
-        laneDone_.wait_until(lock, deadline, [&] { return busyLanes_ == 0; });
+        return waitUntil(laneDone_, lock, deadline, [&] { return busyLanes_ == 0; });
+    }
+
+    bool isIdle() {
+        const Lock lock(mutex_);
+        return busyLanes_ == 0;
     }
 
     // Runs what is queued and joins the threads. A later post() starts new ones.
@@ -150,7 +162,9 @@ private:
             std::function<void()> task = std::move(lane.tasks.front());
             lane.tasks.pop_front();
             lock.unlock();
+            const unsigned owner = Forks::generation();
             task();
+            Forks::exitIfInherited(owner);
             task = nullptr;  // what it captured may use the client as it is destroyed
             lock.lock();
         }

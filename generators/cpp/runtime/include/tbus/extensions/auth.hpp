@@ -1,8 +1,6 @@
 // A token in CONNECT, and the refusals that go with it.
 #pragma once
 
-#include <arpa/inet.h>
-
 #include "../codec.hpp"
 #include "../detail/socket.hpp"
 #include "../extended_codec.hpp"
@@ -13,7 +11,9 @@ namespace tbus::detail {
 class Credentials {
 public:
     explicit Credentials(const Options& options)
-        : source_(options.tokenSource), token_(options.token.value_or("")) {
+        : source_(options.tokenSource),
+          allowsPlain_(options.allowPlainToken),
+          token_(options.token.value_or("")) {
         if (options.token && source_) invalid("a token", "cannot go with a tokenSource");
         if (options.token && !isUsable(token_)) invalid("the token", "must be text, and not empty");
     }
@@ -65,9 +65,8 @@ public:
         return code == wire::extended::DisconnectReason::NotAuthorized && !source_;
     }
 
-    // TLS is kept after a redirect. Without it, a token that was to stay on this host does.
-    bool mayFollow(const Endpoint& home, const Endpoint& target, bool isTls) const {
-        return token_.empty() || isTls || isLocal(target) || !isLocal(home);
+    bool maySend(const Address& peer, bool isTls) const {
+        return token_.empty() || isTls || allowsPlain_ || peer.isLoopback();
     }
 
 private:
@@ -75,16 +74,8 @@ private:
 
     static bool isUsable(const std::string& token) { return !token.empty() && isUtf8(token); }
 
-    static bool isLocal(const Endpoint& endpoint) {
-        const std::string host = endpoint.bareHost();
-        unsigned char version4[4];
-        if (::inet_pton(AF_INET, host.c_str(), version4) == 1) return version4[0] == 127;
-        in6_addr version6;
-        if (::inet_pton(AF_INET6, host.c_str(), &version6) != 1) return host == "localhost";
-        return IN6_IS_ADDR_LOOPBACK(&version6);
-    }
-
     const std::function<std::string()> source_;
+    const bool allowsPlain_;
     std::string token_;
 };
 

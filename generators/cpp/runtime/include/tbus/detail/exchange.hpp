@@ -1,0 +1,85 @@
+// A request that this client's handlers are working on, and whose answer counts. No I/O.
+#pragma once
+
+#include "../extensions/errors.hpp"
+#include "subscriptions.hpp"
+
+namespace tbus::detail {
+
+// Whose request it is, and which.
+using RequestKey = std::pair<std::string, std::uint16_t>;
+
+// How a handler ended. With neither, it had nothing to say.
+struct Reply {
+    std::optional<Bytes> response;  // the packet
+    std::optional<Excuse> excuse;
+};
+
+// Guarded by the session's mutex, but for `key` and `canceled`.
+class Exchange {
+public:
+    explicit Exchange(RequestKey request) : key(std::move(request)) {}
+
+    void expect(const std::shared_ptr<Delivery>& delivery, std::size_t rank) {
+        const auto isBehind = [&](const Candidate& other) { return other.rank < rank; };
+        candidates_.insert(std::find_if(candidates_.begin(), candidates_.end(), isBehind),
+                           {delivery, delivery.get(), rank, {}});
+    }
+
+    // What to send now. An answer waits for the more specific handlers, and a failure for all.
+    Reply end(const Delivery& delivery, Reply reply) {
+        const auto isIt = [&](const Candidate& each) { return each.running == &delivery; };
+        Candidate& ended = *std::find_if(candidates_.begin(), candidates_.end(), isIt);
+        ended.running = nullptr;
+        if (isSettled_) return {};
+        ended.reply = std::move(reply);
+        for (Candidate& each : candidates_) {
+            if (each.running) return {};
+            if (each.reply.response) return settle(each);
+        }
+        for (Candidate& each : candidates_) {
+            if (each.reply.excuse) return settle(each);
+        }
+        return {};
+    }
+
+    // The delivery to the most specific handler that has not ended.
+    std::weak_ptr<Delivery> awaited() const {
+        for (const Candidate& each : candidates_) {
+            if (each.running) return each.delivery;
+        }
+        return {};
+    }
+
+    bool isSettled() const { return isSettled_; }
+    bool isOver() const { return awaited().expired(); }
+
+    const RequestKey key;
+    std::atomic<bool> canceled{false};
+
+private:
+    struct Candidate {
+        std::weak_ptr<Delivery> delivery;
+        const Delivery* running;
+        std::size_t rank;
+        Reply reply;
+    };
+
+    Reply settle(Candidate& chosen) {
+        isSettled_ = true;
+        return std::move(chosen.reply);
+    }
+
+    std::vector<Candidate> candidates_;  // the most specific first
+    bool isSettled_ = false;
+};
+
+// One message on its way to one handler.
+struct Delivery {
+    ReceivedMessage message;
+    std::shared_ptr<Subscription> subscription;
+    std::shared_ptr<Exchange> exchange;  // if the handler may answer
+    bool started = false;                // touched only from the subscription's lane
+};
+
+}  // namespace tbus::detail

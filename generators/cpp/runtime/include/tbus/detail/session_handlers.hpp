@@ -1,0 +1,159 @@
+// How a Session runs the application's code.
+#pragma once
+
+#include "session.hpp"
+
+namespace tbus::detail {
+
+// With the mutex held.
+
+inline void Session::post(std::shared_ptr<Delivery> delivery) {
+    const ReceivedMessage& received = delivery->message;
+    const std::size_t size = sizeof(Delivery) + received.payload_.size() + received.topic_.size();
+    const std::shared_ptr<Lane> lane = delivery->subscription->lane;
+    const bool isOursAlone = lane->isShared && !received.isRequest();
+    ++arrivals_;
+    unhandledBytes_ += size;
+    if (isOursAlone) ++unhandledSharedMessages_;
+    auto task = [self = shared_from_this(), delivery = std::move(delivery), size, isOursAlone] {
+        self->handle(*delivery);
+        if (self->unhandledBytes_.fetch_sub(size) > self->options_.maxUnhandledBytes) {
+            self->waker_.wake();
+        }
+        if (isOursAlone && --self->unhandledSharedMessages_ == 0) {
+            const Lock lock(self->mutex_);
+            self->changed_.notify_all();
+        }
+    };
+    workers_->post(lane, std::move(task));
+}
+
+// The handler whose answer is awaited may be the one that waits for it: see await().
+inline void Session::offerToOwnCaller(const Exchange& exchange) {
+    const auto own = requests_.find(exchange.key.second);
+    if (!own || exchange.isSettled()) return;
+    const auto delivery = exchange.awaited().lock();
+    if (!delivery || own->topic != delivery->message.topic_) return;
+    own->ownCopy = delivery;
+    own->ownLane = delivery->subscription->lane.get();
+    if (own->awaitedInHandler) own->changed.notify_all();
+}
+
+// On the workers' threads, without the mutex.
+
+inline void Session::handle(Delivery& delivery) {
+    if (std::exchange(delivery.started, true)) return;
+    Lane& lane = *delivery.subscription->lane;
+    const ReceivedMessage& received = delivery.message;
+    const bool isOursAlone = lane.isShared && !received.isRequest();
+    Reply reply;
+    if (isOursAlone && lane.abandoned) {
+        print("a handler destroyed its client, which lost a message on '" + received.topic_ + "'");
+    } else if (isOursAlone || (!lane.closed && !received.isCanceled())) {
+        Lane* outerLane = std::exchange(currentLane_, &lane);
+        reply = runHandler(delivery);
+        currentLane_ = outerLane;
+    }
+    if (delivery.exchange) conclude(delivery, std::move(reply));
+}
+
+inline Reply Session::runHandler(Delivery& delivery) {
+    const unsigned generation = Forks::generation();
+    ReceivedMessage& received = delivery.message;
+    try {
+        delivery.subscription->handler(&received);
+        Forks::exitIfInherited(generation);
+        if (!delivery.exchange || !received.hasResponse_) return {};
+        wire::Publish packet;  // CLI-3
+        packet.response = true;
+        packet.priority = received.priority_;
+        packet.responseDestination = delivery.exchange->key.first;
+        packet.packetId = delivery.exchange->key.second;
+        packet.payload = std::move(received.response_);
+        return {wire::encode(packet), std::nullopt};
+    } catch (...) {
+        Forks::exitIfInherited(generation);
+        Lock lock(mutex_);
+        const bool canTell = delivery.exchange && errorReplies_.isConfirmed();
+        lock.unlock();
+        const auto excuse = canTell ? std::optional(Excuse::current()) : std::nullopt;
+        // What was meant for the requester is no error of this program's.
+        if (!excuse || !excuse->deliberate) report(std::current_exception());
+        return {std::nullopt, excuse};
+    }
+}
+
+inline void Session::conclude(const Delivery& delivery, Reply reply) {
+    Exchange& exchange = *delivery.exchange;
+    Lock lock(mutex_);
+    reply = exchange.end(delivery, std::move(reply));
+    try {
+        if (reply.response || reply.excuse) waitForRoom(lock);
+        if (exchange.canceled) reply = {};
+        if (reply.response) {
+            sendPublish(std::move(*reply.response), Publication::Response);
+        } else if (reply.excuse && errorReplies_.isConfirmed()) {
+            send(ErrorReplies::report(exchange.key.first, exchange.key.second, *reply.excuse));
+        }
+    } catch (const Disconnected&) {
+        // The application has asked for this, or has been told.
+    } catch (const TimedOut&) {
+        report(std::current_exception());
+    }
+    if (!exchange.isOver()) return offerToOwnCaller(exchange);
+    const auto entry = exchanges_.find(exchange.key);
+    if (entry != exchanges_.end() && entry->second == delivery.exchange) exchanges_.erase(entry);
+}
+
+// On any thread. What the callback throws goes to onError.
+inline void Session::notify(std::function<void()> callback) {
+    workers_->post(noticeLane_, [self = shared_from_this(), callback = std::move(callback)] {
+        try {
+            callback();
+        } catch (...) {
+            self->report(std::current_exception());
+        }
+    });
+}
+
+inline void Session::report(std::exception_ptr error) {
+    std::string text;
+    try {
+        std::rethrow_exception(error);
+    } catch (const std::exception& known) {
+        text = known.what();
+    } catch (...) {
+        text = "a handler threw something that is no std::exception";
+        error = std::make_exception_ptr(Error(text));
+    }
+    if (!options_.onError) return print(text);
+    workers_->post(noticeLane_, [self = shared_from_this(), error = std::move(error)] {
+        try {
+            std::rethrow_exception(error);
+        } catch (const std::exception& known) {
+            try {
+                self->options_.onError(known);
+            } catch (...) {
+                self->print(std::string("onError threw while told of: ") + known.what());
+            }
+        }
+    });
+}
+
+inline void Session::log(const std::string& text) const {
+    if (options_.logging) print(text);
+}
+
+// A topic or a broker's words cannot forge a line, or steer the terminal.
+inline void Session::print(const std::string& text) const {
+    std::string line;
+    for (const char letter : "tbus " + clientId_ + ": " + text) {
+        const auto code = static_cast<unsigned char>(letter);
+        char escape[5];
+        std::snprintf(escape, sizeof escape, code < 0x20 || code == 0x7F ? "\\x%02x" : "%c", code);
+        line += escape;
+    }
+    std::fprintf(stderr, "%s\n", line.c_str());
+}
+
+}  // namespace tbus::detail

@@ -1,0 +1,126 @@
+// A Session's own messages and requests.
+#pragma once
+
+#include "session.hpp"
+
+namespace tbus::detail {
+
+inline void Session::publish(const std::string& topic, Bytes payload, bool priority,
+                             std::uint32_t timeout) {
+    Bytes packet = wire::encode(message(topic, std::move(payload), priority, timeout));
+    Lock lock(mutex_);
+    waitToPublish(lock);
+    sendPublish(std::move(packet), Publication::Message);
+    if (options_.reconnect && outbox_.unconfirmed() == 1) waker_.wake();  // for confirmInTime()
+}
+
+inline std::uint16_t Session::publishRequest(const std::string& topic, Bytes payload, bool priority,
+                                             std::uint32_t timeout, Store store,
+                                             Completion completion) {
+    Lock lock(mutex_);
+    const auto request = start(lock, message(topic, std::move(payload), priority, timeout), store);
+    request->completion = std::move(completion);
+    return request->id;
+}
+
+inline Bytes Session::request(const std::string& topic, Bytes payload, bool priority,
+                              std::uint32_t timeout, Store store) {
+    Lock lock(mutex_);
+    return await(lock, *start(lock, message(topic, std::move(payload), priority, timeout), store));
+}
+
+inline Bytes Session::awaitResponse(std::uint16_t id) {
+    Lock lock(mutex_);
+    requests_.expire(Clock::now());
+    const auto request = requests_.find(id);
+    if (!request || request->awaited || request->completion) {
+        throw InvalidArgument("no request " + std::to_string(id) + " is left to await");
+    }
+    if (request->outcome) {
+        requests_.forget(*request);
+    } else if (isOffline()) {
+        whyOffline_();
+    }
+    return await(lock, *request);
+}
+
+inline void Session::cancel(std::uint16_t id) {
+    const Lock lock(mutex_);
+    const auto request = requests_.find(id);
+    if (!request || request->outcome) return;
+    wire::Reqack packet;  // REQ-4
+    packet.packetId = id;
+    packet.requestState = wire::RequestState::Canceled;
+    packet.responseDestination = clientId_;
+    packet.topic = request->topic;
+    if (isOnline()) send(wire::encode(packet));
+    requests_.end(id, {{}, failure<RequestCanceled>("the request was canceled")});
+}
+
+inline wire::Publish Session::message(const std::string& topic, Bytes payload, bool priority,
+                                      std::uint32_t timeout) {
+    checkTopic(topic);
+    wire::Publish packet;
+    packet.topic = topic;
+    packet.payload = std::move(payload);
+    packet.priority = priority;
+    if (timeout > 0) packet.timeout = timeout;
+    return packet;
+}
+
+inline void Session::waitToPublish(Lock& lock) {
+    try {
+        waitForRoom(lock);
+    } catch (const Error&) {
+        // What a handler is told may go no further than the log.
+        const bool tells = isOffline() && untoldLoss_.endedSession && !workers_->isCurrentThread();
+        if (tells) untoldLoss_ = {};
+        throw;
+    }
+}
+
+inline std::shared_ptr<Request> Session::start(Lock& lock, wire::Publish packet, Store store) {
+    for (waitToPublish(lock); requests_.full(); waitToPublish(lock)) {
+        const auto freed = [&] { return !requests_.full() || isOffline(); };
+        if (!changed_.wait_for(lock, kClientReplyTime, freed)) {
+            throw TimedOut("every packet id belongs to a request that is still open");
+        }
+    }
+    packet.request = true;
+    packet.packetId = requests_.freeId();
+    const std::uint32_t timeout = packet.timeout.value_or(kDefaultRequestTimeout);  // CLI-4
+    packet.timeout = store == Store::Yes ? timeout : 0;
+    sendPublish(wire::encode(packet), Publication::Request, *packet.packetId);
+    if (unhandledBytes_ > options_.maxUnhandledBytes) waker_.wake();
+    const Time deadline = Clock::now() + std::chrono::seconds(timeout);
+    return requests_.open(*packet.packetId, *packet.topic, deadline);
+}
+
+inline Bytes Session::await(Lock& lock, Request& request) {
+    request.awaited = true;
+    request.awaitedInHandler = currentLane_ != nullptr;
+    while (!request.outcome) {
+        // A handler that asks its own subscription would wait for itself, so it serves itself.
+        const bool isOwn = std::exchange(request.ownLane, nullptr) == currentLane_;
+        auto own = isOwn && currentLane_ ? request.ownCopy.lock() : nullptr;
+        if (!own) {
+            request.changed.wait(lock);
+            continue;
+        }
+        lock.unlock();
+        handle(*std::exchange(own, nullptr));
+        lock.lock();
+    }
+    return request.outcome->take();
+}
+
+inline void Session::onRequestEnded(std::shared_ptr<Request> request) {
+    outbox_.withdraw(request->id);
+    changed_.notify_all();  // for an id, for room, or for the last request
+    if (!request->completion) return;
+    workers_->post(completionLane_, [request = std::move(request)] {
+        std::exchange(request->completion, nullptr)(*request->outcome);
+    });
+}
+
+}  // namespace tbus::detail
