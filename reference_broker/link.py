@@ -21,6 +21,7 @@ _NO_LIMIT = 2**31 - 1
 # One read can hold 40,000 packets, and seconds of work. It is served in slices of about this time.
 _TURN_SECONDS = 0.05
 _SMALLEST_SLICE = 16 * 1024
+_QUICK_READ = 1024  # not worth timing
 
 
 class Receiver(Protocol):
@@ -77,7 +78,10 @@ class Link(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self.read += len(data)
-        self._serve(data)
+        if len(data) <= _QUICK_READ and not self._has_more:
+            self._receive(data)
+        else:
+            self._serve(data)
 
     def eof_received(self) -> bool:
         self._peer_finished = True

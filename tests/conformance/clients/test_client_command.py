@@ -27,7 +27,7 @@ def test_misuse_gets_one_sentence(tmp_path, arguments, words):
 
 def test_client_cases_are_listed_without_a_client(tmp_path):
     run = conform(tmp_path, "--list", "--only", "CLI")
-    assert {line[:5] for line in run.out.splitlines()} == {f"CLI-{n}" for n in range(1, 7)}
+    assert {line[:5] for line in run.out.splitlines()} == {f"CLI-{n}" for n in range(1, 9)}
 
 
 def test_ctrl_c_leaves_a_report_and_no_driver(tmp_path):
