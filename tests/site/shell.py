@@ -91,6 +91,9 @@ class Shell(contextlib.ExitStack):
     def python(self, source):
         if DEFAULT_PORT in source:
             source = source.replace(DEFAULT_PORT, self._open_port(DEFAULT_PORT))
+        source = re.sub(
+            r"(retcp://[\d.]+:)(\d+)", lambda it: it[1] + self._open_port(it[2]), source
+        )
         return self._finish(f"python -c {shlex.quote(source)}")
 
     def stop_servers(self):

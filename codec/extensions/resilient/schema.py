@@ -37,7 +37,7 @@ def checksum(*values: object) -> int:
     for value in values:
         if isinstance(value, bytes):
             crc = crc32(value, crc32(b"b%d:" % len(value), crc))
-        elif isinstance(value, int | float):
+        elif isinstance(value, (int, float)):
             crc = crc32(b"n%.17g:" % value, crc)
         elif isinstance(value, str):
             crc = crc32(value.encode(), crc32(b"s%d:" % len(value), crc))

@@ -46,7 +46,9 @@ class Store:
         self._is_syncing = True
         self._is_closed = False
         self._failure: str | None = None
+        self._interrupted = f"a write to {self.name} was interrupted"
         self._commits = 0
+        self._handled = 0  # the row of the inbox that the next commit deletes
         self._tally: tally.Tally | None = None
         with self._explained():
             if is_default:
@@ -109,6 +111,11 @@ class Store:
         self.put("drafts", self.drafted, packet, sync=False)
         self._commit()
 
+    def drop_handled(self, row: int) -> None:
+        """Alone in a commit it is not counted, for the same reason. The tally names the row."""
+        self.write("DELETE FROM inbox WHERE id = ?", row, sync=False)
+        self._handled = row
+
     def drop_drafts(self) -> None:
         self.write("DELETE FROM drafts")
         self.set_fact("published", self.drafted)
@@ -117,10 +124,12 @@ class Store:
         """All that was written, or none of it. After one failure, every commit fails."""
         if self._failure:
             raise StoreError(self._failure)
-        if self._writes:
-            self._commits += 1
+        if not self._writes:
+            return
+        if len(self._writes) > 1 or not self._handled:
+            self._commits, self._handled = self._commits + 1, 0
             self.put("facts", "commits", self._commits, sync=False)
-            self._commit()
+        self._commit()
 
     def close(self) -> None:
         """What was not committed is dropped."""
@@ -145,7 +154,7 @@ class Store:
     def _commit(self) -> None:
         execute, writes = self._db.execute, self._writes
         # Memory is ahead of the file from here, so Ctrl-C too must leave the store unusable.
-        self._failure = f"a write to {self.name} was interrupted"
+        self._failure = self._interrupted
         try:
             if self._must_sync != self._is_syncing:
                 execute(f"PRAGMA synchronous = {'FULL' if self._must_sync else 'NORMAL'}")
@@ -158,11 +167,12 @@ class Store:
                     execute(statement, values)
                 execute("COMMIT")
             if self._tally:
-                self._tally.note(self._commits + self.drafted, is_synced=self._must_sync)
+                commits = self._commits + self.drafted
+                self._tally.note(commits, self._handled, is_synced=self._must_sync)
         except (sqlite3.Error, OSError) as error:
             self._failure = f"cannot write to {self.name}: {error}"
             raise StoreError(self._failure) from None
-        self._writes, self._must_sync, self._failure = [], False, None
+        self._writes, self._must_sync, self._handled, self._failure = [], False, 0, None
 
     def _is_empty(self) -> bool:
         tables = (name for name in COLUMNS if name != "facts")
@@ -236,9 +246,8 @@ class Store:
 
     def _compare_with_tally(self, store_id: bytes, commits: int) -> None:
         count = tally.read_count(self.path)
-        if count and count.store_id == store_id and commits < count.written:
-            loss = f"has lost the last {count.written - commits} of its {count.written} commits"
-            if commits < count.certain:
+        if count and count.store_id == store_id and (loss := self._loss_by(count, commits)):
+            if count.is_of_this_boot or commits < count.synced:
                 raise self._unusable(
                     f"it is damaged, and {loss} (its -wal file is cut, garbled or missing, or it is"
                     f" an older copy); delete {self.path}{tally.SUFFIX} to go on with what is left"
@@ -247,7 +256,15 @@ class Store:
         # A killed process may have left a commit that it had not synced, and we will act on it.
         self._db.execute("PRAGMA wal_checkpoint(FULL)")
         self._tally = tally.Tally(self.path, store_id)
-        self._tally.note(commits, is_synced=True)
+        self._tally.note(commits, 0, is_synced=True)
+
+    def _loss_by(self, count: tally.Count, commits: int) -> str | None:
+        if commits < count.written:
+            return f"has lost the last {count.written - commits} of its {count.written} commits"
+        query = "SELECT 1 FROM inbox WHERE id = ?"
+        if commits == count.written and self.read(query, count.handled):
+            return "has lost its last commits"
+        return None
 
     def _unusable(self, why: str, *, is_about_place: bool = False) -> StoreError:
         if is_about_place and self._is_default:

@@ -8,13 +8,14 @@ kept elsewhere shows the loss. The count is written after the commit, and so is 
 import contextlib
 import os
 import struct
+import sys
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
 SUFFIX = "-tally"
-_FORMAT = struct.Struct("!B16sQQI")
+_FORMAT = struct.Struct("!B16sQQQI")
 _VERSION = 1
 
 
@@ -22,12 +23,13 @@ class Count(NamedTuple):
     store_id: bytes
     synced: int
     written: int  # with the commits that a power cut may undo
+    handled: int  # a row that has since left the inbox, or 0
     boot: int
 
     @property
-    def certain(self) -> int:
-        """So many commits are in the store, unless it is damaged."""
-        return self.written if self.boot and self.boot == _boot() else self.synced
+    def is_of_this_boot(self) -> bool:
+        """If so, no power cut can have undone a commit."""
+        return self.boot != 0 and self.boot == _boot()
 
 
 def read_count(store_path: str) -> Count | None:
@@ -46,12 +48,16 @@ class Tally:
         self._store_id = store_id
         self._synced = 0
 
-    def note(self, commits: int, *, is_synced: bool) -> None:
+    def note(self, commits: int, handled: int, *, is_synced: bool) -> None:
         if is_synced:
             self._synced = commits
-        data = _FORMAT.pack(_VERSION, self._store_id, self._synced, commits, _boot())
-        self._file.seek(0)
-        self._file.write(data + crc32(data).to_bytes(4))
+        data = _FORMAT.pack(_VERSION, self._store_id, self._synced, commits, handled, _boot())
+        data += crc32(data).to_bytes(4)
+        if sys.platform == "win32":
+            self._file.seek(0)
+            self._file.write(data)
+        else:
+            os.pwrite(self._file.fileno(), data, 0)
 
     def close(self) -> None:
         self._file.close()

@@ -8,6 +8,7 @@ import pytest
 from tbus.codec.extensions.resilient.packets import Refused
 from tbus.codec.layered import extended_wire
 from tbus.codec.wire import Bulk, Connect, Disconnect, Publish, Unsubscribe
+from tbus.spec.extensions.operators import NO_RESULT_PREFIX
 from tests.extensions.resilient.session_rig import FRAMES, Client, SessionRig
 from tests.reference_broker.rig import message, reqack, request, response
 
@@ -197,6 +198,16 @@ def test_the_jobs_of_a_session_that_expires_go_to_another_member(store, restarts
     else:
         rig.wait(11)
     assert heir.payloads() == [b"1", b"2"]
+
+
+def test_a_statistic_that_a_restart_interrupts_gives_no_wrong_number(store):
+    rig = SessionRig(store, "operators")
+    client = rig.session("c", "$TMPSUM;00:01:00/t")
+    client.send(message("t", b"5"))
+    assert client.payloads() == [b"5"]
+    client.link(rig.restarted()).send(message("t", b"1"))
+    payloads = client.payloads()
+    assert payloads and all(each.startswith(NO_RESULT_PREFIX.encode()) for each in payloads)
 
 
 def test_a_frozen_broker_blames_no_link(store):

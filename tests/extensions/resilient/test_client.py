@@ -76,6 +76,18 @@ def test_a_full_inbox_delays_messages_but_not_the_clients_own_publishing(broker,
         assert [got.get(timeout=PATIENCE) for _ in payloads] == payloads
 
 
+def test_a_forgotten_filter_that_fills_the_inbox_is_named(broker, run, topic, caplog):
+    with run() as client:
+        client.subscribe(topic, print)
+        client.disconnect(keep_session=True)
+    publish(broker, topic, bytes(2000))
+    with run(max_queued_bytes=1000) as client:
+        client.flush()
+        client._engine.with_store(lambda session: session.tick(time.monotonic() + 6))
+        assert f"subscribe to {topic!r}, or unsubscribe" in caplog.text
+        client.unsubscribe(topic)
+
+
 def test_an_expired_session_is_told_once(broker, run, topic):
     with pytest.raises(KeyError), run(session_validity=1):
         raise KeyError  # which keeps the session

@@ -135,6 +135,24 @@ def test_only_a_power_cut_excuses_the_loss_of_unsynced_commits(tmp_path, monkeyp
         assert store.drafted == 49 and "lost the last 1 of its 50" in store.warning
 
 
+def test_a_log_that_lost_only_the_ends_of_handlers_is_refused_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(tally, "_boot", lambda: 1)
+    (tmp_path / "live").mkdir()
+    with closing(Store(tmp_path / "live/db", "a client")) as store:
+        for row in range(1, 100):
+            store.put("inbox", row, "t", b"packet", 0)
+        store.commit()
+        for row in range(1, 90):
+            store.drop_handled(row)
+            store.commit()
+        for name in ("whole", "cut"):
+            shutil.copytree(tmp_path / "live", tmp_path / name)
+    assert len(Store(tmp_path / "whole/db", "a client").rows("inbox")) == 10
+    change(tmp_path / "cut/db-wal", lambda data: data[: len(data) // 2])
+    with pytest.raises(StoreError, match="has lost its last commits"):
+        Store(tmp_path / "cut/db", "a client")
+
+
 @pytest.mark.parametrize("restarts", [0, 1])
 def test_the_peers_numbers_show_an_older_copy_though_new_frames_took_them(tmp_path, restarts):
     (tmp_path / "live").mkdir()

@@ -1,6 +1,7 @@
 """What the application's calls put on disk."""
 
 import contextlib
+import math
 import random
 import traceback
 from collections.abc import Iterable, Iterator
@@ -36,6 +37,7 @@ class Resilient(Linked):
         if attempts is not None and not (isinstance(attempts, int) and attempts > 0):
             raise ValueError(f"handler_attempts must be a whole number from 1, not {attempts!r}")
         self._most_attempts = attempts or _DEFAULT_ATTEMPTS
+        self._blocked_since: float | None = None
         self._raised: dict[Lane, BaseException] = {}
         self._queue_message, self._encode = self._add_draft, self._encode_within_limits
         self._kept, self._is_held = self._open(), True
@@ -210,6 +212,15 @@ class Resilient(Linked):
     def tick(self, now: float) -> None:
         super().tick(now)
         self.inbox.wake_rested(now)
+        if not (self.inbox.is_full and self.inbox.is_idle):
+            self._blocked_since = None
+        elif self._blocked_since is None:
+            self._blocked_since = now
+        elif now > self._blocked_since + wire.CLIENT_REPLY_SECONDS:
+            self._blocked_since = math.inf  # told
+            names = ", ".join(repr(name[:80]) for name in self.inbox.unclaimed[:3])
+            why = f"an earlier run's messages fill the inbox: subscribe to {names}, or unsubscribe"
+            self.log.error(f"nothing more is delivered, for {why}")
 
     def _is_retried(self, lane: Lane, message: Message, error: BaseException) -> bool:
         """If not, it is kept for the next run or among the failed, unless its caller is told."""

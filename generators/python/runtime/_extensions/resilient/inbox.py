@@ -52,6 +52,11 @@ class KeptInbox(Inbox):
     def next_retry(self) -> float:
         return min(self._resting.values()) if self._resting else math.inf
 
+    @property
+    def unclaimed(self) -> list[str]:
+        """The filters whose messages have no handler."""
+        return [name for name, lane in self._parked.items() if lane.queue]
+
     def load_filters(self) -> None:
         self.forget_subscriptions()
         [(last_row,)] = self.kept.store.read("SELECT coalesce(max(id), 0) FROM inbox")
@@ -233,7 +238,7 @@ class KeptInbox(Inbox):
 
     def _delete(self, row: int) -> None:
         self._heads.pop(row, None)
-        self.kept.store.write("DELETE FROM inbox WHERE id = ?", row, sync=False)
+        self.kept.store.drop_handled(row)
 
     def _parked_lane(self, topic_filter: str) -> Lane:
         return self._parked.get(topic_filter) or self._park(Lane(topic_filter, _unset))
