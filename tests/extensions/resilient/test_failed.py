@@ -4,6 +4,7 @@ import asyncio
 import json
 import lzma
 import queue
+import signal
 import time
 from pathlib import Path
 
@@ -240,5 +241,46 @@ def test_what_a_lost_session_had_not_sent_can_be_replayed(run, topic):
         assert client.replay_failed() == 1
         with client:
             assert listen(client, topic, 1) == [b"unsent"]
+    finally:
+        assert broker.kill() == ""
+
+
+def test_a_message_that_waits_for_another_attempt_outlives_the_run(run, topic, monkeypatch):
+    monkeypatch.setattr(load("_extensions.resilient.inbox"), "_FIRST_REST_SECONDS", 20)
+    monkeypatch.setattr(load("_engine"), "HANDLER_GRACE_SECONDS", 0.05)
+    got = queue.SimpleQueue()
+    with run() as client:
+        client.subscribe(topic, failing(got, {b"1": 1}))
+        client.publish_message(topic, b"1")
+        assert take(got, 1) == [b"1"]
+    with client:
+        assert listen(client, topic, 1) == [b"1"]
+
+
+@pytest.mark.slow
+def test_when_a_right_is_withdrawn_each_message_is_delivered_or_kept(run, tmp_path):
+    (tmp_path / "key").write_text(SECRET)
+    rights = 'version = 2\n[identity.bob]\neverything = true\n[identity.ann]\nids = ["*"]\n'
+    (tmp_path / "rights").write_text(f'{rights}publish = ["t"]\nsubscribe = ["u"]\n')
+    flags = ("--auth-secret", tmp_path / "key", "--auth-rights", tmp_path / "rights")
+    broker, got = start(":memory:", "--extension", "auth", *flags), []
+    bobs = jwt.encode({"sub": "bob", "exp": time.time() + 600}, SECRET)
+    try:
+        with load().TBusClient("bob", broker.url, token=bobs) as reader:
+            reader.subscribe("t", got.append)
+            client = run(broker.url, token=token())
+            client.connect_to_broker()
+            client.subscribe("u", print)
+            (tmp_path / "rights").write_text(rights)
+            with pytest.raises(load().Disconnected, match="135"):
+                for number in range(100_000):
+                    client.publish_message("t", b"%d" % number)
+                    if number == 500:
+                        broker.process.send_signal(signal.SIGHUP)
+            with pytest.raises(load().Disconnected):
+                client.wait_closed(PATIENCE)
+            reader.drain()
+        kept = [each.payload for each in client.failed_messages()]
+        assert sorted(map(int, got + kept)) == list(range(number))
     finally:
         assert broker.kill() == ""
