@@ -39,6 +39,7 @@ ON_THE_REFERENCE = [
 WITHOUT_A_BROKER = [
     "labels_and_ranks_choose_the_handlers",
     "the_outbox_holds_what_was_not_written",
+    "copies_of_unconfirmed_messages_are_bounded",
     "only_a_backlog_that_shrinks_is_progress",
 ]
 under_each_sanitizer = pytest.mark.parametrize(

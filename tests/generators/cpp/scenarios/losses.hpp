@@ -128,6 +128,18 @@ SCENARIO(the_outbox_holds_what_was_not_written) {
     }
 }
 
+SCENARIO(copies_of_unconfirmed_messages_are_bounded) {
+    detail::Outbox outbox(Bulking::Adaptive, true);
+    for (int n = 0; n < 66; ++n) {
+        CHECK(!outbox.keepsTooMuch());
+        outbox.addPublish(Bytes(1 << 20), detail::Publication::Message, 0, {});
+        outbox.consume(outbox.next({}).second);
+    }
+    CHECK(outbox.keepsTooMuch());
+    outbox.confirm(1);
+    CHECK(!outbox.keepsTooMuch() && outbox.unconfirmed() == 65);
+}
+
 SCENARIO(only_a_backlog_that_shrinks_is_progress) {
     const detail::Time start = detail::Time() + 1h;
     detail::Progress frozen, slow;

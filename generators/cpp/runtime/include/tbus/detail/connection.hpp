@@ -212,7 +212,10 @@ bool Connection::waitWhileAlive(Lock& lock, Deadline deadline, Predicate holds) 
 // While reconnecting, there is room up to the same limit.
 inline void Connection::waitForRoom(Lock& lock) {
     if (!wasOnline_) waitUntilOnline(lock);
-    const auto settled = [&] { return !isUsable() || outbox_.size() <= options_.maxUnsentBytes; };
+    const auto settled = [&] {
+        if (!isUsable()) return true;
+        return outbox_.size() <= options_.maxUnsentBytes && !outbox_.keepsTooMuch();
+    };
     if (!settled()) {
         const Time since = Clock::now();
         const auto deadline = [&] { return progress_.deadline(std::max(since, lastWrite_)); };

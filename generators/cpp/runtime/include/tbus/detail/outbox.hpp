@@ -33,8 +33,13 @@ public:
 
     void confirm(std::uint64_t upTo) {
         confirmed_ = std::max(confirmed_, upTo);
-        while (!kept_.empty() && kept_.front().mark <= upTo) kept_.pop_front();
+        for (; !kept_.empty() && kept_.front().mark <= upTo; kept_.pop_front()) {
+            keptBytes_ -= kept_.front().data.size();
+        }
     }
+
+    // Whether publishing should wait for a confirmation, so that the copies stay within bounds.
+    bool keepsTooMuch() const { return keptBytes_ > kMostKeptBytes; }
 
     void add(Bytes packet) { append({std::move(packet), 0, 0, Time()}); }
 
@@ -84,7 +89,7 @@ public:
         kept_.clear();
         queue_.clear();
         ready_ = {};
-        queuedBytes_ = written_ = 0;
+        queuedBytes_ = written_ = keptBytes_ = 0;
         confirmed_ = messages_;
         return inDoubt;
     }
@@ -120,6 +125,7 @@ private:
     // Large enough to make a write's cost vanish, and small enough not to keep a ping waiting.
     static constexpr std::size_t kRunBytes = 64 << 10;
     static_assert(kRunBytes + 1 + kVarintBytes <= kGuaranteedPacketBytes);  // WIRE-3
+    static constexpr std::size_t kMostKeptBytes = std::size_t{64} << 20;
 
     enum class Gate { Open, HoldingMessages, Closed };
 
@@ -202,7 +208,10 @@ private:
 
     void refill(Time now) {
         const std::uint64_t keptUpTo = kept_.empty() ? confirmed_ : kept_.back().mark;
-        if (keepsWritten_ && ready_.mark > keptUpTo) kept_.push_back(std::move(ready_));
+        if (keepsWritten_ && ready_.mark > keptUpTo) {
+            keptBytes_ += ready_.data.size();
+            kept_.push_back(std::move(ready_));
+        }
         ready_ = {};
         written_ = 0;
         if (due() > now) return;
@@ -234,6 +243,7 @@ private:
     std::size_t written_ = 0;
 
     std::deque<Run> kept_;
+    std::size_t keptBytes_ = 0;
     std::uint64_t messages_ = 0;
     std::uint64_t confirmed_ = 0;
 };

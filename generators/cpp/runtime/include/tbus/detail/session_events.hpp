@@ -49,7 +49,7 @@ inline Time Session::onTime(Time now) {
 // What a handler waits for may lie behind the backlog. A response gets some leeway, as its request
 // can time out, and an acknowledgement all that it needs.
 inline bool Session::isCongested() const {
-    if (handlersAwaitingAnswers_ > 0) return false;
+    if (handlersAwaitingAnswers_ > 0 || outbox_.keepsTooMuch()) return false;
     const bool expecting = requests_.anyOpen() || !answers_.empty();
     return unhandledBytes_ / (expecting ? 2 : 1) > options_.maxUnhandledBytes;
 }
