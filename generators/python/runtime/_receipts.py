@@ -12,7 +12,7 @@ from ._outcome import Outcome
 from .wire import CODEC
 
 _BARRIER_GAP_SECONDS = 0.1
-# Past this, the broker answers no barrier, or this client does not read.
+# No socket buffers this much, so what lies further back has been read, confirmed or not.
 _MOST_KEPT_BYTES = 64 << 20
 
 
