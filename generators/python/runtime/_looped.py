@@ -87,8 +87,8 @@ class Looped(Engine):
             await self.run(until(session.may_publish))
         with self._lock:
             now = monotonic()
-            session.publish(topic, payload, priority, timeout, now)
-            self._send(now)
+            if session.publish(topic, payload, priority, timeout, now):
+                self._send(now)
         self._published += 1
         if self._published % _MESSAGES_A_TURN == 0:
             await asyncio.sleep(0)

@@ -143,13 +143,15 @@ class Session(Connection):
 
     def publish(
         self, topic: str, payload: bytes, priority: bool, timeout: float, now: float
-    ) -> None:
+    ) -> bool:
+        """Says whether the caller must see to its being sent."""
         check_topic(topic)
         seconds = _whole_seconds(timeout) if timeout else None
         packet = wire.Publish(topic=topic, payload=payload, priority=priority, timeout=seconds)
         self.check_usable()
         self._queue_message(self._encode(packet), now)
         self.receipts.published += 1
+        return True
 
     def request(
         self,

@@ -20,8 +20,8 @@ class Threaded(Engine):
             if not session.may_publish():
                 self._changed.wait_for(session.may_publish)
             now = monotonic()
-            session.publish(topic, payload, priority, timeout, now)
-            self._send(now)
+            if session.publish(topic, payload, priority, timeout, now):
+                self._send(now)
 
     def request(
         self, topic: str, payload: bytes, priority: bool, timeout: float, store: bool

@@ -12,6 +12,7 @@ from ..._connection import Options, State
 from ..._errors import Disconnected, InvalidPayload, InvalidTopic, TBusError
 from ..._failed import FailedMessage
 from ..._inbox import Handler, Lane, Message
+from ..._outbox import BATCH_BYTES
 from ..._outcome import Outcome
 from ..._requests import LAST_ID, Request
 from ..._topics import check_filter
@@ -170,6 +171,15 @@ class Resilient(Linked):
         self.inbox.save_filter(topic_filter, is_granted=False)
         self._save()
         return outcome
+
+    def publish(
+        self, topic: str, payload: bytes, priority: bool, timeout: float, now: float
+    ) -> bool:
+        """An acknowledgement that is due, or the end of a rest, sends it with its company."""
+        has_company, session = self.outbox.size, self._kept.session
+        super().publish(topic, payload, priority, timeout, now)
+        is_arranged = has_company and session and (session.backlog or now < self._rest_until)
+        return not is_arranged or self.outbox.size >= BATCH_BYTES
 
     def request(
         self,
