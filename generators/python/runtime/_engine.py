@@ -250,13 +250,16 @@ class Engine:
         gate.acquire()
 
     def _send(self, now: float) -> None:
-        """A lone message leaves at once; a burst is left to the I/O thread, which joins it."""
+        """A lone message leaves at once; a burst waits a moment, and is joined."""
         if now < self._burst_until:
-            self._wake()
+            self._send_later()
             self._burst_until = now + _BURST_SECONDS
         else:
             self._write()
             self._burst_until = monotonic() + _BURST_SECONDS
+
+    def _send_later(self) -> None:
+        self._wake()
 
     def _write(self) -> None:
         if self._pump:

@@ -15,6 +15,7 @@ from ._connection import Options, State
 from ._engine import HANDLER_GRACE_SECONDS, Engine, Steps, until
 from ._errors import TBusError
 from ._inbox import Lane, handler_depth
+from ._outbox import BATCH_BYTES
 from ._outcome import Outcome
 from ._requests import Request
 from .wire import DisconnectReason
@@ -34,7 +35,7 @@ class Looped(Engine):
         self._guard: asyncio.Task[None] | None = None
         self._any_change = Outcome()  # never done
         self._is_called = False  # the loop is on its way to the lanes that are ready
-        self._published = 0
+        self._is_write_due = False
 
     async def run(self, steps: Steps[T]) -> T:
         """Do the waiting in this task."""
@@ -68,7 +69,7 @@ class Looped(Engine):
     async def open(self, clean_start: bool, keep_alive: int) -> None:
         if self.session.state is State.CLOSED:
             self._loop, self._context = asyncio.get_running_loop(), contextvars.copy_context()
-            self._is_called = False
+            self._is_called = self._is_write_due = False
         await self.run(self.connect(clean_start, keep_alive))
         self._guard = asyncio.create_task(self._close_with_the_loop())
         await asyncio.sleep(0)  # a task that is canceled before it starts runs no code
@@ -88,9 +89,9 @@ class Looped(Engine):
         with self._lock:
             now = monotonic()
             if session.publish(topic, payload, priority, timeout, now):
-                self._send(now)
-        self._published += 1
-        if self._published % _MESSAGES_A_TURN == 0:
+                is_batch_full = session.outbox.size >= BATCH_BYTES
+            self._send(now)
+        if is_batch_full:
             await asyncio.sleep(0)
 
     def request(
@@ -133,6 +134,19 @@ class Looped(Engine):
             runner.cancel()
         if self._runners and self.session.options.has_session:  # they hold its file
             await asyncio.wait(self._runners, timeout=HANDLER_GRACE_SECONDS)
+
+    def _send_later(self) -> None:
+        """From this thread: two that take turns at each message are half as fast."""
+        if self.session.outbox.size >= BATCH_BYTES:
+            self._write()
+        elif not self._is_write_due:
+            self._is_write_due = True
+            asyncio.get_running_loop().call_soon(self._write_due)
+
+    def _write_due(self) -> None:
+        with self._lock:
+            self._is_write_due = False
+            self._write()
 
     def _notify(self) -> None:
         super()._notify()
