@@ -142,8 +142,8 @@ class Clients:
             self._log.warn(
                 "unsubscribe failed", id=client.id, filter=topic_filter, why="no such subscription"
             )
-        # SHARE-11: behind the last of what came for a filter of an extension, nothing more can.
-        overtakes = not was_held or self.is_plain(topic_filter)
+        # Behind all that came for the filter, so that a client can finish that (SHARE-11).
+        overtakes = not was_held
         answer = wire.Unsuback(packet_id=packet.packet_id, reason=reason)
         client.send_control(self._encode(answer), overtakes)
         if was_held and (inner := self._listened_filter(client, topic_filter)):

@@ -1,6 +1,6 @@
 import pytest
 
-from tbus.codec.wire import Pingreq, Pingresp, Subscribe
+from tbus.codec.wire import Pingreq, Pingresp, Subscribe, Unsubscribe
 from tbus.reference_broker.core.limits import Limits
 from tests.reference_broker.rig import MIB, Rig, message, reqack, request
 
@@ -24,6 +24,19 @@ def flood(publisher, most=10_000):
         publisher.send(frame)
         count += 1
     return count
+
+
+def test_unsuback_comes_behind_the_messages_of_its_filter_and_a_flush_does_not(rig):
+    subscriber = slow_subscriber(rig)
+    publisher = rig.client()
+    publisher.send(message(payload=b"written"))
+    publisher.send(message(payload=b"waiting"))
+    subscriber.send(
+        *(Unsubscribe(packet_id=n, topic_filter=f) for n, f in [(1, "t"), (2, "$SYS/flush")])
+    )
+    subscriber.take(MIB)
+    seen = [getattr(packet, "payload", None) or packet.packet_id for packet in subscriber.got()]
+    assert seen == [b"written", 2, b"waiting", 1]
 
 
 def test_priority_and_replies_overtake_a_backlog_but_a_cancel_does_not(rig):
