@@ -3,7 +3,6 @@
 import codecs
 import io
 import json
-import re
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,21 +13,22 @@ from tbus.spec import Dialect, extensions
 
 from . import cli
 from .dialects import codec_for
+from .hex_text import NotHex, Paste, pastes, unwrapped
 from .runtime import MalformedPacket
-from .text import printable
 
 if TYPE_CHECKING:
     from .wire import Codec
 
-_GAP = re.compile(r"[\s:,\ufeff]+|(?<=\w)-(?=\w)|(?=0[xX]|\\x)")
-_PREFIX = re.compile(r"^(0[xX]|\\x)")
+_LINK_HEADER_SIZES = (0, 4, 14, 16, 18, 20)  # none, loopback, Ethernet, cooked, VLAN, cooked 2
+_TCP = 6
+_TELLING_SIZE = 8  # shorter bytes can decode by chance
 _CARRIED = "carried"  # the key for the packets in a frame
 
 
 def decode(
     hex_text: Annotated[
         list[str],
-        typer.Argument(metavar="HEX", help="Packets in hex, or - for one hex string a line."),
+        typer.Argument(metavar="HEX", help="Packets in hex, a dump or an array; - reads stdin."),
     ],
     extension: Annotated[
         list[str] | None,
@@ -43,14 +43,20 @@ def decode(
 ) -> int:
     """Decode TBus packets: one JSON line a packet. A malformed one makes the exit code 1."""
     layers = _layers(cli.read_dialect(dialect), cli.read_extensions(extension))
-    inputs = _input_lines() if hex_text == ["-"] else [("the argument", " ".join(hex_text))]
+    is_stdin = hex_text == ["-"]
     verdict = cli.Exit.FINE
-    for where, text in inputs:
-        for record in _records(layers, _parse_hex(where, text)):
-            print(json.dumps(record))
-            if any("malformed" in each for each in (record, *record.get(_CARRIED, ()))):
+    try:
+        for paste in _from_stdin(layers[0]) if is_stdin else _from_argument(" ".join(hex_text)):
+            records = list(_records(layers, paste.data))
+            if any("malformed" in it for each in records for it in (each, *each.get(_CARRIED, ()))):
+                _check_for_mix_up(layers, paste)
                 verdict = cli.Exit.AT_FAULT
-        sys.stdout.flush()
+            sys.stdout.writelines(json.dumps(record) + "\n" for record in records)
+            sys.stdout.flush()
+    except NotHex as error:
+        raise cli.CannotDo(
+            f"{f'line {error.line}' if is_stdin else 'the argument'} {error}"
+        ) from None
     return verdict
 
 
@@ -66,39 +72,59 @@ def _layers(dialect: Dialect, names: tuple[str, ...]) -> list["Codec"]:
     return [framing_wire(framed[0], dialect).CODEC, codec_for(dialect, names)]
 
 
-def _input_lines() -> Iterator[tuple[str, str]]:
+def _from_argument(text: str) -> list[Paste]:
+    found = list(pastes(text.splitlines()))
+    if not any(each.data for each in found):
+        raise NotHex(1, "has no hex digits")
+    if all(each.is_plain for each in found):
+        return [Paste(1, b"".join(each.data for each in found))]
+    return found
+
+
+def _from_stdin(codec: "Codec") -> Iterator[Paste]:
     if sys.stdin is None:
         raise cli.CannotDo("cannot read standard input: it is closed")
+    return unwrapped(pastes(_input_lines()), codec.frame_end)
+
+
+def _input_lines() -> Iterator[str]:
     try:
         raw = io.BufferedReader(io.FileIO(sys.stdin.fileno(), closefd=False))
         is_utf16 = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        lines = io.TextIOWrapper(raw, "utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-        for number, line in enumerate(lines, 1):
-            if line.strip():
-                yield f"line {number}", line
+        yield from io.TextIOWrapper(raw, "utf-16" if is_utf16 else "utf-8-sig", errors="replace")
     except OSError as error:
         raise cli.CannotDo(f"cannot read standard input: {error.strerror}") from None
 
 
-def _parse_hex(where: str, text: str) -> bytes:
-    groups = [_parse_group(where, group) for group in _GAP.split(text) if group]
-    if not groups:
-        raise cli.CannotDo(f"{where} has no hex digits")
-    return b"".join(groups)
-
-
-def _parse_group(where: str, group: str) -> bytes:
-    """Each group is whole bytes: joining `3 1` into one byte would be a guess."""
-    digits = _PREFIX.sub("", group)
-    if stray := re.search(r"[^0-9a-fA-F]", digits):
-        raise cli.CannotDo(f"{where} is not hex: it holds '{printable(stray[0])}'")
-    if len(digits) == 1 and digits != group:  # 0x3, as `hex()` writes it
-        digits = "0" + digits
-    if not digits or len(digits) % 2:
-        raise cli.CannotDo(
-            f"{where} has half a byte in '{printable(group, 20)}': write two digits a byte"
+def _check_for_mix_up(layers: list["Codec"], paste: Paste) -> None:
+    """Bytes that were copied wrongly are not the sender's fault."""
+    data = paste.data
+    if start := _payload_start(data):
+        raise NotHex(
+            paste.line,
+            f"holds a whole frame, with its IP and TCP headers: leave out the first {start} bytes",
         )
-    return bytes.fromhex(digits)
+    if len(data) % 2 == 0:
+        swapped = bytearray(data)
+        swapped[::2], swapped[1::2] = data[1::2], data[::2]
+        for each in {bytes(swapped), bytes(swapped).removesuffix(b"\0")}:
+            records = list(_records(layers, each))
+            if len(each) >= _TELLING_SIZE and not any("malformed" in it for it in records):
+                why = "has each two bytes swapped, as by `od -x` or `hexdump`: use `xxd` instead"
+                raise NotHex(paste.line, why)
+
+
+def _payload_start(data: bytes) -> int | None:
+    """Where TCP's payload starts, if this is an IP packet behind one of the usual link headers."""
+    for link in _LINK_HEADER_SIZES:
+        ip = data[link:]
+        if len(ip) < 40:
+            continue
+        if ip[0] == 0x45 and ip[9] == _TCP and 0 <= len(ip) - int.from_bytes(ip[2:4]) <= 10:
+            return link + 20 + 4 * (ip[32] >> 4)
+        if ip[0] >> 4 == 6 and ip[6] == _TCP and len(ip) == 40 + int.from_bytes(ip[4:6]) >= 60:
+            return link + 40 + 4 * (ip[52] >> 4)
+    return None
 
 
 def _records(layers: list["Codec"], data: bytes) -> Iterator[dict[str, Any]]:
