@@ -14,9 +14,10 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from tbus.codec.render import wire_source
-from tbus.spec import Dialect
+from tbus.spec import RULES, Dialect
 from tbus.spec.constants import DEFAULT_PORT
 from tbus.spec.extensions import chosen
+from tbus.spec.rules import Level
 from tbus.spec.walker import model_for
 
 from . import cluster, stages
@@ -120,6 +121,7 @@ def make_plan(
         wire_source=wire_source(model),
         unlisted_fields=frozenset(schema_fields(model).keys() - schema_fields(plain)),
         has_extensions=bool(names),
+        rule_texts={rule.id: rule.text for rule in RULES.values() if rule.level is Level.MUST},
         ports=frozenset(ports),
         paths=tuple(each.path for each in inputs),
         since=EARLIEST if since is None else since,

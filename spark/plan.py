@@ -2,6 +2,7 @@
 
 import sys
 import types
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -24,6 +25,7 @@ class Plan:
     wire_source: str
     unlisted_fields: frozenset[str] = frozenset()  # those of extensions, which may be secrets
     has_extensions: bool = False
+    rule_texts: Mapping[str, str]  # executors get our code, but not `rules.toml`
     ports: frozenset[int]
     paths: tuple[str, ...]
     since: int = EARLIEST

@@ -26,6 +26,7 @@ class Outcome(StrEnum):
     TIMED_OUT = "timed_out"
     OPEN = "open"
     UNKNOWN = "unknown"
+    FAILED = "failed"
 
 
 FILES = pa.schema(
@@ -106,6 +107,9 @@ VIOLATIONS = pa.schema(
         ("file", _TEXT),
         ("frame", _COUNT),
         ("detail", _TEXT),
+        ("offender_role", _TEXT),  # broker, client or neighbour
+        ("offender", _TEXT),  # a broker's address; another's id, or its address if that is unknown
+        ("rule_text", _TEXT),
     ]
 )
 

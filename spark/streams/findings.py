@@ -22,6 +22,7 @@ class Finding(NamedTuple):
     stamp: Stamp
     detail: str
     evidence: Sequence[Evidence]
+    by_client: bool  # the side that connected, which may be a neighbour
 
     def stands(self) -> bool:
         return not any(stream.is_doubtful(start, end) for stream, start, end in self.evidence)
@@ -34,8 +35,10 @@ class Findings:
         self._held: list[Finding] = []
         self._counts: Counter[str] | None = None  # most connections never need one
 
-    def add(self, rule: str, stamp: Stamp, detail: str, *evidence: Evidence) -> None:
-        finding = Finding(rule, stamp, detail, evidence)
+    def add(
+        self, rule: str, stamp: Stamp, detail: str, *evidence: Evidence, by_client: bool = False
+    ) -> None:
+        finding = Finding(rule, stamp, detail, evidence, by_client)
         if self.has_room(rule) and finding.stands():
             self._counts = self._counts or Counter()
             self._counts[rule] += 1

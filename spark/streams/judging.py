@@ -132,4 +132,5 @@ def _accuse(
 ) -> None:
     lane, stamp = packets.lane.item(row), packets.pieces.stamp(packets.piece.item(row))
     is_real = Evidence(packets.pieces.stream(lane), stamp.time, stamp.time)
-    sessions[lane >> 1].findings.add(rule, stamp, detail, is_real, *more)
+    by_client = packets.from_client.item(row)
+    sessions[lane >> 1].findings.add(rule, stamp, detail, is_real, *more, by_client=by_client)

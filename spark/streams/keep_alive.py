@@ -60,7 +60,8 @@ def _check_silence(session: Session, since: Stamp, until: int) -> None:
         return
     silence = f"silent for {(end - start) / SECOND:.1f} s with a keep-alive of {keep_alive} s"
     if not connection.hindered.touches(start, end):
-        session.findings.add("CLI-2", since, f"the client was {silence}", *session.both(start, end))
+        detail = f"the client was {silence}"
+        session.findings.add("CLI-2", since, detail, *session.both(start, end), by_client=True)
     limit = int((keep_alive * KEEP_ALIVE_FACTOR + KEEP_ALIVE_GRACE_SECONDS) * SECOND)
     deadline = start + limit + _IN_FLIGHT // 2
     was_open = min(end, connection.broker.last_time) > deadline

@@ -98,6 +98,11 @@ def connection_row(plan: Plan, session: Session, violations: int) -> dict[str, A
 
 
 def violation_row(plan: Plan, session: Session, finding: Finding) -> dict[str, Any]:
+    client_address, broker_address = session.connection.addresses()
+    role, offender = "broker", str(broker_address)
+    if finding.by_client:
+        role = "neighbour" if session.is_neighbour else "client"
+        offender = session.client_id or str(client_address)
     return {
         "rule": finding.rule,
         "time": finding.stamp.time // 1000,
@@ -106,6 +111,9 @@ def violation_row(plan: Plan, session: Session, finding: Finding) -> dict[str, A
         "file": plan.paths[finding.stamp.file],
         "frame": finding.stamp.frame,
         "detail": finding.detail,
+        "offender_role": role,
+        "offender": offender,
+        "rule_text": plan.rule_texts[finding.rule],
     }
 
 

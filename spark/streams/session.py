@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tbus.codec.runtime import MalformedPacket
+from tbus.codec.text import printable
 from tbus.spec import codes
 from tbus.spec.constants import PING_SECONDS, REPLY_SECONDS, WILDCARD
 
@@ -102,7 +103,9 @@ class Session:
         is_presumed = not stream.has_start and not stream.is_doubtful(EARLIEST, EARLIEST)
         evidence = self.both(EARLIEST, EARLIEST) if is_presumed else ()
         rule = "CLI-1" if from_client and not self.is_neighbour else "WIRE-1"
-        self.findings.add(rule, stamp, f"malformed packet: {error}", *evidence)
+        self.findings.add(
+            rule, stamp, f"malformed packet: {error}", *evidence, by_client=from_client
+        )
 
     def close(self) -> None:
         until = min(self.ended_at, self.connection.broker.last_time)
@@ -113,7 +116,8 @@ class Session:
     def _on_first(self, packet: Any, from_client: bool, stamp: Stamp) -> None:
         history = self.both(EARLIEST, stamp.time)
         if from_client and packet.NAME != "CONNECT":
-            self.findings.add("CLI-1", stamp, f"{packet.NAME} before CONNECT", history[0])
+            detail = f"{packet.NAME} before CONNECT"
+            self.findings.add("CLI-1", stamp, detail, history[0], by_client=True)
         elif not from_client and packet.NAME != "CONNACK" and self.connect:
             self.findings.add("CONN-1", stamp, f"{packet.NAME} before CONNACK", *history)
 
@@ -227,4 +231,4 @@ class Session:
 
 
 def shown(text: str) -> str:
-    return repr(text if len(text) <= 200 else text[:200] + "...")
+    return f"'{printable(text, 200)}'"

@@ -16,6 +16,7 @@ from tbus.codec.wire import (
     Unsuback,
     Unsubscribe,
 )
+from tbus.spec import RULES
 from tests.shared_files import read_vectors
 from tests.spark.streams.scene import IS_THOROUGH, message, request, response, topics
 
@@ -31,6 +32,9 @@ def verdicts(scene, also_frame_by_frame=IS_THOROUGH):
     if also_frame_by_frame:
         assert scene.analyze(batch_rows=1).violations == whole.violations
     assert sum(row["violations"] for row in whole.connections) == len(whole.violations)
+    for row in whole.violations:
+        assert row["rule_text"] == RULES[row["rule"]].text
+        assert (row["offender_role"] == "client") == row["rule"].startswith("CLI-")
     return [(row["rule"], (row["file"], row["frame"])) for row in whole.violations]
 
 
@@ -52,6 +56,24 @@ def refuse(link):
 def unsubscribe(link, topic_filter, reason=0):
     link.client.send(Unsubscribe(packet_id=2, topic_filter=topic_filter))
     return link.broker.send(Unsuback(packet_id=2, reason=reason))
+
+
+def test_a_breach_is_signed_by_whoever_sent_the_packet(scene):
+    scene.client("receiver").broker.send(message("never/asked/for"))
+    scene.client("sloppy").client.send(BAD_UTF8)
+    scene.open(port=41000).client.send(CONNECT_WITH_A_BYTE_LEFT_OVER)
+    mesh = scene.client("10.0.0.2:5035", broker_connect=True)
+    for side in (mesh.client, mesh.broker):
+        side.send(BAD_UTF8)
+        side.send(Reqack(packet_id=1, request_state=77))
+    columns = "rule", "client_id", "offender_role", "offender"
+    assert [tuple(map(row.get, columns)) for row in scene.analyze().violations] == [
+        ("MSG-1", "receiver", "broker", "10.0.0.1:5035"),
+        ("CLI-1", "sloppy", "client", "sloppy"),
+        ("CLI-1", None, "client", "10.0.0.2:41000"),
+        *[("WIRE-1", "10.0.0.2:5035", "neighbour", "10.0.0.2:5035")] * 2,
+        *[("WIRE-1", "10.0.0.2:5035", "broker", "10.0.0.1:5035")] * 2,
+    ]
 
 
 class TestMalformedPackets:
