@@ -13,6 +13,7 @@ conform: .venv/base
 test test-all: export PYTHONPYCACHEPREFIX := $(CURDIR)/build/bytecode
 test test-all: export PYTHONDONTWRITEBYTECODE :=
 test: CHOSEN := -m 'not slow'
+test-all: .venv/cluster-tests
 test test-all:
 	@$(MAKE) --no-print-directory --jobs 3 system-packages build/tools lint build/bytecode
 	$(BIN)/pytest -n 4 --dist loadgroup $(CHOSEN) $(ARGS)
@@ -108,6 +109,10 @@ $(BIN)/pip:
 	@$(PIP_INSTALL) uv && $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]' \
 		|| $(PIP_INSTALL) --no-compile --editable '.[dev]'
 	@touch $@ .venv/base .venv/site
+
+.venv/cluster-tests: .venv/dev
+	@$(PIP_INSTALL) --editable '.[cluster-tests]'
+	@touch $@
 
 # mypy and import-linter need the folders under their installed names.
 build/typing/tbus: Makefile

@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tomllib
 import venv
 import zipfile
+
+import pytest
 
 from tbus.generators.targets import TARGETS
 from tbus.spec.version import VERSION
@@ -16,13 +19,13 @@ from tests.shared_files import CHECKOUT, unavailable
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 
 
-def run(*command, cwd, path=None):
+def run(*command, cwd, path=None, code=0):
     # Nothing may lead back to the checkout, and each module is compiled only once.
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     env["PATH"] = path or env["PATH"]
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    assert done.returncode == code, done.stdout + done.stderr
+    return done.stdout + (done.stderr if code else "")
 
 
 def tracked_files():
@@ -42,19 +45,20 @@ def build_wheel(tracked, folder):
     return wheel
 
 
-def install(wheel, folder):
+def install(wheel, folder, *pins):
     venv.create(folder / "venv", symlinks=True)
     scripts = folder / "venv" / "bin"
-    run(
-        *PIP,
-        "--python",
-        scripts / "python",
-        "install",
-        "--no-compile",
-        f"{wheel}[site]",
-        cwd=folder,
-    )
+    words = ("install", "--no-compile", f"{wheel}[site]", *pins)
+    run(*PIP, "--python", scripts / "python", *words, cwd=folder)
     return scripts
+
+
+def lowest_versions(project, *extras):
+    """Each requirement that has a lower bound, held to that bound."""
+    wanted = project["dependencies"] + [
+        each for extra in extras for each in project["optional-dependencies"][extra]
+    ]
+    return [re.sub(r">=([\d.]+)(,<[\d.]+)?", r"==\1", each) for each in wanted]
 
 
 def installed_names(tracked, project):
@@ -97,3 +101,25 @@ def test_wheel_holds_the_packages_and_its_commands_work_in_an_empty_venv(tmp_pat
     command("tbus-conform", "--spawn", broker, "--only", "CONN-1", "--json", "report.json")
     cases = json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))["cases"]
     assert {case["verdict"] for case in cases if case["rule"] == "CONN-1"} == {"pass"}
+
+
+@pytest.mark.slow
+def test_main_jobs_work_at_the_lowest_versions(tmp_path):
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    pins = lowest_versions(project, "site", "spark")
+    scripts = install(build_wheel(tracked_files(), tmp_path), tmp_path, *pins)
+
+    def command(*words, code=0):
+        return run(*words, cwd=tmp_path, path=f"{scripts}:{os.environ['PATH']}", code=code)
+
+    for name in project["scripts"].keys() - {"tbus-broker", "tbus-sample"}:
+        for words in ((), ("--no-such-flag",)):
+            assert "Traceback" not in command(name, *words, code=2)
+    assert "PASS" in command("tbus-conform", "--spawn", "tbus-broker --port {port}", "--html", "r")
+    faulty = f"{scripts}/python {CHECKOUT}/tests/brokers/run.py plus-is-wildcard --port {{port}}"
+    assert "SUB-4" in command("tbus-fuzz", "--spawn", faulty, "--seconds", "60", code=1)
+    for target in TARGETS:
+        command("tbus-gen", target, "--out", target)
+    command("tbus-sample", "--out", "captures")
+    command("tbus-analyze", "captures", "--out", "result")
+    assert (tmp_path / "result/report.html").exists()
