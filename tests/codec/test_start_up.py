@@ -16,9 +16,7 @@ def modules_after(program, *arguments):
 
 
 @pytest.mark.parametrize("flag", ["--help", "--version"])
-@pytest.mark.parametrize(
-    "module", ["codec.decode_cli", "reference_broker.command", "conformance.cli"]
-)
+@pytest.mark.parametrize("module", ["codec.decode_cli", "reference_broker.cli", "conformance.cli"])
 def test_help_and_version_render_nothing(module, flag):
     loaded = modules_after(f"from tbus.{module} import main; main()", flag)
     assert loaded & {*SLOW, "typer"} == {"typer"}

@@ -23,7 +23,9 @@ class ReasonStringsEverywhere(Plain):
 
     def transmit(self, link, packet):
         if packet.reason is not None:
-            packet = packet.but(reason_string=f"důvod {packet.reason:d} " * 20)
+            packet = packet.but(
+                reason_string=packet.reason_string or f"důvod {packet.reason:d} " * 20
+            )
         super().transmit(link, packet)
 
 

@@ -15,6 +15,8 @@ class Contrary(
     choices.WildcardExcludesParent,
     choices.WildcardMatchesDollar,
     choices.LabelsEverything,
+    choices.OffersWatching,  # these two, and the last, unlike the plain one
+    choices.OffersListening,
     request_choices.RequestToOneSubscriber,  # ahead of the next, so that it picks among the others
     choices.OwnMessagesWithheld,
     choices.ClientPacketIdKept,

@@ -4,6 +4,7 @@ python -m tests.extensions.shared.faulty RULE,RULE --port PORT
 """
 
 import sys
+from unittest import mock
 
 from tbus.reference_broker import cli
 from tbus.reference_broker.core.clients import Clients
@@ -40,9 +41,11 @@ def always_the_first(_, self, accepts, load_of):
 
 
 def unsuback_overtakes(real, self, client, packet, frame):
-    self.is_plain = lambda _: True
-    real(self, client, packet, frame)
-    del self.is_plain
+    send_control = type(client).send_control
+    with mock.patch.object(
+        type(client), "send_control", lambda it, data, _=True: send_control(it, data)
+    ):
+        real(self, client, packet, frame)
 
 
 def never_says_skip(real, self, *notes):
