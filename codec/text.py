@@ -1,6 +1,8 @@
 """Other people's text, made safe to show."""
 
 import re
+import unicodedata
+from collections.abc import Iterable
 
 # Emoji, with those that are newer than this Python, and the scripts whose spelling has joiners.
 _EMOJI = "\u2190-\u27ff\u2900-\u2bff\U0001f000-\U0001faff"
@@ -20,6 +22,19 @@ _IN_ITS_PLACE = re.compile(
     re.VERBOSE,
 )
 _INVISIBLE = re.compile(f"[{_SELECTORS}{_BLANKS}]")
+# What `printable` keeps, though two names that differ only in it may look the same. A non-joiner
+# shows between Arabic letters, unless the first never joins the next.
+_ARABIC = "\u0620-\u064a\u066e-\u06d3"
+_UNJOINED = "\u0622-\u0625\u0627\u0629\u062f-\u0632\u0648\u0688-\u0699"
+_UNSEEN = re.compile(
+    rf"""
+      (?<![{_ARABIC}]) \u200c | (?<=[{_UNJOINED}]) \u200c | \u200c (?![{_ARABIC}])
+    | \u200d (?![{_EMOJI}])
+    | [{_SELECTORS}\U000e0020-\U000e007f]
+    | (?<=[ ]) [ ]
+    """,
+    re.VERBOSE,
+)
 
 
 def printable(text: str, limit: int | None = None) -> str:
@@ -40,3 +55,26 @@ def printable(text: str, limit: int | None = None) -> str:
         else ascii(char)[1:-1]
         for at, char in enumerate(text)
     )
+
+
+def told_apart(names: Iterable[str]) -> dict[str, str]:
+    """Each name as `printable` shows it. Names that would look the same spell out what differs."""
+    shown = {name: printable(name) for name in names}
+    by_look: dict[str, list[str]] = {}
+    for name, text in shown.items():
+        look = unicodedata.normalize("NFC", _UNSEEN.sub("", text).strip())
+        by_look.setdefault(look, []).append(name)
+    for alike in (each for each in by_look.values() if len(each) > 1):
+        start = _agreeing(alike)
+        same_end = _agreeing([name[start:][::-1] for name in alike])
+        for name in alike:
+            end = len(name) - same_end
+            spelled = name[start:end].encode("unicode_escape").decode().replace(" ", r"\x20")
+            shown[name] = printable(name[:start]) + spelled + printable(name[end:])
+    return shown
+
+
+def _agreeing(texts: list[str]) -> int:
+    """For how many characters they start alike."""
+    places = enumerate(zip(*texts, strict=False))
+    return next((at for at, chars in places if len(set(chars)) > 1), min(map(len, texts)))

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from .core.log import Level
+from .text import printable
 
 _LONGEST_TEXT = 200
 _MOST_WAITING_LINES = 20_000
@@ -46,9 +47,7 @@ def _show(value: object) -> str:
     """Text is quoted, escaped and cut, since most of it is chosen by peers."""
     if not isinstance(value, str):
         return str(value).lower()
-    text = value[:_LONGEST_TEXT].replace("\\", "\\\\").replace('"', '\\"')
-    if not text.isprintable():
-        text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    text = printable(value[:_LONGEST_TEXT].replace("\\", "\\\\").replace('"', '\\"'))
     return f'"{text}"...' if len(value) > _LONGEST_TEXT else f'"{text}"'
 
 

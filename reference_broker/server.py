@@ -178,7 +178,7 @@ class Server:
 
         address = _address_of(listener)
         status = StatusServer(
-            lambda: snapshot(self.broker.context, self.now()),
+            lambda by_rate=True: snapshot(self.broker.context, self.now(), by_rate),
             self._log,
             lambda headers: all(each.admits_to_status(headers) for each in self.extensions),
         )

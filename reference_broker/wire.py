@@ -1,3 +1,3 @@
-"""The broker's only tie to the rest of the toolkit: a standalone broker replaces this file."""
+"""The broker's tie to the toolkit's codec: a standalone broker replaces this file."""
 
 from tbus.codec.wire import *  # noqa: F403

@@ -19,5 +19,6 @@ def render(model: Model) -> dict[str, str]:
         | sources(Path(__file__).with_name("runtime"), f"{_PACKAGE}/")
         | wire_files(model, _PACKAGE)
     )
+    files[f"{_PACKAGE}/text.py"] = (_REFERENCE.parent / "codec" / "text.py").read_text("utf-8")
     files[f"{_PACKAGE}/__init__.py"] = templates(__file__).get_template("init.py.j2").render()
     return {name: text for name, text in files.items() if not name.startswith(_NEEDS_THE_TOOLKIT)}

@@ -35,6 +35,17 @@ class Wanted:
     failures: int = 0
 
 
+@dataclass(slots=True)
+class Lost:
+    """The end of the last link to a neighbour."""
+
+    peer: str
+    time: float
+    why: str
+    was_dialed: bool
+    has_left: bool  # it said DISCONNECT 0, as a broker does that is stopped on purpose
+
+
 class Context:
     def __init__(self, broker_id: str, settings: Settings, log: Log) -> None:
         self.broker_id = broker_id
@@ -45,7 +56,7 @@ class Context:
         self.timers = Timers()
         self.store = Store(self.timers, log, settings.max_stored)
         self.subscribers: FilterIndex[Connection] = FilterIndex()
-        self.meter = Meter(self.codec) if settings.is_metered else None
+        self.meter = Meter(self.codec, self.timers, self.links) if settings.is_metered else None
         self.observers = Observers(self.codec.encode, self.meter)
         # Hook: a subscriber that may not answer on a topic sees its requests, and takes none.
         self.may_answer: Callable[[Connection, str], bool] | None = None
@@ -55,12 +66,16 @@ class Context:
         self.clients: dict[str, Connection] = {}
         self.neighbors: dict[str, Connection] = {}
         self.wanted_neighbors: dict[str, Wanted] = {}
+        self.lost_neighbors: dict[str, Lost] = {}  # oldest first, and only if there is a meter
         self.unflushed: dict[Connection, None] = {}
         self.on_closed: list[Callable[[Connection], None]] = []  # once the core has forgotten it
         # After a freeze of so many seconds, which no peer's deadline may count.
         self.on_thawed: list[Callable[[float], None]] = []
         self.counts = Counts()
         self._warnings = (0, 0)  # in which second, and how many
+
+    def links(self) -> list[Connection]:
+        return [*self.clients.values(), *self.neighbors.values()]
 
     def readers_of(self, topic: str) -> tuple[Connection, ...]:
         """Who takes every message on a topic."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from .. import wire
 from .connection import Connection
-from .context import Context, Wanted
+from .context import Context, Lost, Wanted
 from .lifecycle import ConnectRefusal, Lifecycle, Refusal
 from .log import Level
 from .settings import split_address
@@ -16,6 +16,8 @@ _FIRST_RETRY = 0.25
 _SLOWEST_RETRY = 2.0
 _ADDED_PROPERTIES_SIZE = 1024
 _MOST_TARGETS = 1024
+_LONGEST_KEPT = 300  # of a lost neighbour's id, which is more than any address has
+_FAREWELL = [wire.Disconnect.NAME, f"{wire.DisconnectReason.NORMAL:d}"]
 # In the ReasonString of a CONNACK, before the id of a broker that may be dialed under another.
 _ANNOUNCEMENT = "this is broker "
 # An invalid filter: no client can have it forwarded, and to other brokers it matches nothing.
@@ -151,8 +153,18 @@ class Mesh:
         del self._neighbors[link.id]
         self._context.routes.clear()
         self._log.warn("neighbor disconnected", id=link.id, why=why)
+        if self._context.meter:
+            self._note_loss(link, link.id, why)
         if link.dialed is not None:
             self._retry_later(link.dialed)
+
+    def _note_loss(self, link: Connection, broker_id: str, why: str) -> None:
+        lost, has_left = self._context.lost_neighbors, why.split()[:2] == _FAREWELL
+        lost[broker_id[:_LONGEST_KEPT]] = Lost(
+            link.peer, self._timers.now, why[:_LONGEST_KEPT], link.dialed is not None, has_left
+        )
+        if len(lost) > _MOST_TARGETS:
+            del lost[next(iter(lost))]
 
     def dial_failed(self, address: str, why: str) -> None:
         target = self._targets[address]
@@ -173,6 +185,7 @@ class Mesh:
         # A neighbour adds properties, a client's id among them, to packets of the largest size.
         link.max_packet = 2 * link.max_packet + _ADDED_PROPERTIES_SIZE
         self._neighbors[broker_id] = link
+        self._context.lost_neighbors.pop(broker_id[:_LONGEST_KEPT], None)
         self._context.routes.clear()
         self._lifecycle.expect_input(link, patience)
         self._log.info("neighbor connected", id=broker_id)

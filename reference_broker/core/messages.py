@@ -119,6 +119,8 @@ class Messages:
     def offer(self, item: Item, neighbor: Connection) -> None:
         preface = self._context.dealer.preface(neighbor, item.packet, is_repeat=False)
         neighbor.send(preface + self._numbered_frame(item), item.packet.priority)
+        if self._meter:
+            self._meter.delivered(item.packet.topic, (neighbor,))
 
     def take(self, item: Item) -> None:
         """For an extension that delivers a stored message itself."""

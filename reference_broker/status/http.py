@@ -11,8 +11,7 @@ from typing import cast
 
 from ..core.log import Log
 from .messages import BadRequest, Request, Response, parse_request, plain
-from .routes import Admit, Routes
-from .snapshot import Json
+from .routes import Admit, Routes, TakeSnapshot
 
 _MOST_CONNECTIONS = 32
 _CONNECTION_SECONDS = 10.0  # for the handshake, the request and the response together
@@ -25,9 +24,7 @@ _CurrentTls = Callable[[], ssl.SSLContext | None]
 
 
 class StatusServer:
-    def __init__(
-        self, take_snapshot: Callable[[], Json], log: Log, admit: Admit | None = None
-    ) -> None:
+    def __init__(self, take_snapshot: TakeSnapshot, log: Log, admit: Admit | None = None) -> None:
         self._routes = Routes(take_snapshot, admit)
         self._log = log
         self._on_loopback = True

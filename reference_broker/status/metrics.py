@@ -14,6 +14,8 @@ _UNLABELLED = (
     ("uptime_seconds", "uptime_seconds", "Time since the broker started."),
     ("received_messages_total", "totals.messages_in", "Messages, requests and responses read."),
     ("sent_messages_total", "totals.messages_out", "Messages, requests and responses passed on."),
+    ("deliveries_total", "totals.deliveries", "Of those passed on, the ones to clients."),
+    ("forwards_total", "totals.forwards", "Of those passed on, the ones to neighbors."),
     ("received_bytes_total", "totals.bytes_in", "Bytes read from clients and neighbors."),
     ("sent_bytes_total", "totals.bytes_out", "Bytes written to clients and neighbors."),
     ("connections_total", "totals.connections", "Connections opened."),
@@ -26,7 +28,7 @@ _UNLABELLED = (
     ("filters", "filter_count", "Distinct topic filters that clients hold."),
     ("topics", "topic_count", "Topics whose traffic is being counted."),
     ("neighbors", "neighbor_count", "Connected neighbors."),
-    ("down_neighbors", "down_neighbor_count", "Neighbors that are wanted but not connected."),
+    ("down_neighbors", "down_neighbor_count", "Neighbors that are unreachable or were lost."),
     ("store_item_limit", "store.item_limit", "The most items that the store keeps."),
     ("store_bytes", "store.bytes", "Bytes in the store."),
     ("store_limit_bytes", "store.byte_limit", "The most bytes that the store keeps."),
@@ -35,7 +37,8 @@ _UNLABELLED = (
 _OF_A_TOPIC = {
     "messages": "Messages and requests published to a topic.",
     "bytes": "Bytes of the packets published to a topic.",
-    "deliveries": "Copies of a topic's messages and requests passed on.",
+    "deliveries": "Copies of a topic's messages and requests delivered to clients.",
+    "forwards": "Copies of a topic's messages and requests forwarded to neighbors.",
 }
 
 

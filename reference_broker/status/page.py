@@ -40,11 +40,13 @@ HTML = f"""<!doctype html>
 <header>
 <h1>TBus broker <span id="broker"></span></h1>
 <p id="state" role="status">Loading</p>
+<a id="down" class="alert" href="#neighbors"></a>
 <nav><a href="status.json">JSON</a> <a href="metrics">Metrics</a> <a href="health">Health</a></nav>
 </header>
 <main>
 <noscript><p>This page needs JavaScript. The JSON link has the same figures.</p></noscript>
 <dl id="figures"></dl>
+<p id="window" class="detail"></p>
 {_section("clients", "Clients", "No client is connected.")}
 {_section("topics", "Topics", "Nothing has been published.")}
 {_section("filters", "Subscriptions", "Nobody is subscribed.")}

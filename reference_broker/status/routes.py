@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
+from typing import Protocol
 
 from . import metrics, page
 from .messages import Request, Response, plain
@@ -14,6 +15,10 @@ Admit = Callable[[Mapping[str, str]], bool]
 
 _FRESH_SECONDS = 0.25
 _REST_FACTOR = 10  # a response is reused for at least this many times what it took to make
+
+
+class TakeSnapshot(Protocol):
+    def __call__(self, *, by_rate: bool = True) -> Json: ...
 
 
 class _Cached:
@@ -32,7 +37,7 @@ class _Cached:
 
 
 class Routes:
-    def __init__(self, take_snapshot: Callable[[], Json], admit: Admit | None) -> None:
+    def __init__(self, take_snapshot: TakeSnapshot, admit: Admit | None) -> None:
         self._take_snapshot = take_snapshot
         self._admit = admit
         self._metrics = metrics.Metrics()
@@ -67,7 +72,8 @@ class Routes:
         return Response(HTTPStatus.OK, f"{text}\n".encode(), "application/json")
 
     def _as_metrics(self) -> Response:
-        text = self._metrics.render(self._take_snapshot())
+        # By totals, so that a topic's series does not come and go with its traffic.
+        text = self._metrics.render(self._take_snapshot(by_rate=False))
         return Response(HTTPStatus.OK, text.encode(errors="replace"), metrics.CONTENT_TYPE)
 
 

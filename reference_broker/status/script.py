@@ -6,12 +6,13 @@ const REFRESH_MS = 1000, PATIENCE_MS = 5000;
 const byId = id => document.getElementById(id);
 
 const count = number => number.toLocaleString("en");
+const rate = number => count(number < 10 ? Math.round(number * 10) / 10 : Math.round(number));
 
 function size(bytes) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
   let unit = 0;
   for (; bytes >= 1024 && unit < units.length - 1; unit++) bytes /= 1024;
-  return `${unit ? bytes.toFixed(1) : bytes} ${units[unit]}`;
+  return `${bytes.toFixed(unit ? 1 : 0)} ${units[unit]}`;
 }
 
 function duration(seconds) {
@@ -29,11 +30,10 @@ function element(tag, className, ...children) {
   return made;
 }
 
-// Control and direction characters are spelled out, so that a name cannot hide or reorder text.
-function name(text) {
-  const spell = char => `\\u{${char.codePointAt(0).toString(16)}}`;
-  return element("bdi", "", text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, spell));
-}
+// The broker says how to spell each text that could hide something, or pass for another.
+let escaped = new Map();
+const spelled = text => escaped.get(text) ?? text;
+const name = text => element("bdi", "", spelled(text));
 
 function names(some, total) {
   if (some === null) return [element("span", "detail", "too many to count")];
@@ -44,11 +44,18 @@ function names(some, total) {
 
 const warning = text => element("span", "alert", text);
 
-// A column is its title, its class, and what it shows of a row.
+// A column is its title, its class, what it shows of a row, and the value that it sorts by.
 const figure = (title, key, format) =>
-  [title, "number", row => key in row ? format(row[key]) : ""];
-const SUBSCRIBERS = ["Subscribers", "names", row => names(row.subscribers, row.subscriber_count)];
+  [title, "number", row => key in row ? format(row[key]) : "", row => row[key]];
+const label = (title, key) => [title, "name", row => name(row[key]), row => row[key]];
+const list = (title, key, total) =>
+  [title, "names", row => names(row[key], row[total]), row => row[total]];
+const SUBSCRIBERS = list("Subscribers", "subscribers", "subscriber_count");
 const TRAFFIC = [
+  figure("In/s", "messages_in_per_second", rate),
+  figure("Out/s", "messages_out_per_second", rate),
+  figure("Bytes in/s", "bytes_in_per_second", size),
+  figure("Bytes out/s", "bytes_out_per_second", size),
   figure("Messages in", "messages_in", count),
   figure("Messages out", "messages_out", count),
   figure("Bytes in", "bytes_in", size),
@@ -56,28 +63,40 @@ const TRAFFIC = [
   figure("Queued", "queued_bytes", size),
   figure("Connected", "connected_seconds", duration),
 ];
-const who = row => [name(row.id), row.paused ? warning(" paused") : ""];
+const who = title =>
+  [title, "name", row => [name(row.id), row.paused ? warning(" paused") : ""], row => row.id];
+
+function link(row) {
+  const state = row.link === "down" ? warning("down") : row.link;
+  if (!row.why) return state;
+  const when = `${duration(row.down_seconds)} ago: `;
+  return [state, element("p", "detail why", when, name(row.why))];
+}
+
 const COLUMNS = {
   clients: [
-    ["Client", "name", who],
+    who("Client"),
     ...TRAFFIC,
-    ["Peer", "", row => row.peer],
-    ["Filters", "names", row => names(row.filters, row.filter_count)],
+    ["Peer", "", row => row.peer, row => row.peer],
+    list("Filters", "filters", "filter_count"),
   ],
   topics: [
-    ["Topic", "name", row => name(row.topic)],
+    label("Topic", "topic"),
+    figure("Messages/s", "messages_per_second", rate),
+    figure("Bytes/s", "bytes_per_second", size),
     figure("Messages", "messages", count),
     figure("Bytes", "bytes", size),
     figure("Deliveries", "deliveries", count),
+    figure("Forwards", "forwards", count),
     SUBSCRIBERS,
   ],
-  filters: [["Filter", "name", row => name(row.filter)], SUBSCRIBERS],
-  store: [["Kind", "", row => row.kind], figure("Items", "items", count)],
+  filters: [label("Filter", "filter"), SUBSCRIBERS],
+  store: [["Kind", "", row => row.kind, row => row.kind], figure("Items", "items", count)],
   neighbors: [
-    ["Broker", "name", who],
-    ["Link", "", row => row.peer ? "up" : warning("down")],
+    who("Broker"),
+    ["Link", "", link, row => row.link],
     ...TRAFFIC,
-    ["Peer", "name", row => row.peer ?? name(row.address)],
+    ["Peer", "", row => name(row.peer ?? row.address), row => row.peer ?? row.address],
   ],
 };
 
@@ -102,34 +121,62 @@ function write(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
+const tables = {};  // by id: its rows and caption, and the column that the reader sorts it by
+const COLLATOR = new Intl.Collator("en", {numeric: true});
+
+function sorted(rows, value, direction) {
+  const compare = (a, b) => typeof a === "string" ? COLLATOR.compare(a, b) : a - b;
+  const known = rows.filter(row => value(row) != null);
+  known.sort((a, b) => compare(value(a), value(b)) * (direction === "ascending" ? 1 : -1));
+  return [...known, ...rows.filter(row => value(row) == null)];
+}
+
+// The headings are made once, so that a refresh never takes the keyboard's focus from them.
+function addHeadings(id) {
+  const table = tables[id] = {rows: [], caption: "", column: null, direction: null};
+  const headings = COLUMNS[id].map((column, index) => {
+    const [title, kind] = column, button = element("button", "", title);
+    const turns = ["ascending", "descending"];
+    if (kind === "number" || kind === "names") turns.reverse();
+    button.onclick = () => {
+      // The third turn gives the broker's own order back.
+      table.direction = turns[table.column === column ? turns.indexOf(table.direction) + 1 : 0];
+      table.column = table.direction ? column : null;
+      headings.forEach((each, at) => each.ariaSort = at === index && table.direction || null);
+      getSelection().removeAllRanges();
+      showTable(id, table.rows, table.caption);
+    };
+    return Object.assign(element("th", kind, button), {scope: "col"});
+  });
+  byId(id).querySelector("thead tr").append(...headings);
+}
+
 function showTable(id, rows, caption) {
   const part = selector => byId(id).querySelector(selector), columns = COLUMNS[id];
+  const {column, direction} = Object.assign(tables[id], {rows, caption});
   // Rows change places as traffic does, and would slide out from under a selection.
   const held = rows.length && part("td") && holdsSelection(part("tbody"));
   write(part("small"), held ? "held while text is selected" : caption);
   if (held) return;
+  if (column) rows = sorted(rows, column[3], direction);
   const cells = row => columns.map(([, kind, show]) => element("td", kind, ...[show(row)].flat()));
-  patch(part("thead tr"), columns.map(([title, kind]) => element("th", kind, title)));
   patch(part("tbody"), rows.map(row => element("tr", "", ...cells(row))));
   part(".scroll").hidden = !rows.length;
   part(".empty").hidden = rows.length > 0;
 }
 
-function showFigures(status, earlier) {
-  const {totals, store} = status;
-  const seconds = earlier ? status.uptime_seconds - earlier.uptime_seconds : 0;
-  const flow = (title, messages, bytes) => {
-    const rate = seconds > 0 ? (totals[messages] - earlier.totals[messages]) / seconds : -1;
-    const pace = rate < 0 ? "" : `${count(Math.round(rate))}/s, `;
-    return [title, count(totals[messages]), `${pace}${size(totals[bytes])} in all`];
-  };
+function showFigures(status) {
+  const {totals, rates, store} = status;
+  const forwarded = totals.forwards ? `, ${count(totals.forwards)} to neighbors` : "";
   const figures = [
     ["Uptime", duration(status.uptime_seconds), `connections so far: ${count(totals.connections)}`],
     ["Clients", count(status.client_count),
       `${count(status.pending_connections)} connecting, ` +
       `${count(status.paused_client_count)} paused`],
-    flow("Messages in", "messages_in", "bytes_in"),
-    flow("Messages out", "messages_out", "bytes_out"),
+    ["Messages in", `${rate(rates.messages_per_second)}/s`,
+      `${count(totals.messages_in)} in all, ${size(totals.bytes_in)}`],
+    ["Messages out", `${rate(rates.deliveries_per_second + rates.forwards_per_second)}/s`,
+      `${count(totals.deliveries)} to clients${forwarded}, ${size(totals.bytes_out)}`],
     ["Stored", count(store.items), `${size(store.bytes)}, ${count(store.evictions)} evicted`],
     ["Open requests", count(status.open_requests), "awaiting a response"],
     ["Queued", size(status.queued_bytes), "for slow readers"],
@@ -141,13 +188,14 @@ function showFigures(status, earlier) {
   )));
 }
 
-function show(status, earlier) {
+function show(status) {
+  escaped = new Map(Object.entries(status.escaped));
   const {store} = status;
   const showBusiest = (id, total) => showTable(id, status[id],
-    (status[id].length < total ? `the top ${status[id].length} of ` : "") + count(total));
+    (status[id].length < total ? `the busiest ${status[id].length} of ` : "") + count(total));
   document.title = `TBus broker ${status.broker_id}`;
   write(byId("broker"), status.broker_id);
-  showFigures(status, earlier);
+  showFigures(status);
   showBusiest("clients", status.client_count);
   showBusiest("topics", status.topic_count);
   showBusiest("filters", status.filter_count);
@@ -156,11 +204,18 @@ function show(status, earlier) {
   showTable("store", kinds.filter(row => row.items),
     `${count(store.items)} of ${count(store.item_limit)} items, ` +
     `${size(store.bytes)} of ${size(store.byte_limit)}`);
-  showTable("neighbors", [...status.down_neighbors, ...status.neighbors],
-    `${count(status.neighbor_count)} up, ${count(status.down_neighbor_count)} down`);
+  const links = [["down", "down_neighbors"], ["up", "neighbors"], ["left", "departed_neighbors"]];
+  const left = status.departed_neighbor_count;
+  showTable("neighbors", links.flatMap(([link, key]) => status[key].map(row => ({link, ...row}))),
+    `${count(status.neighbor_count)} up, ${count(status.down_neighbor_count)} down` +
+    (left ? `, ${count(left)} left` : ""));
+  const down = status.down_neighbor_count;
+  write(byId("down"), down ? `${count(down)} neighbor${down > 1 ? "s" : ""} down` : "");
+  write(byId("window"), `Rates are means over the last ${status.rate_window_seconds} s. ` +
+    "The busiest come first; choose a heading to sort by it.");
 }
 
-let latest = null, heardAt = null;
+let heardAt = null;
 
 async function refresh() {
   let trouble = "The broker does not answer.";
@@ -169,9 +224,8 @@ async function refresh() {
     const url = new URL("status.json", location.origin + location.pathname);
     const response = await fetch(url, {signal: AbortSignal.timeout(PATIENCE_MS)});
     if (response.ok) {
-      const status = await response.json();
-      show(status, latest);
-      [latest, heardAt, trouble] = [status, new Date(), null];
+      show(await response.json());
+      [heardAt, trouble] = [new Date(), null];
     } else {
       trouble = `The broker answers with HTTP ${response.status}.`;
     }
@@ -184,5 +238,6 @@ async function refresh() {
   setTimeout(refresh, REFRESH_MS);
 }
 
+Object.keys(COLUMNS).forEach(addHeadings);
 refresh();
 """

@@ -10,15 +10,18 @@ from typing import Any
 
 from .. import wire
 from ..core.connection import Connection
-from ..core.context import Context
-from ..core.meter import Meter, Traffic
+from ..core.context import Context, Lost
+from ..core.meter import TRAFFIC_COUNTERS, Meter, Traffic, read_link, read_traffic
+from ..core.rates import WINDOW_SECONDS
 from ..core.topics import FilterIndex
+from ..text import told_apart
+from .ranking import MOST_ROWS, ranked
 
 Json = dict[str, Any]
 
 FORMAT_VERSION = 1
-LONGEST_TEXT = 120  # a longer text is cut to this, and then ends with an added ellipsis
-_MOST_ROWS = 200
+LONGEST_TEXT = 120  # of a longer text, so many characters are kept, and its length is added
+_LINK_COUNTERS = ("messages_in", "messages_out", "bytes_in", "bytes_out")
 _MOST_NAMES_IN_A_ROW = 10
 _MATCHING_BUDGET = 400_000  # subscribers found, over all listed topics
 _KINDS_BY_RANK = (
@@ -29,51 +32,67 @@ _KINDS_BY_RANK = (
 )
 
 
-def snapshot(context: Context, now: float) -> Json:
+def snapshot(context: Context, now: float, by_rate: bool = True) -> Json:
+    """Unless `by_rate`, the listed topics are those with the most messages since the start."""
     meter = context.meter
     assert meter is not None, "an observed broker has a meter"
-    clients = nlargest(
-        _MOST_ROWS, context.clients.values(), key=lambda each: each.read + each.written
-    )
-    neighbors = islice(context.neighbors.values(), _MOST_ROWS)
-    down = [
-        {"id": _cut(wanted.broker_id), "address": _cut(address)}
-        for address, wanted in context.wanted_neighbors.items()
-        if wanted.broker_id not in context.neighbors and wanted.broker_id != context.broker_id
-    ]
-    return {
+    down, departed = _absent_neighbors(context, now)
+    status = {
         "format_version": FORMAT_VERSION,
         "broker_id": context.broker_id,
         "uptime_seconds": round(now - context.started, 3),
         "totals": _totals(context, meter),
+        "rate_window_seconds": WINDOW_SECONDS,
+        "rates": _rates(
+            TRAFFIC_COUNTERS, meter.traffic_rates.of(meter.total, context.started, now)
+        ),
         "open_requests": context.counts.open_requests,
         "pending_connections": len(context.pending),
         "queued_bytes": sum(each.backlog() for each in _connections(context)),
         "client_count": len(context.clients),
         "paused_client_count": sum(each.paused for each in context.clients.values()),
-        "clients": [_client(each, now) for each in clients],
+        "clients": [
+            _client(each, meter, now) for each in _busiest(context.clients.values(), meter, now)
+        ],
         "topic_count": len(meter.topics),
-        "topics": list(_topics(context, meter)),
+        "topics": list(_topics(context, meter, now, by_rate)),
         "forgotten_topics": _traffic(meter.other_topics),
         "filter_count": sum(len(index) for _, index in _indexes(context)),
         "filters": _filters(context),
         "store": _store(context),
         "neighbor_count": len(context.neighbors),
-        "neighbors": [_link(each, now) for each in neighbors],
+        "neighbors": [
+            _link(each, meter, now) for each in _busiest(context.neighbors.values(), meter, now)
+        ],
         "down_neighbor_count": len(down),
-        "down_neighbors": down[:_MOST_ROWS],
+        "down_neighbors": down[:MOST_ROWS],
+        "departed_neighbor_count": len(departed),
+        "departed_neighbors": departed[:MOST_ROWS],
     }
+    shown = told_apart(_texts(status))
+    return status | {"escaped": {text: each for text, each in shown.items() if each != text}}
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            if not isinstance(each, int | float):
+                yield from _texts(each)
 
 
 def _connections(context: Context) -> list[Connection]:
-    return [*context.clients.values(), *context.neighbors.values(), *context.pending]
+    return [*context.links(), *context.pending]
 
 
 def _totals(context: Context, meter: Meter) -> Json:
     counts, connections = context.counts, _connections(context)
     return {
         "messages_in": meter.total.messages,
-        "messages_out": meter.total.deliveries,
+        "messages_out": meter.total.deliveries + meter.total.forwards,
+        "deliveries": meter.total.deliveries,
+        "forwards": meter.total.forwards,
         "bytes_in": counts.closed_bytes_in + sum(each.read for each in connections),
         "bytes_out": counts.closed_bytes_out + sum(each.written for each in connections),
         "connections": counts.connections,
@@ -81,36 +100,80 @@ def _totals(context: Context, meter: Meter) -> Json:
     }
 
 
-def _link(connection: Connection, now: float) -> Json:
+def _rates(counters: Iterable[str], rates: Iterable[float]) -> Json:
+    pairs = zip(counters, rates, strict=True)
+    return {f"{counter}_per_second": round(rate, 2) for counter, rate in pairs}
+
+
+def _busiest(links: Iterable[Connection], meter: Meter, now: float) -> list[Connection]:
+    def figures(link: Connection) -> tuple[float, ...]:
+        rates = meter.link_rates.of(link, link.since, now)
+        messages, so_far = rates[0] + rates[1], link.read + link.written
+        return messages, so_far, *rates, *read_link(link), link.backlog(), -link.since
+
+    return ranked({link: figures(link) for link in links})
+
+
+def _link(connection: Connection, meter: Meter, now: float) -> Json:
     return {
         "id": _cut(connection.id or ""),
         "peer": connection.peer,
         "connected_seconds": round(now - connection.since, 3),
-        "messages_in": connection.messages_in,
-        "messages_out": connection.messages_out,
-        "bytes_in": connection.read,
-        "bytes_out": connection.written,
+        **dict(zip(_LINK_COUNTERS, read_link(connection), strict=True)),
+        **_rates(_LINK_COUNTERS, meter.link_rates.of(connection, connection.since, now)),
         "queued_bytes": connection.backlog(),
         "paused": connection.paused,
     }
 
 
-def _client(client: Connection, now: float) -> Json:
+def _client(client: Connection, meter: Meter, now: float) -> Json:
     filters = _some(client.filters)
-    return _link(client, now) | {"filter_count": len(client.filters), "filters": filters}
+    return _link(client, meter, now) | {"filter_count": len(client.filters), "filters": filters}
 
 
-def _topics(context: Context, meter: Meter) -> Iterator[Json]:
+def _absent_neighbors(context: Context, now: float) -> tuple[list[Json], list[Json]]:
+    """Those that are down, and those that had joined this broker and then left on purpose."""
+
+    def row(broker_id: str, address: str, lost: Lost | None) -> Json:
+        return {
+            "id": _cut(broker_id),
+            "address": _cut(address),
+            "down_seconds": lost and round(now - lost.time, 3),
+            "why": lost and _cut(lost.why),
+        }
+
+    losses = context.lost_neighbors
+    down = {
+        wanted.broker_id: row(wanted.broker_id, address, losses.get(wanted.broker_id))
+        for address, wanted in context.wanted_neighbors.items()
+        if wanted.broker_id not in context.neighbors and wanted.broker_id != context.broker_id
+    }
+    departed: Json = {}
+    for broker_id, lost in reversed(losses.items()):
+        if not lost.was_dialed and broker_id not in down:
+            (departed if lost.has_left else down)[broker_id] = row(broker_id, lost.peer, lost)
+    return list(down.values()), list(departed.values())
+
+
+def _topics(context: Context, meter: Meter, now: float, by_rate: bool) -> Iterator[Json]:
     """Once the budget is spent, the quieter topics have null in place of their subscribers."""
-    budget = _MATCHING_BUDGET
-    busiest = nlargest(_MOST_ROWS, meter.topics.items(), key=lambda each: each[1].messages)
-    for topic, traffic in busiest:
+
+    def rates(traffic: Traffic) -> tuple[float, ...]:
+        return meter.traffic_rates.of(traffic, traffic.since, now)
+
+    budget, topics = _MATCHING_BUDGET, meter.topics
+    if by_rate:
+        busiest = ranked({name: rates(each) + read_traffic(each) for name, each in topics.items()})
+    else:
+        busiest = nlargest(MOST_ROWS, topics, key=lambda name: topics[name].messages)
+    for topic in busiest:
         audience: Json = {"subscriber_count": None, "subscribers": None}
         if budget > 0:
             subscribers = {each for _, index in _indexes(context) for each in index.match(topic)}
             budget -= len(subscribers) + len(topic)
             audience = _audience(subscribers)
-        yield {"topic": _cut(topic), **_traffic(traffic), **audience}
+        current = _rates(TRAFFIC_COUNTERS, rates(topics[topic]))
+        yield {"topic": _cut(topic), **_traffic(topics[topic]), **current, **audience}
 
 
 def _indexes(context: Context) -> list[tuple[str, FilterIndex[Connection]]]:
@@ -128,7 +191,7 @@ def _filters(context: Context) -> list[Json]:
         for prefix, index in _indexes(context)
         for text, holders in index.items()
     )
-    most_held = nlargest(_MOST_ROWS, held, key=lambda each: len(each[1]))
+    most_held = nlargest(MOST_ROWS, held, key=lambda each: len(each[1]))
     return [{"filter": _cut(text), **_audience(holders)} for text, holders in most_held]
 
 
@@ -145,7 +208,7 @@ def _store(context: Context) -> Json:
 
 
 def _traffic(traffic: Traffic) -> Json:
-    return {"messages": traffic.messages, "bytes": traffic.bytes, "deliveries": traffic.deliveries}
+    return dict(zip(TRAFFIC_COUNTERS, read_traffic(traffic), strict=True))
 
 
 def _audience(subscribers: Collection[Connection]) -> Json:
@@ -158,4 +221,8 @@ def _some(names: Iterable[str]) -> list[str]:
 
 
 def _cut(text: str) -> str:
-    return text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + "…"
+    """The hash tells apart texts that differ only in the middle. A string keeps its own."""
+    if len(text) <= LONGEST_TEXT:
+        return text
+    start, end = text[: LONGEST_TEXT * 2 // 3], text[-LONGEST_TEXT // 3 :]
+    return f"{start}…{end} ({len(text)} characters, {hash(text) & 0xFFFF_FFFF:08x})"

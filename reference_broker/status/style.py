@@ -23,6 +23,7 @@ header {
   align-items: baseline; background: var(--card); border-bottom: 1px solid var(--line);
 }
 h1 { margin: 0; font-size: 18px; overflow-wrap: anywhere; }
+section { scroll-margin-top: 80px; }
 h2 { margin: 24px 0 8px; font-size: 16px; }
 h1 span, small, dt, th, .empty, .detail { color: var(--faint); font-weight: 400; }
 small { margin-left: 4px; font-size: 13px; }
@@ -31,6 +32,7 @@ a { color: var(--link); }
 #state { margin: 0; color: var(--good); font-weight: 600; }
 #state::before { content: "\\25cf  " / ""; white-space: pre; }
 .gone #state, .alert { color: var(--bad); font-weight: 600; }
+#down:empty { display: none; }
 .gone main { opacity: .6; }
 
 #figures {
@@ -44,17 +46,33 @@ dd { margin: 0; }
 .value { font-size: 22px; font-weight: 600; }
 .detail { font-size: 13px; }
 
-.scroll { max-height: 70vh; overflow: auto; }
+.scroll { max-height: 70vh; overflow: auto; isolation: isolate; scroll-padding-left: 150px; }
 table { width: 100%; border-collapse: separate; border-spacing: 0; }
-th, td { padding: 6px 12px; text-align: left; vertical-align: baseline; white-space: nowrap; }
+th, td { padding: 6px 8px; text-align: left; vertical-align: baseline; white-space: nowrap; }
 th { position: sticky; top: 0; z-index: 1; background: var(--card); font-size: 13px; }
 th, tr:not(:last-child) td { border-bottom: 1px solid var(--line); }
+th { vertical-align: bottom; white-space: normal; }
+th button {
+  padding: 2px 0; border: 0; background: none; color: inherit; font: inherit; text-align: inherit;
+  cursor: pointer;
+}
+th button:hover, th[aria-sort] { color: var(--link); }
+th[aria-sort=ascending] button::after { content: "\\a0\\2191" / ""; }
+th[aria-sort=descending] button::after { content: "\\a0\\2193" / ""; }
+tr > :first-child {
+  position: sticky; left: 0; background: var(--card); box-shadow: 1px 0 var(--line);
+}
+th:first-child { z-index: 2; }
+.why { min-width: 150px; margin: 0; white-space: normal; }
+.why bdi { font: inherit; }
 .number { width: 1%; text-align: right; }
 .name, .names { min-width: 160px; white-space: normal; }
 td.name, td.names { overflow: hidden; }
 bdi {
   font: 13px/1.45 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere;
+  direction: ltr;
 }
+td > bdi:only-child:not(.name *, .names *) { white-space: pre; }
 .names bdi {
   display: inline-block; margin: 1px 4px 1px 0; padding: 0 5px; baseline-source: first;
   background: var(--chip); border-radius: 4px;
@@ -63,8 +81,7 @@ bdi {
   #figures { grid-template-columns: repeat(2, 1fr); }
   h1 { width: 100%; font-size: 16px; }
   .value { font-size: 18px; }
-  th, td { padding: 6px 8px; }
-  .name { min-width: 170px; }
-  #clients .names, #topics .names { min-width: 280px; }
+  .name { min-width: 140px; }
+  #clients .names, #topics .names { min-width: 200px; }
 }
 """

@@ -1,6 +1,6 @@
 import pytest
 
-from tbus.codec.text import printable
+from tbus.codec.text import printable, told_apart
 
 
 def test_control_characters_are_spelled_out_and_letters_are_kept():
@@ -40,3 +40,22 @@ def test_only_text_over_the_limit_is_cut_and_keeps_its_end():
     assert printable("abcd", 3) == "ab...d (4 characters)"
     assert printable("\n" * 3001 + "z", 6) == r"\n\n\n\n...\nz (3002 characters)"
     assert printable("abc", 2) == "ab... (3 characters)"
+
+
+def test_names_that_would_look_the_same_spell_out_what_differs():
+    for expected in (
+        {"pump": "pump", "pump ": r"pump\x20", " pump": r"\x20pump"},
+        {"a b": "a b", "a  b": r"a \x20b"},
+        {"caf\xe9/1": r"caf\xe9/1", "cafe\u0301/1": r"cafe\u0301/1"},
+        {"a\u200b": r"a\u200b", r"a\u200b": r"a\\u200b"},
+        {"\u0639\u0644": "\u0639\u0644", "\u0639\u0644\u200c": "\u0639\u0644" + r"\u200c"},
+        {"\u6771": "\u6771", "\u6771\u3000": "\u6771" + r"\u3000"},
+        {"\u2764": "\u2764", "\u2764\ufe0f": "\u2764" + r"\ufe0f"},
+    ):
+        assert told_apart(expected) == expected
+
+
+def test_names_that_look_different_stay_as_they_are():
+    names = ["a b", "a\u3000b", "\u0645\u06cc\u200c\u0631", "\u0645\u06cc\u0631", "cafe\u0301"]
+    names += ["\U0001f469\u200d\U0001f52c", "\U0001f469\U0001f52c"]
+    assert list(told_apart(names).values()) == names

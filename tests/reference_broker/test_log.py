@@ -16,6 +16,12 @@ def test_text_from_peers_cannot_forge_a_line():
     )
 
 
+def test_text_that_cannot_mislead_is_logged_as_it_is():
+    text = "\U0001f469\u200d\U0001f52c \u0645\u06cc\u200c\u0631\u0648\u0645\u3000a"
+    line = format_event(0, Level.INFO, "event", {"id": text + "\u200c\u202e"})
+    assert line.endswith(f'id="{text}\\u200c\\u202e"\n')
+
+
 def test_json_line_is_ascii_and_keeps_types():
     text = 'ž"\\\n\x1b\x7f\u2028'
     fields = {"id": text, "topic": "x" * 999, "size": 3, "priority": True, "absent": None}

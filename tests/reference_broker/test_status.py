@@ -11,7 +11,7 @@ from http.client import HTTPConnection, HTTPSConnection
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tbus.codec.wire import CODEC, Subscribe
+from tbus.codec.wire import CODEC, Disconnect, Subscribe
 from tbus.reference_broker.core.log import Level, Log
 from tbus.reference_broker.status import http
 from tbus.reference_broker.status.metrics import Metrics
@@ -22,6 +22,7 @@ from tests.reference_broker.processes import PATIENCE
 from tests.reference_broker.rig import Rig, message, request, response
 
 MARKUP = "</script><img src=x onerror=\"document.title='owned'\">&amp;"
+HARMLESS = ("\U0001f469\u200d\U0001f52c", "\u0645\u06cc\u200c\u0631\u0648\u0645", "a\u3000b")
 SAMPLE = re.compile(r'([a-z_]+)(?:\{[a-z]+="((?:[^"\\\n]|\\[\\"n])*)"\})? (\d+(?:\.\d+)?)')
 
 
@@ -144,16 +145,9 @@ def test_counts_are_exact_on_the_fast_path(observed):
     size = len(b"".join(even + uneven))
 
     status = await_status(broker, bool)
-    assert status["topics"] == [
-        {
-            "topic": "a/b",
-            "messages": 800,
-            "bytes": size,
-            "deliveries": 1600,
-            "subscriber_count": 2,
-            "subscribers": ["exact", "wild"],
-        }
-    ]
+    (topic,) = status["topics"]
+    assert pick(topic, "topic", "messages", "bytes", "deliveries") == ("a/b", 800, size, 1600)
+    assert pick(topic, "subscriber_count", "subscribers") == (2, ["exact", "wild"])
     clients = {client["id"]: client for client in status["clients"]}
     keys = ("messages_in", "messages_out", "filters")
     assert {name: pick(client, *keys) for name, client in clients.items()} == {
@@ -209,7 +203,88 @@ def test_status_shows_what_waits_and_what_failed(observed, start):
 
     neighbor.kill()
     status = await_status(broker, lambda now: not now["neighbors"])
-    assert status["down_neighbors"] == [{"id": neighbor_id, "address": neighbor_id}]
+    assert [pick(row, "id", "address") for row in status["down_neighbors"]] == [(neighbor_id,) * 2]
+
+
+def test_a_neighbor_that_joined_is_down_until_it_returns_unless_it_left(rig, look):
+    crashed, stopped = rig.neighbor("10.0.0.1:1"), rig.neighbor("10.0.0.2:1")
+    rig.connect("10.0.0.3:1", keep_alive=4, broker_connect=True)  # and then it hangs
+    crashed.drop()
+    stopped.send(Disconnect(reason=0))
+    rig.wait(7)
+    status = look()
+    assert [pick(row, "id", "down_seconds", "why") for row in status["down_neighbors"]] == [
+        ("10.0.0.3:1", 2, "the keep-alive ran out"),
+        ("10.0.0.1:1", 7, "dropped"),
+    ]
+    assert [row["id"] for row in status["departed_neighbors"]] == ["10.0.0.2:1"]
+    assert parse_metrics(Metrics().render(status))["tbus_down_neighbors"] == 2
+    rig.neighbor("10.0.0.1:1"), rig.neighbor("10.0.0.2:1")
+    counts = pick(look(), "neighbor_count", "down_neighbor_count", "departed_neighbor_count")
+    assert counts == (2, 1, 0)
+
+
+def test_forwards_are_not_deliveries(rig, look):
+    neighbor, writer = rig.neighbor(), rig.client()
+    rig.subscriber("read")
+    writer.send(*[message("unread")] * 3, *[message("read")] * 2)
+    writer.send(request(1, "asked"), message("kept", timeout=9))
+    neighbor.send(message("read"), Subscribe(packet_id=1, topic_filter="kept"))
+    status = look()
+    assert {row["topic"]: pick(row, "deliveries", "forwards") for row in status["topics"]} == {
+        "unread": (0, 3),
+        "read": (3, 2),
+        "asked": (0, 1),
+        "kept": (0, 2),
+    }
+    assert pick(status["totals"], "deliveries", "forwards", "messages_out") == (3, 8, 11)
+    metrics = parse_metrics(Metrics().render(status))
+    assert pick(metrics, "tbus_deliveries_total", "tbus_forwards_total") == (3, 8)
+    assert metrics["tbus_topic_deliveries_total", "unread"] == 0
+    assert metrics["tbus_topic_forwards_total", "unread"] == 3
+
+
+@pytest.mark.parametrize(("kind", "join"), [("clients", Rig.client), ("neighbors", Rig.neighbor)])
+def test_what_is_busy_now_leads_though_others_have_sent_more(rig, look, kind, join):
+    for number in range(210):
+        join(rig, f"idle-{number}").send(*[message(f"old/{number}")] * 2, message("x", bytes(9000)))
+    join(rig, "largest").send(message("large", bytes(99_000)))
+    rig.wait(10)
+    sender = join(rig, "sender")
+    for _ in range(7):
+        for _ in range(20):
+            rig.wait(0.05)
+            sender.send(*[message("now")] * 5)
+        row, topic = look()[kind][0], look()["topics"][0]
+        assert (row["id"], topic["topic"]) == ("sender", "now")
+        rates = row["messages_in_per_second"], topic["messages_per_second"]
+        assert rates == pytest.approx((100, 100), abs=5)
+    assert look()["rates"]["messages_per_second"] == topic["messages_per_second"]
+    assert "large" in [row["topic"] for row in look()["topics"]]  # it leads when bytes sort
+    rig.wait(6)
+    assert {row["messages_in_per_second"] for row in look()[kind]} == {0}
+
+
+def test_a_busy_topic_is_not_forgotten_for_those_that_once_were(rig, look, monkeypatch):
+    monkeypatch.setattr("tbus.reference_broker.core.meter._MOST_TOPICS", 10)
+    writer = rig.client()
+    writer.send(*(message(f"old/{number}") for number in range(9) for _ in range(50)))
+    rig.wait(10)
+    writer.send(*[message("now")] * 5, *(message(f"once/{number}") for number in range(30)))
+    topics = [pick(row, "topic", "messages") for row in look()["topics"]]
+    assert topics[0] == ("now", 5) and ("old/8", 50) in topics
+
+
+def test_a_broker_that_is_not_observed_never_wakes_for_rates():
+    assert Rig().broker.next_wake() is None
+
+
+def test_long_ids_keep_their_end_and_their_length_and_stay_apart(rig, look):
+    for middle, end in ("aa", "ab", "ba"):
+        rig.client("x" * 1500 + middle + "x" * 1500 + end)
+    shown = {row["id"] for row in look()["clients"]}
+    assert len(shown) == 3
+    assert all(re.fullmatch(r"x+…x+[ab] \(3002 characters, \w{8}\)", each) for each in shown)
 
 
 def test_snapshot_keeps_the_busiest_and_the_true_counts(rig, look):
@@ -223,7 +298,7 @@ def test_snapshot_keeps_the_busiest_and_the_true_counts(rig, look):
     client, topic = status["clients"][0], status["topics"][0]
     assert (client["filter_count"], len(client["filters"])) == (22, 10)
     assert (topic["subscriber_count"], len(topic["subscribers"])) == (250, 10)
-    assert status["topics"][1]["topic"] == "x" * 120 + "…"
+    assert status["topics"][1]["topic"].startswith(f"{'x' * 80}…{'x' * 40} (500 characters, ")
     assert pick(status["filters"][0], "filter", "subscriber_count") == ("all", 250)
 
 
@@ -241,10 +316,17 @@ def test_metrics_escape_labels_and_leave_out_cut_topics(rig, look):
 
 
 def test_topic_counters_never_fall_and_their_labels_are_bounded(look):
-    metrics = Metrics()
+    metrics, unused = Metrics(), {"bytes": 0, "deliveries": 0, "forwards": 0}
 
     def scrape(topics, count):
-        rows = [{"topic": t, "messages": count, "bytes": 0, "deliveries": 0} for t in topics]
+        rows = [
+            {
+                "topic": t,
+                "messages": count,
+            }
+            | unused
+            for t in topics
+        ]
         samples = parse_metrics(metrics.render(look() | {"topics": rows})).items()
         return {key[1]: value for key, value in samples if key[0] == "tbus_topic_messages_total"}
 
@@ -333,6 +415,32 @@ def test_oldest_silent_peer_makes_room(serve, tmp_path, monkeypatch, private):
         assert oldest.recv(1) == b""
 
 
+def check_names(page, broker):
+    for name in (*HARMLESS, "twin", "twin "):
+        broker.client(name)
+    ids = page.locator("#clients td.name")
+    expect(ids).to_have_count(8)
+    assert {*HARMLESS, "twin", r"twin\x20"} < set(ids.all_text_contents())
+    page.locator("#clients .scroll").evaluate("e => e.scrollTo(9999, 0)")
+    box = ids.first.bounding_box()
+    assert box["x"] > 0 and box["x"] + box["width"] < 200
+
+
+def check_sorting(page, broker):
+    ids, heading = page.locator("#clients td.name"), page.locator("#clients th").nth(5)
+    assert heading.inner_text() == "Messages in"
+    heading.get_by_role("button").focus()
+    page.keyboard.press("Enter")
+    expect(heading).to_have_attribute("aria-sort", "descending")
+    assert ids.all_text_contents()[:2] == ["w" * 100, "busier"]
+    broker.client("second").send(*[message("t/1")] * 20)
+    expect(ids.nth(1)).to_have_text("second")  # the order and the focus outlive a refresh
+    page.keyboard.press("Space")
+    assert ids.all_text_contents()[-3:] == ["busier", "second", "w" * 100]
+    page.keyboard.press("Enter")
+    assert page.locator("[aria-sort]").count() == 0
+
+
 def test_page_shows_live_text_and_notices_the_end(observed):
     broker = observed()
     origin, hidden = f"http://127.0.0.1:{broker.http_port}/", "a\u202eb\x1b\n"
@@ -341,7 +449,7 @@ def test_page_shows_live_text_and_notices_the_end(observed):
     writer.send(message(MARKUP), message(hidden), *(message(f"t/{n}") for n in range(40)))
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page = browser.new_page(viewport={"width": 375, "height": 667})
+        page = browser.new_page(viewport={"width": 390, "height": 667})
         requested, complaints = [], []
         page.on("request", lambda sent: requested.append(sent.url))
         page.on("console", lambda line: complaints.append(line.text))
@@ -351,11 +459,11 @@ def test_page_shows_live_text_and_notices_the_end(observed):
 
         topics = page.locator("#topics td.name")
         expect(topics).to_have_count(42)
-        assert topics.all_text_contents()[:2] == [MARKUP, r"a\u{202e}b\u{1b}\u{a}"]
+        assert topics.all_text_contents()[:2] == [MARKUP, r"a\u202eb\x1b\n"]
         assert MARKUP in page.locator("#clients td.name").all_text_contents()
         assert page.locator("#topics td.names bdi").first.text_content() == MARKUP
         assert page.locator("img").count() == 0
-        assert page.evaluate("document.documentElement.scrollWidth") == 375
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
 
         page.locator("#clients td.name", has_text="www").select_text()
         page.evaluate(
@@ -370,6 +478,8 @@ def test_page_shows_live_text_and_notices_the_end(observed):
         page.evaluate("getSelection().removeAllRanges()")
         expect(page.locator("#clients td.name").first).to_have_text("busier")
         expect(page.locator("#state")).to_have_text("Live")
+        check_names(page, broker)
+        check_sorting(page, broker)
         assert not complaints
         assert set(requested) == {origin, origin + "status.json"}
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tbus.spec.extensions.auth import OPEN_ID_PREFIX
 
 from ...core.topics import FilterIndex
+from ...text import printable
 from .tokens import Claims
 
 ANY = "*"  # ends a pattern of ids or groups
@@ -91,5 +92,5 @@ def line_to_add(identity: str, key: str, value: str) -> str:
 
 def _quoted(text: str) -> str:
     """As a TOML string, and if it can be without the quotes that the log would escape."""
-    is_literal = text.isprintable() and "'" not in text
+    is_literal = printable(text) == text and "'" not in text
     return f"'{text}'" if is_literal else json.dumps(text, ensure_ascii=False)
