@@ -97,7 +97,7 @@ def analyze_command(
     from .progress import announce, showing_progress
     from .result import check_replaceable
     from .session import start_session
-    from .summary.terminal import summary_lines
+    from .summary.terminal import print_summary
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -133,7 +133,7 @@ def analyze_command(
         raise CannotDo(str(error)) from error
     except KeyboardInterrupt:
         raise CannotDo(f"interrupted; {out} is as it was") from None
-    print(*summary_lines(summary, out), sep="\n")
+    print_summary(summary, out)
     return Exit.AT_FAULT if fail_on_violation and summary["violations"] else Exit.FINE
 
 

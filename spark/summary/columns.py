@@ -1,7 +1,6 @@
 """Columns of the tables as NumPy arrays, however their text is encoded."""
 
 from dataclasses import dataclass
-from hashlib import blake2s
 from typing import Self
 
 import numpy as np
@@ -9,16 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrays import Ints, Mask, numbers, whole
-
-LONGEST_TEXT = 240
-
-
-def shortened(text: str) -> str:
-    """Bounds a text. The digest keeps apart those that differ only further on."""
-    if len(text) <= LONGEST_TEXT:
-        return text
-    digest = blake2s(text.encode(errors="replace"), digest_size=4).hexdigest()
-    return f"{text[: LONGEST_TEXT - 40]}... ({len(text)} characters, {digest})"
+from .names import LONGEST_TEXT, shortened
 
 
 def integers(table: pa.Table, name: str) -> Ints:

@@ -7,24 +7,26 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 
-from tbus.spec import RULES
+from tbus.spec.extensions import all_rules
 from tbus.spec.version import VERSION
 
 from ..tables import FORMAT_VERSION
 from . import wording
 from .cells import MILLISECOND, Cells
 from .clock import iso
-from .columns import integers, shortened
+from .columns import integers
 from .findings import Finding, find
+from .headline import headline
 from .histograms import timed
 from .latency import latency, outcomes
 from .leaders import Row
+from .names import LONGEST_SENTENCE, Spelling, shortened
 from .rows import Rows
 from .tally import SEGMENT_PAYLOAD, TROUBLES, Tally
 from .wording import Json
 
 _SEGMENT_HEADERS = 40  # IPv4 and TCP, without options
-_RANKED, _FINDINGS, _NAMED, _FILE_ERRORS = 15, 30, 10, 100
+_RANKED, _FINDINGS, _NAMED, _FILE_ERRORS, _OFFENDERS = 15, 30, 10, 100, 200
 
 
 def summarize(
@@ -36,6 +38,7 @@ def summarize(
     zone: ZoneInfo,
     since: int | None,
     until: int | None,
+    notes: Sequence[str] = (),
 ) -> Json:
     """`busiest_ports` holds each TCP port with its count of segments; times are nanoseconds."""
     traffic, requests = tally.traffic.rows, tally.requests
@@ -48,7 +51,7 @@ def summarize(
     errors = _file_errors(files)
     has_tbus = bool(len(traffic) or len(tally.endings.rows))
     busiest = [] if has_tbus else sorted(busiest_ports, key=lambda each: (-each[1], each[0]))
-    return {
+    summary: Json = {
         "format_version": FORMAT_VERSION,
         "tool_version": VERSION,
         "files": files.num_rows,
@@ -92,7 +95,12 @@ def summarize(
         "busiest_ports": [
             {"port": int(port), "segments": int(count)} for port, count in busiest[:_NAMED]
         ],
+        "notes": list(notes),
     }
+    name = Spelling(summary)
+    for each in summary["findings"] + summary["unexplained"]:
+        each |= {"title": wording.title(each, name), "text": wording.sentence(each, name)}
+    return summary | {"headline": headline(summary)}
 
 
 def _row(row: Row, zone: ZoneInfo) -> Json:
@@ -107,7 +115,7 @@ def _row(row: Row, zone: ZoneInfo) -> Json:
 def _finding(finding: Finding, links: list[Json], zone: ZoneInfo) -> Json:
     episode = finding.episode
     own = [link for link in links if finding.who in (link["client_id"], link["connection"])]
-    entry: Json = {
+    return {
         "cause": finding.cause,
         "who": finding.who,
         "pattern": episode.pattern,
@@ -122,7 +130,6 @@ def _finding(finding: Finding, links: list[Json], zone: ZoneInfo) -> Json:
         "clients": finding.clients[:_NAMED],
         "connections": [link["connection"] for link in own[:_NAMED] if finding.cause == "network"],
     }
-    return entry | {"title": wording.headline(entry), "text": wording.sentence(entry)}
 
 
 def _traffic(cells: Cells, zone: ZoneInfo) -> Json | None:
@@ -209,19 +216,30 @@ def _bulk(tally: Tally) -> Json:
 
 
 def _violations(tally: Tally, zone: ZoneInfo) -> list[Json]:
-    return [
-        {
-            "rule": rule,
-            "title": RULES[rule].title if rule in RULES else None,
-            "level": RULES[rule].level.value if rule in RULES else None,
-            "count": count,
-            "examples": [_row(row, zone) for row in tally.examples[rule].rows],
-        }
-        for rule, count in sorted(tally.violations.items(), key=lambda each: (-each[1], each[0]))
-    ]
+    """MUST rules come first."""
+    entries: list[Json] = []
+    for name, count in tally.violations.items():
+        rule, offenders = all_rules().get(name), tally.offenders[name]
+        entries.append(
+            {
+                "rule": name,
+                "title": rule and rule.title,
+                "level": rule and rule.level.value,
+                "text": rule and rule.text,
+                "count": count,
+                "examples": [_row(row, zone) for row in tally.examples[name].rows],
+                "offender_count": offenders.count,
+                "offender_count_approximate": not offenders.is_count_exact,
+                "offenders": [_row(row, zone) for row in offenders.rows[:_OFFENDERS]],
+                "offenders_approximate": offenders.is_pruned,
+            }
+        )
+    return sorted(entries, key=lambda each: (each["level"] != "MUST", -each["count"], each["rule"]))
 
 
 def _file_errors(files: pa.Table) -> list[Json]:
     rows = files.select(["path", "frames", "error"]).to_pylist()
-    errors = [row | {"error": shortened(row["error"])} for row in rows if row["error"]]
+    errors = [
+        row | {"error": shortened(row["error"], LONGEST_SENTENCE)} for row in rows if row["error"]
+    ]
     return sorted(errors, key=lambda row: row["path"])

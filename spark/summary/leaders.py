@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Ints
-from .columns import shortened
+from .names import LONGEST_SENTENCE, LONGEST_TEXT, shortened
 
 Row = dict[str, Any]
 
@@ -26,9 +26,7 @@ class Leaders:
         rows = self._contenders(rows, keys)
         if not len(rows):
             return
-        columns = {name: _values(table[name].take(rows)) for name in table.column_names}
-        for place, index in enumerate(rows):
-            row = {name: values[place] for name, values in columns.items()}
+        for index, row in zip(rows, rows_of(table, rows), strict=True):
             # The text settles ties, so that the order of arrival never does.
             self._entries.append(([key[index].item() for key in keys], repr(row), row))
         self._trim()
@@ -54,7 +52,17 @@ class Leaders:
         self._entries = sorted(self._entries, key=lambda entry: entry[:2])[: self._limit]
 
 
-def _values(column: pa.ChunkedArray) -> list[Any]:
+def rows_of(table: pa.Table, rows: Ints) -> list[Row]:
+    """With bounded texts, and times in nanoseconds."""
+    names = table.column_names
+    columns = [_values(name, table[name].take(rows)) for name in names]
+    return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
+def _values(name: str, column: pa.ChunkedArray) -> list[Any]:
+    longest = LONGEST_SENTENCE if name in ("detail", "file") else LONGEST_TEXT
     if pa.types.is_timestamp(column.type):
         column = column.cast(pa.timestamp("ns", "UTC"), safe=False).cast(pa.int64())
-    return [shortened(each) if isinstance(each, str) else each for each in column.to_pylist()]
+    return [
+        shortened(each, longest) if isinstance(each, str) else each for each in column.to_pylist()
+    ]

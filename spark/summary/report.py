@@ -1,22 +1,25 @@
 """report.html: one page that needs no script and no other file."""
 
+import re
+from collections.abc import Callable
 from zoneinfo import ZoneInfo
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from tbus.codec.text import printable
 
 from . import charts, wording
 from .charts import Chart, Series, TimeAxis
-from .wording import Json
+from .names import Spelling
+from .wording import Json, Name
 
-_LONGEST_SHOWN = 600
+_CODE_SPAN = re.compile(r"`([^`]+)`")  # the only Markdown in rules
 
 
 def render_report(summary: Json) -> str:
     zone = ZoneInfo(summary["timezone"])
-    page = _environment().get_template("report.html.j2")
+    page = _environment(Spelling(summary)).get_template("report.html.j2")
     return page.render(
         summary,
         traffic_charts=_traffic_charts(summary["traffic"], zone),
@@ -86,7 +89,15 @@ def _sparklines(entries: list[Json]) -> list[tuple[Json, list[str]]]:
     return list(zip(entries, paths, strict=True))
 
 
-def _environment() -> Environment:
+def _environment(spelled: Name) -> Environment:
+    def name(text: str | None) -> str:
+        return wording.NOTHING if text is None else _isolated(spelled(text))
+
+    def with_names(finding: Json, words: Callable[[Json, Name], str]) -> Markup:
+        # No name holds a control character once it is spelled.
+        parts = words(finding, lambda text: f"\0{spelled(text)}\0").split("\0")
+        return Markup().join(_isolated(part) if at % 2 else part for at, part in enumerate(parts))
+
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -99,9 +110,13 @@ def _environment() -> Environment:
         counted=wording.counted,
         duration=wording.duration,
         moment=wording.moment,
-        name=wording.name,
+        name=name,
+        markdown=_markdown,
+        finding_title=lambda finding: with_names(finding, wording.title),
+        finding_text=lambda finding: with_names(finding, wording.sentence),
+        offenders=wording.offenders,
         number="{:,}".format,
-        path=Markup,  # of an SVG shape: only digits and commands, and too long to be cut
+        path=Markup,  # of an SVG shape: only digits and commands
         period=wording.period,
         share=wording.share,
         size=wording.size,
@@ -110,8 +125,17 @@ def _environment() -> Environment:
     return environment
 
 
+def _isolated(name: str) -> Markup:
+    """A right-to-left name must not take the arrows and numbers around it along."""
+    return Markup('<bdi dir="ltr">{}</bdi>').format(name)
+
+
+def _markdown(text: str) -> Markup:
+    return Markup(_CODE_SPAN.sub(r"<code>\1</code>", str(escape(" ".join(text.split())))))
+
+
 def _printable(value: object) -> object:
     """Every value goes through here, and is then escaped."""
     if isinstance(value, str) and not isinstance(value, Markup):
-        return printable(value, _LONGEST_SHOWN)
+        return printable(value)
     return wording.NOTHING if value is None else value

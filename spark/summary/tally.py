@@ -1,6 +1,6 @@
 """Everything that the summary needs, gathered on the executors as the rows are written."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,7 @@ import pyarrow as pa
 from .cells import Cells
 from .columns import Names, flags, integers, parties
 from .leaders import Leaders
+from .offenders import Offenders
 from .request_tally import RequestTally
 
 SEGMENT_PAYLOAD = 1460  # of a full TCP segment on Ethernet
@@ -30,6 +31,7 @@ class Tally:
         self.requests = RequestTally()
         self.violations: Counter[str] = Counter()
         self.examples: dict[str, Leaders] = {}
+        self.offenders: defaultdict[str, Offenders] = defaultdict(Offenders)
         self.foreign_connections: Counter[str] = Counter()
         self.foreign_bytes: Counter[str] = Counter()
 
@@ -76,11 +78,13 @@ class Tally:
         if not table.num_rows:
             return
         rules = Names.of(table["rule"]).trimmed()
+        table = table.drop_columns(["rule", "rule_text"])
         order = integers(table, "time"), integers(table, "frame")
         for rule in set(rules.texts.to_pylist()):
             rows = np.flatnonzero(rules.are(rule))
             self.violations[rule] += len(rows)
-            self._examples_of(rule).add(table.drop_columns("rule"), rows, *order)
+            self._examples_of(rule).add(table, rows, *order)
+            self.offenders[rule].add(table.take(rows))
 
     def add_foreign(self, kind: str, size: int) -> None:
         """Counts one connection on the TBus port that is not TBus."""
@@ -91,10 +95,11 @@ class Tally:
         for name, mine in vars(self).items():
             if isinstance(mine, Counter):
                 mine.update(getattr(other, name))
-            elif mine is not self.examples:
+            elif not isinstance(mine, dict):
                 mine.merge(getattr(other, name))
         for rule, examples in other.examples.items():
             self._examples_of(rule).merge(examples)
+            self.offenders[rule].merge(other.offenders[rule])
 
     def _examples_of(self, rule: str) -> Leaders:
         return self.examples.setdefault(rule, Leaders(_EXAMPLES))

@@ -1,20 +1,46 @@
-"""The few lines that end a run."""
+"""The few lines that end a run.
+
+A name is followed by a word or by nothing: a number behind a right-to-left name would change
+places with it, and terminals differ on the characters that prevent that.
+"""
 
 from collections.abc import Iterator
 
+from rich.console import Console
+from rich.text import Text
+
 from tbus.codec.text import printable
 
-from .wording import Json, counted, duration, period, size
+from .names import Spelling
+from .wording import Json, Name, counted, duration, offenders, period, size
 
-_FINDINGS, _RULES, _FILES, _PORTS = 4, 6, 3, 5
+_FINDINGS, _RULES, _OFFENDERS, _FILES, _PORTS = 4, 6, 3, 3, 5
 _TOTALS = ("file", "frame", "connection", "packet", "request", "violation")
+_STYLES = {"error": "bold red", "warning": "bold yellow", "ok": "bold green"}
+
+
+def print_summary(summary: Json, out: str) -> None:
+    headline, *lines = summary_lines(summary, out)
+    Console(soft_wrap=True).print(Text(headline, _STYLES[summary["headline"]["severity"]]))
+    print(*lines, sep="\n")
 
 
 def summary_lines(summary: Json, out: str) -> list[str]:
-    lines = [", ".join(counted(summary[f"{noun}s"], noun) for noun in _TOTALS)]
-    for part in (_traffic, _requests, _findings, _violations, _losses, _files, _foreign):
-        lines += part(summary)
-    lines.append(f"Tables, summary.json and report.html are in {out}")
+    headline, name = summary["headline"], Spelling(summary)
+    also = "; ".join(each["text"] for each in headline["also"])
+    lines = [
+        f"{headline['text']}." + (f" Also: {also}." if also else ""),
+        ", ".join(counted(summary[f"{noun}s"], noun) for noun in _TOTALS),
+        *_files(summary),
+        *_traffic(summary),
+        *summary["notes"],
+        *_violations(summary, name),
+        *_findings(summary),
+        *_requests(summary),
+        *_losses(summary),
+        *_foreign(summary),
+        f"Tables, summary.json and report.html are in {out}",
+    ]
     return [printable(line) for line in lines]
 
 
@@ -22,13 +48,10 @@ def _traffic(summary: Json) -> Iterator[str]:
     if summary["packets"]:
         when = period(summary["first_time"], summary["last_time"])
         yield f"Traffic: {size(summary['bytes'])} {when} ({summary['timezone']})"
-    elif not summary["connections"]:
-        in_window = " in the chosen time" if summary["since"] or summary["until"] else ""
-        yield f"No TBus was found on port {', '.join(map(str, summary['ports']))}{in_window}."
-        if ports := summary["busiest_ports"][:_PORTS]:
-            named = (f"{each['port']} ({counted(each['segments'], 'segment')})" for each in ports)
-            yield f"The busiest TCP ports: {', '.join(named)}."
-            yield "If the broker listens on one of them, name it with --port."
+    elif not summary["notes"] and (ports := summary["busiest_ports"][:_PORTS]):
+        named = (f"{each['port']} ({counted(each['segments'], 'segment')})" for each in ports)
+        yield f"The busiest TCP ports: {', '.join(named)}."
+        yield "If the broker listens on one of them, name it with --port."
 
 
 def _requests(summary: Json) -> Iterator[str]:
@@ -50,16 +73,26 @@ def _findings(summary: Json) -> Iterator[str]:
         if each["timed_out"]:
             notes.append(f"{each['timed_out']:,} timed out")
         requests, when = counted(each["requests"], "request"), period(each["start"], each["end"])
-        yield f"{each['title']}, {requests} {when} ({'; '.join(notes)})"
+        yield f"{each['title']}, for {requests} {when} ({'; '.join(notes)})"
     if more := len(findings[_FINDINGS:]) + summary["findings_omitted"]:
         yield f"... and {counted(more, 'more finding')}"
 
 
-def _violations(summary: Json) -> Iterator[str]:
+def _violations(summary: Json, name: Name) -> Iterator[str]:
     if rules := summary["violations_by_rule"]:
         named = [f"{each['rule']} ({each['count']:,})" for each in rules[:_RULES]]
         more = f" and {counted(len(rules) - _RULES, 'more rule')}" if rules[_RULES:] else ""
         yield f"Violations: {', '.join(named)}{more}"
+        for rule in rules[:_RULES]:
+            worst = rule["offenders"][:_OFFENDERS]
+            named = [
+                f"{each['offender_role']} {name(each['offender'])} has {each['count']:,}"
+                f" (first in frame {each['frame']})"
+                for each in worst
+            ]
+            of = f", of {offenders(rule)}" if rule["offender_count"] > len(worst) else ""
+            title = f" {rule['title']}" if rule["title"] else ""
+            yield f"  {rule['rule']}{title}: {', '.join(named)}{of}"
 
 
 def _losses(summary: Json) -> Iterator[str]:
@@ -71,7 +104,7 @@ def _losses(summary: Json) -> Iterator[str]:
 
 def _files(summary: Json) -> Iterator[str]:
     for each in summary["file_errors"][:_FILES]:
-        yield f"{printable(each['path'], 200)}: {printable(each['error'], 160)}"
+        yield f"{printable(each['path'], 200)}: {printable(each['error'], 200)}"
     if (more := summary["files_with_errors"] - _FILES) > 0:
         yield f"... and {counted(more, 'more file')} with errors"
 

@@ -1,17 +1,12 @@
 """Numbers, times and findings in words, for the summary, the page and the terminal."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from tbus.codec.text import printable
-
 Json = dict[str, Any]
 NOTHING = "\N{EN DASH}"
-_SHOWN = 80
-
-
-def name(text: str | None) -> str:
-    return NOTHING if text is None else printable(text, _SHOWN)
+Name = Callable[[str], str]  # shows an id or a topic
 
 
 def counted(count: int, noun: str) -> str:
@@ -63,7 +58,7 @@ def period(start: str, end: str) -> str:
     return f"from {first} to {last.removeprefix(first[:11])}"
 
 
-def headline(finding: Json) -> str:
+def title(finding: Json, name: Name) -> str:
     who = name(finding["who"])
     match finding["cause"], finding["measure"]:
         case "service", "broker":
@@ -77,11 +72,16 @@ def headline(finding: Json) -> str:
     return f"Slow or unanswered topic: {who}"
 
 
-def sentence(finding: Json) -> str:
+def offenders(rule: Json) -> str:
+    about = "about " * rule["offender_count_approximate"]
+    return about + counted(rule["offender_count"], "offender")
+
+
+def sentence(finding: Json, name: Name) -> str:
     when = period(finding["start"], finding["end"])
     lead = {"period": "", "scattered": "now and then ", "throughout": "all the time "}
     when = lead[finding["pattern"]] + when
-    return f"{when[0].upper()}{when[1:]}, {_effect(finding)}. {_reason(finding)}"
+    return f"{when[0].upper()}{when[1:]}, {_effect(finding)}. {_reason(finding, name)}"
 
 
 def _effect(finding: Json) -> str:
@@ -104,7 +104,7 @@ def _effect(finding: Json) -> str:
     return effect + (f", and {timed_out:,} more timed out" if timed_out else "")
 
 
-def _reason(finding: Json) -> str:
+def _reason(finding: Json, name: Name) -> str:
     match finding["cause"], finding["measure"]:
         case "service", "broker":
             return "Requests for other services went through, so this one was away or not reading."

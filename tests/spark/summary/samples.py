@@ -117,7 +117,9 @@ def connections(*rows):
 def violations(*rows):
     usual = {"rule": "CLI-1", "time": START // 1000, "connection": "c", "file": "a.pcap"}
     usual |= {"frame": 7, "detail": "The length field is too long."}
-    return pa.Table.from_pylist([usual | row for row in rows], VIOLATIONS)
+    usual |= {"offender_role": "client"}
+    rows = [usual | {"offender": row.get("client_id", "10.0.0.2:4000")} | row for row in rows]
+    return pa.Table.from_pylist(rows, VIOLATIONS)
 
 
 def tally_of(**tables):
@@ -127,7 +129,9 @@ def tally_of(**tables):
     return tally
 
 
-def summary_of(tally, files=({"path": "a.pcap", "frames": 9},), zone="UTC", busiest_ports=()):
+def summary_of(
+    tally, files=({"path": "a.pcap", "frames": 9},), zone="UTC", busiest_ports=(), **more
+):
     return summarize(
         tally,
         pa.Table.from_pylist(list(files), FILES),
@@ -136,6 +140,7 @@ def summary_of(tally, files=({"path": "a.pcap", "frames": 9},), zone="UTC", busi
         zone=ZoneInfo(zone),
         since=None,
         until=None,
+        **more,
     )
 
 

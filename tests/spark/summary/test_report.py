@@ -1,5 +1,6 @@
 """The page, in a real Chromium, and the terminal's lines."""
 
+import re
 import shutil
 
 import pytest
@@ -7,7 +8,8 @@ from playwright.sync_api import sync_playwright
 
 from tbus.spark.summary.report import render_report
 from tbus.spark.summary.tally import Tally
-from tbus.spark.summary.terminal import summary_lines
+from tbus.spark.summary.terminal import print_summary, summary_lines
+from tbus.spec import RULES
 from tests.chromium import OFFLINE
 from tests.spark.summary import samples
 from tests.spark.summary.samples import Requests, summary_of, tally_of
@@ -70,8 +72,8 @@ def test_hostile_text_stays_text_and_fits_a_phone(visit):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
     lines = summary_lines(summary, "out")
-    assert sum(SHOWN in line for line in lines) == 2
-    assert all(line.isprintable() and len(line) < 500 for line in lines)
+    assert sum(SHOWN in line for line in lines) == 3
+    assert all(line.isprintable() and len(line) < 600 for line in lines)
 
 
 def test_without_tbus_the_busiest_ports_are_named(visit):
@@ -81,8 +83,9 @@ def test_without_tbus_the_busiest_ports_are_named(visit):
     page = visit(summary)
     assert page.locator("h1").inner_text() == "No TBus was found"
     assert page.locator("#ports td").all_inner_texts() == ["1883", "70", "22", "3"]
-    assert summary_lines(summary, "out")[1:] == [
-        "No TBus was found on port 5035.",
+    assert summary_lines(summary, "out") == [
+        "No TBus was found.",
+        "1 file, 9 frames, 0 connections, 0 packets, 0 requests, 0 violations",
         "The busiest TCP ports: 1883 (70 segments), 22 (3 segments).",
         "If the broker listens on one of them, name it with --port.",
         "Not TBus: TLS (1 connection)",
@@ -113,13 +116,113 @@ def test_requests_that_nobody_answered_have_no_latency(visit):
 def test_months_have_dates_on_the_axis(visit):
     table = Requests(seconds=100 * 86_400).table()
     page = visit(summary_of(tally_of(requests=table, packets=samples.packets_of(table))))
-    assert page.locator("h1").inner_text() == "No slowdown stands out"
+    assert page.locator("h1").inner_text() == "No broken rule, and no slowdown stands out"
     assert "12 Dec" in page.locator(".plot").first.locator("text").all_text_contents()
 
 
 def test_the_terminal_gets_a_short_summary():
     lines = summary_lines(samples.eventful(), "out")
     assert len(lines) <= 15
-    assert lines[0].startswith("2 files, 90,003 frames, 2 connections, 40,004 packets")
+    assert lines[1].startswith("2 files, 90,003 frames, 2 connections, 40,004 packets")
     for start in ("Slow service: billing,", "Broker stall,", "Lossy link: stock,", "Violations:"):
         assert sum(line.startswith(start) for line in lines) == 1
+
+
+def healthy(**tables):
+    table = Requests(300).table()
+    return tally_of(**{"requests": table, "packets": samples.packets_of(table)} | tables)
+
+
+def test_the_headline_leads_with_the_worst(visit, capsys, monkeypatch):
+    whole, cut = {"path": "a", "frames": 9}, {"path": "b", "frames": 4, "error": "cut short"}
+    broken = samples.violations(*[{"rule": "MSG-1"}] * 16)
+    slow, failing = samples.three_incidents()[0].table(), Requests(300)
+    failing.outcome[:2] = "failed"
+    lossy = samples.connections({"connection": "c", "gaps": 2, "gap_bytes": 900})
+    red, amber, green = "rgb(201, 37, 45)", "rgb(168, 101, 0)", "rgb(26, 127, 75)"
+    page, damaged = visit(summary_of(Tally())), "damaged or unreadable"
+    for tally, files, headline, colour in (
+        (healthy(), [cut, cut], f"All 2 files are {damaged}", red),
+        (Tally(), [cut], f"The only file is {damaged}", red),
+        (Tally(), [whole | {"frames": 0}], "Nothing was captured", red),
+        (tally_of(connections=lossy), [whole], "No TBus packet could be read", red),
+        (healthy(), [whole, cut], f"1 of 2 files is {damaged}", amber),
+        (
+            healthy(violations=broken),
+            [whole, cut],
+            f"1 of 2 files is {damaged}; 16 MUST violations of MSG-1",
+            red,
+        ),
+        (healthy(violations=broken, requests=slow), [whole], "16 MUST violations of MSG-1", red),
+        (healthy(requests=slow), [whole], "3 findings on slow requests", amber),
+        (healthy(requests=failing.table()), [whole], "2 of 300 requests failed", amber),
+        (healthy(connections=lossy), [whole], "900 B in 2 gaps went uncaptured", amber),
+        (healthy(), [whole], "No broken rule, and no slowdown stands out", green),
+    ):
+        summary = summary_of(tally, files)
+        page.set_content(render_report(summary))
+        assert page.locator("h1").inner_text() == headline
+        assert page.locator("h1").evaluate("e => getComputedStyle(e).color") == colour
+        assert page.evaluate(DEAD_LINKS) == 0
+        assert cut not in files or "no broken rule" not in page.content()
+        monkeypatch.setenv("FORCE_COLOR", "1")
+        monkeypatch.setenv("TERM", "xterm")
+        monkeypatch.delenv("NO_COLOR", raising=False)
+        print_summary(summary, "out")
+        code = {red: 31, amber: 33, green: 32}[colour]
+        assert capsys.readouterr().out.startswith(f"\x1b[1;{code}m{headline}.")
+
+
+def test_each_offender_is_named_under_the_rules_text(visit):
+    broker = {"rule": "MSG-1", "offender_role": "broker", "offender": "10.0.0.1:5035"}
+    violations = samples.violations(
+        *({"client_id": "loop", "frame": frame} for frame in range(3, 503)),
+        *({"client_id": f"late-{n}", "frame": 600 + n} for n in range(250)),
+        broker | {"client_id": "reader"},
+    )
+    summary = summary_of(healthy(violations=violations))
+    clients, brokers = visit(summary).locator(".rule").all()
+    first, second = clients.locator(".offender").all_inner_texts()[:2]
+    assert first.startswith("Client loop 500 times") and "frame 3 " in first
+    assert second.startswith("Client late-0 1 time") and "frame 600 " in second
+    assert "These are 200 of 251 offenders" in clients.inner_text()
+    assert brokers.locator(".offender b").inner_text() == "Broker 10.0.0.1:5035"
+    assert brokers.locator(".offender small").inner_text().endswith("the connection of reader")
+    assert brokers.locator(".text").inner_text() == " ".join(
+        RULES["MSG-1"].text.replace("`", "").split()
+    )
+    lines = "\n".join(summary_lines(summary, "out"))
+    assert "broker 10.0.0.1:5035 has 1 (first in frame 7)" in lines and "reader" not in lines
+    assert "client loop has 500 (first in frame 3)" in lines and "of 251 offenders" in lines
+
+
+def test_names_keep_their_order_their_length_and_their_differences(visit):
+    hebrew, arabic = "\u05dc\u05e7\u05d5\u05d7", "\u062e\u0627\u062f\u0645"
+    harmless = ["\U0001f469\u200d\U0001f52c", "\u0645\u06cc\u200c\u0631\u0648\u0645", "a\u3000b"]
+    long = ["x" * 1500 + middle + "x" * 1500 + end for middle, end in ("aa", "ab", "ba")]
+    ids = [*harmless, *long, "y" * 129 + "1", "y" * 129 + "2", "id", "id ", "id\u200b"]
+    requests = Requests(300)
+    requests.client[:], requests.responder[:] = hebrew, arabic
+    tally = healthy(
+        requests=requests.table(),
+        connections=samples.connections(*({"client_id": each} for each in ids)),
+        violations=samples.violations(*({"client_id": each} for each in harmless)),
+    )
+    summary = summary_of(tally)
+    page = visit(summary, viewport={"width": 390, "height": 700})
+    pair = page.locator("td small", has_text="→").first
+    pair.evaluate("e => e.style.whiteSpace = 'nowrap'")
+    requester, responder = (each.bounding_box() for each in pair.locator("bdi").all())
+    assert requester["x"] < responder["x"]
+
+    table = page.locator("#traffic .scroll").last
+    shown = table.locator("bdi").all_inner_texts()
+    assert len(set(shown)) == len(ids) and {*harmless, "id", r"id\x20", r"id\u200b"} < set(shown)
+    cut = [re.fullmatch(r".+\.\.\..+(.) \((\d+) characters, \w+\)", each) for each in shown]
+    assert sorted(" ".join(each.groups()) for each in cut if each) == [
+        *("1 130", "2 130", "a 3002", "a 3002", "b 3002")
+    ]
+    assert all(each in "".join(summary_lines(summary, "out")) for each in harmless)
+
+    assert table.evaluate("e => (e.scrollTo(9999, 0), e.scrollLeft)") > 0
+    assert 0 < table.locator("td").first.bounding_box()["x"] < 20

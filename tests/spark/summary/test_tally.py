@@ -36,7 +36,9 @@ def test_cuts_order_and_encoding_make_no_difference(is_crowded):
     tables = {
         "requests": table,
         "packets": samples.packets_of(table),
-        "violations": samples.violations(*({"frame": n % 3, "detail": str(n)} for n in range(40))),
+        "violations": samples.violations(
+            *({"frame": n % 3, "detail": str(n), "client_id": str(n % 7)} for n in range(40))
+        ),
         "connections": samples.connections(
             *({"connection": str(n), "gaps": n % 3} for n in range(200))
         ),
@@ -137,6 +139,27 @@ def test_long_topics_are_shortened_and_stay_apart():
     topics = summary_of(tally_of(packets=table))["topics"]["busiest"]
     assert [each["published"] for each in topics] == [2, 1]
     assert len(topics[0]["name"]) <= 240
+
+
+def test_very_many_offenders_are_counted_in_bounded_space(monkeypatch):
+    def rule_after(count):
+        tally = Tally()
+        for batch in range(2):
+            part = tally_of(violations=samples.violations(*[{"client_id": "loop"}] * 9))
+            once = ({"client_id": str(n)} for n in range(batch * count // 3, count))
+            part.add_violations(samples.violations(*once))
+            tally.merge(part)
+        assert len(pickle.dumps(tally)) < 500_000
+        return summary_of(tally)["violations_by_rule"][0]
+
+    rule = rule_after(6000)
+    assert (rule["offender_count"], rule["offender_count_approximate"]) == (6001, False)
+    assert (rule["offenders"][0]["offender"], rule["offenders"][0]["count"]) == ("loop", 18)
+    assert rule["offenders_approximate"] and len(rule["offenders"]) == 200
+    monkeypatch.setattr("tbus.spark.summary.offenders._MOST_HASHES", 2000)
+    rule = rule_after(6000)
+    assert rule["offender_count_approximate"]
+    assert rule["offender_count"] == pytest.approx(6001, rel=0.05)
 
 
 def test_the_summary_is_strict_json_with_times_in_the_zone():
