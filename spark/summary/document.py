@@ -10,6 +10,7 @@ import pyarrow as pa
 from tbus.spec.extensions import all_rules
 from tbus.spec.version import VERSION
 
+from ..streams.findings import MOST_PER_RULE
 from ..tables import FORMAT_VERSION
 from . import wording
 from .cells import MILLISECOND, Cells
@@ -220,6 +221,9 @@ def _violations(tally: Tally, zone: ZoneInfo) -> list[Json]:
     entries: list[Json] = []
     for name, count in tally.violations.items():
         rule, offenders = all_rules().get(name), tally.offenders[name]
+        worst = [_row(row, zone) for row in offenders.rows[:_OFFENDERS]]
+        for each in worst:  # past that many, a connection's violations are not recorded
+            each["count_is_minimum"] = offenders.is_pruned or each["count"] >= MOST_PER_RULE
         entries.append(
             {
                 "rule": name,
@@ -227,11 +231,11 @@ def _violations(tally: Tally, zone: ZoneInfo) -> list[Json]:
                 "level": rule and rule.level.value,
                 "text": rule and rule.text,
                 "count": count,
+                "count_is_minimum": worst[0]["count"] >= MOST_PER_RULE,
                 "examples": [_row(row, zone) for row in tally.examples[name].rows],
                 "offender_count": offenders.count,
                 "offender_count_approximate": not offenders.is_count_exact,
-                "offenders": [_row(row, zone) for row in offenders.rows[:_OFFENDERS]],
-                "offenders_approximate": offenders.is_pruned,
+                "offenders": worst,
             }
         )
     return sorted(entries, key=lambda each: (each["level"] != "MUST", -each["count"], each["rule"]))

@@ -49,7 +49,8 @@ def _input(summary: Json) -> Iterator[_Point]:
 
 
 def _violations(rules: list[Json], kind: str) -> str:
-    count = counted(sum(rule["count"] for rule in rules), f"{kind}violation")
+    more = "or more " if any(rule["count_is_minimum"] for rule in rules) else ""
+    count = counted(sum(rule["count"] for rule in rules), f"{more}{kind}violation")
     return f"{count} of {rules[0]['rule'] if len(rules) == 1 else counted(len(rules), 'rule')}"
 
 

@@ -115,6 +115,7 @@ def _environment(spelled: Name) -> Environment:
         finding_title=lambda finding: with_names(finding, wording.title),
         finding_text=lambda finding: with_names(finding, wording.sentence),
         offenders=wording.offenders,
+        times=wording.times,
         number="{:,}".format,
         path=Markup,  # of an SVG shape: only digits and commands
         period=wording.period,

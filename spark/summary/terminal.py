@@ -12,7 +12,7 @@ from rich.text import Text
 from tbus.codec.text import printable
 
 from .names import Spelling
-from .wording import Json, Name, counted, duration, offenders, period, size
+from .wording import Json, Name, counted, duration, offenders, period, size, times
 
 _FINDINGS, _RULES, _OFFENDERS, _FILES, _PORTS = 4, 6, 3, 3, 5
 _TOTALS = ("file", "frame", "connection", "packet", "request", "violation")
@@ -86,8 +86,8 @@ def _violations(summary: Json, name: Name) -> Iterator[str]:
         for rule in rules[:_RULES]:
             worst = rule["offenders"][:_OFFENDERS]
             named = [
-                f"{each['offender_role']} {name(each['offender'])} has {each['count']:,}"
-                f" (first in frame {each['frame']})"
+                f"{each['offender_role']} {name(each['offender'])} broke it {times(each)}"
+                f" (frame {each['frame']})"
                 for each in worst
             ]
             of = f", of {offenders(rule)}" if rule["offender_count"] > len(worst) else ""

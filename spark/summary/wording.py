@@ -72,8 +72,13 @@ def title(finding: Json, name: Name) -> str:
     return f"Slow or unanswered topic: {who}"
 
 
+def times(entry: Json) -> str:
+    """How often a rule was broken, by all or by one."""
+    return ("at least " if entry["count_is_minimum"] else "") + counted(entry["count"], "time")
+
+
 def offenders(rule: Json) -> str:
-    about = "about " * rule["offender_count_approximate"]
+    about = "about " if rule["offender_count_approximate"] else ""
     return about + counted(rule["offender_count"], "offender")
 
 

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tbus.spark.streams.findings import MOST_PER_RULE
 from tbus.spark.summary.report import render_report
 from tbus.spark.summary.tally import Tally
 from tbus.spark.summary.terminal import print_summary, summary_lines
@@ -192,8 +193,14 @@ def test_each_offender_is_named_under_the_rules_text(visit):
         RULES["MSG-1"].text.replace("`", "").split()
     )
     lines = "\n".join(summary_lines(summary, "out"))
-    assert "broker 10.0.0.1:5035 has 1 (first in frame 7)" in lines and "reader" not in lines
-    assert "client loop has 500 (first in frame 3)" in lines and "of 251 offenders" in lines
+    assert "broker 10.0.0.1:5035 broke it 1 time (frame 7)" in lines and "reader" not in lines
+    assert "client loop broke it 500 times (frame 3)" in lines and "of 251 offenders" in lines
+
+
+def test_a_count_that_may_have_been_capped_says_so():
+    summary = summary_of(healthy(violations=samples.violations(*[{}] * MOST_PER_RULE)))
+    lines = "\n".join(summary_lines(summary, "out"))
+    assert lines.startswith("1,000 or more MUST violations") and "at least 1,000 times" in lines
 
 
 def test_names_keep_their_order_their_length_and_their_differences(visit):

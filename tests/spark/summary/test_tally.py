@@ -155,7 +155,7 @@ def test_very_many_offenders_are_counted_in_bounded_space(monkeypatch):
     rule = rule_after(6000)
     assert (rule["offender_count"], rule["offender_count_approximate"]) == (6001, False)
     assert (rule["offenders"][0]["offender"], rule["offenders"][0]["count"]) == ("loop", 18)
-    assert rule["offenders_approximate"] and len(rule["offenders"]) == 200
+    assert rule["offenders"][0]["count_is_minimum"] and len(rule["offenders"]) == 200
     monkeypatch.setattr("tbus.spark.summary.offenders._MOST_HASHES", 2000)
     rule = rule_after(6000)
     assert rule["offender_count_approximate"]
