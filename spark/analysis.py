@@ -20,8 +20,9 @@ from tbus.spec.extensions import chosen
 from tbus.spec.rules import Level
 from tbus.spec.walker import model_for
 
-from . import cluster, stages
+from . import cluster, sources, stages
 from .capture.inputs import Input, find_inputs
+from .capture.locations import shown
 from .capture.splits import Split, plan_splits
 from .errors import AnalysisError
 from .parcels import from_spark
@@ -52,7 +53,7 @@ def read_packets(
     Each action reads the captures again, so `cache()` what you will use twice.
     """
     named = [paths] if isinstance(paths, str | os.PathLike) else paths
-    inputs = find_inputs([os.fspath(path) for path in named])
+    inputs = sources.for_dataframe(spark, [os.fspath(path) for path in named])
     if not inputs or split_size < 1:
         raise ValueError("read_packets needs a path, and a split_size above 0")
     plan = make_plan(inputs, ports, dialect, cluster.cores(spark), extensions=extensions)
@@ -68,7 +69,7 @@ def read_packets(
 
 def analyze(
     spark: SparkSession,
-    paths: Sequence[str],
+    paths: Sequence[str | Input],
     out: str,
     *,
     overwrite: bool = False,
@@ -84,6 +85,7 @@ def analyze(
     inputs = find_captures(paths, out)
     plan = make_plan(inputs, ports, dialect, cluster.cores(spark), since, until, extensions)
     with drafting(out, overwrite) as draft:
+        inputs = sources.within_reach(spark, inputs, draft)
         segments = _segments(spark, plan, inputs, split_size)
         exchanges = cluster.then(segments, plan.flow_buckets, partial(stages.follow, plan, draft))
         notes = cluster.then(exchanges, plan.request_buckets, partial(stages.join, plan, draft))
@@ -93,11 +95,11 @@ def analyze(
         return conclude(plan, inputs, totals, draft, zone or ZoneInfo("UTC"))
 
 
-def find_captures(paths: Sequence[str], out: str) -> list[Input]:
+def find_captures(paths: Sequence[str | Input], out: str) -> list[Input]:
     inputs = find_inputs(paths, exclude=out)
     wanted = [each for each in inputs if not is_result_file(each.path, out)]
     if not wanted:
-        raise AnalysisError(f"there is no capture outside the result in {out}")
+        raise AnalysisError(f"there is no capture outside the result in {shown(out)}")
     return [replace(each, index=index) for index, each in enumerate(wanted)]
 
 
@@ -113,7 +115,7 @@ def make_plan(
     plain = model_for(dialect or Dialect())
     names = chosen(extensions)
     model = model_for(plain.dialect, names)
-    size = sum(each.size for each in inputs)
+    size = max(1, sum(each.size for each in inputs))
     rounds = min(math.ceil(size / (cores * _BUCKET_BYTES)), max(1, _MOST_BUCKETS // cores))
     buckets = 1 if size < _SMALL_INPUT else min(cores * rounds, math.ceil(size / (1 << 20)))
     return Plan(
@@ -149,7 +151,8 @@ def conclude(
         schemas | {"packets": packets_schema(plan.model, plan.unlisted_fields)}
     ).items():
         if draft.parts(table) != totals.parts[table]:
-            raise AnalysisError(f"the executors and the driver do not see the same {draft.out}")
+            out = shown(draft.out)
+            raise AnalysisError(f"the executors and the driver do not see the same {out}")
         if not totals.parts[table]:
             Part(draft, table, 0).close(schema)
     summary = summarize(

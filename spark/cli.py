@@ -1,9 +1,11 @@
 """tbus-analyze"""
 
 import signal
+from contextlib import ExitStack
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -20,6 +22,11 @@ from tbus.spec.constants import DEFAULT_PORT
 
 from .errors import AnalysisError
 
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from .capture.inputs import Input
+
 
 def _show_script(asked: bool) -> None:
     if asked:
@@ -32,10 +39,33 @@ def _text(name: str, metavar: str, help_text: str) -> typer.models.OptionInfo:
     return option
 
 
+def _terminate(*_: object) -> None:
+    raise KeyboardInterrupt(signal.SIGTERM)
+
+
+def _without_pipes(inputs: "list[Input]", temp_dir: Path | None, stack: ExitStack) -> "list[Input]":
+    from .capture.inputs import STDIN
+    from .capture.pipes import copy_pipes
+    from .progress import announce
+    from .session import is_submitted, scratch_folder
+
+    if not any(each.is_pipe for each in inputs):
+        return inputs
+    if is_submitted() and any(each.name == STDIN for each in inputs):
+        raise CannotDo("spark-submit does not pass stdin on: name a file or a named pipe")
+    return copy_pipes(
+        inputs,
+        stack.enter_context(scratch_folder(temp_dir)),
+        lambda size: announce(f"Reading until the pipe ends, or Ctrl-C: {size / 1e6:,.1f} MB"),
+    )
+
+
 def analyze_command(
     paths: Annotated[
         list[str],
-        typer.Argument(metavar="PATH...", help="Capture files, folders, globs or URIs."),
+        typer.Argument(
+            metavar="PATH...", help="Files, folders, globs, URIs, pipes, or - for stdin."
+        ),
     ],
     out: Annotated[str, _text("--out", "DIR", "Where the tables, summary and report go.")],
     port: Annotated[
@@ -72,7 +102,9 @@ def analyze_command(
     split_size: Annotated[
         str, _text("--split-size", "BYTES", "How much of a file one task reads.")
     ] = "64M",
-    temp_dir: Annotated[Path | None, _text("--temp-dir", "DIR", "Where Spark spills.")] = None,
+    temp_dir: Annotated[
+        Path | None, _text("--temp-dir", "DIR", "Where Spark spills, and pipes are copied to.")
+    ] = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show Spark's log.")] = False,
     script: Annotated[
         bool,
@@ -88,18 +120,22 @@ def analyze_command(
 ) -> int:
     """Turn captured traffic into Parquet tables, broken rules and a report.
 
-    Reads pcap and pcapng, also gzipped. `tbus-sample --out captures` writes some to try it on.
+    Reads pcap and pcapng, plain or in gzip, zstd, xz, bzip2 or lz4.
+    `tbus-sample --out captures` writes some to try it on.
     """
     if not all(map(find_spec, ("pyspark", "pyarrow", "numpy"))):
         raise CannotDo("this command needs the spark extra: pip install '.[spark]' in the project")
     from . import arguments
     from .analysis import analyze, find_captures
+    from .capture.locations import is_s3a, shown
+    from .hadoop import with_s3a_settings
     from .progress import announce, showing_progress
     from .result import check_replaceable
-    from .session import start_session
+    from .session import check_java, start_session
+    from .sources import check_readable
     from .summary.terminal import print_summary
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _terminate)
     try:
         zone = arguments.read_zone(timezone)
         start = arguments.read_time("--since", since, zone)
@@ -111,14 +147,27 @@ def analyze_command(
         extensions = read_extensions(extension)
         if not out:
             raise CannotDo("--out needs the name of a folder")
-        # Spark takes seconds to start, so mistakes are looked for first.
-        find_captures(paths, out)
-        check_replaceable(out, overwrite)
-        announce("Starting Spark ...")
-        with start_session(master, settings, temp_dir, verbose) as spark, showing_progress(spark):
+        with ExitStack() as stack:
+
+            @cache
+            def spark() -> "SparkSession":
+                announce("Starting Spark ...")
+                return stack.enter_context(start_session(master, settings, temp_dir, verbose))
+
+            # Spark takes seconds to start, so mistakes are looked for first, but where an
+            # s3a:// URI leads only Spark's settings tell.
+            out, *paths = (
+                with_s3a_settings(spark(), each) if is_s3a(each) else each for each in (out, *paths)
+            )
+            inputs = find_captures(paths, out)
+            check_replaceable(out, overwrite)
+            check_java()
+            inputs = _without_pipes(inputs, temp_dir, stack)
+            check_readable(inputs)
+            stack.enter_context(showing_progress(spark()))
             summary = analyze(
-                spark,
-                paths,
+                spark(),
+                inputs,
                 out,
                 overwrite=overwrite,
                 ports=port or [DEFAULT_PORT],
@@ -129,11 +178,13 @@ def analyze_command(
                 until=end,
                 zone=zone,
             )
+            for stop in (signal.SIGINT, signal.SIGTERM):  # too late: the result is in place
+                signal.signal(stop, signal.SIG_IGN)
     except AnalysisError as error:
         raise CannotDo(str(error)) from error
     except KeyboardInterrupt:
-        raise CannotDo(f"interrupted; {out} is as it was") from None
-    print_summary(summary, out)
+        raise CannotDo(f"interrupted; {shown(out)} is as it was") from None
+    print_summary(summary, shown(out))
     return Exit.AT_FAULT if fail_on_violation and summary["violations"] else Exit.FINE
 
 

@@ -2,8 +2,11 @@
 
 import atexit
 import io
+import os
 import pickle
+import re
 import shutil
+import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,30 +15,67 @@ from hashlib import sha256
 from importlib.resources import files
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from .parcels import ORDER, SPARK_SCHEMA, Parcel, from_spark, note, to_spark
 
+if TYPE_CHECKING:
+    from pyspark import SparkContext  # which the pyspark-client package lacks
+
 _SHIPPED = ("tbus.spec", "tbus.codec", "tbus.spark")
 _TASKS_PER_CORE = 4
+_LOCAL_MASTER = re.compile(r"local(-cluster)?(\[.*\])?|spark://(localhost|127\.0\.0\.1):\d+")
 _Batches = Iterable[pa.RecordBatch]
+_supplied: WeakSet[SparkSession] = WeakSet()  # Spark Connect sessions that have our code
 
 
 def cores(spark: SparkSession) -> int:
-    return spark.sparkContext.defaultParallelism
+    if context := _context(spark):
+        return context.defaultParallelism
+    # Spark cuts a range into as many partitions.
+    [(last,)] = spark.range(1 << 16).selectExpr("max(spark_partition_id())").collect()
+    return int(last) + 1
+
+
+def is_local(master: str) -> bool:
+    """Whether only this machine can run executors. A master under our name may have others."""
+    return bool(_LOCAL_MASTER.fullmatch(master))
+
+
+def is_on_this_machine(spark: SparkSession) -> bool:
+    return is_local(spark.conf.get("spark.master", None) or "")
 
 
 def ship_code(spark: SparkSession) -> None:
     """Executors then need only NumPy and PyArrow."""
-    context = spark.sparkContext
-    if (context.master or "").partition("[")[0] == "local":
-        return
-    archive = _archive()
-    if not any(name.endswith(archive.name) for name in context.listFiles):
-        context.addPyFile(str(archive))
+    if context := _context(spark):
+        _choose_python(context)
+        if (context.master or "").partition("[")[0] == "local" and (
+            context.pythonExec == sys.executable
+        ):
+            return
+        if not any(name.endswith(_archive().name) for name in context.listFiles):
+            context.addPyFile(str(_archive()))
+    elif spark not in _supplied:
+        spark.addArtifacts(str(_archive()), pyfile=True)
+        _supplied.add(spark)
+
+
+def _context(spark: SparkSession) -> "SparkContext | None":
+    """A Spark Connect session has none."""
+    return getattr(spark, "sparkContext", None)
+
+
+def _choose_python(context: "SparkContext") -> None:
+    """PySpark reads only PYSPARK_PYTHON, and else runs whichever `python3` it finds first."""
+    if named := context.getConf().get("spark.pyspark.python"):
+        context.pythonExec = named
+    elif is_local(context.master or "") and context.pythonExec == "python3":
+        context.pythonExec = os.environ.get("PYSPARK_PYTHON") or sys.executable
 
 
 def spread(

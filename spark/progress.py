@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.3
 
 def announce(text: str) -> None:
     if sys.stderr.isatty():
-        print(text, end="\r", file=sys.stderr, flush=True)
+        print(f"{text}\x1b[K", end="\r", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

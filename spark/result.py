@@ -2,25 +2,55 @@
 
 import contextlib
 import json
+import os
 import re
 import secrets
+import shutil
+import socket
+import time
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from .capture.inputs import locate
-from .capture.locations import local_path
+from .capture.locations import local_path, locate, reason, shown
 from .errors import AnalysisError
+from .replacing import (
+    DRAFT_PREFIX,
+    ENTRIES,
+    JOURNAL,
+    PART,
+    REPORT,
+    SUMMARY,
+    TABLES,
+    Unfinished,
+    complete_unfinished,
+    exists,
+    move_file,
+    names_in,
+    read,
+    replace_result,
+)
 from .tables import FORMAT_VERSION
 
-TABLES = ("files", "connections", "packets", "requests", "violations")
-SUMMARY, REPORT = "summary.json", "report.html"
-_ENTRIES = (*TABLES, REPORT, SUMMARY)  # the summary comes last: it marks a whole result
-_DRAFT_PREFIX = ".tbus-draft-"
-_PART = re.compile(r"part-\d+\.parquet|\.DS_Store")
+__all__ = [
+    "REPORT",
+    "SUMMARY",
+    "TABLES",
+    "Draft",
+    "Part",
+    "check_replaceable",
+    "drafting",
+    "is_result_file",
+]
+
+# A draft's name says when, on which machine and by which process it was begun.
+_DRAFT = re.compile(rf"{DRAFT_PREFIX}(\d+)-(\d+)-(\d{{1,9}})-\w+")
+_LONGEST_RUN_SECONDS = 7 * 86_400
 _ROW_GROUP = 1 << 16
 
 
@@ -32,23 +62,34 @@ class Draft:
     name: str
 
     def locate(self) -> tuple[fs.FileSystem, str]:
-        filesystem, folder = locate(self.out)
-        return filesystem, f"{folder.rstrip('/')}/{self.name}"
+        filesystem, folder = _locate(self.out)
+        return filesystem, f"{folder}/{self.name}"
 
     def write_text(self, name: str, text: str) -> None:
         filesystem, folder = self.locate()
-        with filesystem.open_output_stream(f"{folder}/{name}") as file:
+        with _writing(self.out), filesystem.open_output_stream(f"{folder}/{name}") as file:
             file.write(text.encode())
+
+    def upload(self, source: Path) -> str:
+        """Gives the path of a copy that lasts as long as the draft."""
+        filesystem, folder = self.locate()
+        target = f"{folder}/{source.name}"
+        with _writing(self.out), source.open("rb") as old:  # noqa: SIM117
+            with filesystem.open_output_stream(target) as new:
+                shutil.copyfileobj(old, new, 8 << 20)
+        return target
 
     def parts(self, table: str) -> int:
         filesystem, folder = self.locate()
-        return len(filesystem.get_file_info(fs.FileSelector(f"{folder}/{table}")))
+        with _writing(self.out):
+            return len(names_in(filesystem, f"{folder}/{table}"))
 
 
 class Part:
     """One Parquet file of a table. A task that is run twice leaves it once."""
 
     def __init__(self, draft: Draft, table: str, number: int) -> None:
+        self._out = draft.out
         self._filesystem, folder = draft.locate()
         self._unfinished = f"{folder}/{secrets.token_hex(8)}"
         self._finished = f"{folder}/{table}/part-{number:05}.parquet"
@@ -71,8 +112,9 @@ class Part:
         if self._writer is None:
             return False
         self._writer.add_key_value_metadata({"tbus.format_version": str(FORMAT_VERSION)})
-        self._writer.close()
-        self._filesystem.move(self._unfinished, self._finished)
+        with _writing(self._out):
+            self._writer.close()
+            move_file(self._filesystem, self._unfinished, self._finished)
         return True
 
     def _flush(self) -> None:
@@ -81,8 +123,9 @@ class Part:
         rows = pa.concat_tables(self._held)
         if len(self._held) > 1:
             rows = rows.unify_dictionaries()
-        self._writer = self._writer or self._open(rows.schema)
-        self._writer.write_table(rows)
+        with _writing(self._out):
+            self._writer = self._writer or self._open(rows.schema)
+            self._writer.write_table(rows)
         self._held, self._held_rows = [], 0
 
     def _open(self, schema: pa.Schema) -> pq.ParquetWriter:
@@ -100,94 +143,95 @@ class Part:
 
 def is_result_file(path: str, out: str) -> bool:
     """Whether an input is part of an earlier result, as when that lies among the captures."""
-    inside = path.removeprefix(locate(out)[1].rstrip("/") + "/")
+    inside = path.removeprefix(shown(local_path(out) or out).rstrip("/") + "/")
     first = inside.partition("/")[0]
-    return inside != path and (first in _ENTRIES or first.startswith(_DRAFT_PREFIX))
+    return inside != path and (first in (*ENTRIES, JOURNAL) or first.startswith(DRAFT_PREFIX))
 
 
 def check_replaceable(out: str, overwrite: bool) -> None:
-    filesystem, folder = locate(out)
+    """Also completes the work of a run that was killed while it replaced the result."""
+    filesystem, folder = _locate(out)
     with _writing(out):
-        if filesystem.get_file_info(folder).type == fs.FileType.File:
-            raise AnalysisError(f"{out} is a file, and the result needs a folder")
-        for entry in _present(filesystem, folder):
-            if not _is_ours(filesystem, folder, entry):
+        if filesystem.get_file_info(folder or "/").type == fs.FileType.File:
+            raise AnalysisError(f"{shown(out)} is a file, and the result needs a folder")
+        complete_unfinished(filesystem, folder)
+        for entry in ENTRIES:
+            info = filesystem.get_file_info(f"{folder}/{entry}")
+            if info.type == fs.FileType.NotFound:
+                continue
+            if not _is_ours(filesystem, info, entry):
                 raise AnalysisError(
-                    f"{out} holds a {entry!r} that tbus-analyze did not write, or not alone:"
+                    f"{shown(out)} holds a {entry!r} that tbus-analyze did not write, or not alone:"
                     " move it, or choose another --out"
                 )
-            if not overwrite:
-                raise AnalysisError(f"{out} holds an earlier result: --overwrite replaces it")
+            # An object store may keep the name of a folder from which all has been deleted.
+            if not overwrite and (info.is_file or names_in(filesystem, info.path)):
+                raise AnalysisError(
+                    f"{shown(out)} holds an earlier result: --overwrite replaces it"
+                )
 
 
 @contextlib.contextmanager
 def drafting(out: str, overwrite: bool) -> Iterator[Draft]:
     check_replaceable(out, overwrite)
-    filesystem, folder = locate(out)
-    # Executors have working folders of their own.
-    draft = Draft(local_path(out) or out, _DRAFT_PREFIX + secrets.token_hex(6))
-    hidden = draft.locate()[1]
-    was_there = filesystem.get_file_info(folder).type != fs.FileType.NotFound
+    filesystem, folder = _locate(out)
+    name = f"{DRAFT_PREFIX}{int(time.time())}-{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
+    draft = Draft(local_path(out) or out, name)  # executors have working folders of their own
+    with _writing(out):
+        was_there = exists(filesystem, folder or "/")
     try:
         with _writing(out):
             for table in TABLES:
-                filesystem.create_dir(f"{hidden}/{table}")
+                filesystem.create_dir(f"{folder}/{name}/{table}")
+        with contextlib.suppress(OSError):
+            for abandoned in filter(_is_abandoned, names_in(filesystem, folder)):
+                filesystem.delete_dir(f"{folder}/{abandoned}")
         yield draft
         check_replaceable(out, overwrite)
         with _writing(out):
-            _swap(filesystem, hidden, folder)
+            replace_result(filesystem, folder, name)
     finally:
         with contextlib.suppress(OSError):
-            filesystem.delete_dir(hidden)
-            if not was_there and not filesystem.get_file_info(fs.FileSelector(folder)):
-                filesystem.delete_dir(folder)
+            if not exists(filesystem, f"{folder}/{JOURNAL}"):  # which needs the draft
+                filesystem.delete_dir(f"{folder}/{name}")
+                if not was_there and not names_in(filesystem, folder):
+                    filesystem.delete_dir(folder)
 
 
-def _swap(filesystem: fs.FileSystem, hidden: str, folder: str) -> None:
-    # Not inside the draft, which is deleted even if putting the earlier result back fails.
-    earlier = f"{hidden}-earlier"
-    filesystem.create_dir(earlier)
-    moves = [(folder, earlier, entry) for entry in reversed(_present(filesystem, folder))]
-    moves += [(hidden, folder, entry) for entry in _ENTRIES]
-    done: list[tuple[str, str, str]] = []
+def _locate(out: str) -> tuple[fs.FileSystem, str]:
+    filesystem, folder = locate(out)
+    return filesystem, folder.rstrip("/")
+
+
+def _machine() -> int:
+    return zlib.crc32(socket.gethostname().encode())
+
+
+def _is_abandoned(name: str) -> bool:
+    """Whether it is the draft of a run that was killed."""
+    if not (found := _DRAFT.fullmatch(name)):
+        return False
+    begun, machine, process = map(int, found.groups())
+    if machine == _machine() and os.name == "posix":
+        try:
+            os.kill(process, 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+    return time.time() - begun > _LONGEST_RUN_SECONDS
+
+
+def _is_ours(filesystem: fs.FileSystem, info: fs.FileInfo, entry: str) -> bool:
+    if info.is_file == (entry in TABLES):
+        return False
+    if entry in TABLES:
+        names = names_in(filesystem, info.path)
+        return all(PART.fullmatch(name) or name == ".DS_Store" for name in names)
+    content = read(filesystem, info.path)
+    if entry == REPORT:
+        return b"tbus-analyze" in content
     try:
-        for source, target, entry in moves:
-            _move(filesystem, f"{source}/{entry}", f"{target}/{entry}")
-            done.append((source, target, entry))
-    except BaseException:
-        for source, target, entry in reversed(done):
-            _move(filesystem, f"{target}/{entry}", f"{source}/{entry}")
-        filesystem.delete_dir(earlier)
-        raise
-    filesystem.delete_dir(earlier)
-
-
-def _move(filesystem: fs.FileSystem, source: str, target: str) -> None:
-    is_folder = filesystem.get_file_info(source).type == fs.FileType.Directory
-    if not is_folder or filesystem.type_name in ("local", "hdfs"):
-        filesystem.move(source, target)
-        return
-    filesystem.create_dir(target)  # an object store cannot rename a folder
-    for info in filesystem.get_file_info(fs.FileSelector(source)):
-        filesystem.move(info.path, f"{target}/{info.base_name}")
-    filesystem.delete_dir(source)
-
-
-def _present(filesystem: fs.FileSystem, folder: str) -> list[str]:
-    infos = filesystem.get_file_info([f"{folder}/{entry}" for entry in _ENTRIES])
-    return [info.base_name for info in infos if info.type != fs.FileType.NotFound]
-
-
-def _is_ours(filesystem: fs.FileSystem, folder: str, entry: str) -> bool:
-    try:
-        if entry in TABLES:
-            infos = filesystem.get_file_info(fs.FileSelector(f"{folder}/{entry}"))
-            return all(_PART.fullmatch(info.base_name) for info in infos)
-        with filesystem.open_input_stream(f"{folder}/{entry}") as file:
-            if entry == REPORT:
-                return b"tbus-analyze" in file.read()
-            return {"format_version", "frames", "violations"} <= set(json.loads(file.read()))
-    except (OSError, ValueError, TypeError):
+        return {"format_version", "frames", "violations"} <= set(json.loads(content))
+    except (ValueError, TypeError):
         return False
 
 
@@ -196,5 +240,7 @@ def _writing(out: str) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException) as error:
-        reason = str(error).rpartition("] ")[2]
-        raise AnalysisError(f"cannot write to {out}: {reason}") from error
+        sentence = f"cannot write to {shown(out)}: {reason(error).rpartition('] ')[2]}"
+        if isinstance(error, Unfinished):
+            sentence += "; it is half replaced, and the next run with this --out completes it"
+        raise AnalysisError(sentence) from error

@@ -4,19 +4,18 @@ import contextlib
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
 import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from .cluster import is_local
 from .errors import AnalysisError
 
 _SETTINGS = {
@@ -37,10 +36,18 @@ _EMBEDDED = {
     "spark.shuffle.checksum.enabled": "false",
 }
 _NEEDS_JAVA = "Spark needs Java 17 or later"
+_OWN_SENTENCE = re.compile(r"^\s*tbus\.spark\.[\w.]+Error: (.+)$", re.M)  # from an executor
 _CAUSE = re.compile(r"^\s*(?:Caused by: |: )?(?:[\w.]+\.)?(\w*(?:Error|Exception)\b: .+)$", re.M)
 
 
+def is_submitted() -> bool:
+    """Whether spark-submit has started us: Java runs already, and has a master."""
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
 def check_java() -> None:
+    if is_submitted():
+        return
     home = os.environ.get("JAVA_HOME")
     if home and not shutil.which("java", path=os.path.join(home, "bin")):
         raise AnalysisError(f"{_NEEDS_JAVA}, and JAVA_HOME ({home}) holds none")
@@ -58,12 +65,12 @@ def start_session(
     show_log: bool = False,
 ) -> Iterator[SparkSession]:
     conf = dict(conf or {})
-    is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # Java runs already, and has a master
-    if not is_submitted:
-        check_java()
+    check_java()
+    if not is_submitted():
         master = master or conf.get("spark.master", "local[*]")
-    with _scratch_folder(temp_dir) as scratch:
-        settings = _SETTINGS | ({} if is_submitted else _place(master or "", scratch, conf)) | conf
+    with scratch_folder(temp_dir) as scratch:
+        place = {} if is_submitted() else _place(master or "", scratch, conf)
+        settings = _SETTINGS | place | conf
         if master:
             settings["spark.master"] = master
         log = scratch / "spark.log"
@@ -79,12 +86,12 @@ def start_session(
                 raise AnalysisError(f"{_NEEDS_JAVA}, and this one is older") from error
             raise AnalysisError(f"Spark did not start: {_cause(f'{said}{error}')}") from error
         try:
-            if is_submitted:
-                if not show_log:
-                    spark.sparkContext.setLogLevel("ERROR")
-                _use_own_python(spark)
+            if is_submitted() and not show_log:
+                spark.sparkContext.setLogLevel("ERROR")
             yield spark
         except (PySparkException, Py4JError) as error:
+            if own := _OWN_SENTENCE.search(str(error)):
+                raise AnalysisError(own[1]) from error
             raise AnalysisError(f"Spark failed: {_cause(str(error))}") from error
         finally:
             with contextlib.suppress(Py4JError, OSError):
@@ -102,9 +109,7 @@ def _end_starting_java(interrupt: KeyboardInterrupt) -> None:
 def _place(master: str, scratch: Path, conf: Mapping[str, str]) -> dict[str, str]:
     """The settings that depend on where Spark runs."""
     settings = {"spark.local.dir": str(scratch)}
-    if _is_on_this_machine(master):
-        os.environ.setdefault("PYSPARK_PYTHON", conf.get("spark.pyspark.python", sys.executable))
-    if master.startswith("local") or _host(master) in ("localhost", "127.0.0.1"):
+    if is_local(master):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         settings |= _LOOPBACK | {"spark.ui.enabled": "false"}
     if master.startswith("local"):
@@ -114,27 +119,8 @@ def _place(master: str, scratch: Path, conf: Mapping[str, str]) -> dict[str, str
     return settings
 
 
-def _use_own_python(spark: SparkSession) -> None:
-    """spark-submit tells executors to run whichever `python3` they find first."""
-    context = spark.sparkContext
-    if _is_on_this_machine(context.master or "") and context.pythonExec == "python3":
-        context.pythonExec = sys.executable
-
-
-def _is_on_this_machine(master: str) -> bool:
-    own_names = ("localhost", "127.0.0.1", socket.gethostname().lower())
-    return master.startswith("local") or _host(master) in own_names
-
-
-def _host(master: str) -> str | None:
-    try:
-        return urlsplit(master).hostname
-    except ValueError:
-        return None
-
-
 @contextlib.contextmanager
-def _scratch_folder(parent: Path | None) -> Iterator[Path]:
+def scratch_folder(parent: Path | None) -> Iterator[Path]:
     try:
         if parent:
             parent.mkdir(parents=True, exist_ok=True)

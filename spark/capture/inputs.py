@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
+from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 from urllib.parse import unquote
 
@@ -15,8 +16,11 @@ from pyarrow import fs
 
 from .locations import InputError, local_path, locate, shown, unusable
 
-__all__ = ["Input", "InputError", "find_inputs", "locate"]
+__all__ = ["STDIN", "Input", "InputError", "find_inputs", "locate"]
 
+STDIN = "-"
+# These mean something else in every process, whatever kind of file they lead to.
+_DESCRIPTOR = re.compile(r"/dev/stdin|/(?:dev|proc/self)/fd/\d+")
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -27,6 +31,7 @@ class Input:
     size: int
     name: str  # as its file system spells it
     origin: str | None = None  # a URI on its file system, unless that is the local one
+    is_pipe: bool = False  # or the copy of one
 
     def open(self) -> BinaryIO:
         if self.origin is not None:
@@ -39,13 +44,16 @@ class Input:
         return open(self.name, "rb")
 
 
-def find_inputs(paths: Sequence[str], exclude: str | None = None) -> list[Input]:
+def find_inputs(paths: Sequence[str | Input], exclude: str | None = None) -> list[Input]:
     """Each file once, sorted. Folders and wildcards do not lead into the folder `exclude`."""
     found: dict[str, Input] = {}
     for path in paths:
+        if isinstance(path, Input):
+            found[path.path] = path
+            continue
         if not path or "\0" in path:
             raise InputError(f"{path!r} is not a path.")
-        for identity, file in _files_named(path, exclude):
+        for identity, file in _pipe_named(path) or _files_named(path, exclude):
             if identity not in found or file.path < found[identity].path:
                 found[identity] = file
     ordered = sorted(found.values(), key=lambda file: file.path)
@@ -168,6 +176,16 @@ class _Search:
 def _is_match(name: str, pattern: str) -> bool:
     is_hidden = name.startswith(".") and not pattern.startswith(".")
     return name == pattern or (not is_hidden and fnmatchcase(name, pattern))
+
+
+def _pipe_named(path: str) -> list[tuple[str, Input]]:
+    """Only a pipe that is named is waited for: one in a folder may never get a writer."""
+    name = local_path(path) or ""
+    if path == STDIN or name == "/dev/stdin":
+        return [(os.path.realpath("/dev/stdin"), Input(0, "stdin", 0, STDIN, is_pipe=True))]
+    if os.path.exists(name) and (_DESCRIPTOR.fullmatch(name) or Path(name).is_fifo()):
+        return [(os.path.realpath(name), Input(0, shown(name), 0, name, is_pipe=True))]
+    return []
 
 
 def _files_named(path: str, exclude: str | None) -> list[tuple[str, Input]]:

@@ -3,14 +3,20 @@
 import importlib
 import os
 import re
-from urllib.parse import quote, unquote
+import shutil
+import subprocess
+from functools import cache
+from importlib.util import find_spec
+from urllib.parse import parse_qsl, quote, unquote
 
 import pyarrow as pa
 from pyarrow import fs
 
 from ..errors import AnalysisError
 
-_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://|hdfs:/")
+_HDFS = re.compile(r"(hdfs|viewfs):(?://([^/]*))?(.*)", re.IGNORECASE | re.DOTALL)
+_S3A = re.compile(r"s3[an]://(?:([^/@:]*):([^/@]*)@)?(.*)", re.IGNORECASE | re.DOTALL)
 _FILE_URI = re.compile(r"file:(?://(?:localhost)?)?(?=/(?!/))", re.IGNORECASE)
 # Any other question mark is a wildcard.
 _OPTIONS = re.compile(r"\?\w+=.*")
@@ -36,15 +42,29 @@ def locate(path_or_uri: str) -> tuple[fs.FileSystem, str]:
     """The file system, and the path inside it."""
     if (path := local_path(path_or_uri)) is not None:
         return fs.LocalFileSystem(), path
-    address = _OPTIONS.sub("", path_or_uri)
+    address, options = split_options(path_or_uri)
     try:
+        if hdfs := _HDFS.fullmatch(address):
+            return _hdfs(hdfs[1].lower(), hdfs[2], options), unquote(hdfs[3]) or "/"
+        if s3a := _S3A.fullmatch(address):
+            keys = {"access_key": unquote(s3a[1]), "secret_key": unquote(s3a[2])} if s3a[1] else {}
+            return _s3a(unquote(s3a[3]), dict(parse_qsl(options)) | keys)
         escaped = quote(address, safe="/:@%+=") + path_or_uri[len(address) :]
         filesystem, inner = fs.FileSystem.from_uri(escaped)
-    except (pa.ArrowException, OSError, ValueError, ImportError) as error:
+    except (pa.ArrowException, OSError, ValueError, TypeError, ImportError) as error:
         if "Unrecognized filesystem" in str(error) or isinstance(error, NotImplementedError):
             return _locate_with_fsspec(path_or_uri)
         raise unusable(path_or_uri, error) from error
     return filesystem, inner
+
+
+def split_options(uri: str) -> tuple[str, str]:
+    address = _OPTIONS.sub("", uri)
+    return address, uri[len(address) + 1 :]
+
+
+def is_s3a(path_or_uri: str) -> bool:
+    return bool(_S3A.match(path_or_uri))
 
 
 def shown(path_or_uri: str) -> str:
@@ -64,7 +84,46 @@ def unusable(uri: str, error: Exception) -> InputError:
     return InputError(f"Cannot use {shown(uri)}: {reason(error)}.")
 
 
-def _locate_with_fsspec(uri: str) -> tuple[fs.FileSystem, str]:
+@cache  # which also keeps it connected: its open files do not
+def _hdfs(scheme: str, host: str | None, options: str) -> fs.FileSystem:
+    """Without a host, that of `fs.defaultFS` is meant, which libhdfs calls "default"."""
+    home = os.environ.get("HADOOP_HOME")
+    hadoop = shutil.which("hadoop", path=home and os.path.join(home, "bin"))
+    if hadoop and "hadoop" not in (before := os.environ.get("CLASSPATH", "")):
+        # libhdfs starts a Java of its own, which finds Hadoop in no other way.
+        jars = subprocess.run([hadoop, "classpath", "--glob"], capture_output=True, text=True)
+        os.environ["CLASSPATH"] = os.pathsep.join(filter(None, [jars.stdout.strip(), before]))
+    if host:
+        return fs.HadoopFileSystem.from_uri(f"{scheme}://{host}/?{options}".rstrip("?"))
+    extra = dict(parse_qsl(options))
+    named = {key: extra.pop(key) for key in ("user", "kerb_ticket") if key in extra}
+    sizes = ("replication", "buffer_size", "default_block_size")
+    numbers = {key: int(extra.pop(key)) for key in sizes if key in extra}
+    return fs.HadoopFileSystem("default", 0, **named, **numbers, extra_conf=extra or None)
+
+
+def _s3a(path: str, options: dict[str, str]) -> tuple[fs.FileSystem, str]:
+    """`s3a` is Hadoop's name for S3. The options are arguments of PyArrow's S3FileSystem."""
+    if "endpoint_override" not in options and find_spec("s3fs"):  # it has settings of its own
+        names = {"access_key": "key", "secret_key": "secret", "session_token": "token"}
+        keys = {names[name]: value for name, value in options.items() if name in names}
+        return _locate_with_fsspec(f"s3a://{path}", **keys)
+    for option, variables in (
+        ("endpoint_override", ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")),
+        ("region", ("AWS_REGION", "AWS_DEFAULT_REGION")),
+    ):
+        for value in filter(None, map(os.environ.get, variables)):
+            options.setdefault(option, value)
+    if "endpoint_override" not in options:
+        options["region"] = fs.resolve_s3_region(path.partition("/")[0])
+    scheme, _, host = options.get("endpoint_override", "").rpartition("://")
+    if scheme:
+        options |= {"scheme": scheme, "endpoint_override": host.rstrip("/")}
+    flags = {name: value == "true" for name, value in options.items() if value in ("true", "false")}
+    return fs.S3FileSystem(**{**options, **flags}), path.rstrip("/")
+
+
+def _locate_with_fsspec(uri: str, **options: str) -> tuple[fs.FileSystem, str]:
     try:
         fsspec = importlib.import_module("fsspec")
     except ImportError:
@@ -74,7 +133,8 @@ def _locate_with_fsspec(uri: str) -> tuple[fs.FileSystem, str]:
             "and fsspec is not installed."
         ) from None
     try:
-        filesystem, inner = fsspec.core.url_to_fs(uri)
+        # A cached listing would hide what executors have written since.
+        filesystem, inner = fsspec.core.url_to_fs(uri, use_listings_cache=False, **options)
     except Exception as error:  # each fsspec back end raises errors of its own
         raise unusable(uri, error) from error
     return fs.PyFileSystem(fs.FSSpecHandler(filesystem)), inner

@@ -21,6 +21,16 @@ _SECOND = 1_000_000_000
 _DAY = 86_400
 
 
+def _first_file_header(seconds: NDArray[Any], ticks: NDArray[Any]) -> int:
+    """Where files were joined, the magic number and version 2.4 stand in the place of a time."""
+    versions = (ticks == 0x00040002) | (ticks == 0x00020004)
+    versions |= (ticks == 0x02000400) | (ticks == 0x04000200)
+    rows = np.flatnonzero(versions)
+    magics = list(_VARIANTS)
+    rows = rows[np.isin(seconds[rows], magics) | np.isin(seconds[rows].byteswap(), magics)]
+    return int(rows[0]) if len(rows) else len(ticks)
+
+
 @dataclass(frozen=True)
 class Pcap:
     order: str
@@ -45,10 +55,10 @@ class Pcap:
         limit = min(limit, size - self.header_bytes + 1)
         chain = Chain(self.order, length_at=8, overhead=self.header_bytes)
         starts = chain.follow(data, start, limit, self._of_the_same_day(data, start, limit))
-        seconds, _, captured, wire = self._headers(data, starts)
+        seconds, ticks, captured, wire = self._headers(data, starts)
         is_blank = (seconds | captured | wire) == 0
         is_too_long = (captured > self.longest) | (captured > wire + _WIRE_SLACK) & (wire > 0)
-        count = first_true(is_blank | is_too_long)
+        count = min(first_true(is_blank | is_too_long), _first_file_header(seconds, ticks))
         if count < len(starts):
             return Scan(starts[:count], int(starts[count]), True, self)
         end = int(starts[-1]) + self.header_bytes + int(captured[-1]) if count else start

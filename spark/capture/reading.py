@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ..parcels import Parcel, note
 from .census import FileFacts
 from .dispatch import CENSUS, Dispatch
+from .inputs import Input
 from .links import link_types
 from .pcap import Pcap
 from .records import Contents, Frames
@@ -23,13 +24,25 @@ def read_split(split: Split, ports: frozenset[int], buckets: int) -> Iterator[Pa
     yield note(0, CENSUS, pickle.dumps(dispatch.census))
 
 
+def refusal(file: Input) -> str | None:
+    """Why the file does not even begin like a capture."""
+    try:
+        with file.open() as opened:
+            Source(opened, file.size).identify()
+    except NotACapture as sentence:
+        return str(sentence)
+    except READ_ERRORS as error:
+        return f"The file {describe(error)}."
+    return None
+
+
 def _frames(split: Split, facts: FileFacts) -> Iterator[Frames]:
     try:
         with split.input.open() as file:
             walk = Walk.begin(Source(file, split.input.size), split.format, split.start, split.stop)
             yield from _walk_frames(walk, split, facts)
-    except NotACapture as refusal:
-        facts.failure = split.start, str(refusal)
+    except NotACapture as sentence:
+        facts.failure = split.start, str(sentence)
     except READ_ERRORS as error:
         facts.failure = split.start, f"The file {describe(error)}."
 

@@ -1,7 +1,6 @@
 """Walking the chain of records in a file, a buffer at a time."""
 
-import gzip
-import zlib
+import re
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Ints
+from .compression import Damaged, Unpacked, is_compressed
 from .inputs import InputError
 from .locations import reason
 from .pcap import FILE_HEADER_BYTES, Pcap
@@ -16,9 +16,16 @@ from .pcapng import MAGIC, Pcapng
 from .records import PADDING, Bytes
 
 CHUNK_BYTES = 8 << 20
-READ_ERRORS = (OSError, EOFError, zlib.error, pa.ArrowException, InputError)
-_GZIP_MAGIC = b"\x1f\x8b"
-_GZIP_STEP = 64 << 10
+READ_ERRORS = (OSError, EOFError, pa.ArrowException, InputError)
+_TAR_MAGIC_ENDS = 262
+# What people take for a capture, or make of one by mistake.
+_OTHER_FILES = {
+    rb"PK\x03\x04": "a zip archive: unpack it first",
+    rb"7z\xbc\xaf": "a 7z archive: unpack it first",
+    rb"(?s).{257}ustar": "a tar archive: unpack it first",
+    rb"\d\d:\d\d:\d\d\.\d+ ": "tcpdump's text: `tcpdump -w` writes a capture",
+    rb"\xff\xfe": "UTF-16 text, which PowerShell's `>` also makes of a capture",
+}
 _OVERHANG = 4 << 10  # read past the end of a range, in the hope of finishing its last record
 
 Format = Pcap | Pcapng
@@ -26,6 +33,21 @@ Format = Pcap | Pcapng
 
 class NotACapture(Exception):
     """The message is the sentence for the `files` table."""
+
+
+def may_be_capture(header: bytes) -> bool:
+    return is_compressed(header) or _format_of(header) is not None
+
+
+def _format_of(header: bytes) -> Format | None:
+    return Pcapng() if header.startswith(MAGIC) else Pcap.from_header(header)
+
+
+def _not_a_capture(start: bytes) -> NotACapture:
+    kinds = [kind for magic, kind in _OTHER_FILES.items() if re.match(magic, start)]
+    if is_compressed(start):
+        kinds = ["compressed twice: unpack it once"]
+    return NotACapture(f"The file is {kinds[0] if kinds else 'not a pcap or pcapng capture'}.")
 
 
 class Source:
@@ -42,26 +64,22 @@ class Source:
     def identify(self) -> tuple[Format, int]:
         """Reads the start of the file, and gives its format and the offset of its first record."""
         header = self.read(FILE_HEADER_BYTES)
-        if header.startswith(_GZIP_MAGIC):
-            self._file.seek(0)
-            unpacked = gzip.GzipFile(fileobj=self._file, mode="rb")
-            # Small steps, because a step that fails loses all that it had unpacked.
-            self._read = lambda target: unpacked.readinto1(target[:_GZIP_STEP])
+        if is_compressed(header):
+            self._read = Unpacked(self._file, header).readinto
             self.is_packed = True
             header = self.read(FILE_HEADER_BYTES)
         if self.failure is not None:
             raise self.failure
         if not header:
             raise NotACapture("The file is empty.")
-        pcap = Pcap.from_header(header)
-        if pcap is None and not header.startswith(MAGIC):
-            raise NotACapture("The file is not a pcap or pcapng capture.")
+        if (format := _format_of(header)) is None:
+            raise _not_a_capture(header + self.read(_TAR_MAGIC_ENDS))
         if len(header) < FILE_HEADER_BYTES:
             raise NotACapture("The file is cut short inside its header.")
-        if pcap is not None:
-            return pcap, FILE_HEADER_BYTES
+        if isinstance(format, Pcap):
+            return format, FILE_HEADER_BYTES
         self._ahead = header
-        return Pcapng(), 0
+        return format, 0
 
     def seek(self, offset: int) -> None:
         self._file.seek(offset)
@@ -132,9 +150,18 @@ class Walk:
                     self.format = scan.format
                     yield Chunk(data, scan.starts)
                 if scan.is_damaged:
-                    self.fault = f"has a damaged record at byte {self.position}"
-                    return
-                if not len(scan.starts):
+                    header = data[at : min(at + FILE_HEADER_BYTES, size)].tobytes()
+                    following = _format_of(header)  # as after `cat a.pcap b.pcap`
+                    if isinstance(following, Pcap):
+                        if len(header) < FILE_HEADER_BYTES:
+                            break
+                        at += FILE_HEADER_BYTES
+                        self.position += FILE_HEADER_BYTES
+                    elif following is None or isinstance(self.format, Pcapng):
+                        self.fault = f"has a damaged record at byte {self.position}"
+                        return
+                    self.format = following
+                elif not len(scan.starts):
                     break
             if size < wanted and self.position < self._stop:
                 if self._source.failure is not None:
@@ -148,6 +175,6 @@ def describe(failure: Exception) -> str:
     """Words that follow "The file"."""
     if isinstance(failure, EOFError):
         return "is cut short"
-    if isinstance(failure, zlib.error | gzip.BadGzipFile):
-        return "has damaged gzip data"
+    if isinstance(failure, Damaged):
+        return str(failure)
     return f"cannot be read ({reason(failure)})"

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import pyarrow.parquet as pq
 
 from tbus.spark import analysis, stages
+from tbus.spark.capture.inputs import Input
 from tbus.spark.capture.splits import plan_splits
 from tbus.spark.result import TABLES, drafting
 
@@ -25,7 +26,9 @@ def run_stages(
     paths, out, *, split_size=1 << 26, ports=(5035,), dialect=None, extensions=(), **changes
 ):
     """`changes` are fields of the plan: batch_rows, flow_buckets, request_buckets, since, until."""
-    inputs = analysis.find_captures([str(path) for path in paths], str(out))
+    inputs = analysis.find_captures(
+        [path if isinstance(path, Input) else str(path) for path in paths], str(out)
+    )
     plan = replace(
         analysis.make_plan(inputs, ports, dialect, cores=2, extensions=extensions), **changes
     )

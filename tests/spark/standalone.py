@@ -17,10 +17,10 @@ def home_of(package):
     return Path(importlib.util.find_spec(package).origin).parent
 
 
-def bare_python(folder):
+def bare_python(folder, *more):
     venv.create(folder, symlinks=True)
     [packages] = folder.glob("lib/python*/site-packages")
-    for package in ("numpy", "pyarrow"):
+    for package in ("numpy", "pyarrow", *more):
         for path in home_of(package).parent.glob(f"{package}*"):
             (packages / path.name).symlink_to(path)
     return folder / "bin" / "python"

@@ -12,10 +12,11 @@ import time
 import pyarrow.parquet as pq
 import pytest
 
+from tbus.conformance.spawn import free_port
 from tests.conformance.running import BIN
 from tests.shared_files import CHECKOUT, shared_file
 from tests.spark.pipeline import analyzed, read_tables, run_stages
-from tests.spark.standalone import bare_python, standalone
+from tests.spark.standalone import bare_python, home_of, standalone
 
 pytestmark = pytest.mark.xdist_group("spark")
 ENV = os.environ | {
@@ -165,3 +166,42 @@ def test_notebook_and_failure_under_submit(night, tmp_path):
     assert pq.read_metadata(tmp_path / "read.parquet").num_rows == total
     assert done.returncode == 2 and "tbus-analyze: no readable capture" in done.stdout + done.stderr
     assert result() == before
+
+
+IN_SPARK_CONNECT = """
+import sys
+from pyspark.sql import SparkSession
+from tbus.spark import read_packets
+
+spark = SparkSession.builder.remote(sys.argv[1]).getOrCreate()
+assert not hasattr(spark, "sparkContext")
+print([read_packets(spark, sys.argv[2], split_size=size).count() for size in (200_000, 1 << 26)])
+"""
+
+
+@pytest.mark.slow
+def test_read_packets_under_spark_connect(night, tmp_path):
+    """It needs the `cluster-tests` extra. The server's Python has no tbus."""
+    port, log = free_port(), tmp_path / "server.log"
+    words = ["spark-submit", "--master", "local[2]"]
+    words += ["--conf", "spark.connect.grpc.binding.address=127.0.0.1"]
+    words += ["--conf", f"spark.connect.grpc.binding.port={port}"]
+    words += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
+    python = bare_python(tmp_path / "python", "pandas", "dateutil", "pytz")
+    env = ENV | {"PYSPARK_PYTHON": str(python), "SPARK_HOME": str(home_of("pyspark"))}
+    with (
+        log.open("ab") as output,
+        subprocess.Popen(
+            words, cwd=tmp_path, env=env, stdout=output, stderr=output, process_group=0
+        ) as server,
+    ):
+        try:
+            deadline = time.monotonic() + 300
+            while "Spark Connect server started" not in log.read_text():
+                assert time.monotonic() < deadline and server.poll() is None, log.read_text()
+                time.sleep(0.2)
+            address = f"sc://127.0.0.1:{port}"
+            done = run(BIN / "python", "-c", IN_SPARK_CONNECT, address, night[0], cwd=tmp_path)
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+    assert done.stdout == f"{[len(analyzed(night[0]).packets)] * 2}\n", done.stderr

@@ -1,7 +1,10 @@
+import os
+import subprocess
+import time
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pyarrow import fs
 
 from tbus.spark import AnalysisError, result
 from tbus.spark.result import REPORT, SUMMARY, Part, drafting, is_result_file
@@ -53,29 +56,26 @@ def test_a_failed_run_leaves_no_new_folder(tmp_path):
     assert not contents(tmp_path)
 
 
-@pytest.mark.parametrize("failing", [1, 5, 8, 14])
-def test_a_failure_while_swapping_puts_the_earlier_result_back(tmp_path, monkeypatch, failing):
+def test_drafts_of_killed_runs_are_removed_and_those_of_live_ones_stay(tmp_path):
+    with subprocess.Popen(["true"]) as ended:
+        pass
+    now, here = int(time.time()), result._machine()
+    killed = [f"{now}-{here}-{ended.pid}-a", f"1-{here + 1}-1-b"]
+    live = [f"{now}-{here}-{os.getpid()}-c", f"{now}-{here + 1}-{ended.pid}-d"]
+    for name in killed + live:
+        (tmp_path / f".tbus-draft-{name}/packets").mkdir(parents=True)
     write(tmp_path, 1)
-    before, moves, move = contents(tmp_path), [], result._move
+    assert {path.name[12:] for path in tmp_path.glob(".*")} == set(live)
 
-    def unreliable(*arguments):
-        moves.append(arguments)
-        if len(moves) == failing:
-            raise OSError("no space")
-        move(*arguments)
 
-    monkeypatch.setattr(result, "_move", unreliable)
-    with pytest.raises(AnalysisError, match=r"cannot write to .*no space"):
-        write(tmp_path, 2)
+def test_a_full_disk_gets_one_sentence(tmp_path):
+    write(tmp_path, 1)
+    before = contents(tmp_path)
+    full = pytest.raises(AnalysisError, match=r"^cannot write to .*: No space left on device$")
+    with full, drafting(str(tmp_path), True) as draft:
+        (tmp_path / draft.name / SUMMARY).symlink_to("/dev/full")
+        draft.write_text(SUMMARY, OURS % 2)
     assert contents(tmp_path) == before
-
-
-def test_a_file_system_that_is_not_local_is_swapped_file_by_file(tmp_path, monkeypatch):
-    store = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
-    monkeypatch.setattr(result, "locate", lambda _: (store, "out"))
-    write("store://out", 1)
-    write("store://out", 2)
-    assert pq.read_table(tmp_path / "out/packets").to_pydict() == {"size": [2]}
 
 
 def test_an_earlier_result_among_the_captures_is_no_input():

@@ -90,7 +90,7 @@ def test_path_that_names_nothing_is_refused(monkeypatch, path, message):
 
 
 def test_unknown_scheme_goes_to_fsspec(monkeypatch):
-    core = SimpleNamespace(url_to_fs=lambda uri: ("back end", uri.removeprefix("nosuch://")))
+    core = SimpleNamespace(url_to_fs=lambda uri, **_: ("back end", uri.removeprefix("nosuch://")))
     monkeypatch.setitem(sys.modules, "fsspec", SimpleNamespace(core=core))
     filesystem, path = locate("nosuch://store/a")
     assert (filesystem.handler.fs, path) == ("back end", "store/a")
