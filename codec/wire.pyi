@@ -90,7 +90,7 @@ class DisconnectReason(IntEnum):
     """Why a connection ends."""
 
     NORMAL = 0  # The sender has finished.
-    NO_SUBSCRIPTION_EXISTED = 17  # The client did not hold that filter.
+    NO_SUBSCRIPTION_EXISTED = 17  # No rule calls for it (CONN-13).
     UNSPECIFIED_ERROR = 128  # A failure that no other code describes.
     KEEP_ALIVE_TIMEOUT = 141  # Nothing arrived for a whole keep-alive.
 

@@ -3,7 +3,6 @@
 from .model import Code, CodeTable
 
 _UNSPECIFIED = Code(128, "UnspecifiedError", "A failure that no other code describes.")
-_NO_SUBSCRIPTION = Code(17, "NoSubscriptionExisted", "The client did not hold that filter.")
 
 CONNACK_REASON = CodeTable(
     "ConnackReason",
@@ -30,7 +29,11 @@ SUBACK_REASON = CodeTable(
 UNSUBACK_REASON = CodeTable(
     "UnsubackReason",
     "The outcome of unsubscribing.",
-    (Code(0, "Success", "The subscription has ended."), _NO_SUBSCRIPTION, _UNSPECIFIED),
+    (
+        Code(0, "Success", "The subscription has ended."),
+        Code(17, "NoSubscriptionExisted", "The client did not hold that filter."),
+        _UNSPECIFIED,
+    ),
 )
 
 DISCONNECT_REASON = CodeTable(
@@ -38,7 +41,7 @@ DISCONNECT_REASON = CodeTable(
     "Why a connection ends.",
     (
         Code(0, "Normal", "The sender has finished."),
-        _NO_SUBSCRIPTION,
+        Code(17, "NoSubscriptionExisted", "No rule calls for it (CONN-13)."),
         _UNSPECIFIED,
         Code(141, "KeepAliveTimeout", "Nothing arrived for a whole keep-alive."),
     ),

@@ -40,7 +40,7 @@ class Rule:
     title: str
     # Markdown. ‡ follows what is inferred from the publication, or is a tolerance of ours.
     text: str
-    why: str = ""  # our reason, for a SHOULD or a ‡
+    why: str = ""  # our reason, for a SHOULD, a ‡, or leaving something FREE
     extension: str | None = None
 
     @property

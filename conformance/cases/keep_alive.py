@@ -1,4 +1,4 @@
-"""CONN-8 to CONN-11: the broker's timers on a connection."""
+"""CONN-8 to CONN-11, and CONN-14: the broker's timers on a connection."""
 
 import asyncio
 import time
@@ -204,3 +204,24 @@ async def keep_alive_zero_never_ends(bus: Bus) -> None:
         _check_connected(
             client, f"{client.name} stays connected through {_IDLE_SECONDS} s of silence"
         )
+
+
+@case("CONN-14", clients=1, seconds=2.8)
+async def bytes_of_an_unfinished_packet(bus: Bus) -> str:
+    """Whether a client stays connected while one packet takes longer than its keep-alive."""
+    bus.rely_on(Ability.UNFINISHED_PACKETS)
+    client = await bus.client("client", keep_alive=bus.short_timer)
+    client.link.expendable = True
+    unsent = bytearray(client.encode(client.message("t", bytes(_ENOUGH_BEATS))))
+
+    async def send(count: int) -> None:
+        await client.send(bytes(unsent[:count]))
+        del unsent[:count]
+
+    await send(len(unsent) - _ENOUGH_BEATS)
+    try:
+        await beat(bus, client, lambda: send(1))
+    except Breach:
+        return "ends a connection on which the bytes of a packet are still arriving"
+    await send(len(unsent))
+    return "counts the bytes of an unfinished packet as a sign of life"

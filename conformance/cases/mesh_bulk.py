@@ -1,4 +1,4 @@
-"""MESH-9 and MESH-11: BULK between brokers, and the mesh's free choices."""
+"""MESH-9, MESH-11 and MESH-12: BULK between brokers, and the mesh's free choices."""
 
 from tbus.codec import wire
 
@@ -110,3 +110,20 @@ async def what_a_neighbour_is_sent(bus: Bus) -> str:
     return "a neighbour got " + ", ".join(
         f"{'a' if seen else 'no'} {what}" for what, seen in got.items()
     )
+
+
+@case("MESH-12", clients=2, stage=Stage.HOSTILE, mesh=True)
+async def wildcard_in_a_neighbours_topic(bus: Bus) -> str:
+    """Whether the link outlives a neighbour's message with `#` in its topic."""
+    subscriber, neighbour = await bus.subscriber("t"), await bus.neighbour()
+    await bus.send_hostile(neighbour, neighbour.message("bad/#"))
+    if not neighbour.link.closed:
+        later = await neighbour.publish("t")
+        await bus.poll(
+            lambda: neighbour.link.closed or subscriber.has(later) or None, bus.target.timeout
+        )
+        if subscriber.has(later):
+            return "keeps the link to a neighbour that sends an invalid topic"
+    reasons = [f"DISCONNECT {each.reason:d}" for each in neighbour.unread(wire.Disconnect)]
+    reaction = [*reasons, "a close" if neighbour.link.closed else "silence"][0]
+    return f"answers a neighbour's invalid topic with {reaction}"

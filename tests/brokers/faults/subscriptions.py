@@ -2,9 +2,9 @@
 
 import unicodedata
 
-from ..base import Plain
+from ..base import Ending, Plain
 from ..catalog import fault, subtle
-from ..wire import Reason
+from ..wire import Packet, Reason, Type
 
 
 @fault("SUB-1")
@@ -195,6 +195,18 @@ class UnsubackCountsOthers(Plain):
 
     def holds_filter(self, link, topic_filter):
         return any(topic_filter in each.filters for each in self.clients.values())
+
+
+@subtle("SUB-6")
+class DisconnectsAfterUnsuback17(Plain):
+    """Follows UNSUBACK 17 with DISCONNECT 17."""
+
+    def on_unsubscribe(self, link, packet):
+        was_held = self.holds_filter(link, packet.topic_filter)
+        super().on_unsubscribe(link, packet)
+        if not was_held:
+            self.send(link, Packet(Type.DISCONNECT, reason=Reason.NO_SUBSCRIPTION))
+            self.close(link, Ending.REFUSAL)
 
 
 @fault("SUB-7")

@@ -83,6 +83,16 @@ class ReservedConnectFlagIgnored(Plain):
         return super().decode_first_byte(first_byte)
 
 
+@variant("CONN-14", needs_timer=True)
+class BytesRestartKeepAlive(Plain):
+    """Any byte from a connected peer restarts its keep-alive."""
+
+    def on_bytes(self, link, data):
+        if link.is_connected:
+            self.restart_keep_alive(link)
+        super().on_bytes(link, data)
+
+
 @variant("SUB-9")
 class WildcardExcludesParent(Plain):
     """`a/#` does not match `a`."""
@@ -248,3 +258,12 @@ class PingsEveryNeighbour(Plain):
     def admit_neighbour(self, link):
         super().admit_neighbour(link)
         self.schedule_ping(link)
+
+
+@variant("MESH-12")
+class DropsNeighboursInvalidTopic(Plain):
+    """Drops a neighbour's PUBLISH with an invalid topic, and keeps the link."""
+
+    def on_invalid_topic(self, link, packet):
+        if not link.is_neighbour:
+            super().on_invalid_topic(link, packet)

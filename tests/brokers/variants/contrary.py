@@ -12,6 +12,7 @@ class Contrary(
     choices.FullNamesNoNeighbours,
     choices.LimitBeforeDuplicate,
     choices.ReservedConnectFlagIgnored,
+    choices.BytesRestartKeepAlive,  # unlike the plain one, of which this is the opposite
     choices.WildcardExcludesParent,
     choices.WildcardMatchesDollar,
     choices.LabelsEverything,
@@ -27,6 +28,7 @@ class Contrary(
     choices.MsgackWithoutId,
     choices.SubackToNeighbours,
     choices.PingsEveryNeighbour,
+    choices.DropsNeighboursInvalidTopic,
     request_choices.OpaqueDestination,
     request_choices.PacketIdZeroRefused,
     request_choices.OpenPacketIdWins,
