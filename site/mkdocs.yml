@@ -27,14 +27,14 @@ theme:
       toggle: { icon: material/weather-sunny, name: Light }
 
 extra_css: [assets/tbus.css]
+extra_javascript: [assets/search-box.js]
 extra:
   generator: false
   # Under this name, it keeps the offline plugin from loading one from another host.
   polyfills: [assets/iframe-worker.js]
 
 plugins:
-  - search:
-      separator: '[\s\-,;:!=\[\]()"/`]+|\.(?!\d)|&[lg]t;'
+  - search # makes the index; the engine is generators/site/runtime/search.js
   - offline
 
 markdown_extensions:
@@ -78,6 +78,7 @@ nav:
       - manual/decode.md
       - manual/analyze.md
       - manual/run-a-broker.md
+      - manual/tls.md
       - Extensions:
           - manual/shared.md
           - manual/errors.md

@@ -1,4 +1,5 @@
-"""The life cycles of a connection and of a request, as the tables that a broker runs.
+"""The life cycles of a connection and of a request, as the tables that a broker runs, and that of
+a message, which only describes: messages take a path that is too hot for a table.
 
 Every row serves a rule: without the row, a broker behaves in a way that the rule can tell apart.
 """
@@ -210,6 +211,59 @@ REQUEST = Lifecycle(
                    "Send the response to the broker that its ResponseDestination names."),
         Transition(("relayed",), "cancel", "ended", "spread_cancel", "MESH-8",
                    "Send REQACK 6 to the subscribers that got the request."),
+    ),
+)
+
+MESSAGE = Lifecycle(
+    name="message",
+    doc="The publisher is told of no ending but a refusal. A neighbour's message is never stored "
+        "or forwarded (MESH-2).",
+    states={
+        "new": "The message has just arrived.",
+        "stored": "It waits in the store for a subscriber.",
+        "queued": "It waits for a subscriber's socket to take it.",
+        "ended": "The broker no longer has it.",
+    },
+    events={
+        "subscriber": "A local subscriber matches the topic.",
+        "no_subscriber": "None matches, and the message has a Timeout.",
+        "no_subscriber_no_timeout": "None matches, and the message has no Timeout.",
+        "from_neighbor": "None matches, and a neighbour forwarded the message.",
+        "invalid_topic": "Its topic is empty or has `#`.",
+        "memory_limit": "Its topic is `$memoryLimit`.",
+        "neighbor_delivered": "A neighbour sent MSGACK.",
+        "evicted": "The store is full and dropped the message.",
+        "expired": "The Timeout ran out.",
+        "written": "The subscriber's socket took it.",
+        "subscriber_gone": "The subscriber's connection broke, or its queue overflowed.",
+    },
+    transitions=(
+        Transition(("new",), "subscriber", "queued", None, "MSG-1",
+                   "Queue it for each subscriber, and forward it to the neighbours."),
+        Transition(("new",), "no_subscriber", "stored", None, "STORE-1",
+                   "Store it, and forward it with a PacketId."),
+        Transition(("new",), "no_subscriber_no_timeout", "ended", None, "STORE-2",
+                   "Forward it to the neighbours, and drop it."),
+        Transition(("new",), "from_neighbor", "ended", None, "MESH-2",
+                   "Drop it, and send no MSGACK."),
+        Transition(("new",), "invalid_topic", "ended", None, "MSG-6",
+                   "Refuse it with DISCONNECT 128."),
+        Transition(("new",), "memory_limit", "ended", None, "STORE-4",
+                   "Set the store's limit."),
+
+        Transition(("stored",), "subscriber", "queued", None, "STORE-1",
+                   "Queue it for the new subscriber, behind the SUBACK."),
+        Transition(("stored",), "neighbor_delivered", "ended", None, "MESH-3",
+                   "Delete it."),
+        Transition(("stored",), "evicted", "ended", None, "STORE-4",
+                   "Delete it."),
+        Transition(("stored",), "expired", "ended", None, "STORE-3",
+                   "Delete it."),
+
+        Transition(("queued",), "written", "ended", None, "MSG-1",
+                   "Forget it. No acknowledgement comes."),
+        Transition(("queued",), "subscriber_gone", "ended", None, "MSG-3",
+                   "Discard it with the rest of that queue."),
     ),
 )
 # fmt: on

@@ -1,4 +1,4 @@
-"""The site's plots. They carry their own light background, and equal results give equal files."""
+"""The site's plots, on white, which its dark mode inverts. Equal results give equal files."""
 
 from pathlib import Path
 

@@ -1,8 +1,10 @@
 """The site: the specification rendered from the model, and the manual, built by MkDocs."""
 
 import contextlib
+import json
 import logging
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -28,11 +30,22 @@ def build(model: Model) -> dict[str, bytes]:
         for name, text in generated_pages(model).items():
             (docs / name).parent.mkdir(parents=True, exist_ok=True)
             (docs / name).write_text(text, "utf-8")
+        _tag_manuals(docs)
         _run_mkdocs(model, docs, built)
-        _mend_search(built)
+        _replace_search(built)
         paths = sorted(path for path in built.rglob("*") if path.is_file())
         found = {path.relative_to(built).as_posix(): path for path in paths}
         return {name: path.read_bytes() for name, path in found.items() if _is_needed(name)}
+
+
+def _tag_manuals(docs: Path) -> None:
+    """Search puts the page that is tagged with a command first."""
+    from .commands import commands
+
+    for manual in {command.manual for command in commands()}:
+        names = [command.name for command in commands() if command.manual == manual]
+        text = (docs / manual).read_text("utf-8")
+        (docs / manual).write_text(f"---\ntags: {json.dumps(names)}\n---\n\n{text}", "utf-8")
 
 
 def _run_mkdocs(model: Model, docs: Path, built: Path) -> None:
@@ -40,6 +53,7 @@ def _run_mkdocs(model: Model, docs: Path, built: Path) -> None:
     from mkdocs.config import load_config
     from mkdocs.exceptions import MkDocsException
 
+    from .narrow_screens import NarrowScreens
     from .navigation import RuleLinks, with_generated_pages
 
     with _complaints() as complaints, _without_date():
@@ -48,24 +62,23 @@ def _run_mkdocs(model: Model, docs: Path, built: Path) -> None:
                 str(SOURCES / "mkdocs.yml"), docs_dir=str(docs), site_dir=str(built), strict=True
             )
             config.nav = with_generated_pages(config.nav, model)
-            config.markdown_extensions.append(RuleLinks())  # type: ignore[arg-type]
+            config.markdown_extensions += [RuleLinks(), NarrowScreens()]  # type: ignore[list-item]
             config.plugins.on_startup(command="build", dirty=False)
             build_pages(config)
         except MkDocsException as error:
             raise CannotDo(f"the site does not build: {'; '.join(complaints) or error}") from None
 
 
-def _mend_search(built: Path) -> None:
-    mending = files(__name__).joinpath("runtime/search.js").read_text("utf-8")
-    for worker in built.glob("assets/javascripts/workers/search.*.js"):
-        worker.write_text(f"{worker.read_text('utf-8')}\n{mending}", "utf-8")
+def _replace_search(built: Path) -> None:
+    [worker] = built.glob("assets/javascripts/workers/search.*.js")
+    worker.write_bytes(files(__name__).joinpath("runtime/search.js").read_bytes())
 
 
 def _is_needed(name: str) -> bool:
     """Without its address, a site's error page and map would point at the wrong place."""
     if name.startswith(("404.", "sitemap.")):
         return bool(os.environ.get("TBUS_SITE_URL"))
-    return "/lunr/" not in name  # search in other languages
+    return not re.search(r"/lunr/|/workers/.*\.map$", name)  # of the theme's own search
 
 
 @contextlib.contextmanager

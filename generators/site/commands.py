@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 from typer.main import get_command
@@ -16,14 +17,15 @@ from tbus.reference_broker import command as broker_cli
 from tbus.spark import cli as analyze_cli
 from tbus.spark.sample import cli as sample_cli
 
-_COMMANDS: dict[str, Callable[..., int | None]] = {
-    "tbus-conform": conform_cli.conform,
-    "tbus-fuzz": fuzz_cli.fuzz,
-    "tbus-gen": gen_cli.gen,
-    "tbus-broker": broker_cli.broker,
-    "tbus-decode": decode_cli.decode,
-    "tbus-analyze": analyze_cli.analyze_command,
-    "tbus-sample": sample_cli.sample,
+# Each with its page of the manual.
+_COMMANDS: dict[str, tuple[Callable[..., int | None], str]] = {
+    "tbus-conform": (conform_cli.conform, "check-a-broker"),
+    "tbus-fuzz": (fuzz_cli.fuzz, "fuzz"),
+    "tbus-gen": (gen_cli.gen, "generate"),
+    "tbus-broker": (broker_cli.broker, "run-a-broker"),
+    "tbus-decode": (decode_cli.decode, "decode"),
+    "tbus-analyze": (analyze_cli.analyze_command, "analyze"),
+    "tbus-sample": (sample_cli.sample, "analyze"),
 }
 _FLAG = re.compile(r"(?<![\w`])--[a-z][a-z-]*")
 
@@ -38,21 +40,22 @@ class Command(NamedTuple):
     name: str
     usage: str
     about: str
+    manual: str
     parameters: list[Parameter]
 
 
+@cache
 def commands() -> list[Command]:
     found = []
-    for name, function in _COMMANDS.items():
+    for name, (function, page) in _COMMANDS.items():
         declared = get_command(application(function)).params
         required = [_spelling(each) for each in declared if each.required]
         optional = [
             f"[{_spelling(each)}]" for each in declared if _is_argument(each) and not each.required
         ]
         usage = " ".join([name, *optional, *required, "[FLAGS]"])
-        found.append(
-            Command(name, usage, inspect.getdoc(function) or "", [*map(_parameter, declared)])
-        )
+        about, manual = inspect.getdoc(function) or "", f"manual/{page}.md"
+        found.append(Command(name, usage, about, manual, [*map(_parameter, declared)]))
     return found
 
 

@@ -10,7 +10,7 @@ from tbus.codec import codec_for
 from tbus.codec.render import jinja_environment
 from tbus.conformance.explain import cases_of
 from tbus.spec import RULES, Dialect, Rule, extensions, format_dialect
-from tbus.spec.lifecycles import LIFECYCLES
+from tbus.spec.lifecycles import LIFECYCLES, MESSAGE
 from tbus.spec.model import Model, PacketType
 from tbus.spec.rules import MEANINGS
 from tbus.spec.version import VERSION
@@ -22,18 +22,23 @@ from .additions import additions, type_name
 from .bit_diagram import bit_diagram
 from .commands import commands
 from .examples import examples, guide, vectors
+from .exchange import Exchange
+from .extension_exchanges import AUTH, ERRORS, SHARED
 from .frames import FrameGuide, frame_page
-from .recordings import recordings
+from .mesh_exchanges import MESH
+from .message_exchanges import MESSAGES, OBSERVING
+from .request_exchanges import OFFLINE, REQUESTS, STORED
 from .sequence_diagram import sequence_diagram
 from .state_diagram import state_diagram
 
+SECTIONS = (MESSAGES, REQUESTS, STORED, OFFLINE, OBSERVING, MESH, ERRORS, SHARED, AUTH)
 _PACKET_PAGE = "spec/packet.md.j2"
 _EXTENSION_PAGE = "spec/extension.md.j2"
 _MARKUP = re.compile(r"[\\`*_\[\]{}|#]")
 
 
 def generated_pages(model: Model) -> dict[str, str]:
-    recorded, all_vectors = recordings(model), vectors(model)
+    all_vectors = vectors(model)
     environment = jinja_environment(SOURCES / "templates")
     environment.filters.update(text=_text, prose=_prose, spaced=_spaced, type_name=type_name)
     environment.globals.update(
@@ -55,7 +60,10 @@ def generated_pages(model: Model) -> dict[str, str]:
         examples=partial(examples, model=model),
         bit_diagram=partial(bit_diagram, model=model),
         state_diagram=state_diagram,
-        sequence_diagram=lambda name, title: sequence_diagram(title, recorded[name], model),
+        sequence_diagram=sequence_diagram,
+        sections=SECTIONS,
+        message_lifecycle=MESSAGE,
+        exchanges_showing=exchanges_showing,
     )
     pages = {
         name.removesuffix(".j2"): environment.get_template(name).render()
@@ -88,6 +96,11 @@ def generated_pages(model: Model) -> dict[str, str]:
     pages["spec/vectors.jsonl"] = "".join(json.dumps(each) + "\n" for each in all_vectors)
     pages["spec/dialect.toml"] = format_dialect(model.dialect)
     return pages
+
+
+def exchanges_showing(lifecycle: str, state: str, event: str) -> list[Exchange]:
+    row = f"{lifecycle} {state} {event}"
+    return [each for section in SECTIONS for each in section.exchanges if row in each.shows]
 
 
 def _text(value: object) -> str:

@@ -1,62 +1,69 @@
-"""A recording as arrows between lifelines."""
+"""A recording as arrows between lifelines. It is HTML, so that its text wraps on a phone."""
 
 import json
-import textwrap
+from html import escape
 
 from tbus.codec.wire import Packet
 from tbus.spec.model import Model
 
-from . import svg
-from .recordings import Recording
+from .stage import Note, Pause, Sent, Stage, Step
 
-_MARGIN, _HEAD = 44, 28
-_WIDTHS = {3: 640, 4: 780}
+_LONGEST_PAYLOAD = 60
 
 
-def sequence_diagram(title: str, recording: Recording, model: Model) -> str:
-    width = _WIDTHS[len(recording.actors)]
-    apart = (width - 2 * _MARGIN) / (len(recording.actors) - 1)
-    places = {name: _MARGIN + index * apart for index, name in enumerate(recording.actors)}
-    parts, y = [], _HEAD + 8.0
-    for sender, receiver, packet in recording.steps:
-        start, end = places[sender], places[receiver]
-        room = int((abs(end - start) - 12) / svg.CHARACTER_WIDTH)
-        heading, details = _describe(packet, model) if packet else ("closes its socket", [])
-        for index, line in enumerate([heading, *_wrapped(details, room)]):
-            y += svg.LINE_HEIGHT
-            parts.append(svg.text((start + end) / 2, y, line, "faint" if index else "strong"))
-        y += 8
-        parts.append(
-            svg.path(f"M{start:.0f} {y:.0f}H{end:.0f}", "line" if packet else "line optional")
-        )
-        parts.append(svg.arrowhead(end, y, 1 if end > start else -1, 0))
-        y += 6
-    lifelines = []
-    for name, x in places.items():
-        lifelines += [
-            svg.path(f"M{x:.0f} {_HEAD}V{y + 8:.0f}", "lifeline"),
-            svg.box(x - _MARGIN + 2, 1, 2 * _MARGIN - 4, _HEAD - 1, "state", 6),
-            svg.text(x, 19, name, "strong"),
-        ]
-    return svg.figure(title, width, y + 10, lifelines + parts)
+def sequence_diagram(title: str, stage: Stage) -> str:
+    actors = "".join(
+        f'<b style="--at:{place}">{escape(name)}</b>' for place, name in enumerate(stage.actors)
+    )
+    steps = "".join(_step(step, stage) for step in stage.steps)
+    return (
+        f'<div class="diagram sequence" role="group" aria-label="{escape(title)}"'
+        f' style="--gaps:{len(stage.actors) - 1}" data-search-exclude>'
+        f"<header>{actors}</header><ol>{steps}</ol></div>"
+    )
 
 
-def _describe(packet: Packet, model: Model) -> tuple[str, list[str]]:
+def _step(step: Step, stage: Stage) -> str:
+    match step:
+        case Pause(seconds):
+            return f'<li class="pause"><p>{seconds:g} s later</p></li>'
+        case Note(actor, text):
+            place = stage.actors.index(actor)
+            words = f"{_for_screen_readers(actor)}{escape(text)}"
+            return f'<li class="note" style="--from:{place};--to:{place}"><p>{words}</p></li>'
+        case Sent(sender, receiver, packet):
+            start, end = stage.actors.index(sender), stage.actors.index(receiver)
+            style = f"arrow {'right' if end > start else 'left'}{'' if packet else ' closing'}"
+            words = _describe(packet, stage.model) if packet else "closes the socket"
+            return (
+                f'<li class="{style}" style="--from:{min(start, end)};--to:{max(start, end)}">'
+                f"<p>{_for_screen_readers(f'{sender} to {receiver}')}{words}</p></li>"
+            )
+
+
+def _for_screen_readers(text: str) -> str:
+    return f'<i aria-label="{escape(text)}:" role="img"></i>'
+
+
+def _describe(packet: Packet, model: Model) -> str:
     layout = model.packet(packet.NAME)
     flags = [flag.title for flag in layout.flags if getattr(packet, flag.name)]
     details = []
     for field in layout.values:
-        value = getattr(packet, field.name)
-        if isinstance(value, bytes):
-            value = value.decode()
-        if field.codes and value is not None:
+        value = getattr(packet, field.name, None)
+        if value is None:
+            continue
+        if field.codes:
             details.append(f"{field.codes.name_of(value)}({value})")
-        elif value is not None:
-            details.append(f"{field.title}={json.dumps(value)}")
-    return " ".join([layout.name, *flags]), details
+        else:
+            details.append(f"{field.title}=<wbr>{escape(_shown(value))}")
+    spans = " ".join(f"<span>{each}</span>" for each in details)
+    return f"<b>{' '.join([layout.name, *flags])}</b><br>{spans}"
 
 
-def _wrapped(details: list[str], room: int) -> list[str]:
-    """A detail that is too long for a line is cut after its name."""
-    words = (each.replace("=", "= ", 1) if len(each) > room else each for each in details)
-    return textwrap.wrap(" ".join(words), room)
+def _shown(value: object) -> str:
+    if isinstance(value, bytes):
+        return (
+            f"({len(value):,} bytes)" if len(value) > _LONGEST_PAYLOAD else _shown(value.decode())
+        )
+    return json.dumps(value)

@@ -1,4 +1,7 @@
-"""A life cycle's table as a graph in layers: states, and between them the events that move on."""
+"""A life cycle's table as a graph in layers: states, and between them the events that move on.
+
+That is too wide for a phone, which gets the states in one column.
+"""
 
 import textwrap
 from dataclasses import dataclass, field
@@ -11,6 +14,7 @@ from . import svg
 
 _SPACE, _BETWEEN_ROWS, _PADDING = 14, 34, 8
 _SWEEPS = 12
+_COLUMN_WIDTH, _STATE_WIDTH, _LANE = 356, 80, 12
 
 
 @dataclass(eq=False)
@@ -53,7 +57,11 @@ def state_diagram(lifecycle: Lifecycle) -> str:
             passed = [_Node(row) for row in range(first.row + 2, last.row)]
             arrows.append([first, _Node(first.row + 1, events), *passed, last])
     rows = _arrange(list(states.values()), arrows)
-    return _draw(f"The life cycle of a {lifecycle.name}", rows, arrows)
+    title = f"The life cycle of a {lifecycle.name}"
+    return (
+        '<div class="diagram" data-search-exclude>'
+        f"{_draw(title, rows, arrows)}{_draw_column(title, list(states), moves)}</div>"
+    )
 
 
 def _arrange(states: list[_Node], arrows: list[list[_Node]]) -> list[list[_Node]]:
@@ -130,4 +138,33 @@ def _draw(title: str, rows: list[list[_Node]], arrows: list[list[_Node]]) -> str
             style = ("faint" if index else "strong") if node.is_state else ""
             parts.append(svg.text(node.x, y, line, style))
     width = max(node.x + node.width / 2 for row in rows for node in row) + 2
-    return svg.figure(title, width, tops[-1] + heights[-1] + 2, parts)
+    return svg.figure(title, width, tops[-1] + heights[-1] + 2, parts, "wide")
+
+
+def _draw_column(title: str, states: list[str], moves: dict[tuple[str, str], list[str]]) -> str:
+    """Arrows leave a state to the right, and run down a lane for each state that they lead to."""
+    lanes = {state: _COLUMN_WIDTH - _LANE * place - 2 for place, state in enumerate(states[::-1])}
+    left, parts, y = _STATE_WIDTH + 1, [], 1.0
+    room = int((min(lanes.values()) - left) / svg.CHARACTER_WIDTH)
+    departures: dict[str, float] = {}  # where each lane begins
+    for state in states:
+        top = y
+        if state in departures:
+            y += 12
+            parts.append(svg.path(f"M{lanes[state]} {departures[state]:.0f}V{y:.0f}H{left}"))
+            parts.append(svg.arrowhead(left, y, -1, 0))
+        for target in (each for each in states if (state, each) in moves):
+            y += 6
+            for line in textwrap.wrap(", ".join(moves[state, target]), room):
+                y += svg.LINE_HEIGHT
+                parts.append(svg.text(left + 8, y, line, "faint" * (target == state), "start"))
+            if target != state:
+                y += 7
+                parts.append(svg.path(f"M{left} {y:.0f}H{lanes[target]}"))
+                parts.append(svg.arrowhead(lanes[target], y, 1, 0))
+                departures.setdefault(target, y)
+        y = max(y + 10, top + 28)
+        parts.append(svg.box(1, top, _STATE_WIDTH, y - top, "state", 8))
+        parts.append(svg.text(1 + _STATE_WIDTH / 2, (top + y) / 2 + 4, state, "strong"))
+        y += _SPACE
+    return svg.figure(title, _COLUMN_WIDTH, y, parts, "narrow")

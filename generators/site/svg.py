@@ -1,4 +1,4 @@
-"""What the diagrams share. They are inline SVG, and take their colours from the page."""
+"""Shapes of inline SVG, which take their colours from the page."""
 
 from html import escape
 
@@ -31,11 +31,9 @@ def arrowhead(x: float, y: float, right: int, down: int) -> str:
     return path(f"M{x:.0f} {y:.0f} {corners}z", "head")
 
 
-def figure(title: str, width: float, height: float, parts: list[str], shrink: float = 0.8) -> str:
-    """On a narrow screen it shrinks down to `shrink` of its size, and then scrolls."""
-    size = f"max-width:{width:.0f}px;min-width:{width * shrink:.0f}px"
+def figure(title: str, width: float, height: float, parts: list[str], style: str) -> str:
     return (
-        f'<div class="diagram" tabindex="0" data-search-exclude><svg role="img"'
-        f' aria-label="{escape(title)}" viewBox="0 0 {width:.0f} {height:.0f}" style="{size}">'
-        f"{''.join(parts)}</svg></div>"
+        f'<svg role="img" class="{style}" aria-label="{escape(title)}"'
+        f' viewBox="0 0 {width:.0f} {height:.0f}" style="max-width:{width:.0f}px">'
+        f"{''.join(parts)}</svg>"
     )

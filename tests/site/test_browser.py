@@ -1,25 +1,52 @@
-import json
+import html
+import io
 import random
 import re
 import shutil
+import string
 
 import pytest
+from PIL import Image, ImageStat
 from playwright.sync_api import expect, sync_playwright
 
+from tbus.conformance.explain import cases_of
+from tbus.generators.site.commands import commands
+from tbus.spec.extensions import all_rules
 from tests.chromium import OFFLINE
 
 pytestmark = pytest.mark.xdist_group("site")
 
-# Each text of a diagram that leaves its picture or covers another.
-MISPLACED_TEXT = """[...document.querySelectorAll(".diagram svg")].flatMap(svg => {
-    const frame = svg.getBoundingClientRect();
-    const texts = [...svg.querySelectorAll("text")].map(t => [t, t.getBoundingClientRect()]);
+PHONE = {"viewport": {"width": 390, "height": 800}}
+
+# What is cut off, hidden behind a sideways scroll, covered by other text, or under 11 px.
+HARD_TO_READ = """() => {
+    const column = document.querySelector("article").getBoundingClientRect();
+    const shown = (selector, root = document) => [...root.querySelectorAll(selector)]
+        .map(each => [each, each.getBoundingClientRect()]).filter(([, box]) => box.width);
     const covers = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
         && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 3;
-    return texts.filter(([text, box]) => !box.width || box.left < frame.left - 1
-        || box.right > frame.right + 1 || box.bottom > frame.bottom + 1
-        || texts.some(([other, its]) => other != text && covers(box, its))
-    ).map(([text]) => text.textContent)})"""
+    const size = it => parseFloat(getComputedStyle(it).fontSize) * (it.getScreenCTM?.().a ?? 1);
+    const cut = shown("article :is(td, th, img, .case-ids code, .diagram, .diagram *)").filter(
+        ([each, box]) => box.left < column.left - 1 || box.right > column.right + 1
+            || (each.matches("td, p") && each.scrollWidth > each.clientWidth + 1));
+    const unclear = shown(".diagram").flatMap(([diagram]) => {
+        const texts = shown("text, b, span, small, u", diagram);
+        return texts.filter(([text, box]) => size(text) < 11
+            || texts.some(([other, its]) => other != text && covers(box, its)));
+    });
+    return [...cut, ...unclear].map(([each]) => each.textContent.slice(0, 60));
+}"""
+# Runs the built search engine on the built index. Gives the hits of each query, best first.
+SEARCH = """([engine, index, queries]) => {
+    let receive, answer;
+    new Function("addEventListener", "postMessage", engine)(
+        (_, listener) => (receive = listener), message => (answer = message));
+    receive({data: {type: 0, data: JSON.parse(index)}});
+    return queries.map(data => {
+        receive({data: {type: 2, data}});
+        return answer.data.items.slice(0, 3).map(([best]) => best);
+    });
+}"""
 BRIGHTNESS = """([selector, property]) => {
     const colour = getComputedStyle(document.querySelector(selector))[property];
     return colour.match(/[\\d.]+/g).slice(0, 3).reduce((sum, part) => sum + part / 765, 0)}"""
@@ -58,41 +85,142 @@ def new_page(browser, built, served):
     assert incidents == []
 
 
+@pytest.fixture(scope="module")
+def search(browser, built):
+    page = browser.new_page()
+    [worker] = built.glob("assets/javascripts/workers/search.*.js")
+    files = [worker.read_text("utf-8"), (built / "search/search_index.json").read_text("utf-8")]
+
+    def search(queries):
+        queries = list(queries)
+        return dict(zip(queries, page.evaluate(SEARCH, [*files, queries]), strict=True))
+
+    yield search
+    page.close()
+
+
+def first_places(search, queries):
+    return {query: hits and hits[0]["location"] for query, hits in search(queries).items()}
+
+
+def marked(hit):
+    return [*map(html.unescape, re.findall("<mark>(.*?)</mark>", hit["title"] + hit["text"]))]
+
+
 @pytest.mark.parametrize("is_served", [True, False], ids=["sub-path", "from-a-file"])
-def test_search_finds_a_rule_by_its_id(new_page, built, served, is_served):
+def test_the_search_box_finds_what_is_typed_or_pasted(new_page, built, served, is_served):
     page = new_page()
     page.goto(f"{served if is_served else built.as_uri()}/manual/fuzz.html")
-    for typed in ("MESH-10", "sub-3", "OP-4", "SHARE-2", "CONN-1"):
-        page.get_by_role("textbox", name="Search").fill("")
-        page.get_by_role("textbox", name="Search").press_sequentially(typed)
-        first = page.locator(".md-search-result__link[href*='#']").first
-        expect(first).to_have_attribute("href", re.compile(f"#{typed.lower()}$"), timeout=15_000)
-        expect(first).to_contain_text(f"{typed.upper()} ")
+    box = page.get_by_role("textbox", name="Search")
+    box.press_sequentially("--certfile")
+    expect(page.locator(".md-search-result mark").first).to_have_text("--certfile", timeout=15_000)
+    box.fill("CONN-1:")
+    first = page.locator(".md-search-result__link[href*='#']").first
+    expect(first).to_have_attribute("href", re.compile("#conn-1$"))
     first.click()
-    expect(page.locator("#conn-1")).to_be_in_viewport()
+    expect(page.locator("#conn-1")).to_be_in_viewport(timeout=15_000)
 
 
-def test_search_neither_loses_nor_invents_a_number(new_page, built):
-    page, dice = new_page(), random.Random(0)
-    numbers = sorted({str(dice.randrange(10 ** dice.randint(1, 7))) for _ in range(10_000)})
-    [worker] = built.glob("assets/javascripts/workers/search.*.js")
-    page.add_script_tag(path=worker)
-    kept = page.evaluate("words => lunr.TokenSet.fromArray(words).toArray()", numbers)
-    assert set(kept) ^ set(numbers) == set()
+def test_on_a_phone_a_result_on_the_same_page_is_scrolled_to(new_page, built):
+    page = new_page(**PHONE)
+    page.goto(f"{built.as_uri()}/spec/rules.html#sub-3")
+    page.locator(".md-header__button[for=__search]").click()
+    page.get_by_role("textbox", name="Search").fill("MESH-10")
+    page.wait_for_selector("body[data-md-scrolllock]", state="attached")
+    page.locator(".md-search-result__link[href$='#mesh-10']").click()
+    page.wait_for_timeout(400)  # the theme would scroll back within this time
+    expect(page.locator("#mesh-10")).to_be_in_viewport()
+    expect(page.locator("#__search")).not_to_be_checked()
+
+
+def test_search_finds_flags_and_names_as_they_are_typed(search):
+    flags = {each.spelling.split()[0] for one in commands() for each in one.parameters}
+    terms = {flag for flag in flags if flag.startswith("-")} | {
+        *("--help", "--token-file", "--no-store", "--priority", "--new-key", "--session-store"),
+        *("tbuss://", "retcp://", "$share/", "$SYS/store", "$memoryLimit", "$watch/", "a/#"),
+        *("allow_plain_token", "std::string", "TBUS_TOKEN", "-DTBUS_TLS", "C++"),
+    }
+    found = {term: hits and marked(hits[0]) for term, hits in search(terms).items()}
+    assert [term for term in terms if term.lower() not in map(str.lower, found[term])] == []
+
+
+def test_search_puts_a_rule_first_for_its_id_and_for_its_cases(search):
+    wanted = {}
+    for rule in all_rules().values():
+        *_, cases = cases_of(rule).values()
+        wanted |= {rule.id.lower(): rule.page, cases[-1].id: rule.page}
+    page = all_rules()["CONN-1"].page
+    wanted |= dict.fromkeys(["CONN-1:", "(CONN-1)", "`CONN-1`,", "FAIL CONN-1 MUST"], page)
+    assert first_places(search, wanted) == wanted
+
+
+def test_search_puts_the_page_of_a_command_or_a_subject_first(search):
+    wanted = {each.name: each.manual.replace(".md", ".html") for each in commands()} | {
+        "tbus-broker": "manual/run-a-broker.html",
+        "CONNACK": "spec/packets/connack.html",
+        "request that nobody answers": "spec/exchanges.html#a-request-that-nobody-answers",
+        "TLS with auth": "manual/tls.html#tls-with-auth",
+    }
+    assert first_places(search, wanted) == wanted
+
+
+def test_search_finds_the_known_part_of_a_word(search):
+    wanted = {
+        "--max-queued=8M": "--max-queued",
+        "\N{EM DASH}max-queued": "--max-queued",
+        "tbuss://example.org:1": "tbuss://",
+        "$share/mine/x": "$share/",
+        "flush()": "flush",
+    }
+    for query, hits in search(wanted).items():
+        assert wanted[query] in marked(hits[0]), query
+
+
+def test_no_query_breaks_the_search(search):
+    dice = random.Random(0)
+    odd = ["".join(dice.choices(string.punctuation + "a1 ", k=1 + n % 7)) for n in range(20)]
+    nowhere = ["", " ", "zqzq", "👩\u200d🔬", "q" * 100_000]
+    found = search([*odd, *nowhere, "__proto__", "İ", "title:x^2~", "a-" * 5000, "<img src=x> the"])
+    assert [query for query in nowhere if found[query]] == []
+    for hit in (hit for hits in found.values() for hit in hits):
+        assert set(re.findall(r"</?(\w*)", hit["title"] + hit["text"])) <= {"p", "mark"}
+
+
+def check_pages(page, built, names):
+    for name in names:
+        page.goto(f"{built.as_uri()}/{name}")
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), name
+        assert page.evaluate(HARD_TO_READ) == [], name
+
+
+def test_each_kind_of_diagram_and_table_is_legible_on_a_phone(new_page, built):
+    page = new_page(**PHONE)
+    for name, kind in {
+        "spec/exchanges.html": ".sequence",
+        "spec/life-cycles.html": ".diagram svg.narrow",
+        "spec/packets/publish.html": ".layout",
+    }.items():
+        check_pages(page, built, [name])
+        expect(page.locator(kind).first).to_be_visible()
 
 
 @pytest.mark.slow
-def test_every_page_fits_a_phone_and_its_diagrams_are_legible(new_page, built, served):
-    page, diagrams = new_page(viewport={"width": 375, "height": 700}), 0
-    # Each page would build the search index anew.
-    nothing = json.loads((built / "search/search_index.json").read_bytes()) | {"docs": []}
-    page.route("**/search_index.json", lambda route: route.fulfill(json=nothing))
-    for path in sorted(built.rglob("*.html")):
-        page.goto(f"{served}/{path.relative_to(built)}")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
-        assert page.evaluate(MISPLACED_TEXT) == [], path
-        diagrams += page.locator(".diagram svg").count()
-    assert diagrams >= 13 + 2 + 7
+@pytest.mark.parametrize("width", [360, 390, 1300])
+def test_every_page_is_legible(new_page, built, width):
+    names = sorted(path.relative_to(built) for path in built.rglob("*.html"))
+    assert len(names) > 50
+    check_pages(new_page(viewport={"width": width, "height": 800}), built, names)
+
+
+def test_no_picture_glares_in_dark_mode(new_page, built):
+    page = new_page(color_scheme="dark", **PHONE)
+    for name, count in {"figures.html": 3, "manual/check-a-broker.html": 1}.items():
+        page.goto(f"{built.as_uri()}/{name}")
+        pictures = page.locator("article img").all()
+        assert len(pictures) >= count
+        for each in pictures:
+            shot = Image.open(io.BytesIO(each.screenshot())).convert("L")
+            assert ImageStat.Stat(shot).mean[0] < 64, each.get_attribute("src")
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

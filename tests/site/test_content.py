@@ -11,12 +11,13 @@ from urllib.parse import unquote, urldefrag
 import pytest
 
 from tbus.codec.cli import CannotDo
-from tbus.conformance.cases import CASES
 from tbus.conformance.clients.cases import CASES as CLIENT_CASES
+from tbus.conformance.explain import explanation
 from tbus.generators import manifest, site
 from tbus.generators.site.examples import vectors
 from tbus.generators.site.pages import generated_pages
 from tbus.spec import RULES, Level
+from tbus.spec.extensions import all_rules
 from tbus.spec.walker import model_for
 from tests.brokers import CATALOG
 from tests.codec import oracle
@@ -46,20 +47,29 @@ def test_no_link_or_anchor_is_dead_or_leaves_the_site(built):
     assert checked > 2000
 
 
-def test_each_rule_has_its_anchor_level_text_and_cases(built):
-    for rule in RULES.values():
+def test_each_rule_shows_what_explain_prints(built):
+    pages = {path: path.read_text() for path in built.glob("spec/**/*.html")}
+    for rule in all_rules().values():
         name, anchor = rule.page.split("#")
-        section = (built / name).read_text().partition(f'<h3 id="{anchor}">')[2].partition("<h3")[0]
-        text = html.unescape(re.sub("<[^>]*>", "", section))
-        assert f"{rule.level} {rule.text.replace('`', '')}" in text
-        own = [case for case in (*CASES, *CLIENT_CASES) if case.rule is rule]
-        assert own and all(case.id.partition(".")[0] in text for case in own)
+        entry = pages[built / name].partition(f'<h3 id="{anchor}">')[2].partition("<h3")[0]
+        in_view, _, folded = (
+            " ".join(html.unescape(re.sub("<[^>]*>", "", part)).split())
+            for part in entry.partition("<details")
+        )
+        assert " ".join([rule.level, *rule.text.replace("`", "").split()]) in in_view
+        assert not rule.why or f"Why: {rule.why.replace('`', '')}" in in_view
+        printed = [
+            line.strip() for line in explanation(rule.id) if line.startswith(f"  {rule.id}/")
+        ]
+        assert printed and in_view.endswith("Cases: " + ", ".join(printed)), rule.id
+        assert all(each.split()[0] in folded for each in printed)
 
 
 def test_each_choice_of_ours_has_its_reason(built):
     page = text_of(built / "spec/choices.html")
     for rule in RULES.values():
-        assert bool(rule.why) == (rule.level is Level.SHOULD or rule.has_inferred_part), rule.id
+        is_ours = rule.level is Level.SHOULD or rule.has_inferred_part
+        assert bool(rule.why) == is_ours or rule.level is Level.FREE, rule.id
         assert rule.why.replace("`", "") in page
 
 
@@ -89,11 +99,11 @@ def test_the_vectors_can_be_downloaded(built):
 
 
 def test_pages_follow_the_dialect_and_keep_its_text_as_text():
-    pages = generated_pages(model_for(replace(ALL_DIFFERENT, destination_separator="<b>|`")))
+    pages = generated_pages(model_for(replace(ALL_DIFFERENT, destination_separator="<q>|`")))
     assert "| 300 | `2c 01` |" in pages["spec/encoding.md"]
     assert "| 300 | `82 2c` |" in pages["spec/encoding.md"]
-    assert "10.0.0.1:5035&lt;b&gt;|`" in pages["spec/exchanges.md"]
-    assert [name for name, page in pages.items() if "<b>" in page] == [
+    assert "10.0.0.1:5035&lt;q&gt;|`" in pages["spec/exchanges.md"]
+    assert [name for name, page in pages.items() if "<q>" in page] == [
         "spec/dialects.md",
         "spec/dialect.toml",
     ]
@@ -141,7 +151,7 @@ def test_explain():
     rule = RULES["CONN-11"]
     assert all(part in shown for part in (rule.text, rule.why, "SHOULD", rule.page, "CONN-11/"))
     assert explain(CLIENT_CASES[0].id).stdout.startswith(CLIENT_CASES[0].rule.id)
-    unknown = explain("MESH-12")
+    unknown = explain("MESH-99")
     assert unknown.returncode == 2 and "the nearest is MESH-" in unknown.stderr
 
 

@@ -152,6 +152,7 @@ AFTER = {
     "analyze.md": the_window_holds_slow_requests,
     "python-client.md": lambda shell: shell.await_log("sensors/hall\t21.5"),
     "run-a-broker.md": lambda shell: shell.await_log("neighbor connected"),
+    "tls.md": lambda shell: shell.await_log("neighbor connected"),
 }
 
 

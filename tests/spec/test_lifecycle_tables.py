@@ -1,14 +1,14 @@
 import pytest
 
 from tbus.spec import RULES
-from tbus.spec.lifecycles import LIFECYCLES, Lifecycle, Transition
+from tbus.spec.lifecycles import LIFECYCLES, MESSAGE, Lifecycle, Transition
 
 
 def row(state="a", event="go", next_state=None):
     return Transition((state,), event, next_state, None, "CONN-1", "")
 
 
-@pytest.mark.parametrize("lifecycle", LIFECYCLES, ids=lambda each: each.name)
+@pytest.mark.parametrize("lifecycle", [*LIFECYCLES, MESSAGE], ids=lambda each: each.name)
 def test_each_row_serves_a_rule_and_each_state_and_event_has_a_row(lifecycle):
     rows = lifecycle.transitions
     assert {each.rule for each in rows} <= RULES.keys()

@@ -7,7 +7,6 @@ if (location.protocol === "file:") {
       frame.hidden = true;
       document.body.append(frame);
       this.inside = frame.contentWindow;
-      this.inside.importScripts = async () => {};
       this.inside.postMessage = (data) => this.dispatchEvent(new MessageEvent("message", { data }));
       const script = this.inside.document.createElement("script");
       script.src = url;
