@@ -1,7 +1,6 @@
 """Which rows of a long list are shown."""
 
 from collections.abc import Mapping
-from heapq import nlargest
 from typing import TypeVar
 
 MOST_ROWS = 200
@@ -18,8 +17,8 @@ def ranked(figures: Mapping[_Row, tuple[float, ...]]) -> list[_Row]:
     order = sorted(figures, key=figures.__getitem__, reverse=True)
     if len(order) <= MOST_ROWS:
         return order
-    kept: set[int] = set()
+    places, kept = list(range(len(order))), set[int]()
     for column in zip(*(figures[row] for row in order), strict=True):
-        kept.update(nlargest(_LEADERS, range(len(order)), key=column.__getitem__))
-    others = [place for place in range(MOST_ROWS) if place not in kept]
+        kept.update(sorted(places, key=column.__getitem__, reverse=True)[:_LEADERS])
+    others = [place for place in places[:MOST_ROWS] if place not in kept]
     return [order[place] for place in sorted([*kept, *others[: MOST_ROWS - len(kept)]])]

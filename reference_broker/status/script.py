@@ -167,7 +167,7 @@ function showTable(id, rows, caption) {
 
 function showFigures(status) {
   const {totals, rates, store} = status;
-  const forwarded = totals.forwards ? `, ${count(totals.forwards)} to neighbors` : "";
+  const forwarded = totals.forwards ? `, ${count(totals.forwards)} forwarded` : "";
   const figures = [
     ["Uptime", duration(status.uptime_seconds), `connections so far: ${count(totals.connections)}`],
     ["Clients", count(status.client_count),
@@ -176,7 +176,7 @@ function showFigures(status) {
     ["Messages in", `${rate(rates.messages_per_second)}/s`,
       `${count(totals.messages_in)} in all, ${size(totals.bytes_in)}`],
     ["Messages out", `${rate(rates.deliveries_per_second + rates.forwards_per_second)}/s`,
-      `${count(totals.deliveries)} to clients${forwarded}, ${size(totals.bytes_out)}`],
+      `${count(totals.deliveries)} delivered${forwarded}, ${size(totals.bytes_out)}`],
     ["Stored", count(store.items), `${size(store.bytes)}, ${count(store.evictions)} evicted`],
     ["Open requests", count(status.open_requests), "awaiting a response"],
     ["Queued", size(status.queued_bytes), "for slow readers"],

@@ -66,6 +66,7 @@ th:first-child { z-index: 2; }
 .why { min-width: 150px; margin: 0; white-space: normal; }
 .why bdi { font: inherit; }
 .number { width: 1%; text-align: right; }
+#topics .name, #filters .name { width: 25%; }
 .name, .names { min-width: 160px; white-space: normal; }
 td.name, td.names { overflow: hidden; }
 bdi {

@@ -74,7 +74,8 @@ def title(finding: Json, name: Name) -> str:
 
 def times(entry: Json) -> str:
     """How often a rule was broken, by all or by one."""
-    return ("at least " if entry["count_is_minimum"] else "") + counted(entry["count"], "time")
+    count = "once" if entry["count"] == 1 else f"{entry['count']:,} times"
+    return f"at least {count}" if entry["count_is_minimum"] else count
 
 
 def offenders(rule: Json) -> str:

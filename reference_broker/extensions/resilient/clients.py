@@ -13,6 +13,7 @@ from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.lifecycle import Action, Refusal
+from ...text import printable
 from .carrier import Carrier
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class Clients:
                 if self._codec.packet_type(frame, 0) == wire.Publish.TYPE:
                     carrier.write(frame)  # that its statistic was interrupted
             if not (refused or self._is_granted(answers)):
-                refused = f"its subscription to {name[:80]!r}"
+                refused = f"its subscription to '{printable(name, 80)}'"
         self._is_replaying = False
         if refused:
             why = f"the broker has restarted, and now refuses {refused}"

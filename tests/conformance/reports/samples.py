@@ -22,6 +22,7 @@ MARKUP = "</pre></title></text><script>alert(1)</script><img src=x onerror=alert
 CONTROLS = "\x00\x07\x1b[2J\x9b\r\u202e\ufffe\udc80"
 SPELLED_OUT = r"\x00\x07\x1b[2J\x9b\r\u202e\ufffe\udc80"
 HOSTILE = f"\"'{MARKUP}{CONTROLS}"
+HARMLESS = "\U0001f469\u200d\U0001f52c/\u0645\u06cc\u200c\u0631\u0648\u0645/a\u3000b"
 
 
 def spawn_command(broker):

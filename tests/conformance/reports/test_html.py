@@ -6,8 +6,10 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tbus.codec.wire import Publish
+from tbus.conformance.describe import describe
 from tbus.conformance.outcome import Result, Verdict
-from tbus.conformance.reports import html, pcap
+from tbus.conformance.reports import html, pcap, terminal
 from tests.chromium import OFFLINE
 from tests.conformance.reports import samples
 
@@ -98,6 +100,17 @@ def test_hostile_text_stays_text_and_fits_a_phone(visit):
         assert samples.MARKUP + samples.SPELLED_OUT in page.locator(place).first.text_content()
     assert r"topic='<script>\x1b[2J'" in page.locator(".exchange li code").last.inner_text()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_text_that_cannot_mislead_stays_as_it_is(visit, capsys):
+    report = samples.failing()
+    report.target = report.broker_stderr = samples.HARMLESS
+    samples.breaches(report)[0].observed = describe(Publish(topic=samples.HARMLESS))
+    page = visit(report)
+    for place in (".target", ".got", ".tail"):
+        assert samples.HARMLESS in page.locator(place).first.text_content()
+    terminal.show(report)
+    assert f"topic='{samples.HARMLESS}'" in capsys.readouterr().out
 
 
 def test_a_large_run_makes_a_small_page(tmp_path):

@@ -185,7 +185,7 @@ def test_each_offender_is_named_under_the_rules_text(visit):
     clients, brokers = visit(summary).locator(".rule").all()
     first, second = clients.locator(".offender").all_inner_texts()[:2]
     assert first.startswith("Client loop 500 times") and "frame 3 " in first
-    assert second.startswith("Client late-0 1 time") and "frame 600 " in second
+    assert second.startswith("Client late-0 once") and "frame 600 " in second
     assert "These are 200 of 251 offenders" in clients.inner_text()
     assert brokers.locator(".offender b").inner_text() == "Broker 10.0.0.1:5035"
     assert brokers.locator(".offender small").inner_text().endswith("the connection of reader")
@@ -193,7 +193,7 @@ def test_each_offender_is_named_under_the_rules_text(visit):
         RULES["MSG-1"].text.replace("`", "").split()
     )
     lines = "\n".join(summary_lines(summary, "out"))
-    assert "broker 10.0.0.1:5035 broke it 1 time (frame 7)" in lines and "reader" not in lines
+    assert "broker 10.0.0.1:5035 broke it once (frame 7)" in lines and "reader" not in lines
     assert "client loop broke it 500 times (frame 3)" in lines and "of 251 offenders" in lines
 
 
