@@ -3,9 +3,11 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -13,26 +15,31 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from tbus.codec.framing import framing_source
 from tbus.codec.render import wire_source
 from tbus.spec import RULES, Dialect
+from tbus.spec import extensions as spec_extensions
 from tbus.spec.constants import DEFAULT_PORT
-from tbus.spec.extensions import chosen
 from tbus.spec.rules import Level
 from tbus.spec.walker import model_for
 
-from . import cluster, sources, stages
+from . import cluster, recognition, sources, stages
+from .capture.census import Census
 from .capture.inputs import Input, find_inputs
 from .capture.locations import shown
+from .capture.reading import survey_split
 from .capture.splits import Split, plan_splits
 from .errors import AnalysisError
 from .parcels import from_spark
-from .plan import EARLIEST, LATEST, Plan
+from .plan import EARLIEST, LATEST, Plan, Schema
 from .result import REPORT, SUMMARY, Draft, Part, drafting, is_result_file
+from .streams.extensions import RESILIENT
 from .summary.document import summarize
 from .summary.report import render_report
 from .tables import CONNECTIONS, FILES, REQUESTS, VIOLATIONS, packets_schema, schema_fields
 
 DEFAULT_SPLIT_SIZE = 64 << 20
+_NAMED_FILES = 3
 _SMALL_INPUT = 4 << 20
 _BUCKET_BYTES = 192 << 20
 _MOST_BUCKETS = 256  # unless there are more cores: with more, parcels become too small
@@ -43,12 +50,15 @@ def read_packets(
     spark: SparkSession,
     paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     *,
-    ports: Iterable[int] = (DEFAULT_PORT,),
+    ports: Iterable[int] | None = None,
     dialect: Dialect | None = None,
     extensions: Iterable[str] = (),
     split_size: int = DEFAULT_SPLIT_SIZE,
 ) -> DataFrame:
     """The `packets` table of some files, folders, globs or URIs, as a DataFrame.
+
+    The brokers' ports are recognised from the traffic, unless `ports` names them. If there is no
+    TBus, a warning says what there is.
 
     Each action reads the captures again, so `cache()` what you will use twice.
     """
@@ -57,14 +67,32 @@ def read_packets(
     if not inputs or split_size < 1:
         raise ValueError("read_packets needs a path, and a split_size above 0")
     plan = make_plan(inputs, ports, dialect, cluster.cores(spark), extensions=extensions)
+    splits = _splits(spark, inputs, split_size)
+    census = recognition.survey_heads(plan, inputs)
+    plan = recognition.with_ports(plan, census)
+    # A DataFrame cannot be run again with a better plan, so the rest is surveyed beforehand.
+    is_known = plan.are_ports_given and plan.ports <= plan.plain_ports | plan.retcp_ports
+    if not is_known and not recognition.are_small(inputs):
+        census = Census()
+        for each in cluster.map_on(
+            spark, partial(survey_split, recognition.scout_for(plan)), splits
+        ):
+            census.merge(each)
+        plan = recognition.with_ports(plan, census)
     schema = packets_schema(plan.model, plan.unlisted_fields)
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for rows in stages.packets_only(plan, from_spark(batches)):
             yield from rows.cast(schema).to_batches()
 
-    segments = cluster.by_bucket(_segments(spark, plan, inputs, split_size), plan.flow_buckets)
-    return segments.mapInArrow(run, from_arrow_schema(schema))
+    segments = cluster.by_bucket(_segments(spark, plan, splits), plan.flow_buckets)
+    packets = segments.mapInArrow(run, from_arrow_schema(schema))
+    if plan.ports.isdisjoint(plan.plain_ports | plan.retcp_ports) and packets.isEmpty():
+        errors = [row for row in census.files_table(inputs).to_pylist() if row["error"]]
+        notes = recognition.notes(plan, census, has_tbus=False)
+        notes += [f"{row['path']}: {row['error']}" for row in errors[:_NAMED_FILES]]
+        warnings.warn(" ".join(notes), stacklevel=2)
+    return packets
 
 
 def analyze(
@@ -73,7 +101,7 @@ def analyze(
     out: str,
     *,
     overwrite: bool = False,
-    ports: Iterable[int] = (DEFAULT_PORT,),
+    ports: Iterable[int] | None = None,
     dialect: Dialect | None = None,
     extensions: Iterable[str] = (),
     split_size: int = DEFAULT_SPLIT_SIZE,
@@ -84,15 +112,41 @@ def analyze(
     """Write the result folder, and give its summary. Times are in nanoseconds."""
     inputs = find_captures(paths, out)
     plan = make_plan(inputs, ports, dialect, cluster.cores(spark), since, until, extensions)
-    with drafting(out, overwrite) as draft:
-        inputs = sources.within_reach(spark, inputs, draft)
-        segments = _segments(spark, plan, inputs, split_size)
+
+    def run(plan: Plan, draft: Draft) -> stages.Totals:
+        reachable = sources.within_reach(spark, inputs, draft)
+        segments = _segments(spark, plan, _splits(spark, reachable, split_size))
         exchanges = cluster.then(segments, plan.flow_buckets, partial(stages.follow, plan, draft))
         notes = cluster.then(exchanges, plan.request_buckets, partial(stages.join, plan, draft))
         totals = stages.Totals()
         for row in notes.collect():
             totals.add(row.content)
-        return conclude(plan, inputs, totals, draft, zone or ZoneInfo("UTC"))
+        return totals
+
+    return write_result(plan, inputs, run, out, overwrite, zone or ZoneInfo("UTC"))
+
+
+class _WrongPlan(Exception):
+    """Discards a draft."""
+
+
+def write_result(
+    plan: Plan,
+    inputs: Sequence[Input],
+    run: Callable[[Plan, Draft], stages.Totals],
+    out: str,
+    overwrite: bool,
+    zone: ZoneInfo,
+) -> dict[str, Any]:
+    """`run` takes the captures through the stages: once, unless that corrects the plan."""
+    plan = recognition.with_ports(plan, recognition.survey_heads(plan, inputs))
+    while True:
+        with suppress(_WrongPlan), drafting(out, overwrite) as draft:
+            totals = run(plan, draft)
+            if better := recognition.corrected(plan, totals.census, totals.observations):
+                plan = better
+                raise _WrongPlan
+            return conclude(plan, inputs, totals, draft, zone)
 
 
 def find_captures(paths: Sequence[str | Input], out: str) -> list[Input]:
@@ -105,31 +159,47 @@ def find_captures(paths: Sequence[str | Input], out: str) -> list[Input]:
 
 def make_plan(
     inputs: Sequence[Input],
-    ports: Iterable[int],
+    ports: Iterable[int] | None,
     dialect: Dialect | None,
     cores: int,
     since: int | None = None,
     until: int | None = None,
     extensions: Iterable[str] = (),
 ) -> Plan:
-    plain = model_for(dialect or Dialect())
-    names = chosen(extensions)
-    model = model_for(plain.dialect, names)
+    given = frozenset(ports or ())
     size = max(1, sum(each.size for each in inputs))
     rounds = min(math.ceil(size / (cores * _BUCKET_BYTES)), max(1, _MOST_BUCKETS // cores))
     buckets = 1 if size < _SMALL_INPUT else min(cores * rounds, math.ceil(size / (1 << 20)))
-    return Plan(
-        model=model,
-        wire_source=wire_source(model),
-        unlisted_fields=frozenset(schema_fields(model).keys() - schema_fields(plain)),
-        has_extensions=bool(names),
-        rule_texts={rule.id: rule.text for rule in RULES.values() if rule.level is Level.MUST},
-        ports=frozenset(ports),
+    return replace(
+        _protocol(dialect or Dialect()),
+        named_extensions=frozenset(spec_extensions.chosen(extensions)),
+        ports=given or frozenset([DEFAULT_PORT]),
+        are_ports_given=bool(given),
         paths=tuple(each.path for each in inputs),
         since=EARLIEST if since is None else since,
         until=LATEST if until is None else until,
         flow_buckets=buckets,
         request_buckets=min(buckets, cores * math.ceil(rounds / 4), _MOST_BUCKETS),
+    )
+
+
+@cache
+def _protocol(dialect: Dialect) -> Plan:
+    """The part of a plan that comes from the specification."""
+    model = model_for(dialect, spec_extensions.names())
+    frames = spec_extensions.load(RESILIENT).framing_model(dialect)
+    assert frames is not None
+    added_codes: dict[str, dict[int, str]] = {}
+    for name in spec_extensions.names():
+        overlay = spec_extensions.load(name).overlay
+        for table, codes in overlay.codes.items() if overlay else ():
+            added_codes.setdefault(table, {}).update((code.value, name) for code in codes)
+    return Plan(
+        tbus=Schema(model, wire_source(model)),
+        retcp=Schema(frames, framing_source(RESILIENT, dialect)),
+        unlisted_fields=frozenset(schema_fields(model).keys() - schema_fields(model_for(dialect))),
+        added_codes=added_codes,
+        rule_texts={rule.id: rule.text for rule in RULES.values() if rule.level is Level.MUST},
     )
 
 
@@ -155,10 +225,12 @@ def conclude(
             raise AnalysisError(f"the executors and the driver do not see the same {out}")
         if not totals.parts[table]:
             Part(draft, table, 0).close(schema)
+    ports = plan.ports if plan.are_ports_given else totals.broker_ports or plan.ports
     summary = summarize(
         totals.tally,
         files,
-        ports=sorted(plan.ports),
+        ports=sorted(ports),
+        notes=recognition.notes(plan, totals.census, bool(totals.broker_ports)),
         busiest_ports=totals.census.busiest_ports(5),
         zone=zone,
         since=None if plan.since == EARLIEST else plan.since,
@@ -169,11 +241,12 @@ def conclude(
     return summary
 
 
-def _segments(
-    spark: SparkSession, plan: Plan, inputs: Sequence[Input], split_size: int
-) -> DataFrame:
+def _splits(spark: SparkSession, inputs: Sequence[Input], split_size: int) -> list[Split]:
     cluster.ship_code(spark)
-    splits = plan_splits(inputs, split_size, partial(cluster.map_on, spark))
+    return plan_splits(inputs, split_size, partial(cluster.map_on, spark))
+
+
+def _segments(spark: SparkSession, plan: Plan, splits: Sequence[Split]) -> DataFrame:
     return cluster.spread(spark, partial(stages.read, plan), _shares(splits, cluster.cores(spark)))
 
 

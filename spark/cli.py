@@ -18,7 +18,6 @@ from tbus.codec.cli import (
     read_extensions,
     run,
 )
-from tbus.spec.constants import DEFAULT_PORT
 
 from .errors import AnalysisError
 
@@ -74,7 +73,7 @@ def analyze_command(
             metavar="N",
             min=1,
             max=65535,
-            help=f"A broker's port; repeatable. [default: {DEFAULT_PORT}]",
+            help="Read only this broker's port; repeatable. [default: all that carry TBus]",
         ),
     ] = None,
     since: Annotated[
@@ -113,7 +112,8 @@ def analyze_command(
         ),
     ] = False,
     extension: Annotated[
-        list[str] | None, _text("--extension", "NAME", "One that the broker had on; repeatable.")
+        list[str] | None,
+        _text("--extension", "NAME", "Take it to be on, whatever the traffic shows; repeatable."),
     ] = None,
     dialect: DialectOption = None,
     version: VersionOption = False,
@@ -170,7 +170,7 @@ def analyze_command(
                 inputs,
                 out,
                 overwrite=overwrite,
-                ports=port or [DEFAULT_PORT],
+                ports=port,
                 dialect=chosen,
                 extensions=extensions,
                 split_size=size,

@@ -14,7 +14,7 @@ OUTCOMES = tuple(Outcome)
 class Role(IntEnum):
     ASKED = 0  # a client's request, and how it ended for that client
     DELIVERED = 1  # a request that a broker passed on, and the reply to that
-    STORED_ANSWER = 2  # a response to a request from an earlier connection (REQ-6)
+    STORED_ANSWER = 2  # a response or error for a request from an earlier connection (REQ-6)
 
 
 EXCHANGES = pa.schema(
@@ -31,6 +31,7 @@ EXCHANGES = pa.schema(
         ("priority", pa.bool_()),
         ("timeout", pa.int64()),
         ("outcome", pa.int8()),  # an index into OUTCOMES
+        ("failure", pa.uint8()),  # the RequestState of an error reply, or 0
         ("end", pa.int64()),  # when the reply or other ending came
         ("deadline", pa.int64()),
         (

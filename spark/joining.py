@@ -16,6 +16,7 @@ from .tables import REQUESTS, SECOND, Outcome
 _ANSWERED, _TIMED_OUT, _OPEN, _UNKNOWN = map(
     OUTCOMES.index, (Outcome.ANSWERED, Outcome.TIMED_OUT, Outcome.OPEN, Outcome.UNKNOWN)
 )
+_FAILED = OUTCOMES.index(Outcome.FAILED)
 _LONGEST_ROTATION = 60 * SECOND  # between two files of one capture
 
 
@@ -46,6 +47,7 @@ class _Window:
         self._table = exchanges
         self._time, self._packet_id = self._column("time"), self._column("packet_id")
         self._outcome, self._end = self._column("outcome").copy(), self._column("end").copy()
+        self._failure = self._column("failure").copy()
         role = self._column("role")
         self._is_ask, self._is_delivery = role == Role.ASKED, role == Role.DELIVERED
         self._horizon = np.where(
@@ -78,6 +80,8 @@ class _Window:
         delivered, losses = self._time[delivery], self._column("losses")
         responders = optional(delivery, was_delivered)
         timeout = self._column("timeout")[asks]
+        failures = plan.failures
+        failure = np.searchsorted(list(failures), self._failure[asks])
         files, file = np.unique(self._column("file")[asks], return_inverse=True)
         columns = {
             "time": timestamps(time),
@@ -99,6 +103,7 @@ class _Window:
             "responder_losses": optional(losses[delivery].astype(np.int64), was_delivered),
             "file": coded(file, [plan.paths[each] for each in files.tolist()]),
             "frame": self._column("frame")[asks],
+            "failure": coded(np.where(outcome == _FAILED, failure, NONE), [*failures.values()]),
         }
         return pa.table([columns[name] for name in REQUESTS.names], names=REQUESTS.names)
 
@@ -111,7 +116,8 @@ class _Window:
         for row in np.flatnonzero(is_stored & (self._ask != NONE)).tolist():
             ask = self._ask[row]
             if self._outcome[ask] in (_OPEN, _UNKNOWN):
-                self._outcome[ask] = _ANSWERED
+                self._failure[ask] = self._failure[row]
+                self._outcome[ask] = _FAILED if self._failure[row] else _ANSWERED
                 self._end[ask] = self._horizon[ask] = self._time[row]
 
     def _match_deliveries(self) -> None:
@@ -147,7 +153,9 @@ class _Window:
         rows = np.flatnonzero(self._is_delivery & (self._ask != NONE))
         asks, replies = self._ask[rows], self._end[rows]
         is_too_late = (self._outcome[asks] == _ANSWERED) & (replies > self._end[asks])
-        replies = np.where(is_too_late, NONE, replies)
+        # One recipient's failure is no reply to a request that another has answered.
+        is_moot = (self._outcome[asks] == _ANSWERED) & (self._outcome[rows] == _FAILED)
+        replies = np.where(is_too_late | is_moot, NONE, replies)
         if np.bincount(asks).max(initial=0) > 1:
             first_reply = np.where(replies == NONE, LATEST, replies)
             order = np.lexsort((self._column("is_relay")[rows], first_reply, asks))

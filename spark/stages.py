@@ -21,8 +21,10 @@ from .capture.splits import Split
 from .joining import recorded_periods, request_rows
 from .parcels import Parcel, merged, note, pack
 from .plan import Plan
+from .recognition import scout_for
 from .result import Draft, Part
 from .streams.bucket import harvests
+from .streams.extensions import Observations
 from .summary.tally import Tally
 
 _EXCHANGES, _TOTALS, _RECORDED = "exchanges", "totals", "recorded"
@@ -32,29 +34,34 @@ _EXCHANGES, _TOTALS, _RECORDED = "exchanges", "totals", "recorded"
 class Totals:
     tally: Tally = field(default_factory=Tally)
     census: Census = field(default_factory=Census)
+    observations: Observations = field(default_factory=Observations)
+    broker_ports: set[int] = field(default_factory=set)  # of `connections`
     parts: Counter[str] = field(default_factory=Counter)  # Parquet files written, by table
 
     def add(self, content: bytes) -> None:
         other = pickle.loads(content)
         self.tally.merge(other.tally)
         self.census.merge(other.census)
+        self.observations.merge(other.observations)
+        self.broker_ports |= other.broker_ports
         self.parts.update(other.parts)
 
 
 def read(plan: Plan, splits: Sequence[Split]) -> Iterator[Parcel]:
     for split in splits:
-        yield from read_split(split, plan.ports, plan.flow_buckets)
+        yield from read_split(split, plan.ports, plan.flow_buckets, scout_for(plan))
 
 
 def follow(plan: Plan, draft: Draft, bucket: int, parcels: Iterable[Parcel]) -> Iterator[Parcel]:
-    arrival, totals = Arrival(parcels, plan.ports), Totals()
+    arrival, totals = Arrival(parcels, plan.ports, scout_for(plan)), Totals()
     tally = totals.tally
     parts = {name: Part(draft, name, bucket) for name in ("packets", "connections", "violations")}
-    for harvest in harvests(plan, arrival.segments()):
+    for harvest in harvests(plan, arrival.segments(), totals.observations):
         for name, part in parts.items():
             part.write(getattr(harvest, name))
         tally.add_packets(harvest.packets)
         tally.add_connections(harvest.connections)
+        totals.broker_ports.update(harvest.connections["broker_port"].unique().to_pylist())
         tally.add_violations(harvest.violations)
         for protocol, size in harvest.foreign:
             tally.add_foreign(protocol, size)
@@ -86,5 +93,6 @@ def join(plan: Plan, draft: Draft, bucket: int, parcels: Iterable[Parcel]) -> It
 
 
 def packets_only(plan: Plan, parcels: Iterable[Parcel]) -> Iterator[pa.Table]:
-    for harvest in harvests(plan, Arrival(parcels, plan.ports).segments()):
+    arrival = Arrival(parcels, plan.ports, scout_for(plan))
+    for harvest in harvests(plan, arrival.segments(), Observations()):
         yield harvest.packets

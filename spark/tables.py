@@ -70,6 +70,9 @@ CONNECTIONS = pa.schema(
         ("end_reason", _COUNT),  # of the DISCONNECT, or of the CONNACK that refused
         ("file", _TEXT),
         ("frame", _COUNT),
+        ("transport", _TEXT),  # tcp or retcp
+        ("extensions", _TEXT),  # those seen in use, joined by commas
+        ("retcp_resent", _COUNT),
     ]
 )
 
@@ -95,6 +98,7 @@ REQUESTS = pa.schema(
         ("responder_losses", _COUNT),
         ("file", _TEXT),
         ("frame", _COUNT),
+        ("failure", _TEXT),  # the name of the error reply's RequestState
     ]
 )
 

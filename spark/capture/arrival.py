@@ -14,6 +14,7 @@ from .connections import count_connections
 from .dispatch import CENSUS, FRAGMENTS, SEGMENTS, Dispatch
 from .fragments import as_frames, join_all
 from .ip import Fragment
+from .scouting import Scout
 
 _place = attrgetter(*ORDER)
 
@@ -21,7 +22,10 @@ _place = attrgetter(*ORDER)
 class Arrival:
     """Takes the parcels of one bucket, sorted by time, file and frame."""
 
-    def __init__(self, parcels: Iterable[Parcel], ports: Iterable[int]) -> None:
+    def __init__(
+        self, parcels: Iterable[Parcel], ports: Iterable[int], scout: Scout | None = None
+    ) -> None:
+        self._scout = scout
         self._parcels = iter(parcels)
         self._ports = frozenset(ports)
         self._census = Census()
@@ -49,7 +53,7 @@ class Arrival:
             elif parcel.kind == FRAGMENTS:
                 buckets, strays = pickle.loads(parcel.content)
                 fragments += strays
-                dispatch = dispatch or Dispatch(self._ports, buckets, only=parcel.bucket)
+                dispatch = dispatch or Dispatch(self._ports, buckets, parcel.bucket, self._scout)
             else:
                 first.append(parcel)
                 break

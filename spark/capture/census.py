@@ -12,6 +12,7 @@ from ..segments import ACK, SYN
 from ..tables import FILES
 from .inputs import Input
 from .links import LINKS
+from .scouting import Signs
 from .tcp import Segments
 
 
@@ -60,12 +61,14 @@ class Census:
         self.files: dict[int, FileFacts] = defaultdict(FileFacts)
         self._port_pairs: Counter[int] = Counter()  # segments, by lower port << 16 | higher port
         self._listening: set[int] = set()
+        self.signs = Signs()
 
     def merge(self, other: "Census") -> None:
         for index, facts in other.files.items():
             self.files[index].merge(facts)
         self._port_pairs.update(other._port_pairs)
         self._listening |= other._listening
+        self.signs.merge(other.signs)
 
     def count_ports(self, segments: Segments, chosen: Ints | slice) -> None:
         source, destination = segments.directions.source_port, segments.directions.destination_port
@@ -89,6 +92,10 @@ class Census:
         """For each file that shows the bus's ports. Frames without a time have the time 0."""
         watched = [facts for _, facts in sorted(self.files.items()) if facts.has_our_ports]
         return [facts.span or (0, 0) for facts in watched]
+
+    def broker_ports(self, expected: frozenset[int]) -> tuple[frozenset[int], frozenset[int]]:
+        """Those with signs of plain TBus, and of ReTCP."""
+        return self.signs.broker_ports(self._port_pairs, self._listening, expected)
 
     def busiest_ports(self, count: int) -> list[tuple[int, int]]:
         """Ports and their segments, busiest first.

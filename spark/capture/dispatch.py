@@ -14,6 +14,7 @@ from .connections import choose_marks
 from .fragments import as_frames, join_in_order
 from .ip import Fragment, find_tcp
 from .records import LATEST, Frames, where
+from .scouting import Scout
 from .tcp import Segments
 
 CENSUS, FRAGMENTS, SEGMENTS, MARKS = "census", "fragments", "segments", "marks"
@@ -24,7 +25,14 @@ _MOST_MARKS, _MOST_FRAGMENTS = 200_000, 2_000
 class Dispatch:
     """With `only`, what belongs to other buckets is dropped, and not counted."""
 
-    def __init__(self, ports: frozenset[int], buckets: int, only: int | None = None) -> None:
+    def __init__(
+        self,
+        ports: frozenset[int],
+        buckets: int,
+        only: int | None = None,
+        scout: Scout | None = None,
+    ) -> None:
+        self._scout = scout
         self._ports, self._buckets, self._only = ports, buckets, only
         self.census = Census()
         self._marks: list[tuple[pa.Table, Ints]] = []
@@ -69,7 +77,11 @@ class Dispatch:
             self.census.files[int(files[start])].tcp_segments += stop - start
 
     def _send_segments(self, segments: Segments) -> Iterator[Parcel]:
+        if self._scout:
+            segments.keep_together(self._scout.retcp_ports, self._buckets)
         is_ours = (segments.directions.bucket == self._only) | (self._only is None)
+        if self._scout:
+            self._scout.look(segments, is_ours, self.census.signs)
         self.census.count_ports(segments, where(is_ours[segments.direction]))
         marks = choose_marks(segments)
         marks = marks[is_ours[segments.direction[marks]]]

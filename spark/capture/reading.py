@@ -1,22 +1,26 @@
 """Reading one split of a capture file."""
 
 import pickle
+from collections import deque
 from collections.abc import Iterator
 
 from ..parcels import Parcel, note
-from .census import FileFacts
+from .census import Census, FileFacts
 from .dispatch import CENSUS, Dispatch
 from .inputs import Input
 from .links import link_types
 from .pcap import Pcap
 from .records import Contents, Frames
+from .scouting import Scout
 from .splits import Split
 from .walking import READ_ERRORS, NotACapture, Source, Walk, describe
 
 
-def read_split(split: Split, ports: frozenset[int], buckets: int) -> Iterator[Parcel]:
+def read_split(
+    split: Split, ports: frozenset[int], buckets: int, scout: Scout | None = None
+) -> Iterator[Parcel]:
     """What is wrong with the file ends up in the census, and is never raised."""
-    dispatch = Dispatch(ports, buckets)
+    dispatch = Dispatch(ports, buckets, scout=scout)
     facts = dispatch.census.files[split.input.index]
     for frames in _frames(split, facts):
         yield from dispatch.send(frames)
@@ -34,6 +38,14 @@ def refusal(file: Input) -> str | None:
     except READ_ERRORS as error:
         return f"The file {describe(error)}."
     return None
+
+
+def survey_split(scout: Scout, split: Split) -> Census:
+    """Reads it only for what the scout sees."""
+    dispatch = Dispatch(frozenset(), 1, scout=scout)
+    for frames in _frames(split, dispatch.census.files[split.input.index]):
+        deque(dispatch.send(frames), maxlen=0)
+    return dispatch.census
 
 
 def _frames(split: Split, facts: FileFacts) -> Iterator[Frames]:

@@ -74,6 +74,16 @@ class Segments:
         buckets: Ints = self.directions.bucket[self.direction[chosen]]
         return buckets
 
+    def keep_together(self, ports: frozenset[int], buckets: int) -> None:
+        """Give all the flows of each of these ports one bucket."""
+        for index, port in enumerate(sorted(ports)):
+            self.directions.bucket[self.on_ports(frozenset([port]))] = index % buckets
+
+    def payload_spans(self) -> tuple[Bytes, Ints, Ints, Ints]:
+        """The buffer; where each payload starts; where it ends there, and on the wire."""
+        datagrams = self._datagrams
+        return self._frames.data, self._payload_start, datagrams.captured_end, datagrams.wire_end
+
     def headers(self, chosen: Ints | slice) -> dict[str, pa.Array | Ints]:
         """The columns of SEGMENTS from `time` to `flags`."""
         rows, direction = self._datagrams.rows[chosen], self.direction[chosen]

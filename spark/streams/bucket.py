@@ -12,11 +12,13 @@ from ..tables import CONNECTIONS, VIOLATIONS
 from . import foreign, keep_alive
 from .connection import Connection
 from .events import events_of
+from .extensions import Extensions, Observations
 from .framing import frame_packets
 from .grammar import Grammar
 from .judging import judge
 from .pairing import Pairing
 from .reassembly import Reassembler
+from .retcp import Links
 from .rows import connection_row, packet_rows, violation_row
 from .session import Session
 
@@ -31,9 +33,11 @@ class Harvest(NamedTuple):
     foreign: list[tuple[str, int]]  # the protocol and the bytes of each connection that is not TBus
 
 
-def harvests(plan: Plan, segments: Iterable[pa.Table]) -> Iterator[Harvest]:
-    """`segments` are in time order."""
-    bucket = _Bucket(plan)
+def harvests(
+    plan: Plan, segments: Iterable[pa.Table], observations: Observations
+) -> Iterator[Harvest]:
+    """`segments` are in time order. What they show of extensions is added to `observations`."""
+    bucket = _Bucket(plan, observations)
     held = SEGMENTS.empty_table()
     for batch in batches(segments, plan.batch_rows, plan.batch_bytes, "length"):
         if len(held):
@@ -44,9 +48,11 @@ def harvests(plan: Plan, segments: Iterable[pa.Table]) -> Iterator[Harvest]:
 
 
 class _Bucket:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, observations: Observations) -> None:
         self._plan = plan
-        self._grammar = Grammar(plan)
+        self._grammar = Grammar(plan.tbus)
+        self._links = Links(plan, self._grammar)
+        self._observations = observations
         self._reassembler = Reassembler(plan.ports)
         self._pairing = Pairing(plan.model)
         self._sessions: dict[int, Session] = {}
@@ -55,9 +61,10 @@ class _Bucket:
         plan = self._plan
         pieces = self._reassembler.feed(segments, is_last)
         sessions = [self._session(connection) for connection in pieces.connections]
-        packets = frame_packets(self._grammar, pieces)
-        judge(self._grammar, packets, sessions)
-        events = events_of(plan.model, packets, sessions)
+        packets = frame_packets(self._grammar, self._links, pieces)
+        self._links.forget(pieces.connections)
+        judge(plan, packets, sessions)
+        events = events_of(plan, packets, sessions)
         exchanges = list(self._pairing.feed(events, self._sessions))
 
         connections: list[dict[str, Any]] = []
@@ -67,6 +74,7 @@ class _Bucket:
             if not connection.is_over:
                 continue
             session = self._sessions.pop(connection.serial)
+            session.close()
             if connection.last.time < plan.since or connection.first.time >= plan.until:
                 continue
             size = connection.client.position + connection.broker.position
@@ -88,12 +96,12 @@ class _Bucket:
     def _session(self, connection: Connection) -> Session:
         session = self._sessions.get(connection.serial)
         if session is None:
-            session = self._sessions[connection.serial] = Session(connection)
+            extensions = Extensions(self._plan, connection, self._observations)
+            session = self._sessions[connection.serial] = Session(connection, extensions)
         return session
 
     def _violations(self, session: Session) -> list[dict[str, Any]]:
         plan = self._plan
-        session.close()
         keep_alive.check_end(session)
         return [
             violation_row(plan, session, finding)

@@ -1,6 +1,7 @@
 """Decodes many packets at once into columns, by the model. It accepts what the codec accepts."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from ..arrays import Ints, Mask, numbers, slices
 class Columns:
     """The fields of the whole packets `data[starts[i]:ends[i]]`. A container is not looked into."""
 
-    def __init__(self, model: Model, data: bytes, starts: Ints, ends: Ints) -> None:
+    def __init__(self, model: Model, data: Any, starts: Ints, ends: Ints) -> None:
         self._dialect = model.dialect
         self._data = data
         self._bytes = np.frombuffer(data, np.uint8)

@@ -116,6 +116,9 @@ class Connection:
     is_over: bool = False  # no more segments will come
     foreign: str | None = None  # what it is, if not TBus
     is_tbus: bool = False
+    is_retcp: bool = False
+    client_id: str | None = None  # of its ReTCP session
+    resent_frames: int = 0  # of ReTCP
     _name: str = ""
 
     @property

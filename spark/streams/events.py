@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from tbus.spec import codes
-from tbus.spec.constants import LABEL_PREFIX, LEVEL_SEPARATOR
 from tbus.spec.model import Model
 
 from ..arrays import Ints, Mask
 from ..keys import combined, text_keys
+from ..plan import Plan
 from .framing import Packets
 from .session import Session
+from .subscriptions import unlabelled
 
 _CANCELED = codes.REQUEST_STATE.value_of("Canceled")
 _EVICTED = codes.REQUEST_STATE.value_of("DeletedFromStorage")
@@ -43,6 +44,7 @@ class Events:
     packet_id: Ints
     priority: Ints
     timeout: Ints
+    failure: Ints  # the RequestState of an ending that is one, or 0
     topic_key: Ints
     destination_key: Ints
     payload_key: Ints
@@ -79,12 +81,14 @@ class Requesters:
         return destination
 
 
-def events_of(model: Model, packets: Packets, sessions: list[Session]) -> Events:
-    columns, pieces, requesters = packets.columns, packets.pieces, Requesters(model)
+def events_of(plan: Plan, packets: Packets, sessions: list[Session]) -> Events:
+    columns, pieces, requesters = packets.columns, packets.pieces, Requesters(plan.model)
     is_request, is_response = columns.number("request") == 1, columns.number("response") == 1
     # Who gets a request without ResponseDestination only listens, and is no responder (SUB-11).
     is_request &= packets.from_client | (columns.text("response_destination")[0] >= 0)
     state = columns.number("request_state")
+    is_failure = np.isin(state, list(plan.failures))
+    is_response |= is_failure  # it takes the same way
     is_ending = (state == _CANCELED) & packets.from_client
     is_ending |= (state == _EVICTED) & ~packets.from_client
     rows = np.flatnonzero(is_request | is_response | is_ending)
@@ -124,18 +128,12 @@ def events_of(model: Model, packets: Packets, sessions: list[Session]) -> Events
         packet_id=packet_id,
         priority=columns.number("priority")[rows] == 1,
         timeout=columns.number("timeout")[rows],
-        topic_key=text_keys([*map(_unlabelled, topics), None])[topic],
+        failure=state * is_failure[rows],
+        topic_key=text_keys([*map(unlabelled, topics), None])[topic],
         destination_key=text_keys([*map(requesters.bare, destinations), None])[destination],
         payload_key=_payload_keys(pieces.data, starts, ends),
         topic=pa.array([*topics, None], pa.string()).take(topic),
     )
-
-
-def _unlabelled(topic: str) -> str:
-    """SUB-12."""
-    if topic.startswith(LABEL_PREFIX):
-        return topic.removeprefix(LABEL_PREFIX).partition(LEVEL_SEPARATOR)[2]
-    return topic
 
 
 def _used(indices: Ints, values: pa.Array, rows: Ints) -> tuple[Ints, list[str]]:

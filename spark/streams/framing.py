@@ -9,11 +9,13 @@ from tbus.codec.runtime import MalformedPacket
 from tbus.spec.model import Kind
 
 from ..arrays import Ints, Mask
+from . import foreign
 from .columns import Columns
 from .connection import Footing
 from .grammar import Grammar
 from .pieces import Pieces
 from .reader import Malformed, Reader
+from .retcp import Links
 
 
 @dataclass(frozen=True)
@@ -44,19 +46,23 @@ class _Decoded:
     is_malformed: Mask
 
 
-def frame_packets(grammar: Grammar, pieces: Pieces) -> Packets:
+def frame_packets(grammar: Grammar, links: Links, pieces: Pieces) -> Packets:
     """Streams that are followed without a gap are cut on trust, and read again if that fails."""
     lanes = np.flatnonzero(np.diff(pieces.lane_edges)).tolist()
+    _recognise(grammar, links, pieces, lanes)
     lane_starts = pieces.edges[pieces.lane_edges].tolist()
     with_gaps = set(pieces.lane[pieces.gap > 0].tolist())
     reached: dict[int, int] = {}
     careful: set[int] = set()
+    framed: dict[int, Reader] = {}
     quick_starts: list[int] = []
     for lane in lanes:
         stream, (start, stop) = pieces.stream(lane), lane_starts[lane : lane + 2]
         is_followed = stream.footing in (Footing.SURE, Footing.REGAINED)
         if pieces.connections[lane >> 1].foreign:
             reached[lane] = stop
+        elif pieces.connections[lane >> 1].is_retcp:
+            framed[lane] = Reader(links.grammar, pieces, lane)
         elif is_followed and lane not in with_gaps and not stream.bytes_to_skip:
             at = reached[lane] = grammar.walk(pieces.data, start, stop, quick_starts)
             if at < stop and _is_malformed(grammar, pieces.data, at, stop):
@@ -72,9 +78,10 @@ def frame_packets(grammar: Grammar, pieces: Pieces) -> Packets:
     decoded = _decode(grammar, pieces.data, starts, ends)
     careful.update(lane_of[starts.searchsorted(decoded.starts[decoded.is_malformed])].tolist())
 
-    readers = {lane: Reader(grammar, pieces, lane) for lane in sorted(careful)}
+    readers = {lane: Reader(grammar, pieces, lane) for lane in sorted(careful)} | framed
     if readers:
         reached.update((lane, reader.read()) for lane, reader in readers.items())
+        links.unwrap(pieces, framed)
         keep = ~np.isin(lane_of, list(careful))
         starts = _joined(starts[keep], [reader.starts for reader in readers.values()])
         ends = _joined(ends[keep], [reader.ends for reader in readers.values()])
@@ -83,6 +90,14 @@ def frame_packets(grammar: Grammar, pieces: Pieces) -> Packets:
         decoded = _decode(grammar, pieces.data, starts[keep], ends[keep])
     malformed = [each for reader in readers.values() for each in reader.malformed]
     return _place(pieces, decoded, reached, malformed)
+
+
+def _recognise(grammar: Grammar, links: Links, pieces: Pieces, lanes: list[int]) -> None:
+    for slot in {lane >> 1 for lane in lanes}:
+        connection = pieces.connections[slot]
+        if not connection.is_tbus and not connection.foreign:
+            connection.foreign = foreign.protocol_in(grammar, pieces, slot)
+            connection.is_retcp = links.is_link(pieces, slot)
 
 
 def _is_malformed(grammar: Grammar, data: bytes, at: int, stop: int) -> bool:

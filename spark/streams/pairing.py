@@ -19,6 +19,7 @@ from .events import Event, Events, Requesters
 from .session import Session
 
 _OPEN, _UNKNOWN = OUTCOMES.index(Outcome.OPEN), OUTCOMES.index(Outcome.UNKNOWN)
+_FAILED = OUTCOMES.index(Outcome.FAILED)
 _OUTCOME_OF = np.full(len(Event), OUTCOMES.index(Outcome.ANSWERED))
 _OUTCOME_OF[[Event.CANCEL, Event.ASK]] = OUTCOMES.index(Outcome.CANCELED)
 _OUTCOME_OF[Event.EVICT] = OUTCOMES.index(Outcome.EVICTED)
@@ -81,6 +82,8 @@ class Pairing:
         end = np.where(has_ended, events.time[ending], NONE)
         until = np.where(has_ended, end, deadline)
         outcome = np.where(has_ended, _OUTCOME_OF[events.kind[ending]], _OPEN)
+        failure = np.where(has_ended, events.failure[ending], own.failure)
+        outcome[failure > 0] = _FAILED
         losses = np.zeros(len(rows), np.int64)
         by_connection = stable_order(index)
         spans = pairwise(run_edges(index[by_connection]).tolist())
@@ -106,6 +109,7 @@ class Pairing:
             "client_id": pa.array(client_ids, pa.string()).take(index),
             "is_relay": np.array([bool(each.is_neighbour) for each in sessions])[index],
             "outcome": outcome,
+            "failure": failure,
             "end": end,
             "deadline": deadline,
             "seen_until": np.minimum(last_times[index], deadline),

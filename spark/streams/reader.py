@@ -70,8 +70,8 @@ class Reader:
         if skipped:
             stream.holes.add(stream.holes.ends[-1], self._time(at - 1))
         while at < stop and not self._connection.foreign:
-            if stream.footing is Footing.UNSEEN and not self._judge_start(at, stop):
-                break
+            if stream.footing is Footing.UNSEEN:
+                self._judge_start(at, stop)
             if stream.footing is Footing.LOST:
                 at, is_found = self._search(search, at, stop)
                 if not is_found:
@@ -101,22 +101,17 @@ class Reader:
             return False
         return self._grammar.could_begin(self._data, at, stop)
 
-    def _judge_start(self, at: int, stop: int) -> bool:
+    def _judge_start(self, at: int, stop: int) -> None:
         """Without a handshake, a stream that opens as TBus does is taken to be whole."""
-        opening = "CONNECT" if self._is_client else "CONNACK"
+        opening = self._grammar.openings[self._is_client]
         packet_type = self._grammar.packet_types[self._data[at]]
         is_whole = False
         if packet_type and packet_type.name == opening:
-            try:
-                is_whole = self._grammar.read(self._data, at, stop)[0] is not None
-            except MalformedPacket:
-                if self._is_client and foreign.protocol_of(self._data, at, stop) == foreign.MQTT:
-                    self._disown(foreign.MQTT)
+            is_whole = self._is_packet(at, stop)
         if is_whole:
             self._stream.footing = Footing.SURE
         else:
             self._lose_footing(EARLIEST, self._time(at))
-        return not self._connection.foreign
 
     def _search(self, search: Search, at: int, stop: int) -> tuple[int, bool]:
         stream = self._stream

@@ -4,16 +4,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tbus.spec.model import Kind
 
 from ..arrays import Ints, coded, optional, slices, timestamps
 from ..plan import Plan
 from ..tables import packets_schema
+from .extensions import RESILIENT
 from .findings import Finding
 from .framing import Packets
 from .session import Session
 
+_TOKEN = r"eyJ[\w-]{8,}(\.[\w-]*){0,2}"  # a JWT, or its start
 _AS_BUILT = {pa.string(): pa.dictionary(pa.int32(), pa.string()), pa.binary(): pa.large_binary()}
 
 
@@ -43,10 +46,17 @@ def packet_rows(plan: Plan, packets: Packets) -> pa.Table:
                 values = columns.number(flag.name)
                 found[flag.name] = optional(values == 1, values >= 0)
         for field in packet.values:
-            if field.name in found or not columns.has(field.name):
+            if (
+                field.name in found
+                or field.name in plan.unlisted_fields
+                or not columns.has(field.name)
+            ):
                 continue
             if field.kind is Kind.STRING:
-                found[field.name] = coded(*columns.text(field.name))
+                indices, texts = columns.text(field.name)
+                if field.name == "reason_string":  # a broker may quote the token that it refuses
+                    texts = pc.replace_substring_regex(texts, _TOKEN, "(a token)")
+                found[field.name] = coded(indices, texts)
             elif field.kind is Kind.BYTES:
                 starts, ends = columns.span(field.name)
                 found[field.name] = _contents(pieces.data, starts, ends)
@@ -69,6 +79,7 @@ def connection_row(plan: Plan, session: Session, violations: int) -> dict[str, A
     client_address, broker_address = connection.addresses()
     gap_bytes = client.gap_bytes + broker.gap_bytes
     captured = client.position + broker.position - gap_bytes
+    extensions = session.extensions.used | ({RESILIENT} if connection.is_retcp else set())
     return {
         "connection": connection.name,
         "client_id": session.client_id,
@@ -94,6 +105,9 @@ def connection_row(plan: Plan, session: Session, violations: int) -> dict[str, A
         **_ending(session),
         "file": plan.paths[connection.first.file],
         "frame": connection.first.frame,
+        "transport": "retcp" if connection.is_retcp else "tcp",
+        "extensions": ",".join(sorted(extensions)) or None,
+        "retcp_resent": connection.resent_frames if connection.is_retcp else None,
     }
 
 

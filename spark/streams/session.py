@@ -8,12 +8,17 @@ from tbus.codec.runtime import MalformedPacket
 from tbus.codec.text import printable
 from tbus.spec import codes
 from tbus.spec.constants import PING_SECONDS, REPLY_SECONDS, WILDCARD
+from tbus.spec.extensions import CAPABILITIES_TOPIC
+from tbus.spec.extensions.auth import NOT_AUTHORIZED
+from tbus.spec.extensions.errors import ERRORS_TOPIC, NEIGHBOR_FILTER
+from tbus.spec.extensions.operators import RESUME_PREFIX
 
 from ..plan import EARLIEST, LATEST
 from ..tables import SECOND
 from .connection import Connection, Stamp
+from .extensions import AUTH, ERRORS, Extensions
 from .findings import Evidence, Findings
-from .subscriptions import Subscriptions
+from .subscriptions import Interests
 
 _SUCCESS = codes.CONNACK_REASON.value_of("Success")
 _MALFORMED = codes.CONNACK_REASON.value_of("MalformedPacket")
@@ -40,18 +45,21 @@ class _Awaited:
 
 
 class Session:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, extensions: Extensions) -> None:
+        self.extensions = extensions
         self.connection = connection
         self.findings = Findings()
-        self.subscriptions = Subscriptions()
+        self.subscriptions = Interests(extensions)
         self.connect: Any = None
         self.accepted_at = LATEST
+        self.wants_errors = [False, False]  # the broker, the client
+        self.capability_requests: set[int] = set()  # the PacketIds of those that are open
         self.farewell: tuple[Any, bool, Stamp] | None = None  # packet, from the client, when
         self.last_client_packet = EARLIEST
         self.last_unsuback = LATEST
         self.silent_since: Stamp | None = None
         self._has_spoken = [False, False]  # the broker, the client
-        self._malformed_connect = False
+        self._malformed_connect = self._was_greeted = False
         self._awaited: dict[str, deque[_Awaited]] = {}
 
     @property
@@ -60,7 +68,7 @@ class Session:
 
     @property
     def client_id(self) -> str | None:
-        return self.connect.client_id if self.connect else None
+        return self.connect.client_id if self.connect else self.connection.client_id
 
     @property
     def ended_at(self) -> int:
@@ -82,7 +90,11 @@ class Session:
         if is_first:
             self._has_spoken[from_client] = True
             self._on_first(packet, from_client, stamp)
-        if name == "DISCONNECT":
+        if name == "SUBSCRIBE" and packet.topic_filter in (ERRORS_TOPIC, NEIGHBOR_FILTER):
+            self.wants_errors[from_client] = True
+        if name == "PUBLISH":
+            self._on_publish(packet, from_client)
+        elif name == "DISCONNECT":
             self.farewell = self.farewell or (packet, from_client, stamp)
         elif from_client and name in _DUES:
             self._on_question(packet, stamp, is_first, in_bulk)
@@ -97,7 +109,8 @@ class Session:
             return  # MESH-11, in a BULK too
         self._has_spoken[from_client] = True
         if from_client and is_first:
-            self._malformed_connect = error.packet == "CONNECT" and error.field != "flags"
+            is_flag = error.field in ("flags", "token")  # one that is reserved (CONN-13)
+            self._malformed_connect = error.packet == "CONNECT" and not is_flag
         stream = connection.client if from_client else connection.broker
         # An opening that was only presumed needs the other side's to bear it out.
         is_presumed = not stream.has_start and not stream.is_doubtful(EARLIEST, EARLIEST)
@@ -112,6 +125,20 @@ class Session:
         for awaited in self._awaited.values():
             for each in awaited:
                 self._check_deadline(each, until, is_answered=False)
+        self.extensions.close()
+
+    def _on_publish(self, packet: Any, from_client: bool) -> None:
+        """Only those that may show an extension come here."""
+        if self.is_neighbour:
+            return
+        if from_client:
+            if packet.request and packet.topic == CAPABILITIES_TOPIC:
+                self.capability_requests.add(packet.packet_id)
+        elif packet.response and packet.packet_id in self.capability_requests:
+            self.capability_requests.remove(packet.packet_id)
+            self.extensions.show_capabilities(packet.payload)
+        elif packet.topic == ERRORS_TOPIC:
+            self._was_greeted = True
 
     def _on_first(self, packet: Any, from_client: bool, stamp: Stamp) -> None:
         history = self.both(EARLIEST, stamp.time)
@@ -172,7 +199,7 @@ class Session:
             self.findings.add("CONN-2", stamp, detail, *history)
         self._check_deadline(asked, stamp.time, is_answered=True)
         if name == "SUBACK":
-            self._on_suback(asked.packet.topic_filter, packet.reason, stamp)
+            self._on_suback(asked, packet.reason, stamp)
         elif name == "UNSUBACK":
             self._on_unsuback(asked, packet.reason, stamp)
 
@@ -181,33 +208,47 @@ class Session:
             self.farewell = self.farewell or (packet, False, stamp)
         elif self.connect:
             self.accepted_at = min(self.accepted_at, stamp.time)
-        if packet.reason == _MALFORMED and any(
-            one.is_due for one in self._awaited.get("CONNECT", ())
-        ):
-            detail = f"a valid CONNECT got CONNACK {_MALFORMED}"
-            self.findings.add("CONN-1", stamp, detail, *self.both(EARLIEST, stamp.time))
+            self.extensions.show(AUTH, self.connect.has_token, is_used=True)
+        due = [one for one in self._awaited.get("CONNECT", ()) if one.is_due]
+        if packet.reason == _MALFORMED and due:
+            history = self.both(EARLIEST, stamp.time)
+            if self.connect.has_token and not self.extensions.is_certain(AUTH):
+                detail = "malformed packet: a CONNECT with a token, to a broker without auth"
+                rule = "WIRE-1" if self.is_neighbour else "CLI-1"
+                self.findings.add(rule, due[0].stamp, detail, *history, by_client=True)
+            else:
+                detail = f"a valid CONNECT got CONNACK {_MALFORMED}"
+                self.findings.add("CONN-1", stamp, detail, *history)
         elif self._malformed_connect and packet.reason not in (_MALFORMED, _FULL):
             detail = f"a malformed CONNECT got CONNACK {packet.reason}, not {_MALFORMED}"
             self.findings.add("CONN-4", stamp, detail, self.both(EARLIEST, stamp.time)[1])
 
-    def _on_suback(self, topic_filter: str, reason: int, stamp: Stamp) -> None:
+    def _on_suback(self, asked: _Awaited, reason: int, stamp: Stamp) -> None:
+        topic_filter, broker = asked.packet.topic_filter, self.connection.broker
         if reason != _SUCCESS:
             self.subscriptions.end(topic_filter, stamp.time)
-        if WILDCARD in topic_filter[:-1] and reason != _INVALID_FILTER and self.connect:
+        elif topic_filter == ERRORS_TOPIC and not self.is_neighbour:  # ERR-1
+            was_seen = not broker.is_doubtful(asked.stamp.time, stamp.time)
+            if self._was_greeted or was_seen:
+                self.extensions.show(ERRORS, self._was_greeted, is_used=True)
+        # Either refusal may come first. A neighbour's filter registers nothing (MESH-6).
+        is_refused = reason in (_INVALID_FILTER, NOT_AUTHORIZED)
+        if WILDCARD in topic_filter[:-1] and not is_refused and self.is_neighbour is False:
             detail = f"the filter {shown(topic_filter)} got SUBACK {reason}, not {_INVALID_FILTER}"
             self.findings.add("SUB-5", stamp, detail, *self.both(EARLIEST, stamp.time))
 
     def _on_unsuback(self, asked: _Awaited, reason: int, stamp: Stamp) -> None:
         topic_filter = asked.packet.topic_filter
-        held = self.subscriptions.count(topic_filter)
+        held = self.subscriptions.plain.count(topic_filter)
         if reason == _SUCCESS:
             self.last_unsuback = stamp.time
             # What the broker had already queued is still due.
             self.subscriptions.end(topic_filter, stamp.time + REPLY_SECONDS * SECOND)
         is_wrong = (held, reason) == (0, _SUCCESS)
-        is_wrong |= (held, reason) == (1, _NOT_SUBSCRIBED) and self.subscriptions.is_certain(
+        is_wrong |= (held, reason) == (1, _NOT_SUBSCRIBED) and self.subscriptions.plain.is_certain(
             topic_filter
         )
+        is_wrong &= not topic_filter.startswith(RESUME_PREFIX)  # OP-23
         if is_wrong and asked.is_due and asked.was_alone:
             holding = "held" if held else "did not hold"
             detail = f"UNSUBACK {reason} for {shown(topic_filter)}, which the client {holding}"

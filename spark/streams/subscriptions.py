@@ -2,22 +2,28 @@
 
 from collections.abc import Iterator
 
-from tbus.spec.constants import LEVEL_SEPARATOR, LISTEN_PREFIX, SYSTEM_TOPIC_PREFIX, WILDCARD
+from tbus.spec.constants import (
+    LABEL_PREFIX,
+    LABELS_FILTER,
+    LEVEL_SEPARATOR,
+    LISTEN_PREFIX,
+    WILDCARD,
+)
 
 from ..plan import LATEST
+from .extensions import Extensions, meaning_of
 
 _Holds = list[list[int]]  # from, until
 
 
 class Subscriptions:
-    __slots__ = ("_doubled", "_ended", "_holds", "_wildcards", "has_listened")
+    __slots__ = ("_doubled", "_ended", "_holds", "_wildcards")
 
     def __init__(self) -> None:
         self._holds: dict[str, _Holds] = {}
         self._wildcards: dict[int, dict[str, set[str]]] = {}  # by length and text of the prefix
         self._ended: set[str] = set()
         self._doubled: set[str] = set()
-        self.has_listened = False  # SUB-11
 
     def count(self, topic_filter: str) -> int:
         return sum(until == LATEST for _, until in self._holds.get(topic_filter, ()))
@@ -27,7 +33,6 @@ class Subscriptions:
         return topic_filter not in self._doubled
 
     def add(self, topic_filter: str, time: int) -> None:
-        self.has_listened |= topic_filter.startswith(LISTEN_PREFIX)
         if self.count(topic_filter):
             self._doubled.add(topic_filter)
         self._holds.setdefault(topic_filter, []).append([time, LATEST])
@@ -71,9 +76,65 @@ class Subscriptions:
             yield from prefixes.get(as_parent[:length], ())
 
 
+class Interests:
+    """A client's filters, each as it stands and as listening or an extension would read it."""
+
+    __slots__ = ("_extensions", "_meant", "_reads_labels", "plain")
+
+    def __init__(self, extensions: Extensions) -> None:
+        self._extensions = extensions
+        self.plain = Subscriptions()
+        self._meant: dict[str, Subscriptions] = {}  # by extension, or LISTEN_PREFIX
+        self._reads_labels = False
+
+    def add(self, topic_filter: str, time: int) -> None:
+        self.plain.add(topic_filter, time)
+        self._reads_labels |= topic_filter == LABELS_FILTER
+        if meaning := _meaning(topic_filter):
+            self._meant.setdefault(meaning[0], Subscriptions()).add(meaning[1], time)
+
+    def end(self, topic_filter: str, until: int) -> None:
+        if self.plain.count(topic_filter) and (meaning := _meaning(topic_filter)):
+            self._meant[meaning[0]].end(meaning[1], until)
+        self.plain.end(topic_filter, until)
+
+    def covers(self, topic: str, first: int, last: int) -> bool:
+        if self.plain.covers(topic, first, last):
+            return True
+        if self._reads_labels:
+            topic = unlabelled(topic)
+        return self.plain.covers(topic, first, last) or any(
+            name != LISTEN_PREFIX
+            and meant.covers(topic, first, last)
+            and self._extensions.allow(name, first, last)
+            for name, meant in self._meant.items()
+        )
+
+    def only_listens(self, topic: str, time: int) -> bool:
+        """SUB-11."""
+        listening = self._meant.get(LISTEN_PREFIX)
+        return listening is not None and listening.covers(unlabelled(topic), time, time)
+
+    def forget_before(self, time: int) -> None:
+        for subscriptions in (self.plain, *self._meant.values()):
+            subscriptions.forget_before(time)
+
+
+def unlabelled(topic: str) -> str:
+    """SUB-12."""
+    if topic.startswith(LABEL_PREFIX):
+        return topic.removeprefix(LABEL_PREFIX).partition(LEVEL_SEPARATOR)[2]
+    return topic
+
+
+def _meaning(topic_filter: str) -> tuple[str, str] | None:
+    if not topic_filter.startswith(LISTEN_PREFIX):
+        return meaning_of(topic_filter)
+    inner = topic_filter.removeprefix(LISTEN_PREFIX)
+    return LISTEN_PREFIX, (meaning_of(inner) or ("", inner))[1]
+
+
 def _prefix_of(topic_filter: str) -> str | None:
     """What all its topics begin with, unless it matches only itself."""
-    if topic_filter.startswith(SYSTEM_TOPIC_PREFIX):
-        return ""  # an extension may give it any meaning
     prefix, wildcard, _ = topic_filter.partition(WILDCARD)
     return prefix if wildcard else None

@@ -34,9 +34,9 @@ def proxy_to(address, jitter_ms, seed=1):
 
 
 @contextlib.contextmanager
-def serving(command, *flags):
+def serving(command, *flags, port=None):
     """Run a `{port}` command, and give its address."""
-    port = free_port()
+    port = port or free_port()
     words = [*shlex.split(command.replace("{port}", str(port))), *flags]
     with subprocess.Popen(words, stdout=subprocess.DEVNULL) as process:
         try:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from tbus.spark import analysis, stages
 from tbus.spark.capture.inputs import Input
 from tbus.spark.capture.splits import plan_splits
-from tbus.spark.result import TABLES, drafting
+from tbus.spark.result import TABLES
 
 
 def shuffled(parcels, work):
@@ -23,7 +23,7 @@ def shuffled(parcels, work):
 
 
 def run_stages(
-    paths, out, *, split_size=1 << 26, ports=(5035,), dialect=None, extensions=(), **changes
+    paths, out, *, split_size=1 << 26, ports=None, dialect=None, extensions=(), **changes
 ):
     """`changes` are fields of the plan: batch_rows, flow_buckets, request_buckets, since, until."""
     inputs = analysis.find_captures(
@@ -33,12 +33,15 @@ def run_stages(
         analysis.make_plan(inputs, ports, dialect, cores=2, extensions=extensions), **changes
     )
     splits = plan_splits(inputs, split_size, lambda function, items: list(map(function, items)))
-    with drafting(str(out), overwrite=True) as draft:
+
+    def run(plan, draft):
         exchanges = shuffled(stages.read(plan, splits), partial(stages.follow, plan, draft))
         totals = stages.Totals()
         for parcel in shuffled(exchanges, partial(stages.join, plan, draft)):
             totals.add(parcel.content)
-        return analysis.conclude(plan, inputs, totals, draft, ZoneInfo("UTC"))
+        return totals
+
+    return analysis.write_result(plan, inputs, run, str(out), True, ZoneInfo("UTC"))
 
 
 _SORT_KEYS = {

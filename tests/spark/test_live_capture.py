@@ -20,8 +20,9 @@ MARKER = b"the end of the capture"
 
 
 @contextlib.contextmanager
-def capturing(port, path):
-    words = ["dumpcap", "-q", "-i", "lo", "-B", "64", "-f", f"tcp port {port}", "-w", "-"]
+def capturing(port, path, *more_ports):
+    ports = " or ".join(f"tcp port {each}" for each in (port, *more_ports))
+    words = ["dumpcap", "-q", "-i", "lo", "-B", "64", "-f", ports, "-w", "-"]
     with (
         path.open("wb") as file,
         subprocess.Popen(words, stdout=file, stderr=subprocess.PIPE) as dumpcap,
@@ -57,7 +58,7 @@ def live(tmp_path_factory):
                 *only(*written_cases("SUB", "REQ", "MSG-2", "MSG-5", "CONN-7", "WIRE-2")),
             )
     assert run.code == 0
-    return folder, port, analyzed(folder / "live.pcapng", ports=[port])
+    return folder, port, analyzed(folder / "live.pcapng")
 
 
 def test_a_correct_broker_is_not_accused(live):

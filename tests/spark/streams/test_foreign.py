@@ -76,10 +76,3 @@ def test_tbus_that_carries_other_protocols_is_tbus(scene):
     result = scene.analyze()
     scene.assert_read_exactly(result)
     assert result.summary["not_tbus"] == []
-
-
-def test_tbus_on_another_port_is_named_among_the_busiest(scene):
-    scene.open(broker_port=6000).connect("c")
-    result = scene.analyze()
-    assert_no_tbus(result)
-    assert result.summary["busiest_ports"][0]["port"] == 6000
