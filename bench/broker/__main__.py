@@ -23,6 +23,7 @@ from bench.broker.run import BenchError, Run
 
 ROOT = Path(__file__).parents[2]
 PARTS = {
+    "mixed-topics": forwarding.mixed_topics,
     "1-to-1": forwarding.one_to_one,
     "1-to-10": forwarding.one_to_ten,
     "round-trip": forwarding.round_trip,

@@ -16,6 +16,12 @@ _OPEN_REQUESTS = 1024
 _READERS = 10
 
 
+def mixed_topics(run: Run) -> None:
+    rates = _deliveries(run, "2,000 topics", readers=4, topics=2000)
+    for peer in max(MOSQUITTO_SETTINGS, key=rates.__getitem__), NATS_SERVER:
+        run.report(Row("2,000 topics to 4, deliveries", "/s", rates[OURS], peer, rates[peer]))
+
+
 def one_to_one(run: Run) -> None:
     rates = _deliveries(run, "1 to 1", readers=1)
     measure, better = "1 to 1, pipelined", max(MOSQUITTO_SETTINGS, key=rates.__getitem__)
@@ -51,13 +57,15 @@ def pipelined_requests(run: Run) -> None:
     run.report(Row("requests, pipelined", "/s", rates[OURS], peer, rates[peer], Target(">=", 1)))
 
 
-def _deliveries(run: Run, name: str, readers: int) -> dict[str, float]:
+def _deliveries(run: Run, name: str, readers: int, topics: int = 1) -> dict[str, float]:
     brokers = {OURS: (TBUS, servers.tbus()), NATS_SERVER: (NATS, servers.nats())}
-    if readers == 1:
+    if readers < _READERS:
         brokers |= {it: (MQTT, servers.mosquitto(on)) for it, on in MOSQUITTO_SETTINGS.items()}
     with ExitStack() as stack:
         rigs = {
-            label: traffic.fan_out(stack, speaker, stack.enter_context(server).port, readers)
+            label: traffic.fan_out(
+                stack, speaker, stack.enter_context(server).port, readers, topics
+            )
             for label, (speaker, server) in brokers.items()
         }
         rigs[NO_BROKER] = traffic.fan_out_without_broker(stack, readers)

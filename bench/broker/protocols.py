@@ -44,6 +44,8 @@ def expect(link: socket.socket, expected: bytes) -> None:
 
 
 class Speaker(Protocol):
+    separator, wildcard = "/", "#"
+
     def connect(self, port: int, client_id: str) -> socket.socket: ...
     def subscribe(self, link: socket.socket, topic: str) -> None: ...
     def published(self, topic: str, data: bytes) -> bytes: ...
@@ -116,6 +118,8 @@ class Mqtt(Speaker):
 
 
 class Nats(Speaker):
+    separator, wildcard = ".", ">"
+
     def connect(self, port: int, client_id: str) -> socket.socket:
         link = dial(port)
         while read(link, 1) != b"\n":  # INFO

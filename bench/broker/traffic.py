@@ -1,5 +1,6 @@
 """Patterns of traffic, as streams for the driver. Their sockets close with the given stack."""
 
+import random
 import socket
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,16 +16,24 @@ PAYLOADS = [payload(number) for number in range(2 * WINDOW)]
 TOPIC, REPLY_TOPIC = "bench/out", "bench/back"
 
 
-def fan_out(stack: ExitStack, speaker: Speaker, port: int, readers: int) -> list[Stream]:
+def fan_out(
+    stack: ExitStack, speaker: Speaker, port: int, readers: int, topics: int = 1
+) -> list[Stream]:
+    """With several topics, they come in random order, and the readers hold a wildcard."""
     links = [stack.enter_context(speaker.connect(port, f"c{n}")) for n in range(readers + 1)]
     for link in links:
         speaker.settle(link)
     publisher, *subscribers = links
+    topic_filter, names = TOPIC, [TOPIC]
+    if topics > 1:
+        topic_filter = f"bench{speaker.separator}{speaker.wildcard}"
+        names = [f"bench{speaker.separator}{number:06d}" for number in range(topics)]
     for link in subscribers:
-        speaker.subscribe(link, TOPIC)
-    delivered = [speaker.delivered(TOPIC, data) for data in PAYLOADS]
+        speaker.subscribe(link, topic_filter)
+    messages = list(zip(random.Random(1).choices(names, k=len(PAYLOADS)), PAYLOADS, strict=True))
+    delivered = [speaker.delivered(*each) for each in messages]
     return [
-        Stream("send", publisher, [speaker.published(TOPIC, data) for data in PAYLOADS]),
+        Stream("send", publisher, [speaker.published(*each) for each in messages]),
         *(Stream("expect", link, delivered) for link in subscribers),
     ]
 
