@@ -15,6 +15,7 @@ from .fields import Flag, Layout, Length, valid_layer
 from .primitives import PastEnd, Reader, TBusError
 from .replies import is_reply
 from .schema import TYPE_NAMES, TYPE_SHIFT
+from .stream import SEQUENCE_SPACE, Stream, segment_data
 
 # Scapy recurses through layers, and a segment can hold thousands of packets.
 MOST_STACKED = 32
@@ -89,19 +90,13 @@ class TBus(Packet):
 
     @classmethod
     def tcp_reassemble(cls, data: bytes, metadata: dict[str, Any], session: Any) -> Packet | None:
-        """The whole packets in `data`. TCPSession keeps the padding behind them for later."""
+        """The packets that are now whole. Scapy keeps the padding behind them for later."""
         if metadata.keys() == {"relative_seq"}:
             return None  # it is asking about that padding
-        received = data[: received_size(data, metadata)]
-        if not received:
-            return conf.padding_layer()  # empties the buffer
-        size = len(received) if metadata.get("tcp_end") else size_of_whole_packets(received)
-        if not size:
-            return None
-        packets: Packet = TBus(data[:size])
-        if size < len(data):
-            packets.add_payload(conf.padding_layer(data[size:]))
-        return packets
+        if "original" in metadata:
+            return reassemble_segment(metadata, session)
+        size = size_of_whole_packets(data)
+        return with_padding(TBus(data[:size]), data[size:]) if size else None
 
 
 class TBusMalformed(TBus):
@@ -168,15 +163,40 @@ def size_of_whole_packets(data: bytes) -> int:
     return len(data)
 
 
-def received_size(data: bytes, metadata: dict[str, Any]) -> int:
-    """TCPSession takes the Ethernet padding of a bare ACK for a part of the stream."""
-    if "original" not in metadata:
-        return len(data)
-    segment = metadata["original"][TCP]
-    start: int = segment.seq - metadata["relative_seq"] - 1
-    is_bare = not segment.payload or isinstance(segment.payload, conf.padding_layer)
-    end = start if is_bare else start + len(segment.payload.original)
-    return end if end >= 0 and not any(data[end:]) else len(data)
+def are_valid_packets(data: bytes) -> bool:
+    reader = Reader(data)
+    try:
+        while reader.left:
+            valid_layer(reader.packet())
+    except TBusError:
+        return False
+    return bool(data)
+
+
+def with_padding(packets: Packet, rest: bytes) -> Packet:
+    if rest:
+        packets.add_payload(conf.padding_layer(rest))
+    return packets
+
+
+def reassemble_segment(metadata: dict[str, Any], session: dict[Any, Any]) -> Packet | None:
+    frame, key = metadata["original"], (Stream, metadata["ident"])
+    seq, data = frame[TCP].seq + frame[TCP].flags.S, segment_data(frame)
+    metadata.pop("next_seq", None)  # TCPSession would drop what lies before it
+    if data:
+        if key not in session or session[key].is_contradicted_by(seq, data):
+            session[key] = Stream(seq)
+        session[key].add(seq, data)
+    stream = session.get(key) or Stream(seq)
+    whole = stream.read(size_of_whole_packets, are_valid_packets)
+    if metadata.get("tcp_end"):
+        whole += stream.read_rest()
+    if not whole:
+        return None if stream.unread else conf.padding_layer()  # padding empties the buffer
+    # TCPSession tells of a FIN only while its buffer holds something.
+    is_plain = len(stream.seen) == 1 and data == frame[TCP].payload.original
+    is_waiting = stream.unread and is_plain and seq + len(data) < SEQUENCE_SPACE
+    return with_padding(TBus(whole), b"\0" if is_waiting else b"")
 
 
 def tbus_packets(frame: Packet) -> Iterator[TBus]:
