@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Ints = NDArray[Any]
 Mask = NDArray[np.bool_]
 
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
 
 def slices(data: Any, starts: Ints, ends: Ints) -> pa.Array:
     """`data[start:end]` for each pair, copied into one binary array. The pairs may be unordered."""
@@ -45,6 +47,16 @@ def run_edges(keys: Ints) -> Ints:
     if not len(keys):
         return np.zeros(1, np.int64)
     return np.concatenate(([0], np.flatnonzero(keys[1:] != keys[:-1]) + 1, [len(keys)]))
+
+
+def mixed(first: Ints, *others: Ints) -> Ints:
+    """A quick 64-bit hash of each row of unsigned columns. Its upper bits are the best."""
+    state = first.astype(np.uint64)
+    for column in others:
+        state *= _ODD
+        state ^= state >> np.uint64(32)
+        state += column
+    return state * _ODD
 
 
 def optional(values: Ints, is_present: Mask) -> pa.Array:

@@ -11,6 +11,7 @@ SECOND = 1_000_000_000  # in the nanoseconds that all times are counted in
 
 _TIME = pa.timestamp("us", "UTC")  # Spark reads nothing finer
 _TEXT, _COUNT, _FLAG, _MS = pa.string(), pa.int64(), pa.bool_(), pa.float64()
+_CLOCK_STEP = pa.struct({"frame": _COUNT, "time": _TIME, "seconds": pa.float64(), "kind": _TEXT})
 _FIELD_TYPES = {
     Kind.UINT: _COUNT,
     Kind.STRING: _TEXT,
@@ -39,6 +40,8 @@ FILES = pa.schema(
         ("size", _COUNT),
         ("first_time", _TIME),
         ("last_time", _TIME),
+        ("doubled_frames", _COUNT),
+        ("clock_steps", pa.list_(_CLOCK_STEP)),
     ]
 )
 

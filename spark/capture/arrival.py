@@ -2,6 +2,7 @@
 
 import heapq
 import pickle
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 from operator import attrgetter
@@ -11,10 +12,14 @@ import pyarrow as pa
 from ..parcels import ORDER, Parcel, from_bytes, merged
 from .census import Census
 from .connections import count_connections
-from .dispatch import CENSUS, FRAGMENTS, SEGMENTS, Dispatch
+from .copies import without_copies
+from .dispatch import CENSUS, FRAGMENTS, SEGMENTS, SIGHTINGS, Dispatch
 from .fragments import as_frames, join_all
 from .ip import Fragment
+from .networks import kept_apart
 from .scouting import Scout
+from .sightings import Sightings
+from .timeline import Timeline
 
 _place = attrgetter(*ORDER)
 
@@ -29,11 +34,25 @@ class Arrival:
         self._parcels = iter(parcels)
         self._ports = frozenset(ports)
         self._census = Census()
+        self._sightings: dict[int, Sightings] = defaultdict(Sightings)
 
     def segments(self) -> Iterator[pa.Table]:
-        for kind, parcels in groupby(self._after_notes(), attrgetter("kind")):
+        """Each as often as it was sent."""
+        parcels = self._after_notes()
+        timeline = Timeline(self._sightings)
+        self._census.take_clocks(timeline)
+        tables = timeline.with_eras(merged(timeline.corrected(self._before_marks(parcels))))
+        yield from without_copies(kept_apart(tables), self._census.doubled)
+
+    def as_captured(self) -> Iterator[pa.Table]:
+        """With their copies, and by the captures' own clocks."""
+        return merged(self._before_marks(self._after_notes()))
+
+    def _before_marks(self, rest: Iterable[Parcel]) -> Iterator[Parcel]:
+        """Gives the parcels of segments, and takes in the marks."""
+        for kind, parcels in groupby(rest, attrgetter("kind")):
             if kind == SEGMENTS:
-                yield from merged(parcels)
+                yield from parcels
                 continue
             for file, own in groupby(parcels, attrgetter("file")):
                 marks = pa.concat_tables(from_bytes(parcel.content) for parcel in own)
@@ -50,6 +69,9 @@ class Arrival:
         for parcel in self._parcels:
             if parcel.kind == CENSUS:
                 self._census.merge(pickle.loads(parcel.content))
+            elif parcel.kind == SIGHTINGS:
+                for file, sightings in pickle.loads(parcel.content).items():
+                    self._sightings[file].merge(sightings)
             elif parcel.kind == FRAGMENTS:
                 buckets, strays = pickle.loads(parcel.content)
                 fragments += strays

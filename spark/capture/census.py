@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from ..arrays import Ints
 from ..segments import ACK, SYN
-from ..tables import FILES
+from ..tables import FILES, SECOND
 from .inputs import Input
 from .links import LINKS
 from .scouting import Signs
 from .tcp import Segments
+from .timeline import ClockStep, Timeline
 
 
 @dataclass
@@ -62,6 +63,9 @@ class Census:
         self._port_pairs: Counter[int] = Counter()  # segments, by lower port << 16 | higher port
         self._listening: set[int] = set()
         self.signs = Signs()
+        self.doubled: Counter[int] = Counter()  # copies of segments, by file
+        self.clock_steps: list[ClockStep] = []
+        self._corrected_spans: dict[int, tuple[int, int]] = {}
 
     def merge(self, other: "Census") -> None:
         for index, facts in other.files.items():
@@ -69,6 +73,12 @@ class Census:
         self._port_pairs.update(other._port_pairs)
         self._listening |= other._listening
         self.signs.merge(other.signs)
+        self.doubled.update(other.doubled)
+        self.clock_steps = self.clock_steps or other.clock_steps  # all buckets find the same
+
+    def take_clocks(self, timeline: Timeline) -> None:
+        self.clock_steps = timeline.steps
+        self._corrected_spans = {file: span for file in self.files if (span := timeline.span(file))}
 
     def count_ports(self, segments: Segments, chosen: Ints | slice) -> None:
         source, destination = segments.directions.source_port, segments.directions.destination_port
@@ -90,8 +100,11 @@ class Census:
 
     def time_ranges(self) -> list[tuple[int, int]]:
         """For each file that shows the bus's ports. Frames without a time have the time 0."""
-        watched = [facts for _, facts in sorted(self.files.items()) if facts.has_our_ports]
-        return [facts.span or (0, 0) for facts in watched]
+        return [
+            self._corrected_spans.get(file) or facts.span or (0, 0)
+            for file, facts in sorted(self.files.items())
+            if facts.has_our_ports
+        ]
 
     def broker_ports(self, expected: frozenset[int]) -> tuple[frozenset[int], frozenset[int]]:
         """Those with signs of plain TBus, and of ReTCP."""
@@ -113,7 +126,9 @@ class Census:
         return sorted(services.items(), key=lambda item: (-item[1], item[0]))[:count]
 
     def files_table(self, inputs: Sequence[Input]) -> pa.Table:
-        rows = []
+        rows, steps = [], defaultdict(list)
+        for index, frame, time, size, kind in self.clock_steps:
+            steps[index].append((frame, time // 1000, size / SECOND, kind))
         for file in inputs:
             facts = self.files.get(file.index, FileFacts())
             first, last = [time // 1000 for time in facts.span] if facts.span else [None, None]
@@ -127,6 +142,8 @@ class Census:
                     "size": file.size,
                     "first_time": first,
                     "last_time": last,
+                    "doubled_frames": self.doubled[file.index],
+                    "clock_steps": steps[file.index],
                 }
             )
         return pa.Table.from_pylist(rows, FILES)

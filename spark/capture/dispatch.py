@@ -1,6 +1,7 @@
 """From frames to parcels. A bucket gets notes first, then segments, then marks, file by file."""
 
 import pickle
+from collections import defaultdict
 from collections.abc import Generator, Iterator
 from itertools import pairwise
 
@@ -15,9 +16,11 @@ from .fragments import as_frames, join_in_order
 from .ip import Fragment, find_tcp
 from .records import LATEST, Frames, where
 from .scouting import Scout
+from .sightings import Sightings
 from .tcp import Segments
 
 CENSUS, FRAGMENTS, SEGMENTS, MARKS = "census", "fragments", "segments", "marks"
+SIGHTINGS = "sightings"
 _AFTER_ALL = LATEST + 1
 _MOST_MARKS, _MOST_FRAGMENTS = 200_000, 2_000
 
@@ -37,8 +40,12 @@ class Dispatch:
         self.census = Census()
         self._marks: list[tuple[pa.Table, Ints]] = []
         self._strays: list[Fragment] = []
+        self._sightings: dict[int, Sightings] = defaultdict(Sightings)
 
     def send(self, frames: Frames) -> Iterator[Parcel]:
+        """`frames` are of one file."""
+        if len(frames.file):
+            self._sightings[int(frames.file[0])].see(frames)
         fragments = yield from self._send_whole(frames)
         if fragments:
             # Their ports may show only in a bucket, too late for this.
@@ -58,6 +65,9 @@ class Dispatch:
     def flush(self) -> Iterator[Parcel]:
         yield from self._flush_strays()
         yield from self._flush_marks()
+        if self._sightings:
+            content = pickle.dumps({file: each.thinned() for file, each in self._sightings.items()})
+            yield from (note(bucket, SIGHTINGS, content) for bucket in range(self._buckets))
 
     def _send_whole(self, frames: Frames) -> Generator[Parcel, None, list[Fragment]]:
         fragments = []
@@ -93,6 +103,7 @@ class Dispatch:
             if self._only is None:
                 for file in table["file"].unique().to_pylist():
                     self.census.files[file].has_our_ports = True
+                    self._sightings[file].draw(table)
             yield from pack(SEGMENTS, table, segments.buckets(wanted), ["flow"])
 
     def _flush_strays(self) -> Iterator[Parcel]:

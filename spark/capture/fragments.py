@@ -30,9 +30,9 @@ def join_in_order(fragments: Iterable[Fragment]) -> tuple[list[Cover], list[Frag
     can therefore change it, and the trains are the same wherever a file is split.
     """
     covers, left = [], []
-    trains: dict[tuple[int, bytes, int, int], list[tuple[int, Cover]]] = defaultdict(list)
+    trains: dict[tuple[int, bytes, int, int, int], list[tuple[int, Cover]]] = defaultdict(list)
     for fragment in sorted(fragments, key=lambda fragment: (fragment.file, fragment.frame)):
-        datagram = fragment.file, fragment.addresses, fragment.id
+        datagram = fragment.file, *fragment.datagram
         fitting = trains.get((*datagram, fragment.offset))
         if fragment.offset == 0:
             train = [fragment]
@@ -56,9 +56,9 @@ def join_all(fragments: Iterable[Fragment]) -> list[Cover]:
     covers, left = join_in_order(fragments)
     # Two captures of the same traffic must not borrow from each other.
     for is_within_file in (True, False):
-        waiting: dict[tuple[int, bytes, int], list[Fragment]] = defaultdict(list)
+        waiting: dict[tuple[int, bytes, int, int], list[Fragment]] = defaultdict(list)
         for fragment in sorted(left):
-            held = waiting[fragment.file if is_within_file else 0, fragment.addresses, fragment.id]
+            held = waiting[fragment.file if is_within_file else 0, *fragment.datagram]
             held.append(fragment)
             recent = [old for old in held[-_MOST_WAITING:] if fragment.time - old.time <= _EXPIRY]
             if _is_complete(recent):
@@ -80,7 +80,8 @@ def as_frames(covers: list[Cover]) -> Frames:
         for piece in pieces:
             if piece.offset <= len(content):  # otherwise the snap length has left a hole
                 content += piece.content[len(content) - piece.offset :]
-        header = pack(">IHBB", 6 << 28, length, pieces[0].protocol, 0) + pieces[0].addresses
+        header = pack(">IHBB", 6 << 28, length, pieces[0].protocol, cover[-1].ttl)
+        header += pieces[0].addresses
         packets.append(header + content[:length])
         lengths.append(len(header) + length)
         places.append(cover[-1])
@@ -94,6 +95,10 @@ def as_frames(covers: list[Cover]) -> Frames:
         time=np.array([place.time for place in places], np.int64),
         file=np.array([place.file for place in places], np.int32),
         number=np.array([place.frame for place in places], np.int64),
+        fcs=np.zeros(len(packets), np.uint8),
+        vantage=np.array([place.vantage for place in places], np.uint64),
+        tunnel=np.array([place.tunnel for place in places], np.uint64),
+        ip_id=np.array([place.ip_id for place in places], np.uint16),
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Ints
 from .records import EARLIEST, LATEST, where
 
-_END_OF_OPTIONS, _IF_TSRESOL, _IF_TSOFFSET = 0, 9, 14
+_END_OF_OPTIONS, _IF_TSRESOL, _IF_FCSLEN, _IF_TSOFFSET = 0, 9, 13, 14
 _SECOND = 1_000_000_000
 
 
@@ -36,6 +36,7 @@ class Interface(NamedTuple):
     link: int
     snap_length: int
     clock: Clock
+    fcs: int = 0  # bytes
 
 
 # An interface joins the section, or, for None, a new section begins.
@@ -54,7 +55,7 @@ def after_changes(interfaces: Iterable[Interface], changes: Iterable[Change]) ->
 
 def parse_interface(data: memoryview, start: int, order: str) -> Interface:
     length, link, snap_length = unpack_from(order + "4xIH2xI", data, start)
-    clock = Clock()
+    clock, fcs = Clock(), 0
     at, end = start + 16, start + length - 4
     while at < end:
         code, size = unpack_from(order + "HH", data, at)
@@ -66,8 +67,10 @@ def parse_interface(data: memoryview, start: int, order: str) -> Interface:
             clock = clock._replace(ticks_per_second=base ** (data[at] & 0x7F))
         elif (code, size) == (_IF_TSOFFSET, 8):
             clock = clock._replace(offset_seconds=unpack_from(order + "q", data, at)[0])
+        elif (code, size) == (_IF_FCSLEN, 1):
+            fcs = data[at] if data[at] < 8 else data[at] // 8  # writers give bytes or bits
         at += size + -size % 4
-    return Interface(link, snap_length, clock)
+    return Interface(link, snap_length, clock, fcs)
 
 
 def times_of(ticks: Ints, named: Ints, interfaces: list[Interface]) -> Ints:

@@ -17,6 +17,7 @@ _VARIANTS = {0xA1B2C3D4: (1000, 16), 0xA1B23C4D: (1, 16), 0xA1B2CD34: (1000, 24)
 _USUAL_LONGEST, _LONGEST = 256 << 10, 16 << 20
 # Some writers leave a link header out of the wire length. No whole frame could hide in so little.
 _WIRE_SLACK = 32
+_HAS_FCS_LENGTH = 1 << 26  # in the link type, whose top four bits then count 16-bit words
 _SECOND = 1_000_000_000
 _DAY = 86_400
 
@@ -38,6 +39,7 @@ class Pcap:
     header_bytes: int
     longest: int
     link: int
+    fcs: int
 
     @classmethod
     def from_header(cls, header: bytes) -> "Pcap | None":
@@ -47,8 +49,8 @@ class Pcap:
             magic, snap_length, link = unpack_from(order + "I12xII", header)
             if magic in _VARIANTS:
                 longest = min(max(snap_length, _USUAL_LONGEST), _LONGEST)
-                # The upper bits of the link type describe the frame check sequence.
-                return cls(order, *_VARIANTS[magic], longest, link & 0xFFFF)
+                fcs = 2 * (link >> 28) if link & _HAS_FCS_LENGTH else 0
+                return cls(order, *_VARIANTS[magic], longest, link & 0xFFFF, fcs)
         return None
 
     def scan(self, data: Bytes, start: int, limit: int, size: int) -> "Scan[Pcap]":
@@ -96,6 +98,9 @@ class Pcap:
             time=time,
             file=np.full(len(starts), file, np.int32),
             number=np.arange(frames_before + 1, frames_before + 1 + len(starts)),
+            fcs=np.full(len(starts), self.fcs, np.uint8),
+            vantage=np.zeros(len(starts), np.uint64),
+            tunnel=np.zeros(len(starts), np.uint64),
         )
         return Contents(frames, time, len(starts))
 

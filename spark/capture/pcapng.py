@@ -14,6 +14,7 @@ MAGIC = b"\n\r\r\n"
 _SECTION, _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 0x0A0D0D0A, 1, 2, 3, 6
 # Wireshark also gives frame numbers to journal entries, system calls and custom blocks.
 _NUMBERED = (_OLD_PACKET, _SIMPLE_PACKET, _PACKET, 9, 0x204, 0x216, 0x221, 0xBAD, 0x40000BAD)
+_FLAGS, _DIRECTION, _FCS_SHIFT, _MOST_OPTIONS = 2, 3, 5, 16
 _BYTE_ORDER_MARK = 0x1A2B3C4D
 _ORDERS = {_BYTE_ORDER_MARK.to_bytes(4, "little"): "<", _BYTE_ORDER_MARK.to_bytes(4, "big"): ">"}
 _SHORTEST, _SHORTEST_INTERFACE, _SHORTEST_SECTION, _LONGEST = 12, 20, 28, 128 << 20
@@ -91,6 +92,9 @@ class Pcapng:
         timed = where(is_sound & (kinds != _SIMPLE_PACKET))
         time = np.zeros(len(at), np.int64)
         time[timed] = times_of((high << 32 | low)[timed].view(np.uint64), named[timed], known)
+        flags = self._flags(data, at + 28 + (captured + 3 & ~3), at + length - 4, timed)
+        declared = np.array([interface.fcs for interface in known], np.uint8)[named]
+        fcs = (flags >> _FCS_SHIFT & 15).astype(np.uint8)
         sound = where(is_sound)
         frames = Frames(
             data,
@@ -101,9 +105,27 @@ class Pcapng:
             time=time[sound],
             file=np.full(len(at), file, np.int32)[sound],
             number=number[sound],
+            fcs=np.where(fcs, fcs, declared)[sound],
+            vantage=((named - lowest[rows]) << 2 | flags & _DIRECTION).view(np.uint64)[sound],
+            tunnel=np.zeros(len(at), np.uint64)[sound],
         )
         first_damaged = None if is_sound.all() else int(number[is_sound.argmin()])
         return Contents(frames, time[timed], int(numbers[-1]) - frames_before, first_damaged)
+
+    def _flags(self, data: Bytes, at: Ints, end: Ints, chosen: Ints | slice) -> Ints:
+        """The flags option of the chosen packets, whose options lie from `at` to `end`, or 0."""
+        flags = np.zeros(len(at), np.uint32)
+        rows = np.arange(len(at))[chosen]
+        for _ in range(_MOST_OPTIONS):
+            rows = rows[at[rows] + 8 <= end[rows]]
+            if not len(rows):
+                break
+            code, size = (gather(data, at[rows] + each, self.order + "u2") for each in (0, 2))
+            is_found = (code == _FLAGS) & (size == 4)
+            flags[rows[is_found]] = self._words(data, at[rows[is_found]] + 4)
+            at[rows] += size.astype(np.int64) + 7 & ~3
+            rows = rows[~is_found & (code != 0)]
+        return flags
 
     def _words(self, data: Bytes, offsets: Ints) -> Ints:
         return gather(data, offsets, self.order + "u4").astype(np.uint32, copy=False)

@@ -59,6 +59,36 @@ class Frames:
     time: Ints
     file: Ints
     number: Ints
+    fcs: Ints  # how many bytes of frame check sequence the file says that each ends in
+    vantage: Ints  # the interface above two bits of direction, or a hash with outer headers
+    tunnel: Ints  # as in SEGMENTS
+    ip_id: Ints | None = None  # of datagrams that were joined from fragments
+
+    def take(self, rows: Ints) -> "Frames":
+        columns = {name: each for name, each in vars(self).items() if name != "data"}
+        taken = {name: each[rows] for name, each in columns.items() if each is not None}
+        return Frames(self.data, **taken)
+
+
+@dataclass
+class Datagrams:
+    """Payloads of IP packets of one version, as columns."""
+
+    rows: Ints  # which frames
+    addresses: Bytes  # a row each: the source, then the destination
+    protocol: Ints
+    start: Ints
+    wire_end: Ints
+    captured_end: Ints
+    may_be_padded: Mask  # nothing says where it ends, and its frame has the least size
+    ip_id: Ints
+    ttl: Ints
+    vantage: Ints
+    tunnel: Ints
+
+    def only(self, mask: Mask) -> "Datagrams":
+        keep = where(mask)
+        return Datagrams(*(column[keep] for column in vars(self).values()))
 
 
 @dataclass

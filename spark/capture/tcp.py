@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..arrays import Ints, Mask, numbers, slices
-from ..segments import ADDRESS_BYTES, ENDPOINT_BYTES, SEGMENTS
-from .ip import Datagrams, long_addresses
-from .records import Bytes, Frames, gather, where
+from ..arrays import Ints, Mask, mixed, numbers, slices
+from ..segments import ADDRESS_BYTES, ENDPOINT_BYTES, FLOW_BYTES, SEGMENTS
+from .ip import long_addresses
+from .padding import unpadded_lengths
+from .records import Bytes, Datagrams, Frames, gather, where
 
 _HEADER = np.dtype(
     [
@@ -22,6 +23,7 @@ _HEADER = np.dtype(
     ]
 )
 _SHORTEST_HEADER = 20
+_TIMESTAMPS = 0x0101080A  # two NOPs, then the option's kind and length: as RFC 7323 advises
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Directions:
     source_port: Ints
     destination_port: Ints
     bucket: Ints
+    key: Ints  # a hash of the flow, with the sender as its lowest bit
 
 
 class Segments:
@@ -100,12 +103,54 @@ class Segments:
 
     def table(self, chosen: Ints | slice) -> pa.Table:
         start, end = self._payload_start[chosen], self._datagrams.captured_end[chosen]
+        datagrams, length = self._datagrams, self.lengths()[chosen]
+        header, ip_id, ttl = self._header[chosen], datagrams.ip_id[chosen], datagrams.ttl[chosen]
+        words = header.view(np.uint64).reshape(-1, 2)
+        rest = length.astype(np.uint64) << np.uint64(16) | ip_id
+        options = self._option_word(chosen, 4) << np.uint64(32) | self._option_word(chosen, 20)
+        vantage = mixed(datagrams.vantage[chosen], ttl) >> np.uint64(32)
         columns = self.headers(chosen) | {
-            "window": self._header["window"][chosen].astype(np.uint16),
-            "length": (self._datagrams.wire_end[chosen] - start).astype(np.uint32),
-            "payload": slices(self._frames.data, np.minimum(start, end), end),
+            "window": header["window"].astype(np.uint16),
+            "length": length,
+            "payload": slices(
+                self._frames.data, np.minimum(start, end), np.minimum(start + length, end)
+            ),
+            "ip_id": ip_id,
+            "ttl": ttl,
+            "fingerprint": mixed(self.keys(chosen), words[:, 0], words[:, 1], rest, options),
+            "vantage": vantage.astype(np.uint32),
+            "tunnel": datagrams.tunnel[chosen],
+            "seen_elsewhere": np.zeros(len(start), np.bool_),
+            "era": np.zeros(len(start), np.uint16),
         }
         return pa.table(columns, SEGMENTS)
+
+    def keys(self, chosen: Ints | slice) -> Ints:
+        keys: Ints = self.directions.key[self.direction[chosen]]
+        return keys
+
+    def lengths(self) -> Ints:
+        """Of the payloads on the wire."""
+        lengths: Ints = (self._datagrams.wire_end - self._payload_start).astype(np.uint32)
+        if len(rows := np.flatnonzero(self._datagrams.may_be_padded & (lengths > 0))):
+            starts, ends = self._payload_start[rows], self._datagrams.wire_end[rows]
+            payloads = slices(self._frames.data, starts, ends).to_pylist()
+            lengths[rows] = unpadded_lengths(self._header, self.keys(slice(None)), rows, payloads)
+        return lengths
+
+    def timestamps(self) -> Ints:
+        """Each sender's own clock, or 0."""
+        is_stamped = self._option_word(slice(None), 0) == _TIMESTAMPS
+        return np.where(is_stamped, self._option_word(slice(None), 4), 0)
+
+    def _option_word(self, chosen: Ints | slice, offset: int) -> Ints:
+        """Four bytes of the options, or 0. TSval is at 4 as a rule, and the end of a SACK at 20."""
+        at = self._datagrams.start[chosen] + (_SHORTEST_HEADER + offset)
+        end = np.minimum(self._payload_start[chosen], self._datagrams.captured_end[chosen])
+        words = np.zeros(len(at), np.uint64)
+        rows = where(at + 4 <= end)
+        words[rows] = gather(self._frames.data, at[rows], ">u4")
+        return words
 
 
 def distinct_rows(rows: Bytes) -> tuple[Ints, Bytes]:
@@ -131,15 +176,10 @@ def _directions(keys: Bytes, buckets: int) -> Directions:
     source, destination = ends.view(f"S{ENDPOINT_BYTES}").reshape(count, 2).T
     is_reversed = source > destination
     ends[is_reversed] = ends[is_reversed, ::-1]
-    flow = ends.reshape(count, 2 * ENDPOINT_BYTES)
+    both, sender = ends.reshape(count, 2 * ENDPOINT_BYTES), is_reversed.astype(np.uint8)
+    flow = np.pad(both, ((0, 0), (0, FLOW_BYTES - 2 * ENDPOINT_BYTES)))
     source_port, destination_port = ports.view(">u2").T.astype(np.int64)
-    bucket = (_hash(flow) % np.uint64(buckets)).astype(np.int32)
-    return Directions(flow, is_reversed.astype(np.uint8), source_port, destination_port, bucket)
-
-
-def _hash(flows: Bytes) -> Ints:
-    state = np.zeros(len(flows), np.uint64)
-    for word in flows.view("<u4").T:
-        state = (state ^ word) * np.uint64(0x9E3779B97F4A7C15)
-        state ^= state >> np.uint64(29)
-    return state * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)
+    key = mixed(*both.view("<u4").T, np.zeros(count, np.uint8))
+    bucket = ((key >> np.uint64(32)) % np.uint64(buckets)).astype(np.int32)
+    key = key & ~np.uint64(1) | sender
+    return Directions(flow, sender, source_port, destination_port, bucket, key)

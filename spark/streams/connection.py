@@ -110,6 +110,7 @@ class Connection:
     zero_windows: int = 0
     loss_times: list[int] = field(default_factory=list)
     hindered: Periods = field(default_factory=Periods)  # by losses or a full window
+    era: int = 0  # of its latest segment
     closed_at: int = LATEST  # the first FIN or RST
     closed_by: int | None = None
     was_reset: bool = False

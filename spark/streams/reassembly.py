@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..plan import EARLIEST
-from ..segments import ACK, FIN, RST, SEGMENTS, SYN
+from ..segments import ACK, ENDPOINT_BYTES, FIN, RST, SEGMENTS, SYN
 from ..tables import SECOND
 from .connection import Connection, Footing, Stream, port_of
 from .flows import LONGEST_WAIT, SEQ_SPACE, Flows, ahead
@@ -86,6 +86,7 @@ class Reassembler:
             client_side = int(ports[0] in self._ports)
         stamp = flows.stamp(row)
         new = Connection(next(self._serials), key, client_side, stamp, stamp)
+        new.twin, new.era = int.from_bytes(key[2 * ENDPOINT_BYTES :]), flows.era.item(row)
         if old:
             self._end(old, row)
             if old.first.time // 1000 == stamp.time // 1000:
@@ -149,6 +150,10 @@ class Reassembler:
                 return False
 
         self._slot_of_row[row] = self._slot(connection)
+        if connection.era != (era := flows.era.item(row)):
+            # The time since its last segment may not have passed.
+            connection.hindered.add(connection.last.time + 1, flows.time.item(row))
+            connection.era = era
         connection.last = flows.stamp(row)
         self._read_flags(connection, row)
         start = stream.position + distance
@@ -226,6 +231,7 @@ class Reassembler:
             return  # a TCP keep-alive probe
         is_repeat = start < stream.position or any(each[0] == start for each in stream.waiting[-8:])
         is_late = not is_repeat and bool(stream.waiting) and start < stream.waiting[0][0]
+        is_repeat &= not flows.seen_elsewhere.item(row)
         is_resent = is_late and connection.last.time - stream.waiting_since >= _SHORTEST_RESEND
         connection.retransmissions += is_repeat or is_resent
         connection.out_of_order += is_late and not is_resent

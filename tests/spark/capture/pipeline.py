@@ -60,7 +60,7 @@ def read(*paths, split_size=UNSPLIT, ports=(PORT,), buckets=2):
     census, rows = Census(), []
     for bucket in range(buckets):
         arrival = Arrival((parcel for parcel in parcels if parcel.bucket == bucket), ports)
-        tables = list(arrival.segments())
+        tables = list(arrival.as_captured())
         assert all(table.schema == SEGMENTS for table in tables)
         rows.append([row for table in tables for row in table.to_pylist()])
         assert rows[-1] == sorted(rows[-1], key=place)

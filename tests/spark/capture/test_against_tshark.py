@@ -39,7 +39,7 @@ def assert_same_segments(path, split_size):
     ports = {min(row[5:7]) for row in expected}
     found = []
     for row in read(path, split_size=split_size, ports=ports).segments:
-        ends = row["flow"][:18], row["flow"][18:]
+        ends = row["flow"][:18], row["flow"][18:36]
         source, destination = ends[row["sender"]], ends[1 - row["sender"]]
         found.append(
             (

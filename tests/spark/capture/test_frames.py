@@ -41,12 +41,12 @@ def test_each_link_type_gives_the_same_rows(write, name):
     result = read(write(build.pcap([bytes(wrap(ip / SEGMENT)) for ip in (V4, V6)], link=link)))
     prefixes = bytes(10) + b"\xff\xff\x0a\0\0", b"\xfd" + bytes(14)
     assert result.file["error"] is None
-    assert result.segments == [
+    assert [dict(list(row.items())[:11]) for row in result.segments] == [
         {
             "time": EPOCH * SECOND + at * 1000,
             "file": 0,
             "frame": at + 1,
-            "flow": prefix + pack(">BH", 1, PORT) + prefix + pack(">BH", 2, 40000),
+            "flow": prefix + pack(">BH", 1, PORT) + prefix + pack(">BH", 2, 40000) + bytes(4),
             "sender": 1,
             "seq": 2**32 - 1,
             "ack": 7,
