@@ -103,9 +103,13 @@ def events_of(plan: Plan, packets: Packets, sessions: list[Session]) -> Events:
     destination, destinations = _used(*columns.text("response_destination"), rows)
     topic, topics = _used(*columns.text("topic"), rows)
     is_forwarded = np.array([*map(requesters.is_forwarded, destinations), False])[destination]
-    is_unknown = np.array([each.is_neighbour is None for each in sessions], bool)[slot]
+    # Without its CONNECT, a neighbour shows by forwarding a request. A response does not tell:
+    # it may reach the requester with the origin still in front.
+    for each in np.unique(slot[is_forwarded & from_client & is_request]).tolist():
+        sessions[each].has_forwarded = True
+    is_likely = np.array([not each.connect and each.has_forwarded for each in sessions], bool)[slot]
     is_neighbour = np.array([bool(each.is_neighbour) for each in sessions], bool)[slot]
-    is_relayed: Mask = is_neighbour | is_unknown & is_forwarded & (from_client == is_request)
+    is_relayed: Mask = is_neighbour | is_likely & is_forwarded & (from_client == is_request)
     is_passed_on = is_request & (is_relayed | ~from_client)
     is_reply = is_response & (is_relayed | from_client)
     kind = np.select(

@@ -52,6 +52,7 @@ class Session:
         self.subscriptions = Interests(extensions)
         self.connect: Any = None
         self.accepted_at = LATEST
+        self.has_forwarded = False  # a request, from the side that connected
         self.wants_errors = [False, False]  # the broker, the client
         self.capability_requests: set[int] = set()  # the PacketIds of those that are open
         self.farewell: tuple[Any, bool, Stamp] | None = None  # packet, from the client, when

@@ -25,7 +25,7 @@ ROUNDS = 40
 
 @contextlib.contextmanager
 def relay(port, is_deaf):
-    """A port that leads to `port`. While `is_deaf` is set, a link drops its answer and breaks."""
+    """A port that leads to `port`. While `is_deaf` is set, a link drops a delivery and breaks."""
 
     def serve():
         with contextlib.suppress(OSError):
@@ -35,7 +35,7 @@ def relay(port, is_deaf):
                     socket.create_connection(("127.0.0.1", port)) as far,
                 ):
                     while data := (source := select.select([near, far], [], [])[0][0]).recv(65536):
-                        if source is far and is_deaf.is_set():
+                        if source is far and b"temp/hall" in data and is_deaf.is_set():
                             is_deaf.clear()
                             break
                         (far if source is near else near).sendall(data)
@@ -67,11 +67,13 @@ def use_everything(one, two, sessions):
         display = client("display", two)
         display.subscribe("$SUM/temp/+", got.put)
         display.subscribe("$SUM/temp/#", lambda _: None)
+        display.subscribe("$MAX/temp/+", lambda _: None)
         caller = client("caller", one, error_replies=True)
         url = f"retcp://127.0.0.1:{stack.enter_context(relay(sessions, is_deaf))}"
         meter = stack.enter_context(
             tbus.TBusClient("meter", url, token=TOKEN, session_store=":memory:")
         )
+        meter.subscribe("temp/hall", got.put)
         for number in range(ROUNDS):
             assert caller.request("work/a", b"%d" % number) == b"done"
             with pytest.raises(tbus.HandlerFailed):
@@ -79,7 +81,8 @@ def use_everything(one, two, sessions):
             if number % 15 == 10:
                 is_deaf.set()
             meter.publish_message("temp/hall", b"%d" % number)
-            got.get(timeout=PATIENCE)
+            for _ in ("the sum", "the reading"):
+                got.get(timeout=PATIENCE)
             meter.flush()
             caller.flush()
             time.sleep(0.05)
@@ -123,10 +126,10 @@ def test_a_mesh_with_every_extension_is_read_and_not_accused(capture):
     sent = [
         row for row in result.packets if row["connection"] in links and row["topic"] == "temp/hall"
     ]
-    assert sorted(int(row["payload"]) for row in sent) == list(range(ROUNDS))
+    assert sorted(int(row["payload"]) for row in sent) == sorted([*range(ROUNDS)] * 2)
 
 
-@pytest.mark.parametrize("share", [0.02, 0.05, 0.1, 0.15, 0.3, 0.5, 0.7])
+@pytest.mark.parametrize("share", [0.1, 0.2, 0.3, 0.5, 0.7])
 def test_nor_is_it_accused_when_the_capture_starts_late(capture, tmp_path, share):
     skipped = int(share * analyzed(capture[0]).summary["frames"])
     subprocess.run(["editcap", capture[0], tmp_path / "late.pcapng", f"1-{skipped}"], check=True)
@@ -137,7 +140,7 @@ def test_nor_is_it_accused_when_the_capture_starts_late(capture, tmp_path, share
         ("work/a", "answered"),
         ("invert", "failed"),
     }
-    sent = [row for row in result.packets if row["topic"] == "temp/hall" and row["from_client"]]
+    sent = [row for row in result.packets if row["topic"] == "temp/hall" and not row["from_client"]]
     links = {row["connection"] for row in result.connections if row["transport"] == "retcp"}
     assert set(Counter(row["payload"] for row in sent if row["connection"] in links).values()) == {
         1

@@ -428,3 +428,10 @@ def test_a_labelled_delivery_belongs_to_its_request(scene, asker, service):
     service.client.send(response())
     asker.broker.send(response())
     assert_row(requests(scene), topic="svc", outcome="answered", responder="service")
+
+
+def test_a_response_that_names_its_origin_answers_a_requester_whose_connect_was_missed(scene):
+    asker = scene.link()
+    asker.client.send(request())
+    asker.broker.send(response(destination="10.0.0.1:5035/asker"))
+    assert_row(scene.analyze().requests, outcome="answered")
