@@ -27,7 +27,7 @@ from .tally import SEGMENT_PAYLOAD, TROUBLES, Tally
 from .wording import Json
 
 _SEGMENT_HEADERS = 40  # IPv4 and TCP, without options
-_RANKED, _FINDINGS, _NAMED, _FILE_ERRORS, _OFFENDERS = 15, 30, 10, 100, 200
+_RANKED, _FINDINGS, _NAMED, _FILES, _OFFENDERS = 15, 30, 10, 100, 200
 
 
 def summarize(
@@ -49,7 +49,8 @@ def summarize(
     explained = [each for each in found if each.cause]
     unexplained = [each for each in found if not each.cause]
     evidence = (requests.service, requests.lossy, requests.unsplit)
-    errors = _file_errors(files)
+    errors, steps = _file_errors(files), _clock_steps(files, zone)
+    doubled = [row for row in _by_path(files, "doubled_frames") if row["doubled_frames"]]
     has_tbus = bool(len(traffic) or len(tally.endings.rows))
     busiest = [] if has_tbus else sorted(busiest_ports, key=lambda each: (-each[1], each[0]))
     summary: Json = {
@@ -73,6 +74,7 @@ def summarize(
         "findings_approximate": any(cells.is_pruned for cells in evidence),
         "findings_omitted": len(explained[_FINDINGS:]) + len(unexplained[_FINDINGS:]),
         "outcomes": by_outcome,
+        "failures": _failures(tally),
         "latency": latency(requests, zone),
         "slowest_requests": [_row(row, zone) for row in requests.slowest.rows],
         "traffic": _traffic(tally.traffic, zone),
@@ -88,7 +90,7 @@ def summarize(
             "worst": links[:_RANKED],
         },
         "files_with_errors": len(errors),
-        "file_errors": errors[:_FILE_ERRORS],
+        "file_errors": errors[:_FILES],
         "not_tbus": [
             {"kind": kind, "connections": count, "bytes": tally.foreign_bytes[kind]}
             for kind, count in sorted(tally.foreign_connections.items())
@@ -97,6 +99,16 @@ def summarize(
             {"port": int(port), "segments": int(count)} for port, count in busiest[:_NAMED]
         ],
         "notes": list(notes),
+        "extensions": dict(sorted(tally.extensions.items())),
+        "retcp": {
+            "connections": tally.totals["retcp"],
+            "resent_frames": tally.totals["retcp_resent"],
+        },
+        "doubled_frames": sum(row["doubled_frames"] for row in doubled),
+        "files_with_doubled_frames": len(doubled),
+        "doubled_frames_by_file": doubled[:_FILES],
+        "clock_step_count": len(steps),
+        "clock_steps": steps[:_FILES],
     }
     name = Spelling(summary)
     for each in summary["findings"] + summary["unexplained"]:
@@ -216,6 +228,15 @@ def _bulk(tally: Tally) -> Json:
     }
 
 
+def _failures(tally: Tally) -> list[Json]:
+    """The topics with most failed requests, for each kind of failure."""
+    return [
+        {"failure": failure, "topic": topic, "requests": rows.sum()}
+        for failure, topics in sorted(tally.failures.items())
+        for topic, rows in _busiest(topics.rows, "count")[:_NAMED]
+    ]
+
+
 def _violations(tally: Tally, zone: ZoneInfo) -> list[Json]:
     """MUST rules come first."""
     entries: list[Json] = []
@@ -241,9 +262,19 @@ def _violations(tally: Tally, zone: ZoneInfo) -> list[Json]:
     return sorted(entries, key=lambda each: (each["level"] != "MUST", -each["count"], each["rule"]))
 
 
+def _by_path(files: pa.Table, column: str) -> list[Json]:
+    return sorted(files.select(["path", "frames", column]).to_pylist(), key=lambda row: row["path"])
+
+
 def _file_errors(files: pa.Table) -> list[Json]:
-    rows = files.select(["path", "frames", "error"]).to_pylist()
-    errors = [
-        row | {"error": shortened(row["error"], LONGEST_SENTENCE)} for row in rows if row["error"]
+    rows = (row for row in _by_path(files, "error") if row["error"])
+    return [row | {"error": shortened(row["error"], LONGEST_SENTENCE)} for row in rows]
+
+
+def _clock_steps(files: pa.Table, zone: ZoneInfo) -> list[Json]:
+    return [
+        {"path": row["path"], **step}
+        | {"time": step["time"].astimezone(zone).isoformat(timespec="microseconds")}
+        for row in _by_path(files, "clock_steps")
+        for step in row["clock_steps"] or ()
     ]
-    return sorted(errors, key=lambda row: row["path"])

@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 from tbus.codec.text import printable
 
 from . import charts, wording
+from .capture_notes import capture_notes, clock_step
 from .charts import Chart, Series, TimeAxis
 from .names import Spelling
 from .wording import Json, Name
@@ -22,6 +23,7 @@ def render_report(summary: Json) -> str:
     page = _environment(Spelling(summary)).get_template("report.html.j2")
     return page.render(
         summary,
+        capture_notes=list(capture_notes(summary)),
         traffic_charts=_traffic_charts(summary["traffic"], zone),
         latency_charts=_latency_charts(summary["latency"]["over_time"], summary["findings"], zone),
     )
@@ -107,6 +109,7 @@ def _environment(spelled: Name) -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
+        clock_step=clock_step,
         counted=wording.counted,
         duration=wording.duration,
         moment=wording.moment,

@@ -1,6 +1,7 @@
 """Everything that the summary needs, gathered on the executors as the rows are written."""
 
 from collections import Counter, defaultdict
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +30,8 @@ class Tally:
         self.endings = Cells(1_000)
         self.lossy_links = Leaders(_LOSSY_LINKS)
         self.requests = RequestTally()
+        self.failures: defaultdict[str, Cells] = defaultdict(partial(Cells, 2_000))  # by topic
+        self.extensions: Counter[str] = Counter()  # connections on which each was in use
         self.violations: Counter[str] = Counter()
         self.examples: dict[str, Leaders] = {}
         self.offenders: defaultdict[str, Offenders] = defaultdict(Offenders)
@@ -63,6 +66,10 @@ class Tally:
             bytes_received=integers(table, "broker_bytes"),
         )
         self.endings.add(Names.of(table["ending"]))
+        self.totals["retcp"] += int(Names.of(table["transport"]).are("retcp").sum())
+        self.totals["retcp_resent"] += int(integers(table, "retcp_resent").sum())
+        for names in table["extensions"].drop_null().to_pylist():
+            self.extensions.update(names.split(","))
         troubles = {name: integers(table, name) for name in TROUBLES}
         self.totals.update({name: int(counts.sum()) for name, counts in troubles.items()})
         events = np.sum([troubles[name] for name in TROUBLES if name != "gap_bytes"], axis=0)
@@ -71,8 +78,13 @@ class Tally:
         self.lossy_links.add(table.select(_LINK), rows, -events, integers(table, "first_time"))
 
     def add_requests(self, table: pa.Table) -> None:
-        if table.num_rows:
-            self.requests.add(table)
+        if not table.num_rows:
+            return
+        self.requests.add(table)
+        if table["failure"].null_count < table.num_rows:
+            failures, topics = Names.of(table["failure"]).trimmed(), Names.of(table["topic"])
+            for failure in set(failures.texts.to_pylist()) - {""}:
+                self.failures[failure].add(topics[np.flatnonzero(failures.are(failure))])
 
     def add_violations(self, table: pa.Table) -> None:
         if not table.num_rows:
@@ -100,6 +112,8 @@ class Tally:
         for rule, examples in other.examples.items():
             self._examples_of(rule).merge(examples)
             self.offenders[rule].merge(other.offenders[rule])
+        for failure, topics in other.failures.items():
+            self.failures[failure].merge(topics)
 
     def _examples_of(self, rule: str) -> Leaders:
         return self.examples.setdefault(rule, Leaders(_EXAMPLES))

@@ -11,10 +11,11 @@ from rich.text import Text
 
 from tbus.codec.text import printable
 
+from .capture_notes import capture_notes
 from .names import Spelling
 from .wording import Json, Name, counted, duration, offenders, period, size, times
 
-_FINDINGS, _RULES, _OFFENDERS, _FILES, _PORTS = 4, 6, 3, 3, 5
+_FINDINGS, _RULES, _OFFENDERS, _FILES, _PORTS, _TOPICS = 4, 6, 3, 3, 5, 3
 _TOTALS = ("file", "frame", "connection", "packet", "request", "violation")
 _STYLES = {"error": "bold red", "warning": "bold yellow", "ok": "bold green"}
 
@@ -33,10 +34,11 @@ def summary_lines(summary: Json, out: str) -> list[str]:
         ", ".join(counted(summary[f"{noun}s"], noun) for noun in _TOTALS),
         *_files(summary),
         *_traffic(summary),
-        *summary["notes"],
+        *capture_notes(summary),
         *_violations(summary, name),
         *_findings(summary),
         *_requests(summary),
+        *_failures(summary, name),
         *_losses(summary),
         *_foreign(summary),
         f"Tables, summary.json and report.html are in {out}",
@@ -61,6 +63,16 @@ def _requests(summary: Json) -> Iterator[str]:
     if total := summary["latency"]["total"]:
         p50, p95, p99 = (duration(total[f"p{percent}_ms"]) for percent in (50, 95, 99))
         yield f"Latency: median {p50}, p95 {p95}, p99 {p99}"
+
+
+def _failures(summary: Json, name: Name) -> Iterator[str]:
+    if failures := sorted(summary["failures"], key=lambda each: -each["requests"])[:_TOPICS]:
+        named = (
+            f"{name(each['topic'])} got {each['failure']}"
+            f" for {counted(each['requests'], 'request')}"
+            for each in failures
+        )
+        yield f"Failed most: {', '.join(named)}"
 
 
 def _findings(summary: Json) -> Iterator[str]:

@@ -55,6 +55,7 @@ class Requests:
             "responder": self.responder,
             "responder_connection": "link of " + self.responder,
             "outcome": self.outcome,
+            "failure": np.where(self.outcome == "failed", "HandlerFailed", None),
             "latency_ms": pa.array(
                 self.broker_in + self.service + self.broker_out, mask=unanswered
             ),

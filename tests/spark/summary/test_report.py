@@ -1,8 +1,11 @@
 """The page, in a real Chromium, and the terminal's lines."""
 
+import json
+import pickle
 import re
 import shutil
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -195,6 +198,40 @@ def test_each_offender_is_named_under_the_rules_text(visit):
     lines = "\n".join(summary_lines(summary, "out"))
     assert "broker 10.0.0.1:5035 broke it once (frame 7)" in lines and "reader" not in lines
     assert "client loop broke it 500 times (frame 3)" in lines and "of 251 offenders" in lines
+
+
+def test_what_was_recognised_and_put_right_is_told_and_is_no_fault(visit):
+    step = {"frame": 40, "time": samples.START // 1000, "seconds": -5.0, "kind": "step"}
+    files = [
+        {"path": "a.pcap", "frames": 60, "doubled_frames": 25, "clock_steps": [step]},
+        {"path": "b.pcap", "frames": 40, "clock_steps": [step | {"kind": "offset"}]},
+    ]
+    connections = samples.connections(
+        {"extensions": "auth,errors", "transport": "retcp", "retcp_resent": 3},
+        {"extensions": "auth", "transport": "tcp"},
+    )
+    summary = summary_of(healthy(connections=connections), files, notes=["A note."])
+    assert json.loads(json.dumps(summary)) == summary and summary["headline"]["severity"] == "ok"
+    page = visit(summary)
+    notes = page.locator("header .note").all_inner_texts()
+    assert [note.split(". ")[0] for note in notes] == [
+        "A note.",
+        "Extensions in use: auth (2 connections), errors (1 connection).",
+        "ReTCP carried 1 connection, with 3 frames sent again.",
+        "Doubled frames: 25 of 100 (25%) repeat another captured frame",
+        "Clock set back by 5 s at frame 40 of a.pcap, and 1 more clock change",
+    ]
+    assert set(notes) < set(summary_lines(summary, "out"))
+    assert "5 s behind another file's" in page.locator("#input").inner_text()
+
+
+def test_failed_requests_are_listed_by_topic():
+    requests, tally = Requests(300), Tally()
+    requests.outcome[np.flatnonzero(requests.responder == "stock")[:4]] = "failed"
+    tally.merge(pickle.loads(pickle.dumps(healthy(requests=requests.table()))))
+    summary = summary_of(tally)
+    assert "Failed most: stock/get got HandlerFailed for 4 requests" in summary_lines(summary, "o")
+    assert "<td>HandlerFailed</td><td>4</td>" in render_report(summary)
 
 
 def test_a_count_that_may_have_been_capped_says_so():
