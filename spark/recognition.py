@@ -21,7 +21,7 @@ _NAMED_PORTS = 5
 
 
 def scout_for(plan: Plan) -> Scout:
-    return Scout(plan.model, plan.retcp.model, plan.plain_ports, plan.retcp_ports)
+    return Scout(plan.model, plan.retcp.model, plan.plain_ports, plan.retcp_ports, plan.ports)
 
 
 def survey_heads(plan: Plan, inputs: Sequence[Input]) -> Census:

@@ -2,7 +2,7 @@
 
 A segment is a sign of TBus if it begins with well-formed packets that hold text, such as a topic
 or a client id. Pings and CONNACK are no signs, as MQTT has the same. Each segment is weighed by
-itself, so the sums do not depend on how the files are split.
+itself, so the ports do not depend on how the files are split.
 """
 
 from collections import Counter
@@ -24,10 +24,12 @@ from .tcp import Segments
 
 _CONVINCING = 3  # a weight that chance does not reach
 _SEGMENTS_A_SIGN = 1 << 14  # at most; a packet of 16 MiB takes fewer
+_PLENTY = 1 << 12
 _DECISIVE = 1 << 32  # that of a ReTCP handshake, whatever its frames look like
 _LONG_TEXT = 3  # bytes
 _PACKETS_READ = 4  # of one segment
 _MOST_JOINED, _LONGEST_JOINED = 64, 4096  # CONNECTs in a run of frames, and the bytes of each
+_SHORT_SEGMENT = 32  # bytes; a sender that writes more at a time leaves other signs
 _TOWARDS_BROKER = ("CONNECT", "UNSUBSCRIBE", "PINGREQ")
 _FROM_BROKER = ("CONNACK", "SUBACK", "UNSUBACK", "PINGRESP")
 
@@ -90,6 +92,7 @@ class Scout:
     retcp: Model
     known_ports: frozenset[int] = frozenset()  # of plain TBus
     retcp_ports: frozenset[int] = frozenset()
+    read_ports: frozenset[int] = frozenset()
 
     def look(self, segments: Segments, is_ours: Mask, signs: Signs) -> None:
         """`is_ours` tells which directions to look at."""
@@ -98,7 +101,7 @@ class Scout:
         rows = np.flatnonzero(is_open[segments.direction] & (spans.start < spans.stop))
         spans, direction = spans.take(rows), segments.direction[rows]
         headers = spans.data[spans.start]
-        is_new = ~segments.on_ports(self.known_ports)[direction]
+        is_new = ~segments.on_ports(self._known(signs))[direction]
         source, target = segments.directions.source_port, segments.directions.destination_port
         pairs = np.minimum(source, target) << 16 | np.maximum(source, target)
         towards_lower = np.where(target < source, 1, -1)
@@ -127,6 +130,14 @@ class Scout:
             ports = np.append(source[seen], target[seen]).tolist()
             signs.protocols.update((port, name) for port in ports)
 
+    def _known(self, signs: Signs) -> frozenset[int]:
+        """A port that is read anyway needs no more signs than will settle it."""
+        weights = dict.fromkeys(self.read_ports - self.known_ports, 0)
+        for pair, weight in signs.tbus.items() if weights else ():
+            for port in weights.keys() & divmod(pair, 1 << 16):
+                weights[port] += weight - signs.retcp[pair]
+        return self.known_ports | {port for port, weight in weights.items() if weight >= _PLENTY}
+
     def _begins(self, frame: str) -> Mask:
         types = np.arange(0x100) >> self.retcp.type_shift
         mask: Mask = (types == self.retcp.packet(frame).type) & first_bytes(self.retcp)
@@ -136,6 +147,8 @@ class Scout:
         """Each span's weight; and a number above 0 if it goes to a broker, below 0 if from one."""
         model, data = self.tbus, spans.data
         may_begin = np.array(first_bytes(model))
+        open_ended = [model.packet(name).type for name in ("PUBLISH", "BULK")]
+        is_open_ended = np.isin(np.arange(0x100) >> model.type_shift, open_ended)
         role_of = np.zeros(0x100, np.int64)
         role_of[[model.packet(name).type for name in _TOWARDS_BROKER]] = 1
         role_of[[model.packet(name).type for name in _FROM_BROKER]] = -1
@@ -148,12 +161,17 @@ class Scout:
                 break
             at = at[is_left]
             body, end = _extent(model, data, at)
+            # Most foreign bytes end here, without being decoded.
+            is_inside = end < spans.stop[rows]
+            is_odd = ~may_begin[data[at]] | is_inside & ~may_begin[data[end * is_inside]]
+            is_odd |= is_framed & (end > spans.end[rows])
+            is_refuted[rows[is_odd]] = True
+            is_worth = ~is_odd & ((end <= spans.stop[rows]) | is_open_ended[data[at]])
+            rows, at, body, end = (each[is_worth] for each in (rows, at, body, end))
             stop = np.minimum(end, spans.stop[rows])
             columns = Columns(model, data, at, stop)
             is_whole, is_sound = end == stop, ~columns.is_malformed
-            is_refuted[rows[~may_begin[data[at]] | is_whole & ~is_sound]] = True
-            is_refuted[rows[is_framed & (end > spans.end[rows])]] = True
-            is_sound &= is_whole | (columns.span("payload")[0] >= 0)
+            is_refuted[rows[is_whole & ~is_sound]] = True
             text = _text_bytes(model, columns) * is_sound
             is_connect = columns.types == model.packet("CONNECT").type
             weight = 1 + (text >= _LONG_TEXT) + (end == spans.end[rows]) + is_connect
@@ -181,7 +199,8 @@ class Scout:
     def _cut_connects(self, spans: _Spans, direction: Ints, rows: Ints) -> tuple[Ints, _Spans]:
         """Those of `rows` that may begin a CONNECT which later segments end, and these joined."""
         types = spans.data[spans.start[rows]] >> self.tbus.type_shift
-        rows = rows[types == self.tbus.packet("CONNECT").type]
+        is_short = spans.stop[rows] - spans.start[rows] < _SHORT_SEGMENT
+        rows = rows[is_short & (types == self.tbus.packet("CONNECT").type)]
         if len(rows):
             rows = np.intersect1d(rows, np.unique(direction, return_index=True)[1])
         start, stop = spans.start[rows], spans.stop[rows]

@@ -1,6 +1,7 @@
 """Tells other protocols from TBus."""
 
 import re
+from itertools import pairwise
 
 from .grammar import Grammar
 from .pieces import Pieces
@@ -36,13 +37,11 @@ def protocol_of(data: bytes, at: int, stop: int) -> str:
 def protocol_in(grammar: Grammar, pieces: Pieces, slot: int) -> str | None:
     """The other protocol that a connection shows, where its bytes might also be read as TBus."""
     connection, data = pieces.connections[slot], pieces.data
-    lanes = [
-        pieces.edges[first : last + 1].tolist()
-        for first, last in (pieces.lane_edges[2 * slot + side :][:2] for side in (0, 1))
-    ]
+    spans = list(pairwise(pieces.lane_edges[2 * slot : 2 * slot + 3].tolist()))
     if connection.client.has_start:
-        edges = lanes[connection.client_side]
-        return MQTT if _OPENINGS[MQTT].match(data, edges[0], edges[-1]) else None
+        start, stop = map(pieces.edges.item, spans[connection.client_side])
+        return MQTT if _OPENINGS[MQTT].match(data, start, stop) else None
+    lanes = [pieces.edges[first : last + 1].tolist() for first, last in spans]
     found = (
         name
         for edges in lanes

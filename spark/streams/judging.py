@@ -127,16 +127,18 @@ def _check_failures(
         is_clients = packets.from_client.item(row) and not is_neighbour.item(row)
         asker_is_client = is_clients or not packets.from_client.item(row)
         asker = session.connection.client if asker_is_client else session.connection.broker
-        may_have_asked = session.wants_errors[asker_is_client] or asker.is_doubtful(EARLIEST, time)
+        may_have_asked = session.wants_errors[asker_is_client] or not session.connect
+        may_have_asked |= asker.is_doubtful(EARLIEST, time)
         if not may_have_asked and not session.extensions.is_named(ERRORS):
             why = "error replies were not asked for on this connection"
+            evidence = [Evidence(asker, EARLIEST, time)]
         elif not session.extensions.allow(ERRORS, time, time):
-            why = "the broker has no error replies"
+            why, evidence = "the broker has no error replies", []
         else:
             continue
         what = f"RequestState {states[row]}" if has_code[row] else "a ReasonString"
         rule = "CLI-1" if is_clients else "WIRE-1"
-        _accuse(packets, sessions, row, rule, f"REQACK with {what}, though {why}")
+        _accuse(packets, sessions, row, rule, f"REQACK with {what}, though {why}", *evidence)
 
 
 def _check_destinations(packets: Packets, sessions: list[Session], is_delivery: Mask) -> None:

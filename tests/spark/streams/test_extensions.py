@@ -105,6 +105,14 @@ def test_an_error_reply_is_a_fault_where_it_was_not_asked_for_or_not_offered(sce
     assert breaches(scene, extensions=["errors"]) == []
 
 
+def test_a_client_that_was_not_heard_may_have_asked_for_errors(scene):
+    broker = scene.link().broker
+    for number in range(70):
+        broker.send(failure(packet_id=number, topic="svc"))
+        scene.wait(0.1)
+    assert breaches(scene) == []
+
+
 def test_errors_cross_a_link_of_the_mesh_only_towards_the_side_that_asked(scene):
     link = scene.client("10.0.0.2:5035", broker_connect=True)
     link.broker.send(Subscribe(packet_id=1, topic_filter="$SYS/errors/#/"))
