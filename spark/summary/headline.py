@@ -35,7 +35,9 @@ def _input(summary: Json) -> Iterator[_Point]:
         else:
             which = "The only file is" if files == 1 else f"All {files:,} files are"
         is_fatal = damaged == files or not summary["packets"]
-        yield _Point("error" if is_fatal else "warning", "input", f"{which} damaged or unreadable")
+        were_read = all(each["frames"] for each in summary["file_errors"])
+        fault = "damaged" if were_read else "damaged or unreadable"
+        yield _Point("error" if is_fatal else "warning", "input", f"{which} {fault}")
     if summary["packets"]:
         return
     if not summary["frames"]:

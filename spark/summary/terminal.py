@@ -5,6 +5,7 @@ places with it, and terminals differ on the characters that prevent that.
 """
 
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from rich.console import Console
 from rich.text import Text
@@ -99,7 +100,7 @@ def _violations(summary: Json, name: Name) -> Iterator[str]:
             worst = rule["offenders"][:_OFFENDERS]
             named = [
                 f"{each['offender_role']} {name(each['offender'])} broke it {times(each)}"
-                f" (frame {each['frame']})"
+                f" (frame {each['frame']} of {printable(PurePath(each['file']).name, 60)})"
                 for each in worst
             ]
             of = f", of {offenders(rule)}" if rule["offender_count"] > len(worst) else ""

@@ -144,17 +144,17 @@ def test_the_headline_leads_with_the_worst(visit, capsys, monkeypatch):
     failing.outcome[:2] = "failed"
     lossy = samples.connections({"connection": "c", "gaps": 2, "gap_bytes": 900})
     red, amber, green = "rgb(201, 37, 45)", "rgb(168, 101, 0)", "rgb(26, 127, 75)"
-    page, damaged = visit(summary_of(Tally())), "damaged or unreadable"
+    page = visit(summary_of(Tally()))
     for tally, files, headline, colour in (
-        (healthy(), [cut, cut], f"All 2 files are {damaged}", red),
-        (Tally(), [cut], f"The only file is {damaged}", red),
+        (healthy(), [cut, cut], "All 2 files are damaged", red),
+        (Tally(), [cut | {"frames": 0}], "The only file is damaged or unreadable", red),
         (Tally(), [whole | {"frames": 0}], "Nothing was captured", red),
         (tally_of(connections=lossy), [whole], "No TBus packet could be read", red),
-        (healthy(), [whole, cut], f"1 of 2 files is {damaged}", amber),
+        (healthy(), [whole, cut], "1 of 2 files is damaged", amber),
         (
             healthy(violations=broken),
             [whole, cut],
-            f"1 of 2 files is {damaged}; 16 MUST violations of MSG-1",
+            "1 of 2 files is damaged; 16 MUST violations of MSG-1",
             red,
         ),
         (healthy(violations=broken, requests=slow), [whole], "16 MUST violations of MSG-1", red),
@@ -196,8 +196,13 @@ def test_each_offender_is_named_under_the_rules_text(visit):
         RULES["MSG-1"].text.replace("`", "").split()
     )
     lines = "\n".join(summary_lines(summary, "out"))
-    assert "broker 10.0.0.1:5035 broke it once (frame 7)" in lines and "reader" not in lines
-    assert "client loop broke it 500 times (frame 3)" in lines and "of 251 offenders" in lines
+    assert (
+        "broker 10.0.0.1:5035 broke it once (frame 7 of a.pcap)" in lines and "reader" not in lines
+    )
+    assert (
+        "client loop broke it 500 times (frame 3 of a.pcap)" in lines
+        and "of 251 offenders" in lines
+    )
 
 
 def test_what_was_recognised_and_put_right_is_told_and_is_no_fault(visit):

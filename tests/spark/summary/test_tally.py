@@ -141,6 +141,7 @@ def test_long_topics_are_shortened_and_stay_apart():
     assert len(topics[0]["name"]) <= 240
 
 
+@pytest.mark.slow
 def test_very_many_offenders_are_counted_in_bounded_space(monkeypatch):
     def rule_after(count):
         tally = Tally()
