@@ -37,8 +37,8 @@ def cores(spark: SparkSession) -> int:
     if context := _context(spark):
         return context.defaultParallelism
     # Spark cuts a range into as many partitions.
-    [(last,)] = spark.range(1 << 16).selectExpr("max(spark_partition_id())").collect()
-    return int(last) + 1
+    last = spark.range(1 << 16).selectExpr("spark_partition_id()").groupBy().max().collect()
+    return int(last[0][0]) + 1
 
 
 def is_local(master: str) -> bool:

@@ -7,6 +7,7 @@ import pty
 import re
 import signal
 import subprocess
+import threading
 import time
 
 import pyarrow.parquet as pq
@@ -107,11 +108,15 @@ def test_a_stop_while_java_starts_leaves_no_process(night, tmp_path):
 def test_two_workers_run_the_code_that_is_shipped_to_them(night, tmp_path):
     python = bare_python(tmp_path / "python")
     assert run(python, "-c", "import tbus", cwd=tmp_path).returncode == 1
+    *captures, piped = sorted(night[0].iterdir())
+    os.mkfifo(pipe := tmp_path / piped.name)
+    threading.Thread(target=pipe.write_bytes, args=[piped.read_bytes()], daemon=True).start()
     with standalone(tmp_path) as master:
         done = run(
             *(
                 "tbus-analyze",
-                night[0],
+                *captures,
+                pipe,
                 "--out",
                 "result",
                 "--master",
@@ -126,11 +131,14 @@ def test_two_workers_run_the_code_that_is_shipped_to_them(night, tmp_path):
                 "spark.cores.max=2",
             ),
             *("--conf", "spark.executor.extraJavaOptions=-XX:TieredStopAtLevel=1"),
+            *("--conf", f"spark.pyspark.python={python}"),
             cwd=tmp_path,
-            env=ENV | {"PYSPARK_PYTHON": str(python)},
+            env=ENV | {"PYSPARK_PYTHON": "/the/setting/comes/first"},
         )
     assert (done.returncode, done.stderr) == (0, "")
-    assert vars(read_tables(tmp_path / "result")).items() <= vars(analyzed(night[0])).items()
+    pipe.unlink()
+    pipe.symlink_to(piped)
+    assert vars(read_tables(tmp_path / "result")).items() <= vars(analyzed(*captures, pipe)).items()
     logs = [path.read_text() for path in tmp_path.glob("worker-*/*/*/stderr")]
     assert ["Finished task" in log for log in logs] == [True, True]
 
