@@ -240,7 +240,9 @@ def _writing(out: str) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException) as error:
-        sentence = f"cannot write to {shown(out)}: {reason(error).rpartition('] ')[2]}"
+        # Without Arrow's errno, and its advice to programmers.
+        why = reason(error).rpartition("] ")[2].partition(". To create buckets")[0]
+        sentence = f"cannot write to {shown(out)}: {why}"
         if isinstance(error, Unfinished):
             sentence += "; it is half replaced, and the next run with this --out completes it"
         raise AnalysisError(sentence) from error

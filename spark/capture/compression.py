@@ -10,12 +10,12 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, cast
 
 import pyarrow as pa
 
 _STEP = 64 << 10  # small, because a step that fails loses all that it had unpacked
-_SMALL_READ = 512
+_SMALL_READ, _READ_AHEAD = 512, 1 << 20
 
 
 class Damaged(OSError):
@@ -146,6 +146,8 @@ class Unpacked:
 
     def __init__(self, file: BinaryIO, header: bytes) -> None:
         file.seek(0)
+        # On an object store, each read is a request.
+        file = io.BufferedReader(cast(io.RawIOBase, file), _READ_AHEAD)
         reader = next(reader for magic, reader in _READERS.items() if re.match(magic, header))
         try:
             self._pieces = filter(None, reader(file))

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote
 
 import pyarrow as pa
@@ -54,6 +55,8 @@ def locate(path_or_uri: str) -> tuple[fs.FileSystem, str]:
     except (pa.ArrowException, OSError, ValueError, TypeError, ImportError) as error:
         if "Unrecognized filesystem" in str(error) or isinstance(error, NotImplementedError):
             return _locate_with_fsspec(path_or_uri)
+        if "Unable to load libhdfs" in str(error):
+            error.args = ("libhdfs is not in HADOOP_HOME/lib/native or ARROW_LIBHDFS_DIR",)
         raise unusable(path_or_uri, error) from error
     return filesystem, inner
 
@@ -87,12 +90,7 @@ def unusable(uri: str, error: Exception) -> InputError:
 @cache  # which also keeps it connected: its open files do not
 def _hdfs(scheme: str, host: str | None, options: str) -> fs.FileSystem:
     """Without a host, that of `fs.defaultFS` is meant, which libhdfs calls "default"."""
-    home = os.environ.get("HADOOP_HOME")
-    hadoop = shutil.which("hadoop", path=home and os.path.join(home, "bin"))
-    if hadoop and "hadoop" not in (before := os.environ.get("CLASSPATH", "")):
-        # libhdfs starts a Java of its own, which finds Hadoop in no other way.
-        jars = subprocess.run([hadoop, "classpath", "--glob"], capture_output=True, text=True)
-        os.environ["CLASSPATH"] = os.pathsep.join(filter(None, [jars.stdout.strip(), before]))
+    _prepare_libhdfs()
     if host:
         return fs.HadoopFileSystem.from_uri(f"{scheme}://{host}/?{options}".rstrip("?"))
     extra = dict(parse_qsl(options))
@@ -100,6 +98,18 @@ def _hdfs(scheme: str, host: str | None, options: str) -> fs.FileSystem:
     sizes = ("replication", "buffer_size", "default_block_size")
     numbers = {key: int(extra.pop(key)) for key in sizes if key in extra}
     return fs.HadoopFileSystem("default", 0, **named, **numbers, extra_conf=extra or None)
+
+
+def _prepare_libhdfs() -> None:
+    """It starts a Java of its own, and finds that and Hadoop only through these variables."""
+    java_home = Path(shutil.which("java") or "/").resolve().parent.parent
+    if (java_home / "lib/server").is_dir():
+        os.environ.setdefault("JAVA_HOME", str(java_home))
+    home = os.environ.get("HADOOP_HOME")
+    hadoop = shutil.which("hadoop", path=home and os.path.join(home, "bin"))
+    if hadoop and "hadoop" not in (before := os.environ.get("CLASSPATH", "")):
+        jars = subprocess.run([hadoop, "classpath", "--glob"], capture_output=True, text=True)
+        os.environ["CLASSPATH"] = os.pathsep.join(filter(None, [jars.stdout.strip(), before]))
 
 
 def _s3a(path: str, options: dict[str, str]) -> tuple[fs.FileSystem, str]:

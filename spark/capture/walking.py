@@ -22,6 +22,8 @@ _TAR_MAGIC_ENDS = 262
 _OTHER_FILES = {
     rb"PK\x03\x04": "a zip archive: unpack it first",
     rb"7z\xbc\xaf": "a 7z archive: unpack it first",
+    rb"\x02\x21\x4c\x18": "in lz4's legacy format: unpack it first",
+    rb"\x5d\x00\x00": "in xz's legacy format, lzma: unpack it first",
     rb"(?s).{257}ustar": "a tar archive: unpack it first",
     rb"\d\d:\d\d:\d\d\.\d+ ": "tcpdump's text: `tcpdump -w` writes a capture",
     rb"\xff\xfe": "UTF-16 text, which PowerShell's `>` also makes of a capture",
