@@ -127,8 +127,16 @@ def _judge(every: _Rows, first_new: int) -> tuple[Mask, Mask]:
     prints = np.sort(every.fingerprint)
     if not len(repeated := prints[1:][prints[1:] == prints[:-1]]):
         return is_copy, is_known
-    is_repeated = numbers(pc.is_in(pa.array(every.fingerprint), pa.array(repeated)))
-    flows = pc.index_in(pa.array(every.flow), pc.unique(pa.array(every.flow[is_repeated])))
+    alike = every[
+        np.flatnonzero(numbers(pc.is_in(pa.array(every.fingerprint), pa.array(repeated))))
+    ]
+    groups = _Groups(alike.fingerprint, alike.time)
+    has_moved = alike.place != alike.place[groups.member(np.arange(len(alike)), -1)]
+    # Flows in which nothing repeats but duplicate ACKs are common, and need no closer look.
+    is_doubtful = (groups.rank > 0) & (~alike.is_bare | has_moved | (alike.ip_id != 0))
+    if not is_doubtful.any():
+        return is_copy, is_known
+    flows = pc.index_in(pa.array(every.flow), pc.unique(pa.array(alike.flow[is_doubtful])))
     codes = numbers(flows.fill_null(-1))
     chosen = np.flatnonzero(codes >= 0)
     chosen = chosen[stable_order(codes[chosen])]
