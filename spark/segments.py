@@ -31,6 +31,6 @@ SEGMENTS = pa.schema(
         ("tunnel", pa.uint64()),
         # These two are filled in behind the shuffle.
         ("seen_elsewhere", pa.bool_()),  # if its bytes are not new, another capture point had them
-        ("era", pa.uint16()),  # how often the clock may have been set forward before it
+        ("unproven_ms", pa.uint32()),  # by which the clock may have been set forward so far
     ]
 )

@@ -41,7 +41,9 @@ class Arrival:
         parcels = self._after_notes()
         timeline = Timeline(self._sightings)
         self._census.take_clocks(timeline)
-        tables = timeline.with_eras(merged(timeline.corrected(self._before_marks(parcels))))
+        tables = timeline.with_unproven_time(
+            merged(timeline.corrected(self._before_marks(parcels)))
+        )
         yield from without_copies(kept_apart(tables), self._census.doubled)
 
     def as_captured(self) -> Iterator[pa.Table]:

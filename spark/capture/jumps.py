@@ -4,6 +4,8 @@ from collections import defaultdict
 from statistics import median_low
 from typing import NamedTuple
 
+import numpy as np
+
 from ..arrays import Ints
 from ..tables import SECOND
 
@@ -47,7 +49,7 @@ class Jump:
         elif leads := self._leads_over_senders():
             if min(leads.values()) >= _LEAST_STEP and any(each ^ 1 in leads for each in leads):
                 self.step = min(median_low(leads.values()), self.size - 1000)
-        elif self._all_pause_at_once():
+        elif self.size >= _shortest_odd_pause(before, after) and self._all_pause_at_once():
             self.step = self.size - 1000 if self._has_impossibly_late_ack() else 0
             self.is_suspect = not self.step
 
@@ -129,11 +131,16 @@ class Jump:
             if not (data and later) or latest - data[-1].time > SECOND // 2:
                 continue
             end = data[-1].end
-            was_open = not earlier or _ahead(end, earlier[-1].ack) > 0
+            was_open = all(_ahead(end, each.ack) > 0 for each in earlier or () if each.has_ack)
             is_resent = any(_ahead(end, each.seq) > 0 for each in self._after.get(direction, []))
             if was_open and not is_resent and _ahead(later[0].ack, end) >= 0:
                 return True
         return False
+
+
+def _shortest_odd_pause(before: Ints, after: Ints) -> int:
+    longest = max(int(np.diff(each["time"]).max(initial=0)) for each in (before, after))
+    return max(2 * _LEAST_STEP, 3 * longest)
 
 
 def _by_direction(rows: Ints) -> dict[int, list[_Seen]]:

@@ -121,7 +121,7 @@ class Segments:
             "vantage": vantage.astype(np.uint32),
             "tunnel": datagrams.tunnel[chosen],
             "seen_elsewhere": np.zeros(len(start), np.bool_),
-            "era": np.zeros(len(start), np.uint16),
+            "unproven_ms": np.zeros(len(start), np.uint32),
         }
         return pa.table(columns, SEGMENTS)
 

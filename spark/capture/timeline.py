@@ -43,7 +43,7 @@ class Timeline:
         self.steps: list[ClockStep] = []
         # For each file: from which frame on, and what is added to the times.
         self._shifts: dict[int, list[tuple[int, int]]] = defaultdict(lambda: [(0, 0)])
-        self._suspects: list[tuple[int, int, int]] = []  # file, frame and time, behind the jump
+        self._suspects: list[ClockStep] = []
         common = _common_frames(
             {file: self._sample(file, sightings[file]) for file in self._frames}
         )
@@ -81,13 +81,16 @@ class Timeline:
                 spool.seek(at)
                 yield parcel._replace(content=spool.read(size))
 
-    def with_eras(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        """Fills in the column `era`."""
-        starts = np.array(sorted(self._time(*each) for each in self._suspects), np.int64)
+    def with_unproven_time(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """Fills in the column `unproven_ms`."""
+        jumps = sorted((self._time(*each[:3]), each.nanoseconds) for each in self._suspects)
+        starts, sizes = np.array(jumps, np.int64).reshape(-1, 2).T
+        sums = np.append(0, np.cumsum(sizes // 1_000_000)).clip(max=0xFFFFFFFF).astype(np.uint32)
         for table in tables:
-            if len(starts):
-                eras = starts.searchsorted(numbers(table["time"]), "right").astype(np.uint16)
-                table = table.set_column(table.schema.get_field_index("era"), "era", pa.array(eras))
+            if jumps:
+                column = pa.array(sums[starts.searchsorted(numbers(table["time"]), "right")])
+                index = table.schema.get_field_index("unproven_ms")
+                table = table.set_column(index, "unproven_ms", column)
             yield table
 
     def _sample(self, file: int, sightings: Sightings) -> Ints:
@@ -146,6 +149,8 @@ class Timeline:
             low, high = max(cuts[index - 2], at - CONTEXT), min(cuts[index], at + CONTEXT)
             jumps[at] = Jump(rows[low:at], rows[at:high])
         _pair_up(list(jumps.values()))
+        pauses = sorted(jump.size for jump in jumps.values() if not jump.step)
+        usual = pauses[-3] if len(pauses) > 2 else 0  # as between bursts on a timer
         shift, file_of = 0, np.repeat(files, sizes)
         starts = set(edges[:-1].tolist())
         for at in sorted(starts | jumps.keys()):
@@ -153,8 +158,8 @@ class Timeline:
             if (jump := jumps.get(at)) and jump.step:
                 shift -= jump.step
                 self.steps.append(ClockStep(*place, jump.step, "step"))
-            elif jump and jump.is_suspect:
-                self._suspects.append(place)
+            elif jump and jump.is_suspect and jump.size > 2 * usual:
+                self._suspects.append(ClockStep(*place, jump.size, "step"))
             self._shifts[place[0]].append((0 if at in starts else place[1], shift))
 
     def _align(

@@ -110,7 +110,9 @@ class Connection:
     zero_windows: int = 0
     loss_times: list[int] = field(default_factory=list)
     hindered: Periods = field(default_factory=Periods)  # by losses or a full window
-    era: int = 0  # of its latest segment
+    unproven_ms: int = 0  # as of its latest segment
+    # The segments around each leap that the capture's clock may have made, and its size.
+    leaps: list[tuple[int, int, int]] = field(default_factory=list)
     closed_at: int = LATEST  # the first FIN or RST
     closed_by: int | None = None
     was_reset: bool = False
@@ -150,6 +152,10 @@ class Connection:
         """The client's and the broker's."""
         side = self.client_side
         return _address(self.endpoint(side)), _address(self.endpoint(1 - side))
+
+    def unproven(self, start: int, end: int) -> int:
+        """How much of this time may not have passed."""
+        return sum(size for before, after, size in self.leaps if start < after and end > before)
 
     def note_loss(self, time: int) -> None:
         self.hindered.add(time, time)

@@ -40,7 +40,7 @@ class Flows:
         self.seq, self.ack, self.flags, self.window, self.length = map(
             self._column, ("seq", "ack", "flags", "window", "length")
         )
-        self.seen_elsewhere, self.era = map(self._column, ("seen_elsewhere", "era"))
+        self.seen_elsewhere, self.unproven_ms = map(self._column, ("seen_elsewhere", "unproven_ms"))
         self.time = self.time.clip(EARLIEST + 1, LAST_FRAME_TIME)
         self.payloads = whole(table["payload"])
         self.captured = numbers(pc.binary_length(self.payloads))[self.source]
@@ -102,7 +102,7 @@ class Flows:
         previous[1:] = np.where(self.sender[1:], self.latest[1][:-1], self.latest[0][:-1])
         follows = (previous >= 0) & (codes[previous] == codes)
         follows &= (self.seq + self.length)[previous] == self.seq
-        follows[1:] &= self.era[1:] == self.era[:-1]
+        follows[1:] &= self.unproven_ms[1:] == self.unproven_ms[:-1]
         is_plain = (self.flags & (SYN | FIN | RST) == 0) & (self.window != 0)
         # Data that the peer has acknowledged already was missed by the capture the first time.
         reply = np.where(self.sender, self.latest[0], self.latest[1])

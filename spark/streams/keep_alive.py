@@ -56,14 +56,15 @@ def _check_silence(session: Session, since: Stamp, until: int) -> None:
     start, end = max(since.time, session.accepted_at), min(until, session.ended_at)
     dropped = _dropped_at(session)
     tolerance = -_IN_FLIGHT if dropped and dropped.time == end else _IN_FLIGHT
-    if end - start <= keep_alive * SECOND + tolerance:
+    unproven = connection.unproven(start, end)
+    if end - start - unproven <= keep_alive * SECOND + tolerance:
         return
     silence = f"silent for {(end - start) / SECOND:.1f} s with a keep-alive of {keep_alive} s"
     if not connection.hindered.touches(start, end):
         detail = f"the client was {silence}"
         session.findings.add("CLI-2", since, detail, *session.both(start, end), by_client=True)
     limit = int((keep_alive * KEEP_ALIVE_FACTOR + KEEP_ALIVE_GRACE_SECONDS) * SECOND)
-    deadline = start + limit + _IN_FLIGHT // 2
+    deadline = start + unproven + limit + _IN_FLIGHT // 2
     was_open = min(end, connection.broker.last_time) > deadline
     if was_open and not connection.hindered.touches(start, end):
         detail = f"the broker kept a client that was {silence}"

@@ -86,7 +86,8 @@ class Reassembler:
             client_side = int(ports[0] in self._ports)
         stamp = flows.stamp(row)
         new = Connection(next(self._serials), key, client_side, stamp, stamp)
-        new.twin, new.era = int.from_bytes(key[2 * ENDPOINT_BYTES :]), flows.era.item(row)
+        new.twin = int.from_bytes(key[2 * ENDPOINT_BYTES :])
+        new.unproven_ms = flows.unproven_ms.item(row)
         if old:
             self._end(old, row)
             if old.first.time // 1000 == stamp.time // 1000:
@@ -150,10 +151,9 @@ class Reassembler:
                 return False
 
         self._slot_of_row[row] = self._slot(connection)
-        if connection.era != (era := flows.era.item(row)):
-            # The time since its last segment may not have passed.
-            connection.hindered.add(connection.last.time + 1, flows.time.item(row))
-            connection.era = era
+        if leap := flows.unproven_ms.item(row) - connection.unproven_ms:
+            connection.leaps.append((connection.last.time, flows.time.item(row), leap * 1_000_000))
+            connection.unproven_ms += leap
         connection.last = flows.stamp(row)
         self._read_flags(connection, row)
         start = stream.position + distance

@@ -258,7 +258,7 @@ class Session:
     def _check_deadline(self, asked: _Awaited, until: int, is_answered: bool) -> None:
         answer, rule, seconds = _DUES[asked.packet.NAME]
         start = asked.stamp.time
-        deadline = start + seconds * SECOND
+        deadline = start + seconds * SECOND + self.connection.unproven(start, until)
         if not asked.is_due or min(until, self.ended_at) <= deadline:
             return
         if self.connection.hindered.touches(start, until if is_answered else deadline):

@@ -19,18 +19,23 @@ def analyze(write):
     return run
 
 
-def chatter(folder, hosts=1, pause=0):
+def chatter(folder, hosts=1, pause=0, idle=False):
     """Clients with a keep-alive of 2 s, and where the second half of their traffic begins."""
     scene = Scene(folder)
     for number in range(hosts):
         scene.open(hosts=(f"10.0.1.{number}", "10.0.0.1")).connect(f"c{number}", keep_alive=2)
+    talkers = list(scene.links)
+    if idle:
+        scene.client("idle", keep_alive=1)
     for turn in range(24):
         if turn == 12:
             middle = len(scene.frames)
             scene.wait(pause)
         scene.wait(0.05)
-        for link in scene.links:
+        for link in talkers:
             link.client.send(message())
+    if idle:
+        scene.links[-1].close()
     return [(frame.time, frame.content) for frame in scene.frames], middle
 
 
@@ -96,6 +101,24 @@ def test_true_silence_stays_a_violation(tmp_path, analyze, hosts, change):
 def test_silence_of_all_hosts_at_once_proves_neither_a_step_nor_a_violation(tmp_path, analyze):
     result = analyze(chatter(tmp_path, hosts=3, pause=5)[0])
     assert (result.violations, steps(result)) == ([], [])
+
+
+def test_client_that_is_silent_too_long_even_without_that_silence_is_named(tmp_path, analyze):
+    result = analyze(chatter(tmp_path, hosts=3, pause=5, idle=True)[0])
+    assert [(row["rule"], row["client_id"]) for row in result.violations] == [("CLI-2", "idle")]
+
+
+def test_pauses_between_bursts_on_a_timer_are_true_time(tmp_path, analyze):
+    capture, middle = chatter(tmp_path, hosts=3)
+    for at in (middle - 36, middle, middle + 36):
+        capture = stepped(capture, at, 5 * SECOND // 2)
+    assert [row["rule"] for row in analyze(capture).violations] == ["CLI-2"] * 9
+
+
+def test_two_clocks_in_one_file_are_no_run_of_steps(tmp_path, analyze):
+    clean, _ = chatter(tmp_path)
+    mixed = [(time + number % 2 * 3 * SECOND, frame) for number, (time, frame) in enumerate(clean)]
+    assert steps(analyze(mixed)) == []
 
 
 def test_ack_that_no_tcp_would_delay_so_long_proves_a_step(tmp_path, analyze):
