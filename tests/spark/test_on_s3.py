@@ -10,11 +10,12 @@ import pytest
 from pyarrow import fs
 
 from tbus.conformance.spawn import free_port
-from tbus.spark import AnalysisError
-from tbus.spark.result import TABLES
+from tbus.spark import AnalysisError, result
+from tbus.spark.result import TABLES, check_replaceable
 from tests.conformance.running import BIN
 from tests.spark.pipeline import analyzed, run_stages
 from tests.spark.test_on_spark import ENV, run
+from tests.spark.test_replacing import Failing, Killed, expected, files, visible, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spark")]
 # Nothing is to look for a region or for credentials anywhere else.
@@ -82,3 +83,18 @@ def test_the_command_follows_sparks_own_s3a_settings(s3, night, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert row_counts(client)["packets"] == len(analyzed(night[0]).packets)
     assert "hush" not in done.stdout and b"hush" not in b"".join(objects(client).values())
+
+
+@pytest.mark.parametrize("failure", ["full", "kill"])
+def test_a_replacement_that_fails_midway_leaves_a_whole_result(s3, monkeypatch, failure):
+    store, outcomes = Failing(s3[1], failure, 1 << 30), []
+    monkeypatch.setattr(result, "locate", lambda _: (store, "lab/result"))
+    for at in (14, 21, 24, 26, 28):  # before the journal, among the copies, and behind them
+        write(1)
+        store.left = at
+        with suppress(AnalysisError, Killed):
+            write(2)
+        store.left = 1 << 30
+        check_replaceable("s3a://lab/result", overwrite=True)
+        outcomes.append([expected(1), expected(2)].index(visible(files(store, "lab/result"))))
+    assert (outcomes[0], outcomes[-1]) == (0, 1)
