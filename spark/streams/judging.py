@@ -127,7 +127,7 @@ def _check_failures(
         is_clients = packets.from_client.item(row) and not is_neighbour.item(row)
         asker_is_client = is_clients or not packets.from_client.item(row)
         asker = session.connection.client if asker_is_client else session.connection.broker
-        may_have_asked = session.wants_errors[asker_is_client] or not session.connect
+        may_have_asked = session.wants_errors[asker_is_client] or time < session.accepted_at
         may_have_asked |= asker.is_doubtful(EARLIEST, time)
         if not may_have_asked and not session.extensions.is_named(ERRORS):
             why = "error replies were not asked for on this connection"

@@ -113,12 +113,14 @@ def connection_row(plan: Plan, session: Session, violations: int) -> dict[str, A
 
 def violation_row(plan: Plan, session: Session, finding: Finding) -> dict[str, Any]:
     client_address, broker_address = session.connection.addresses()
-    role, offender = "broker", str(broker_address)
+    rule, role, offender = finding.rule, "broker", str(broker_address)
     if finding.by_client:
-        role = "neighbour" if session.is_neighbour else "client"
+        # Without its CONNECT, a neighbour may have shown itself only after the breach.
+        is_neighbour = session.is_neighbour if session.connect else session.has_forwarded
+        rule, role = ("WIRE-1", "neighbour") if is_neighbour else (rule, "client")
         offender = session.client_id or str(client_address)
     return {
-        "rule": finding.rule,
+        "rule": rule,
         "time": finding.stamp.time // 1000,
         "connection": session.connection.name,
         "client_id": session.client_id,
@@ -127,7 +129,7 @@ def violation_row(plan: Plan, session: Session, finding: Finding) -> dict[str, A
         "detail": finding.detail,
         "offender_role": role,
         "offender": offender,
-        "rule_text": plan.rule_texts[finding.rule],
+        "rule_text": plan.rule_texts[rule],
     }
 
 

@@ -51,6 +51,7 @@ class Session:
         self.findings = Findings()
         self.subscriptions = Interests(extensions)
         self.connect: Any = None
+        self._connected: Stamp | None = None
         self.accepted_at = LATEST
         self.has_forwarded = False  # a request, from the side that connected
         self.wants_errors = [False, False]  # the broker, the client
@@ -60,7 +61,7 @@ class Session:
         self.last_unsuback = LATEST
         self.silent_since: Stamp | None = None
         self._has_spoken = [False, False]  # the broker, the client
-        self._malformed_connect = self._was_greeted = False
+        self._malformed_connect = self._token_was_malformed = self._was_greeted = False
         self._awaited: dict[str, deque[_Awaited]] = {}
 
     @property
@@ -126,7 +127,16 @@ class Session:
         for awaited in self._awaited.values():
             for each in awaited:
                 self._check_deadline(each, until, is_answered=False)
+        if self._connected and self.connect.has_token:
+            self._check_token(self._connected)
         self.extensions.close()
+
+    def _check_token(self, stamp: Stamp) -> None:
+        if self._token_was_malformed or not self.extensions.allow(AUTH, stamp.time, stamp.time):
+            rule = "WIRE-1" if self.is_neighbour else "CLI-1"
+            detail = "malformed packet: a CONNECT with a token, to a broker without auth"
+            is_real = Evidence(self.connection.client, stamp.time, stamp.time)
+            self.findings.add(rule, stamp, detail, is_real, by_client=True)
 
     def _on_publish(self, packet: Any, from_client: bool) -> None:
         """Only those that may show an extension come here."""
@@ -154,7 +164,7 @@ class Session:
         if name == "CONNECT":
             if self.connect:
                 return
-            self.connect = packet
+            self.connect, self._connected = packet, stamp
         if name == "SUBSCRIBE":
             self.subscriptions.add(packet.topic_filter, stamp.time)
         if self.connect is None:
@@ -212,14 +222,11 @@ class Session:
             self.extensions.show(AUTH, self.connect.has_token, is_used=True)
         due = [one for one in self._awaited.get("CONNECT", ()) if one.is_due]
         if packet.reason == _MALFORMED and due:
-            history = self.both(EARLIEST, stamp.time)
             if self.connect.has_token and not self.extensions.is_certain(AUTH):
-                detail = "malformed packet: a CONNECT with a token, to a broker without auth"
-                rule = "WIRE-1" if self.is_neighbour else "CLI-1"
-                self.findings.add(rule, due[0].stamp, detail, *history, by_client=True)
+                self._token_was_malformed = True
             else:
                 detail = f"a valid CONNECT got CONNACK {_MALFORMED}"
-                self.findings.add("CONN-1", stamp, detail, *history)
+                self.findings.add("CONN-1", stamp, detail, *self.both(EARLIEST, stamp.time))
         elif self._malformed_connect and packet.reason not in (_MALFORMED, _FULL):
             detail = f"a malformed CONNECT got CONNACK {packet.reason}, not {_MALFORMED}"
             self.findings.add("CONN-4", stamp, detail, self.both(EARLIEST, stamp.time)[1])

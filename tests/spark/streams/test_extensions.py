@@ -105,11 +105,14 @@ def test_an_error_reply_is_a_fault_where_it_was_not_asked_for_or_not_offered(sce
     assert breaches(scene, extensions=["errors"]) == []
 
 
-def test_a_client_that_was_not_heard_may_have_asked_for_errors(scene):
+def test_a_side_that_was_not_heard_may_have_asked_for_errors(scene):
     broker = scene.link().broker
     for number in range(70):
         broker.send(failure(packet_id=number, topic="svc"))
         scene.wait(0.1)
+    link = scene.client("10.0.0.2:5035", broker_connect=True)
+    link.client.send(failure())
+    scene.frames = [frame for frame in scene.frames if frame.side is not link.broker]
     assert breaches(scene) == []
 
 
@@ -142,6 +145,12 @@ def test_a_token_that_is_called_malformed_is_the_fault_of_whoever_has_the_wrong_
     assert breaches(scene) == [("CLI-1", "eager")]
     log_in(scene, "accepted")
     assert breaches(scene) == [("CONN-1", BROKER)]
+
+
+def test_a_token_is_malformed_to_a_plain_broker_however_that_answers(scene):
+    scene.client("plain")
+    log_in(scene, "eager", Connack(reason=128))
+    assert breaches(scene) == [("CLI-1", "eager")]
 
 
 def test_a_filter_under_the_dollar_excuses_only_what_it_asks_for(scene):

@@ -76,6 +76,16 @@ def test_a_breach_is_signed_by_whoever_sent_the_packet(scene):
     ]
 
 
+def test_a_neighbour_whose_connect_was_missed_is_known_by_what_it_forwards(scene):
+    neighbour = scene.link().client
+    for number in range(70):
+        neighbour.send(request(number, response_destination="10.0.0.2:5035/asker"))
+        scene.wait(0.1)
+    neighbour.send(BAD_UTF8)
+    (row,) = scene.analyze().violations
+    assert (row["rule"], row["offender_role"]) == ("WIRE-1", "neighbour")
+
+
 class TestMalformedPackets:
     @pytest.mark.parametrize(("who", "rule"), [("client", "CLI-1"), ("broker", "WIRE-1")])
     def test_every_malformed_vector_is_blamed_on_its_sender(self, scene, who, rule):
