@@ -22,9 +22,10 @@ from tbus.spec.constants import DEFAULT_PORT
 from tbus.spec.walker import model_for
 
 REQUEST_ID = 7
-# The last words of the log's events that no packet shows.
+# The events of the log that no packet shows.
 _NOTABLE = re.compile(
     r"\b(stored|restored|expired|evicted|dropped|canceled|acknowledged|refused|discarded|set)$"
+    "|neighbor disconnected"
 )
 
 
@@ -197,7 +198,6 @@ class Stage:
     def break_links(self) -> None:
         for broker, connection, socket in self._link_ends:
             socket.is_open = False
-            self.steps.append(Note(self._names[broker.context.broker_id], "the link breaks"))
             broker.lost(connection, "closed", self.now)
 
     def settle(self) -> None:

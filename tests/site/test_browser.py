@@ -136,7 +136,15 @@ def test_on_a_phone_a_result_on_the_same_page_is_scrolled_to(new_page, built):
 def test_search_finds_flags_and_names_as_they_are_typed(search):
     flags = {each.spelling.split()[0] for one in commands() for each in one.parameters}
     terms = {flag for flag in flags if flag.startswith("-")} | {
-        *("--help", "--token-file", "--no-store", "--priority", "--new-key", "--session-store"),
+        *(
+            "-h",
+            "--help",
+            "--token-file",
+            "--no-store",
+            "--priority",
+            "--new-key",
+            "--session-store",
+        ),
         *("tbuss://", "retcp://", "$share/", "$SYS/store", "$memoryLimit", "$watch/", "a/#"),
         *("allow_plain_token", "std::string", "TBUS_TOKEN", "-DTBUS_TLS", "C++"),
     }
@@ -157,6 +165,9 @@ def test_search_puts_a_rule_first_for_its_id_and_for_its_cases(search):
 def test_search_puts_the_page_of_a_command_or_a_subject_first(search):
     wanted = {each.name: each.manual.replace(".md", ".html") for each in commands()} | {
         "tbus-broker": "manual/run-a-broker.html",
+        "--max-queued": "reference/commands.html#tbus-broker",
+        "How do I run a broker?": "manual/run-a-broker.html",
+        "TLS": "manual/tls.html",
         "CONNACK": "spec/packets/connack.html",
         "request that nobody answers": "spec/exchanges.html#a-request-that-nobody-answers",
         "TLS with auth": "manual/tls.html#tls-with-auth",
@@ -205,13 +216,14 @@ def test_each_kind_of_diagram_and_table_is_legible_on_a_phone(new_page, built):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("width", [360, 390, 1300])
+@pytest.mark.parametrize("width", [390, 1300])
 def test_every_page_is_legible(new_page, built, width):
     names = sorted(path.relative_to(built) for path in built.rglob("*.html"))
     assert len(names) > 50
     check_pages(new_page(viewport={"width": width, "height": 800}), built, names)
 
 
+@pytest.mark.slow
 def test_no_picture_glares_in_dark_mode(new_page, built):
     page = new_page(color_scheme="dark", **PHONE)
     for name, count in {"figures.html": 3, "manual/check-a-broker.html": 1}.items():

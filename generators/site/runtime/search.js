@@ -7,7 +7,9 @@
   const MOST_TERMS = 12, LONGEST_QUERY = 300, TEASER_BEFORE = 60, TEASER_LENGTH = 260;
   // What a match is worth: a whole word, the start of one, and the middle of one.
   const [WHOLE, START, INSIDE] = [1, 0.3, 0.1];
-  const TITLE_WEIGHT = 4, PHRASE_WEIGHT = 3, NAME_WEIGHT = 100;
+  const TITLE_WEIGHT = 4, PHRASE_WEIGHT = 3, PAGE_WEIGHT = 1.5, NAME_WEIGHT = 100;
+  const FLAGS_PAGE = "reference/commands.html", FLAGS_PAGE_WEIGHT = 4;
+  const FILLERS = new Set("a an can do does how i is my of the to what when why".split(" "));
   const WORD = /[\p{L}\p{N}]/u, WORD_GOES_ON = /^[-_]?[\p{L}\p{N}]/u;
 
   let sections = [], everything = "";
@@ -38,10 +40,11 @@
   }
 
   function matches(text, term) {
-    const found = [], isWord = WORD.test(term[0]), endsAsWord = WORD.test(term.at(-1));
+    const startsAsWord = term[0] === "-" || WORD.test(term[0]), endsAsWord = WORD.test(term.at(-1));
+    const found = [];
     for (let at = text.indexOf(term); at >= 0; at = text.indexOf(term, at + term.length)) {
       const end = at + term.length;
-      if (isWord && WORD.test(text[at - 1] ?? "")) {
+      if (startsAsWord && WORD.test(text[at - 1] ?? "")) {
         if (term.length > 3) found.push({ at, end, worth: INSIDE });
       } else {
         const goesOn = endsAsWord && WORD_GOES_ON.test(text.slice(end, end + 2));
@@ -91,7 +94,8 @@
   function ranked(terms) {
     const worths = terms.map((term) => sections.map((section) => worth(section, term)));
     const counts = worths.map((each) => each.filter(Boolean).length);
-    const rarities = counts.map((count) => Math.log(1 + sections.length / (1 + count)));
+    const rarities = terms.map((term, index) =>
+      FILLERS.has(term) ? 0.01 : Math.log(1 + sections.length / (1 + counts[index])));
     const phrase = terms.join(" ");
     const ruleIds = terms.flatMap((term) => term.match(/^[a-z]+-\d+(?=$|\/)/) ?? []);
     const hits = sections.map((section, place) => {
@@ -101,6 +105,8 @@
         if (worths[index][place]) covered += rarities[index];
       });
       if (terms.length > 1) score *= 1 + PHRASE_WEIGHT * worth(section, phrase);
+      if (section.location === section.page) score *= PAGE_WEIGHT;
+      if (section.page === FLAGS_PAGE && phrase.includes("--")) score *= FLAGS_PAGE_WEIGHT;
       if (section.names.includes(phrase) || ruleIds.includes(section.names[0])) {
         score = (score + 1) * NAME_WEIGHT;
         covered = rarities.reduce((sum, each) => sum + each);
