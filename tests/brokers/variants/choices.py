@@ -115,7 +115,8 @@ class OffersWatching(Plain):
 
     def send_suback(self, link, packet_id, reason):
         suback = Packet(Type.SUBACK, packet_id=packet_id, reason=reason)
-        if reason == Reason.SUCCESS and link.filters[-1].startswith("$watch/"):
+        newest = link.filters[-1] if link.filters else ""  # a neighbour holds none
+        if reason == Reason.SUCCESS and newest.startswith("$watch/"):
             return self.send(link, suback.but(reason_string="watching"))
         return super().send_suback(link, packet_id, reason)
 
