@@ -122,14 +122,14 @@ def test_the_search_box_finds_what_is_typed_or_pasted(new_page, built, served, i
 
 
 def test_on_a_phone_a_result_on_the_same_page_is_scrolled_to(new_page, built):
-    page = new_page(**PHONE)
-    page.goto(f"{built.as_uri()}/spec/rules.html#sub-3")
+    page = new_page(is_mobile=True, has_touch=True, **PHONE)
+    page.goto(f"{built.as_uri()}/manual/tls.html#tls-alone")
     page.locator(".md-header__button[for=__search]").click()
-    page.get_by_role("textbox", name="Search").fill("MESH-10")
+    page.locator(".md-search__input").fill("client certificates")
     page.wait_for_selector("body[data-md-scrolllock]", state="attached")
-    page.locator(".md-search-result__link[href$='#mesh-10']").click()
-    page.wait_for_timeout(400)  # the theme would scroll back within this time
-    expect(page.locator("#mesh-10")).to_be_in_viewport()
+    page.locator(".md-search-result__link[href$='tls.html#client-certificates']").tap()
+    page.wait_for_timeout(600)  # the theme would scroll back within this time
+    expect(page.locator("#client-certificates")).to_be_in_viewport()
     expect(page.locator("#__search")).not_to_be_checked()
 
 

@@ -128,9 +128,10 @@
     return html + escaped(text.slice(done));
   }
 
-  // The text around the best match of the longest term.
-  function teaser({ text, foldedText }, terms) {
-    const found = terms.flatMap((term) => matches(foldedText, term));
+  // The text around the best match of a term that the title does not show, or else its start.
+  function teaser({ text, foldedText, foldedTitle }, terms) {
+    const unseen = terms.filter((term) => !matches(foldedTitle, term).length);
+    const found = unseen.flatMap((term) => matches(foldedText, term));
     const size = ({ at, end, worth }) => worth * (end - at);
     const at = found.sort((a, b) => size(b) - size(a))[0]?.at ?? 0;
     const start = at > TEASER_BEFORE ? text.lastIndexOf(" ", at - TEASER_BEFORE) + 1 : 0;
