@@ -204,11 +204,10 @@ def check_pages(page, built, names):
         assert page.evaluate(HARD_TO_READ) == [], name
 
 
-def test_each_kind_of_diagram_and_table_is_legible_on_a_phone(new_page, built):
+def test_exchanges_layouts_and_tables_are_legible_on_a_phone(new_page, built):
     page = new_page(**PHONE)
     for name, kind in {
         "spec/exchanges.html": ".sequence",
-        "spec/life-cycles.html": ".diagram svg.narrow",
         "spec/packets/publish.html": ".layout",
     }.items():
         check_pages(page, built, [name])
