@@ -111,7 +111,7 @@ class Clients:
     ) -> tuple[wire.SubackReason, str] | None:
         settings, too_much = self._context.settings, wire.SubackReason.UNSPECIFIED_ERROR
         if not is_valid_filter(topic_filter):
-            why = f"a filter is not empty, and has {wire.WILDCARD} only as its whole last level"
+            why = f"a filter must not be empty, and {wire.WILDCARD} must be its whole last level"
             return wire.SubackReason.INVALID_TOPIC_FILTER, why
         if (inner := observed_filter(topic_filter)) is not None and not (
             inner and self.is_plain(inner)

@@ -22,7 +22,7 @@ def topic_to_route(context: Context, sender: Connection, packet: wire.Publish) -
     """The topic of a message or request, or None if it was meant for the broker itself."""
     topic = packet.topic
     if topic is None or not is_valid_topic(topic):
-        raise Refusal(f"a topic is not empty and has no {wire.WILDCARD}")
+        raise Refusal(f"a topic must not be empty, nor hold {wire.WILDCARD}")
     if excess := context.excess_of(topic):
         raise Refusal(f"a topic {excess}")
     if topic == wire.MEMORY_LIMIT_TOPIC:
