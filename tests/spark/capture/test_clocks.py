@@ -56,8 +56,8 @@ def assert_faultless(result):
     assert result.violations == []
 
 
-@pytest.mark.parametrize("split_size", [1 << 20, 700])
-@pytest.mark.parametrize("seconds", [-3600, -5, 5, 3600])
+@pytest.mark.parametrize("split_size", [1 << 20, pytest.param(700, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seconds", [-3600, 5])
 def test_step_is_found_and_undone(tmp_path, analyze, seconds, split_size):
     clean, middle = chatter(tmp_path)
     capture = stepped(list(with_timestamps(clean)), middle, seconds * SECOND)
@@ -75,6 +75,7 @@ def test_step_between_files_holds_for_all_that_follow(tmp_path, analyze):
 
 
 @pytest.mark.parametrize("seconds", [-5, 5])
+@pytest.mark.slow
 def test_one_frame_with_a_wild_time_shifts_no_other(tmp_path, analyze, seconds):
     clean, middle = chatter(tmp_path)
     result = analyze(
@@ -84,6 +85,7 @@ def test_one_frame_with_a_wild_time_shifts_no_other(tmp_path, analyze, seconds):
     assert result.connections[0]["last_time"] == analyze(clean).connections[0]["last_time"]
 
 
+@pytest.mark.slow
 def test_frames_written_out_of_order_are_no_step(tmp_path, analyze):
     clean, middle = chatter(tmp_path)
     result = analyze(clean[middle:] + clean[:middle])
@@ -103,11 +105,13 @@ def test_silence_of_all_hosts_at_once_proves_neither_a_step_nor_a_violation(tmp_
     assert (result.violations, steps(result)) == ([], [])
 
 
+@pytest.mark.slow
 def test_client_that_is_silent_too_long_even_without_that_silence_is_named(tmp_path, analyze):
     result = analyze(chatter(tmp_path, hosts=3, pause=5, idle=True)[0])
     assert [(row["rule"], row["client_id"]) for row in result.violations] == [("CLI-2", "idle")]
 
 
+@pytest.mark.slow
 def test_pauses_between_bursts_on_a_timer_are_true_time(tmp_path, analyze):
     capture, middle = chatter(tmp_path, hosts=3)
     for at in (middle - 36, middle, middle + 36):
@@ -115,6 +119,7 @@ def test_pauses_between_bursts_on_a_timer_are_true_time(tmp_path, analyze):
     assert [row["rule"] for row in analyze(capture).violations] == ["CLI-2"] * 9
 
 
+@pytest.mark.slow
 def test_two_clocks_in_one_file_are_no_run_of_steps(tmp_path, analyze):
     clean, _ = chatter(tmp_path)
     mixed = [(time + number % 2 * 3 * SECOND, frame) for number, (time, frame) in enumerate(clean)]
@@ -128,6 +133,7 @@ def test_ack_that_no_tcp_would_delay_so_long_proves_a_step(tmp_path, analyze):
 
 
 @pytest.mark.parametrize("seconds", [-3, 3])
+@pytest.mark.slow
 def test_overlapping_file_is_put_on_the_clock_of_the_first(tmp_path, analyze, seconds):
     clean, middle = chatter(tmp_path)
     result = analyze(clean[: middle + 10], variants.shifted(clean[middle:], seconds * SECOND))

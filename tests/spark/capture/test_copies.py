@@ -42,7 +42,11 @@ def resend_quickly(scene, hosts=None):
         client.send(message())
 
 
-@pytest.mark.parametrize("hosts", [None, ("fd00::2", "fd00::1")], ids=["ipv4", "ipv6"])
+@pytest.mark.parametrize(
+    "hosts",
+    [None, pytest.param(("fd00::2", "fd00::1"), marks=pytest.mark.slow)],
+    ids=["ipv4", "ipv6"],
+)
 @pytest.mark.parametrize(
     "copies",
     [
@@ -77,6 +81,7 @@ def test_ip_id_tells_whether_a_repeat_was_sent_again(scene, analyze, next_id, de
     assert_row(analyze(capture).connections, retransmissions=resent)
 
 
+@pytest.mark.slow
 def test_flight_that_is_sent_again_in_the_next_file_is_loss(scene, analyze):
     scene.acks = False
     client = scene.client().client

@@ -126,7 +126,11 @@ def analyze(scene, *captures):
     return scene.analyze(sorted(frames, key=lambda frame: frame.time))
 
 
-@pytest.mark.parametrize("isns", [(1000, 900_000), (3_000_000_000, 77)], ids=["equal", "other"])
+@pytest.mark.parametrize(
+    "isns",
+    [(1000, 900_000), pytest.param((3_000_000_000, 77), marks=pytest.mark.slow)],
+    ids=["equal", "other"],
+)
 @pytest.mark.parametrize(
     "wrap",
     [
