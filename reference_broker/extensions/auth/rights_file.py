@@ -79,7 +79,7 @@ def _filters(listed: object, what: str) -> FilterIndex[str]:
     index: FilterIndex[str] = FilterIndex()
     for topic_filter in _texts(listed, f'{what} must be a list of filters, such as ["sensors/#"]'):
         if not is_valid_filter(topic_filter):
-            why = "a filter is not empty, and has # only as its whole last level"
+            why = "a filter must not be empty, and # must be its whole last level"
             raise ValueError(f"{what} has {topic_filter!r}, but {why}")
         index.add(topic_filter, topic_filter)
     return index

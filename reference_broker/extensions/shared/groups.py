@@ -23,7 +23,7 @@ def fault_of(shared_filter: str) -> str | None:
     """SHARE-2."""
     name, _, inner = shared_filter.removeprefix(SHARE_PREFIX).partition(wire.LEVEL_SEPARATOR)
     if not name or any(character in name for character in NOT_IN_GROUP_NAMES):
-        return f"a group's name is not empty, and has no {' or '.join(NOT_IN_GROUP_NAMES)}"
+        return f"a group's name must not be empty, nor hold {' or '.join(NOT_IN_GROUP_NAMES)}"
     if not is_valid_filter(inner) or inner.startswith(SHARE_PREFIX):
         return f"a shared filter is {SHARE_PREFIX}GROUP/FILTER, with a valid FILTER, not shared too"
     return None
