@@ -18,20 +18,21 @@ _READERS = 10
 
 def mixed_topics(run: Run) -> None:
     rates = _deliveries(run, "2,000 topics", readers=4, topics=2000)
-    for peer in max(MOSQUITTO_SETTINGS, key=rates.__getitem__), NATS_SERVER:
-        run.report(Row("2,000 topics to 4, deliveries", "/s", rates[OURS], peer, rates[peer]))
+    measure, better = "2,000 topics, 1 to 4", max(MOSQUITTO_SETTINGS, key=rates.__getitem__)
+    for peer, bound in (better, 5), (NATS_SERVER, 0.4):
+        run.report(Row(measure, "/s", rates[OURS], peer, rates[peer], Target(">=", bound)))
 
 
 def one_to_one(run: Run) -> None:
     rates = _deliveries(run, "1 to 1", readers=1)
-    measure, better = "1 to 1, pipelined", max(MOSQUITTO_SETTINGS, key=rates.__getitem__)
+    measure, better = "one topic, 1 to 1", max(MOSQUITTO_SETTINGS, key=rates.__getitem__)
     for peer, bound in (better, 5), (NATS_SERVER, 0.4):
         run.report(Row(measure, "/s", rates[OURS], peer, rates[peer], Target(">=", bound)))
 
 
 def one_to_ten(run: Run) -> None:
     rates = _deliveries(run, "1 to 10", _READERS)
-    measure, target = "1 to 10, deliveries", Target(">=", 0.7)
+    measure, target = "one topic, 1 to 10", Target(">=", 0.7)
     run.report(Row(measure, "/s", rates[OURS], NATS_SERVER, rates[NATS_SERVER], target))
 
 
