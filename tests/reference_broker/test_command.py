@@ -131,7 +131,7 @@ def test_three_processes_form_a_mesh_even_if_the_first_comes_last(start):
     assert clients[2].read().payload == b"still linked"
 
 
-def test_only_the_command_and_wire_import_the_toolkit():
+def test_only_what_the_standalone_broker_replaces_imports_the_toolkit():
     root = Path(cli.__file__).parent
     foreign = set()
     for path in set(root.rglob("*.py")) - set(root.glob("extensions/**/*.py")):
@@ -145,6 +145,7 @@ def test_only_the_command_and_wire_import_the_toolkit():
         ("cli.py", "tbus"),
         ("command.py", "tbus"),
         ("command.py", "typer"),
+        ("text.py", "tbus"),
         ("wire.py", "tbus"),
         ("server.py", "uvloop"),
     }

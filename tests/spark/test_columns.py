@@ -13,6 +13,7 @@ from tbus.codec.pcap import Capture
 from tbus.codec.plain import to_plain
 from tbus.codec.render import wire_source
 from tbus.fuzz.strategies import damaged_packets, packets
+from tbus.spark.plan import Schema
 from tbus.spark.tables import schema_fields
 from tbus.spec import Dialect
 from tbus.spec import packets as schema
@@ -25,7 +26,7 @@ from tests.spark.pipeline import analyzed
 DEFAULT_MODEL = model_for(Dialect())
 
 
-def read_each(folder, wires, model=DEFAULT_MODEL):
+def read_each(folder, wires, model=None):
     """What the table says of each packet, sent by a broker on a connection of its own."""
     content = io.BytesIO()
     capture = Capture(content)
@@ -36,7 +37,8 @@ def read_each(folder, wires, model=DEFAULT_MODEL):
         client.send(1, b"\xc0\x00")
         broker.send(1, wire)
     (folder / "each.pcap").write_bytes(content.getvalue())
-    result = analyzed(folder / "each.pcap", model=model, wire_source=wire_source(model))
+    changes = {} if model is None else {"tbus": Schema(model, wire_source(model))}
+    result, model = analyzed(folder / "each.pcap", **changes), model or DEFAULT_MODEL
     found = {row["connection"]: [] for row in result.connections}
     for row in result.packets:
         if not row["from_client"]:

@@ -241,7 +241,7 @@ def returned(rig, notice):
     ("packet", "why"),
     [
         (message("t", bytes(2000)), "over the limit of 1000"),
-        (message("a/#"), "has no #"),
+        (message("a/#"), "nor hold #"),
         (message("$watch/t"), "reserved"),
         (message("$SYS/refused"), "reserved"),
         (request(topic="$for/t"), "reserved"),
