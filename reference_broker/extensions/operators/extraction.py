@@ -77,10 +77,10 @@ class Extraction:
     @contextlib.contextmanager
     def working(self, hand_over: Callable[[Step], object]) -> Iterator[None]:
         """`hand_over` is called on the worker's thread, and has its step run on the broker's."""
-        stopped = threading.Event()
+        jobs, stopped = self._jobs, threading.Event()
 
         def work() -> None:
-            while (job := self._jobs.get()) and not stopped.is_set():
+            while (job := jobs.get()) and not stopped.is_set():
                 step = self._extract(job)
                 with contextlib.suppress(RuntimeError):  # the loop has closed meanwhile
                     hand_over(step)
@@ -91,7 +91,8 @@ class Extraction:
             yield
         finally:
             stopped.set()
-            self._jobs.put(None)
+            jobs.put(None)
+            self._jobs = SimpleQueue()  # or a later worker could take the None meant for this one
 
     def _extract(self, job: _Job) -> Step:
         try:
