@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
-PACKAGES := spec codec reference_broker conformance fuzz generators spark
+PACKAGES := common spec codec sessions client reference_broker conformance fuzz generators spark
 
 .PHONY: build/bytecode analysis-bench bench soak conform site serve test test-all steady verdicts blind fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
 

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bench.analysis_protocols import Mqtt, TBus
-from tbus.codec.address import Address
-from tbus.codec.pcap import ACK, PSH, SYN, flows_between
+from tbus.common.address import Address
+from tbus.common.pcap import ACK, PSH, SYN, flows_between
 from tbus.spark.sample import formats
 
 SHAPES = {"many": 1000, "single": 1}  # connections

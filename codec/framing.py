@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from tbus.spec import Dialect
-from tbus.spec.extensions import load
+from tbus.spec.protocols.tbus.extensions import load
 
 from . import render
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import jinja2
 
-from tbus.spec import Dialect, constants
-from tbus.spec.lifecycles import LIFECYCLES
+from tbus.spec import Dialect
 from tbus.spec.model import VARINT_BYTES, VARINT_MAX, Field, Kind, Model, snake_case
+from tbus.spec.protocols.tbus import constants
+from tbus.spec.protocols.tbus.lifecycles import LIFECYCLES
 from tbus.spec.walker import model_for
 
 _PYTHON_TYPES = {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from tbus.spec import Level, Rule
-from tbus.spec.extensions import all_rules
+from tbus.spec.protocols.tbus.extensions import all_rules
 
 from .case import Ability, Case
 from .outcome import Attempt, Breach, OutsideProfile, Result, SkipCause, Symptom, Verdict

@@ -11,8 +11,8 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from tbus.codec import wire
-from tbus.codec.address import Address
-from tbus.spec.rules import Profile
+from tbus.common.address import Address
+from tbus.spec.protocols.tbus.rules import Profile
 
 from .case import Ability
 from .client import Client

@@ -6,7 +6,7 @@ from enum import Enum, IntEnum, auto
 from typing import Any, TypeVar
 
 from tbus.spec import Rule
-from tbus.spec.extensions import all_rules
+from tbus.spec.protocols.tbus.extensions import all_rules
 
 # Takes the bus or rig, and perhaps one row of a table. A FREE case returns what it saw.
 Script = TypeVar("Script", bound=Callable[..., Awaitable[str | None]])

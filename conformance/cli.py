@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from tbus.codec import cli
-from tbus.codec.cli import CannotDo
-from tbus.spec.constants import REPLY_SECONDS
+from tbus.common import cli
+from tbus.common.errors import CannotDo
+from tbus.spec.protocols.tbus.constants import REPLY_SECONDS
+from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
 
 from .command_line import (
     ADDRESS_HELP,
@@ -138,7 +139,7 @@ def conform(
     detect_dialect: Annotated[
         bool, flag("--detect-dialect", "Print the broker's dialect file, and run no case.")
     ] = False,
-    dialect: cli.DialectOption = None,
+    dialect: DialectOption = None,
     version: cli.VersionOption = False,
     cafile: CafileOption = None,
     certfile: CertfileOption = None,
@@ -160,7 +161,7 @@ def conform(
         print(*explanation(explain), sep="\n")
         return cli.Exit.FINE
 
-    from tbus.spec.rules import Profile
+    from tbus.spec.protocols.tbus.rules import Profile
 
     from . import selection
     from .reports.outputs import Outputs
@@ -190,14 +191,14 @@ def conform(
         cases = _cases(
             of_clients=client is not None or {*map(selection.role_of, listed)} == {"client"}
         )
-        named = {None, *cli.read_extensions(extension)}
+        named = {None, *read_extensions(extension)}
         usual = {case for case in cases if case.rule.extension in named}
         wanted = selection.chosen(cases, only, "--only") if only else usual
         selected = [case for case in cases if case in wanted]
         skipped = selection.chosen(cases, skip or [], "--skip")
         if wanted <= skipped:
             raise CannotDo("no case is selected: --skip leaves out every one")
-        chosen_dialect = cli.read_dialect(dialect)
+        chosen_dialect = read_dialect(dialect)
         if list_cases:
             _list([case for case in selected if case not in skipped])
             return cli.Exit.FINE

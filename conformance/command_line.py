@@ -12,8 +12,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from typer import Option
 
-from tbus.codec.address import Address, parse_url
-from tbus.codec.cli import CannotDo
+from tbus.common.address import Address
+from tbus.common.errors import CannotDo
+from tbus.spec.protocols.tbus.urls import parse_url
 
 from .credentials import PLAIN_FLAG, TOKEN_VARIABLE, Credentials
 from .start import ENDING_SIGNALS, INTERRUPTED

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tbus.codec.cli import Exit
+from tbus.common.cli import Exit
 
 from .outcome import Report, Result, SkipCause, Verdict
 from .settings import Settings

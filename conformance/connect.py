@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 
 from .settings import Settings
 from .spawn import DidNotStart, Launcher

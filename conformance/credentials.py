@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tbus.codec.tokens import JWT, JWT_IN_TEXT, read_token
+from tbus.common.tokens import JWT, JWT_IN_TEXT, read_token
 
 TOKEN_VARIABLE = "TBUS_TOKEN"
 PLAIN_FLAG = "--allow-plain-token"

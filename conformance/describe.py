@@ -3,10 +3,11 @@
 from dataclasses import fields
 from functools import cache
 
-from tbus.codec.text import printable
 from tbus.codec.wire import Packet
-from tbus.spec import Dialect, extensions
+from tbus.common.text import printable
+from tbus.spec import Dialect
 from tbus.spec.model import CodeTable
+from tbus.spec.protocols.tbus import extensions
 from tbus.spec.walker import model_for
 
 _CODES: dict[tuple[str, str], CodeTable] = {

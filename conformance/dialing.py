@@ -3,9 +3,9 @@
 import asyncio
 from typing import Any, cast
 
-from tbus.codec.address import Address
-from tbus.codec.tls_client import Channel
-from tbus.codec.tokens import is_loopback
+from tbus.common.address import Address
+from tbus.common.tls import Channel
+from tbus.common.tokens import is_loopback
 
 from .credentials import PLAIN_FLAG
 from .tls import Tls

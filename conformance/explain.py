@@ -3,11 +3,11 @@
 import shutil
 from collections.abc import Iterator
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
+from tbus.common.textfile import nearest
 from tbus.spec import Rule
-from tbus.spec.extensions import all_rules
+from tbus.spec.protocols.tbus.extensions import all_rules
 from tbus.spec.rules import INFERRED_MARK, MEANINGS
-from tbus.spec.textfile import nearest
 
 from .case import Case
 from .extensions import extension_cases

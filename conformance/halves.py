@@ -14,10 +14,10 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 from tbus.spec import Rule
-from tbus.spec.extensions import all_rules
-from tbus.spec.rules import Profile
+from tbus.spec.protocols.tbus.extensions import all_rules
+from tbus.spec.protocols.tbus.rules import Profile
 
 from .blame import ALL_PACKETS
 from .case import REGISTRY, Case

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple, cast
 
 from tbus.codec import wire
-from tbus.codec.address import Address
+from tbus.common.address import Address
 
 from .credentials import conceal
 from .describe import describe, has_unlisted_code

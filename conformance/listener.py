@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-from tbus.codec.address import Address
+from tbus.common.address import Address
 
 
 class _HangUp(asyncio.Protocol):

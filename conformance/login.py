@@ -9,8 +9,9 @@ from dataclasses import fields
 from functools import cache
 
 from tbus.codec import codec_for, wire
-from tbus.spec import Dialect, extensions
-from tbus.spec.overlay import Overlay
+from tbus.spec import Dialect
+from tbus.spec.protocols.tbus import extensions
+from tbus.spec.protocols.tbus.overlay import Overlay
 
 from .credentials import MASK, TOKEN_VARIABLE, Secret
 

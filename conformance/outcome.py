@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from tbus.codec.wire import Packet
 from tbus.spec import Dialect, Rule
-from tbus.spec.rules import Profile
+from tbus.spec.protocols.tbus.rules import Profile
 
 from .case import Ability, Case
 from .start import INTERRUPTED

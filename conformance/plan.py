@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 from tbus.spec import Rule
-from tbus.spec.rules import MESH_GROUP, Profile
+from tbus.spec.protocols.tbus.rules import MESH_GROUP, Profile
 
 from .case import FLOODS, Case, Stage
 from .cases import CASES

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Self, cast
 
 from tbus.codec import codec_for, wire
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 from tbus.spec import Dialect
 
 from .bus import KEEP_ALIVE

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from tbus.spec import extensions
-from tbus.spec.rules import MESH_GROUP, Profile
+from tbus.spec.protocols.tbus import extensions
+from tbus.spec.protocols.tbus.rules import MESH_GROUP, Profile
 
 from .blame import Blame, blocked, skipped
 from .case import Ability, Case, Stage

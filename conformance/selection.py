@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tbus.codec.cli import CannotDo
-from tbus.spec.extensions import all_rules
-from tbus.spec.textfile import nearest, read_lines
+from tbus.common.errors import CannotDo
+from tbus.common.textfile import nearest, read_lines
+from tbus.spec.protocols.tbus.extensions import all_rules
 
 from .case import Case
 from .describe import quote

@@ -4,10 +4,11 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tbus.codec.address import TLS_SCHEME, Address
 from tbus.codec.wire import REPLY_SECONDS
+from tbus.common.address import Address
 from tbus.spec import Dialect
-from tbus.spec.rules import Profile
+from tbus.spec.protocols.tbus.rules import Profile
+from tbus.spec.protocols.tbus.urls import TLS_SCHEME
 
 from .case import Case
 from .credentials import Credentials, conceal_text

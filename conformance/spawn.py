@@ -14,7 +14,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from tbus.codec.address import Address
+from tbus.common.address import Address
 
 from .credentials import conceal_text
 

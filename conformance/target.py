@@ -7,11 +7,11 @@ import secrets
 from dataclasses import dataclass, field
 
 from tbus.codec import codec_for
-from tbus.codec.address import Address
 from tbus.codec.wire import DEFAULT_MEMORY_LIMIT, REPLY_SECONDS, SYSTEM_TOPIC_PREFIX, Codec
+from tbus.common.address import Address
 from tbus.spec import Dialect
 from tbus.spec.model import Model
-from tbus.spec.rules import Profile
+from tbus.spec.protocols.tbus.rules import Profile
 from tbus.spec.walker import model_for
 
 from .case import Ability

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tbus.codec.tls_client import client_context
+from tbus.common.tls import client_context
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from tbus.codec.address import Address
 from tbus.codec.wire import Codec
+from tbus.common.address import Address
 
 
 class Happening(StrEnum):

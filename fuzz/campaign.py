@@ -5,7 +5,7 @@ import contextlib
 import time
 from dataclasses import dataclass, field, replace
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 from tbus.conformance.preflight import is_alive
 from tbus.conformance.probes.room import has_room
 from tbus.conformance.spawn import DidNotStart

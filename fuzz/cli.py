@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Argument
 
-from tbus.codec import cli
-from tbus.codec.cli import CannotDo
+from tbus.common import cli
+from tbus.common.errors import CannotDo
 from tbus.conformance.command_line import (
     ADDRESS_HELP,
     AllowPlainTokenOption,
@@ -29,8 +29,9 @@ from tbus.conformance.command_line import (
     run_interruptibly,
 )
 from tbus.conformance.tls import Tls
-from tbus.spec.constants import REPLY_SECONDS
-from tbus.spec.rules import Profile
+from tbus.spec.protocols.tbus.constants import REPLY_SECONDS
+from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect
+from tbus.spec.protocols.tbus.rules import Profile
 
 _NAME = "tbus-fuzz"
 
@@ -72,7 +73,7 @@ def fuzz(
     timeout: Annotated[
         float, flag("--timeout", f"How long a reply may take (default {REPLY_SECONDS}).", "S")
     ] = REPLY_SECONDS,
-    dialect: cli.DialectOption = None,
+    dialect: DialectOption = None,
     version: cli.VersionOption = False,
     cafile: CafileOption = None,
     certfile: CertfileOption = None,
@@ -100,7 +101,7 @@ def fuzz(
         tls=read_tls(address, files),
         credentials=read_credentials(token_file, allows_plain=allow_plain_token),
         spawn=spawn,
-        dialect=stored.dialect if stored and not dialect else cli.read_dialect(dialect),
+        dialect=stored.dialect if stored and not dialect else read_dialect(dialect),
         dialect_path=dialect,
         # --spawn says nothing about who else uses the second broker.
         disruptive=disruptive or (spawn is not None and against is None),

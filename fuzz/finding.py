@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
+from tbus.common.textfile import read_lines
+from tbus.common.version import VERSION
 from tbus.conformance.reports.files import replacing
 from tbus.conformance.reports.pcap import write_traces
 from tbus.conformance.trace import Event
 from tbus.spec import Dialect, format_dialect
-from tbus.spec.dialect_file import dialect_from
-from tbus.spec.extensions import all_rules
-from tbus.spec.textfile import read_lines
-from tbus.spec.version import VERSION
+from tbus.spec.protocols.tbus.dialect_file import dialect_from
+from tbus.spec.protocols.tbus.extensions import all_rules
 
 from .oracle.session import SHOULDS
 from .script import Script, from_json, to_json

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from pathlib import Path
 
-from tbus.codec.cli import CannotDo, Exit
+from tbus.common.cli import Exit
+from tbus.common.errors import CannotDo
 from tbus.conformance.bus import Bus
 from tbus.conformance.connect import open_target
 from tbus.conformance.extensions import asking_capabilities
@@ -17,7 +18,7 @@ from tbus.conformance.probes.room import ask_room, why_not_store
 from tbus.conformance.probes.timing import measure_pace
 from tbus.conformance.settings import Settings
 from tbus.conformance.target import Target
-from tbus.spec.rules import Profile
+from tbus.spec.protocols.tbus.rules import Profile
 
 from . import report
 from .blame import rule_of

@@ -8,7 +8,7 @@ from itertools import count, cycle, islice
 from random import Random
 
 from tbus.conformance.target import Target
-from tbus.spec.rules import Profile
+from tbus.spec.protocols.tbus.rules import Profile
 
 from . import machine, repertoire
 from .choices import Scope

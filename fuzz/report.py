@@ -8,13 +8,13 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from tbus.codec.text import printable
+from tbus.common.text import printable
+from tbus.common.version import VERSION
 from tbus.conformance.reports import wording
 from tbus.conformance.settings import Settings
 from tbus.spec import RULES, Level
-from tbus.spec.extensions import all_rules
-from tbus.spec.lifecycles import LIFECYCLES
-from tbus.spec.version import VERSION
+from tbus.spec.protocols.tbus.extensions import all_rules
+from tbus.spec.protocols.tbus.lifecycles import LIFECYCLES
 
 from .campaign import Campaign
 from .finding import Finding, write_json

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 from tbus.conformance.bus import together
 from tbus.conformance.detection import check_dialect
 

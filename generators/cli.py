@@ -6,9 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tbus.codec import cli
-from tbus.codec.text import printable
-from tbus.spec.textfile import nearest
+from tbus.common import cli
+from tbus.common.errors import CannotDo
+from tbus.common.text import printable
+from tbus.common.textfile import nearest
+from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
 
 from . import manifest, output
 from .targets import READERS, TARGETS, generate
@@ -30,7 +32,7 @@ def gen(
             help=f"For {' and '.join(READERS)}: read this extension's bytes too. Repeatable.",
         ),
     ] = None,
-    dialect: cli.DialectOption = None,
+    dialect: DialectOption = None,
     version: cli.VersionOption = False,
 ) -> int:
     """Generate TBus code from the schema. A file that tbus-gen did not write is never replaced."""
@@ -39,14 +41,14 @@ def gen(
     from .framing import framings
 
     if target not in TARGETS:
-        raise cli.CannotDo(
+        raise CannotDo(
             f"there is no target {target!r}; the nearest is {nearest(target, TARGETS)!r}, "
             f"of {', '.join(TARGETS)}"
         )
-    extensions = cli.read_extensions(extension)
+    extensions = read_extensions(extension)
     if extensions and target not in READERS:
-        raise cli.CannotDo(f"--extension is only for the targets {' and '.join(READERS)}")
-    model = model_for(cli.read_dialect(dialect), extensions)
+        raise CannotDo(f"--extension is only for the targets {' and '.join(READERS)}")
+    model = model_for(read_dialect(dialect), extensions)
     layers = framings(extensions, model.dialect)
     if target == "site":
         from .site import build

@@ -1,10 +1,10 @@
 """What the clients take from the specification of the extensions that they support."""
 
-from tbus.spec.extensions import CAPABILITIES_TOPIC
-from tbus.spec.extensions.errors import ERRORS_TOPIC
-from tbus.spec.extensions.operators import NO_RESULT_PREFIX, RESUME_PREFIX
-from tbus.spec.extensions.shared import SHARE_PREFIX
 from tbus.spec.model import Model, snake_case
+from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC
+from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
+from tbus.spec.protocols.tbus.extensions.operators import NO_RESULT_PREFIX, RESUME_PREFIX
+from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 from tbus.spec.walker import model_for
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import jinja2
 
 from tbus.spec import Dialect
-from tbus.spec.extensions import load
 from tbus.spec.model import Model
+from tbus.spec.protocols.tbus.extensions import load
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 
 from .output import State, refuse_obstacles, replace_file
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 
 _COMMENTS = {
     ".cpp": "// {}",

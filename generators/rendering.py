@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from tbus.codec.render import jinja_environment
-from tbus.spec.version import VERSION
+from tbus.common.version import VERSION
 
 
 def templates(target_file: str, **filters: Callable[..., Any]) -> jinja2.Environment:

@@ -28,7 +28,9 @@ READERS = ("wireshark", "scapy")
 
 
 def generate(target: str, model: "Model", framings: "Iterable[Framing]" = ()) -> dict[str, str]:
-    module = importlib.import_module(f"{__package__}.{target}")
+    module = importlib.import_module(
+        f"{__package__}.{'dissectors' if target in READERS else 'tbus'}.{target}"
+    )
     files = module.render(model)
     for framing in framings:
         files |= module.render_framing(framing)

@@ -5,7 +5,7 @@ from . import signals
 
 def main() -> None:
     signals.hold_hangups()  # before the imports, which take most of the start
-    from tbus.codec.cli import run
+    from tbus.common.cli import run
 
     from .command import broker
 

@@ -7,14 +7,10 @@ from typing import Annotated, Any
 from typer import Option
 
 from tbus.codec import codec_for
-from tbus.codec.cli import (
-    CannotDo,
-    DialectOption,
-    VersionOption,
-    read_dialect,
-    read_extensions,
-)
-from tbus.spec.constants import DEFAULT_PORT
+from tbus.common.cli import VersionOption
+from tbus.common.errors import CannotDo
+from tbus.spec.protocols.tbus.constants import DEFAULT_PORT
+from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
 
 from . import extensions
 from .options import Flag, flags

@@ -18,8 +18,8 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from tbus.codec.framing import framing_source
 from tbus.codec.render import wire_source
 from tbus.spec import RULES, Dialect
-from tbus.spec import extensions as spec_extensions
-from tbus.spec.constants import DEFAULT_PORT
+from tbus.spec.protocols.tbus import extensions as spec_extensions
+from tbus.spec.protocols.tbus.constants import DEFAULT_PORT
 from tbus.spec.rules import Level
 from tbus.spec.walker import model_for
 

@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, available_timezones
 
-from tbus.spec.textfile import nearest
+from tbus.common.textfile import nearest
 
 from .errors import AnalysisError
 

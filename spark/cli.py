@@ -9,15 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tbus.codec.cli import (
-    CannotDo,
-    DialectOption,
-    Exit,
-    VersionOption,
-    read_dialect,
-    read_extensions,
-    run,
-)
+from tbus.common.cli import Exit, VersionOption, run
+from tbus.common.errors import CannotDo
+from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
 
 from .errors import AnalysisError
 

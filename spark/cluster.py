@@ -26,7 +26,7 @@ from .parcels import ORDER, SPARK_SCHEMA, Parcel, from_spark, note, to_spark
 if TYPE_CHECKING:
     from pyspark import SparkContext  # which the pyspark-client package lacks
 
-_SHIPPED = ("tbus.spec", "tbus.codec", "tbus.spark")
+_SHIPPED = ("tbus.common", "tbus.spec", "tbus.codec", "tbus.spark")
 _TASKS_PER_CORE = 4
 _LOCAL_MASTER = re.compile(r"local(-cluster)?(\[.*\])?|spark://(localhost|127\.0\.0\.1):\d+")
 _Batches = Iterable[pa.RecordBatch]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING
 
-from tbus.spec.codes import REQUEST_STATE
 from tbus.spec.model import CodeTable, Model
+from tbus.spec.protocols.tbus.codes import REQUEST_STATE
 
 from .arrays import Ints, Mask
 

@@ -1,20 +1,22 @@
-"""TBus 1.0 as data: the one place where a fact about the protocol is written."""
+"""Protocols as data: the one place where a fact about them is written. These names are TBus's."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .dialect import Dialect, DialectError
+from .protocols.tbus.dialect import Dialect, DialectError
 
 __all__ = ["RULES", "Dialect", "DialectError", "Level", "Rule", "format_dialect", "load_dialect"]
 
 if TYPE_CHECKING:
-    from .dialect_file import format_dialect, load_dialect
-    from .rules import RULES, Level, Rule
+    from .protocols.tbus.dialect_file import format_dialect, load_dialect
+    from .protocols.tbus.rules import RULES
+    from .rules import Level, Rule
 else:
     # Loaded on first use: `--help` needs neither Construct nor the rules, and a broker no rules.
     _HOMES = {
-        **dict.fromkeys(("format_dialect", "load_dialect"), ".dialect_file"),
-        **dict.fromkeys(("RULES", "Level", "Rule"), ".rules"),
+        **dict.fromkeys(("format_dialect", "load_dialect"), ".protocols.tbus.dialect_file"),
+        **dict.fromkeys(("Level", "Rule"), ".rules"),
+        "RULES": ".protocols.tbus.rules",
     }
 
     def __getattr__(name):

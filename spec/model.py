@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
-from .dialect import Dialect
+from .protocols.tbus.dialect import Dialect
 
 VARINT_BYTES = 4
 VARINT_MAX = (1 << 7 * VARINT_BYTES) - 1

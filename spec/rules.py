@@ -1,11 +1,8 @@
-"""Every rule of the protocol, read from `rules.toml`."""
+"""The rules of a protocol, as a `rules.toml` holds them."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from importlib.resources import files
-from types import MappingProxyType
 from typing import Any, Literal
 
 
@@ -15,14 +12,6 @@ class Level(StrEnum):
     FREE = "FREE"  # implementations may differ
 
 
-class Profile(StrEnum):
-    """How much of the protocol a broker claims."""
-
-    FULL = "full"
-    CORE = "core"  # all but the mesh: no MESH rule, and nothing that another says of neighbours
-
-
-MESH_GROUP = "MESH"
 INFERRED_MARK = "‡"
 MEANINGS = {
     Level.MUST: "The publication says so, or nothing can work without it. A breach fails.",
@@ -73,7 +62,3 @@ def read_rules(document: Mapping[str, Any], extension: str | None = None) -> dic
         for section in document["section"]
         for rule in section["rule"]
     }
-
-
-_DOCUMENT = tomllib.loads(files(__package__).joinpath("rules.toml").read_text("utf-8"))
-RULES: Mapping[str, Rule] = MappingProxyType(read_rules(_DOCUMENT))

@@ -12,9 +12,6 @@ from typing import Any
 import construct
 from construct.expr import BinExpr, Path, UniExpr
 
-from . import fields
-from .dialect import Dialect, DialectError
-from .extensions import load
 from .model import (
     ALWAYS,
     NEVER,
@@ -27,8 +24,11 @@ from .model import (
     Property,
     pascal_case,
 )
-from .overlay import extended
-from .packets import PACKETS
+from .protocols.tbus import fields
+from .protocols.tbus.dialect import Dialect, DialectError
+from .protocols.tbus.extensions import load
+from .protocols.tbus.overlay import extended
+from .protocols.tbus.packets import PACKETS
 
 
 class SchemaError(TypeError):

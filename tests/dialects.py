@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from tbus.spec import Dialect, format_dialect
-from tbus.spec.dialect_file import dialect_from
+from tbus.spec.protocols.tbus.dialect_file import dialect_from
 from tbus.spec.walker import model_for
 
 DEFAULT_IDS = {each.title: each.id for each in model_for(Dialect()).properties}

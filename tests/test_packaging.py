@@ -12,8 +12,8 @@ import zipfile
 
 import pytest
 
+from tbus.common.version import VERSION
 from tbus.generators.targets import TARGETS
-from tbus.spec.version import VERSION
 from tests.shared_files import CHECKOUT, unavailable
 
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")

@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tbus.conformance.cases import CASES
-from tbus.spec.extensions import all_rules
+from tbus.spec.protocols.tbus.extensions import all_rules
 
 HERE = Path(__file__).parent
 BUILD = HERE.parents[1] / "build" / "blind"

@@ -9,7 +9,7 @@ from bench.broker.protocols import encode, payload
 from bench.broker.results import Row, Target
 from bench.broker.run import BenchError, Run
 from tbus.codec import wire
-from tbus.spec.packets import PUBLISH
+from tbus.spec.protocols.tbus.packets import PUBLISH
 
 _PACKETS = [
     wire.Publish(topic="bench/out", payload=payload(1)),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import cast
 
 from tbus.codec import wire
-from tbus.codec.address import Address
+from tbus.common.address import Address
 from tbus.spec import Dialect
 
 from ..describe import coded_fields, describe, has_unlisted_code

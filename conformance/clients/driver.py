@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, cast
 
-from tbus.codec.address import Address
+from tbus.common.address import Address
 
 from ..describe import quote
 from ..spawn import DidNotStart, Program

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tbus.codec import codec_for, wire
-from tbus.codec.address import Address
+from tbus.common.address import Address
 
 from ..case import Ability, Case
 from ..describe import describe

@@ -6,7 +6,7 @@ import os
 import time
 from datetime import UTC, datetime
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 
 from ..blame import Blame, blocked, skipped
 from ..case import Ability, Case

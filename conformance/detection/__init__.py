@@ -1,6 +1,6 @@
 """Finding out which dialect a live broker speaks."""
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 from tbus.spec import format_dialect
 
 from ..preflight import preflight

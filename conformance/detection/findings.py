@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tbus.spec import Dialect
-from tbus.spec.dialect_file import dialect_from
+from tbus.spec.protocols.tbus.dialect_file import dialect_from
 from tbus.spec.walker import model_for
 
 BYTE_ORDER = "byte_order"

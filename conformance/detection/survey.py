@@ -2,7 +2,7 @@
 
 import contextlib
 
-from tbus.spec.rules import Profile
+from tbus.spec.protocols.tbus.rules import Profile
 
 from ..target import Target
 from . import byte_order, cancel_ids, handshake, mesh, publish_ids, reason_string

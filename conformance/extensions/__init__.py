@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from functools import cache
 
 from tbus.codec import wire
-from tbus.spec.extensions import CAPABILITIES_TOPIC, all_rules
+from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC, all_rules
 
 from ..bus import Bus
 from ..case import EXTENSION_REGISTRY, Case

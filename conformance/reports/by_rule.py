@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tbus.spec import Rule
-from tbus.spec.extensions import all_rules
+from tbus.spec.protocols.tbus.extensions import all_rules
 
 from ..outcome import Report, Result, SkipCause, Verdict
 

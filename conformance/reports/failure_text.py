@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tbus.codec.text import printable
+from tbus.common.text import printable
 
 from ..outcome import Result
 from ..trace import Happening, Line

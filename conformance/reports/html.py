@@ -6,9 +6,9 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from tbus.codec.text import printable
+from tbus.common.text import printable
+from tbus.common.version import VERSION
 from tbus.spec import Dialect, format_dialect
-from tbus.spec.version import VERSION
 
 from ..outcome import Report, SkipCause, Verdict
 from . import by_rule, diagram, pcap, steps, wording

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tbus.common.version import VERSION
 from tbus.spec import format_dialect
-from tbus.spec.version import VERSION
 
 from ..outcome import Report, Result
 from . import pcap

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from tbus.codec.text import printable
-from tbus.spec.version import VERSION
+from tbus.common.text import printable
+from tbus.common.version import VERSION
 
 from ..outcome import Report, Result, Verdict
 from . import failure_text, wording

@@ -7,7 +7,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from tbus.codec.cli import CannotDo, Exit
+from tbus.common.cli import Exit
+from tbus.common.errors import CannotDo
 from tbus.spec import Dialect, DialectError
 
 from ..command_line import check_writable

@@ -3,8 +3,8 @@
 import math
 from pathlib import Path
 
-from tbus.codec.address import Address
-from tbus.codec.pcap import Capture, End
+from tbus.common.address import Address
+from tbus.common.pcap import Capture, End
 
 from ..outcome import Report, Result
 from ..trace import Ends, Happening, Trace

@@ -10,9 +10,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column
 from rich.text import Text
 
-from tbus.codec.text import printable
+from tbus.common.text import printable
+from tbus.common.version import VERSION
 from tbus.spec import RULES
-from tbus.spec.version import VERSION
 
 from .. import runner
 from ..outcome import Report, Result, Verdict

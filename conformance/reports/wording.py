@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from tbus.codec.text import printable
+from tbus.common.text import printable
 from tbus.spec.rules import INFERRED_MARK, Rule
 
 from ..outcome import Result

@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from typing import TYPE_CHECKING, Any, cast
 
 from tbus.codec import wire
-from tbus.codec.address import Address
+from tbus.common.address import Address
 from tbus.conformance.credentials import conceal
 from tbus.conformance.describe import describe
 from tbus.conformance.login import Login

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tbus.codec import wire
-from tbus.codec.address import Address
+from tbus.common.address import Address
 from tbus.conformance.bus import KEEP_ALIVE
 from tbus.conformance.credentials import conceal
 from tbus.conformance.describe import describe

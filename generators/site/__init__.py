@@ -12,7 +12,7 @@ from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 from tbus.spec.model import Model
 
 SOURCES = Path(str(files("tbus.site")))

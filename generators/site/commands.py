@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from typer.main import get_command
 
-from tbus.codec import decode_cli
-from tbus.codec.cli import application
+from tbus.codec.decode import cli as decode_cli
+from tbus.common.cli import application
 from tbus.conformance import cli as conform_cli
 from tbus.fuzz import cli as fuzz_cli
 from tbus.generators import cli as gen_cli

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from tbus.codec import MalformedPacket, codec_for
 from tbus.codec.anatomy import Part, anatomy, over_long_varint
-from tbus.codec.plain import from_plain, to_plain
+from tbus.codec.tbus.plain import from_plain, to_plain
 from tbus.codec.wire import Codec, Packet
 from tbus.spec.model import Field, Kind, Model, PacketType
 
-_GUIDE = tomllib.loads(files("tbus.spec").joinpath("examples.toml").read_text("utf-8"))
+_GUIDE = tomllib.loads(
+    files("tbus.spec.protocols.tbus").joinpath("examples.toml").read_text("utf-8")
+)
 
 
 class Line(NamedTuple):

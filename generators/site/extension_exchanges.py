@@ -6,9 +6,9 @@ from pathlib import Path
 
 import jwt
 
-from tbus.codec.layered import extended_wire
-from tbus.spec.extensions.errors import ERRORS_TOPIC
-from tbus.spec.extensions.shared import SHARE_PREFIX
+from tbus.codec.tbus.layered import extended_wire
+from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
+from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 
 from .exchange import Section
 from .stage import REQUEST_ID, Client, Stage

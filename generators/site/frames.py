@@ -2,13 +2,15 @@
 
 import re
 import tomllib
+from importlib.resources import files
 from typing import Any
 
 from tbus.codec import codec_for
 from tbus.codec.framing import framing_wire
-from tbus.codec.plain import from_plain
-from tbus.spec import Rule, extensions
+from tbus.codec.tbus.plain import from_plain
+from tbus.spec import Rule
 from tbus.spec.model import Model, PacketType
+from tbus.spec.protocols.tbus import extensions
 
 from ..framing import Framing
 from .examples import Example, explained
@@ -23,7 +25,11 @@ class FrameGuide:
         self._model, self._carried = framing.model, carried
         self._extension = extensions.load(framing.extension)
         self._wire = framing_wire(framing.extension, carried.dialect)
-        self._entries = tomllib.loads((self._extension.folder / "examples.toml").read_text("utf-8"))
+        self._entries = tomllib.loads(
+            files("tbus.spec.protocols." + framing.name)
+            .joinpath("examples.toml")
+            .read_text("utf-8")
+        )
 
     def notes(self, frame: PacketType) -> dict[str, Any]:
         entry: dict[str, Any] = self._entries[frame.name]

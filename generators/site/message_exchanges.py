@@ -1,6 +1,6 @@
 """How a message ends at one broker, and who may look on."""
 
-from tbus.spec.constants import LISTEN_PREFIX, MEMORY_LIMIT_TOPIC, WATCH_PREFIX
+from tbus.spec.protocols.tbus.constants import LISTEN_PREFIX, MEMORY_LIMIT_TOPIC, WATCH_PREFIX
 
 from .exchange import Section
 from .stage import Client, Stage

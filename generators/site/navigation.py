@@ -8,8 +8,8 @@ from markdown import Extension, Markdown
 from markdown.inlinepatterns import InlineProcessor
 from markdown.util import AtomicString
 
-from tbus.spec import extensions
 from tbus.spec.model import Model
+from tbus.spec.protocols.tbus import extensions
 
 from ..framing import framings
 from .frames import frame_page

@@ -8,12 +8,13 @@ from functools import partial
 
 from tbus.codec import codec_for
 from tbus.codec.render import jinja_environment
+from tbus.common.version import VERSION
 from tbus.conformance.explain import cases_of
-from tbus.spec import RULES, Dialect, Rule, extensions, format_dialect
-from tbus.spec.lifecycles import LIFECYCLES, MESSAGE
+from tbus.spec import RULES, Dialect, Rule, format_dialect
 from tbus.spec.model import Model, PacketType
+from tbus.spec.protocols.tbus import extensions
+from tbus.spec.protocols.tbus.lifecycles import LIFECYCLES, MESSAGE
 from tbus.spec.rules import MEANINGS
-from tbus.spec.version import VERSION
 from tbus.spec.walker import model_for
 
 from ..framing import framings

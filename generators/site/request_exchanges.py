@@ -1,6 +1,6 @@
 """How a request ends at one broker."""
 
-from tbus.spec.constants import STORE_ROOM_TOPIC
+from tbus.spec.protocols.tbus.constants import STORE_ROOM_TOPIC
 
 from .exchange import Section
 from .stage import REQUEST_ID, Client, Stage

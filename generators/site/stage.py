@@ -11,14 +11,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tbus.codec import Framer, codec_for, wire
-from tbus.codec.layered import extended_wire
+from tbus.codec.tbus.layered import extended_wire
 from tbus.reference_broker.core.broker import Broker
 from tbus.reference_broker.core.connection import Connection
 from tbus.reference_broker.core.log import Level, Log
 from tbus.reference_broker.core.settings import Settings
 from tbus.reference_broker.extensions import install
 from tbus.spec import Dialect
-from tbus.spec.constants import DEFAULT_PORT
+from tbus.spec.protocols.tbus.constants import DEFAULT_PORT
 from tbus.spec.walker import model_for
 
 REQUEST_ID = 7

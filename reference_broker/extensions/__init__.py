@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tbus.spec import extensions
+from tbus.spec.protocols.tbus import extensions
 
 from ..errors import CannotStart
 from ..options import Flag

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tbus.spec.extensions.resilient import MAX_WINDOW, MIN_PEER_NAME_BYTES
 from tbus.spec.model import VARINT_BYTES, Kind, Model
+from tbus.spec.protocols.retcp.constants import MAX_WINDOW, MIN_PEER_NAME_BYTES
 
 from ..arrays import Ints, Mask, numbers, slices
 from ..streams import foreign

@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
-from tbus.codec import cli
+from tbus.common import cli
+from tbus.common.errors import CannotDo
+from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect
 
 from .truth import Truth
 
@@ -20,20 +22,18 @@ def sample(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the files of an earlier sample.")
     ] = False,
-    dialect: cli.DialectOption = None,
+    dialect: DialectOption = None,
     version: cli.VersionOption = False,
 ) -> None:
     """Write made-up captures of a night in a test lab, with slow requests and broken rules."""
     from .corpus import write_sample  # renders the wire module, which `--help` must not wait for
 
     try:
-        truth = write_sample(out, seed=seed, dialect=cli.read_dialect(dialect), overwrite=overwrite)
+        truth = write_sample(out, seed=seed, dialect=read_dialect(dialect), overwrite=overwrite)
     except FileExistsError as error:
-        raise cli.CannotDo(
-            f"{error.filename or error} exists: add --overwrite to replace it"
-        ) from None
+        raise CannotDo(f"{error.filename or error} exists: add --overwrite to replace it") from None
     except OSError as error:
-        raise cli.CannotDo(f"cannot write to {out}: {error.strerror or error}") from None
+        raise CannotDo(f"cannot write to {out}: {error.strerror or error}") from None
     print(*_describe(out, truth), sep="\n")
     folder = out.resolve()
     result = f"{out}-result" if out.name not in ("", "..") else f"{folder}-result"

@@ -3,7 +3,7 @@
 from random import Random
 
 from tbus.codec import wire
-from tbus.codec.address import Address
+from tbus.common.address import Address
 
 from .broker import Broker
 from .channel import Channel, Tally

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
-from tbus.codec.address import Address
-from tbus.codec.pcap import ACK, FIN, PSH, SYN, Flow, flows_between
+from tbus.common.address import Address
+from tbus.common.pcap import ACK, FIN, PSH, SYN, Flow, flows_between
 
 from .clock import Clock
 

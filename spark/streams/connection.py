@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from tbus.codec.address import Address
+from tbus.common.address import Address
 
 from ..plan import EARLIEST, LATEST
 from ..segments import ADDRESS_BYTES, ENDPOINT_BYTES

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from tbus.spec import codes
 from tbus.spec.model import Model
+from tbus.spec.protocols.tbus import codes
 
 from ..arrays import Ints, Mask
 from ..keys import combined, text_keys

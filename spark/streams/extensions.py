@@ -8,10 +8,10 @@ notes what it proved and what it presumed, and the driver has the captures read 
 import json
 from dataclasses import dataclass, field
 
-from tbus.spec.constants import LEVEL_SEPARATOR, WILDCARD
-from tbus.spec.extensions.operators import RESUME_PREFIX
-from tbus.spec.extensions.operators.syntax import is_operator_filter
-from tbus.spec.extensions.shared import SHARE_PREFIX
+from tbus.spec.protocols.tbus.constants import LEVEL_SEPARATOR, WILDCARD
+from tbus.spec.protocols.tbus.extensions.operators import RESUME_PREFIX
+from tbus.spec.protocols.tbus.extensions.operators.syntax import is_operator_filter
+from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 
 from ..plan import LATEST, BrokerExtension, Plan, Span
 from ..tables import SECOND

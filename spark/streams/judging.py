@@ -5,10 +5,10 @@ from itertools import pairwise
 import numpy as np
 import pyarrow.compute as pc
 
-from tbus.spec.constants import WILDCARD
-from tbus.spec.extensions import CAPABILITIES_TOPIC
-from tbus.spec.extensions.errors import ERRORS_TOPIC
-from tbus.spec.extensions.resilient import REFUSED_TOPIC
+from tbus.spec.protocols.retcp.constants import REFUSED_TOPIC
+from tbus.spec.protocols.tbus.constants import WILDCARD
+from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC
+from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
 
 from ..arrays import Ints, Mask, run_edges
 from ..plan import EARLIEST, Plan

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tbus.spec import codes
-from tbus.spec.constants import KEEP_ALIVE_FACTOR, KEEP_ALIVE_GRACE_SECONDS
+from tbus.spec.protocols.tbus import codes
+from tbus.spec.protocols.tbus.constants import KEEP_ALIVE_FACTOR, KEEP_ALIVE_GRACE_SECONDS
 
 from ..plan import EARLIEST
 from ..tables import SECOND

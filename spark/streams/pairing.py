@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from tbus.spec.constants import DEFAULT_REQUEST_TIMEOUT
 from tbus.spec.model import Model
+from tbus.spec.protocols.tbus.constants import DEFAULT_REQUEST_TIMEOUT
 
 from ..arrays import Ints, Mask, run_edges, stable_order
 from ..exchanges import EXCHANGES, LATE_REPLY, NONE, OUTCOMES, Role

@@ -9,7 +9,7 @@ from typing import Any
 from zlib import crc32
 
 from tbus.codec.runtime import MalformedPacket
-from tbus.spec.extensions.resilient import MAX_WINDOW, SEQUENCE_MODULUS
+from tbus.spec.protocols.retcp.constants import MAX_WINDOW, SEQUENCE_MODULUS
 
 from ..plan import EARLIEST, LATEST, Plan
 from .connection import Connection, port_of

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from tbus.codec.runtime import MalformedPacket
-from tbus.codec.text import printable
-from tbus.spec import codes
-from tbus.spec.constants import PING_SECONDS, REPLY_SECONDS, WILDCARD
-from tbus.spec.extensions import CAPABILITIES_TOPIC
-from tbus.spec.extensions.auth import NOT_AUTHORIZED
-from tbus.spec.extensions.errors import ERRORS_TOPIC, NEIGHBOR_FILTER
-from tbus.spec.extensions.operators import RESUME_PREFIX
+from tbus.common.text import printable
+from tbus.spec.protocols.tbus import codes
+from tbus.spec.protocols.tbus.constants import PING_SECONDS, REPLY_SECONDS, WILDCARD
+from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC
+from tbus.spec.protocols.tbus.extensions.auth import NOT_AUTHORIZED
+from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC, NEIGHBOR_FILTER
+from tbus.spec.protocols.tbus.extensions.operators import RESUME_PREFIX
 
 from ..plan import EARLIEST, LATEST
 from ..tables import SECOND

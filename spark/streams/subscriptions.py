@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tbus.spec.constants import (
+from tbus.spec.protocols.tbus.constants import (
     LABEL_PREFIX,
     LABELS_FILTER,
     LEVEL_SEPARATOR,

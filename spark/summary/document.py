@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 
-from tbus.spec.extensions import all_rules
-from tbus.spec.version import VERSION
+from tbus.common.version import VERSION
+from tbus.spec.protocols.tbus.extensions import all_rules
 
 from ..streams.findings import MOST_PER_RULE
 from ..tables import FORMAT_VERSION

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hashlib import blake2s
 from typing import Any
 
-from tbus.codec.text import printable, told_apart
+from tbus.common.text import printable, told_apart
 
 LONGEST_TEXT = 240
 LONGEST_SENTENCE = 1000  # it may quote a text or two

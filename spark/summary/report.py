@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from tbus.codec.text import printable
+from tbus.common.text import printable
 
 from . import charts, wording
 from .capture_notes import capture_notes, clock_step

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from rich.console import Console
 from rich.text import Text
 
-from tbus.codec.text import printable
+from tbus.common.text import printable
 
 from .capture_notes import capture_notes
 from .names import Spelling

@@ -4,8 +4,8 @@ from io import BytesIO
 
 from construct import ConstructError
 
-from tbus.spec import packets as schema
 from tbus.spec.model import Kind, Property
+from tbus.spec.protocols.tbus import packets as schema
 from tbus.spec.walker import model_for
 
 STRUCTS = {struct.name: struct for struct in schema.PACKETS}

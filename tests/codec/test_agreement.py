@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tbus.codec import InvalidPacket, MalformedPacket, codec_for
 from tbus.codec.anatomy import anatomy
-from tbus.codec.plain import from_plain, to_plain
+from tbus.codec.tbus.plain import from_plain, to_plain
 from tbus.spec.model import Kind
 from tbus.spec.walker import model_for
 from tests.codec import oracle

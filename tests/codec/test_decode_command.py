@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tbus.codec.cli import CannotDo
-from tbus.codec.decode_cli import decode
-from tbus.spec.version import VERSION
+from tbus.codec.decode.cli import decode
+from tbus.common.errors import CannotDo
+from tbus.common.version import VERSION
 from tests.dialects import ALL_DIFFERENT, write_dialect
 from tests.shared_files import read_vectors, unavailable
 

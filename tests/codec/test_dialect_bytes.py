@@ -5,7 +5,7 @@ from dataclasses import fields
 import pytest
 
 from tbus.codec import InvalidPacket, MalformedPacket, codec_for
-from tbus.codec.plain import to_plain
+from tbus.codec.tbus.plain import to_plain
 from tbus.codec.wire import Connect, Publish, Suback, Subscribe, Unsubscribe
 from tbus.spec import Dialect
 from tests.codec import oracle

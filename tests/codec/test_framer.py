@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tbus.codec import Framer, MalformedPacket, PacketTooLarge, codec_for
-from tbus.codec.plain import from_plain
+from tbus.codec.tbus.plain import from_plain
 from tbus.codec.wire import Pingreq, Publish
 from tbus.spec.walker import model_for
 from tests.codec.samples import packets

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from tbus.codec.cli import CannotDo
-from tbus.codec.decode_cli import decode
-from tbus.codec.hex_text import pastes, unwrapped
+from tbus.codec.decode.cli import decode
+from tbus.codec.decode.hex_text import pastes, unwrapped
 from tbus.codec.wire import CODEC, Pingreq, Publish
+from tbus.common.errors import CannotDo
 
 # Text that looks like hex, like a comment and like a dump's frame; then lines that repeat.
 PAYLOADS = [

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tbus.codec import codec_for, render
-from tbus.codec.plain import from_plain
+from tbus.codec.tbus.plain import from_plain
 from tbus.spec.walker import model_for
 from tests.codec.samples import examples
 from tests.dialects import ALL_DIFFERENT, DEFAULT
@@ -76,17 +76,17 @@ print(ascii(got), b"".join(map(CODEC.encode, got)).hex())
 
 
 def test_new_property_and_packet_reach_the_codec_with_no_other_edit(tmp_path):
-    for package in "spec", "codec":
+    for package in "common", "spec", "codec":
         shutil.copytree(CHECKOUT / package, tmp_path / "tbus" / package)
     (tmp_path / "tbus" / "__init__.py").touch()
-    schema = tmp_path / "tbus" / "spec" / "packets.py"
+    schema = tmp_path / "tbus" / "spec/protocols/tbus/packets.py"
     schema.write_text(with_additions(schema.read_text("utf-8")), "utf-8")
 
     program = """
 import json, sys
 from tbus.codec import codec_for, wire
-from tbus.codec.plain import to_plain
-from tbus.spec.dialect_file import dialect_from
+from tbus.codec.tbus.plain import to_plain
+from tbus.spec.protocols.tbus.dialect_file import dialect_from
 codec, moved = codec_for(), codec_for(dialect_from({"property_ids": {"HopCount": 0x77}}))
 got = [codec.decode(bytes.fromhex(each)) for each in sys.argv[1:]]
 try:

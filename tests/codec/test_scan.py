@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tbus.codec import Framer, MalformedPacket, codec_for
-from tbus.codec.plain import from_plain
+from tbus.codec.tbus.plain import from_plain
 from tbus.spec.walker import model_for
 from tests.codec.damage import structural_damage
 from tests.codec.samples import examples, packets

@@ -16,14 +16,14 @@ def modules_after(program, *arguments):
 
 
 @pytest.mark.parametrize("flag", ["--help", "--version"])
-@pytest.mark.parametrize("module", ["codec.decode_cli", "reference_broker.cli", "conformance.cli"])
+@pytest.mark.parametrize("module", ["codec.decode.cli", "reference_broker.cli", "conformance.cli"])
 def test_help_and_version_render_nothing(module, flag):
     loaded = modules_after(f"from tbus.{module} import main; main()", flag)
     assert loaded & {*SLOW, "typer"} == {"typer"}
 
 
 def test_small_modules_render_nothing():
-    loaded = modules_after("from tbus.codec import address, cli, text")
+    loaded = modules_after("from tbus.common import address, cli, text")
     assert loaded & {*SLOW, "typer"} == {"typer"}
 
 

@@ -4,7 +4,7 @@ import pytest
 from construct import ConstructError
 
 from tbus.codec import MalformedPacket, codec_for
-from tbus.codec.plain import from_plain, to_plain
+from tbus.codec.tbus.plain import from_plain, to_plain
 from tests.codec import oracle
 from tests.dialects import DEFAULT
 from tests.shared_files import read_vectors

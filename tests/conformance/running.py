@@ -10,7 +10,8 @@ import sys
 import time
 from pathlib import Path
 
-from tbus.codec.cli import CannotDo, Exit
+from tbus.common.cli import Exit
+from tbus.common.errors import CannotDo
 from tbus.conformance import selection
 from tbus.conformance.cases import CASES
 from tbus.conformance.runner import check_broker

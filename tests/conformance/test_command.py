@@ -8,8 +8,8 @@ import time
 
 import pytest
 
+from tbus.common.version import VERSION
 from tbus.conformance.cases import CASES
-from tbus.spec.version import VERSION
 from tests.conformance.running import BIN, Conform, command_for, conform, only, serving
 
 PLAIN = command_for("plain")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tbus.spec import RULES, Level
-from tbus.spec.lifecycles import LIFECYCLES
+from tbus.spec.protocols.tbus.lifecycles import LIFECYCLES
 from tests.conformance.running import breaches, judge_all, written_cases
 
 WITHOUT_A_ROW = """

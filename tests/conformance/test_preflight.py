@@ -13,8 +13,8 @@ import threading
 
 import pytest
 
-from tbus.codec.address import Address, parse_address
-from tbus.codec.cli import CannotDo
+from tbus.common.address import Address
+from tbus.common.errors import CannotDo
 from tbus.conformance import selection
 from tbus.conformance.cases import CASES
 from tbus.conformance.detection import detect_dialect
@@ -23,6 +23,7 @@ from tbus.conformance.runner import check_broker
 from tbus.conformance.settings import Settings
 from tbus.conformance.target import Target
 from tbus.spec import Dialect
+from tbus.spec.protocols.tbus.urls import parse_address
 from tests.brokers.base import Ending, Plain
 from tests.brokers.wire import Packet, Type
 from tests.conformance import running

@@ -7,11 +7,11 @@ import socket
 import pytest
 
 from tbus.codec import Framer, wire
-from tbus.codec.address import parse_url
 from tbus.conformance.cases import CASES
 from tbus.conformance.probes import room
 from tbus.conformance.runner import check_broker
 from tbus.conformance.settings import Settings
+from tbus.spec.protocols.tbus.urls import parse_url
 from tests.conformance.running import REFERENCE, Conform, command_for, conform, odd_broker, serving
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tbus.codec.address import Address
-from tbus.codec.cli import CannotDo
+from tbus.common.address import Address
+from tbus.common.errors import CannotDo
 from tbus.conformance.preflight import preflight
 from tbus.conformance.settings import Settings
 from tbus.conformance.target import Target

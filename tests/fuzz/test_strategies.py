@@ -8,7 +8,7 @@ from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
 from tbus.codec import MalformedPacket, codec_for
-from tbus.codec.plain import to_plain
+from tbus.codec.tbus.plain import to_plain
 from tbus.fuzz.strategies import DAMAGE_KINDS, damaged_packets, packets
 from tbus.spec.walker import model_for
 from tests.codec import oracle

@@ -9,7 +9,6 @@ from itertools import islice
 import pytest
 
 from tbus.codec import codec_for, wire
-from tbus.codec.address import parse_url
 from tbus.conformance.credentials import Credentials
 from tbus.conformance.settings import Settings
 from tbus.conformance.target import Target
@@ -20,7 +19,8 @@ from tbus.fuzz.jobs import open_trials
 from tbus.fuzz.ledger import Ledger
 from tbus.fuzz.plan import CONVERSATIONS, Plan
 from tbus.fuzz.script import Op, Script, Step, from_json, to_json
-from tbus.spec.rules import Profile
+from tbus.spec.protocols.tbus.rules import Profile
+from tbus.spec.protocols.tbus.urls import parse_url
 from tbus.spec.walker import model_for
 from tests.conformance.running import REFERENCE, command_for, odd_broker, serving
 from tests.extensions.auth.setting import command_flags

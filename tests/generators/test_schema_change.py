@@ -9,8 +9,8 @@ import pytest
 
 from tbus.generators import output
 from tbus.generators.targets import generate
-from tbus.spec import packets
-from tbus.spec.dialect import Dialect
+from tbus.spec.protocols.tbus import packets
+from tbus.spec.protocols.tbus.dialect import Dialect
 from tbus.spec.walker import walk
 from tests.generators.cpp import building
 from tests.generators.scapy import probe as scapy_probe

@@ -4,7 +4,7 @@ import pytest
 
 from tbus.codec import wire
 from tbus.spec import RULES
-from tbus.spec.lifecycles import LIFECYCLES
+from tbus.spec.protocols.tbus.lifecycles import LIFECYCLES
 from tests.reference_broker.rig import OWN_ID, Rig, message, reqack, request, response
 
 A = "127.0.0.1:6000"

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tbus.codec import Framer, MalformedPacket, codec_for
-from tbus.codec.plain import from_plain
+from tbus.codec.tbus.plain import from_plain
 from tbus.codec.wire import Bulk, Disconnect, Publish
 from tbus.reference_broker.core.log import Level
 from tbus.spec.model import VARINT_MAX

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tbus.conformance.explain import cases_of
 from tbus.generators.site.commands import commands
-from tbus.spec.extensions import all_rules
+from tbus.spec.protocols.tbus.extensions import all_rules
 from tests.chromium import OFFLINE
 
 pytestmark = pytest.mark.xdist_group("site")

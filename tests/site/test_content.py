@@ -10,14 +10,14 @@ from urllib.parse import unquote, urldefrag
 
 import pytest
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 from tbus.conformance.clients.cases import CASES as CLIENT_CASES
 from tbus.conformance.explain import explanation
 from tbus.generators import manifest, site
 from tbus.generators.site.examples import vectors
 from tbus.generators.site.pages import generated_pages
 from tbus.spec import RULES, Level
-from tbus.spec.extensions import all_rules
+from tbus.spec.protocols.tbus.extensions import all_rules
 from tbus.spec.walker import model_for
 from tests.brokers import CATALOG
 from tests.codec import oracle

@@ -10,7 +10,7 @@ from tbus.generators.site.stage import Note, Pause, Sent
 from tbus.reference_broker.core.log import Log
 from tbus.reference_broker.core.requests import Requests
 from tbus.spec import Dialect
-from tbus.spec.lifecycles import MESSAGE, REQUEST
+from tbus.spec.protocols.tbus.lifecycles import MESSAGE, REQUEST
 from tests.shared_files import CHECKOUT
 
 EXCHANGES = {each.title: each for section in SECTIONS for each in section.exchanges}

@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tbus.codec import MalformedPacket, codec_for
-from tbus.codec.address import Address
-from tbus.codec.pcap import Capture
-from tbus.codec.plain import to_plain
 from tbus.codec.render import wire_source
+from tbus.codec.tbus.plain import to_plain
+from tbus.common.address import Address
+from tbus.common.pcap import Capture
 from tbus.fuzz.strategies import damaged_packets, packets
 from tbus.spark.plan import Schema
 from tbus.spark.tables import schema_fields
 from tbus.spec import Dialect
-from tbus.spec import packets as schema
+from tbus.spec.protocols.tbus import packets as schema
 from tbus.spec.walker import model_for, walk
 from tests.dialects import DIALECTS
 from tests.schema_change import NEW_PACKETS, with_additions

@@ -1,7 +1,7 @@
 import pytest
 
 from tbus.spec import RULES
-from tbus.spec.lifecycles import LIFECYCLES, MESSAGE, Lifecycle, Transition
+from tbus.spec.protocols.tbus.lifecycles import LIFECYCLES, MESSAGE, Lifecycle, Transition
 
 
 def row(state="a", event="go", next_state=None):

@@ -25,7 +25,7 @@ def test_rules_of_the_first_draft_keep_their_order_level_and_section():
 
 
 def test_no_rule_hides_another_with_the_same_id():
-    text = (CHECKOUT / "spec" / "rules.toml").read_text(encoding="utf-8")
+    text = (CHECKOUT / "spec/protocols/tbus/rules.toml").read_text(encoding="utf-8")
     assert text.count("[[section.rule]]") == len(RULES)
 
 

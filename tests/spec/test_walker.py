@@ -3,9 +3,9 @@ import pytest
 from construct import BitStruct, Check, Const, Flag, GreedyBytes, Nibble, Struct, this
 
 from tbus.spec import Dialect
-from tbus.spec.fields import U8, If, Properties, Property, String
 from tbus.spec.model import Kind
-from tbus.spec.packets import Body, Header, flags
+from tbus.spec.protocols.tbus.fields import U8, If, Properties, Property, String
+from tbus.spec.protocols.tbus.packets import Body, Header, flags
 from tbus.spec.walker import SchemaError, model_for, walk
 
 

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Callable
 
 from tbus.codec import wire
-from tbus.spec.extensions.auth import BAD_TOKEN, NOT_AUTHORIZED
+from tbus.spec.protocols.tbus.extensions.auth import BAD_TOKEN, NOT_AUTHORIZED
 
 from ...bus import Bus
 from ...case import Stage, case

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from tbus.codec import wire
-from tbus.spec.extensions import CAPABILITIES_TOPIC
-from tbus.spec.extensions.auth import (
+from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC
+from tbus.spec.protocols.tbus.extensions.auth import (
     GROUP_PREFIX,
     OPEN_FILTERS,
     RESTRICTED_ANSWER,

@@ -1,7 +1,7 @@
 """Connecting with a chosen token. `bus.client` uses the one that may do everything."""
 
 from tbus.codec import wire
-from tbus.spec.extensions.auth import NOT_AUTHORIZED, RESTRICTED_BOTH
+from tbus.spec.protocols.tbus.extensions.auth import NOT_AUTHORIZED, RESTRICTED_BOTH
 
 from ...bus import Bus
 from ...client import Client

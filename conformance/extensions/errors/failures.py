@@ -1,6 +1,6 @@
 """ERR-4 to ERR-9: the three errors, on one broker."""
 
-from tbus.spec.extensions.errors import REASON_CHARACTERS
+from tbus.spec.protocols.tbus.extensions.errors import REASON_CHARACTERS
 
 from ...bus import Bus, together
 from ...case import Stage, case

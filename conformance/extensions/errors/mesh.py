@@ -1,7 +1,7 @@
 """ERR-10 and ERR-11: errors between brokers."""
 
 from tbus.codec import wire
-from tbus.spec.extensions.errors import NEIGHBOR_FILTER, NEIGHBOR_PATIENCE_SECONDS
+from tbus.spec.protocols.tbus.extensions.errors import NEIGHBOR_FILTER, NEIGHBOR_PATIENCE_SECONDS
 
 from ...bus import Bus
 from ...case import Stage, case

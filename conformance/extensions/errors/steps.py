@@ -3,9 +3,9 @@
 import time
 
 from tbus.codec import wire
-from tbus.codec.layered import extended_wire
-from tbus.spec.extensions.errors import ERRORS_TOPIC
-from tbus.spec.extensions.errors.overlay import OVERLAY
+from tbus.codec.tbus.layered import extended_wire
+from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
+from tbus.spec.protocols.tbus.extensions.errors.overlay import OVERLAY
 
 from ...bus import Bus
 from ...cases.steps import OpenRequest

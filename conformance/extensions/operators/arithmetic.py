@@ -6,7 +6,7 @@ No case waits for a window or a period to end: the shortest are a minute and a q
 from collections.abc import Sequence
 
 from tbus.codec import wire
-from tbus.spec.extensions.operators import syntax
+from tbus.spec.protocols.tbus.extensions.operators import syntax
 
 from ...bus import Bus
 from ...case import case

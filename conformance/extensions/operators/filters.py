@@ -1,7 +1,7 @@
 """OP-1 to OP-4, OP-12 and OP-18: which filters are taken, and what they match."""
 
 from tbus.codec import wire
-from tbus.spec.extensions.operators import syntax
+from tbus.spec.protocols.tbus.extensions.operators import syntax
 
 from ...bus import Bus
 from ...case import case

@@ -1,7 +1,7 @@
 """OP-19 to OP-23: a result is right, or its subscriber is told that there is none."""
 
 from tbus.codec import wire
-from tbus.spec.extensions.operators import RESUME_PREFIX
+from tbus.spec.protocols.tbus.extensions.operators import RESUME_PREFIX
 
 from ...bus import Bus
 from ...case import case

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from tbus.codec import wire
-from tbus.spec.extensions.operators import NO_RESULT_PREFIX
+from tbus.spec.protocols.tbus.extensions.operators import NO_RESULT_PREFIX
 
 from ...bus import Bus
 from ...client import Client

@@ -1,7 +1,7 @@
 """OP-13 to OP-16: where inputs come from, and how results leave."""
 
 from tbus.codec import wire
-from tbus.spec.extensions.operators import KEYWORD, NO_INPUT, PARTICIPANTS
+from tbus.spec.protocols.tbus.extensions.operators import KEYWORD, NO_INPUT, PARTICIPANTS
 
 from ...bus import Bus
 from ...case import Stage, case

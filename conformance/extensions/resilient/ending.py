@@ -3,7 +3,7 @@
 import time
 
 from tbus.codec import wire
-from tbus.spec.extensions.resilient import VALIDITY_GRACE_SECONDS
+from tbus.spec.protocols.retcp.constants import VALIDITY_GRACE_SECONDS
 
 from ...bus import Bus
 from ...case import case

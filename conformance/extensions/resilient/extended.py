@@ -1,8 +1,8 @@
 """Sessions whose CONN has Extended: limits, returned packets and new tokens."""
 
 from tbus.codec import MalformedPacket, wire
-from tbus.codec.extensions.resilient.packets import Refused
-from tbus.spec.extensions.resilient import REFUSED_TOPIC
+from tbus.sessions.packets import Refused
+from tbus.spec.protocols.retcp.constants import REFUSED_TOPIC
 
 from ...bus import Bus
 from ...case import case

@@ -4,7 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tbus.codec import wire
-from tbus.spec.extensions.resilient import MAX_PEER_NAME_BYTES, MAX_WINDOW, MIN_PEER_NAME_BYTES
+from tbus.spec.protocols.retcp.constants import (
+    MAX_PEER_NAME_BYTES,
+    MAX_WINDOW,
+    MIN_PEER_NAME_BYTES,
+)
 
 from ...bus import Bus
 from ...case import Stage, case

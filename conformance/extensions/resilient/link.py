@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tbus.codec import Framer, MalformedPacket
 from tbus.codec.framing import framing_wire
-from tbus.spec.extensions.resilient import DEFAULT_WINDOW, SEQUENCE_MODULUS
+from tbus.spec.protocols.retcp.constants import DEFAULT_WINDOW, SEQUENCE_MODULUS
 
 from ...credentials import conceal
 from ...exchange import Exchange

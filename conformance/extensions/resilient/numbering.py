@@ -4,7 +4,7 @@ import asyncio
 import itertools
 
 from tbus.codec import wire
-from tbus.spec.extensions.resilient import SEQUENCE_MODULUS
+from tbus.spec.protocols.retcp.constants import SEQUENCE_MODULUS
 
 from ...bus import Bus
 from ...case import Stage, case

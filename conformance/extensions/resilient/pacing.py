@@ -4,7 +4,7 @@ import itertools
 import time
 
 from tbus.codec import wire
-from tbus.spec.extensions.resilient import INITIAL_RTO_SECONDS, MIN_RTO_SECONDS
+from tbus.spec.protocols.retcp.constants import INITIAL_RTO_SECONDS, MIN_RTO_SECONDS
 
 from ...bus import Bus
 from ...case import case

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tbus.codec import wire
-from tbus.codec.address import Address
-from tbus.spec.extensions import CAPABILITIES_TOPIC
+from tbus.common.address import Address
+from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC
 
 from ...bus import KEEP_ALIVE, Bus
 from ...client import Client

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from tbus.codec import wire
-from tbus.codec.address import Address
+from tbus.common.address import Address
 
 from ...added_flags import skipping_if_rejected
 from ...bus import Bus

@@ -5,7 +5,7 @@ from typing import Any
 
 from tbus.codec import Framer, MalformedPacket
 from tbus.codec.wire import Codec
-from tbus.spec.extensions.resilient.framing import RESET_REASON
+from tbus.spec.protocols.retcp.packets import RESET_REASON
 
 from ...describe import describe
 from ...trace import Ends, Trace

@@ -1,7 +1,7 @@
 """SHARE-12 to SHARE-15: one group over several brokers."""
 
 from tbus.codec import wire
-from tbus.spec.extensions.shared import Note, Verb
+from tbus.spec.protocols.tbus.extensions.shared import Note, Verb
 
 from ...bus import Bus
 from ...case import Stage, case

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tbus.codec import wire
-from tbus.spec.extensions.shared import SHARE_PREFIX
+from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 
 from ...bus import Bus, together
 from ...client import Client

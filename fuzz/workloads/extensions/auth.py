@@ -7,7 +7,7 @@ from tbus.codec import wire
 from tbus.conformance.credentials import Secret
 from tbus.conformance.outcome import Skip
 from tbus.conformance.values import ALL_WORDS
-from tbus.spec.extensions.auth import BAD_TOKEN
+from tbus.spec.protocols.tbus.extensions.auth import BAD_TOKEN
 
 from .. import calls
 from ..comparing import wrong

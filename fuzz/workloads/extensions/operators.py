@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from decimal import Decimal
 
 from tbus.codec import wire
-from tbus.spec.extensions.operators import NO_RESULT_PREFIX
+from tbus.spec.protocols.tbus.extensions.operators import NO_RESULT_PREFIX
 
 from ..comparing import wrong
 from ..stream import Stream

@@ -3,7 +3,7 @@
 import random
 
 from tbus.codec import wire
-from tbus.spec.extensions.shared import NOT_IN_GROUP_NAMES, SHARE_PREFIX
+from tbus.spec.protocols.tbus.extensions.shared import NOT_IN_GROUP_NAMES, SHARE_PREFIX
 
 from ...script import Option
 from .. import calls

@@ -9,9 +9,10 @@ from typing import Annotated
 import jwt
 from typer import Argument, Option
 
-from tbus.codec.cli import CannotDo, VersionOption, run
-from tbus.codec.tokens import read_token
-from tbus.spec.extensions.auth import EXPIRY_CLAIM, IDENTITY_CLAIM
+from tbus.common.cli import VersionOption, run
+from tbus.common.errors import CannotDo
+from tbus.common.tokens import read_token
+from tbus.spec.protocols.tbus.extensions.auth import EXPIRY_CLAIM, IDENTITY_CLAIM
 
 from .keys import read_signing_key
 from .revoking import revoke

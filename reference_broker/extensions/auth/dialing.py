@@ -6,8 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tbus.codec.layered import extended_wire
-from tbus.codec.tokens import is_loopback, read_token
+from tbus.codec.tbus.layered import extended_wire
+from tbus.common.tokens import is_loopback, read_token
 
 from ... import wire
 from ...core.broker import Broker

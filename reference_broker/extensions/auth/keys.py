@@ -8,7 +8,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 
-from tbus.spec.textfile import read_lines
+from tbus.common.textfile import read_lines
 
 from .public_keys import holds_a_key, public_keys_in
 

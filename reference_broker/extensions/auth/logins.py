@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tbus.spec.extensions.auth import BAD_TOKEN, NOT_AUTHORIZED
+from tbus.spec.protocols.tbus.extensions.auth import BAD_TOKEN, NOT_AUTHORIZED
 
 from ... import wire
 from ...core.broker import Broker

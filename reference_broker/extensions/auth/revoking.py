@@ -3,7 +3,7 @@
 import codecs
 from pathlib import Path
 
-from tbus.spec.textfile import read_lines
+from tbus.common.textfile import read_lines
 
 from .rights_file import parse_rights
 from .tokens import Claims

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tbus.spec.extensions.auth import OPEN_ID_PREFIX
+from tbus.spec.protocols.tbus.extensions.auth import OPEN_ID_PREFIX
 
 from ...core.topics import FilterIndex
 from ...text import printable

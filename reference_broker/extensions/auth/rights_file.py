@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tbus.spec.textfile import nearest, read_lines
+from tbus.common.textfile import nearest, read_lines
 
 from ... import wire
 from ...core.topics import FilterIndex, is_valid_filter

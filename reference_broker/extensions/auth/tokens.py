@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 
 import jwt
 
-from tbus.spec.extensions.auth import CLOCK_SKEW_SECONDS, EXPIRY_CLAIM, IDENTITY_CLAIM
+from tbus.spec.protocols.tbus.extensions.auth import (
+    CLOCK_SKEW_SECONDS,
+    EXPIRY_CLAIM,
+    IDENTITY_CLAIM,
+)
 
 from .keys import Key
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from tbus.spec.extensions.auth import GROUP_PREFIX, NOT_AUTHORIZED, OPEN_FILTERS
+from tbus.spec.protocols.tbus.extensions.auth import GROUP_PREFIX, NOT_AUTHORIZED, OPEN_FILTERS
 
 from ... import wire
 from ...core.broker import Broker

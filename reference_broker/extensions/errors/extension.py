@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from tbus.spec.extensions.errors import ERRORS_TOPIC, NEIGHBOR_FILTER
+from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC, NEIGHBOR_FILTER
 
 from ... import wire
 from ...core.broker import Broker

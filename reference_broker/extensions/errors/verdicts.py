@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from tbus.codec.layered import extended_wire
-from tbus.spec.extensions.errors import (
+from tbus.codec.tbus.layered import extended_wire
+from tbus.spec.protocols.tbus.extensions.errors import (
     ERRORS_TOPIC,
     NEIGHBOR_FILTER,
     NEIGHBOR_PATIENCE_SECONDS,

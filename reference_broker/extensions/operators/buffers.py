@@ -14,7 +14,7 @@ from decimal import Context, Decimal
 from functools import reduce
 from typing import NamedTuple
 
-from tbus.spec.extensions.operators import MEAN_DIGITS, syntax
+from tbus.spec.protocols.tbus.extensions.operators import MEAN_DIGITS, syntax
 
 from .packed import Entry, PackedQueue
 from .payloads import Missing

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from decimal import Decimal
 
-from tbus.spec.extensions.operators import syntax
-from tbus.spec.extensions.operators.expression import Expression
+from tbus.spec.protocols.tbus.extensions.operators import syntax
+from tbus.spec.protocols.tbus.extensions.operators.expression import Expression
 
 from ...core.context import Context
 from .buffers import Buffer, LastValues, Period, Reading, Room, Sliding, Tally, Window, pooled

@@ -8,9 +8,9 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tbus.spec.extensions.operators import KEYWORD, PARTICIPANTS, RESUME_PREFIX
-from tbus.spec.extensions.operators.expression import Expression, parse
-from tbus.spec.extensions.operators.syntax import BadFilter, is_operator_filter
+from tbus.spec.protocols.tbus.extensions.operators import KEYWORD, PARTICIPANTS, RESUME_PREFIX
+from tbus.spec.protocols.tbus.extensions.operators.expression import Expression, parse
+from tbus.spec.protocols.tbus.extensions.operators.syntax import BadFilter, is_operator_filter
 
 from ... import wire
 from ...core.broker import Broker

@@ -9,7 +9,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import NamedTuple
 
-from tbus.spec.extensions.operators.syntax import NoNumber, read_number
+from tbus.spec.protocols.tbus.extensions.operators.syntax import NoNumber, read_number
 
 from ...core.context import Context
 from .computation import Awaited, Computation

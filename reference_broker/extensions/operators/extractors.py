@@ -6,7 +6,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from tbus.spec.extensions.operators.syntax import EXTRACTOR_NAME, EXTRACTORS
+from tbus.spec.protocols.tbus.extensions.operators.syntax import EXTRACTOR_NAME, EXTRACTORS
 
 from ...errors import CannotStart
 

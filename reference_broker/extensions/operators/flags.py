@@ -1,6 +1,6 @@
 """The flags of this extension."""
 
-from tbus.spec.extensions.operators import KEYWORD, LAST_VALUE_SECONDS, PARTICIPANTS
+from tbus.spec.protocols.tbus.extensions.operators import KEYWORD, LAST_VALUE_SECONDS, PARTICIPANTS
 
 from ...options import SIZE, Flag
 

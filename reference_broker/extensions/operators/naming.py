@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from tbus.spec.extensions.operators.expression import Expression
-from tbus.spec.extensions.operators.syntax import ALL_LEVELS, ANY, ONE_LEVEL
+from tbus.spec.protocols.tbus.extensions.operators.expression import Expression
+from tbus.spec.protocols.tbus.extensions.operators.syntax import ALL_LEVELS, ANY, ONE_LEVEL
 
 _LONGEST_WITH_PARTICIPANTS = 16 * 1024  # bytes
 _MOST_PARTICIPANTS = 1024  # listing them takes time whenever one comes or goes

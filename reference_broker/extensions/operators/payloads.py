@@ -7,7 +7,7 @@ import re
 from decimal import Decimal
 from typing import NamedTuple
 
-from tbus.spec.extensions.operators.syntax import (
+from tbus.spec.protocols.tbus.extensions.operators.syntax import (
     FIELD,
     LONGEST_NUMBER,
     NoNumber,

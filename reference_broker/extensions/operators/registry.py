@@ -7,7 +7,7 @@ subscribers gives way as soon as its place or its bytes are needed, and they are
 from collections import OrderedDict
 from collections.abc import Mapping
 
-from tbus.spec.extensions.operators.expression import Expression
+from tbus.spec.protocols.tbus.extensions.operators.expression import Expression
 
 from ...core.connection import Connection
 from ...core.timers import Timer

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tbus.spec.extensions.operators import NO_RESULT_PREFIX
-from tbus.spec.extensions.operators.syntax import delivers
+from tbus.spec.protocols.tbus.extensions.operators import NO_RESULT_PREFIX
+from tbus.spec.protocols.tbus.extensions.operators.syntax import delivers
 
 from ... import wire
 from ...core.connection import Connection

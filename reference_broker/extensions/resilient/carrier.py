@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tbus.codec.extensions.resilient.packets import Refused, packets_in, single_packets_in
-from tbus.codec.extensions.resilient.session import Session
-from tbus.spec.extensions.resilient import REFUSED_TOPIC
+from tbus.sessions.packets import Refused, packets_in, single_packets_in
+from tbus.sessions.session import Session
+from tbus.spec.protocols.retcp.constants import REFUSED_TOPIC
 
 from ... import wire
 from ...core.broker import Broker

@@ -4,10 +4,10 @@ import json
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-from tbus.codec.extensions.resilient.packets import packets_in
-from tbus.codec.extensions.resilient.store import Store
-from tbus.spec.extensions.operators import RESUME_PREFIX
-from tbus.spec.extensions.operators.syntax import is_operator_filter
+from tbus.sessions.packets import packets_in
+from tbus.sessions.store import Store
+from tbus.spec.protocols.tbus.extensions.operators import RESUME_PREFIX
+from tbus.spec.protocols.tbus.extensions.operators.syntax import is_operator_filter
 
 from ... import wire
 from ...core.broker import Broker

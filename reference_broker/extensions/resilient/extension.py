@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tbus.codec.extensions.resilient.packets import dialect_sample
-from tbus.codec.extensions.resilient.places import default_path
-from tbus.codec.extensions.resilient.store import Store, StoreError
 from tbus.codec.framing import framing_wire
+from tbus.sessions.packets import dialect_sample
+from tbus.sessions.places import default_path
+from tbus.sessions.store import Store, StoreError
 from tbus.spec import Dialect
 
 from ... import wire

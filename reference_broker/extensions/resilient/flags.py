@@ -1,6 +1,6 @@
 """The flags of the resilient extension."""
 
-from tbus.spec.extensions.resilient import DEFAULT_PORT, MAX_VALIDITY_SECONDS
+from tbus.spec.protocols.retcp.constants import DEFAULT_PORT, MAX_VALIDITY_SECONDS
 
 from ...core.limits import KIB
 from ...options import SIZE, Flag

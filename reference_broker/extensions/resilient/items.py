@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
-from tbus.codec.extensions.resilient.store import Store
+from tbus.sessions.store import Store
 
 from ... import wire
 from ...core.broker import Broker

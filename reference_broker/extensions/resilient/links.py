@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from tbus.codec.extensions.resilient.session import LinkFault
 from tbus.codec.runtime import Framer, MalformedPacket
+from tbus.sessions.session import LinkFault
 
 from ... import wire
 from ...core.connection import Transport

@@ -1,6 +1,6 @@
 """A PUBLISH that is refused goes back to its session, and takes no other with it (RETCP-19)."""
 
-from tbus.spec.extensions.resilient import REFUSED_TOPIC
+from tbus.spec.protocols.retcp.constants import REFUSED_TOPIC
 
 from ... import wire
 from ...core.broker import Broker

@@ -5,10 +5,10 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tbus.codec.extensions.resilient.packets import packets_in
-from tbus.codec.extensions.resilient.session import Session
-from tbus.codec.extensions.resilient.store import Store
-from tbus.spec.extensions.shared import SHARE_PREFIX
+from tbus.sessions.packets import packets_in
+from tbus.sessions.session import Session
+from tbus.sessions.store import Store
+from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 
 from ... import wire
 from ...core.broker import Broker

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import cast
 
-from tbus.spec.extensions.shared import Note, Verb
+from tbus.spec.protocols.tbus.extensions.shared import Note, Verb
 
 from ... import wire
 from ...core.broker import Broker

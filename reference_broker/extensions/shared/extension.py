@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tbus.spec.extensions.shared import SHARE_PREFIX, Note
+from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX, Note
 
 from ... import wire
 from ...core.broker import Broker

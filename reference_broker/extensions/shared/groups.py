@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from itertools import chain
 
-from tbus.spec.extensions.shared import NOT_IN_GROUP_NAMES, SHARE_PREFIX
+from tbus.spec.protocols.tbus.extensions.shared import NOT_IN_GROUP_NAMES, SHARE_PREFIX
 
 from ... import wire
 from ...core.connection import Connection

@@ -9,7 +9,7 @@ The PUBLISH itself is unchanged, and a neighbour that has not said hello gets no
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from tbus.spec.extensions.shared import SHARE_PREFIX, Note, Verb
+from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX, Note, Verb
 
 from ... import wire
 from ...core.connection import Connection, Route

@@ -7,7 +7,7 @@ the request back when it has none left, because a response can cross only one li
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tbus.spec.extensions.shared import Note, Verb
+from tbus.spec.protocols.tbus.extensions.shared import Note, Verb
 
 from ... import wire
 from ...core.broker import Broker

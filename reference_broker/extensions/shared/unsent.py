@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from tbus.spec.extensions.shared import SHARE_PREFIX
+from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 
 from ... import wire
 from ...core.broker import Broker

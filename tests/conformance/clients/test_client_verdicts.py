@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from scapy.utils import RawPcapReader
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 from tbus.conformance import selection
 from tbus.conformance.clients.cases import CASES
 from tbus.conformance.clients.runner import check_client

@@ -7,10 +7,10 @@ import tomllib
 from types import SimpleNamespace
 from unittest import mock
 
-from tbus.codec.address import Address
+from tbus.common.address import Address
 from tbus.conformance.target import Target
 from tbus.spec import Dialect, format_dialect
-from tbus.spec.dialect_file import dialect_from
+from tbus.spec.protocols.tbus.dialect_file import dialect_from
 from tests.brokers import CATALOG, base, variants
 from tests.brokers.wire import INTEGER_SIZES, PROPERTIES, Codec, Cursor, Malformed, Type
 from tests.dialects import DEFAULT_IDS

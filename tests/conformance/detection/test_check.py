@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 from tbus.conformance.cases import CASES
 from tbus.conformance.detection import check_dialect
 from tbus.conformance.runner import check_broker
 from tbus.conformance.settings import Settings
 from tbus.spec import Dialect
-from tbus.spec.dialect_file import dialect_from
+from tbus.spec.protocols.tbus.dialect_file import dialect_from
 from tests.brokers import CATALOG
 from tests.brokers.base import Plain
 from tests.brokers.wire import INTEGER_SIZES, Malformed, Type

@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 
 from tbus.codec import codec_for, wire
-from tbus.codec.cli import CannotDo
+from tbus.common.errors import CannotDo
 from tbus.conformance.detection import detect_dialect
 from tbus.conformance.detection.publish_ids import separator_in
 from tbus.spec import Dialect, format_dialect
-from tbus.spec.dialect_file import dialect_from
+from tbus.spec.protocols.tbus.dialect_file import dialect_from
 from tests.brokers.base import Ending, Plain
 from tests.brokers.lax import Sloppy
 from tests.brokers.variants import choices, request_choices, tolerances

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from tbus.codec import wire
-from tbus.codec.address import Address
-from tbus.codec.dialects import codec_for
+from tbus.codec.tbus.dialects import codec_for
+from tbus.common.address import Address
 from tbus.conformance.blame import blocked
 from tbus.conformance.cases import CASES
 from tbus.conformance.conclusion import conclude

@@ -2,9 +2,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tbus.common.version import VERSION
 from tbus.conformance.outcome import Verdict
 from tbus.conformance.reports import junit
-from tbus.spec.version import VERSION
 from tests.conformance.reports import samples
 
 

@@ -5,7 +5,7 @@ import time
 
 import jwt
 
-from tbus.codec.layered import extended_wire
+from tbus.codec.tbus.layered import extended_wire
 from tbus.codec.wire import Subscribe
 from tests.reference_broker.rig import Rig
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tbus.codec.layered import extended_wire
+from tbus.codec.tbus.layered import extended_wire
 from tbus.codec.wire import Subscribe
 from tests.extensions.auth.setting import AuthRig, subscribe, token
 from tests.reference_broker.rig import message, request, response

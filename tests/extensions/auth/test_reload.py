@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tbus.codec import codec_for
-from tbus.codec.layered import extended_wire
+from tbus.codec.tbus.layered import extended_wire
 from tbus.reference_broker.errors import CannotStart
 from tbus.reference_broker.extensions.auth.revoking import revoke
 from tbus.reference_broker.extensions.auth.rights_file import read_rights

@@ -7,7 +7,7 @@ import urllib.request
 import pytest
 
 from tbus.codec import codec_for
-from tbus.codec.layered import extended_wire
+from tbus.codec.tbus.layered import extended_wire
 from tbus.codec.wire import Bulk, Connack, Subscribe
 from tbus.reference_broker.errors import CannotStart
 from tests.extensions.auth.setting import AuthRig, command_flags, subscribe, token

@@ -10,7 +10,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from tbus.codec.tokens import read_token
+from tbus.common.tokens import read_token
 from tbus.reference_broker.errors import CannotStart
 from tbus.reference_broker.extensions.auth.rights_file import read_rights
 from tests.extensions.auth.setting import RIGHTS, AuthRig, token

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from tbus.codec.address import parse_url
-from tbus.codec.cli import CannotDo
-from tbus.codec.tls_client import Channel, client_context
-from tbus.codec.tokens import is_loopback
 from tbus.codec.wire import CODEC, Connect
+from tbus.common.errors import CannotDo
+from tbus.common.tls import Channel, client_context
+from tbus.common.tokens import is_loopback
 from tbus.conformance.credentials import Credentials, conceal
 from tbus.conformance.login import Login, with_token
 from tbus.conformance.preflight import preflight
 from tbus.conformance.target import Target
-from tbus.spec import extensions
+from tbus.spec.protocols.tbus import extensions
+from tbus.spec.protocols.tbus.urls import parse_url
 from tests.conformance.running import BIN, REFERENCE, conform, only, serving
 from tests.extensions.auth.setting import command_flags, spawning, token, write_files
 from tests.tls_brokers import certificates

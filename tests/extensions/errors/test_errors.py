@@ -3,9 +3,9 @@ import random
 import pytest
 
 from tbus.codec import codec_for
-from tbus.codec.layered import extended_wire
+from tbus.codec.tbus.layered import extended_wire
 from tbus.codec.wire import Disconnect, Publish, Reqack, Suback, Subscribe, Unsubscribe
-from tbus.spec.extensions.errors import ERRORS_TOPIC, NEIGHBOR_FILTER
+from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC, NEIGHBOR_FILTER
 from tests.extensions.shared.mesh_rig import Mesh
 from tests.reference_broker.rig import Rig, message, reqack, request, response
 

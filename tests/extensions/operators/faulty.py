@@ -16,7 +16,7 @@ from tbus.reference_broker.extensions.operators import (
     registry,
     subscribers,
 )
-from tbus.spec.extensions.operators import expression, syntax
+from tbus.spec.protocols.tbus.extensions.operators import expression, syntax
 
 FAULTS = {}
 

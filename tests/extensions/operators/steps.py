@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from tbus.codec.wire import Subscribe
-from tbus.spec.extensions.operators import NO_RESULT_PREFIX as NOTICE
+from tbus.spec.protocols.tbus.extensions.operators import NO_RESULT_PREFIX as NOTICE
 from tests.reference_broker.rig import Rig, message
 
 

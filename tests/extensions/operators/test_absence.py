@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tbus.codec.wire import Unsubscribe
-from tbus.spec.extensions.operators import RESUME_PREFIX
+from tbus.spec.protocols.tbus.extensions.operators import RESUME_PREFIX
 from tests.extensions.operators.steps import Bench, outline, results
 
 WINDOW = "$TMPSUM;00:02:00/t"

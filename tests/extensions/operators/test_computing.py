@@ -7,7 +7,11 @@ import pytest
 
 from tbus.reference_broker.core.topics import FilterIndex
 from tbus.reference_broker.errors import CannotStart
-from tbus.spec.extensions.operators.syntax import STATISTICS, delivers, is_operator_filter
+from tbus.spec.protocols.tbus.extensions.operators.syntax import (
+    STATISTICS,
+    delivers,
+    is_operator_filter,
+)
 from tests.extensions.operators.steps import Bench, moment, numbers, outline, results
 from tests.reference_broker.rig import message
 

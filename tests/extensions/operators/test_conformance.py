@@ -7,7 +7,7 @@ import pytest
 
 from tbus.conformance.extensions import extension_cases
 from tbus.spec import Level
-from tbus.spec.extensions import load
+from tbus.spec.protocols.tbus.extensions import load
 from tests.conformance.running import REFERENCE, conform, only, serving
 from tests.extensions.operators import faulty
 

@@ -2,14 +2,14 @@
 
 import sys
 
-from tbus.codec.extensions.resilient.packets import packets_in
-from tbus.codec.extensions.resilient.session import LinkFault, Session
-from tbus.codec.extensions.resilient.timer import Estimator
 from tbus.reference_broker.extensions.resilient.carrier import Carrier
 from tbus.reference_broker.extensions.resilient.clients import Clients
 from tbus.reference_broker.extensions.resilient.items import Items
 from tbus.reference_broker.extensions.resilient.links import Links
 from tbus.reference_broker.extensions.resilient.sessions import Sessions
+from tbus.sessions.packets import packets_in
+from tbus.sessions.session import LinkFault, Session
+from tbus.sessions.timer import Estimator
 
 FAULTS = {}
 

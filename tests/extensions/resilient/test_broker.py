@@ -5,10 +5,10 @@ import time
 import jwt
 import pytest
 
-from tbus.codec.extensions.resilient.packets import Refused
-from tbus.codec.layered import extended_wire
+from tbus.codec.tbus.layered import extended_wire
 from tbus.codec.wire import Bulk, Connect, Disconnect, Publish, Unsubscribe
-from tbus.spec.extensions.operators import NO_RESULT_PREFIX
+from tbus.sessions.packets import Refused
+from tbus.spec.protocols.tbus.extensions.operators import NO_RESULT_PREFIX
 from tests.extensions.resilient.session_rig import FRAMES, Client, SessionRig
 from tests.reference_broker.rig import message, reqack, request, response
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tbus.spec import Level, extensions
+from tbus.spec import Level
+from tbus.spec.protocols.tbus import extensions
 from tests.conformance.running import REFERENCE, conform, only
 from tests.dialects import ALL_DIFFERENT, write_dialect
 

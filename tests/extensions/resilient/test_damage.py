@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tbus.codec.extensions.resilient import tally
-from tbus.codec.extensions.resilient.schema import COLUMNS
-from tbus.codec.extensions.resilient.store import Store, StoreError
 from tbus.reference_broker.errors import CannotStart
+from tbus.sessions import tally
+from tbus.sessions.schema import COLUMNS
+from tbus.sessions.store import Store, StoreError
 from tests.extensions.resilient.session_rig import FRAMES, SessionRig
 from tests.reference_broker.rig import message
 

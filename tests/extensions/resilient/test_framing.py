@@ -8,8 +8,9 @@ from construct import ConstructError
 
 from tbus.codec import MalformedPacket
 from tbus.codec.framing import framing_source, framing_wire
-from tbus.spec import Dialect, extensions
-from tbus.spec.extensions.resilient.framing import FRAMES
+from tbus.spec import Dialect
+from tbus.spec.protocols.retcp.packets import FRAMES
+from tbus.spec.protocols.tbus import extensions
 from tests.conformance.running import BIN
 
 retcp = framing_wire("resilient")

@@ -119,7 +119,7 @@ def test_the_site_explains_every_frame_down_to_its_packets(dialect):
 
 
 def test_no_generator_of_readers_or_pages_knows_this_extension():
-    folders = [ROOT / "site/templates", *(ROOT / "generators" / it for it in (*READERS, "site"))]
+    folders = [ROOT / "site/templates", ROOT / "generators/dissectors", ROOT / "generators/site"]
     paths = [path for folder in folders for path in folder.rglob("*.*") if path.suffix != ".pyc"]
     assert len(paths) > 30
     assert not [path for path in paths if re.search(rb"(?i)retcp|resilient", path.read_bytes())]

@@ -5,10 +5,10 @@ import math
 import pytest
 
 from tbus.codec import Framer
-from tbus.codec.extensions.resilient.session import LinkFault, Session
-from tbus.codec.extensions.resilient.store import Store
-from tbus.codec.extensions.resilient.timer import Estimator
 from tbus.codec.framing import framing_wire
+from tbus.sessions.session import LinkFault, Session
+from tbus.sessions.store import Store
+from tbus.sessions.timer import Estimator
 
 WIRE = framing_wire("resilient")
 

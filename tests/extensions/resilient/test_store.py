@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tbus.codec.extensions.resilient.places import default_path
-from tbus.codec.extensions.resilient.store import Store, StoreError
+from tbus.sessions.places import default_path
+from tbus.sessions.store import Store, StoreError
 from tests.extensions.resilient.session_rig import Client, SessionRig
 from tests.generators.python.generated import load
 from tests.reference_broker.rig import message, response
@@ -110,7 +110,7 @@ def test_a_state_folder_that_cannot_be_made_names_the_ways_out(tmp_path):
 def test_a_forked_child_leaves_the_file_alone_however_it_ends(tmp_path):
     program = """if True:
         import os, sys
-        from tbus.codec.extensions.resilient.store import Store
+        from tbus.sessions.store import Store
         store = Store("db", "a client", is_default=False)
         for ending in (sys.exit, lambda: sys.exit(store.close()), lambda: store.commit_draft(b"")):
             store.commit_draft(b"before")

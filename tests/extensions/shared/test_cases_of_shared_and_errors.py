@@ -9,7 +9,7 @@ import pytest
 from tbus.conformance.extensions import extension_cases
 from tbus.conformance.runner import check_broker
 from tbus.conformance.settings import Settings
-from tbus.spec.extensions import load
+from tbus.spec.protocols.tbus.extensions import load
 from tests.conformance.running import ROOT, breaches
 
 pytestmark = pytest.mark.xdist_group("shared-and-errors")

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from tbus.codec.wire import LABELS_FILTER, Publish, Reqack, Subscribe, Unsubscribe
-from tbus.spec.extensions.shared import NOTE_PREFIX, Note, Verb
+from tbus.spec.protocols.tbus.extensions.shared import NOTE_PREFIX, Note, Verb
 from tests.extensions.errors.test_errors import failure, opted, states
 from tests.extensions.shared.mesh_rig import Mesh
 from tests.reference_broker.rig import Rig, message, reqack, request, response

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from tbus.codec.render import jinja_environment
-from tbus.generators.cpp import render, spelling
+from tbus.generators.tbus.cpp import render, spelling
 from tbus.spec import Dialect
 from tbus.spec.walker import model_for
 

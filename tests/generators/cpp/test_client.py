@@ -10,7 +10,7 @@ import pytest
 
 from tbus.codec import Framer
 from tbus.codec.wire import CODEC, Bulk, Connack, ConnackReason, Disconnect, Publish
-from tbus.spec.constants import GUARANTEED_PACKET_BYTES
+from tbus.spec.protocols.tbus.constants import GUARANTEED_PACKET_BYTES
 from tests.conformance.running import REFERENCE, command_for, conform, serving
 from tests.generators.cpp import building
 from tests.generators.cpp.running import (

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tbus.codec import codec_for
-from tbus.codec.plain import from_plain
-from tbus.spec.fields import U8, If, Properties, Property, String, UInt
-from tbus.spec.packets import Body, Header, flags
+from tbus.codec.tbus.plain import from_plain
+from tbus.spec.protocols.tbus.fields import U8, If, Properties, Property, String, UInt
+from tbus.spec.protocols.tbus.packets import Body, Header, flags
 from tbus.spec.walker import model_for, walk
 from tests.codec import oracle
 from tests.codec.damage import byte_damage, enclosed, structural_damage

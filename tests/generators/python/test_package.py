@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tbus.codec.plain import to_plain
+from tbus.codec.tbus.plain import to_plain
 from tbus.spec.walker import model_for
 from tests.codec import oracle
 from tests.codec.damage import byte_damage

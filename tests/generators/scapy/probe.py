@@ -5,7 +5,7 @@ from types import ModuleType
 
 from scapy.layers.inet import TCP
 
-from tbus.generators.scapy.names import field_name
+from tbus.generators.dissectors.scapy.names import field_name
 from tbus.generators.targets import generate
 from tbus.spec.model import Kind
 

@@ -10,7 +10,7 @@ from scapy.layers.inet import IP, TCP
 from scapy.packet import fuzz
 
 from tbus.codec import codec_for
-from tbus.codec.plain import from_plain
+from tbus.codec.tbus.plain import from_plain
 from tbus.generators.targets import generate
 from tbus.spec.walker import model_for
 from tests.dialects import ALL_DIFFERENT, DEFAULT

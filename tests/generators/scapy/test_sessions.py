@@ -10,9 +10,9 @@ from scapy.sessions import TCPSession
 from scapy.utils import RawPcapReader, RawPcapWriter
 
 from tbus.codec import codec_for, wire
-from tbus.codec.address import Address
-from tbus.codec.pcap import Capture
-from tbus.spec.constants import DEFAULT_PORT
+from tbus.common.address import Address
+from tbus.common.pcap import Capture
+from tbus.spec.protocols.tbus.constants import DEFAULT_PORT
 
 encode = codec_for().encode
 PING = encode(wire.Pingreq())

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tbus.codec import codec_for
-from tbus.codec.plain import from_plain
+from tbus.codec.tbus.plain import from_plain
 from tbus.spec.walker import model_for
 from tests.codec import oracle
 from tests.codec.damage import byte_damage, enclosed, structural_damage

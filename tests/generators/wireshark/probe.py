@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from xml.etree import ElementTree
 
-from tbus.codec.address import Address
-from tbus.codec.pcap import Capture
+from tbus.common.address import Address
+from tbus.common.pcap import Capture
 from tbus.generators.targets import generate
-from tbus.spec.constants import DEFAULT_PORT
 from tbus.spec.model import Kind
+from tbus.spec.protocols.tbus.constants import DEFAULT_PORT
 
 
 class Bench:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tbus.codec import codec_for, wire
-from tbus.generators.wireshark import render
+from tbus.generators.dissectors.wireshark import render
 from tbus.spec.model import Field, Kind
 from tbus.spec.walker import SchemaError, model_for
 from tests.dialects import ALL_DIFFERENT, DEFAULT

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tbus.codec import codec_for
-from tbus.codec.layered import extended_wire
+from tbus.codec.tbus.layered import extended_wire
 from tbus.codec.wire import Connack, Disconnect, Suback, Subscribe
 from tests.spark.streams.scene import assert_row, message, request, response
 

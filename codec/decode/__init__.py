@@ -1,0 +1,1 @@
+"""The `tbus-decode` command."""

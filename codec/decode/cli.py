@@ -1,0 +1,149 @@
+"""tbus-decode: hex in, JSON out."""
+
+import codecs
+import io
+import json
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tbus.common import cli
+from tbus.common.errors import CannotDo
+from tbus.spec import Dialect
+from tbus.spec.protocols.tbus import extensions
+from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
+
+from ..runtime import MalformedPacket
+from ..tbus.dialects import codec_for
+from .hex_text import NotHex, Paste, pastes, unwrapped
+
+if TYPE_CHECKING:
+    from ..wire import Codec
+
+_LINK_HEADER_SIZES = (0, 4, 14, 16, 18, 20)  # none, loopback, Ethernet, cooked, VLAN, cooked 2
+_TCP = 6
+_TELLING_SIZE = 8  # shorter bytes can decode by chance
+_CARRIED = "carried"  # the key for the packets in a frame
+
+
+def decode(
+    hex_text: Annotated[
+        list[str],
+        typer.Argument(metavar="HEX", help="Packets in hex, a dump or an array; - reads stdin."),
+    ],
+    extension: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--extension",
+            metavar="NAME",
+            help="Know what this extension adds; if it has frames, read those. Repeatable.",
+        ),
+    ] = None,
+    dialect: DialectOption = None,
+    version: cli.VersionOption = False,
+) -> int:
+    """Decode TBus packets: one JSON line a packet. A malformed one makes the exit code 1."""
+    layers = _layers(read_dialect(dialect), read_extensions(extension))
+    is_stdin = hex_text == ["-"]
+    verdict = cli.Exit.FINE
+    try:
+        for paste in _from_stdin(layers[0]) if is_stdin else _from_argument(" ".join(hex_text)):
+            records = list(_records(layers, paste.data))
+            if any("malformed" in it for each in records for it in (each, *each.get(_CARRIED, ()))):
+                _check_for_mix_up(layers, paste)
+                verdict = cli.Exit.AT_FAULT
+            sys.stdout.writelines(json.dumps(record) + "\n" for record in records)
+            sys.stdout.flush()
+    except NotHex as error:
+        raise CannotDo(f"{f'line {error.line}' if is_stdin else 'the argument'} {error}") from None
+    return verdict
+
+
+def _layers(dialect: Dialect, names: tuple[str, ...]) -> list["Codec"]:
+    """The codec of the frames, if there are any, and then that of TBus."""
+    framed = [name for name in names if extensions.load(name).framing_model(dialect)]
+    if len(framed) > 1:
+        raise CannotDo(f"{' and '.join(framed)} each have frames of their own: name only one")
+    if not framed:
+        return [codec_for(dialect, names)]
+    from ..framing import framing_wire
+
+    return [framing_wire(framed[0], dialect).CODEC, codec_for(dialect, names)]
+
+
+def _from_argument(text: str) -> list[Paste]:
+    found = list(pastes(text.splitlines()))
+    if not any(each.data for each in found):
+        raise NotHex(1, "has no hex digits")
+    if all(each.is_plain for each in found):
+        return [Paste(1, b"".join(each.data for each in found))]
+    return found
+
+
+def _from_stdin(codec: "Codec") -> Iterator[Paste]:
+    if sys.stdin is None:
+        raise CannotDo("cannot read standard input: it is closed")
+    return unwrapped(pastes(_input_lines()), codec.frame_end)
+
+
+def _input_lines() -> Iterator[str]:
+    try:
+        raw = io.BufferedReader(io.FileIO(sys.stdin.fileno(), closefd=False))
+        is_utf16 = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        yield from io.TextIOWrapper(raw, "utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    except OSError as error:
+        raise CannotDo(f"cannot read standard input: {error.strerror}") from None
+
+
+def _check_for_mix_up(layers: list["Codec"], paste: Paste) -> None:
+    """Bytes that were copied wrongly are not the sender's fault."""
+    data = paste.data
+    if start := _payload_start(data):
+        raise NotHex(
+            paste.line,
+            f"holds a whole frame, with its IP and TCP headers: leave out the first {start} bytes",
+        )
+    if len(data) % 2 == 0:
+        swapped = bytearray(data)
+        swapped[::2], swapped[1::2] = data[1::2], data[::2]
+        for each in {bytes(swapped), bytes(swapped).removesuffix(b"\0")}:
+            records = list(_records(layers, each))
+            if len(each) >= _TELLING_SIZE and not any("malformed" in it for it in records):
+                why = "has each two bytes swapped, as by `od -x` or `hexdump`: use `xxd` instead"
+                raise NotHex(paste.line, why)
+
+
+def _payload_start(data: bytes) -> int | None:
+    """Where TCP's payload starts, if this is an IP packet behind one of the usual link headers."""
+    for link in _LINK_HEADER_SIZES:
+        ip = data[link:]
+        if len(ip) < 40:
+            continue
+        if ip[0] == 0x45 and ip[9] == _TCP and 0 <= len(ip) - int.from_bytes(ip[2:4]) <= 10:
+            return link + 20 + 4 * (ip[32] >> 4)
+        if ip[0] >> 4 == 6 and ip[6] == _TCP and len(ip) == 40 + int.from_bytes(ip[4:6]) >= 60:
+            return link + 40 + 4 * (ip[52] >> 4)
+    return None
+
+
+def _records(layers: list["Codec"], data: bytes) -> Iterator[dict[str, Any]]:
+    """Up to the first malformed packet, where a peer too would stop."""
+    from ..tbus.plain import to_plain  # renders the wire module, which `--help` must not wait for
+
+    (codec, *inner), at = layers, 0
+    try:
+        while at < len(data):
+            packet, at = codec.decode_at(data, at)
+            record = to_plain(packet)
+            for name in tuple(record) if inner else ():
+                if isinstance(payload := getattr(packet, name, None), bytes):
+                    record[_CARRIED] = list(_records(inner, payload))
+            yield record
+    except MalformedPacket as error:
+        yield {"malformed": error.why, "offset": error.offset, "field": error.field}
+
+
+def main() -> None:
+    cli.run("tbus-decode", decode)

@@ -1,1 +1,0 @@
-"""A ReTCP session without I/O, and the file that it lives in."""

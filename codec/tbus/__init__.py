@@ -1,0 +1,1 @@
+"""The codecs of TBus, in each dialect and with extensions."""

@@ -1,0 +1,1 @@
+"""The targets that read traffic, of any protocol."""

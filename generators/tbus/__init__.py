@@ -1,0 +1,1 @@
+"""The targets that are written by hand for TBus, on generated codecs."""

@@ -1,0 +1,1 @@
+"""ReTCP: sessions under TBus that outlive connections and processes."""

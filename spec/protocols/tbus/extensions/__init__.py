@@ -1,0 +1,96 @@
+"""The extensions, found by their folders: nothing outside them names one.
+
+A folder holds `rules.toml`, which begins with a `summary`; `page.md`, its prose for the site;
+`__init__.py`, with its constants; and, if it adds to the wire format, `overlay.py` with `OVERLAY`.
+One that puts a layer under TBus has `framing.py` with `FRAMES`, a schema whose `bytes` fields hold
+TBus packets, and names the layer by the constants `PROTOCOL_NAME` and `DEFAULT_PORT`. Its
+`examples.toml` is like that of TBus, with a list of packets for each such field.
+"""
+
+import importlib
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from tbus.common.textfile import nearest
+
+if TYPE_CHECKING:
+    from tbus.spec.model import Model
+    from tbus.spec.rules import Rule
+
+    from ..dialect import Dialect
+    from ..overlay import Overlay
+
+CAPABILITIES_TOPIC = "$SYS/capabilities"
+CAPABILITIES_FORMAT_VERSION = 1
+_HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Extension:
+    name: str
+    summary: str
+    rules: "Mapping[str, Rule]"
+
+    @property
+    def folder(self) -> Path:
+        return _HERE / self.name
+
+    @property
+    def overlay(self) -> "Overlay | None":
+        if not (self.folder / "overlay.py").exists():
+            return None
+        overlay: Overlay = importlib.import_module(f"{__name__}.{self.name}.overlay").OVERLAY
+        return overlay
+
+    @property
+    def constants(self) -> Mapping[str, Any]:
+        module = importlib.import_module(f"{__name__}.{self.name}")
+        if (self.folder / "carrier.py").exists():
+            module = importlib.import_module(f"{__name__}.{self.name}.carrier").constants
+        return {name: value for name, value in vars(module).items() if name.isupper()}
+
+    def framing_model(self, dialect: "Dialect") -> "Model | None":
+        """The model of the frames in which this extension carries TBus, if it has any."""
+        if not (self.folder / "carrier.py").exists():
+            return None
+        from tbus.spec.walker import walk
+
+        return walk(importlib.import_module(f"{__name__}.{self.name}.carrier").FRAMES, dialect)
+
+
+@cache
+def names() -> tuple[str, ...]:
+    return tuple(sorted(path.parent.name for path in _HERE.glob("*/rules.toml")))
+
+
+def chosen(arguments: Iterable[str] | None) -> tuple[str, ...]:
+    """Names as a user gave them, in order and once each. Raises ValueError with a sentence."""
+    given = {name.strip().lower() for argument in arguments or () for name in argument.split(",")}
+    for name in sorted(given - set(names())):
+        known = ", ".join(names())
+        raise ValueError(
+            f"there is no extension {name!r}; the nearest is {nearest(name, names())!r}, of {known}"
+        )
+    return tuple(sorted(given))
+
+
+@cache
+def load(name: str) -> Extension:
+    from tbus.spec.rules import read_rules
+
+    document = tomllib.loads((_HERE / name / "rules.toml").read_text("utf-8"))
+    return Extension(name, document["summary"], MappingProxyType(read_rules(document, name)))
+
+
+@cache
+def all_rules() -> "Mapping[str, Rule]":
+    """Those of plain TBus, then those of each extension."""
+    from tbus.spec.protocols.tbus.rules import RULES
+
+    more = {key: rule for name in names() for key, rule in load(name).rules.items()}
+    return MappingProxyType({**RULES, **more})

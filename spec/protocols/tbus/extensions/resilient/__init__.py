@@ -1,0 +1,1 @@
+"""TBus over ReTCP."""
