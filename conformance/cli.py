@@ -11,7 +11,7 @@ from tbus.common.errors import CannotDo
 from tbus.spec.protocols.tbus.constants import REPLY_SECONDS
 from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
 
-from .command_line import (
+from .engine.command_line import (
     ADDRESS_HELP,
     AllowPlainTokenOption,
     CafileOption,
@@ -29,14 +29,14 @@ from .command_line import (
     read_tls,
     run_interruptibly,
 )
-from .credentials import PLAIN_FLAG, Credentials
-from .pace import DEPTH_SECONDS
-from .tls import Tls
+from .engine.pace import DEPTH_SECONDS
+from .transport.credentials import PLAIN_FLAG, Credentials
+from .transport.tls import Tls
 
 if TYPE_CHECKING:
-    from .case import Case
+    from .engine.case import Case
+    from .engine.settings import Settings
     from .reports.outputs import Outputs
-    from .settings import Settings
 
 _NAME = "tbus-conform"
 
@@ -156,16 +156,16 @@ def conform(
     Exit 0: it conforms. Exit 1: it is at fault. Exit 2: it could not be checked.
     """
     if explain is not None:
-        from .explain import explanation
+        from .reports.explain import explanation
 
         print(*explanation(explain), sep="\n")
         return cli.Exit.FINE
 
     from tbus.spec.protocols.tbus.rules import Profile
 
-    from . import selection
+    from .engine import selection
+    from .engine.settings import Settings
     from .reports.outputs import Outputs
-    from .settings import Settings
 
     paths = {"json_report": json, "junit": junit, "html": html, "pcap": pcap}
     if detect_dialect and any(paths.values()):
@@ -259,11 +259,11 @@ def conform(
 
 def _cases(*, of_clients: bool) -> "tuple[Case, ...]":
     if of_clients:
-        from .clients.cases import CASES
+        from .suites.tbus.client.cases import CASES
 
         return CASES
-    from .cases import CASES
-    from .extensions import extension_cases
+    from .suites.tbus.broker import CASES
+    from .suites.tbus.extensions import extension_cases
 
     return *CASES, *extension_cases()
 
@@ -285,17 +285,17 @@ def _list(cases: "list[Case]") -> None:
 
 
 async def _detect(settings: "Settings") -> str:
-    from .connect import open_target
-    from .detection import detect_dialect
+    from .suites.tbus.connect import open_target
+    from .suites.tbus.detection import detect_dialect
 
     async with open_target(settings) as target:
         return await detect_dialect(target, 0 if target.launcher else settings.wait)
 
 
 def _check(settings: "Settings", outputs: "Outputs") -> int:
-    from .clients.runner import check_client
-    from .halves import Halves
+    from .engine.halves import Halves
     from .reports import terminal
+    from .suites.tbus.client.runner import check_client
 
     with contextlib.closing(Halves(settings)) as halves, terminal.progress_bar() as progress:
         check = check_client if settings.client else halves.check_broker

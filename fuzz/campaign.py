@@ -6,10 +6,10 @@ import time
 from dataclasses import dataclass, field, replace
 
 from tbus.common.errors import CannotDo
-from tbus.conformance.preflight import is_alive
-from tbus.conformance.probes.room import has_room
-from tbus.conformance.spawn import DidNotStart
-from tbus.conformance.target import GENTLE_STORED_ITEMS
+from tbus.conformance.suites.tbus.harness.target import GENTLE_STORED_ITEMS
+from tbus.conformance.suites.tbus.probes.preflight import is_alive
+from tbus.conformance.suites.tbus.probes.room import has_room
+from tbus.conformance.transport.spawn import DidNotStart
 
 from .examining import FIRST_PATIENCE, Examiner
 from .ledger import Ledger, is_about_a_should

@@ -12,7 +12,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from tbus.conformance import values
+from tbus.conformance.suites.tbus.harness import values
 from tbus.spec import Dialect
 
 from . import strategies

@@ -10,7 +10,7 @@ from typer import Argument
 
 from tbus.common import cli
 from tbus.common.errors import CannotDo
-from tbus.conformance.command_line import (
+from tbus.conformance.engine.command_line import (
     ADDRESS_HELP,
     AllowPlainTokenOption,
     CafileOption,
@@ -28,7 +28,7 @@ from tbus.conformance.command_line import (
     read_tls,
     run_interruptibly,
 )
-from tbus.conformance.tls import Tls
+from tbus.conformance.transport.tls import Tls
 from tbus.spec.protocols.tbus.constants import REPLY_SECONDS
 from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect
 from tbus.spec.protocols.tbus.rules import Profile
@@ -85,7 +85,7 @@ def fuzz(
 
     Exit 0: nothing was found. Exit 1: there is a finding. Exit 2: it could not be searched.
     """
-    from tbus.conformance.settings import Settings
+    from tbus.conformance.engine.settings import Settings
 
     from .cache import move_hypothesis_cache
 

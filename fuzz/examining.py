@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tbus.conformance.detection import check_dialect
-from tbus.conformance.probes import bystander
+from tbus.conformance.suites.tbus.detection import check_dialect
+from tbus.conformance.suites.tbus.probes import bystander
 
 from .ledger import Ledger, is_about_a_should
 from .script import Script

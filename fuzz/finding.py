@@ -12,7 +12,7 @@ from tbus.common.textfile import read_lines
 from tbus.common.version import VERSION
 from tbus.conformance.reports.files import replacing
 from tbus.conformance.reports.pcap import write_traces
-from tbus.conformance.trace import Event
+from tbus.conformance.transport.trace import Event
 from tbus.spec import Dialect, format_dialect
 from tbus.spec.protocols.tbus.dialect_file import dialect_from
 from tbus.spec.protocols.tbus.extensions import all_rules

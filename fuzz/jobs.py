@@ -8,16 +8,16 @@ from pathlib import Path
 
 from tbus.common.cli import Exit
 from tbus.common.errors import CannotDo
-from tbus.conformance.bus import Bus
-from tbus.conformance.connect import open_target
-from tbus.conformance.extensions import asking_capabilities
-from tbus.conformance.preflight import preflight
-from tbus.conformance.probes import bystander
-from tbus.conformance.probes.fragility import minds_losing_neighbours
-from tbus.conformance.probes.room import ask_room, why_not_store
-from tbus.conformance.probes.timing import measure_pace
-from tbus.conformance.settings import Settings
-from tbus.conformance.target import Target
+from tbus.conformance.engine.settings import Settings
+from tbus.conformance.suites.tbus.connect import open_target
+from tbus.conformance.suites.tbus.extensions import asking_capabilities
+from tbus.conformance.suites.tbus.harness.bus import Bus
+from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.probes import bystander
+from tbus.conformance.suites.tbus.probes.fragility import minds_losing_neighbours
+from tbus.conformance.suites.tbus.probes.preflight import preflight
+from tbus.conformance.suites.tbus.probes.room import ask_room, why_not_store
+from tbus.conformance.suites.tbus.probes.timing import measure_pace
 from tbus.spec.protocols.tbus.rules import Profile
 
 from . import report

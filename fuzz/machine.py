@@ -23,7 +23,7 @@ from hypothesis.stateful import (
 )
 
 from tbus.codec import wire
-from tbus.conformance import values
+from tbus.conformance.suites.tbus.harness import values
 
 from .choices import BAD_FILTERS, CLIENTS, NEIGHBOURS, NEWEST, Feature, Scope, Setting, damage_in
 from .script import EVERYTHING, GENTLE_BURST, Life, Message, Op, Script, Step

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import count, cycle, islice
 from random import Random
 
-from tbus.conformance.target import Target
+from tbus.conformance.suites.tbus.harness.target import Target
 from tbus.spec.protocols.tbus.rules import Profile
 
 from . import machine, repertoire

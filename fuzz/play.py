@@ -4,9 +4,9 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from tbus.conformance.outcome import Breach, BrokerFull, Inconclusive, Skip
-from tbus.conformance.target import Target
-from tbus.conformance.trace import Trace
+from tbus.conformance.engine.outcome import Breach, BrokerFull, Inconclusive, Skip
+from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.transport.trace import Trace
 
 from . import workloads
 from .oracle import (

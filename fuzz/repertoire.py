@@ -10,7 +10,7 @@ from random import Random
 from typing import TypeVar
 
 from tbus.codec import codec_for, wire
-from tbus.conformance import values
+from tbus.conformance.suites.tbus.harness import values
 from tbus.spec import Dialect
 from tbus.spec.walker import model_for
 

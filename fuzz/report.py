@@ -10,8 +10,8 @@ from rich.text import Text
 
 from tbus.common.text import printable
 from tbus.common.version import VERSION
+from tbus.conformance.engine.settings import Settings
 from tbus.conformance.reports import wording
-from tbus.conformance.settings import Settings
 from tbus.spec import RULES, Level
 from tbus.spec.protocols.tbus.extensions import all_rules
 from tbus.spec.protocols.tbus.lifecycles import LIFECYCLES

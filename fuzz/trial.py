@@ -5,11 +5,11 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
 
-from tbus.conformance.credentials import conceal_text
-from tbus.conformance.outcome import Symptom
-from tbus.conformance.preflight import is_alive
-from tbus.conformance.spawn import Launcher
-from tbus.conformance.target import Target
+from tbus.conformance.engine.outcome import Symptom
+from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.probes.preflight import is_alive
+from tbus.conformance.transport.credentials import conceal_text
+from tbus.conformance.transport.spawn import Launcher
 
 from .oracle.session import Coverage, Terms
 from .play import Play, play

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from tbus.common.errors import CannotDo
-from tbus.conformance.bus import together
-from tbus.conformance.detection import check_dialect
+from tbus.conformance.suites.tbus.detection import check_dialect
+from tbus.conformance.suites.tbus.harness.bus import together
 
 from .ledger import Ledger
 from .plan import Plan

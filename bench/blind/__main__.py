@@ -22,7 +22,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tbus.conformance.cases import CASES
+from tbus.conformance.suites.tbus.broker import CASES
 from tbus.spec.protocols.tbus.extensions import all_rules
 
 HERE = Path(__file__).parent

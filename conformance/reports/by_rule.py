@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tbus.spec import Rule
 from tbus.spec.protocols.tbus.extensions import all_rules
 
-from ..outcome import Report, Result, SkipCause, Verdict
+from ..engine.outcome import Report, Result, SkipCause, Verdict
 
 _WORST_FIRST = (Verdict.FAIL, Verdict.WARN, Verdict.PASS, Verdict.INFO, Verdict.SKIP)
 # Verdicts as people are shown them, worst first.

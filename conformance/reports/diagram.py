@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..trace import Happening, Line
+from ..transport.trace import Happening, Line
 from . import steps
 
 _LANE, _CROWDED_LANE = 132, 104

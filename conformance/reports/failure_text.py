@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from tbus.common.text import printable
 
-from ..outcome import Result
-from ..trace import Happening, Line
+from ..engine.outcome import Result
+from ..transport.trace import Happening, Line
 from . import steps, wording
 
 _ARROWS = {

@@ -10,7 +10,7 @@ from tbus.common.text import printable
 from tbus.common.version import VERSION
 from tbus.spec import Dialect, format_dialect
 
-from ..outcome import Report, SkipCause, Verdict
+from ..engine.outcome import Report, SkipCause, Verdict
 from . import by_rule, diagram, pcap, steps, wording
 from .files import replacing
 

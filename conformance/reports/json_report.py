@@ -7,7 +7,7 @@ from typing import Any
 from tbus.common.version import VERSION
 from tbus.spec import format_dialect
 
-from ..outcome import Report, Result
+from ..engine.outcome import Report, Result
 from . import pcap
 from .by_rule import RuleResults, fails_the_run, sections
 from .files import replacing

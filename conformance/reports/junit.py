@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 from tbus.common.text import printable
 from tbus.common.version import VERSION
 
-from ..outcome import Report, Result, Verdict
+from ..engine.outcome import Report, Result, Verdict
 from . import failure_text, wording
 from .by_rule import blocked_by_root, fails_the_run, sections
 from .files import replacing

@@ -11,9 +11,9 @@ from tbus.common.cli import Exit
 from tbus.common.errors import CannotDo
 from tbus.spec import Dialect, DialectError
 
-from ..command_line import check_writable
-from ..credentials import conceal_text
-from ..outcome import Report
+from ..engine.command_line import check_writable
+from ..engine.outcome import Report
+from ..transport.credentials import conceal_text
 from .files import is_stream
 
 

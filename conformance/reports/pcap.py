@@ -6,8 +6,8 @@ from pathlib import Path
 from tbus.common.address import Address
 from tbus.common.pcap import Capture, End
 
-from ..outcome import Report, Result
-from ..trace import Ends, Happening, Trace
+from ..engine.outcome import Report, Result
+from ..transport.trace import Ends, Happening, Trace
 from .files import replacing
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-from ..outcome import Result
-from ..trace import Happening, Line
+from ..engine.outcome import Result
+from ..transport.trace import Happening, Line
 
 _AT_ONCE = 0.05
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")

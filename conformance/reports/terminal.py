@@ -14,8 +14,8 @@ from tbus.common.text import printable
 from tbus.common.version import VERSION
 from tbus.spec import RULES
 
-from .. import runner
-from ..outcome import Report, Result, Verdict
+from ..engine import runner
+from ..engine.outcome import Report, Result, Verdict
 from . import failure_text, wording
 from .by_rule import RuleResults, blocked_by_root, sections, skip_reasons, tally
 from .files import is_stdout

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tbus.common.text import printable
 from tbus.spec.rules import INFERRED_MARK, Rule
 
-from ..outcome import Result
+from ..engine.outcome import Result
 
 CODE_SPAN = re.compile(r"`([^`]+)`")  # the only Markdown in rules and in the titles of cases
 MARKS = {

@@ -1,9 +1,9 @@
 """Connecting, leaving and pinging."""
 
 from tbus.codec import wire
-from tbus.conformance.bus import KEEP_ALIVE
-from tbus.conformance.describe import describe
-from tbus.conformance.outcome import Breach, Symptom
+from tbus.conformance.engine.outcome import Breach, Symptom
+from tbus.conformance.suites.tbus.harness.bus import KEEP_ALIVE
+from tbus.conformance.suites.tbus.harness.describe import describe
 
 from ..script import Op, Step, spelled_out
 from . import endings, stored

@@ -3,9 +3,9 @@
 from typing import cast
 
 from tbus.codec import wire
-from tbus.conformance.client import Client
-from tbus.conformance.describe import describe
-from tbus.conformance.outcome import Breach, Symptom
+from tbus.conformance.engine.outcome import Breach, Symptom
+from tbus.conformance.suites.tbus.harness.client import Client
+from tbus.conformance.suites.tbus.harness.describe import describe
 
 from .session import Session, Violation
 from .state import Item, Key, Match, Party, key_of, match, matching_rule

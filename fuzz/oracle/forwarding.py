@@ -1,7 +1,7 @@
 """What neighbours are sent, and what their acknowledgements do."""
 
 from tbus.codec import wire
-from tbus.conformance.cases.steps import is_broker_id
+from tbus.conformance.suites.tbus.broker.steps import is_broker_id
 
 from ..script import Step
 from . import deliveries

@@ -1,9 +1,9 @@
 """Bad traffic from a connection of its own, while the others must go on being served."""
 
 from tbus.codec import wire
-from tbus.conformance.client import Client
-from tbus.conformance.outcome import Symptom
-from tbus.conformance.traffic import Verbatim
+from tbus.conformance.engine.outcome import Symptom
+from tbus.conformance.suites.tbus.harness.client import Client
+from tbus.conformance.suites.tbus.harness.traffic import Verbatim
 
 from ..script import PLACEHOLDER, Step
 from .session import Session

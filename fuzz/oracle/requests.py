@@ -1,6 +1,6 @@
 """Responding and canceling. Only a request that is surely open is answered or canceled."""
 
-from tbus.conformance.cases.steps import padded
+from tbus.conformance.suites.tbus.broker.steps import padded
 
 from ..script import Message, Step
 from . import deliveries, stored

@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 
 from tbus.codec import wire
 from tbus.codec.anatomy import anatomy
-from tbus.conformance.bus import Bus
-from tbus.conformance.client import Client
-from tbus.conformance.describe import describe
-from tbus.conformance.listener import Listener
-from tbus.conformance.outcome import Breach, Inconclusive, Symptom
-from tbus.conformance.target import GENTLE_STORED_ITEMS, Target
-from tbus.conformance.traffic import Verbatim
+from tbus.conformance.engine.outcome import Breach, Inconclusive, Symptom
+from tbus.conformance.suites.tbus.harness.bus import Bus
+from tbus.conformance.suites.tbus.harness.client import Client
+from tbus.conformance.suites.tbus.harness.describe import describe
+from tbus.conformance.suites.tbus.harness.target import GENTLE_STORED_ITEMS, Target
+from tbus.conformance.suites.tbus.harness.traffic import Verbatim
+from tbus.conformance.transport.listener import Listener
 from tbus.spec import RULES, Level
 
 from ..script import Script, Step, spelled_out

@@ -6,8 +6,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from tbus.codec import wire
-from tbus.conformance.client import Client
-from tbus.conformance.listener import Listener
+from tbus.conformance.suites.tbus.harness.client import Client
+from tbus.conformance.transport.listener import Listener
 
 
 class Match(IntEnum):

@@ -1,7 +1,7 @@
 """Judging what comes out of the store, and what is reported as evicted from it."""
 
 from tbus.codec import wire
-from tbus.conformance.outcome import Breach
+from tbus.conformance.engine.outcome import Breach
 
 from ..script import Step
 from . import deliveries

@@ -1,7 +1,7 @@
 """Subscribing and unsubscribing."""
 
 from tbus.codec import wire
-from tbus.conformance.describe import describe
+from tbus.conformance.suites.tbus.harness.describe import describe
 
 from ..script import EVERYTHING, Step
 from . import deliveries, forwarding, stored

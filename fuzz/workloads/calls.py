@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import cast
 
 from tbus.codec import wire
-from tbus.conformance.describe import describe
-from tbus.conformance.outcome import BrokerFull
+from tbus.conformance.engine.outcome import BrokerFull
+from tbus.conformance.suites.tbus.harness.describe import describe
 
 from .comparing import wrong
 from .stream import Stream

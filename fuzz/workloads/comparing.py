@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tbus.codec import wire
-from tbus.conformance.describe import describe
-from tbus.conformance.outcome import Breach
+from tbus.conformance.engine.outcome import Breach
+from tbus.conformance.suites.tbus.harness.describe import describe
 
 from ..oracle.session import Violation
 

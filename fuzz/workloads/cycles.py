@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
 from tbus.codec import wire
-from tbus.conformance.outcome import Skip
+from tbus.conformance.engine.outcome import Skip
 
 from ..oracle.session import Violation
 from ..script import Option

@@ -6,8 +6,8 @@ Brokers keep the links that they dial apart from those that they accept, with co
 import asyncio
 
 from tbus.codec import wire
-from tbus.conformance.listener import Listener
-from tbus.conformance.outcome import Skip
+from tbus.conformance.engine.outcome import Skip
+from tbus.conformance.transport.listener import Listener
 
 from ..oracle.session import Violation
 from ..script import Option

@@ -5,9 +5,9 @@ import random
 from collections.abc import Sequence
 
 from tbus.codec import wire
-from tbus.conformance.describe import describe
-from tbus.conformance.outcome import Breach, Skip
-from tbus.conformance.probes.room import ask_room
+from tbus.conformance.engine.outcome import Breach, Skip
+from tbus.conformance.suites.tbus.harness.describe import describe
+from tbus.conformance.suites.tbus.probes.room import ask_room
 
 from ..oracle.session import Violation
 from ..script import Option

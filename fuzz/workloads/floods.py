@@ -10,9 +10,9 @@ import time
 from collections.abc import Iterator
 
 from tbus.codec import wire
-from tbus.conformance.bus import KEEP_ALIVE
-from tbus.conformance.cases.steps import latest_timeout
-from tbus.conformance.outcome import Inconclusive
+from tbus.conformance.engine.outcome import Inconclusive
+from tbus.conformance.suites.tbus.broker.steps import latest_timeout
+from tbus.conformance.suites.tbus.harness.bus import KEEP_ALIVE
 
 from ..oracle.endings import ENDINGS
 from ..oracle.session import Violation

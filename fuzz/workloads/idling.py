@@ -9,8 +9,8 @@ import time
 from collections.abc import Awaitable, Callable
 
 from tbus.codec import wire
-from tbus.conformance.cases.steps import latest_timeout
-from tbus.conformance.outcome import Breach, Inconclusive, Symptom
+from tbus.conformance.engine.outcome import Breach, Inconclusive, Symptom
+from tbus.conformance.suites.tbus.broker.steps import latest_timeout
 
 from ..oracle.session import Violation
 from ..script import Option

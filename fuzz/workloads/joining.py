@@ -5,8 +5,8 @@ import itertools
 import time
 
 from tbus.codec import wire
-from tbus.conformance.outcome import Skip
-from tbus.conformance.spawn import SpawnedBroker
+from tbus.conformance.engine.outcome import Skip
+from tbus.conformance.transport.spawn import SpawnedBroker
 
 from ..oracle.session import Violation
 from ..script import Option

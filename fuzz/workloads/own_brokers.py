@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from tbus.conformance.outcome import Breach, Skip
-from tbus.conformance.spawn import DidNotStart, Launcher, SpawnedBroker
-from tbus.conformance.trace import Happening
+from tbus.conformance.engine.outcome import Breach, Skip
+from tbus.conformance.transport.spawn import DidNotStart, Launcher, SpawnedBroker
+from tbus.conformance.transport.trace import Happening
 
 from ..oracle.session import Violation
 from .workload import Workload

@@ -3,9 +3,9 @@
 import asyncio
 
 from tbus.codec import wire
-from tbus.conformance.bus import KEEP_ALIVE
-from tbus.conformance.cases.steps import latest_timeout
-from tbus.conformance.outcome import Skip
+from tbus.conformance.engine.outcome import Skip
+from tbus.conformance.suites.tbus.broker.steps import latest_timeout
+from tbus.conformance.suites.tbus.harness.bus import KEEP_ALIVE
 
 from ..oracle.endings import ENDINGS
 from ..script import Option

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from tbus.codec import wire
-from tbus.conformance.outcome import Breach, BrokerFull
+from tbus.conformance.engine.outcome import Breach, BrokerFull
 
 from ..oracle.session import Violation
 from ..script import Option

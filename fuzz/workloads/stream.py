@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, cast
 
 from tbus.codec import wire
 from tbus.common.address import Address
-from tbus.conformance.credentials import conceal
-from tbus.conformance.describe import describe
-from tbus.conformance.login import Login
-from tbus.conformance.trace import Ends, Happening
+from tbus.conformance.suites.tbus.harness.describe import describe
+from tbus.conformance.suites.tbus.harness.login import Login
+from tbus.conformance.transport.credentials import conceal
+from tbus.conformance.transport.trace import Ends, Happening
 
 from ..oracle.session import acknowledge_now
 

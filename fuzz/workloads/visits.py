@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tbus.codec import wire
-from tbus.conformance.outcome import Skip
+from tbus.conformance.engine.outcome import Skip
 
 from ..oracle.endings import ENDINGS, topic_behind
 from ..oracle.session import Violation

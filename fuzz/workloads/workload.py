@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 from tbus.codec import wire
 from tbus.common.address import Address
-from tbus.conformance.bus import KEEP_ALIVE
-from tbus.conformance.credentials import conceal
-from tbus.conformance.describe import describe
-from tbus.conformance.dialing import dial
-from tbus.conformance.outcome import Breach, BrokerFull, Inconclusive, Skip, Symptom
-from tbus.conformance.trace import Ends, Happening
-from tbus.conformance.values import filler
+from tbus.conformance.engine.outcome import Breach, BrokerFull, Inconclusive, Skip, Symptom
+from tbus.conformance.suites.tbus.harness.bus import KEEP_ALIVE
+from tbus.conformance.suites.tbus.harness.describe import describe
+from tbus.conformance.suites.tbus.harness.values import filler
+from tbus.conformance.transport.credentials import conceal
+from tbus.conformance.transport.dialing import dial
+from tbus.conformance.transport.trace import Ends, Happening
 
 from ..oracle import endings
 from ..oracle.session import Session, Violation

@@ -9,7 +9,7 @@ from functools import partial
 from tbus.codec import codec_for
 from tbus.codec.render import jinja_environment
 from tbus.common.version import VERSION
-from tbus.conformance.explain import cases_of
+from tbus.conformance.reports.explain import cases_of
 from tbus.spec import RULES, Dialect, Rule, format_dialect
 from tbus.spec.model import Model, PacketType
 from tbus.spec.protocols.tbus import extensions

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from tbus.common.cli import Exit
 from tbus.common.errors import CannotDo
-from tbus.conformance import selection
-from tbus.conformance.cases import CASES
-from tbus.conformance.runner import check_broker
-from tbus.conformance.settings import Settings
-from tbus.conformance.spawn import free_port
+from tbus.conformance.engine import selection
+from tbus.conformance.engine.runner import check_broker
+from tbus.conformance.engine.settings import Settings
+from tbus.conformance.suites.tbus.broker import CASES
+from tbus.conformance.transport.spawn import free_port
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]

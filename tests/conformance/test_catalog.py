@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tbus.conformance.cases import CASES
-from tbus.conformance.clients.cases import CASES as CLIENT_CASES
-from tbus.conformance.target import GENTLE_STORED_ITEMS
+from tbus.conformance.suites.tbus.broker import CASES
+from tbus.conformance.suites.tbus.client.cases import CASES as CLIENT_CASES
+from tbus.conformance.suites.tbus.harness.target import GENTLE_STORED_ITEMS
 from tbus.spec import RULES, Level
 from tests.brokers import CATALOG
 from tests.clients.listing import FAULTS, RULE_OF

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from tbus.common.version import VERSION
-from tbus.conformance.cases import CASES
+from tbus.conformance.suites.tbus.broker import CASES
 from tests.conformance.running import BIN, Conform, command_for, conform, only, serving
 
 PLAIN = command_for("plain")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tbus.conformance.cases import CASES
+from tbus.conformance.suites.tbus.broker import CASES
 from tbus.spec import RULES, Level
 from tests.brokers import CATALOG
 from tests.conformance.running import (

@@ -15,13 +15,13 @@ import pytest
 
 from tbus.common.address import Address
 from tbus.common.errors import CannotDo
-from tbus.conformance import selection
-from tbus.conformance.cases import CASES
-from tbus.conformance.detection import detect_dialect
-from tbus.conformance.preflight import is_alive, preflight
-from tbus.conformance.runner import check_broker
-from tbus.conformance.settings import Settings
-from tbus.conformance.target import Target
+from tbus.conformance.engine import selection
+from tbus.conformance.engine.runner import check_broker
+from tbus.conformance.engine.settings import Settings
+from tbus.conformance.suites.tbus.broker import CASES
+from tbus.conformance.suites.tbus.detection import detect_dialect
+from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.probes.preflight import is_alive, preflight
 from tbus.spec import Dialect
 from tbus.spec.protocols.tbus.urls import parse_address
 from tests.brokers.base import Ending, Plain

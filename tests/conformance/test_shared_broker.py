@@ -7,10 +7,10 @@ import socket
 import pytest
 
 from tbus.codec import Framer, wire
-from tbus.conformance.cases import CASES
-from tbus.conformance.probes import room
-from tbus.conformance.runner import check_broker
-from tbus.conformance.settings import Settings
+from tbus.conformance.engine.runner import check_broker
+from tbus.conformance.engine.settings import Settings
+from tbus.conformance.suites.tbus.broker import CASES
+from tbus.conformance.suites.tbus.probes import room
 from tbus.spec.protocols.tbus.urls import parse_url
 from tests.conformance.running import REFERENCE, Conform, command_for, conform, odd_broker, serving
 

@@ -4,7 +4,7 @@ import zlib
 
 import pytest
 
-from tbus.conformance import values
+from tbus.conformance.suites.tbus.harness import values
 from tests.conformance.running import conform, odd_broker, only
 
 

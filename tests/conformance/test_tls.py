@@ -10,10 +10,10 @@ import pytest
 
 from tbus.common.address import Address
 from tbus.common.errors import CannotDo
-from tbus.conformance.preflight import preflight
-from tbus.conformance.settings import Settings
-from tbus.conformance.target import Target
-from tbus.conformance.tls import Tls
+from tbus.conformance.engine.settings import Settings
+from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.probes.preflight import preflight
+from tbus.conformance.transport.tls import Tls
 from tests.conformance.running import BIN, conform, only, written_cases
 from tests.tls_brokers import REFUSALS, as_flags, command_of, files, port_of
 

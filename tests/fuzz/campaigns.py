@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tbus.conformance.settings import Settings
+from tbus.conformance.engine.settings import Settings
 from tbus.fuzz.jobs import open_trials, prepare
 
 

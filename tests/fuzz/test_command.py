@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from tbus.codec import wire
-from tbus.conformance.bus import Bus
-from tbus.conformance.target import Target
-from tbus.conformance.traffic import Verbatim
+from tbus.conformance.suites.tbus.harness.bus import Bus
+from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.harness.traffic import Verbatim
 from tbus.spec.protocols.tbus.urls import parse_url
 from tests.conformance.running import BIN, REFERENCE, command_for, odd_broker, serving
 from tests.dialects import ALL_DIFFERENT, write_dialect

@@ -6,7 +6,7 @@ from itertools import islice
 
 import pytest
 
-from tbus.conformance.settings import Settings
+from tbus.conformance.engine.settings import Settings
 from tbus.fuzz import machine
 from tbus.fuzz.choices import Scope
 from tbus.fuzz.jobs import open_trials

@@ -9,10 +9,10 @@ from itertools import islice
 import pytest
 
 from tbus.codec import codec_for, wire
-from tbus.conformance.credentials import Credentials
-from tbus.conformance.settings import Settings
-from tbus.conformance.target import Target
-from tbus.conformance.values import WORDS
+from tbus.conformance.engine.settings import Settings
+from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.harness.values import WORDS
+from tbus.conformance.transport.credentials import Credentials
 from tbus.fuzz.damage import cut_short
 from tbus.fuzz.examining import Examiner
 from tbus.fuzz.jobs import open_trials
@@ -79,7 +79,7 @@ def test_reference_broker_passes_the_workloads_that_wait():
 
 @pytest.mark.slow
 def test_reference_broker_refuses_each_forged_token(tmp_path, monkeypatch):
-    monkeypatch.setattr("tbus.conformance.credentials._known", set())
+    monkeypatch.setattr("tbus.conformance.transport.credentials._known", set())
     command = " ".join([REFERENCE, *map(str, command_flags(tmp_path))])
     credentials = Credentials.read(tmp_path / "admin")
     settings = Settings(spawn=command, disruptive=True, credentials=credentials)

@@ -11,7 +11,7 @@ import pytest
 
 from tbus.codec import codec_for
 from tbus.codec.wire import Pingreq, Pingresp
-from tbus.conformance.spawn import free_port
+from tbus.conformance.transport.spawn import free_port
 from tbus.reference_broker import cli
 from tbus.spec import load_dialect
 from tests.reference_broker.processes import COMMAND, PATIENCE, Client

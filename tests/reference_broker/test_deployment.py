@@ -11,7 +11,7 @@ import time
 import pytest
 
 from tbus.codec.wire import CODEC, Connect, Pingreq, Pingresp
-from tbus.conformance.spawn import free_port
+from tbus.conformance.transport.spawn import free_port
 from tests.certificates import make_certificates
 from tests.reference_broker.processes import COMMAND
 from tests.reference_broker.rig import MIB, Rig, message, request, response

@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections import defaultdict
 
-from tbus.conformance.spawn import free_port
+from tbus.conformance.transport.spawn import free_port
 from tests.conformance.running import BIN
 from tests.shared_files import CHECKOUT
 

@@ -11,8 +11,8 @@ from urllib.parse import unquote, urldefrag
 import pytest
 
 from tbus.common.errors import CannotDo
-from tbus.conformance.clients.cases import CASES as CLIENT_CASES
-from tbus.conformance.explain import explanation
+from tbus.conformance.reports.explain import explanation
+from tbus.conformance.suites.tbus.client.cases import CASES as CLIENT_CASES
 from tbus.generators import manifest, site
 from tbus.generators.site.examples import vectors
 from tbus.generators.site.pages import generated_pages

@@ -11,8 +11,8 @@ import tomllib
 
 import pytest
 
-from tbus.conformance import selection
-from tbus.conformance.cases import CASES
+from tbus.conformance.engine import selection
+from tbus.conformance.suites.tbus.broker import CASES
 from tbus.spec import Dialect, load_dialect
 from tests.shared_files import CHECKOUT
 from tests.site.blocks import DOCS, PAGES, blocks_of

@@ -10,7 +10,7 @@ import time
 import venv
 from pathlib import Path
 
-from tbus.conformance.spawn import free_port
+from tbus.conformance.transport.spawn import free_port
 
 
 def home_of(package):

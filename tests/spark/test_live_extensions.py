@@ -11,7 +11,7 @@ from collections import Counter
 
 import pytest
 
-from tbus.conformance.spawn import free_port
+from tbus.conformance.transport.spawn import free_port
 from tests.conformance.running import REFERENCE, ROOT, serving
 from tests.generators.python.generated import PATIENCE, load
 from tests.spark.pipeline import analyzed

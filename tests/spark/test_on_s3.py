@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 
-from tbus.conformance.spawn import free_port
+from tbus.conformance.transport.spawn import free_port
 from tbus.spark import AnalysisError, result
 from tbus.spark.result import TABLES, check_replaceable
 from tests.conformance.running import BIN

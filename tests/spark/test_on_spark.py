@@ -13,7 +13,7 @@ import time
 import pyarrow.parquet as pq
 import pytest
 
-from tbus.conformance.spawn import free_port
+from tbus.conformance.transport.spawn import free_port
 from tests.conformance.running import BIN
 from tests.shared_files import CHECKOUT, shared_file
 from tests.spark.pipeline import analyzed, read_tables, run_stages

@@ -1,6 +1,6 @@
 """A workload for each extension that a broker can list in its capabilities."""
 
-from tbus.conformance.outcome import Skip
+from tbus.conformance.engine.outcome import Skip
 
 from ..workload import Workload
 from . import auth, errors, operators, shared

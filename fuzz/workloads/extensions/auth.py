@@ -4,9 +4,9 @@ import base64
 import random
 
 from tbus.codec import wire
-from tbus.conformance.credentials import Secret
-from tbus.conformance.outcome import Skip
-from tbus.conformance.values import ALL_WORDS
+from tbus.conformance.engine.outcome import Skip
+from tbus.conformance.suites.tbus.harness.values import ALL_WORDS
+from tbus.conformance.transport.credentials import Secret
 from tbus.spec.protocols.tbus.extensions.auth import BAD_TOKEN
 
 from .. import calls

@@ -4,7 +4,11 @@ import random
 
 from tbus.codec import codec_for, wire
 from tbus.codec.tbus.layered import extended_wire
-from tbus.conformance.extensions.errors.steps import HANDLER_FAILED, RESPONDER_GONE, STATES
+from tbus.conformance.suites.tbus.extensions.errors.steps import (
+    HANDLER_FAILED,
+    RESPONDER_GONE,
+    STATES,
+)
 from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
 
 from ...script import spelled_out

@@ -8,11 +8,11 @@ import pytest
 from scapy.utils import RawPcapReader
 
 from tbus.common.errors import CannotDo
-from tbus.conformance import selection
-from tbus.conformance.clients.cases import CASES
-from tbus.conformance.clients.runner import check_client
+from tbus.conformance.engine import selection
+from tbus.conformance.engine.settings import Settings
 from tbus.conformance.reports import html, json_report, junit, pcap, terminal
-from tbus.conformance.settings import Settings
+from tbus.conformance.suites.tbus.client.cases import CASES
+from tbus.conformance.suites.tbus.client.runner import check_client
 from tests.clients.listing import CORRECT, FAULTS, RULE_OF, command_for
 from tests.conformance.running import breaches
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from tbus.common.address import Address
-from tbus.conformance.target import Target
+from tbus.conformance.suites.tbus.harness.target import Target
 from tbus.spec import Dialect, format_dialect
 from tbus.spec.protocols.tbus.dialect_file import dialect_from
 from tests.brokers import CATALOG, base, variants

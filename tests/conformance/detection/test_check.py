@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from tbus.common.errors import CannotDo
-from tbus.conformance.cases import CASES
-from tbus.conformance.detection import check_dialect
-from tbus.conformance.runner import check_broker
-from tbus.conformance.settings import Settings
+from tbus.conformance.engine.runner import check_broker
+from tbus.conformance.engine.settings import Settings
+from tbus.conformance.suites.tbus.broker import CASES
+from tbus.conformance.suites.tbus.detection import check_dialect
 from tbus.spec import Dialect
 from tbus.spec.protocols.tbus.dialect_file import dialect_from
 from tests.brokers import CATALOG

@@ -9,8 +9,8 @@ import pytest
 
 from tbus.codec import codec_for, wire
 from tbus.common.errors import CannotDo
-from tbus.conformance.detection import detect_dialect
-from tbus.conformance.detection.publish_ids import separator_in
+from tbus.conformance.suites.tbus.detection import detect_dialect
+from tbus.conformance.suites.tbus.detection.publish_ids import separator_in
 from tbus.spec import Dialect, format_dialect
 from tbus.spec.protocols.tbus.dialect_file import dialect_from
 from tests.brokers.base import Ending, Plain

@@ -10,13 +10,13 @@ from pathlib import Path
 from tbus.codec import wire
 from tbus.codec.tbus.dialects import codec_for
 from tbus.common.address import Address
-from tbus.conformance.blame import blocked
-from tbus.conformance.cases import CASES
-from tbus.conformance.conclusion import conclude
-from tbus.conformance.extract import write_lines
-from tbus.conformance.runner import check_broker
-from tbus.conformance.settings import Settings
-from tbus.conformance.trace import Ends, Happening, Trace
+from tbus.conformance.engine.blame import blocked
+from tbus.conformance.engine.conclusion import conclude
+from tbus.conformance.engine.excerpt import write_lines
+from tbus.conformance.engine.runner import check_broker
+from tbus.conformance.engine.settings import Settings
+from tbus.conformance.suites.tbus.broker import CASES
+from tbus.conformance.transport.trace import Ends, Happening, Trace
 
 MARKUP = "</pre></title></text><script>alert(1)</script><img src=x onerror=alert(1)>]]>&amp;[red]"
 CONTROLS = "\x00\x07\x1b[2J\x9b\r\u202e\ufffe\udc80"

@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tbus.codec.wire import Publish
-from tbus.conformance.describe import describe
-from tbus.conformance.outcome import Result, Verdict
+from tbus.conformance.engine.outcome import Result, Verdict
 from tbus.conformance.reports import html, pcap, terminal
+from tbus.conformance.suites.tbus.harness.describe import describe
 from tests.chromium import OFFLINE
 from tests.conformance.reports import samples
 

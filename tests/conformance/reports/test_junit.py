@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tbus.common.version import VERSION
-from tbus.conformance.outcome import Verdict
+from tbus.conformance.engine.outcome import Verdict
 from tbus.conformance.reports import junit
 from tests.conformance.reports import samples
 

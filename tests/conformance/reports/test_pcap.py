@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tbus.conformance.reports import pcap
-from tbus.conformance.trace import Happening
+from tbus.conformance.transport.trace import Happening
 from tests.conformance.reports import samples
 
 

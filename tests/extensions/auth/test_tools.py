@@ -14,10 +14,10 @@ from tbus.codec.wire import CODEC, Connect
 from tbus.common.errors import CannotDo
 from tbus.common.tls import Channel, client_context
 from tbus.common.tokens import is_loopback
-from tbus.conformance.credentials import Credentials, conceal
-from tbus.conformance.login import Login, with_token
-from tbus.conformance.preflight import preflight
-from tbus.conformance.target import Target
+from tbus.conformance.suites.tbus.harness.login import Login, with_token
+from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.probes.preflight import preflight
+from tbus.conformance.transport.credentials import Credentials, conceal
 from tbus.spec.protocols.tbus import extensions
 from tbus.spec.protocols.tbus.urls import parse_url
 from tests.conformance.running import BIN, REFERENCE, conform, only, serving
@@ -43,7 +43,7 @@ FAULTS = {
 @pytest.fixture(autouse=True)
 def no_token_from_outside(monkeypatch):
     monkeypatch.delenv("TBUS_TOKEN", raising=False)
-    monkeypatch.setattr("tbus.conformance.credentials._known", set())
+    monkeypatch.setattr("tbus.conformance.transport.credentials._known", set())
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +114,7 @@ def test_without_a_good_token_one_sentence_says_what_to_do(tmp_path, address, mo
 def test_no_token_goes_to_another_machine_in_clear_unless_allowed(folder, address, monkeypatch):
     hosts = ["127.0.0.1", "127.9.9.9", "::1", "::ffff:127.0.0.1", "10.0.0.1", "::ffff:10.0.0.1"]
     assert [*map(is_loopback, [*hosts, "localhost"])] == [True] * 4 + [False] * 3
-    monkeypatch.setattr("tbus.conformance.dialing.is_loopback", lambda _: False)
+    monkeypatch.setattr("tbus.conformance.transport.dialing.is_loopback", lambda _: False)
 
     def knock(allows_plain):
         given = Credentials.read(folder / "admin", allows_plain=allows_plain)

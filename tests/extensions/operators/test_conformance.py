@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tbus.conformance.extensions import extension_cases
+from tbus.conformance.suites.tbus.extensions import extension_cases
 from tbus.spec import Level
 from tbus.spec.protocols.tbus.extensions import load
 from tests.conformance.running import REFERENCE, conform, only, serving

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from tbus.conformance.extensions import extension_cases
-from tbus.conformance.runner import check_broker
-from tbus.conformance.settings import Settings
+from tbus.conformance.engine.runner import check_broker
+from tbus.conformance.engine.settings import Settings
+from tbus.conformance.suites.tbus.extensions import extension_cases
 from tbus.spec.protocols.tbus.extensions import load
 from tests.conformance.running import ROOT, breaches
 

@@ -11,7 +11,7 @@ import pytest
 
 from tbus.codec import Framer, wire
 from tbus.codec.wire import CODEC
-from tbus.conformance.spawn import free_port
+from tbus.conformance.transport.spawn import free_port
 from tests.conformance.running import REFERENCE
 from tests.generators.cpp.running import answer_connect, listening, proceed, scenario
 

@@ -1,0 +1,1 @@
+"""Runs any suite's cases and turns their outcomes into verdicts. It knows no protocol."""

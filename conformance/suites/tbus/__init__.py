@@ -1,0 +1,1 @@
+"""The TBus suites: one for brokers and one for clients."""

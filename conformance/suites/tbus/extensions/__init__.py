@@ -1,0 +1,70 @@
+"""The extensions' cases, in a folder each, and the question which of them a broker has."""
+
+import asyncio
+import contextlib
+import importlib
+import json
+import pkgutil
+import time
+from collections.abc import AsyncIterator
+from functools import cache
+
+from tbus.codec import wire
+from tbus.conformance.engine.case import EXTENSION_REGISTRY, Case
+from tbus.conformance.engine.outcome import Breach, BrokerFull, Skip
+from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC, all_rules
+
+from ..harness.bus import Bus
+from ..harness.target import Target
+from ..harness.traffic import REQUEST, Verbatim
+
+
+@cache
+def extension_cases() -> tuple[Case, ...]:
+    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
+        importlib.import_module(module.name)
+    order = {rule: place for place, rule in enumerate(all_rules())}
+    return tuple(sorted(EXTENSION_REGISTRY.values(), key=lambda case: order[case.rule.id]))
+
+
+@contextlib.asynccontextmanager
+async def asking_capabilities(target: Target) -> AsyncIterator[None]:
+    """Fills `target.capabilities`. A plain broker never answers, so the block is the wait."""
+    bus, client = Bus(target), None
+    try:
+        with contextlib.suppress(Breach, BrokerFull, Skip):
+            if target.answers_connect:
+                client = await bus.client("inquirer")
+                client.link.expendable = True
+                await client.publish(Verbatim(CAPABILITIES_TOPIC), b"", kind=REQUEST)
+        earliest_end = time.monotonic() + target.slack
+
+        async def listen() -> None:
+            while client and not client.link.closed:
+                if answers := client.unread(wire.Publish, response=True):
+                    target.capabilities = _read(answers[0].payload)
+                    break
+                # It must not take one of a few client places for long.
+                if target.client_limit and time.monotonic() > earliest_end:
+                    break
+                await asyncio.sleep(0.01)
+            bus.close()
+
+        listening = asyncio.create_task(listen())
+        try:
+            if target.client_limit:
+                await listening
+            yield
+            await asyncio.wait([listening], timeout=max(0.02, earliest_end - time.monotonic()))
+        finally:
+            listening.cancel()
+    finally:
+        bus.close()
+
+
+def _read(payload: bytes) -> dict[str, dict[str, object]]:
+    """Whatever else answers on that topic lists nothing."""
+    try:
+        return {name: dict(facts) for name, facts in json.loads(payload)["extensions"].items()}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return {}

@@ -1,0 +1,1 @@
+"""What the TBus cases are written with: connections, expectations and sample data."""

@@ -1,0 +1,26 @@
+"""Finds out whether one case's posed neighbour could fail another case just by leaving."""
+
+import contextlib
+
+from tbus.conformance.engine.outcome import Breach, BrokerFull, Skip
+
+from ..harness.bus import Bus
+from ..harness.target import Target
+
+
+async def minds_losing_neighbours(target: Target) -> bool:
+    """Whether a client stops being served when a neighbour leaves: only a SHOULD forbids that."""
+    bus = Bus(target)
+    try:
+        with contextlib.suppress(Breach, BrokerFull, Skip):
+            publisher, subscriber = await bus.pair("t")
+            await subscriber.catch_up(publisher)
+            for how in ("disconnect", "close"):
+                await (await bus.neighbour()).go_offline(how)
+            try:
+                await subscriber.catch_up(publisher)
+            except Breach:
+                return True
+        return False
+    finally:
+        bus.close()

@@ -1,0 +1,1 @@
+"""Sockets, TLS, child processes and traces. Nothing here knows a protocol."""
