@@ -58,5 +58,5 @@ def test_client_rule_has_a_case_and_two_faulty_clients_or_a_variant(rule):
 
 
 def test_client_case_ids_are_stable():
-    listed = (Path(__file__).parent / "clients" / "case_ids.txt").read_text().split()
+    listed = (Path(__file__).parent / "suites/tbus/client/case_ids.txt").read_text().split()
     assert sorted(case.id for case in CLIENT_CASES) == listed

@@ -19,7 +19,7 @@ from tests.brokers.variants import choices, request_choices, tolerances
 from tests.brokers.variants.contrary import Contrary
 from tests.brokers.wire import Reason
 from tests.conformance import running
-from tests.conformance.detection.speakers import against, random_dialect, unobserved
+from tests.conformance.suites.tbus.detection.speakers import against, random_dialect, unobserved
 from tests.dialects import ALL_DIFFERENT, DEFAULT_IDS, EDGE_IDS, write_dialect
 
 MESH_ONLY = {"destination_separator", "ServerReference", "MessageId"}

@@ -27,7 +27,7 @@ from tbus.spec.protocols.tbus.urls import parse_address
 from tests.brokers.base import Ending, Plain
 from tests.brokers.wire import Packet, Type
 from tests.conformance import running
-from tests.conformance.detection.speakers import LOOPBACK, against
+from tests.conformance.suites.tbus.detection.speakers import LOOPBACK, against
 from tests.dialects import ALL_DIFFERENT
 
 TIMEOUT = 0.5

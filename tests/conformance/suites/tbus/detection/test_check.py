@@ -15,7 +15,7 @@ from tbus.spec.protocols.tbus.dialect_file import dialect_from
 from tests.brokers import CATALOG
 from tests.brokers.base import Plain
 from tests.brokers.wire import INTEGER_SIZES, Malformed, Type
-from tests.conformance.detection.speakers import Speaks, against
+from tests.conformance.suites.tbus.detection.speakers import Speaks, against
 from tests.dialects import ALL_DIFFERENT, DEFAULT_IDS
 
 STRANGE_ID = 3
