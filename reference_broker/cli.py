@@ -1,6 +1,6 @@
 """The entry point of `tbus-broker`."""
 
-from . import signals
+from .shell import signals
 
 
 def main() -> None:

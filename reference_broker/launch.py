@@ -6,7 +6,6 @@ from dataclasses import fields
 from typing import Any
 
 from . import wire
-from .certificates import TlsFiles, load_tls
 from .core.broker import Broker
 from .core.extension import Extension
 from .core.limits import Limits
@@ -14,7 +13,8 @@ from .core.log import Level
 from .core.settings import Settings, join_address, split_address
 from .errors import CannotStart as CannotStart
 from .options import SIZE, Flag, flags
-from .server import Place, serve
+from .shell.certificates import TlsFiles, load_tls
+from .shell.server import Place, serve
 
 _SIZE = re.compile(r"(-?\d{1,18}) ?(?:([kmg])i?)?b?", re.IGNORECASE)
 

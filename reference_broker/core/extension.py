@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
-    from ..server import Server
+    from ..shell.server import Server
     from .broker import Broker
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from tbus.codec.wire import FLUSH_FILTER, Disconnect, Pingreq, Publish, Subscribe, Unsubscribe
-from tbus.reference_broker.closing import Closing
+from tbus.reference_broker.shell.closing import Closing
 from tests.reference_broker.processes import COMMAND, PATIENCE
 from tests.reference_broker.rig import MIB, Rig, message
 from tests.reference_broker.test_command import WITHOUT_UVLOOP

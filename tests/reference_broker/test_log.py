@@ -3,8 +3,8 @@ import math
 import os
 
 from tbus.codec.wire import Subscribe, Unsubscribe
-from tbus.reference_broker.console import Console, format_event, format_json_event
 from tbus.reference_broker.core.log import Level
+from tbus.reference_broker.shell.console import Console, format_event, format_json_event
 from tests.reference_broker.rig import Rig, message, reqack, request, response
 
 

@@ -14,8 +14,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
 from tbus.codec.wire import Connect, Pingreq, Pingresp
-from tbus.reference_broker.certificates import TlsFiles, load_tls
 from tbus.reference_broker.errors import CannotStart
+from tbus.reference_broker.shell.certificates import TlsFiles, load_tls
 from tests.certificates import make_certificates
 from tests.reference_broker.processes import PATIENCE
 

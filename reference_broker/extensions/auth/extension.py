@@ -14,7 +14,7 @@ from .status import StatusGate
 from .traffic import Traffic
 
 if TYPE_CHECKING:
-    from ...server import Server
+    from ...shell.server import Server
 
 
 class Auth(Extension):

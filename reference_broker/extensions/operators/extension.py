@@ -27,7 +27,7 @@ from .periods import Calendar
 from .registry import Registry
 
 if TYPE_CHECKING:
-    from ...server import Server
+    from ...shell.server import Server
 
 _LONGEST_FILTER = 4096  # characters: this bounds the length of a chain and of a list
 

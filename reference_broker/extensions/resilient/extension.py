@@ -23,7 +23,7 @@ from .links import Links
 from .sessions import Bounds, Sessions
 
 if TYPE_CHECKING:
-    from ...server import Server
+    from ...shell.server import Server
 
 
 class Resilient(Extension):

@@ -3,7 +3,8 @@
 import argparse
 from typing import Any, NoReturn
 
-from . import __version__, signals
+from . import __version__
+from .shell import signals
 
 
 class _Parser(argparse.ArgumentParser):

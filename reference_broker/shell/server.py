@@ -12,16 +12,16 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..core.broker import Broker
+from ..core.extension import Extension
+from ..core.log import Level, Log
+from ..core.settings import Settings, join_address, split_address
+from ..errors import CannotStart, explain
 from . import signals
 from .alarm import Alarm
 from .certificates import Tls
 from .closing import Closing
 from .console import Console
-from .core.broker import Broker
-from .core.extension import Extension
-from .core.log import Level, Log
-from .core.settings import Settings, join_address, split_address
-from .errors import CannotStart, explain
 from .link import Link, Receiver
 from .tls import TlsLink
 
@@ -173,8 +173,8 @@ class Server:
         if listener is None:
             yield
             return
-        from .status.http import StatusServer
-        from .status.snapshot import snapshot
+        from ..status.http import StatusServer
+        from ..status.snapshot import snapshot
 
         address = _address_of(listener)
         status = StatusServer(

@@ -5,8 +5,8 @@ import contextlib
 import ssl
 from typing import TYPE_CHECKING
 
+from ..errors import explain
 from .certificates import Holder, Tls
-from .errors import explain
 from .link import Link, Receiver
 
 if TYPE_CHECKING:

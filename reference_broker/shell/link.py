@@ -5,10 +5,10 @@ import contextlib
 import socket
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from ..core.connection import Transport
+from ..core.settings import join_address
+from ..errors import explain
 from . import sockets
-from .core.connection import Transport
-from .core.settings import join_address
-from .errors import explain
 
 if TYPE_CHECKING:
     from .server import Server

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .errors import CannotStart, explain
+from ..errors import CannotStart, explain
 
 _PEM = re.compile(rb"-----BEGIN (?:TRUSTED |X509 )?CERTIFICATE-----([^-]*)-----END ")
 _VERSION_TAG, _UTC_TIME_TAG = 0xA0, 0x17

@@ -10,8 +10,8 @@ import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from .core.log import Level
-from .text import printable
+from ..core.log import Level
+from ..text import printable
 
 _LONGEST_TEXT = 200
 _MOST_WAITING_LINES = 20_000

@@ -9,7 +9,7 @@ import asyncio
 import math
 from collections.abc import Callable
 
-from .core.broker import Broker
+from ..core.broker import Broker
 
 _SLACK = 0.001  # an event loop may round a delay down
 _LONGEST_SLEEP = 0.25  # a freeze that ends before the alarm is due cannot be seen

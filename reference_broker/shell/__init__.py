@@ -1,0 +1,1 @@
+"""The asyncio shell around the core: sockets, TLS, the clock, signals and the console."""
