@@ -14,7 +14,10 @@ from tbus.common.errors import CannotDo
 
 _COMMENTS = {
     ".cpp": "// {}",
+    ".css": "/* {} */",
     ".hpp": "// {}",
+    ".html": "<!-- {} -->",
+    ".js": "// {}",
     ".lua": "-- {}",
     ".md": "<!-- {} -->",
 }

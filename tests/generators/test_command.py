@@ -39,12 +39,12 @@ def test_check_names_what_differs_and_writes_nothing(tmp_path):
     out = tmp_path / "out"
     assert (gen("broker", out, "--check").returncode, out.exists()) == (1, False)
     gen("broker", out)
-    (out / "tbus_broker" / "shell" / "link.py").unlink()
+    (out / "tbus_broker" / "__main__.py").unlink()
     before = contents(out)
     checked = gen("broker", out, "--check", "--dialect", write_dialect(ALL_DIFFERENT, tmp_path))
     assert checked.returncode == 1
     assert checked.stdout.splitlines() == [
-        f"{out}/tbus_broker/shell/link.py: missing",
+        f"{out}/tbus_broker/__main__.py: missing",
         f"{out}/tbus_broker/wire.py: outdated",
     ]
     assert contents(out) == before

@@ -1,23 +1,33 @@
-"""A standalone broker: the reference broker's own source, on a wire module for one dialect."""
+"""The broker target: a standalone copy of the reference broker, with one dialect built in."""
 
-from pathlib import Path
-
-from tbus.codec.render import wire_files
-from tbus.generators.rendering import sources, templates
+from tbus.codec.render import wire_source
+from tbus.common.version import VERSION
+from tbus.generators.standalone import Standalone
 from tbus.spec.model import Model
 
-_PACKAGE = "tbus_broker"
-# Copied as text: generators do not import the broker.
-_REFERENCE = Path(__file__).parents[3] / "reference_broker"
-_NEEDS_THE_TOOLKIT = tuple(f"{_PACKAGE}/{each}" for each in ("cli.py", "command.py", "extensions/"))
+_PACKAGE = "tbus.reference_broker"
+_COMMAND = f"{_PACKAGE}.standalone"
+_INIT = f'''\
+"""A TBus broker that needs only Python 3.11 or later: `python -m tbus_broker --help`.
+
+It runs on uvloop where that is installed.
+"""
+
+__version__ = "{VERSION}"
+__all__: list[str] = []
+'''
 
 
 def render(model: Model) -> dict[str, str]:
-    files = (
-        sources(_REFERENCE, f"{_PACKAGE}/")
-        | sources(Path(__file__).with_name("runtime"), f"{_PACKAGE}/")
-        | wire_files(model, _PACKAGE)
+    copy = Standalone(
+        _PACKAGE,
+        "tbus_broker",
+        replaced={_PACKAGE: _INIT, "tbus.codec.wire": wire_source(model)},
+        moved={
+            _COMMAND: "__main__",
+            "tbus.codec.wire": "wire",
+            "tbus.codec.runtime": "runtime",
+            f"{_PACKAGE}.wire": "_wire",
+        },
     )
-    files[f"{_PACKAGE}/text.py"] = (_REFERENCE.parent / "common" / "text.py").read_text("utf-8")
-    files[f"{_PACKAGE}/__init__.py"] = templates(__file__).get_template("init.py.j2").render()
-    return {name: text for name, text in files.items() if not name.startswith(_NEEDS_THE_TOOLKIT)}
+    return copy.files([_COMMAND])

@@ -1,9 +1,10 @@
-"""The command line."""
+"""The command line of the copy that `tbus-gen broker` writes, which cannot use Typer."""
 
 import argparse
 from typing import Any, NoReturn
 
-from . import __version__
+from tbus.common.version import VERSION
+
 from .shell import signals
 
 
@@ -14,7 +15,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main() -> None:
     signals.hold_hangups()  # before the imports, which take most of the start
-    from . import wire
+    from tbus.codec import wire
+
     from .launch import CannotStart, launch
     from .options import flags
 
@@ -31,7 +33,7 @@ def main() -> None:
             how["metavar"] = flag.metavar
         shown = f" (default: {flag.default})" if flag.default else ""
         parser.add_argument(flag.spelling, default=flag.default, help=flag.help + shown, **how)
-    parser.add_argument("--version", action="version", version=f"tbus_broker {__version__}")
+    parser.add_argument("--version", action="version", version=f"tbus_broker {VERSION}")
     try:
         launch(**vars(parser.parse_args()), codec=wire.CODEC)
     except CannotStart as error:
