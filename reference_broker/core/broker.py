@@ -6,16 +6,16 @@ from .. import wire
 from .clients import Clients
 from .connection import Connection, Transport
 from .context import Context
+from .early_pingresp import Reassurance
 from .flow import Flow
 from .intake import Intake
 from .lifecycle import ConnectRefusal, Lifecycle, Refusal
 from .log import Log
 from .mesh import Mesh
 from .messages import Messages
-from .questions import Questions
-from .reassurance import Reassurance
 from .requests import Requests
 from .settings import Settings
+from .system_requests import Questions
 
 _HANDSHAKE_SECONDS = 5  # CONN-10
 _SHUTTING_DOWN = "the broker is shutting down"

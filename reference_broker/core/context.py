@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from .. import wire
 from .connection import Connection
-from .dealing import Dealer
+from .delivery import Dealer
 from .log import Log
 from .meter import Meter
 from .routes import RouteCache

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from .. import wire
 from .connection import Connection
 from .context import Context
+from .early_pingresp import Reassurance
 from .limits import MIB
-from .reassurance import Reassurance
 
 WATCHED_BACKLOG = 1 * MIB  # above this, the reader's pace is measured
 _SLOWING_SHARE = 8  # above this part of the most that may be queued, whoever adds to it is paused

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from .. import wire
 from .connection import Connection, Route
 from .context import Context
-from .dealing import Deal
+from .delivery import Deal
 from .lifecycle import Refusal
 from .store import Item
 from .timers import Timer

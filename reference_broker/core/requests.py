@@ -7,7 +7,7 @@ from typing import Any
 from .. import wire
 from .connection import Connection
 from .context import Context
-from .dealing import Deal
+from .delivery import Deal
 from .lifecycle import bind
 from .messages import topic_to_route
 from .request_table import Request, RequestTable, Watcher

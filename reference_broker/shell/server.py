@@ -173,7 +173,7 @@ class Server:
         if listener is None:
             yield
             return
-        from ..status.http import StatusServer
+        from ..status.server import StatusServer
         from ..status.snapshot import snapshot
 
         address = _address_of(listener)

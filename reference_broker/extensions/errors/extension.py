@@ -11,7 +11,7 @@ from ...core.broker import Broker
 from ...core.connection import Connection, Route
 from ...core.extension import Extension
 from ...core.lifecycle import Action, Refusal
-from .verdicts import Verdicts, has_opted_in
+from .reporter import Verdicts, has_opted_in
 
 
 class Errors(Extension):

@@ -11,9 +11,9 @@ from tbus.spec.protocols.tbus.extensions.operators.expression import Expression
 
 from ...core.context import Context
 from .buffers import Buffer, LastValues, Period, Reading, Room, Sliding, Tally, Window, pooled
-from .naming import Naming
 from .payloads import Missing, quoted
 from .periods import Calendar
+from .result_topics import Naming
 from .subscribers import Subscribers, Subscription
 
 _TESTS: dict[str, Callable[[Decimal, Decimal], bool]] = {

@@ -8,8 +8,8 @@ from ...core.context import Context
 from ...core.topics import FilterIndex
 from .computation import Computation
 from .extraction import Extraction
-from .offers import Offers
 from .payloads import Payload
+from .repeats import Offers
 
 _LINK_LOST = (
     "the link to a broker that supplied readings is lost, and later results leave out what is"

@@ -14,7 +14,7 @@ from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.lifecycle import Action, Refusal
 from ...text import printable
-from .carrier import Carrier
+from .endpoint import Carrier
 
 if TYPE_CHECKING:
     from .logins import KeptLogins

@@ -14,7 +14,7 @@ from ...core.lifecycle import Action, Refusal
 from ...core.request_table import Request
 from ...core.store import Item
 from ...core.topics import FilterIndex
-from .carrier import Carrier
+from .endpoint import Carrier
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ from ... import wire
 from ...core.connection import Transport
 from ...core.context import Context
 from ...core.timers import Timer
-from .carrier import Carrier
+from .endpoint import Carrier
 from .sessions import Sessions
 
 _HANDSHAKE_SECONDS = 5

@@ -8,7 +8,7 @@ from ...core.broker import Broker
 from ...core.connection import Connection
 from ..auth.extension import Auth
 from ..auth.tokens import BadToken
-from .carrier import Carrier
+from .endpoint import Carrier
 
 
 class KeptLogins:

@@ -6,7 +6,7 @@ from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection, Route
 from ...core.lifecycle import Action, Refusal
-from .carrier import Carrier
+from .endpoint import Carrier
 
 
 def return_refusals(broker: Broker) -> None:

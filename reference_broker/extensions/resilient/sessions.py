@@ -13,8 +13,8 @@ from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 from ... import wire
 from ...core.broker import Broker
 from ...core.limits import MIB
-from .carrier import Carrier
 from .clients import Clients
+from .endpoint import Carrier
 from .items import Items
 from .refusals import return_refusals
 

@@ -13,11 +13,11 @@ from ...core.connection import Connection, Route
 from ...core.extension import Extension
 from ...core.lifecycle import Action
 from ...core.topics import is_valid_topic
-from .dealer import GroupDealer
 from .groups import Subscribers, fault_of, inner_filter
 from .jobs import Queued, Share
 from .loads import Loads
 from .peers import Peers
+from .planner import GroupDealer
 from .redelivery import Redelivery
 from .unsent import Unsent
 

@@ -7,7 +7,7 @@ from ... import wire
 from ...core.connection import Connection
 from ...core.labels import wants_labels
 from ...core.request_table import Request, Watcher
-from .dealer import GroupDeal
+from .planner import GroupDeal
 
 
 class Loads(Watcher):

@@ -14,10 +14,10 @@ from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.limits import RECORD_SIZE
 from ...core.request_table import Request, Watcher
-from .dealer import GroupDeal, GroupDealer
 from .groups import Subscribers
 from .jobs import Job, Share
 from .peers import Orders, Peers
+from .planner import GroupDeal, GroupDealer
 
 _SHARE_SIZE = 128
 

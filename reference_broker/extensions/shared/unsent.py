@@ -14,9 +14,9 @@ from ...core.labels import unlabelled
 from ...core.store import Item
 from ...core.timers import Timer
 from ...core.topics import FilterIndex
-from .dealer import GroupDeal, GroupDealer
 from .groups import inner_filter
 from .jobs import Job, Share
+from .planner import GroupDeal, GroupDealer
 
 
 @dataclass(slots=True)

@@ -10,12 +10,12 @@ from tbus.reference_broker.extensions.operators import (
     buffers,
     computation,
     extension,
-    naming,
-    offers,
     payloads,
     registry,
     subscribers,
 )
+from tbus.reference_broker.extensions.operators import repeats as offers
+from tbus.reference_broker.extensions.operators import result_topics as naming
 from tbus.spec.protocols.tbus.extensions.operators import expression, syntax
 
 FAULTS = {}

@@ -2,8 +2,8 @@
 
 import sys
 
-from tbus.reference_broker.extensions.resilient.carrier import Carrier
 from tbus.reference_broker.extensions.resilient.clients import Clients
+from tbus.reference_broker.extensions.resilient.endpoint import Carrier
 from tbus.reference_broker.extensions.resilient.items import Items
 from tbus.reference_broker.extensions.resilient.links import Links
 from tbus.reference_broker.extensions.resilient.sessions import Sessions

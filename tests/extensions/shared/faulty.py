@@ -11,12 +11,12 @@ from tbus.reference_broker.core.clients import Clients
 from tbus.reference_broker.core.requests import Requests
 from tbus.reference_broker.core.topics import FilterIndex
 from tbus.reference_broker.extensions.errors import extension as errors
-from tbus.reference_broker.extensions.errors.verdicts import Verdicts
-from tbus.reference_broker.extensions.shared import dealer
+from tbus.reference_broker.extensions.errors.reporter import Verdicts
 from tbus.reference_broker.extensions.shared import extension as shared
-from tbus.reference_broker.extensions.shared.dealer import GroupDealer
+from tbus.reference_broker.extensions.shared import planner as dealer
 from tbus.reference_broker.extensions.shared.groups import Group, Subscribers
 from tbus.reference_broker.extensions.shared.peers import Peers
+from tbus.reference_broker.extensions.shared.planner import GroupDealer
 from tbus.reference_broker.extensions.shared.redelivery import Redelivery
 
 

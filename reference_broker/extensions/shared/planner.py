@@ -10,7 +10,7 @@ from tbus.spec.protocols.tbus.extensions.shared import Note, Verb
 from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
-from ...core.dealing import Deal, Dealer
+from ...core.delivery import Deal, Dealer
 from ...core.labels import labelled, wants_labels
 from .groups import Group, Subscribers
 from .jobs import Job, Queued, Share

@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tbus.codec.wire import CODEC, Disconnect, Subscribe
 from tbus.reference_broker.core.log import Level, Log
-from tbus.reference_broker.status import http
+from tbus.reference_broker.status import server as http
 from tbus.reference_broker.status.metrics import Metrics
 from tbus.reference_broker.status.snapshot import snapshot
 from tests.certificates import make_certificates

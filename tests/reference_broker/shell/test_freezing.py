@@ -6,10 +6,10 @@ import time
 import pytest
 
 from tbus.codec.wire import Connack, Connect, Pingreq, Pingresp
+from tests.reference_broker.core.test_flow import flood, slow_subscriber
 from tests.reference_broker.processes import COMMAND
 from tests.reference_broker.rig import MIB, Rig
 from tests.reference_broker.test_command import WITHOUT_UVLOOP
-from tests.reference_broker.test_flow import flood, slow_subscriber
 
 
 def freeze(rig, seconds):

@@ -4,8 +4,8 @@ import pytest
 
 from tbus.codec.wire import Bulk, Connect, Pingresp, Subscribe, Unsubscribe
 from tbus.reference_broker.core.limits import RECORD_SIZE
+from tests.reference_broker.core.test_flow import READ, flood, slow_subscriber
 from tests.reference_broker.rig import MIB, Rig, message, reqack, request, response
-from tests.reference_broker.test_flow import READ, flood, slow_subscriber
 
 
 def subscribe(peer, topic_filter):
