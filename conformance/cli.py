@@ -35,8 +35,8 @@ from .transport.tls import Tls
 
 if TYPE_CHECKING:
     from .engine.case import Case
-    from .engine.settings import Settings
     from .reports.outputs import Outputs
+    from .suites.tbus.settings import TBusSettings
 
 _NAME = "tbus-conform"
 
@@ -164,8 +164,8 @@ def conform(
     from tbus.spec.protocols.tbus.rules import Profile
 
     from .engine import selection
-    from .engine.settings import Settings
     from .reports.outputs import Outputs
+    from .suites.tbus.settings import TBusSettings
 
     paths = {"json_report": json, "junit": junit, "html": html, "pcap": pcap}
     if detect_dialect and any(paths.values()):
@@ -213,7 +213,7 @@ def conform(
             }
         )
         choices = {"--only": only, "--skip": skip, "--after": after, "--extension": extension}
-        settings = Settings(
+        settings = TBusSettings(
             address=None if client else read_address(address, spawn, ", or else --client"),
             tls=read_tls(address, Tls(cafile, certfile, keyfile)),
             credentials=(
@@ -284,7 +284,7 @@ def _list(cases: "list[Case]") -> None:
         print(f"{case.id}\t{level}\t{case.title}" + (f" [{needs}]" if needs else ""))
 
 
-async def _detect(settings: "Settings") -> str:
+async def _detect(settings: "TBusSettings") -> str:
     from .suites.tbus.connect import open_target
     from .suites.tbus.detection import detect_dialect
 
@@ -292,7 +292,7 @@ async def _detect(settings: "Settings") -> str:
         return await detect_dialect(target, 0 if target.launcher else settings.wait)
 
 
-def _check(settings: "Settings", outputs: "Outputs") -> int:
+def _check(settings: "TBusSettings", outputs: "Outputs") -> int:
     from .engine.halves import Halves
     from .reports import terminal
     from .suites.tbus.client.runner import check_client

@@ -112,7 +112,7 @@ class Campaign:
     async def _set_terms(self, *, shares_store: bool, share: float = _BUDGET) -> None:
         most = 0 if self.why_not_stored else GENTLE_STORED_ITEMS - STORED_BESIDE * shares_store
         for target in self.trials.targets:
-            if most and target.says_its_room and not target.disruptive:
+            if most and target.reports_room and not target.disruptive:
                 most *= await has_room(target, GENTLE_STORED_ITEMS)
         self.trials.terms = replace(
             self.trials.terms,

@@ -85,7 +85,7 @@ def fuzz(
 
     Exit 0: nothing was found. Exit 1: there is a finding. Exit 2: it could not be searched.
     """
-    from tbus.conformance.engine.settings import Settings
+    from tbus.conformance.suites.tbus.settings import TBusSettings
 
     from .cache import move_hypothesis_cache
 
@@ -96,7 +96,7 @@ def fuzz(
     check_above_zero({"--seconds": seconds, "--timeout": timeout, "--wait": wait or None})
     stored = finding.load(replay) if replay else None
     files = Tls(cafile, certfile, keyfile)
-    first = Settings(
+    first = TBusSettings(
         address=read_address(address, spawn),
         tls=read_tls(address, files),
         credentials=read_credentials(token_file, allows_plain=allow_plain_token),

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tbus.conformance.suites.tbus.detection import check_dialect
-from tbus.conformance.suites.tbus.probes import bystander
+from tbus.conformance.suites.tbus.probes import wildcard_subscriber as bystander
 
 from .ledger import Ledger, is_about_a_should
 from .script import Script
@@ -39,8 +39,8 @@ class Examiner:
 
     async def look_for_bystanders(self) -> None:
         for target in self.trials.targets:
-            if not (target.launcher or target.has_bystander):
-                target.has_bystander = await bystander.has_bystander(target)
+            if not (target.launcher or target.has_wildcard_subscriber):
+                target.has_wildcard_subscriber = await bystander.has_wildcard_subscriber(target)
 
     async def examine(self, script: Script, failure: Failure) -> None:
         """`script` is as it was planned, and `failure` holds as much of it as was played."""

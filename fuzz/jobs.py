@@ -8,16 +8,16 @@ from pathlib import Path
 
 from tbus.common.cli import Exit
 from tbus.common.errors import CannotDo
-from tbus.conformance.engine.settings import Settings
 from tbus.conformance.suites.tbus.connect import open_target
 from tbus.conformance.suites.tbus.extensions import asking_capabilities
 from tbus.conformance.suites.tbus.harness.bus import Bus
-from tbus.conformance.suites.tbus.harness.target import Target
-from tbus.conformance.suites.tbus.probes import bystander
-from tbus.conformance.suites.tbus.probes.fragility import minds_losing_neighbours
+from tbus.conformance.suites.tbus.harness.target import TBusTarget
+from tbus.conformance.suites.tbus.probes import wildcard_subscriber as bystander
+from tbus.conformance.suites.tbus.probes.neighbour_loss import fails_on_neighbour_loss
 from tbus.conformance.suites.tbus.probes.preflight import preflight
 from tbus.conformance.suites.tbus.probes.room import ask_room, why_not_store
 from tbus.conformance.suites.tbus.probes.timing import measure_pace
+from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.spec.protocols.tbus.rules import Profile
 
 from . import report
@@ -30,19 +30,19 @@ from .script import Script
 from .trial import BrokerGone, Trials
 
 
-async def _get_to_know(target: Target, settings: Settings) -> None:
+async def _get_to_know(target: TBusTarget, settings: TBusSettings) -> None:
     await preflight(target, 0 if target.launcher else settings.wait)
     async with asking_capabilities(target):
         await measure_pace(target)
         if target.disruptive:
             with contextlib.closing(Bus(target)) as bus:
-                target.says_its_room = await ask_room(bus) is not None
+                target.reports_room = await ask_room(bus) is not None
     if target.disruptive and target.profile is Profile.FULL:
-        target.minds_losing_neighbours = await minds_losing_neighbours(target)
+        target.fails_on_neighbour_loss = await fails_on_neighbour_loss(target)
 
 
 @contextlib.asynccontextmanager
-async def open_trials(brokers: list[Settings]) -> AsyncIterator[Trials]:
+async def open_trials(brokers: list[TBusSettings]) -> AsyncIterator[Trials]:
     async with contextlib.AsyncExitStack() as stack:
         targets = [await stack.enter_async_context(open_target(each)) for each in brokers]
         for target, settings in zip(targets, brokers, strict=True):
@@ -51,18 +51,22 @@ async def open_trials(brokers: list[Settings]) -> AsyncIterator[Trials]:
         yield Trials(targets, history=[Script()])
 
 
-async def _why_not_store(trials: Trials, settings: Settings) -> str:
+async def _why_not_store(trials: Trials, settings: TBusSettings) -> str:
     for target in trials.targets:
         if why := await why_not_store(target, may_store=settings.may_store):
             for each in trials.targets:
-                each.has_bystander = True  # finding out would store an item
+                each.has_wildcard_subscriber = True  # finding out would store an item
             trials.terms = replace(trials.terms, most_stored=0)
             return why
     return ""
 
 
 async def prepare(
-    trials: Trials, settings: Settings, seconds: float, seed: int, keep: Callable[[Finding], None]
+    trials: Trials,
+    settings: TBusSettings,
+    seconds: float,
+    seed: int,
+    keep: Callable[[Finding], None],
 ) -> Campaign:
     plan = Plan(seed, trials.targets, disruptive=settings.disruptive)
     campaign = Campaign(trials, plan, Ledger(keep, settings.strict), seconds)
@@ -72,7 +76,7 @@ async def prepare(
     return campaign
 
 
-async def run_campaign(brokers: list[Settings], seconds: float, seed: int, out: Path) -> Exit:
+async def run_campaign(brokers: list[TBusSettings], seconds: float, seed: int, out: Path) -> Exit:
     first = brokers[0]
 
     def keep(finding: Finding) -> None:
@@ -103,14 +107,14 @@ async def run_campaign(brokers: list[Settings], seconds: float, seed: int, out: 
     return Exit.FINE
 
 
-async def replay(brokers: list[Settings], stored: Stored) -> Exit:
+async def replay(brokers: list[TBusSettings], stored: Stored) -> Exit:
     async with open_trials(brokers) as trials:
         why_not_stored = await _why_not_store(trials, brokers[0])
         if why_not_stored and stored.script.may_store:
             raise CannotDo(f"the script stores items, but {why_not_stored}")
         for target in trials.targets:
-            if not (target.launcher or target.has_bystander):
-                target.has_bystander = await bystander.has_bystander(target)
+            if not (target.launcher or target.has_wildcard_subscriber):
+                target.has_wildcard_subscriber = await bystander.has_wildcard_subscriber(target)
         trials.terms = replace(trials.terms, waived=stored.waived)
         if stored.script.before or stored.script.is_workload:
             await trials.restart()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import count, cycle, islice
 from random import Random
 
-from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.spec.protocols.tbus.rules import Profile
 
 from . import machine, repertoire
@@ -40,7 +40,7 @@ _FILES_A_CLIENT = 4  # a broker that we start has our limit, and needs room belo
 
 
 class Plan:
-    def __init__(self, seed: int, targets: list[Target], *, disruptive: bool) -> None:
+    def __init__(self, seed: int, targets: list[TBusTarget], *, disruptive: bool) -> None:
         self._seed = seed
         first = targets[0]
         self._pace = max((each.pace for each in targets), key=lambda pace: pace.packet_seconds)
@@ -65,7 +65,7 @@ class Plan:
         self.spent: dict[str, float] = defaultdict(float, long_cycles=3, long_visits=1, floods=0.1)
 
         # What runs beside the others.
-        has_mesh &= disruptive and not any(each.minds_losing_neighbours for each in targets)
+        has_mesh &= disruptive and not any(each.fails_on_neighbour_loss for each in targets)
         planned = deadlines(Random(f"{seed}/deadlines"), has_mesh=has_mesh)
         drawn = machine.scripts(seed, replace(scope, has_mesh=has_mesh, has_timers=True))
         self.timeouts = (next(each) for each in cycle((planned, drawn)))

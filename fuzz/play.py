@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from tbus.conformance.engine.outcome import Breach, BrokerFull, Inconclusive, Skip
-from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.conformance.transport.trace import Trace
 
 from . import workloads
@@ -56,7 +56,7 @@ class Play:
     skipped: str = ""  # why it cannot be played on this broker
 
 
-async def play(target: Target, script: Script, coverage: Coverage, terms: Terms) -> Play:
+async def play(target: TBusTarget, script: Script, coverage: Coverage, terms: Terms) -> Play:
     session = Session(target, script, coverage, terms)
     result = Play(script, session.story, session.remarks, session.trace, terms.waived)
     played: list[Step] = []
@@ -74,7 +74,7 @@ async def play(target: Target, script: Script, coverage: Coverage, terms: Terms)
         session.trace.verdict_at = len(session.trace.events)
         result.seconds = time.monotonic() - session.began
         await session.finish()
-    if result.seconds > session.life - 1 and not script.is_workload:
+    if result.seconds > session.item_timeout - 1 and not script.is_workload:
         result.violation, result.is_whole = None, False  # items may have expired
     result.script = replace(script, steps=tuple(played))
     coverage.steps += len(result.story)
@@ -109,7 +109,7 @@ async def _play(session: Session, played: list[Step]) -> None:
             return
         else:
             check_leftovers(session, session.fresh)
-        if time.monotonic() - session.began > session.life / 2:
+        if time.monotonic() - session.began > session.item_timeout / 2:
             return
 
 

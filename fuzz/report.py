@@ -10,8 +10,8 @@ from rich.text import Text
 
 from tbus.common.text import printable
 from tbus.common.version import VERSION
-from tbus.conformance.engine.settings import Settings
 from tbus.conformance.reports import wording
+from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.spec import RULES, Level
 from tbus.spec.protocols.tbus.extensions import all_rules
 from tbus.spec.protocols.tbus.lifecycles import LIFECYCLES
@@ -85,7 +85,7 @@ def show_finding(finding: Finding, replay: str) -> None:
         show_failure(heading, finding.rule, finding.failure, ("Replay", replay))
 
 
-def _left_out(campaign: Campaign, settings: Settings) -> list[str]:
+def _left_out(campaign: Campaign, settings: TBusSettings) -> list[str]:
     notes = []
     if not settings.disruptive:
         notes.append("Floods, the mesh and the store's limit were left out; --disruptive has them.")
@@ -97,7 +97,7 @@ def _left_out(campaign: Campaign, settings: Settings) -> list[str]:
     return notes + [f"Left out: {each}." for each in flags]
 
 
-def summarise(campaign: Campaign, out: Path, seed: int, settings: Settings) -> None:
+def summarise(campaign: Campaign, out: Path, seed: int, settings: TBusSettings) -> None:
     coverage, ledger = campaign.trials.coverage, campaign.ledger
     left_out = _left_out(campaign, settings)
     write_json(

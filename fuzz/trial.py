@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
 
 from tbus.conformance.engine.outcome import Symptom
-from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.conformance.suites.tbus.probes.preflight import is_alive
 from tbus.conformance.transport.credentials import conceal_text
 from tbus.conformance.transport.spawn import Launcher
@@ -42,7 +42,7 @@ class BrokerGone(Exception):
 
 @dataclass
 class Trials:
-    targets: list[Target]
+    targets: list[TBusTarget]
     coverage: Coverage = field(default_factory=Coverage)
     terms: Terms = field(default_factory=Terms)
     last: Play | None = None
@@ -105,7 +105,7 @@ class Trials:
         finally:
             await launcher.stop()
 
-    async def failure_of(self, target: Target, played: Play, thorough: bool) -> Failure | None:
+    async def failure_of(self, target: TBusTarget, played: Play, thorough: bool) -> Failure | None:
         violation = played.violation
         if (violation or thorough) and not await is_alive(target):
             return await self._crash(target, played)
@@ -121,7 +121,7 @@ class Trials:
             broker=_name_of(target),
         )
 
-    async def _crash(self, target: Target, played: Play) -> Failure:
+    async def _crash(self, target: TBusTarget, played: Play) -> Failure:
         failure = Failure(
             rule=played.violation.rule if played.violation else "CONN-1",
             check=CRASH,
@@ -159,5 +159,5 @@ class Trials:
         return None
 
 
-def _name_of(target: Target) -> str:
+def _name_of(target: TBusTarget) -> str:
     return conceal_text(target.launcher.template) if target.launcher else str(target.address)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterable
 from enum import IntEnum, auto
 
-from ..suites.tbus.harness.target import GENTLE_STORED_ITEMS, Target
+from ..suites.tbus.harness.target import GENTLE_STORED_ITEMS, TBusTarget
 from .case import Case, Stage
 
 _JOBS = {False: 16, True: 48}  # by whether the cases mostly wait for the network
@@ -24,7 +24,7 @@ class Lane(IntEnum):
     """Cases start in this order."""
 
     ASIDE = auto()  # on a broker of its own
-    PLACES = auto()
+    CLIENT_LIMIT = auto()
     TIMER = auto()  # mostly asleep
     SHARED = auto()
     STORE_TIMER = auto()  # has the store to itself, and is mostly asleep
@@ -38,8 +38,8 @@ _BACKGROUND = {Lane.TIMER, Lane.ASIDE}
 _OWN_STORE = {Lane.STORE, Lane.STORE_TIMER}
 _MAY_JOIN = {
     Lane.ASIDE: set(Lane) - {Lane.ASIDE},
-    Lane.PLACES: {Lane.ASIDE},
-    Lane.TIMER: set(Lane) - {Lane.PLACES, Lane.ALONE},
+    Lane.CLIENT_LIMIT: {Lane.ASIDE},
+    Lane.TIMER: set(Lane) - {Lane.CLIENT_LIMIT, Lane.ALONE},
     Lane.SHARED: _BACKGROUND | {Lane.SHARED},
     Lane.STORE_TIMER: _BACKGROUND | {Lane.BANDWIDTH},
     Lane.BANDWIDTH: _BACKGROUND | {Lane.STORE_TIMER, Lane.BANDWIDTH},
@@ -50,7 +50,7 @@ _MAY_JOIN = {
 
 
 class Admission:
-    def __init__(self, target: Target, jobs: int | None) -> None:
+    def __init__(self, target: TBusTarget, jobs: int | None) -> None:
         self._target = target
         self._jobs = jobs
         self._most_stored = _DISRUPTIVE_STORED_ITEMS if target.disruptive else GENTLE_STORED_ITEMS
@@ -68,9 +68,9 @@ class Admission:
 
     def lane(self, case: Case) -> Lane:
         if case not in self._lanes:
-            if case.own_broker or (case.stage is Stage.PLACES and self._target.launcher):
+            if case.own_broker or (case.stage is Stage.CLIENT_LIMIT and self._target.launcher):
                 self._lanes[case] = Lane.ASIDE
-            elif (case.mesh or case.stage is Stage.STORE) and self._target.minds_losing_neighbours:
+            elif (case.mesh or case.stage is Stage.STORE) and self._target.fails_on_neighbour_loss:
                 self._lanes[case] = Lane.ALONE
             elif case.stage in (Stage.SHARED, Stage.MESH) and case.seconds:
                 self._lanes[case] = Lane.TIMER
@@ -89,7 +89,7 @@ class Admission:
     def next_case(self, queue: list[Case], running: Collection[Case]) -> Case | None:
         lanes = {self.lane(case) for case in running}
         busy = [case for case in running if self._jobs or self.lane(case) not in _BACKGROUND]
-        if len(busy) >= (self._jobs or _JOBS[self._target.is_far]):
+        if len(busy) >= (self._jobs or _JOBS[self._target.has_high_latency]):
             return None
         if self._target.pace.backlog > _LONGEST_BACKLOG_SECONDS:
             return None
@@ -116,7 +116,7 @@ class Admission:
                 may_start = fits or lane is Lane.ASIDE or not on_target
                 if may_start and self._not_before.get(case, 0) <= now:
                     return case
-            if lane is Lane.PLACES:
+            if lane is Lane.CLIENT_LIMIT:
                 return None
             if lane not in (Lane.HOSTILE, Lane.ASIDE):
                 open_lanes.discard(Lane.HOSTILE)

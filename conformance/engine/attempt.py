@@ -9,9 +9,9 @@ from tbus.codec import wire
 
 from ..suites.tbus.harness.bus import Bus
 from ..suites.tbus.harness.client import Client
-from ..suites.tbus.harness.target import Target
+from ..suites.tbus.harness.target import TBusTarget
 from ..suites.tbus.probes import room
-from .case import Ability, Case
+from .case import Case, Feature
 from .excerpt import write_lines
 from .outcome import Attempt, Breach, BrokerFull, Inconclusive, Skip
 
@@ -26,10 +26,10 @@ async def attempt(case: Case, bus: Bus) -> Attempt:
         bus.trace.verdict_at = bus.trace.verdict_at or len(bus.trace.events)
         record.used, record.depth = set(bus.used), bus.depth
         record.unanswered_since = bus.unanswered_since
-        await bus.tidy(stored=case.stored > 0 and not isinstance(record.problem, Skip))
+        await bus.clean_up(stored=case.stored > 0 and not isinstance(record.problem, Skip))
     finally:
         bus.close()
-    if bus.target.minds_losing_neighbours and Ability.NEIGHBOURS in bus.used:
+    if bus.target.fails_on_neighbour_loss and Feature.NEIGHBOURS in bus.used:
         await asyncio.sleep(0.02 + bus.target.round_trip)  # the next case must not meet the loss
     record.wire_faults = bus.wire_faults
     record.seconds = time.monotonic() - bus.trace.origin
@@ -45,7 +45,7 @@ async def _play(case: Case, bus: Bus, record: Attempt) -> None:
     longest = _LONGEST_CASE_TIMEOUTS * (target.timeout + target.slack)
     longest += 20 * target.depth_seconds
     try:
-        if case.stored and target.says_its_room and not await room.has_room(target, case.stored):
+        if case.stored and target.reports_room and not await room.has_room(target, case.stored):
             raise Skip(room.FULL)
         async with asyncio.timeout(longest):
             record.observation = await case.script(bus, *case.arguments) or ""
@@ -65,7 +65,7 @@ class Sentinel:
     If the broker dies, the first case after which no ping came back is the one that killed it.
     """
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: TBusTarget) -> None:
         self._target = target
         self._lock = asyncio.Lock()
         self._bus: Bus | None = None
@@ -73,7 +73,7 @@ class Sentinel:
         self.suspect: Case | None = None
 
     async def guard(self, case: Case, send: Callable[[], Awaitable[None]]) -> None:
-        if self._target.is_far:
+        if self._target.has_high_latency:
             return await send()  # taking turns would cost two round trips a case
         async with self._lock:
             client = await self._connected()

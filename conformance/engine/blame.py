@@ -6,7 +6,7 @@ from dataclasses import replace
 from tbus.spec import Level, Rule
 from tbus.spec.protocols.tbus.extensions import all_rules
 
-from .case import Ability, Case
+from .case import Case, Feature
 from .outcome import Attempt, Breach, OutsideProfile, Result, SkipCause, Symptom, Verdict
 
 # This case answers for every packet that any case received.
@@ -17,7 +17,7 @@ class Blame:
     def __init__(self, attempts: Mapping[Case, Attempt], *, published_only: bool = False) -> None:
         self._published_only = published_only
         self.results: dict[Case, Result] = {}
-        self.broken: dict[Ability, Case] = {}  # with the case at the root
+        self.broken: dict[Feature, Case] = {}  # with the case at the root
         self._first_failure: dict[str, Case] = {}  # by rule
         # The case whose exchange shows the fault that ALL_PACKETS reports.
         self.wire_witness: Case | None = None
@@ -83,18 +83,18 @@ class Blame:
             self.results[case] = _result(attempt, case.rule, Verdict.INFO, observed=observed)
         else:
             self._fail(attempt, breach, case.rule)
-        is_delivered = breach.symptom is Symptom.ALTERED and case.proves is not Ability.CONTENT
+        is_delivered = breach.symptom is Symptom.ALTERED and case.proves is not Feature.CONTENT
         if case.proves and not is_delivered:
             self.broken.setdefault(case.proves, root or case)
 
     def _broken_foundation(self, attempt: Attempt, breach: Breach) -> Case | None:
         proves = attempt.case.proves
         # A wrong answer speaks for itself, unless it came in preparation or to any SUBSCRIBE.
-        is_own = not _setup_rule(attempt, breach) and Ability.SUBSCRIBE not in self.broken
+        is_own = not _setup_rule(attempt, breach) and Feature.SUBSCRIBE not in self.broken
         if breach.symptom is Symptom.WRONG and is_own:
             return None
         if breach.symptom is Symptom.ALTERED:
-            return None if proves is Ability.CONTENT else self.broken.get(Ability.CONTENT)
+            return None if proves is Feature.CONTENT else self.broken.get(Feature.CONTENT)
         leaned_on = [each for each in attempt.used if each in self.broken]
         earlier = [each for each in leaned_on if proves is None or each < proves]
         return self.broken[min(earlier)] if earlier else None
@@ -118,7 +118,7 @@ def _setup_rule(attempt: Attempt, breach: Breach) -> str | None:
 def _rank(attempt: Attempt, breach: Breach) -> tuple[bool, bool, int, bool, str]:
     """Possible roots come before what they might block."""
     proves = attempt.case.proves
-    is_root_of_changes = proves is Ability.CONTENT and breach.symptom is Symptom.ALTERED
+    is_root_of_changes = proves is Feature.CONTENT and breach.symptom is Symptom.ALTERED
     is_setup = _setup_rule(attempt, breach) is not None
     return proves is None, not is_root_of_changes, proves or 0, is_setup, attempt.case.id
 

@@ -17,7 +17,7 @@ B = TypeVar("B")
 class Stage(Enum):
     """What a case may run beside."""
 
-    PLACES = auto()  # fills the client places: beside nothing
+    CLIENT_LIMIT = auto()  # fills the client places: beside nothing
     SHARED = auto()
     MESH = auto()  # poses as a neighbour: beside shared cases
     BANDWIDTH = auto()  # large or many packets: beside timers only
@@ -25,7 +25,7 @@ class Stage(Enum):
     HOSTILE = auto()  # sends bad bytes: last, because a weak broker may not survive
 
 
-class Ability(IntEnum):
+class Feature(IntEnum):
     """Something basic that many cases lean on. Each may lean on those before it.
 
     A foundation case proves each one first. If that fails, a case that used the ability and then
@@ -59,7 +59,7 @@ class Ability(IntEnum):
 
 FLOODS = "floods the broker"
 _DISRUPTIVE_STAGES = {
-    Stage.PLACES: "fills the client places",
+    Stage.CLIENT_LIMIT: "fills the client places",
     Stage.MESH: "poses as a neighbour",
     Stage.STORE: "needs the store to itself",
 }
@@ -81,7 +81,7 @@ class Case:
     mesh: bool  # poses as a neighbour
     repeats: int  # one thing, up to this many times
     inferred: bool  # checks a part of the rule that is marked ‡
-    proves: Ability | None
+    proves: Feature | None
 
     @property
     def extensions(self) -> tuple[str, ...]:
@@ -106,7 +106,7 @@ def case(
     mesh: bool = False,
     repeats: int = 0,
     inferred: bool = False,
-    proves: Ability | None = None,
+    proves: Feature | None = None,
     name: str = "",
     title: str = "",
 ) -> Callable[[Script], Script]:

@@ -4,11 +4,11 @@ from collections import Counter
 
 from tbus.common.cli import Exit
 
+from ..suites.tbus.settings import TBusSettings
 from .outcome import Report, Result, SkipCause, Verdict
-from .settings import Settings
 
 
-def conclude(report: Report, settings: Settings) -> None:
+def conclude(report: Report, settings: TBusSettings) -> None:
     has_died = bool(report.objections)
     _apply_known_failures(report, settings)
     if settings.require_all:
@@ -48,7 +48,7 @@ def _rules(results: list[Result]) -> str:
     return ", ".join(dict.fromkeys(result.rule.id for result in results))
 
 
-def _apply_known_failures(report: Report, settings: Settings) -> None:
+def _apply_known_failures(report: Report, settings: TBusSettings) -> None:
     for name, cases in settings.known_failures.items():
         listed = [
             result

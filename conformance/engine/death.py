@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from tbus.spec import Level
 
-from ..suites.tbus.harness.target import Target
+from ..suites.tbus.harness.target import TBusTarget
 from ..suites.tbus.probes.preflight import is_alive
+from ..suites.tbus.settings import TBusSettings
 from .case import Case, Stage
 from .excerpt import write_lines
 from .outcome import Attempt, Breach
 from .retrial import NoFreshBroker, Retrial
 from .scheduler import BrokerDied
-from .settings import Settings
 
 _NAMED_SUSPECTS = 3
 
@@ -27,7 +27,7 @@ class Death:
 
 
 async def investigate(
-    died: BrokerDied, earlier: Sequence[Case], target: Target, settings: Settings
+    died: BrokerDied, earlier: Sequence[Case], target: TBusTarget, settings: TBusSettings
 ) -> Death:
     death = Death("stopped answering")
     suspects = [each.case for each in died.suspects]
@@ -77,7 +77,7 @@ async def _bring_about_again(
             death.note = "The same cases made a fresh broker stop again, but none does it alone."
 
 
-def _accuse(killer: Attempt, how: str, target: Target) -> None:
+def _accuse(killer: Attempt, how: str, target: TBusTarget) -> None:
     breach = Breach("the broker keeps serving", f"the broker {how}")
     if isinstance(killer.problem, Breach):
         breach.sent = killer.problem.sent

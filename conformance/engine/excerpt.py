@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tbus.codec.wire import Bulk, Codec, Framer, MalformedPacket, Packet, Publish
 
 from ..suites.tbus.harness.describe import describe
-from ..transport.trace import Ends, Event, Happening, Line, Trace
+from ..transport.trace import Endpoints, Event, EventKind, Line, Trace
 from .outcome import Breach, Symptom
 
 _FIRST_STEPS, _LAST_STEPS = 20, 30
@@ -15,12 +15,12 @@ _NEIGHBOURS = 2  # on either side of a marked step
 _BULK_ON_ONE_LINE = 3
 _HEX_BYTES = 96
 _PLAIN_TEXT = {
-    Happening.OPENED: "TCP connection opened",
-    Happening.CLOSED: "closed by the suite",
-    Happening.HALF_CLOSED: "the suite stops sending (FIN), and goes on reading",
-    Happening.RESET: "reset by the suite",
-    Happening.BROKER_CLOSED: "closed by the broker",
-    Happening.CLIENT_CLOSED: "closed by the client",
+    EventKind.OPENED: "TCP connection opened",
+    EventKind.CLOSED: "closed by the suite",
+    EventKind.HALF_CLOSED: "the suite stops sending (FIN), and goes on reading",
+    EventKind.RESET: "reset by the suite",
+    EventKind.BROKER_CLOSED: "closed by the broker",
+    EventKind.CLIENT_CLOSED: "closed by the client",
 }
 
 
@@ -56,7 +56,7 @@ def write_lines(trace: Trace, codec: Codec, breach: Breach | None = None) -> Non
         digits = step.data[:_HEX_BYTES].hex(" ")
         digits += f" ... ({len(step.data)} bytes)" if len(step.data) > _HEX_BYTES else ""
         time, ends_of_it, what, _ = step.event
-        what_if_any = None if what is Happening.LEFT_OUT else what
+        what_if_any = None if what is EventKind.LEFT_OUT else what
         trace.lines.append(
             Line(
                 time,
@@ -71,22 +71,24 @@ def write_lines(trace: Trace, codec: Codec, breach: Breach | None = None) -> Non
 
 
 def _steps(trace: Trace, codec: Codec) -> Iterator[Step]:
-    framers: dict[Ends, Framer[Packet]] = {}
+    framers: dict[Endpoints, Framer[Packet]] = {}
     for event in trace.events[: trace.verdict_at]:
         reader: Callable[[bytes, Codec], str] | None = trace.readers.get(event.connection)
-        if event.what.is_of_driver or event.what is Happening.LEFT_OUT:
+        if event.what.is_of_driver or event.what is EventKind.LEFT_OUT:
             yield Step(event, words=event.data.decode(errors="replace"))
         elif not event.data:
             yield Step(event, words=_PLAIN_TEXT[event.what])
         elif reader:
             yield Step(event, event.data, words=reader(event.data, trace.sent_with or codec))
-        elif event.what is Happening.SENT:
+        elif event.what is EventKind.SENT:
             yield from _packets(event, framers, trace.sent_with or codec)
         else:
             yield from _packets(event, {}, codec)
 
 
-def _packets(event: Event, framers: dict[Ends, Framer[Packet]], codec: Codec) -> Iterator[Step]:
+def _packets(
+    event: Event, framers: dict[Endpoints, Framer[Packet]], codec: Codec
+) -> Iterator[Step]:
     framer = framers.setdefault(event.connection, Framer(codec, max_packet=1 << 29))
     start = -framer.pending  # of the next packet, in this event's bytes
     framer.feed(event.data)
@@ -116,23 +118,23 @@ def _unpacked(event: Event, data: bytes, bulk: Bulk, codec: Codec) -> Iterator[S
 def _marked(steps: Sequence[Step], breach: Breach) -> set[int]:
     """The packet that went unanswered or came back changed, and the one that is wrong."""
 
-    def last(what: Happening, matches: Callable[[Step], bool], but: int = 0) -> list[int]:
+    def last(what: EventKind, matches: Callable[[Step], bool], but: int = 0) -> list[int]:
         places = (n for n in reversed(range(len(steps))) if steps[n].event.what is what)
         return [*itertools.islice((place for place in places if matches(steps[place])), but + 1)][
             -1:
         ]
 
-    marked = last(Happening.SENT, lambda step: step.holds(breach.sent))
+    marked = last(EventKind.SENT, lambda step: step.holds(breach.sent))
     if breach.got is not None:
         marked += last(
-            Happening.RECEIVED, lambda step: step.holds(breach.got), breach.equal_ones_after
+            EventKind.RECEIVED, lambda step: step.holds(breach.got), breach.equal_ones_after
         )
     elif breach.symptom is Symptom.CLOSED and not marked:
-        marked += last(Happening.BROKER_CLOSED, lambda step: True)
+        marked += last(EventKind.BROKER_CLOSED, lambda step: True)
     elif breach.symptom is Symptom.MALFORMED:
-        marked += last(Happening.RECEIVED, lambda step: step.packet is None)
+        marked += last(EventKind.RECEIVED, lambda step: step.packet is None)
     elif breach.symptom not in (Symptom.SILENCE, Symptom.CLOSED):
-        marked += last(Happening.RECEIVED, lambda step: step.text in breach.observed)
+        marked += last(EventKind.RECEIVED, lambda step: step.text in breach.observed)
     return set(marked)
 
 
@@ -146,11 +148,11 @@ def _neighbours(steps: Sequence[Step], mark: int) -> set[int]:
     ]
     place = alike.index(mark)
     near = set(alike[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS + 1])
-    if event.what is Happening.SENT:
+    if event.what is EventKind.SENT:
         for index in [each for each in near if _key(steps[each].packet)]:
             key = _key(steps[index].packet)
             later = (
-                n for n in range(index, len(steps)) if steps[n].event.what is Happening.RECEIVED
+                n for n in range(index, len(steps)) if steps[n].event.what is EventKind.RECEIVED
             )
             near.update(itertools.islice((n for n in later if _key(steps[n].packet) == key), 1))
     return near

@@ -20,6 +20,7 @@ from tbus.spec.protocols.tbus.extensions import all_rules
 from tbus.spec.protocols.tbus.rules import Profile
 
 from ..start import INTERRUPTED
+from ..suites.tbus.settings import TBusSettings
 from .blame import ALL_PACKETS
 from .case import REGISTRY, Case
 from .command_line import run_interruptibly
@@ -27,13 +28,12 @@ from .conclusion import conclude
 from .outcome import Report
 from .plan import Plan, every_case
 from .runner import Progress, check_broker, examine
-from .settings import Settings
 
 
 class Halves:
     """Make it before any thread or event loop starts, as it forks."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: TBusSettings) -> None:
         self._counts = [(0, 0), (0, 0)]
         self._halves = _halves(settings)
         if self._halves:
@@ -49,7 +49,7 @@ class Halves:
             self._process.terminate()
             self._process.join()
 
-    async def check_broker(self, settings: Settings, progress: Progress) -> Report:
+    async def check_broker(self, settings: TBusSettings, progress: Progress) -> Report:
         if not self._halves:
             return await check_broker(settings, progress)
         first, second = self._halves
@@ -97,7 +97,7 @@ class Halves:
                 progress(*message)
         return None
 
-    def _serve(self, settings: Settings, pipe: Connection) -> None:
+    def _serve(self, settings: TBusSettings, pipe: Connection) -> None:
         self._pipe.close()
 
         def send(message: object) -> None:
@@ -127,7 +127,7 @@ async def _readable(pipe: Connection) -> None:
         loop.remove_reader(descriptor)
 
 
-def _halves(settings: Settings) -> tuple[Settings, Settings] | None:
+def _halves(settings: TBusSettings) -> tuple[TBusSettings, TBusSettings] | None:
     if not settings.spawn or settings.jobs or settings.after or (os.cpu_count() or 1) < 2:
         return None
     repeats = {bool(case.repeats) for case in Plan(settings).cases}

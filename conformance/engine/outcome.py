@@ -11,7 +11,7 @@ from tbus.spec.protocols.tbus.rules import Profile
 
 from ..start import INTERRUPTED
 from ..transport.trace import Trace
-from .case import Ability, Case
+from .case import Case, Feature
 
 
 class Symptom(Enum):
@@ -99,7 +99,7 @@ class Attempt:
     trace: Trace
     problem: Breach | Skip | Inconclusive | BrokerFull | None = None
     observation: str = ""
-    used: set[Ability] = field(default_factory=set)
+    used: set[Feature] = field(default_factory=set)
     wire_faults: list[str] = field(default_factory=list)
     seconds: float = 0
     alone: bool = False

@@ -13,28 +13,28 @@ _LONGEST_BACKLOG = 60
 
 @dataclass
 class Pace:
-    publish_seconds: float = 0  # that a PUBLISH keeps the broker busy
+    message_seconds: float = 0  # that a PUBLISH keeps the broker busy
     control_seconds: float = 0  # that any other packet does
     latency: float = 0  # from a PUBLISH to its delivery, with the network
-    out_of_reach: int = 0  # how many of the longest repetitions it has been too slow for
+    missed_goals: int = 0  # how many of the longest repetitions it has been too slow for
     _busy_until: float = 0
 
     @property
     def packet_seconds(self) -> float:
-        return max(self.publish_seconds, self.control_seconds)
+        return max(self.message_seconds, self.control_seconds)
 
     @property
     def is_slow(self) -> bool:
         return self.packet_seconds > _SLOW_SECONDS_A_PACKET
 
     @property
-    def is_sluggish(self) -> bool:
+    def is_slow_or_distant(self) -> bool:
         """Whether going through many items would take long, be it for its work or its delays."""
         return self.is_slow or self.latency > _SLUGGISH_SECONDS
 
     def depth(self, full: int, reduced: int) -> int:
         """For what is costly at any pace: in full only if the broker keeps up with the rest."""
-        return reduced if self.out_of_reach >= _TELLING else full
+        return reduced if self.missed_goals >= _TELLING else full
 
     @property
     def backlog(self) -> float:
@@ -43,7 +43,7 @@ class Pace:
 
     def charge(self, *, is_publish: bool) -> None:
         if self.is_slow:
-            seconds = self.publish_seconds if is_publish else self.control_seconds
+            seconds = self.message_seconds if is_publish else self.control_seconds
             self._busy_until = time.monotonic() + min(self.backlog + seconds, _LONGEST_BACKLOG)
 
     def affordable(self, packets: int, seconds: float) -> int:

@@ -9,9 +9,9 @@ from tbus.spec.protocols.tbus.rules import MESH_GROUP, Profile
 
 from ..suites.tbus.broker import CASES
 from ..suites.tbus.extensions import extension_cases
+from ..suites.tbus.settings import TBusSettings
 from .case import FLOODS, Case, Stage
 from .outcome import OutsideProfile, SkipCause
-from .settings import Settings
 
 _STORE_GROUP = "STORE"
 
@@ -26,7 +26,7 @@ def every_case() -> tuple[Case, ...]:
 
 
 class Plan:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: TBusSettings) -> None:
         self._settings = settings
         self.selected = list(settings.selected)
         kept = {case.rule for case in every_case() if case not in settings.skipped}
@@ -80,12 +80,14 @@ class Plan:
         settings = self._settings
         if case.own_broker and not settings.spawn:
             return "it starts a broker of its own; use --spawn"
-        if case.stage is Stage.PLACES and not (settings.spawn or settings.client_limit):
+        if case.stage is Stage.CLIENT_LIMIT and not (settings.spawn or settings.client_limit):
             more = "" if settings.disruptive else "--disruptive and "
             return f"it fills the client places; add {more}--client-limit N, or use --spawn"
         if case.disruptive and not settings.disruptive:
             return f"it {case.disruptive}; add --disruptive"
-        is_limited = settings.client_limit and not settings.spawn and case.stage is not Stage.PLACES
+        is_limited = (
+            settings.client_limit and not settings.spawn and case.stage is not Stage.CLIENT_LIMIT
+        )
         if is_limited and case.clients > (settings.client_limit or 0):
             return "it needs more connections than --client-limit allows"
         return ""

@@ -6,12 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ..suites.tbus.harness.target import Target
+from ..suites.tbus.harness.target import TBusTarget
+from ..suites.tbus.settings import TBusSettings
 from .blame import blocked
 from .case import Case
 from .outcome import Attempt, Result
 from .retrial import NoFreshBroker, Retrial, fails_again
-from .settings import Settings
 
 _TRIED_A_RULE = 2  # as many as the terminal shows in full
 _MOST_TRIED = 12
@@ -30,7 +30,7 @@ class Reruns:
         results: dict[Case, Result],
         attempts: Mapping[Case, Attempt],
         history: Sequence[Case],
-        settings: Settings,
+        settings: TBusSettings,
     ) -> None:
         """`attempts` has, for each failure, the attempt that shows it."""
         self._results = results
@@ -39,7 +39,7 @@ class Reruns:
         self._settings = settings
         self.note = ""
 
-    async def check(self, target: Target) -> None:
+    async def check(self, target: TBusTarget) -> None:
         """Needs --spawn. Changes the results."""
         assert target.launcher
         await target.launcher.stop()

@@ -16,7 +16,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..suites.tbus.harness.bus import Bus
-from ..suites.tbus.harness.target import Target
+from ..suites.tbus.harness.target import TBusTarget
 from ..suites.tbus.probes.preflight import is_alive
 from ..transport.spawn import DidNotStart, Launcher
 from .attempt import attempt
@@ -31,7 +31,7 @@ _TRIES = 3  # for a fault that shows only now and then
 _QUICK_SECONDS = 1
 _RETURN_SECONDS = 3  # for whoever restarts a broker that is not ours
 
-Check = Callable[[Target], Awaitable[bool]]
+Check = Callable[[TBusTarget], Awaitable[bool]]
 
 
 class NoFreshBroker(Exception):
@@ -44,11 +44,11 @@ class Cause(NamedTuple):
 
 
 class Retrial:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: TBusTarget) -> None:
         self._target = target
 
     @contextlib.asynccontextmanager
-    async def fresh_broker(self) -> AsyncIterator[Target]:
+    async def fresh_broker(self) -> AsyncIterator[TBusTarget]:
         """A new one, or, without --spawn, the one that has died, if it comes back."""
         old = self._target.launcher
         launcher = old and Launcher(old.template, old.start_seconds)
@@ -137,26 +137,26 @@ def _divided(cases: list[Case], count: int) -> list[list[Case]]:
     return [cases[start : start + size] for start in range(0, len(cases), size)]
 
 
-async def fails_again(failed: Attempt, target: Target) -> bool:
+async def fails_again(failed: Attempt, target: TBusTarget) -> bool:
     bus = Bus(target, careful=failed.alone, extensions=failed.case.extensions)
-    bus.least_depth = failed.depth.reached if failed.depth else 0
+    bus.min_depth = failed.depth.reached if failed.depth else 0
     again = await attempt(failed.case, bus)
     if isinstance(failed.problem, Breach):
         return isinstance(again.problem, Breach)
     return bool(again.wire_faults)
 
 
-async def _run(target: Target, cases: list[Case]) -> None:
+async def _run(target: TBusTarget, cases: list[Case]) -> None:
     with contextlib.suppress(BrokerDied):
         await Scheduler(target, None, lambda done: None).run(cases)
 
 
-async def _is_dead(target: Target) -> bool:
+async def _is_dead(target: TBusTarget) -> bool:
     await asyncio.sleep(0.02 + target.round_trip)  # it may die of the case's last close
     return not await is_alive(target)
 
 
-async def _comes_back(target: Target) -> None:
+async def _comes_back(target: TBusTarget) -> None:
     deadline = time.monotonic() + _RETURN_SECONDS
     while not await is_alive(target):
         if time.monotonic() > deadline:

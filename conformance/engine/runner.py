@@ -15,21 +15,22 @@ from ..suites.tbus.connect import open_target
 from ..suites.tbus.detection import check_dialect
 from ..suites.tbus.extensions import asking_capabilities
 from ..suites.tbus.harness.describe import quote
-from ..suites.tbus.harness.target import Target
-from ..suites.tbus.probes import bystander, room
-from ..suites.tbus.probes.fragility import minds_losing_neighbours
+from ..suites.tbus.harness.target import TBusTarget
+from ..suites.tbus.probes import room
+from ..suites.tbus.probes import wildcard_subscriber as bystander
+from ..suites.tbus.probes.neighbour_loss import fails_on_neighbour_loss
 from ..suites.tbus.probes.preflight import preflight
 from ..suites.tbus.probes.timing import measure_pace
+from ..suites.tbus.settings import TBusSettings
 from ..transport.credentials import conceal_text
 from .blame import Blame, blocked, skipped
-from .case import Ability, Case, Stage
+from .case import Case, Feature, Stage
 from .conclusion import conclude
 from .death import investigate
 from .outcome import Attempt, Breach, Report, Result, SkipCause, Symptom
 from .plan import Plan, every_case
 from .reruns import UNTRIED, Reruns
 from .scheduler import BrokerDied, Scheduler
-from .settings import Settings
 
 # Told of each case that has ended: (how many have, of how many, its id).
 Progress = Callable[[int, int, str], None]
@@ -40,17 +41,17 @@ _USUAL_CLIENTS = 3
 _KEPT_EXCHANGE_BYTES = 256 << 20
 _LARGEST_KEPT_PASS = 9 << 20  # a flood that went well is of no interest
 _DYING_SECONDS = 1  # a broker that is told to stop says DISCONNECT first, which fails cases
-_MESH_ABILITIES = {Ability.NEIGHBOURS, Ability.FORWARDING}
+_MESH_ABILITIES = {Feature.NEIGHBOURS, Feature.FORWARDING}
 
 
-async def check_broker(settings: Settings, progress: Progress) -> Report:
+async def check_broker(settings: TBusSettings, progress: Progress) -> Report:
     """Cancelling it, once the cases have begun, gives the report so far."""
     report = await examine(settings, progress)
     conclude(report, settings)
     return report
 
 
-async def examine(settings: Settings, progress: Progress) -> Report:
+async def examine(settings: TBusSettings, progress: Progress) -> Report:
     """A report that still lacks its conclusion."""
     started, origin = datetime.now(UTC), time.monotonic()
     plan = Plan(settings)
@@ -82,7 +83,9 @@ async def examine(settings: Settings, progress: Progress) -> Report:
 class Run:
     _scheduler: Scheduler  # once the broker's pace is known
 
-    def __init__(self, settings: Settings, plan: Plan, target: Target, progress: Progress) -> None:
+    def __init__(
+        self, settings: TBusSettings, plan: Plan, target: TBusTarget, progress: Progress
+    ) -> None:
         self.settings = settings
         self.plan = plan
         self.target = target
@@ -149,7 +152,7 @@ class Run:
         await self._run_earlier_cases(is_early)
         has_question = self.settings.if_offered or any(case.extensions for case in plan.cases)
         # These wait until the store's own limit is known for sure, as they overwrite it.
-        setting_limit = [case for case in foundations if case.proves is Ability.MEMORY_LIMIT]
+        setting_limit = [case for case in foundations if case.proves is Feature.MEMORY_LIMIT]
         async with asking_capabilities(target) if has_question else contextlib.nullcontext():
             await self._run([case for case in foundations if case not in setting_limit])
         self._add_offered_cases()
@@ -159,7 +162,7 @@ class Run:
         target.broken = set(Blame(self._attempts).broken)
         if target.broken & _MESH_ABILITIES:
             self._meet_broken_mesh()
-        if Ability.CONNECT not in target.broken:
+        if Feature.CONNECT not in target.broken:
             self._total = len({*plan.cases, *foundations})
             await self._run_earlier_cases(not is_early)
             await self._run([case for case in plan.cases if case not in self._attempts])
@@ -192,7 +195,7 @@ class Run:
             await self._look_for_bystander()
         has_crowded_cases = any(case.mesh or case.stage is Stage.STORE for case in plan.foundations)
         if has_crowded_cases and target.profile is Profile.FULL:
-            target.minds_losing_neighbours = await minds_losing_neighbours(target)
+            target.fails_on_neighbour_loss = await fails_on_neighbour_loss(target)
 
     def _meet_broken_mesh(self) -> None:
         if self.plan.judges_mesh:
@@ -237,10 +240,10 @@ class Run:
         await self._confirm()
 
     async def _look_for_bystander(self) -> None:
-        if self.target.launcher or self.target.has_bystander:
+        if self.target.launcher or self.target.has_wildcard_subscriber:
             return
-        if await bystander.has_bystander(self.target):
-            self.target.has_bystander = True
+        if await bystander.has_wildcard_subscriber(self.target):
+            self.target.has_wildcard_subscriber = True
             passed = {case for case, done in self._attempts.items() if not done.problem}
             self.plan.leave_out(lambda case: case.stored and case not in passed, bystander.REASON)
             self.is_storage_judged = not any(case.stored for case in self.plan.selected)
@@ -325,6 +328,6 @@ class Run:
     def _not_attempted(self, case: Case, blame: Blame) -> Result:
         if case in self.plan.left_out:
             return skipped(case, *self.plan.left_out[case])
-        if Ability.CONNECT in blame.broken and not self.stopped:
-            return blocked(case, blame.broken[Ability.CONNECT])
+        if Feature.CONNECT in blame.broken and not self.stopped:
+            return blocked(case, blame.broken[Feature.CONNECT])
         return skipped(case, SkipCause.NOT_RUN, f"not run: {self.stopped or self.unfinished}")

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from ..suites.tbus.harness.bus import Bus
-from ..suites.tbus.harness.target import Target
+from ..suites.tbus.harness.target import TBusTarget
 from ..suites.tbus.probes.preflight import is_alive
 from ..transport.trace import Trace
 from .admission import Admission, Lane
 from .attempt import Sentinel, attempt
-from .case import Ability, Case, Stage
+from .case import Case, Feature, Stage
 from .outcome import Attempt, Breach, BrokerFull, Inconclusive, Skip
 
 _TICK = 0.02
@@ -25,7 +25,9 @@ class BrokerDied(Exception):
 
 
 class Scheduler:
-    def __init__(self, target: Target, jobs: int | None, record: Callable[[Attempt], None]) -> None:
+    def __init__(
+        self, target: TBusTarget, jobs: int | None, record: Callable[[Attempt], None]
+    ) -> None:
         self.admission = Admission(target, jobs)
         self._target = target
         self._record = record
@@ -70,8 +72,10 @@ class Scheduler:
                 return
             queue.remove(case)
             bus = Bus(self._target, careful=alone, extensions=case.extensions)
-            bus.is_hasty = not alone and case.stage is Stage.STORE and self._store_has_timed_out
-            bus.least_depth = self._depths.get(case, 0)
+            bus.has_short_waits = (
+                not alone and case.stage is Stage.STORE and self._store_has_timed_out
+            )
+            bus.min_depth = self._depths.get(case, 0)
             bus.guard = partial(self._sentinel.guard, case)
             self._running[asyncio.create_task(attempt(case, bus))] = case, bus
 
@@ -120,7 +124,7 @@ class Scheduler:
         return is_bad and self.admission.lane(done.case) is not Lane.ASIDE
 
     async def _check_health(self) -> None:
-        if not self._target.answers_connect or Ability.CONNECT in self._target.broken:
+        if not self._target.answers_connect or Feature.CONNECT in self._target.broken:
             return
         suspected_at = time.monotonic()
         if await is_alive(self._target):

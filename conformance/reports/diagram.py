@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..transport.trace import Happening, Line
+from ..transport.trace import EventKind, Line
 from . import steps
 
 _LANE, _CROWDED_LANE = 132, 104
@@ -14,9 +14,9 @@ _NAME_LETTERS = 14
 _PACKET = re.compile(r"(?:^|; )([A-Z]{4,}(?: request| response)?)\b")
 _BULK_CONTENTS = re.compile(r"\[.*\]")
 _DRIVER_WORD = re.compile(r'"(?:op|error|event)": ?"(\w{1,16})"|"(ok)"')
-_ENDINGS = Happening.CLOSED, Happening.HALF_CLOSED, Happening.RESET
-_FROM_SUITE = Happening.SENT, Happening.COMMANDED, *_ENDINGS
-_TO_SUITE = Happening.RECEIVED, Happening.PRINTED, Happening.BROKER_CLOSED, Happening.CLIENT_CLOSED
+_ENDINGS = EventKind.CLOSED, EventKind.HALF_CLOSED, EventKind.RESET
+_FROM_SUITE = EventKind.SENT, EventKind.COMMANDED, *_ENDINGS
+_TO_SUITE = EventKind.RECEIVED, EventKind.PRINTED, EventKind.BROKER_CLOSED, EventKind.CLIENT_CLOSED
 
 
 class Lifeline(NamedTuple):
@@ -70,7 +70,7 @@ def lay_out(lines: list[Line], role: str = "broker") -> Diagram:
 def _style(line: Line) -> str:
     if steps.is_damaged(line):
         return "damaged"
-    kind = "tcp" if not line.hex else "sent" if line.what is Happening.SENT else "received"
+    kind = "tcp" if not line.hex else "sent" if line.what is EventKind.SENT else "received"
     return f"{kind} marked" if line.marked else kind
 
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from tbus.common.text import printable
 
 from ..engine.outcome import Result
-from ..transport.trace import Happening, Line
+from ..transport.trace import EventKind, Line
 from . import steps, wording
 
 _ARROWS = {
-    Happening.SENT: "->",
-    Happening.COMMANDED: "->",
-    Happening.RECEIVED: "<-",
-    Happening.PRINTED: "<-",
+    EventKind.SENT: "->",
+    EventKind.COMMANDED: "->",
+    EventKind.RECEIVED: "<-",
+    EventKind.PRINTED: "<-",
     None: "..",
 }
 _LABEL_WIDTH = 10

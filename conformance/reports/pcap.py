@@ -7,7 +7,7 @@ from tbus.common.address import Address
 from tbus.common.pcap import Capture, End
 
 from ..engine.outcome import Report, Result
-from ..transport.trace import Ends, Happening, Trace
+from ..transport.trace import Endpoints, EventKind, Trace
 from .files import replacing
 
 
@@ -22,24 +22,24 @@ def write_traces(traces: list[Trace], path: Path) -> None:
         for event in trace.tcp_events
     ]
     timeline.sort(key=lambda entry: entry[0])
-    connections: dict[tuple[int, Ends], tuple[End, End]] = {}
+    connections: dict[tuple[int, Endpoints], tuple[End, End]] = {}
     with replacing(path) as file:
         capture = Capture(file)
         for time, number, event in timeline:
             key = number, event.connection
-            if event.what is Happening.OPENED:
+            if event.what is EventKind.OPENED:
                 connections[key] = _connect(capture, time, event.connection)
             suite, broker = connections[key]
             match event.what:
-                case Happening.SENT:
+                case EventKind.SENT:
                     suite.send(time, event.data)
-                case Happening.RECEIVED:
+                case EventKind.RECEIVED:
                     broker.send(time, event.data)
-                case Happening.CLOSED | Happening.HALF_CLOSED:
+                case EventKind.CLOSED | EventKind.HALF_CLOSED:
                     suite.finish(time)
-                case Happening.RESET:
+                case EventKind.RESET:
                     suite.reset(time)
-                case Happening.BROKER_CLOSED | Happening.CLIENT_CLOSED:
+                case EventKind.BROKER_CLOSED | EventKind.CLIENT_CLOSED:
                     broker.finish(time)
                     suite.finish(time)
 
@@ -70,11 +70,11 @@ def _traces(report: Report) -> list[Trace]:
     return list({id(each.trace): each.trace for each in report.results if each.trace}.values())
 
 
-def _client_and_server(ends: Ends) -> tuple[Address, Address]:
+def _client_and_server(ends: Endpoints) -> tuple[Address, Address]:
     return (ends.broker, ends.suite) if ends.dialed_by_broker else (ends.suite, ends.broker)
 
 
-def _connect(capture: Capture, time: float, ends: Ends) -> tuple[End, End]:
+def _connect(capture: Capture, time: float, ends: Endpoints) -> tuple[End, End]:
     """The suite's end, then the broker's."""
     client, server = capture.connect(time, *_client_and_server(ends))
     return (server, client) if ends.dialed_by_broker else (client, server)

@@ -3,7 +3,7 @@
 import re
 
 from ..engine.outcome import Result
-from ..transport.trace import Happening, Line
+from ..transport.trace import EventKind, Line
 
 _AT_ONCE = 0.05
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
@@ -16,8 +16,8 @@ def of(result: Result) -> list[Line]:
     following: dict[str, Line] = {}
     for line in reversed(result.trace.lines if result.trace else []):
         then = following.get(line.connection)
-        is_used_at_once = then and then.what is Happening.SENT and then.time - line.time < _AT_ONCE
-        if not (line.what is Happening.OPENED and is_used_at_once):
+        is_used_at_once = then and then.what is EventKind.SENT and then.time - line.time < _AT_ONCE
+        if not (line.what is EventKind.OPENED and is_used_at_once):
             kept.append(line)
         following[line.connection] = line
     return kept[::-1]

@@ -10,7 +10,7 @@ from tbus.codec.wire import Codec
 from tbus.common.address import Address
 
 
-class Happening(StrEnum):
+class EventKind(StrEnum):
     OPENED = "opened"
     SENT = "sent"
     RECEIVED = "received"
@@ -25,10 +25,10 @@ class Happening(StrEnum):
 
     @property
     def is_of_driver(self) -> bool:
-        return self in (Happening.COMMANDED, Happening.PRINTED)
+        return self in (EventKind.COMMANDED, EventKind.PRINTED)
 
 
-class Ends(NamedTuple):
+class Endpoints(NamedTuple):
     """One connection of a case. `broker` is the end that is judged, even if it is a client."""
 
     name: str
@@ -37,14 +37,14 @@ class Ends(NamedTuple):
     dialed_by_broker: bool = False
 
 
-DRIVER = Ends("driver", Address("", 0), Address("", 0))
+DRIVER = Endpoints("driver", Address("", 0), Address("", 0))
 NOBODY = DRIVER._replace(name="")
 
 
 class Event(NamedTuple):
     time: float  # since the case began
-    connection: Ends
-    what: Happening
+    connection: Endpoints
+    what: EventKind
     data: bytes = b""
 
 
@@ -53,7 +53,7 @@ class Line(NamedTuple):
 
     time: float
     connection: str
-    what: Happening | None
+    what: EventKind | None
     text: str
     hex: str = ""
     marked: bool = False  # the failure is about this step
@@ -70,9 +70,9 @@ class Trace:
     lines: list[Line] = field(default_factory=list)
     sent_with: Codec | None = None  # if the suite sends more than the case's codec can read
     # For connections that do not carry plain packets: their bytes, in words.
-    readers: dict[Ends, Callable[[bytes, Codec], str]] = field(default_factory=dict)
+    readers: dict[Endpoints, Callable[[bytes, Codec], str]] = field(default_factory=dict)
 
-    def add(self, connection: Ends, what: Happening, data: bytes = b"") -> None:
+    def add(self, connection: Endpoints, what: EventKind, data: bytes = b"") -> None:
         self.events.append(Event(time.monotonic() - self.origin, connection, what, data))
 
     @property
@@ -80,5 +80,5 @@ class Trace:
         return [
             event
             for event in self.events
-            if not (event.what.is_of_driver or event.what is Happening.LEFT_OUT)
+            if not (event.what.is_of_driver or event.what is EventKind.LEFT_OUT)
         ]

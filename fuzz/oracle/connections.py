@@ -53,9 +53,9 @@ async def _handshake(session: Session, party: Party, step: Step) -> None:
     rule = "MESH-1" if party.is_neighbour else "CONN-1"
     with session.checking(rule, "connack"):
         client = await session.socket(party.name, party.client_id)
-        client.link.is_neighbour = client.link.hears_everyone = party.is_neighbour
+        client.link.is_neighbour = client.link.gets_all_traffic = party.is_neighbour
         keep_alive = step.seconds % 0x10000 or _KEEP_ALIVES[step.number % len(_KEEP_ALIVES)]
-        hello = session.hello(client, clean_start=step.clean_start, keep_alive=keep_alive)
+        hello = session.connect_packet(client, clean_start=step.clean_start, keep_alive=keep_alive)
         await session.transmit(client, step, hello)
         client.connack = connack = await client.expect(wire.Connack)
     if party.has_left and not party.is_neighbour:
@@ -66,7 +66,7 @@ async def _handshake(session: Session, party: Party, step: Step) -> None:
         session.check_accepted(client, connack)
     first = client.link.arrivals[0].packet
     session.require(first is connack, "CONN-1", "connack-first", "CONNACK first", first)
-    client.link.expendable = False
+    client.link.may_be_closed = False
     party.client = client
 
 
@@ -78,7 +78,7 @@ async def _connect_again(session: Session, party: Party, step: Step) -> bool:
     )
     session.reach("connection", "accepted", "bad_connect")
     with session.checking("CONN-3", "refusal"):
-        twin, _ = await session.knock("twin", party.client_id, clean_start=step.clean_start)
+        twin, _ = await session.try_connect("twin", party.client_id, clean_start=step.clean_start)
         await session.expect_refusal(twin, _IN_USE)
         await session.fence(None)
     return True
@@ -123,7 +123,7 @@ async def leave(session: Session, step: Step) -> bool:
     party = session.parties.get(step.who)
     if not (party and party.client):
         return False
-    if party.is_neighbour and session.target.minds_losing_neighbours:
+    if party.is_neighbour and session.target.fails_on_neighbour_loss:
         return False  # MESH-10 is a SHOULD
     how = step.how if step.how in endings.ENDINGS else "disconnect"
     session.tell(f"{party.name} {endings.ENDINGS[how].story}")
@@ -138,7 +138,7 @@ async def _depart(session: Session, party: Party, how: str) -> None:
     client, party.client, party.has_left = party.online, None, True
     party.ended |= dict.fromkeys(party.filters, "CONN-6")
     party.filters = {}
-    client.link.expendable = True
+    client.link.may_be_closed = True
     await endings.end(session, client.link, how)
     for request in session.requests:
         if party.is_neighbour and request.owner is party:

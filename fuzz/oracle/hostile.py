@@ -11,7 +11,7 @@ from .session import Session
 
 def _junk(session: Session, name: str) -> Verbatim:
     """A topic apart from the script's: a lenient broker may act on what it should refuse."""
-    return Verbatim(f"{session.plain_token}!/{name}")
+    return Verbatim(f"{session.plain_namespace}!/{name}")
 
 
 async def _offender(session: Session, *, connected: bool) -> Client:
@@ -21,7 +21,7 @@ async def _offender(session: Session, *, connected: bool) -> Client:
             await session.bystander.subscribe(_junk(session, wire.WILDCARD))
     with session.checking("CONN-1", "connack"):
         offender = await (session.client if connected else session.socket)("offender")
-    offender.link.expendable = True
+    offender.link.may_be_closed = True
     return offender
 
 
@@ -77,7 +77,7 @@ async def too_early(session: Session, step: Step) -> bool:
     }
     packet = packets.get(step.how, wire.Pingreq())
     session.tell(f"another connection sends {packet.NAME}, and only then CONNECT")
-    await early.send(packet, session.hello(early))
+    await early.send(packet, session.connect_packet(early))
     await session.linger(lambda: early.link.closed or early.link.inbox)
     if not early.link.closed:
         await session.bystander.publish(_junk(session, "later"), b"later")
@@ -96,7 +96,7 @@ async def too_early(session: Session, step: Step) -> bool:
 
 
 async def damage(session: Session, step: Step) -> bool:
-    data = bytes.fromhex(step.data).replace(PLACEHOLDER.encode(), session.plain_token.encode())
+    data = bytes.fromhex(step.data).replace(PLACEHOLDER.encode(), session.plain_namespace.encode())
     error = _first_error(session, data)
     is_first = bool(step.how)
     why = f"{error.why} in {error.packet or 'a packet'}" if error else "no whole packet"

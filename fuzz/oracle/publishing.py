@@ -29,7 +29,7 @@ def payload_of(message: Message, serial: int) -> bytes:
 
 
 def _make(session: Session, party: Party, message: Message, serial: int) -> wire.Publish:
-    timeouts = {Life.ZERO: 0, Life.LONG: session.life, Life.LONGEST: _LONGEST_TIMEOUT}
+    timeouts = {Life.ZERO: 0, Life.LONG: session.item_timeout, Life.LONGEST: _LONGEST_TIMEOUT}
     packet = wire.Publish(
         request=message.request,
         priority=message.priority,

@@ -16,7 +16,7 @@ from tbus.conformance.engine.outcome import Breach, Inconclusive, Symptom
 from tbus.conformance.suites.tbus.harness.bus import Bus
 from tbus.conformance.suites.tbus.harness.client import Client
 from tbus.conformance.suites.tbus.harness.describe import describe
-from tbus.conformance.suites.tbus.harness.target import GENTLE_STORED_ITEMS, Target
+from tbus.conformance.suites.tbus.harness.target import GENTLE_STORED_ITEMS, TBusTarget
 from tbus.conformance.suites.tbus.harness.traffic import Verbatim
 from tbus.conformance.transport.listener import Listener
 from tbus.spec import RULES, Level
@@ -76,13 +76,15 @@ SHOULDS = frozenset(each.id for each in RULES.values() if each.level is Level.SH
 
 
 class Session(Bus):
-    def __init__(self, target: Target, script: Script, coverage: Coverage, terms: Terms) -> None:
+    def __init__(
+        self, target: TBusTarget, script: Script, coverage: Coverage, terms: Terms
+    ) -> None:
         super().__init__(target, careful=terms.patience is None)
         self.terms = terms
         self._hasty_patience = terms.patience or 0
-        self.plain_token = self.token
+        self.plain_namespace = self.namespace
         if script.dollar:
-            self.token = wire.SYSTEM_TOPIC_PREFIX + self.token
+            self.namespace = wire.SYSTEM_TOPIC_PREFIX + self.namespace
         self.script = script
         self.coverage = coverage
         self.parties: dict[str, Party] = {}
@@ -99,23 +101,23 @@ class Session(Bus):
         self.hears_junk = False
         self.is_suspect = True  # until the script has ended as the oracle expected
         self.began = time.monotonic()
-        self._marker_topic = f"{target.topic_prefix}{self.token}~"
+        self._marker_topic = f"{target.topic_prefix}{self.namespace}~"
         self._markers = itertools.count(1)
         self._bystander: Client | None = None
 
     @property
-    def life(self) -> int:
-        return _CAREFUL_LIFE if self.careful else self.target.item_life
+    def item_timeout(self) -> int:
+        return _CAREFUL_LIFE if self.careful else self.target.item_timeout
 
     @property
     def slack(self) -> float:
         return super().slack if self.careful else self._hasty_patience + 3 * self.target.round_trip
 
-    def patience(self, within: float | None) -> float:
+    def wait_seconds(self, within: float | None) -> float:
         if self.careful:
-            return super().patience(within) + self._busy_seconds
+            return super().wait_seconds(within) + self._busy_seconds
         load = sum(len(item.packet.payload) + _BYTES_A_PACKET for item in self.fresh)
-        return self.allowance(load) - self.target.timeout + self._busy_seconds
+        return self.reply_seconds(load) - self.target.timeout + self._busy_seconds
 
     @property
     def _busy_seconds(self) -> float:
@@ -133,7 +135,7 @@ class Session(Bus):
         return name if name in self.parties else super()._unique(name)
 
     def is_ours(self, text: str) -> bool:
-        return self.plain_token in text.lower()
+        return self.plain_namespace in text.lower()
 
     def online(self, *, neighbours: bool | None = None) -> list[Party]:
         connected = [party for party in self.parties.values() if party.client]
@@ -320,23 +322,23 @@ class Session(Bus):
             ):
                 for party in self.online():
                     party.online.may_have_stored = True
-                await self.tidy(stored=True)
+                await self.clean_up(stored=True)
         finally:
             self.close()
-        if self.target.minds_losing_neighbours:
+        if self.target.fails_on_neighbour_loss:
             await asyncio.sleep(0.02)  # the next script must not meet the loss
 
     def is_noise(self, packet: wire.Packet) -> bool:
         """A marker, or whatever else has a topic that is not one of the script's."""
         topic = getattr(packet, "topic", None) or getattr(packet, "topic_filter", None)
-        return topic is not None and f"{self.plain_token}/" not in topic.lower()
+        return topic is not None and f"{self.plain_namespace}/" not in topic.lower()
 
     async def linger(self, found: Callable[[], Any]) -> None:
         """Give the broker as long for something that only a SHOULD asks as is cheap."""
         await self.poll(lambda: found() or None, self.slack)
 
     async def wait_as_if_due(self, found: Callable[[], Any]) -> None:
-        await self.poll(lambda: found() or None, self.patience(None) + self.slack)
+        await self.poll(lambda: found() or None, self.wait_seconds(None) + self.slack)
 
 
 def acknowledge_now(transport: asyncio.Transport) -> None:

@@ -35,7 +35,7 @@ async def subscribe(session: Session, step: Step) -> bool:
     with session.checking("SUB-1", "suback"):
         serial = len(session.story)
         await party.client.subscribe(*(f"filler/{serial}/{each}" for each in range(fillers)))
-        party.client.link.hears_everyone |= step.name == EVERYTHING
+        party.client.link.gets_all_traffic |= step.name == EVERYTHING
         await session.transmit(party.client, step, packet)
         suback = await party.client.expect(wire.Suback, packet_id=packet.packet_id)
     if is_misplaced:

@@ -99,7 +99,7 @@ async def run(work: Workload) -> None:
     if work.target.tls or work.target.secret:
         raise Skip("the brokers would need each other's certificates or tokens")
     has_mutes = work.has(Option.SILENT_MEMBERS)
-    if has_mutes and (work.target.minds_losing_neighbours or not work.session.heeds("MESH-10")):
+    if has_mutes and (work.target.fails_on_neighbour_loss or not work.session.heeds("MESH-10")):
         return
     work.tell(f"a broker joins a mesh of {1 if has_mutes else _MEMBERS} posed members")
     listeners = [await work.session.listener() for _ in range(_MEMBERS)]

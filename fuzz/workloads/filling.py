@@ -133,7 +133,7 @@ async def _volume(work: Workload) -> None:
     """Many large items come out of the store at once, to a reader that may be a moment late."""
     step = work.step
     work.tell(f"{step.repeat:,} items are stored and fetched at once")
-    room = await ask_room(work.session) if work.target.says_its_room else None
+    room = await ask_room(work.session) if work.target.reports_room else None
     if room and room.size is not None and room.size < 2 * step.size * step.repeat:
         raise Skip("the store has too few bytes")
     a = await work.client("a")

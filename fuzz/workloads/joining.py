@@ -108,7 +108,7 @@ async def run(work: Workload) -> None:
         work.session.tell(f"each client sends the others {work.step.repeat} items of each kind")
         for one, other in itertools.permutations(clients, 2):
             await _trade(work, one, other, clients)
-        if work.session.heeds("MESH-10") and not work.target.minds_losing_neighbours:
+        if work.session.heeds("MESH-10") and not work.target.fails_on_neighbour_loss:
             work.session.tell("broker A stops")
             await launcher.brokers.pop(0).stop()
             await asyncio.sleep(wire.RELEASE_SECONDS / 4)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from tbus.conformance.engine.outcome import Breach, Skip
 from tbus.conformance.transport.spawn import DidNotStart, Launcher, SpawnedBroker
-from tbus.conformance.transport.trace import Happening
+from tbus.conformance.transport.trace import EventKind
 
 from ..oracle.session import Violation
 from .workload import Workload
@@ -32,7 +32,7 @@ async def own_launcher(work: Workload) -> AsyncIterator[Launcher]:
 def _exit_of(work: Workload, broker: SpawnedBroker, violation: Violation) -> Exception:
     events = work.session.trace.events
     if not any(
-        e.what is Happening.RECEIVED and e.connection.broker == broker.address for e in events
+        e.what is EventKind.RECEIVED and e.connection.broker == broker.address for e in events
     ):
         return Skip(f"with {' '.join(broker.flags[:1])}, the --spawn command {broker.ending}")
     last_words = broker.stderr.strip().rpartition("\n")[2][:200]

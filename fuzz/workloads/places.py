@@ -43,7 +43,7 @@ async def _pass_by(work: Workload, holder: Stream, how: str) -> None:
     twin, _ = await work.knock("twin", holder.id)
     peers = [twin, await work.socket("a silent peer"), garbled := await work.socket("garbled")]
     garbled.write(work.codec.encode(wire.Connect(keep_alive=9, client_id="x"))[:1] + b"\x01\0")
-    if work.has(Option.NEIGHBOUR) and not work.target.minds_losing_neighbours:
+    if work.has(Option.NEIGHBOUR) and not work.target.fails_on_neighbour_loss:
         peers.append(await work.neighbour())
     for peer in peers:
         await work.leave(peer, how)

@@ -14,7 +14,7 @@ from tbus.common.address import Address
 from tbus.conformance.suites.tbus.harness.describe import describe
 from tbus.conformance.suites.tbus.harness.login import Login
 from tbus.conformance.transport.credentials import conceal
-from tbus.conformance.transport.trace import Ends, Happening
+from tbus.conformance.transport.trace import Endpoints, EventKind
 
 from ..oracle.session import acknowledge_now
 
@@ -55,13 +55,13 @@ class Stream(asyncio.Protocol):
             Address(*(transport.get_extra_info(end) or ("0.0.0.0", 0))[:2])
             for end in ("sockname", "peername")
         )
-        self._ends = Ends(self.name, ours, theirs)
-        self._session.trace.add(self._ends, Happening.OPENED)
+        self._ends = Endpoints(self.name, ours, theirs)
+        self._session.trace.add(self._ends, EventKind.OPENED)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if not self.closed:
             self.closed_by_broker = True
-            self._mark_closed(Happening.BROKER_CLOSED)
+            self._mark_closed(EventKind.BROKER_CLOSED)
 
     def eof_received(self) -> bool:
         self.connection_lost(None)
@@ -70,7 +70,7 @@ class Stream(asyncio.Protocol):
         return True
 
     def data_received(self, data: bytes) -> None:
-        self._workload.record(self._ends, Happening.RECEIVED, data)
+        self._workload.record(self._ends, EventKind.RECEIVED, data)
         self.bytes_received += len(data)
         acknowledge_now(self.transport)
         self._framer.feed(data)
@@ -119,7 +119,7 @@ class Stream(asyncio.Protocol):
 
     def write(self, data: bytes) -> None:
         if data and self._can_write and not (self.closed or self.transport.is_closing()):
-            self._workload.record(self._ends, Happening.SENT, data)
+            self._workload.record(self._ends, EventKind.SENT, data)
             self._workload.bytes_sent += len(data)
             self.transport.write(self.login.reveal(data))
 
@@ -148,10 +148,10 @@ class Stream(asyncio.Protocol):
         if reset and not self.transport.is_closing():
             self.set_option(socket.SO_LINGER, struct.pack("ii", 1, 0))
         if not self.closed:
-            self._mark_closed(Happening.RESET if reset else Happening.CLOSED)
+            self._mark_closed(EventKind.RESET if reset else EventKind.CLOSED)
         self.transport.abort()
 
-    def _mark_closed(self, how: Happening) -> None:
+    def _mark_closed(self, how: EventKind) -> None:
         self.closed, self.closed_at = True, time.monotonic()
         self._session.trace.add(self._ends, how)
         self._session.wake()

@@ -263,7 +263,7 @@ async def run(work: Workload) -> None:
     state, ending = work.choose(STATES), work.choose(ENDINGS, work.step.ending)
     work.need_store(4 if state.stores else 0)
     is_mesh = state.play is _neighbour
-    if is_mesh and (work.target.minds_losing_neighbours or not work.has(Option.NEIGHBOUR)):
+    if is_mesh and (work.target.fails_on_neighbour_loss or not work.has(Option.NEIGHBOUR)):
         raise Skip("it has to pose as a neighbour, and leave")
     session, broker_id = work.session, None
     host = await work.subscriber(work.topic("service"), name="host")

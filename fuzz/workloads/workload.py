@@ -15,7 +15,7 @@ from tbus.conformance.suites.tbus.harness.describe import describe
 from tbus.conformance.suites.tbus.harness.values import filler
 from tbus.conformance.transport.credentials import conceal
 from tbus.conformance.transport.dialing import dial
-from tbus.conformance.transport.trace import Ends, Happening
+from tbus.conformance.transport.trace import Endpoints, EventKind
 
 from ..oracle import endings
 from ..oracle.session import Session, Violation
@@ -45,7 +45,7 @@ class Workload:
         self.bytes_sent = 0
         self._bytes_recorded = 0
         self.began = time.monotonic()
-        self.life = _LONG_LIFE if self.target.launcher else session.life
+        self.life = _LONG_LIFE if self.target.launcher else session.item_timeout
         self.most_stored = _MOST_STORED if self.target.disruptive else session.terms.most_stored
         self._prefix = session.topic("")
         self._serials = itertools.count(1)
@@ -93,7 +93,7 @@ class Workload:
         if self.most_stored < items:
             raise Skip("it has to store items")
 
-    def record(self, ends: Ends, what: Happening, data: bytes) -> None:
+    def record(self, ends: Endpoints, what: EventKind, data: bytes) -> None:
         self._bytes_recorded += len(data)
         if self._bytes_recorded <= _MOST_RECORDED:
             self.session.trace.add(ends, what, conceal(data))

@@ -14,8 +14,8 @@ from tbus.common.cli import Exit
 from tbus.common.errors import CannotDo
 from tbus.conformance.engine import selection
 from tbus.conformance.engine.runner import check_broker
-from tbus.conformance.engine.settings import Settings
 from tbus.conformance.suites.tbus.broker import CASES
+from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.conformance.transport.spawn import free_port
 
 BIN = Path(sys.executable).parent
@@ -117,7 +117,7 @@ def judge_all(jobs, *, at_once, **settings):
     async def judge(command, names):
         chosen = selection.chosen(CASES, names, "--only") if names else set(CASES)
         selected = [case for case in CASES if case in chosen]
-        asked = Settings(spawn=command, disruptive=True, selected=selected, **settings)
+        asked = TBusSettings(spawn=command, disruptive=True, selected=selected, **settings)
         return await check_broker(asked, lambda *_: None)
 
     async def verdict_if_any(places, job):

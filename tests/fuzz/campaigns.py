@@ -2,12 +2,12 @@
 
 import asyncio
 
-from tbus.conformance.engine.settings import Settings
+from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.fuzz.jobs import open_trials, prepare
 
 
 async def until_first_finding(command, seconds, seed=1, **more):
-    settings = Settings(spawn=command, disruptive=True, **more)
+    settings = TBusSettings(spawn=command, disruptive=True, **more)
 
     def stop_at(finding):
         if not (finding.doubt or finding.is_warning):

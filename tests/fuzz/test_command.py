@@ -13,7 +13,7 @@ import pytest
 
 from tbus.codec import wire
 from tbus.conformance.suites.tbus.harness.bus import Bus
-from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.conformance.suites.tbus.harness.traffic import Verbatim
 from tbus.spec.protocols.tbus.urls import parse_url
 from tests.conformance.running import BIN, REFERENCE, command_for, odd_broker, serving
@@ -138,7 +138,7 @@ def test_core_profile_poses_as_no_neighbour_and_is_named(tmp_path, monkeypatch):
 
 def test_gentle_campaign_leaves_a_full_store_as_it_is(tmp_path):
     async def with_bus(address, action):
-        with contextlib.closing(Bus(Target(address=parse_url(address)[0]))) as bus:
+        with contextlib.closing(Bus(TBusTarget(address=parse_url(address)[0]))) as bus:
             return await action(bus, await bus.client())
 
     async def fill(bus, owner):

@@ -6,7 +6,7 @@ from itertools import islice
 
 import pytest
 
-from tbus.conformance.engine.settings import Settings
+from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.fuzz import machine
 from tbus.fuzz.choices import Scope
 from tbus.fuzz.jobs import open_trials
@@ -51,7 +51,9 @@ def test_fault_is_found_named_and_shrunk(name):
 
 
 async def failures(command, scripts, dialect=DEFAULT):
-    async with open_trials([Settings(spawn=command, dialect=dialect, disruptive=True)]) as trials:
+    async with open_trials(
+        [TBusSettings(spawn=command, dialect=dialect, disruptive=True)]
+    ) as trials:
         found = [await trials.run(script, patience=3) for script in scripts]
         assert trials.coverage.steps > sum(len(each.steps) for each in scripts) / 2
     return [(each.rule, each.expected, each.observed, each.play.story) for each in found if each]

@@ -9,9 +9,9 @@ from itertools import islice
 import pytest
 
 from tbus.codec import codec_for, wire
-from tbus.conformance.engine.settings import Settings
-from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.conformance.suites.tbus.harness.values import WORDS
+from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.conformance.transport.credentials import Credentials
 from tbus.fuzz.damage import cut_short
 from tbus.fuzz.examining import Examiner
@@ -31,7 +31,7 @@ EXTENDED = f"{REFERENCE} --extension shared --extension errors --extension opera
 
 
 def planned(count, *, disruptive=True, profile=Profile.FULL):
-    plan = Plan(1, [Target(address=None, profile=profile)], disruptive=disruptive)
+    plan = Plan(1, [TBusTarget(address=None, profile=profile)], disruptive=disruptive)
     sources = [*plan.sources.values(), plan.timers, plan.with_own_brokers, plan.meshes]
     sources.remove(plan.sources[CONVERSATIONS])
     return [script for source in sources for script in islice(source, count)]
@@ -66,13 +66,13 @@ async def play_each_kind(settings, sources, count):
 
 def test_reference_broker_passes_each_kind_of_workload():
     sources = ("sweeps", "names", "cycles", "visits", "crowds", "floods", "fillings", "extensions")
-    kinds = asyncio.run(play_each_kind(Settings(spawn=EXTENDED, disruptive=True), sources, 150))
+    kinds = asyncio.run(play_each_kind(TBusSettings(spawn=EXTENDED, disruptive=True), sources, 150))
     assert {"roads", "topics", "acknowledge", "requesting", "late", "overflow", "shared"} <= kinds
 
 
 @pytest.mark.slow
 def test_reference_broker_passes_the_workloads_that_wait():
-    settings = Settings(spawn=REFERENCE, disruptive=True)
+    settings = TBusSettings(spawn=REFERENCE, disruptive=True)
     kinds = asyncio.run(play_each_kind(settings, ["with_own_brokers", "meshes"], 5))
     assert {"places", "dial", "join"} <= kinds
 
@@ -82,7 +82,7 @@ def test_reference_broker_refuses_each_forged_token(tmp_path, monkeypatch):
     monkeypatch.setattr("tbus.conformance.transport.credentials._known", set())
     command = " ".join([REFERENCE, *map(str, command_flags(tmp_path))])
     credentials = Credentials.read(tmp_path / "admin")
-    settings = Settings(spawn=command, disruptive=True, credentials=credentials)
+    settings = TBusSettings(spawn=command, disruptive=True, credentials=credentials)
     assert asyncio.run(play_each_kind(settings, ["extensions"], 1)) == {"auth"}
 
 
@@ -90,7 +90,7 @@ def examined(command, *scripts, strict=False):
     """The ledger after these scripts, of which one fails."""
 
     async def run():
-        async with open_trials([Settings(spawn=command, disruptive=True)]) as trials:
+        async with open_trials([TBusSettings(spawn=command, disruptive=True)]) as trials:
             ledger = Ledger(lambda finding: None, strict)
             for script in scripts:
                 if failure := await trials.run(script, patience=0.2):
@@ -119,7 +119,7 @@ def test_filter_that_matches_too_much_is_singled_out():
 
 
 def test_packets_are_cut_with_a_true_length():
-    dialect = Target(address=None).dialect
+    dialect = TBusTarget(address=None).dialect
     codec, packet = codec_for(dialect), wire.Publish(topic="ab", timeout=0)
     cuts = list(filter(None, cut_short(packet, model_for(dialect), codec)))
     assert all(codec.frame_end(each) == len(each) for each in cuts)
@@ -150,7 +150,7 @@ def test_failure_that_needs_earlier_scripts_keeps_them():
 def test_fault_that_does_not_come_back_on_a_running_broker_is_flaky():
     async def run():
         with serving(odd_broker("errs-once")) as address:
-            async with open_trials([Settings(address=parse_url(address)[0])]) as trials:
+            async with open_trials([TBusSettings(address=parse_url(address)[0])]) as trials:
                 ledger, script = Ledger(lambda finding: None), only(op=Op.CONNECT)
                 await Examiner(trials, ledger).examine(script, await trials.run(script, 1))
                 return ledger

@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator
 
 from tbus.common.errors import CannotDo
 
-from ...engine.settings import Settings
 from ...transport.spawn import DidNotStart, Launcher
-from .harness.target import Target
+from .harness.target import TBusTarget
+from .settings import TBusSettings
 
 _START_SECONDS = 20
 
 
 @contextlib.asynccontextmanager
-async def open_target(settings: Settings) -> AsyncIterator[Target]:
+async def open_target(settings: TBusSettings) -> AsyncIterator[TBusTarget]:
     launcher = Launcher(settings.spawn, settings.wait or _START_SECONDS) if settings.spawn else None
     async with contextlib.AsyncExitStack() as stack:
         address = settings.address
@@ -24,7 +24,7 @@ async def open_target(settings: Settings) -> AsyncIterator[Target]:
             except DidNotStart as error:
                 raise CannotDo(f"the --spawn command {error}") from None
         assert address
-        target = Target(
+        target = TBusTarget(
             address=address,
             tls=settings.tls,
             credentials=settings.credentials,

@@ -14,9 +14,9 @@ from tbus.conformance.engine.blame import blocked
 from tbus.conformance.engine.conclusion import conclude
 from tbus.conformance.engine.excerpt import write_lines
 from tbus.conformance.engine.runner import check_broker
-from tbus.conformance.engine.settings import Settings
 from tbus.conformance.suites.tbus.broker import CASES
-from tbus.conformance.transport.trace import Ends, Happening, Trace
+from tbus.conformance.suites.tbus.settings import TBusSettings
+from tbus.conformance.transport.trace import Endpoints, EventKind, Trace
 
 MARKUP = "</pre></title></text><script>alert(1)</script><img src=x onerror=alert(1)>]]>&amp;[red]"
 CONTROLS = "\x00\x07\x1b[2J\x9b\r\u202e\ufffe\udc80"
@@ -32,7 +32,7 @@ def spawn_command(broker):
 
 @cache
 def _real_run():
-    settings = Settings(
+    settings = TBusSettings(
         spawn=spawn_command("wildcard-crosses-level"),
         selected=[c for c in CASES if c.rule.id in ("SUB-3", "SUB-4", "SUB-5", "SUB-9", "MESH-1")],
         skipped={case for case in CASES if case.rule.id == "SUB-4"},
@@ -56,7 +56,7 @@ def breaches(report):
 
 def concluded(report, **flags):
     report.strict, report.exit_code = flags.get("strict", False), 0
-    conclude(report, Settings(selected=[result.case for result in report.results], **flags))
+    conclude(report, TBusSettings(selected=[result.case for result in report.results], **flags))
     return report
 
 
@@ -71,11 +71,11 @@ def hostile():
         result.observed = result.observed and HOSTILE
         result.reason = result.reason and HOSTILE
     codec = codec_for(report.dialect)
-    ends = Ends(HOSTILE, Address("::1", 40000), Address("::1", 5035))
+    ends = Endpoints(HOSTILE, Address("::1", 40000), Address("::1", 5035))
     packet = wire.Publish(topic="<script>\x1b[2J", payload=b"</svg>\x00\xff")
     trace = Trace()
-    trace.add(ends, Happening.OPENED)
-    trace.add(ends, Happening.RECEIVED, codec.encode(packet))
+    trace.add(ends, EventKind.OPENED)
+    trace.add(ends, EventKind.RECEIVED, codec.encode(packet))
     write_lines(trace, codec)
     for result in breaches(report):
         result.expected = result.rerun = HOSTILE

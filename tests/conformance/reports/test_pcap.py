@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tbus.conformance.reports import pcap
-from tbus.conformance.transport.trace import Happening
+from tbus.conformance.transport.trace import EventKind
 from tests.conformance.reports import samples
 
 
@@ -23,7 +23,7 @@ def exchanged(results):
     for _, event in sorted(events, key=lambda each: each[0]):
         ports = str(event.connection.suite.port), str(event.connection.broker.port)
         if event.data:
-            flows[ports if event.what is Happening.SENT else ports[::-1]] += event.data
+            flows[ports if event.what is EventKind.SENT else ports[::-1]] += event.data
     return flows
 
 

@@ -10,9 +10,9 @@ import pytest
 
 from tbus.common.address import Address
 from tbus.common.errors import CannotDo
-from tbus.conformance.engine.settings import Settings
-from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.conformance.suites.tbus.probes.preflight import preflight
+from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.conformance.transport.tls import Tls
 from tests.conformance.running import BIN, conform, only, written_cases
 from tests.tls_brokers import REFUSALS, as_flags, command_of, files, port_of
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.xdist_group("tls")
 
 def sentence(kind, tls):
     with pytest.raises(CannotDo) as caught:
-        asyncio.run(preflight(Target(address=Address("127.0.0.1", port_of(kind)), tls=tls), 0))
+        asyncio.run(preflight(TBusTarget(address=Address("127.0.0.1", port_of(kind)), tls=tls), 0))
     return str(caught.value)
 
 
@@ -57,7 +57,7 @@ def test_unusable_file_is_exit_2_with_one_sentence(tmp_path):
 
 def test_rerun_line_keeps_the_scheme_and_the_files():
     tls = Tls(Path("my ca"), Path("cert"), Path("key"))
-    line = Settings(address=Address("a", 1), tls=tls).command()
+    line = TBusSettings(address=Address("a", 1), tls=tls).command()
     expected = ["tbuss://a:1", "--cafile", "my ca", "--certfile", "cert", "--keyfile", "key"]
     assert shlex.split(line)[1:] == expected
 

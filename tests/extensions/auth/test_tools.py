@@ -15,7 +15,7 @@ from tbus.common.errors import CannotDo
 from tbus.common.tls import Channel, client_context
 from tbus.common.tokens import is_loopback
 from tbus.conformance.suites.tbus.harness.login import Login, with_token
-from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.conformance.suites.tbus.probes.preflight import preflight
 from tbus.conformance.transport.credentials import Credentials, conceal
 from tbus.spec.protocols.tbus import extensions
@@ -118,7 +118,7 @@ def test_no_token_goes_to_another_machine_in_clear_unless_allowed(folder, addres
 
     def knock(allows_plain):
         given = Credentials.read(folder / "admin", allows_plain=allows_plain)
-        target = Target(address=parse_url(address)[0], credentials=given, secret=given.main)
+        target = TBusTarget(address=parse_url(address)[0], credentials=given, secret=given.main)
         asyncio.run(preflight(target, 0))
         return target.answers_connect and "--allow-plain-token" in given.flags
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from tbus.conformance.engine.runner import check_broker
-from tbus.conformance.engine.settings import Settings
 from tbus.conformance.suites.tbus.extensions import extension_cases
+from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.spec.protocols.tbus.extensions import load
 from tests.conformance.running import ROOT, breaches
 
@@ -25,7 +25,7 @@ async def judge(faults, cases, **settings):
     words = ["env", f"PYTHONPATH={ROOT}", sys.executable, "-m", "tests.extensions.shared.faulty"]
     words += [",".join(faults), "--extension", ",".join(NAMES)]
     command = f"{shlex.join(words)} --port {{port}}"
-    asked = Settings(spawn=command, disruptive=True, selected=cases, **settings)
+    asked = TBusSettings(spawn=command, disruptive=True, selected=cases, **settings)
     return await check_broker(asked, lambda *_: None)
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, Stage, case, cross
+from tbus.conformance.engine.case import Feature, Stage, case, cross
 from tbus.spec.model import VARINT_MAX
 
+from ..harness.base import given, judging
 from ..harness.bus import Bus
 from ..harness.client import Client
-from ..harness.exchange import given, judging
 from ..harness.traffic import MESSAGE, PLAIN_KINDS, PRIORITY_MESSAGE, REQUEST, Kind, Verbatim
 from .damage import (
     BOTH_FLAGS,
@@ -55,14 +55,14 @@ _BEFORE_CONNECT: dict[str, Damage] = {
 }
 
 
-@case("WIRE-5", clients=5, stage=HOSTILE, inferred=True, proves=Ability.UNFINISHED_PACKETS)
+@case("WIRE-5", clients=5, stage=HOSTILE, inferred=True, proves=Feature.UNFINISHED_PACKETS)
 async def unfinished_packets_hold_nobody_up(bus: Bus) -> None:
     """Others are served while one CONNECT and one PUBLISH hang unfinished."""
     publisher, subscriber = await bus.pair("t")
     connected = await bus.client("offender")
     unconnected = await bus.socket("offender")
     message = connected.encode(connected.message("t", bytes(200)))
-    hello = unconnected.encode(bus.hello(unconnected))
+    hello = unconnected.encode(bus.connect_packet(unconnected))
     await bus.send_hostile(connected, message[:10])
     await bus.send_hostile(unconnected, hello[:6])
     await _others_are_undisturbed(bus, publisher, subscriber)
@@ -85,7 +85,7 @@ async def malformed_packet(bus: Bus, damage: Damage) -> None:
 async def unfinished_packet(bus: Bus, row: tuple[Damage, str]) -> None:
     """Others go on while a packet hangs unfinished, and after its socket is dropped."""
     damage, how = row
-    bus.rely_on(Ability.UNFINISHED_PACKETS)
+    bus.rely_on(Feature.UNFINISHED_PACKETS)
     offender = await bus.subscriber("t", name="offender")
     publisher, subscriber = await bus.pair("t")
     await bus.send_hostile(offender, damage(bus, offender))
@@ -159,12 +159,12 @@ async def packet_before_connect(bus: Bus, make: Callable[[Bus, Client], wire.Pac
     publisher, subscriber = await bus.pair("t")
     early = await bus.socket("early")
     await bus.send_hostile(early, make(bus, early))
-    await early.reaction(bus.slack)
-    await early.send(bus.hello(early))
-    await early.reaction(bus.slack)
+    await early.pause_for_close(bus.slack)
+    await early.send(bus.connect_packet(early))
+    await early.pause_for_close(bus.slack)
     await publisher.publish("other")
     await subscriber.expect_nothing(after=publisher, because="it came before CONNECT")
-    await early.reaction(bus.slack)
+    await early.pause_for_close(bus.slack)
     for reply in (wire.Suback, wire.Unsuback, wire.Pingresp, wire.Publish):
         early.rule_out(reply)
 
@@ -174,8 +174,8 @@ async def nothing_is_stored_before_connect(bus: Bus) -> None:
     """A message with a Timeout ahead of CONNECT is not stored."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
     early = await bus.socket("early")
-    await bus.send_hostile(early, early.message("t", timeout=bus.life))
-    await early.reaction(bus.slack)
+    await bus.send_hostile(early, early.message("t", timeout=bus.item_timeout))
+    await early.pause_for_close(bus.slack)
     await bus.settle(publisher)
     await subscriber.subscribe("t")
     await subscriber.expect_nothing(after=publisher, because="it came before CONNECT")
@@ -187,7 +187,7 @@ async def response_before_connect(bus: Bus) -> None:
     requester, responder, _, seen = await open_request(bus)
     early = await bus.socket("early")
     await bus.send_hostile(early, early.response(seen))
-    await early.reaction(bus.slack)
+    await early.pause_for_close(bus.slack)
     await requester.expect_nothing(after=responder, because="it came before CONNECT")
 
 
@@ -216,7 +216,7 @@ async def _is_not_delivered(bus: Bus, damage: Damage, *topic_filters: str) -> No
 
 async def _refused_or_dealt_with(bus: Bus, offender: Client, witness: Client) -> None:
     """Closing the connection is only a SHOULD: a broker that does not will pass a marker on."""
-    await offender.reaction(bus.slack)
+    await offender.pause_for_close(bus.slack)
     if not offender.link.closed:
         await witness.subscribe("marker")
         marker = await offender.publish("marker")
@@ -245,7 +245,7 @@ async def wildcard_in_the_topic_in_bulk(bus: Bus) -> None:
 async def wildcard_in_the_topic_is_not_stored(bus: Bus) -> None:
     """A PUBLISH with `#` in its topic does not reach a later subscriber either."""
     publisher, subscriber, offender = await bus.clients("publisher", "subscriber", "offender")
-    await bus.send_hostile(offender, offender.message("a/#", timeout=bus.life))
+    await bus.send_hostile(offender, offender.message("a/#", timeout=bus.item_timeout))
     await _refused_or_dealt_with(bus, offender, subscriber)
     await subscriber.subscribe("a/#")
     await subscriber.expect_nothing(after=publisher, because="it is invalid")

@@ -3,16 +3,16 @@
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, Stage, case
+from tbus.conformance.engine.case import Feature, Stage, case
 
+from ..harness.base import given, judging
 from ..harness.bus import Bus, together
-from ..harness.exchange import given, judging
 from ..harness.traffic import REQUEST, REQUESTS, Kind
 from .requests import odd_ids
 from .steps import CANCELED, U16_EDGES, answer, ask, open_request, service
 
 
-@case("REQ-4", each={"request": REQUEST}, clients=2, proves=Ability.CANCEL)
+@case("REQ-4", each={"request": REQUEST}, clients=2, proves=Feature.CANCEL)
 @case("REQ-4", each={"priority-request": REQUESTS["priority-request"]}, clients=2)
 async def reaches_the_subscriber(bus: Bus, kind: Kind) -> None:
     """The subscriber gets REQACK 6 with the PacketId and ResponseDestination that it saw."""
@@ -118,7 +118,7 @@ async def the_others_stay(bus: Bus, position: int) -> None:
     """One of three stored requests is canceled; another client's with its number stays too."""
     requester, other, responder = await bus.clients("requester", "other", "responder")
     namesake = await bus.store(other, "t", kind=REQUEST, packet_id=position + 1)
-    sent = [requester.message("t", kind=REQUEST, timeout=bus.life) for _ in range(3)]
+    sent = [requester.message("t", kind=REQUEST, timeout=bus.item_timeout) for _ in range(3)]
     await bus.store_all(requester, sent)
     await requester.cancel(sent.pop(position))
     await bus.settle(requester)
@@ -173,7 +173,7 @@ async def request_cannot_redirect(bus: Bus, as_seen: bool) -> None:
     """A request that names another client is answered to its own sender."""
     victim, responder, _, victims = await open_request(bus)
     forger = await bus.client("forger")
-    forged = forger.message("service", kind=REQUEST, timeout=bus.life, packet_id=7)
+    forged = forger.message("service", kind=REQUEST, timeout=bus.item_timeout, packet_id=7)
     forged.response_destination = victims.response_destination if as_seen else victim.id
     await forger.send(forged)
     await answer(responder, await responder.receive(forged), forger)

@@ -1,13 +1,13 @@
 """CONN-1, CONN-3, CONN-6, CONN-7, CONN-12 and CONN-13: opening and ending a connection."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, Stage, case, cross
+from tbus.conformance.engine.case import Feature, Stage, case, cross
 from tbus.conformance.engine.outcome import Breach, BrokerFull
 
+from ..harness.base import given, judging
 from ..harness.bus import Bus, together
 from ..harness.client import Client
 from ..harness.describe import describe
-from ..harness.exchange import given, judging
 from ..harness.traffic import PLAIN_KINDS, REQUEST, Kind
 from .damage import CONNECT_WITH_A_RESERVED_FLAG, MALFORMED
 from .steps import DROPS, NON_ASCII, answer, deliver, latest_timeout, open_request
@@ -28,7 +28,7 @@ def check_connack_came_first(client: Client) -> None:
         raise Breach("CONNACK before any other packet", describe(first), got=first)
 
 
-@case("CONN-1", clients=1, proves=Ability.CONNECT)
+@case("CONN-1", clients=1, proves=Feature.CONNECT)
 async def accepted(bus: Bus) -> None:
     """A valid CONNECT gets CONNACK 0."""
     await bus.client("client")
@@ -90,12 +90,12 @@ async def id_in_use(bus: Bus, row: tuple[bool, str]) -> None:
     """A second CONNECT with a live id gets CONNACK 132 and a close."""
     clean_start, ending = row
     first = await bus.client("first", bus.client_id(ending))
-    second, _ = await bus.knock("second", first.id, clean_start=clean_start)
+    second, _ = await bus.try_connect("second", first.id, clean_start=clean_start)
     await bus.expect_refusal(second, _IN_USE)
 
 
 async def _turn_away(bus: Bus, holder: Client) -> None:
-    intruder, _ = await bus.knock("intruder", holder.id)
+    intruder, _ = await bus.try_connect("intruder", holder.id)
     await bus.expect_refusal(intruder, _IN_USE)
     await intruder.go_offline("close")
 
@@ -127,15 +127,15 @@ async def refused_connection_is_not_served(bus: Bus) -> None:
     """What a refused connection sends behind its CONNECT is not acted on."""
     publisher, subscriber = await bus.pair("t")
     intruder = await bus.socket("intruder", publisher.id)
-    await intruder.send(bus.hello(intruder), intruder.message("t"))
-    await intruder.reaction(bus.slack)
+    await intruder.send(bus.connect_packet(intruder), intruder.message("t"))
+    await intruder.pause_for_close(bus.slack)
     await subscriber.expect_nothing(after=publisher, because="its sender was refused")
 
 
 @case("CONN-3", clients=2)
 async def simultaneous_connects(bus: Bus) -> None:
     """Of two CONNECTs with one id at the same moment, one is accepted."""
-    answers = await together(bus.knock("twin", bus.client_id("twin")) for _ in range(2))
+    answers = await together(bus.try_connect("twin", bus.client_id("twin")) for _ in range(2))
     reasons = sorted(connack.reason for _, connack in answers)
     if wire.ConnackReason.CLIENT_LIMIT_REACHED in reasons:
         raise BrokerFull
@@ -156,7 +156,7 @@ async def id_is_free_again(bus: Bus, how: str) -> None:
 async def disconnect_alone_frees_the_id(bus: Bus, reason: int) -> None:
     """DISCONNECT ends the connection even if the client leaves its socket open."""
     client = await bus.client("client")
-    client.link.expendable = True
+    client.link.may_be_closed = True
     await client.send(wire.Disconnect(reason=reason, reason_string=NON_ASCII * 9))
     successor = await bus.reconnect(client)
     # The old socket's close must not be taken for the end of the new connection.
@@ -189,8 +189,8 @@ async def nothing_is_left_after_a_keep_alive_timeout(bus: Bus) -> None:
     """A connection that the keep-alive ends frees its id and its subscriptions."""
     subscriber = await bus.client("subscriber", keep_alive=bus.short_timer)
     await subscriber.subscribe("t")
-    subscriber.link.expendable = True
-    await subscriber.reaction(latest_timeout(bus.short_timer) + bus.slack)
+    subscriber.link.may_be_closed = True
+    await subscriber.pause_for_close(latest_timeout(bus.short_timer) + bus.slack)
     await subscriber.leave("close")
     await _is_unsubscribed(await bus.client(), await bus.reconnect(subscriber), "t")
 
@@ -245,7 +245,7 @@ async def others_keep_the_same_filter(bus: Bus, how: str) -> None:
         await deliver(publisher, subscriber, topic)
 
 
-@case("CONN-7", clients=1, proves=Ability.PING)
+@case("CONN-7", clients=1, proves=Feature.PING)
 async def ping(bus: Bus) -> None:
     """PINGREQ gets PINGRESP."""
     await (await bus.client("client")).ping()
@@ -279,7 +279,7 @@ async def ping_from_a_neighbour(bus: Bus) -> None:
 async def empty_client_id(bus: Bus) -> None:
     """An empty client id gets CONNACK 129."""
     client = await bus.socket("client", "")
-    await bus.send_hostile(client, bus.hello(client))
+    await bus.send_hostile(client, bus.connect_packet(client))
     connack = await client.expect(wire.Connack)
     if connack.reason == wire.ConnackReason.CLIENT_LIMIT_REACHED:
         raise BrokerFull
@@ -294,7 +294,9 @@ async def packets_behind_connect(bus: Bus, held_back: int) -> None:
     async with bus.target.handshakes:
         eager = await bus.socket("eager")
         message = eager.message("t")
-        data = eager.encode(bus.hello(eager), eager.subscription("u"), wire.Pingreq(), message)
+        data = eager.encode(
+            bus.connect_packet(eager), eager.subscription("u"), wire.Pingreq(), message
+        )
         await eager.send(data[: len(data) - held_back])
         bus.check_accepted(eager, await eager.expect(wire.Connack))
     await eager.send(data[len(data) - held_back :])

@@ -3,11 +3,11 @@
 import random
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, Stage, case, cross
+from tbus.conformance.engine.case import Feature, Stage, case, cross
 
+from ..harness.base import given
 from ..harness.bus import Bus
 from ..harness.client import Client
-from ..harness.exchange import given
 from ..harness.traffic import KINDS, REQUESTS, Kind
 from .steps import NON_ASCII, ask, open_request, service, store_response
 
@@ -39,7 +39,7 @@ def _assortment(publisher: Client, kind: Kind) -> list[wire.Publish]:
     return by_payload + [publisher.message(f"t/{each}", kind=kind) for each in _TOPICS.values()]
 
 
-@case("MSG-2", each=KINDS, clients=2, proves=Ability.CONTENT)
+@case("MSG-2", each=KINDS, clients=2, proves=Feature.CONTENT)
 async def flags_and_text(bus: Bus, kind: Kind) -> None:
     """A short text arrives with its topic and flags."""
     publisher, subscriber = await bus.pair("t")
@@ -50,7 +50,7 @@ async def flags_and_text(bus: Bus, kind: Kind) -> None:
 async def payload(bus: Bus, data: bytes) -> None:
     """A message's payload arrives as it is, with and without properties before it."""
     publisher, subscriber = await bus.pair("t")
-    for timeout in (None, bus.life):
+    for timeout in (None, bus.item_timeout):
         await subscriber.receive(await publisher.publish("t", data, timeout=timeout))
 
 
@@ -98,7 +98,9 @@ async def stored(bus: Bus, kind: Kind) -> None:
     """Stored items arrive with their topic, payload and flags."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
     name = f"t/{_TOPICS['non-ascii']}/A /"
-    items = [publisher.message(name, each, kind=kind, timeout=bus.life) for each in _AWKWARD]
+    items = [
+        publisher.message(name, each, kind=kind, timeout=bus.item_timeout) for each in _AWKWARD
+    ]
     await bus.store_all(publisher, items)
     await subscriber.subscribe("t/#")
     await subscriber.receive_all(items)

@@ -136,7 +136,7 @@ def _ping(bus: Bus, client: Client) -> wire.Packet:
 
 
 def _connect(bus: Bus, client: Client) -> wire.Packet:
-    return bus.hello(client)
+    return bus.connect_packet(client)
 
 
 def _fixed(packet: wire.Packet) -> Damage:

@@ -3,9 +3,9 @@
 from tbus.codec import wire
 from tbus.conformance.engine.case import Stage, case, cross
 
+from ..harness.base import given, judging
 from ..harness.bus import Bus
 from ..harness.client import Client
-from ..harness.exchange import given, judging
 from ..harness.traffic import MESSAGE, PRIORITY_MESSAGE, PRIORITY_REQUEST, REQUEST, Kind
 from .small_store import Store, limited
 from .steps import EVICTED, ask

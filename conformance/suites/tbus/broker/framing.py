@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, Stage, case
+from tbus.conformance.engine.case import Feature, Stage, case
 
+from ..harness.base import given, judging
 from ..harness.bus import Bus
 from ..harness.client import Client
-from ..harness.exchange import given, judging
 from ..harness.traffic import PLAIN_KINDS, REQUEST, Kind
 from .mesh_steps import rule_of
 from .steps import (
@@ -24,7 +24,7 @@ from .steps import (
 _LARGEST_BODY = wire.GUARANTEED_PACKET_BYTES - 5  # one header byte and four of length
 
 
-@case("WIRE-2", clients=1, proves=Ability.JOINED_PACKETS)
+@case("WIRE-2", clients=1, proves=Feature.JOINED_PACKETS)
 async def joined_packets(bus: Bus) -> None:
     """Several packets in one segment are each served."""
     client = await bus.subscriber("first")
@@ -46,7 +46,7 @@ async def many_kinds_joined(bus: Bus) -> None:
 
 _CUT_PUBLISHES: dict[str, Callable[[Bus, Client], wire.Publish]] = {
     "message": lambda bus, client: client.message("t/x"),
-    "request": lambda bus, client: client.message("t/x", kind=REQUEST, timeout=bus.life),
+    "request": lambda bus, client: client.message("t/x", kind=REQUEST, timeout=bus.item_timeout),
     "non-ascii": lambda bus, client: client.message(f"t/{NON_ASCII}"),
 }
 
@@ -88,7 +88,7 @@ async def whole_packets_then_a_piece(bus: Bus) -> None:
 @case("WIRE-2", clients=2)
 async def whole_packet_is_not_held_back(bus: Bus) -> None:
     """A whole packet is served while the one behind it is still unfinished."""
-    bus.rely_on(Ability.UNFINISHED_PACKETS)
+    bus.rely_on(Feature.UNFINISHED_PACKETS)
     publisher, subscriber = await bus.pair("t")
     first, second = publisher.message("t"), publisher.message("t")
     rest = publisher.encode(second)
@@ -101,7 +101,7 @@ async def whole_packet_is_not_held_back(bus: Bus) -> None:
 @case("WIRE-2", clients=2, seconds=1.5)
 async def long_pause_inside_a_packet(bus: Bus) -> None:
     """The rest of a packet may come more than a second later."""
-    bus.rely_on(Ability.UNFINISHED_PACKETS)
+    bus.rely_on(Feature.UNFINISHED_PACKETS)
     publisher, subscriber = await bus.pair("t")
     packet = publisher.message("t")
     await publisher.send_cut(publisher.encode(packet), [10], pause=1.5)
@@ -116,7 +116,9 @@ async def connect_cut(bus: Bus, cuts: list[int]) -> None:
     """A CONNECT in several segments is accepted."""
     async with bus.target.handshakes:
         client = await bus.socket("client")
-        await client.send_cut(client.encode(bus.hello(client)), cuts, pause=0.05 / len(cuts))
+        await client.send_cut(
+            client.encode(bus.connect_packet(client)), cuts, pause=0.05 / len(cuts)
+        )
         bus.check_accepted(client, await client.expect(wire.Connack))
 
 
@@ -147,7 +149,7 @@ async def bulk_byte_by_byte(bus: Bus) -> None:
 @case("WIRE-2")
 async def pieces_of_two_clients_interleave(bus: Bus) -> None:
     """Each connection has its own unfinished packet."""
-    bus.rely_on(Ability.UNFINISHED_PACKETS)
+    bus.rely_on(Feature.UNFINISHED_PACKETS)
     one, subscriber = await bus.pair("t")
     other = await bus.client()
     sent = {client: client.message("t") for client in (one, other)}
@@ -157,7 +159,7 @@ async def pieces_of_two_clients_interleave(bus: Bus) -> None:
     await subscriber.receive_all(list(sent.values()))
 
 
-@case("WIRE-3", each={"200": 200}, clients=2, proves=Ability.LONG_LENGTHS)
+@case("WIRE-3", each={"200": 200}, clients=2, proves=Feature.LONG_LENGTHS)
 @case(
     "WIRE-3", each={str(n): n for n in (127, 128, 255, 256, 16383, 16384, 65535, 65536)}, clients=2
 )
@@ -180,7 +182,9 @@ async def largest_guaranteed_packet(bus: Bus) -> None:
 async def request_and_response_length(bus: Bus, length: int) -> None:
     """A request and a response of this Remaining Length arrive."""
     requester, responder = await service(bus)
-    request = padded(bus, requester.message("service", kind=REQUEST, timeout=bus.life), length)
+    request = padded(
+        bus, requester.message("service", kind=REQUEST, timeout=bus.item_timeout), length
+    )
     await requester.send(request)
     response = padded(bus, responder.response(await responder.receive(request)), length)
     await responder.send(response)
@@ -234,7 +238,7 @@ async def bulk_length(bus: Bus, each_length: int) -> None:
 async def stored_item_length(bus: Bus, kind: Kind) -> None:
     """An item with a length of three bytes comes back from the store."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
-    item = padded(bus, publisher.message("t", kind=kind, timeout=bus.life), 70_000)
+    item = padded(bus, publisher.message("t", kind=kind, timeout=bus.item_timeout), 70_000)
     await bus.store_all(publisher, [item])
     await subscriber.subscribe("t")
     await subscriber.receive(item)
@@ -245,7 +249,7 @@ async def request_properties(bus: Bus) -> None:
     """A request's Timeout and PacketId may come in either order."""
     requester, responder = await service(bus)
     for order in range(2):
-        request = requester.message("service", kind=REQUEST, timeout=bus.life)
+        request = requester.message("service", kind=REQUEST, timeout=bus.item_timeout)
         await requester.send(list(property_orders(bus, request))[order])
         with judging():
             await responder.receive(request)
@@ -255,8 +259,8 @@ async def request_properties(bus: Bus) -> None:
 async def stored_request_properties(bus: Bus) -> None:
     """Timeout is heeded whether it comes before or after PacketId."""
     requester, responder = await bus.clients("requester", "responder")
-    bus.used |= {Ability.STORAGE, Ability.STORED_REQUESTS}
-    sent = [requester.message("t", kind=REQUEST, timeout=bus.life) for _ in range(2)]
+    bus.used |= {Feature.STORAGE, Feature.STORED_REQUESTS}
+    sent = [requester.message("t", kind=REQUEST, timeout=bus.item_timeout) for _ in range(2)]
     requester.encode(*sent)
     await requester.send(*(list(property_orders(bus, each))[n] for n, each in enumerate(sent)))
     with judging():
@@ -272,7 +276,7 @@ async def response_properties(bus: Bus) -> None:
     for order in range(2):
         with given("REQ-1"):
             response = responder.response(await ask(requester, responder))
-        bus.used.add(Ability.RESPONSES)
+        bus.used.add(Feature.RESPONSES)
         await responder.send(list(property_orders(bus, response))[order])
         await requester.receive(response)
 
@@ -339,9 +343,9 @@ async def reason_string(bus: Bus) -> str:
 async def largest_packet(bus: Bus) -> str:
     """Whether a packet above 4 MiB is accepted."""
     publisher, witness = await bus.pair("other")
-    publisher.link.expendable = True
+    publisher.link.may_be_closed = True
     await publisher.send(padded(bus, publisher.message("t"), 2 * wire.GUARANTEED_PACKET_BYTES))
     marker = await publisher.publish("other")
-    seconds = bus.allowance(publisher.link.bytes_ahead)
+    seconds = bus.reply_seconds(publisher.link.bytes_ahead)
     await bus.poll(lambda: publisher.link.closed or witness.has(marker) or None, seconds)
     return f"{'reads' if witness.has(marker) else 'refuses'} a packet of 8 MiB"

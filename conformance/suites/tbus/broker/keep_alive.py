@@ -5,12 +5,12 @@ import time
 from collections.abc import Awaitable, Callable
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, case
+from tbus.conformance.engine.case import Feature, case
 from tbus.conformance.engine.outcome import Breach, Symptom
 
+from ..harness.base import given
 from ..harness.bus import Bus, together
 from ..harness.client import Client
-from ..harness.exchange import given
 from ..harness.traffic import PRIORITY_MESSAGE, REQUEST
 from .steps import latest_timeout
 
@@ -21,7 +21,7 @@ _IDLE_SECONDS = 6  # outlasts every small default that 0 might be mistaken for
 
 async def expect_timeout(client: Client, keep_alive: int, heard_by: float) -> None:
     """The client's last packet left at `wrote_at`, and had reached the broker at `heard_by`."""
-    client.link.expendable = True
+    client.link.may_be_closed = True
     left = heard_by + latest_timeout(keep_alive) - time.monotonic()
     try:
         farewell = await client.expect(
@@ -171,14 +171,14 @@ async def deliveries_do_not_restart_the_timer(bus: Bus) -> None:
     publisher = await bus.client()
     control = await bus.client("control", keep_alive=keep_alive)
     subscriber = await bus.client("subscriber", keep_alive=keep_alive)
-    control.link.expendable = subscriber.link.expendable = True
+    control.link.may_be_closed = subscriber.link.may_be_closed = True
     await subscriber.subscribe("t")
     deadline = time.monotonic() + latest_timeout(keep_alive) + bus.slack
     while time.monotonic() < deadline:
         if subscriber.link.closed or subscriber.unread(wire.Disconnect):
             return
         await publisher.publish("t")
-        await subscriber.reaction(_BEAT / 2)
+        await subscriber.pause_for_close(_BEAT / 2)
     with given("CONN-8"):
         await control.find(wire.Disconnect, within=0)
     await subscriber.find(wire.Disconnect, within=0)
@@ -188,9 +188,9 @@ async def deliveries_do_not_restart_the_timer(bus: Bus) -> None:
 async def socket_without_connect_is_closed(bus: Bus, count: int) -> None:
     """A connection that has sent this much is closed within 10 s."""
     if count:
-        bus.rely_on(Ability.UNFINISHED_PACKETS)
+        bus.rely_on(Feature.UNFINISHED_PACKETS)
     client = await bus.socket()
-    await client.send(bus.codec.encode(bus.hello(client))[:count])
+    await client.send(bus.codec.encode(bus.connect_packet(client))[:count])
     await client.expect_close(within=wire.CONNECT_SECONDS)
 
 
@@ -209,9 +209,9 @@ async def keep_alive_zero_never_ends(bus: Bus) -> None:
 @case("CONN-14", clients=1, seconds=2.8)
 async def bytes_of_an_unfinished_packet(bus: Bus) -> str:
     """Whether a client stays connected while one packet takes longer than its keep-alive."""
-    bus.rely_on(Ability.UNFINISHED_PACKETS)
+    bus.rely_on(Feature.UNFINISHED_PACKETS)
     client = await bus.client("client", keep_alive=bus.short_timer)
-    client.link.expendable = True
+    client.link.may_be_closed = True
     unsent = bytearray(client.encode(client.message("t", bytes(_ENOUGH_BEATS))))
 
     async def send(count: int) -> None:

@@ -5,11 +5,11 @@ import socket
 import time
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import FLOODS, Ability, Stage, case
+from tbus.conformance.engine.case import FLOODS, Feature, Stage, case
 
+from ..harness.base import judging
 from ..harness.bus import Bus
 from ..harness.client import Client
-from ..harness.exchange import judging
 from ..harness.traffic import KINDS, MESSAGE, MESSAGES, PRIORITY_MESSAGE, Kind
 from .steps import deliver, padded
 
@@ -26,7 +26,7 @@ def _burst(publisher: Client, count: int, kind: Kind = MESSAGE) -> list[wire.Pub
 async def order_across_topics(bus: Bus, kind: Kind) -> None:
     """One publisher's order holds across topics and filters, with and without a Timeout."""
     publisher, subscriber = await bus.pair("t", "a/#")
-    topics, timeouts = ("t", "a/z", "a/b"), (None, bus.life)
+    topics, timeouts = ("t", "a/z", "a/b"), (None, bus.item_timeout)
     sent = [publisher.message(topics[n % 3], kind=kind, timeout=timeouts[n % 2]) for n in range(60)]
     await publisher.send(*sent)
     await subscriber.receive_in_order(sent)
@@ -57,7 +57,7 @@ async def burst(bus: Bus, kind: Kind) -> None:
     """Two subscribers each get all of 2,000 small messages, in order."""
     publisher, first = await bus.pair("t")
     second = await bus.subscriber("t")
-    sent = _burst(publisher, bus.afford(_BURST, "messages"), kind)
+    sent = _burst(publisher, bus.scale_to_pace(_BURST, "messages"), kind)
     await publisher.send(*sent)
     for subscriber in (first, second):
         await subscriber.receive_in_order(sent)
@@ -68,7 +68,7 @@ async def burst_from_two_publishers(bus: Bus) -> None:
     """Two publishers at once, one of them in BULKs, each keep their order and lose nothing."""
     single, subscriber = await bus.pair("t")
     bulking = await bus.client()
-    half = bus.afford(_BURST, "messages") // 2
+    half = bus.scale_to_pace(_BURST, "messages") // 2
     singles, bulked = _burst(single, half), _burst(bulking, half)
     for start in range(0, half, 100):
         await single.send(*singles[start : start + 100])
@@ -81,7 +81,7 @@ async def burst_from_two_publishers(bus: Bus) -> None:
 async def burst_to_a_late_reader(bus: Bus) -> None:
     """A subscriber that starts to read a moment late gets all of 2,000 small messages."""
     publisher, subscriber = await bus.pair("t")
-    sent = _burst(publisher, bus.afford(_BURST, "messages"))
+    sent = _burst(publisher, bus.scale_to_pace(_BURST, "messages"))
     subscriber.link.transport.pause_reading()
     await publisher.send(*sent)
     await asyncio.sleep(0.2)
@@ -108,7 +108,7 @@ async def order_across_the_mesh(bus: Bus, outward: bool) -> None:
     clients=5,
     stage=Stage.BANDWIDTH,
     disruptive=FLOODS,
-    proves=Ability.STALLED_READERS,
+    proves=Feature.STALLED_READERS,
 )
 async def stalled_subscriber(bus: Bus) -> None:
     """Two other clients go on, and a new one connects, while 16 MiB wait for a stalled reader.
@@ -117,7 +117,7 @@ async def stalled_subscriber(bus: Bus) -> None:
     """
     publisher, subscriber = await bus.pair("t")
     flooder, stalled = await bus.client("flooder"), await bus.subscriber("flood", name="stalled")
-    flooder.link.expendable = stalled.link.expendable = True
+    flooder.link.may_be_closed = stalled.link.may_be_closed = True
     stalled.link.set_option(socket.SO_RCVBUF, 4096)
     stalled.link.transport.pause_reading()
     count = max(_FEWEST, bus.target.pace.affordable(wire.STALLED_READER_BYTES // _FLOOD_PACKET, 1))

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, Stage, case
+from tbus.conformance.engine.case import Feature, Stage, case
 
+from ..harness.base import judging
 from ..harness.bus import Bus
 from ..harness.client import Client
-from ..harness.exchange import judging
 from ..harness.traffic import MESSAGE, REQUEST, Kind, Verbatim
 from .steps import NON_ASCII, deliver, expect_absent
 
@@ -82,7 +82,7 @@ async def _live(bus: Bus, row: Row, kind: Kind, publisher: Client | None = None)
     await subscriber.expect_nothing(after=publisher, because="no other topic matches")
 
 
-@case("SUB-3", clients=2, proves=Ability.WILDCARD)
+@case("SUB-3", clients=2, proves=Feature.WILDCARD)
 async def wildcard_matches_one_level(bus: Bus) -> None:
     """`a/#` matches `a/b`."""
     with judging():
@@ -129,8 +129,8 @@ _STORED_WILDCARD = _some(_WILDCARD, "level-boundary", "any-depth", "empty-level"
 async def stored_messages(bus: Bus, row: Row) -> None:
     """The filter gets the stored messages that it matches, and none of their near misses."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
-    misses = [publisher.message(topic, timeout=bus.life) for topic in row.misses]
-    matches = [publisher.message(topic, timeout=bus.life) for topic in row.matches]
+    misses = [publisher.message(topic, timeout=bus.item_timeout) for topic in row.misses]
+    matches = [publisher.message(topic, timeout=bus.item_timeout) for topic in row.matches]
     await bus.store_all(publisher, misses + matches)
     with judging():
         await subscriber.subscribe(row.topic_filter)
@@ -141,7 +141,7 @@ async def stored_messages(bus: Bus, row: Row) -> None:
 @case("SUB-2", clients=2)
 async def start_of_the_topic(bus: Bus) -> None:
     """A leading `/`, space or byte-order mark counts."""
-    plain = f"{bus.token}/t"
+    plain = f"{bus.namespace}/t"
     for topic, *misses in (
         [plain, f"/{plain}", f" {plain}", f"\ufeff{plain}"],
         [f"/{plain}", plain],
@@ -156,9 +156,9 @@ async def start_of_the_topic(bus: Bus) -> None:
 async def dollar_topics(bus: Bus, last_level: str) -> None:
     """A filter that begins with `$` matches like any other."""
     topic_filter, topic, miss = (
-        Verbatim(f"${bus.token}/{last_level}"),
-        f"${bus.token}/t",
-        f"{bus.token}/t",
+        Verbatim(f"${bus.namespace}/{last_level}"),
+        f"${bus.namespace}/t",
+        f"{bus.namespace}/t",
     )
     await _live(bus, Row(topic_filter, [Verbatim(topic)], [Verbatim(miss)]), MESSAGE)
 
@@ -166,8 +166,8 @@ async def dollar_topics(bus: Bus, last_level: str) -> None:
 @case("SUB-4", clients=2)
 async def plus_as_the_first_level(bus: Bus) -> None:
     """`+/a` matches only the topic `+/a`."""
-    topic = Verbatim(f"+/{bus.token}")
-    await _live(bus, _exact(topic, Verbatim(f"{bus.token}/{bus.token}")), MESSAGE)
+    topic = Verbatim(f"+/{bus.namespace}")
+    await _live(bus, _exact(topic, Verbatim(f"{bus.namespace}/{bus.namespace}")), MESSAGE)
 
 
 @case(
@@ -180,11 +180,11 @@ async def plus_as_the_first_level(bus: Bus) -> None:
 async def bare_wildcard(bus: Bus, kind: Kind) -> None:
     """`#` matches every topic that does not start with `$`."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
-    subscriber.link.hears_everyone = True
+    subscriber.link.gets_all_traffic = True
     with judging():
         await subscriber.subscribe(_EVERYTHING)
     forms = ("{}", "{}/a/b", "/{}", "{}/", "{}/$a", "ž/{}", "a${}")
-    topics = [Verbatim(form.format(bus.token)) for form in forms]
+    topics = [Verbatim(form.format(bus.namespace)) for form in forms]
     await subscriber.receive_all([await publisher.publish(topic, kind=kind) for topic in topics])
     await subscriber.unsubscribe(_EVERYTHING)
 
@@ -193,8 +193,8 @@ async def bare_wildcard(bus: Bus, kind: Kind) -> None:
 async def bare_wildcard_takes_stored_items(bus: Bus) -> None:
     """`#` matches stored messages."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
-    subscriber.link.hears_everyone = True
-    items = [await bus.store(publisher, topic) for topic in (Verbatim(bus.token), "a/b")]
+    subscriber.link.gets_all_traffic = True
+    items = [await bus.store(publisher, topic) for topic in (Verbatim(bus.namespace), "a/b")]
     await subscriber.subscribe(_EVERYTHING)
     await subscriber.receive_all(items)
     await subscriber.unsubscribe(_EVERYTHING)
@@ -210,8 +210,8 @@ async def bare_wildcard_takes_stored_items(bus: Bus) -> None:
 async def neighbours_filter(bus: Bus, row: Row) -> None:
     """A neighbour's SUBSCRIBE gets the stored messages that it matches, and no near miss."""
     publisher = await bus.client()
-    misses = [publisher.message(topic, timeout=bus.life) for topic in row.misses]
-    matches = [publisher.message(topic, timeout=bus.life) for topic in row.matches]
+    misses = [publisher.message(topic, timeout=bus.item_timeout) for topic in row.misses]
+    matches = [publisher.message(topic, timeout=bus.item_timeout) for topic in row.matches]
     await bus.store_all(publisher, misses + matches)
     neighbour = await bus.neighbour()
     await neighbour.send(neighbour.subscription(row.topic_filter))
@@ -221,7 +221,7 @@ async def neighbours_filter(bus: Bus, row: Row) -> None:
 
 async def _is_delivered(bus: Bus, topic_filter: str, topic: str) -> bool:
     publisher, subscriber = await bus.clients("publisher", "subscriber")
-    subscriber.link.hears_everyone = topic_filter == _EVERYTHING
+    subscriber.link.gets_all_traffic = topic_filter == _EVERYTHING
     await subscriber.subscribe(topic_filter)
     sent = await publisher.publish(topic)
     await subscriber.catch_up(publisher)
@@ -238,5 +238,5 @@ async def wildcard_and_its_parent(bus: Bus) -> str:
 @case("SUB-9", clients=2, stage=Stage.STORE, disruptive=_BARE_WILDCARD)
 async def bare_wildcard_and_dollar_topics(bus: Bus) -> str:
     """Whether `#` matches topics that start with `$`."""
-    matches = await _is_delivered(bus, _EVERYTHING, Verbatim(f"${bus.token}"))
+    matches = await _is_delivered(bus, _EVERYTHING, Verbatim(f"${bus.namespace}"))
     return f"# {'matches' if matches else 'does not match'} topics that start with $"

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, Stage, case
+from tbus.conformance.engine.case import Feature, Stage, case
 from tbus.conformance.engine.outcome import Breach
 
+from ..harness.base import given
 from ..harness.bus import Bus
-from ..harness.exchange import given
 from ..harness.traffic import (
     KINDS,
     MESSAGE,
@@ -25,11 +25,11 @@ STORE = Stage.STORE
 _MEASURABLE_LIMIT = 1200
 
 
-@case("STORE-4", stage=STORE, stored=1, proves=Ability.DEFAULT_MEMORY_LIMIT)
+@case("STORE-4", stage=STORE, stored=1, proves=Feature.DEFAULT_MEMORY_LIMIT)
 async def default_limit(bus: Bus) -> None:
     """A broker whose limit nobody has set stores 500 items. This runs before any case sets one."""
     store = Store(bus, *await bus.clients("publisher", "collector"))
-    store.collector.link.hears_everyone = True
+    store.collector.link.gets_all_traffic = True
     await store.collector.subscribe(Verbatim(wire.WILDCARD))  # takes what others left behind
     await store.collector.unsubscribe(Verbatim(wire.WILDCARD))
     items = await store.put(*[MESSAGE] * _MEASURABLE_LIMIT)
@@ -46,7 +46,7 @@ async def default_limit(bus: Bus) -> None:
         raise Breach(expected, f"{count}{doubt}")
 
 
-@case("STORE-4", each={"3": "3"}, stage=STORE, stored=1, proves=Ability.MEMORY_LIMIT)
+@case("STORE-4", each={"3": "3"}, stage=STORE, stored=1, proves=Feature.MEMORY_LIMIT)
 @case(
     "STORE-4",
     each={"1": "1", "12": "12", "leading-zeros": "010", "600": "600"},
@@ -112,7 +112,7 @@ async def zero_stores_nothing(bus: Bus) -> None:
     store = await limited(bus, 0)
     requester, _ = await store.put_response()
     await store.expect_count(await store.put(*KINDS.values()), 0)
-    await store.collector.receive(await store.publisher.publish("t", timeout=bus.life))
+    await store.collector.receive(await store.publisher.publish("t", timeout=bus.item_timeout))
     successor = await bus.reconnect(requester)
     await successor.expect_nothing(after=store.collector, because="the limit is 0")
 
@@ -184,7 +184,7 @@ async def no_number_changes_nothing(bus: Bus, payload: str | bytes) -> None:
     items = await store.put(MESSAGE, MESSAGE)
     # Whether its sender stays connected is not the point, so it is another client.
     setter = await bus.client("setter")
-    setter.link.expendable = True
+    setter.link.may_be_closed = True
     await store.publisher.subscribe("marker")
     marker = setter.message("marker")
     await setter.send(bus.limit_message(setter, payload), marker)
@@ -202,7 +202,7 @@ async def limit_message_goes_nowhere(bus: Bus, limit: str) -> None:
         await client.send(client.subscription(topic))
         await client.expect(wire.Suback)
         if client is present:
-            await setter.send(replace(bus.limit_message(setter, limit), timeout=bus.life))
+            await setter.send(replace(bus.limit_message(setter, limit), timeout=bus.item_timeout))
         await client.catch_up(setter)
         await client.send(client.unsubscription(topic))
     for neighbour in neighbours:

@@ -3,9 +3,9 @@
 from tbus.codec import wire
 from tbus.conformance.engine.case import Stage, case
 
+from ..harness.base import given, judging
 from ..harness.bus import Bus
 from ..harness.client import Client
-from ..harness.exchange import given, judging
 from ..harness.traffic import MESSAGE, REQUEST, Kind
 from .mesh_steps import fetch, rule_of
 from .steps import DELIVERED, deliver

@@ -6,16 +6,16 @@ import time
 from collections.abc import AsyncIterator, Sequence
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, Stage, case
+from tbus.conformance.engine.case import Feature, Stage, case
 from tbus.conformance.engine.outcome import Breach, Skip, Symptom
 from tbus.conformance.transport.listener import Listener
 from tbus.conformance.transport.spawn import DidNotStart, SpawnedBroker
 
 from ..harness.added_flags import skipping_if_rejected
+from ..harness.base import given
 from ..harness.bus import Bus, together
 from ..harness.client import Client
 from ..harness.describe import describe, quote
-from ..harness.exchange import given
 from ..harness.link import Link
 from .steps import DEPARTURES, deliver, is_broker_id
 
@@ -32,7 +32,7 @@ def _wrong_list(neighbour: Client, expected: str, symptom: Symptom = Symptom.WRO
     return Breach(f"a ServerReference {expected}", quote(listed, 300), symptom)
 
 
-@case("MESH-1", clients=1, stage=MESH, proves=Ability.NEIGHBOURS)
+@case("MESH-1", clients=1, stage=MESH, proves=Feature.NEIGHBOURS)
 async def neighbour_is_accepted(bus: Bus) -> None:
     """A CONNECT with BrokerConnect gets CONNACK 0."""
     await bus.neighbour()
@@ -62,7 +62,7 @@ async def departed_neighbour_is_not_listed(bus: Bus, how: str) -> None:
     newcomer = await bus.neighbour()
     if leaver.id in _listed(newcomer):
         raise _wrong_list(newcomer, f"without {leaver.id}, which has left", Symptom.SILENCE)
-    _, connack = await bus.knock("neighbour", listener.broker_id, as_neighbour=True)
+    _, connack = await bus.try_connect("neighbour", listener.broker_id, as_neighbour=True)
     if connack.reason != wire.ConnackReason.SUCCESS:
         raise Breach("CONNACK 0 for the returning neighbour", describe(connack), Symptom.SILENCE)
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, Stage, case, cross
+from tbus.conformance.engine.case import Feature, Stage, case, cross
 from tbus.conformance.engine.outcome import Breach
 
+from ..harness.base import given, judging
 from ..harness.bus import Bus, together
 from ..harness.describe import describe
-from ..harness.exchange import given, judging
 from ..harness.traffic import MESSAGES, Kind, Verbatim
 from .mesh_steps import expect_deleted, expect_stored
 from .steps import NON_ASCII, U16_EDGES, deliver
@@ -21,7 +21,7 @@ MESH = Stage.MESH
     each={"to-a-neighbour": True, "from-a-neighbour": False},
     clients=2,
     stage=MESH,
-    proves=Ability.FORWARDING,
+    proves=Feature.FORWARDING,
 )
 async def message_crosses(bus: Bus, outward: bool) -> None:
     """A message passes between a client and a neighbour."""
@@ -41,7 +41,9 @@ async def forwarded_to_every_neighbour(bus: Bus, row: tuple[str, Kind]) -> None:
     topic_filter, kind = row
     publisher, _ = await bus.pair(topic_filter)
     neighbours = await together(bus.neighbour() for _ in range(3))
-    sent = [await publisher.publish("t", kind=kind, timeout=each) for each in (None, bus.life)]
+    sent = [
+        await publisher.publish("t", kind=kind, timeout=each) for each in (None, bus.item_timeout)
+    ]
     for neighbour in neighbours:
         await neighbour.receive_all(sent)
         await neighbour.expect_no_copy(after=publisher)
@@ -53,7 +55,7 @@ async def bulk_and_dollar_topics_are_forwarded(bus: Bus) -> None:
     publisher, neighbour = await bus.client(), await bus.neighbour()
     sent = [publisher.message("t"), publisher.message("t")]
     await publisher.send(wire.Bulk(packets=[*sent]))
-    sent.append(await publisher.publish(Verbatim(f"${bus.token}")))
+    sent.append(await publisher.publish(Verbatim(f"${bus.namespace}")))
     await neighbour.receive_all(sent)
 
 
@@ -91,7 +93,7 @@ async def neighbours_message_is_not_stored(bus: Bus, row: tuple[int | None, Kind
     """A neighbour's message with a Timeout that nobody takes is gone."""
     packet_id, kind = row
     subscriber, neighbour = await bus.client("subscriber"), await bus.neighbour()
-    await neighbour.publish("t", kind=kind, timeout=bus.life, packet_id=packet_id)
+    await neighbour.publish("t", kind=kind, timeout=bus.item_timeout, packet_id=packet_id)
     await subscriber.catch_up(neighbour)
     await subscriber.subscribe("t")
     await subscriber.expect_nothing(after=neighbour, because="its origin stores it")
@@ -125,7 +127,7 @@ async def other_messages_have_no_packet_id(bus: Bus, row: tuple[str, int | None]
 async def msgack_deletes_that_message_only(bus: Bus, position: int) -> None:
     """Of three stored messages on one topic, the other two stay."""
     publisher, neighbour = await bus.client(), await bus.neighbour()
-    items = [publisher.message("t", timeout=bus.life) for _ in range(3)]
+    items = [publisher.message("t", timeout=bus.item_timeout) for _ in range(3)]
     await bus.store_all(publisher, items)
     seen = await neighbour.receive_all(items)
     await neighbour.send(neighbour.acknowledgement(seen[position]))
@@ -139,7 +141,7 @@ async def many_stored_messages_have_their_own_numbers(bus: Bus) -> None:
     """Of 300 stored messages, all but the last are acknowledged, and that one stays."""
     publisher, neighbour = await bus.client(), await bus.neighbour()
     await bus.empty_store(publisher, limit=400)
-    items = [publisher.message("t", timeout=bus.life) for _ in range(300)]
+    items = [publisher.message("t", timeout=bus.item_timeout) for _ in range(300)]
     await bus.store_all(publisher, items)
     await neighbour.send(*map(neighbour.acknowledgement, await neighbour.receive_all(items[:-1])))
     subscriber = await expect_stored(bus, publisher, neighbour, items[-1])
@@ -183,7 +185,7 @@ async def delivery_is_acknowledged(bus: Bus, row: tuple[tuple[str, str], Kind]) 
     (topic_filter, topic), kind = row
     _, neighbour = await bus.subscriber(topic_filter), await bus.neighbour()
     for packet_id in U16_EDGES:
-        await neighbour.publish(topic, kind=kind, timeout=bus.life, packet_id=packet_id)
+        await neighbour.publish(topic, kind=kind, timeout=bus.item_timeout, packet_id=packet_id)
     for packet_id in U16_EDGES:
         await neighbour.find(wire.Msgack, message_id=packet_id, topic=neighbour.topic(topic))
 
@@ -208,7 +210,7 @@ async def no_delivery_no_msgack(bus: Bus, was_subscribed: bool) -> None:
         await client.subscribe("t")
         await client.unsubscribe("t")
     for packet_id, kind in enumerate(MESSAGES.values(), 7):
-        await neighbour.publish("t", kind=kind, timeout=bus.life, packet_id=packet_id)
+        await neighbour.publish("t", kind=kind, timeout=bus.item_timeout, packet_id=packet_id)
     await client.catch_up(neighbour)
     await neighbour.catch_up(client)
     neighbour.rule_out(wire.Msgack, topic=neighbour.topic("t"))

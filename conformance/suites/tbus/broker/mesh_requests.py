@@ -8,10 +8,10 @@ from tbus.conformance.engine.case import Stage, case, cross
 from tbus.conformance.engine.outcome import Breach, Skip
 from tbus.conformance.transport.listener import Listener
 
+from ..harness.base import given
 from ..harness.bus import Bus, together
 from ..harness.client import Client
 from ..harness.describe import describe, quote
-from ..harness.exchange import given
 from ..harness.traffic import REQUEST, REQUESTS, Kind
 from .mesh_steps import expect_deleted, fetch
 from .requests import ODD_IDS, odd_ids
@@ -57,7 +57,9 @@ async def unheard_request_is_forwarded(bus: Bus, row: tuple[Kind, bool]) -> None
     kind, has_timeout = row
     requester, _ = await bus.pair("other")
     neighbours = await together(bus.neighbour() for _ in range(3))
-    sent = await requester.publish("t", kind=kind, timeout=bus.life if has_timeout else None)
+    sent = await requester.publish(
+        "t", kind=kind, timeout=bus.item_timeout if has_timeout else None
+    )
     for neighbour in neighbours:
         await neighbour.receive(sent)
         await neighbour.expect_no_copy(after=requester)

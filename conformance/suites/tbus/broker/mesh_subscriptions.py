@@ -4,9 +4,9 @@ from tbus.codec import wire
 from tbus.conformance.engine.case import Stage, case, cross
 from tbus.conformance.engine.outcome import Breach
 
+from ..harness.base import given, judging
 from ..harness.bus import Bus, together
 from ..harness.describe import describe
-from ..harness.exchange import given, judging
 from ..harness.traffic import KINDS, PLAIN_KINDS, Kind
 from .mesh_steps import expect_deleted, expect_stored, fetch
 from .steps import DEPARTURES, NON_ASCII, answer, deliver, open_request, outlive
@@ -59,7 +59,7 @@ async def neighbours_subscribe_registers_nothing(bus: Bus, kind: Kind) -> None:
 async def neighbours_subscribe_is_answered(bus: Bus, kind: Kind) -> None:
     """A neighbour's SUBSCRIBE gets each matching stored item."""
     publisher = await bus.client()
-    items = [publisher.message("t", kind=kind, timeout=bus.life) for _ in range(2)]
+    items = [publisher.message("t", kind=kind, timeout=bus.item_timeout) for _ in range(2)]
     await bus.store_all(publisher, items)
     neighbour = await bus.neighbour()
     await neighbour.send(neighbour.subscription("t"))

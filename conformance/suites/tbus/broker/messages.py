@@ -1,18 +1,18 @@
 """MSG-1, MSG-5 and MSG-8: who gets a message."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, Stage, case, cross
+from tbus.conformance.engine.case import Feature, Stage, case, cross
 
+from ..harness.base import given
 from ..harness.bus import Bus, together
-from ..harness.exchange import given
 from ..harness.traffic import MESSAGE, MESSAGES, PRIORITY_MESSAGE, REQUEST, Kind, Verbatim
 from .steps import DEPARTURES, deliver, padded, service
 
 _POSITIONS = {"first": 0, "middle": 1, "last": 2}
 
 
-@case("MSG-1", each={"message": MESSAGE}, clients=2, proves=Ability.DELIVERY)
-@case("MSG-1", each={"priority-message": PRIORITY_MESSAGE}, clients=2, proves=Ability.PRIORITY)
+@case("MSG-1", each={"message": MESSAGE}, clients=2, proves=Feature.DELIVERY)
+@case("MSG-1", each={"priority-message": PRIORITY_MESSAGE}, clients=2, proves=Feature.PRIORITY)
 async def reaches_a_subscriber(bus: Bus, kind: Kind) -> None:
     """A message reaches a client whose filter is its topic."""
     publisher, subscriber = await bus.pair("t")
@@ -24,7 +24,9 @@ async def arrives_once(bus: Bus, row: tuple[str, Kind]) -> None:
     """One subscription brings one copy, with and without a Timeout."""
     topic_filter, kind = row
     publisher, subscriber = await bus.pair(topic_filter)
-    sent = [await publisher.publish("a/b", kind=kind, timeout=each) for each in (None, bus.life)]
+    sent = [
+        await publisher.publish("a/b", kind=kind, timeout=each) for each in (None, bus.item_timeout)
+    ]
     await subscriber.receive_all(sent)
     await subscriber.expect_no_copy(after=publisher)
 
@@ -37,7 +39,7 @@ async def reaches_every_subscriber(bus: Bus, count: int) -> None:
     subscribers = await together(bus.subscriber("t") for _ in range(count))
     publisher = await bus.client()
     sent = [await publisher.publish("t", kind=kind) for kind in MESSAGES.values()]
-    sent.append(await publisher.publish("t", timeout=bus.life))
+    sent.append(await publisher.publish("t", timeout=bus.item_timeout))
     for subscriber in subscribers:
         await subscriber.receive_all(sent)
     await together(
@@ -114,7 +116,7 @@ async def equal_messages_all_arrive(bus: Bus) -> None:
 async def publisher_leaves_at_once(bus: Bus) -> None:
     """A message arrives although DISCONNECT is right behind it."""
     publisher, subscriber = await bus.pair("t")
-    publisher.link.expendable = True
+    publisher.link.may_be_closed = True
     sent = publisher.message("t")
     await publisher.send(sent, wire.Disconnect(reason=wire.DisconnectReason.NORMAL))
     await subscriber.receive(sent)
@@ -133,12 +135,12 @@ async def publisher_leaves_at_once(bus: Bus) -> None:
 )
 async def only_memory_limit_is_special(bus: Bus, form: str) -> None:
     """A topic that merely resembles `$memoryLimit` is delivered."""
-    topic = Verbatim(form.format(bus.token))
+    topic = Verbatim(form.format(bus.namespace))
     publisher, subscriber = await bus.pair(topic)
     await deliver(publisher, subscriber, topic)
 
 
-@case("MSG-5", each={"2": 2}, clients=2, proves=Ability.BULK)
+@case("MSG-5", each={"2": 2}, clients=2, proves=Feature.BULK)
 @case("MSG-5", each={str(count): count for count in (1, 3, 17, 300)}, clients=2)
 async def bulk_of(bus: Bus, count: int) -> None:
     """Each of this many messages in a BULK arrives, once and in order."""
@@ -201,8 +203,11 @@ async def sizes_belong_to_one_packet(bus: Bus, position: int) -> None:
 async def timeout_belongs_to_one_packet(bus: Bus, position: int) -> None:
     """Of three packets in a BULK, the one with a Timeout is stored."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
-    bus.used.add(Ability.STORAGE)
-    sent = [publisher.message("t", timeout=bus.life if n == position else None) for n in range(3)]
+    bus.used.add(Feature.STORAGE)
+    sent = [
+        publisher.message("t", timeout=bus.item_timeout if n == position else None)
+        for n in range(3)
+    ]
     await publisher.send(wire.Bulk(packets=[*sent]))
     await bus.settle(publisher)
     await subscriber.subscribe("t")
@@ -215,7 +220,7 @@ async def timeout_belongs_to_one_packet(bus: Bus, position: int) -> None:
 async def requests_and_responses_in_bulk(bus: Bus) -> None:
     """A BULK of requests is answered by a BULK of responses."""
     requester, responder = await service(bus)
-    sent = [requester.message("service", kind=REQUEST, timeout=bus.life) for _ in range(3)]
+    sent = [requester.message("service", kind=REQUEST, timeout=bus.item_timeout) for _ in range(3)]
     await requester.send(wire.Bulk(packets=[*sent]))
     responses = [responder.response(each) for each in await responder.receive_all(sent)]
     await responder.send(wire.Bulk(packets=[*responses]))
@@ -237,7 +242,7 @@ async def own_publish(bus: Bus, kind: Kind) -> str:
 async def timeout_on_delivery(bus: Bus) -> str:
     """Whether Timeout is passed on."""
     publisher, subscriber = await bus.pair("t")
-    sent = await publisher.publish("t", timeout=bus.life)
+    sent = await publisher.publish("t", timeout=bus.item_timeout)
     timeout = (await subscriber.receive(sent)).timeout
     return "passes Timeout on unchanged" if timeout == sent.timeout else "changes or drops Timeout"
 

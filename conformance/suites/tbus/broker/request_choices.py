@@ -103,6 +103,6 @@ async def life_without_a_timeout(bus: Bus) -> str:
     requester, responder = await service(bus)
     seen = await responder.receive(await requester.publish("service", kind=REQUEST))
     await bus.sleep_until(responder.link.arrival_of(seen).time + 1)
-    responder.link.expendable = True
+    responder.link.may_be_closed = True
     is_open = await _arrives(bus, requester, await responder.respond(seen), responder)
     return f"keeps a request without Timeout open for {'more' if is_open else 'less'} than 1 s"

@@ -4,19 +4,19 @@ import time
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, case, cross
+from tbus.conformance.engine.case import Feature, case, cross
 
+from ..harness.base import given, judging
 from ..harness.bus import Bus, together
 from ..harness.client import Client
 from ..harness.describe import describe
-from ..harness.exchange import given, judging
 from ..harness.traffic import REQUEST, REQUESTS, Kind
 from .steps import DEPARTURES, NON_ASCII, U16_EDGES, answer, ask, open_request, outlive, service
 
 _SLOW_SERVICE_SECONDS = 5.5  # longer than a request without Timeout usually lives
 
 
-@case("REQ-1", clients=2, proves=Ability.REQUESTS)
+@case("REQ-1", clients=2, proves=Feature.REQUESTS)
 async def reaches_the_subscriber(bus: Bus) -> None:
     """A request arrives with its PacketId and a ResponseDestination."""
     requester, responder = await service(bus)
@@ -28,7 +28,7 @@ async def keeps_its_packet_id(bus: Bus, row: tuple[Kind, bool]) -> None:
     """Requests from all over the `u16` range reach a wildcard subscriber with their numbers."""
     kind, has_timeout = row
     requester, responder = await service(bus, "a/#")
-    timeout = bus.life if has_timeout else None
+    timeout = bus.item_timeout if has_timeout else None
     sent = [
         await requester.publish("a/b", kind=kind, timeout=timeout, packet_id=n) for n in U16_EDGES
     ]
@@ -73,7 +73,7 @@ async def reaches_the_one_that_is_left(bus: Bus, how: str) -> None:
     await stayer.receive_all([await requester.request("service") for _ in range(3)])
 
 
-@case("REQ-2", clients=2, proves=Ability.RESPONSES)
+@case("REQ-2", clients=2, proves=Feature.RESPONSES)
 async def reaches_the_requester(bus: Bus) -> None:
     """A response reaches the requester with its PacketId."""
     requester, responder, _, seen = await open_request(bus)
@@ -111,8 +111,8 @@ def odd_ids(bus: Bus) -> dict[str, str]:
     separator = bus.codec.destination_separator
     return {
         "separator": bus.client_id(f"a{separator}b{separator}"),
-        "leading-separator": separator + bus.token,
-        "like-a-broker-id": f"{bus.token}:5035{separator}a",
+        "leading-separator": separator + bus.namespace,
+        "like-a-broker-id": f"{bus.namespace}:5035{separator}a",
         "punctuation": bus.client_id(":1;#+|,@ "),
         "non-ascii": bus.client_id(NON_ASCII),
         "upper-case": bus.client_id("MiXed"),
@@ -161,7 +161,7 @@ async def requester_has_reconnected(bus: Bus, how: str) -> None:
 @case("REQ-2", clients=2, seconds=_SLOW_SERVICE_SECONDS)
 async def slow_response(bus: Bus) -> None:
     """A response may take more than five seconds of a longer Timeout."""
-    end = time.monotonic() + bus.life
+    end = time.monotonic() + bus.item_timeout
     requester, responder, _, seen = await open_request(bus)
     await bus.sleep_until(time.monotonic() + _SLOW_SERVICE_SECONDS)
     bus.check_in_time(end - bus.slack)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from tbus.codec import wire
 from tbus.conformance.engine.outcome import Breach, Symptom
 
+from ..harness.base import given
 from ..harness.bus import Bus
 from ..harness.client import Client
-from ..harness.exchange import given
 from ..harness.traffic import REQUEST, Kind
 from .steps import EVICTED, ask, store_response
 
@@ -23,7 +23,9 @@ class Store(NamedTuple):
 
     async def put(self, *kinds: Kind) -> list[wire.Publish]:
         """In this order, which within one write only holds for one priority."""
-        items = [self.publisher.message("t", kind=each, timeout=self.bus.life) for each in kinds]
+        items = [
+            self.publisher.message("t", kind=each, timeout=self.bus.item_timeout) for each in kinds
+        ]
         for _, run in itertools.groupby(items, key=lambda item: item.priority):
             await self.bus.store_all(self.publisher, list(run))
         return items
@@ -41,7 +43,9 @@ class Store(NamedTuple):
         """Those of `items` that the store still held."""
         collector = self.collector
         await collector.subscribe("t")
-        self.bus.check_in_time(self.bus.trace.origin + self.bus.life)  # or some have expired
+        self.bus.check_in_time(
+            self.bus.trace.origin + self.bus.item_timeout
+        )  # or some have expired
         await self.bus.until(
             collector.link,
             lambda: len(collector.deliveries()) >= at_least or None,

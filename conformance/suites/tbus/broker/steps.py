@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from tbus.codec import wire
 from tbus.codec.anatomy import anatomy
-from tbus.conformance.engine.case import Ability
+from tbus.conformance.engine.case import Feature
 from tbus.conformance.engine.outcome import Breach
 
+from ..harness.base import given
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.describe import describe
-from ..harness.exchange import given
 from ..harness.traffic import REQUEST, Kind
 
 CANCELED = wire.RequestState.CANCELED
@@ -72,7 +72,7 @@ async def store_response(
     bus: Bus, responder: Client, seen: wire.Publish, payload: bytes | None = None
 ) -> wire.Publish:
     """Respond to a requester that is offline."""
-    bus.used.add(Ability.STORED_RESPONSES)
+    bus.used.add(Feature.STORED_RESPONSES)
     response = await responder.respond(seen, payload)
     await bus.settle(responder)
     return response

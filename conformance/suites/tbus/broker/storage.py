@@ -3,12 +3,12 @@
 import time
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, case, cross
+from tbus.conformance.engine.case import Feature, case, cross
 from tbus.conformance.engine.outcome import Breach, Symptom
 
+from ..harness.base import given
 from ..harness.bus import Bus
 from ..harness.describe import describe
-from ..harness.exchange import given
 from ..harness.traffic import (
     KINDS,
     MESSAGE,
@@ -24,8 +24,8 @@ _LONG_LIVED = "would leave items behind for long if it failed"
 _PAST_SMALL_DEFAULTS = 5.5  # seconds: longer than a request without Timeout usually lives
 
 
-@case("STORE-1", each={"message": MESSAGE}, clients=2, stored=2, proves=Ability.STORAGE)
-@case("STORE-1", each={"request": REQUEST}, clients=2, stored=2, proves=Ability.STORED_REQUESTS)
+@case("STORE-1", each={"message": MESSAGE}, clients=2, stored=2, proves=Feature.STORAGE)
+@case("STORE-1", each={"request": REQUEST}, clients=2, stored=2, proves=Feature.STORED_REQUESTS)
 async def goes_to_a_later_subscriber(bus: Bus, kind: Kind) -> None:
     """An item with a Timeout that nobody took goes to the first client that subscribes."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
@@ -36,7 +36,9 @@ async def goes_to_a_later_subscriber(bus: Bus, kind: Kind) -> None:
     except Breach as breach:
         if breach.symptom is Symptom.SILENCE and bus.careful:
             # A store that works, but takes seconds for something shorter, breaks STORE-3.
-            control = await bus.store(publisher, "control", kind=kind, timeout=1000 * bus.life)
+            control = await bus.store(
+                publisher, "control", kind=kind, timeout=1000 * bus.item_timeout
+            )
             await subscriber.subscribe("control")
             if await bus.poll(lambda: subscriber.has(control) or None, bus.slack):
                 breach.setup_rule, breach.symptom = "STORE-3", Symptom.WRONG
@@ -68,7 +70,7 @@ async def every_matching_item_goes_out(bus: Bus, kind: Kind) -> None:
         ("a/2", b""),
         (f"a/{NON_ASCII}", None),
     ]
-    items = [publisher.message(*each, kind=kind, timeout=bus.life) for each in contents]
+    items = [publisher.message(*each, kind=kind, timeout=bus.item_timeout) for each in contents]
     await bus.store_all(publisher, items)
     await subscriber.subscribe("a/#")
     await subscriber.receive_all(items)
@@ -78,7 +80,9 @@ async def every_matching_item_goes_out(bus: Bus, kind: Kind) -> None:
 async def other_items_stay(bus: Bus, kind: Kind) -> None:
     """A subscription takes only what it matches, and the rest waits for its own."""
     publisher, first, second = await bus.clients("publisher", "first", "second")
-    items = [publisher.message(topic, kind=kind, timeout=bus.life) for topic in ("x", "y", "x")]
+    items = [
+        publisher.message(topic, kind=kind, timeout=bus.item_timeout) for topic in ("x", "y", "x")
+    ]
     await bus.store_all(publisher, items)
     await first.subscribe("y")
     await first.receive(items[1])
@@ -150,7 +154,7 @@ async def with_timeout_zero(bus: Bus, kind: Kind) -> None:
 async def timeout_is_not_inherited(bus: Bus) -> None:
     """A message without a Timeout is not stored for following one that has it."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
-    timed, untimed = publisher.message("t", timeout=bus.life), publisher.message("t")
+    timed, untimed = publisher.message("t", timeout=bus.item_timeout), publisher.message("t")
     await bus.store_all(publisher, [timed, untimed])
     await subscriber.subscribe("t")
     await expect_absent(subscriber, [untimed], after=publisher, because="it has no Timeout")
@@ -162,7 +166,9 @@ async def after_a_delivery(bus: Bus, row: tuple[str, Kind]) -> None:
     topic_filter, kind = row
     publisher, subscriber = await bus.pair(topic_filter)
     with given("REQ-1" if kind.request else "MSG-1"):
-        await subscriber.receive(await publisher.publish("a/b", kind=kind, timeout=bus.life))
+        await subscriber.receive(
+            await publisher.publish("a/b", kind=kind, timeout=bus.item_timeout)
+        )
     later = await bus.subscriber("a/b", name="later")
     await later.expect_nothing(after=publisher, because="it was delivered before")
 
@@ -204,7 +210,9 @@ async def expires(bus: Bus, kind: Kind) -> None:
 async def expires_between_two_that_stay(bus: Bus) -> None:
     """Of three messages on one topic with a long, a short and a long Timeout, two are left."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
-    first, brief, last = (publisher.message("t", timeout=each) for each in (bus.life, 1, bus.life))
+    first, brief, last = (
+        publisher.message("t", timeout=each) for each in (bus.item_timeout, 1, bus.item_timeout)
+    )
     await bus.store_all(publisher, [first, brief, last])
     await outlive(bus, 1)
     await subscriber.subscribe("t")
@@ -229,8 +237,10 @@ async def is_kept_to_the_end(bus: Bus, kind: Kind) -> None:
 async def is_kept_past_five_seconds(bus: Bus) -> None:
     """A message and a request with a longer Timeout are still there after five seconds."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
-    end = time.monotonic() + bus.life
-    items = [publisher.message("t", kind=kind, timeout=bus.life) for kind in (MESSAGE, REQUEST)]
+    end = time.monotonic() + bus.item_timeout
+    items = [
+        publisher.message("t", kind=kind, timeout=bus.item_timeout) for kind in (MESSAGE, REQUEST)
+    ]
     await bus.store_all(publisher, items)
     await bus.sleep_until(time.monotonic() + _PAST_SMALL_DEFAULTS)
     await subscriber.subscribe("t")
@@ -328,7 +338,7 @@ async def priority_first_then_oldest(bus: Bus, kinds: tuple[Kind, ...]) -> None:
         publisher.message(
             f"a/{'zaz'[place % 3]}",
             kind=kind,
-            timeout=bus.life + (3, 1, 4, 0, 2)[place],
+            timeout=bus.item_timeout + (3, 1, 4, 0, 2)[place],
             packet_id=9 - place if kind.request else None,
         )
         for place, kind in enumerate(kinds)

@@ -3,13 +3,13 @@
 import time
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, case, cross
+from tbus.conformance.engine.case import Feature, case, cross
 from tbus.conformance.engine.outcome import Breach
 
+from ..harness.base import given
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.describe import describe
-from ..harness.exchange import given
 from ..harness.traffic import REQUEST, REQUESTS, Kind
 from .requests import odd_ids
 from .steps import DEPARTURES, ask, open_request, store_response
@@ -29,7 +29,7 @@ async def _responder(bus: Bus) -> Client:
     return await bus.subscriber("service", name="responder")
 
 
-@case("REQ-6", stored=1, proves=Ability.STORED_RESPONSES)
+@case("REQ-6", stored=1, proves=Feature.STORED_RESPONSES)
 async def waits_for_the_requester(bus: Bus) -> None:
     """A response for a requester that has left arrives when it returns."""
     requester, response = await _waiting_response(bus, await _responder(bus))
@@ -178,7 +178,7 @@ async def cancels_stored_requests(bus: Bus, row: tuple[str, Kind]) -> None:
     """After CleanStart none of that id's stored requests is delivered."""
     how, kind = row
     requester, responder = await bus.clients("requester", "responder")
-    sent = [requester.message("t", kind=kind, timeout=bus.life) for _ in range(3)]
+    sent = [requester.message("t", kind=kind, timeout=bus.item_timeout) for _ in range(3)]
     await bus.store_all(requester, sent)
     await requester.leave(how)
     successor = await bus.reconnect(requester, clean_start=True)
@@ -198,7 +198,7 @@ async def without_it_requests_stay(bus: Bus, how: str) -> None:
     await successor.receive(await responder.respond(await responder.receive(sent)))
 
 
-@case("REQ-7", stored=1, proves=Ability.STORED_RESPONSES)
+@case("REQ-7", stored=1, proves=Feature.STORED_RESPONSES)
 async def without_it_responses_stay(bus: Bus) -> None:
     """A connection without CleanStart gets the id's stored response."""
     await waits_for_the_requester(bus)

@@ -1,13 +1,13 @@
 """SUB-1 and SUB-5 to SUB-8: subscribing and unsubscribing."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, Stage, case, cross
+from tbus.conformance.engine.case import Feature, Stage, case, cross
 from tbus.conformance.engine.outcome import Breach
 
+from ..harness.base import given, judging
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.describe import describe
-from ..harness.exchange import given, judging
 from ..harness.traffic import KINDS, PLAIN_KINDS, Kind, Verbatim
 from .steps import NON_ASCII, U16_EDGES, deliver
 
@@ -22,13 +22,13 @@ async def _unsubscribe(client: Client, topic_filter: str, reason: int, packet_id
     await client.expect(wire.Unsuback, reason=reason)
 
 
-@case("SUB-1", clients=1, proves=Ability.SUBSCRIBE)
+@case("SUB-1", clients=1, proves=Feature.SUBSCRIBE)
 async def acknowledged(bus: Bus) -> None:
     """SUBSCRIBE gets SUBACK 0."""
     await bus.subscriber("t")
 
 
-@case("SUB-1", clients=2, proves=Ability.DELIVERY)
+@case("SUB-1", clients=2, proves=Feature.DELIVERY)
 async def messages_follow_the_suback(bus: Bus) -> None:
     """A message published the moment that SUBACK 0 has come arrives."""
     publisher = await bus.client()
@@ -122,7 +122,7 @@ async def misplaced_wildcard(bus: Bus, topic_filter: str) -> None:
 async def wildcard_as_the_first_level(bus: Bus) -> None:
     """`#/a` gets SUBACK 143."""
     client = await bus.client("subscriber")
-    await client.send(client.subscription(Verbatim(f"#/{bus.token}")))
+    await client.send(client.subscription(Verbatim(f"#/{bus.namespace}")))
     await client.expect(wire.Suback, reason=_INVALID)
 
 
@@ -140,7 +140,7 @@ async def refused_filter_takes_no_stored_item(bus: Bus) -> None:
         await later.receive_all([before, after])
 
 
-@case("SUB-6", clients=1, proves=Ability.UNSUBSCRIBE)
+@case("SUB-6", clients=1, proves=Feature.UNSUBSCRIBE)
 async def held_and_not_held(bus: Bus) -> None:
     """UNSUBSCRIBE gets UNSUBACK 0 for a filter that is held, and then 17."""
     subscriber = await bus.subscriber("t", "other")

@@ -7,8 +7,8 @@ from tbus.codec import wire
 from tbus.conformance.engine.case import Stage, case
 from tbus.conformance.engine.outcome import Breach
 
+from ..harness.base import given, judging
 from ..harness.bus import Bus
-from ..harness.exchange import given, judging
 from ..harness.traffic import KINDS, PRIORITY_MESSAGE, REQUEST, Kind
 from .steps import NON_ASCII, answer, open_request, padded
 
@@ -39,7 +39,7 @@ async def refusing_connack(bus: Bus) -> None:
     """The CONNACK for an id that is in use is well-formed."""
     with only_the_form(bus, "CONN-3"):
         first = await bus.client("first")
-        await bus.knock("second", first.id)
+        await bus.try_connect("second", first.id)
 
 
 @case("WIRE-1", clients=1)
@@ -116,8 +116,8 @@ async def refusing_disconnect(bus: Bus) -> None:
     """Whatever answers a second CONNECT is well-formed."""
     with only_the_form(bus, "CONN-1"):
         client = await bus.client("client")
-        await bus.send_hostile(client, bus.hello(client))
-        await client.reaction(bus.slack)
+        await bus.send_hostile(client, bus.connect_packet(client))
+        await client.pause_for_close(bus.slack)
 
 
 @case("WIRE-1", stage=Stage.MESH, stored=1)
@@ -127,7 +127,7 @@ async def packets_to_a_neighbour(bus: Bus) -> None:
         await bus.neighbour()
         neighbour = await bus.neighbour()
         client = await bus.subscriber("in", name="client")
-        await client.publish("out", timeout=bus.life)
+        await client.publish("out", timeout=bus.item_timeout)
         await neighbour.send(
             neighbour.message("in", packet_id=1), neighbour.forwarded_request("in")
         )

@@ -7,7 +7,7 @@ from typing import cast
 
 from tbus.codec import wire
 from tbus.common.address import Address
-from tbus.conformance.transport.trace import Ends, Happening, Trace
+from tbus.conformance.transport.trace import Endpoints, EventKind, Trace
 from tbus.spec import Dialect
 
 from ..harness.describe import coded_fields, describe, has_unlisted_code
@@ -57,22 +57,22 @@ class Connection(asyncio.Protocol):
             Address(*(transport.get_extra_info(end) or ("0.0.0.0", 0))[:2])
             for end in ("sockname", "peername")
         )
-        self._ends = Ends("broker", suite, client, dialed_by_broker=True)
-        self._trace.add(self._ends, Happening.OPENED)
+        self._ends = Endpoints("broker", suite, client, dialed_by_broker=True)
+        self._trace.add(self._ends, EventKind.OPENED)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self.closed_at is None:
             self.check_unfinished_packet()
-            self._close(Happening.CLIENT_CLOSED)
+            self._close(EventKind.CLIENT_CLOSED)
 
     def eof_received(self) -> None:
         self.connection_lost(None)
 
     def close(self) -> None:
         if self._transport and self.closed_at is None:
-            self._close(Happening.CLOSED)
+            self._close(EventKind.CLOSED)
 
-    def _close(self, how: Happening) -> None:
+    def _close(self, how: EventKind) -> None:
         assert self._transport
         self.closed_at = time.monotonic()
         self._trace.add(self._ends, how)
@@ -81,7 +81,7 @@ class Connection(asyncio.Protocol):
 
     def write(self, data: bytes) -> None:
         if self._transport and not self._transport.is_closing():
-            self._trace.add(self._ends, Happening.SENT, data)
+            self._trace.add(self._ends, EventKind.SENT, data)
             self.bytes_sent += len(data)
             self._transport.write(data)
 
@@ -90,10 +90,10 @@ class Connection(asyncio.Protocol):
         self._framer.feed(data)
         try:
             while not self.fault and (frame := self._framer.next_frame()) is not None:
-                self._trace.add(self._ends, Happening.RECEIVED, frame)
+                self._trace.add(self._ends, EventKind.RECEIVED, frame)
                 self._receive(frame)
         except wire.MalformedPacket as error:
-            self._trace.add(self._ends, Happening.RECEIVED, data[-self._framer.pending :][:256])
+            self._trace.add(self._ends, EventKind.RECEIVED, data[-self._framer.pending :][:256])
             self.fault = f"a malformed packet: {error}"
         pending = self._framer.pending
         is_continued = pending > len(data)
@@ -149,7 +149,7 @@ class Connection(asyncio.Protocol):
     def check_unfinished_packet(self) -> None:
         """A packet that stops short for good has a length that was too great."""
         if self.is_inside_a_packet and not self.fault:
-            self._trace.add(self._ends, Happening.RECEIVED, self._unframed)
+            self._trace.add(self._ends, EventKind.RECEIVED, self._unframed)
             self.fault = f"a packet that stopped after {self._framer.pending} bytes"
 
     def take(self, matches: Callable[[wire.Packet], bool]) -> Arrival | None:

@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from tbus.codec import codec_for, wire
 from tbus.common.address import Address
-from tbus.conformance.engine.case import Ability, Case
+from tbus.conformance.engine.case import Case, Feature
 from tbus.conformance.engine.outcome import Breach, Symptom
-from tbus.conformance.engine.settings import Settings
+from tbus.conformance.suites.tbus.settings import TBusSettings
+from tbus.conformance.transport.driver import Driver, Message, shown
 from tbus.conformance.transport.listener import Listener
 from tbus.conformance.transport.spawn import LOOPBACK
 from tbus.conformance.transport.trace import Trace
@@ -18,7 +19,6 @@ from tbus.conformance.transport.trace import Trace
 from ..harness.describe import describe
 from ..harness.link import Arrival
 from .connection import Connection
-from .driver import Driver, Message, shown
 
 T = TypeVar("T")
 
@@ -35,12 +35,12 @@ class Rig:
     driver: Driver
     has_driver = False
 
-    def __init__(self, case: Case, settings: Settings) -> None:
+    def __init__(self, case: Case, settings: TBusSettings) -> None:
         self.case = case
         self.settings = settings
         self.codec = codec_for(settings.dialect)
         self.trace = Trace()
-        self.used = {Ability.CONNECT}
+        self.used = {Feature.CONNECT}
         self.redials: list[float] = []
         self._changed = asyncio.Event()
         self.connection = Connection(self.codec, self.trace, self._changed.set)

@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 
 from tbus.common.errors import CannotDo
 from tbus.conformance.engine.blame import Blame, blocked, skipped
-from tbus.conformance.engine.case import Ability, Case
+from tbus.conformance.engine.case import Case, Feature
 from tbus.conformance.engine.conclusion import conclude
 from tbus.conformance.engine.excerpt import write_lines
 from tbus.conformance.engine.outcome import Attempt, Breach, Inconclusive, Report, Result, SkipCause
 from tbus.conformance.engine.runner import Progress
-from tbus.conformance.engine.settings import Settings
 from tbus.conformance.start import INTERRUPTED
+from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.conformance.transport.spawn import DidNotStart
 
 from ..harness.describe import quote
@@ -27,7 +27,7 @@ _CONFIRMING_SECONDS = 60
 _KEPT_STDERR = 64 << 10
 
 
-async def check_client(settings: Settings, progress: Progress) -> Report:
+async def check_client(settings: TBusSettings, progress: Progress) -> Report:
     """Cancelling it, once a driver has greeted, gives the report so far."""
     assert settings.client
     started, origin = datetime.now(UTC), time.monotonic()
@@ -58,7 +58,7 @@ async def check_client(settings: Settings, progress: Progress) -> Report:
 
 
 class Run:
-    def __init__(self, settings: Settings, progress: Progress) -> None:
+    def __init__(self, settings: TBusSettings, progress: Progress) -> None:
         self.settings = settings
         self.has_greeted = False
         self.unfinished = ""
@@ -77,9 +77,9 @@ class Run:
 
     async def all_cases(self) -> None:
         # One case goes first and alone, so that a command that is no driver is started only once.
-        await self._attempt(self._foundations.get(Ability.CONNECT, self._planned[-1]))
+        await self._attempt(self._foundations.get(Feature.CONNECT, self._planned[-1]))
         await self._confirm()
-        if Ability.CONNECT in self._blame().broken:
+        if Feature.CONNECT in self._blame().broken:
             return
         await self._run(self._planned)
         # The other foundations matter only as roots of a failure.
@@ -176,8 +176,8 @@ class Run:
     def _not_attempted(self, case: Case, blame: Blame) -> Result:
         if case in self.settings.skipped:
             return skipped(case, SkipCause.ASKED, "--skip names it")
-        if Ability.CONNECT in blame.broken:
-            return blocked(case, blame.broken[Ability.CONNECT])
+        if Feature.CONNECT in blame.broken:
+            return blocked(case, blame.broken[Feature.CONNECT])
         return skipped(case, SkipCause.NOT_RUN, f"not run: {self.unfinished}")
 
     def stderr(self, results: list[Result]) -> str:
@@ -194,6 +194,6 @@ class Run:
         if self._stray:
             line = quote(self._stray.decode(errors="replace"))
             notes.append(f"Lines that are no answer and no event were ignored, such as {line}.")
-        if any(each.is_breach and each.case.proves is Ability.CONNECT for each in results):
+        if any(each.is_breach and each.case.proves is Feature.CONNECT for each in results):
             notes.append("If the client speaks another dialect, name it with --dialect FILE.")
         return notes

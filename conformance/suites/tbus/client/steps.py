@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability
+from tbus.conformance.engine.case import Feature
 from tbus.conformance.engine.outcome import Breach, Symptom
+from tbus.conformance.transport.driver import Message, payload_of
 
+from ..harness.base import given
 from ..harness.describe import describe, quote
-from ..harness.exchange import given
-from .driver import Message, payload_of
 from .rig import Rig
 
 P = TypeVar("P", bound=wire.Packet)
@@ -46,7 +46,7 @@ async def connect(rig: Rig, keep_alive: int = _LONG_KEEP_ALIVE, **keys: Any) -> 
 
 
 async def subscribe(rig: Rig, topic_filter: str = TOPIC, **keys: Any) -> None:
-    rig.used.add(Ability.SUBSCRIBE)
+    rig.used.add(Feature.SUBSCRIBE)
     with given("CLI-1"):
         rig.driver.command("subscribe", filter=topic_filter, **keys)
         asked = await expect(rig, wire.Subscribe, topic_filter=topic_filter)
@@ -58,7 +58,7 @@ async def serve(rig: Rig, topic_filter: str = TOPIC, **keys: Any) -> None:
     """Connect, and subscribe a handler that is going to get requests."""
     await connect(rig)
     await subscribe(rig, topic_filter, **keys)
-    rig.used.add(Ability.RESPONSES)
+    rig.used.add(Feature.RESPONSES)
 
 
 def message(payload: bytes = b"news") -> wire.Publish:
@@ -120,7 +120,7 @@ async def expect_handled(rig: Rig, *payloads: bytes) -> None:
 
 async def request(rig: Rig, payload: bytes = b"question", **keys: Any) -> wire.Publish:
     """Have the client publish a request, and give it as it came."""
-    rig.used.add(Ability.REQUESTS)
+    rig.used.add(Feature.REQUESTS)
     with given("CLI-4"):
         rig.driver.command("request", topic=TOPIC, payload=payload, **keys)
         priority = keys.get("priority", False)

@@ -3,7 +3,7 @@
 from tbus.common.errors import CannotDo
 from tbus.spec import format_dialect
 
-from ..harness.target import Target
+from ..harness.target import TBusTarget
 from ..probes.preflight import preflight
 from .findings import CONNECT_PROPERTIES, SEPARATOR
 from .survey import survey
@@ -11,7 +11,7 @@ from .survey import survey
 __all__ = ["check_dialect", "detect_dialect"]
 
 
-async def detect_dialect(target: Target, wait: float) -> str:
+async def detect_dialect(target: TBusTarget, wait: float) -> str:
     """The text of the broker's dialect file, with a comment on each key that was not observed."""
     await preflight(target, wait)
     findings = await survey(target, thorough=True)
@@ -23,7 +23,7 @@ async def detect_dialect(target: Target, wait: float) -> str:
     return format_dialect(findings.dialect(), findings.notes(disruptive=target.disruptive))
 
 
-async def check_dialect(target: Target) -> None:
+async def check_dialect(target: TBusTarget) -> None:
     """Raise CannotDo if the broker consistently speaks another dialect than the target's."""
     keys = (await survey(target, thorough=False)).differences()
     if set(keys) - {SEPARATOR}:  # which alone cannot be told from a breach of MESH-7

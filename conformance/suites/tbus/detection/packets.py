@@ -20,7 +20,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Heard:
+class RawPacket:
     """A packet from the broker, with its fields as bytes and its properties left in one piece."""
 
     name: str
@@ -55,9 +55,9 @@ class Framing:
             block.parts.sort(key=lambda entry: entry.data)
         return tree.encode(self.lengths)
 
-    def split(self, data: bytes, start: int = 0) -> tuple[list[Heard], int]:
+    def split(self, data: bytes, start: int = 0) -> tuple[list[RawPacket], int]:
         """The readable packets from `start`, with BULK unpacked, and where they end."""
-        packets: list[Heard] = []
+        packets: list[RawPacket] = []
         for frame in self._frames(data, start):
             start += len(frame)
             is_bulk = self.lengths.packet_type(frame) == wire.Bulk.TYPE
@@ -99,20 +99,20 @@ class Framing:
         except wire.MalformedPacket:
             return
 
-    def _decode(self, frame: bytes) -> Heard | None:
+    def _decode(self, frame: bytes) -> RawPacket | None:
         number = self.lengths.packet_type(frame)
         layout = next((each for each in self._model.packets if each.type == number), None)
         if layout is None:
             return None
         flags = frozenset(flag.name for flag in layout.flags if frame[0] & flag.mask)
-        heard, rest = Heard(layout.name, flags), frame[self.lengths.body_start(frame) :]
+        received, rest = RawPacket(layout.name, flags), frame[self.lengths.body_start(frame) :]
         for each in layout.body:
             if each.when.holds(frame[0]):
                 value, rest = self._take(each, rest)
                 if value is None:
                     break
-                heard.fields[each.name] = value
-        return heard
+                received.fields[each.name] = value
+        return received
 
     def _take(self, layout: Field, data: bytes) -> tuple[bytes | None, bytes]:
         """The value that `data` begins with, if it is all there, and what follows."""

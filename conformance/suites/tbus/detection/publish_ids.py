@@ -4,25 +4,25 @@ import re
 
 from tbus.codec import wire
 
-from .bench import Bench, Session, Stuck
 from .findings import DESTINATION, PACKET_ID, TIMEOUT
 from .packets import Entry, anything
+from .prober import CannotProceed, Prober, Session
 from .scan import Experiment, find_id
 
 _COPIES = 3  # REQ-10: a request may go to one subscriber only, who may be a bystander
 
 
-def new_requests(bench: Bench) -> list[wire.Publish]:
+def new_requests(prober: Prober) -> list[wire.Publish]:
     """A few for the watcher, of which it should get at least one."""
     # One without a Timeout may end at any moment.
-    timeout = bench.target.item_life if bench.findings.has(TIMEOUT) else None
+    timeout = prober.target.item_timeout if prober.findings.has(TIMEOUT) else None
     return [
         wire.Publish(
             request=True,
-            topic=bench.topic,
-            packet_id=bench.new_number(),
+            topic=prober.topic,
+            packet_id=prober.new_number(),
             timeout=timeout,
-            payload=bench.new_tag(),
+            payload=prober.new_tag(),
         )
         for _ in range(_COPIES)
     ]
@@ -33,13 +33,13 @@ def number_of(request: wire.Publish) -> int:
     return request.packet_id
 
 
-def read_request(bench: Bench, block: bytes, request: wire.Publish) -> dict[str, Entry]:
+def read_request(prober: Prober, block: bytes, request: wire.Publish) -> dict[str, Entry]:
     """Record and return the properties with which `request` was passed on."""
-    written = bench.written(number_of(request))
+    written = prober.written(number_of(request))
     plausible = {PACKET_ID: written.__eq__, DESTINATION: bool, TIMEOUT: anything}
-    entries = bench.framing.read(block, plausible, PACKET_ID, DESTINATION)
+    entries = prober.framing.read(block, plausible, PACKET_ID, DESTINATION)
     for name, entry in entries.items():
-        bench.findings.see(name, entry.id)
+        prober.findings.see(name, entry.id)
     return entries
 
 
@@ -53,37 +53,37 @@ def separator_in(destination: bytes, port: int, client_id: str) -> str | None:
     return None
 
 
-async def find_packet_id(bench: Bench) -> None:
+async def find_packet_id(prober: Prober) -> None:
     """REQ-1: under the right id, a request arrives with its number."""
     effective: set[int] = set()
 
     async def run(sender: Session, candidates: list[int]) -> None:
-        tries = [(each, request) for each in candidates for request in new_requests(bench)]
-        data = b"".join(bench.encode(request, PacketId=each) for each, request in tries)
-        await bench.settle(sender, data)
+        tries = [(each, request) for each in candidates for request in new_requests(prober)]
+        data = b"".join(prober.encode(request, PacketId=each) for each, request in tries)
+        await prober.settle(sender, data)
         for candidate, request in tries:
-            seen = bench.has_arrived(request.payload) and bench.delivery(request.payload)
-            if seen and bench.written(number_of(request)) in seen.block:
+            seen = prober.has_arrived(request.payload) and prober.delivery(request.payload)
+            if seen and prober.written(number_of(request)) in seen.block:
                 effective.add(candidate)
 
-    await find_id(bench, Experiment(name=PACKET_ID, run=run, effective=lambda: effective))
+    await find_id(prober, Experiment(name=PACKET_ID, run=run, effective=lambda: effective))
 
 
-async def find_destination(bench: Bench) -> None:
+async def find_destination(prober: Prober) -> None:
     """REQ-1: the broker adds it to a request. REQ-2: it reads it in the response."""
-    findings = bench.findings
+    findings = prober.findings
     if not findings.has(PACKET_ID):
-        raise Stuck
-    async with bench.client() as requester:
-        requests = new_requests(bench)
-        await bench.settle(requester, b"".join(map(bench.encode, requests)))
+        raise CannotProceed
+    async with prober.client() as requester:
+        requests = new_requests(prober)
+        await prober.settle(requester, b"".join(map(prober.encode, requests)))
         for request in requests:
-            seen = bench.delivery(request.payload)
-            if seen and (entry := read_request(bench, seen.block, request).get(DESTINATION)):
+            seen = prober.delivery(request.payload)
+            if seen and (entry := read_request(prober, seen.block, request).get(DESTINATION)):
                 break
         else:
-            raise Stuck
-        port = bench.target.address.port
+            raise CannotProceed
+        port = prober.target.address.port
         findings.guessed_separator = separator_in(entry.value, port, requester.id)
         if findings.differs(DESTINATION):
             response = wire.Publish(
@@ -91,28 +91,28 @@ async def find_destination(bench: Bench) -> None:
                 packet_id=request.packet_id,
                 response_destination=entry.value.decode(errors="replace"),
             )
-            bench.watcher.send(response)
+            prober.watcher.send(response)
             if not await requester.expect(wire.Publish, lambda each: "response" in each.flags):
                 findings.doubt(DESTINATION)
 
 
-async def find_timeout(bench: Bench) -> None:
+async def find_timeout(prober: Prober) -> None:
     """STORE-1: under the right id, a message is stored. It is collected at once."""
     effective: set[int] = set()
 
     async def run(sender: Session, candidates: list[int]) -> None:
-        topic, life = bench.new_topic(), bench.target.item_life
+        topic, life = prober.new_topic(), prober.target.item_timeout
         tries = {
-            each: wire.Publish(topic=topic, timeout=life, payload=bench.new_tag())
+            each: wire.Publish(topic=topic, timeout=life, payload=prober.new_tag())
             for each in candidates
         }
-        data = b"".join(bench.encode(item, Timeout=each) for each, item in tries.items())
-        if await bench.settle(sender, data):
-            await bench.collect(topic, sender)
+        data = b"".join(prober.encode(item, Timeout=each) for each, item in tries.items())
+        if await prober.settle(sender, data):
+            await prober.collect(topic, sender)
         for candidate, item in tries.items():
-            if bench.has_arrived(item.payload) and (seen := bench.delivery(item.payload)):
+            if prober.has_arrived(item.payload) and (seen := prober.delivery(item.payload)):
                 effective.add(candidate)
-                if entry := bench.framing.read(seen.block, {TIMEOUT: anything}).get(TIMEOUT):
-                    bench.findings.see(TIMEOUT, entry.id)
+                if entry := prober.framing.read(seen.block, {TIMEOUT: anything}).get(TIMEOUT):
+                    prober.findings.see(TIMEOUT, entry.id)
 
-    await find_id(bench, Experiment(name=TIMEOUT, run=run, effective=lambda: effective))
+    await find_id(prober, Experiment(name=TIMEOUT, run=run, effective=lambda: effective))

@@ -4,10 +4,10 @@ import re
 
 from tbus.codec import wire
 
-from .bench import Bench, Session
 from .byte_order import ends_silent_client
 from .findings import REASON_STRING, SERVER_REFERENCE
 from .packets import anything
+from .prober import Prober, Session
 from .scan import Experiment, find_id, is_effective
 
 _ADDRESSES = re.compile(rb"(?:[^\s;]+:[0-9]+;?)+")
@@ -16,61 +16,63 @@ _FAREWELL = wire.Disconnect(reason=wire.DisconnectReason.NORMAL, reason_string="
 _SILENT_SECONDS = 1
 
 
-async def read_explanations(bench: Bench) -> None:
+async def read_explanations(prober: Prober) -> None:
     """Record the ids of the texts that have come with reason codes so far."""
-    findings = bench.findings
+    findings = prober.findings
     in_connack = {
         SERVER_REFERENCE: lambda text: not text or _ADDRESSES.fullmatch(text),
         REASON_STRING: lambda text: not _ADDRESSES.fullmatch(text),
     }
-    for session in bench.sessions:
+    for session in prober.sessions:
         for packet in session.packets:
             if "reason" in packet.fields and packet.block:
                 is_connack = packet.name == wire.Connack.NAME
                 plausible = in_connack if is_connack else {REASON_STRING: anything}
-                for name, entry in bench.framing.read(packet.block, plausible).items():
+                for name, entry in prober.framing.read(packet.block, plausible).items():
                     findings.see(name, entry.id)
 
 
-async def find_reason_string(bench: Bench) -> None:
-    findings = bench.findings
-    await read_explanations(bench)
+async def find_reason_string(prober: Prober) -> None:
+    findings = prober.findings
+    await read_explanations(prober)
     if not findings.was_seen(REASON_STRING):
-        await _provoke_refusals(bench)
+        await _provoke_refusals(prober)
     written = findings[REASON_STRING]
-    if findings.differs(REASON_STRING) and not await is_effective(bench, _leaving(bench), written):
+    if findings.differs(REASON_STRING) and not await is_effective(
+        prober, _leaving(prober), written
+    ):
         findings.doubt(REASON_STRING)
-    experiments = [_leaving, _leaving_in_bulk, *[_acknowledging] * bench.target.disruptive]
+    experiments = [_leaving, _leaving_in_bulk, *[_acknowledging] * prober.target.disruptive]
     for experiment in experiments:
         if not findings.was_seen(REASON_STRING):
-            await find_id(bench, experiment(bench))
-    if bench.thorough and not findings.was_seen(REASON_STRING):
-        await ends_silent_client(bench)
-        await read_explanations(bench)
-    _read_empty_references(bench)
+            await find_id(prober, experiment(prober))
+    if prober.thorough and not findings.was_seen(REASON_STRING):
+        await ends_silent_client(prober)
+        await read_explanations(prober)
+    _read_empty_references(prober)
 
 
-def _read_empty_references(bench: Bench) -> None:
+def _read_empty_references(prober: Prober) -> None:
     """An empty text in a CONNACK is a list of no neighbours, unless it is a ReasonString."""
-    findings = bench.findings
+    findings = prober.findings
     if findings.has(REASON_STRING) and not findings.was_seen(SERVER_REFERENCE):
-        block = bench.watcher.connack_block
-        entry = bench.framing.read(block, {SERVER_REFERENCE: b"".__eq__}).get(SERVER_REFERENCE)
+        block = prober.watcher.connack_block
+        entry = prober.framing.read(block, {SERVER_REFERENCE: b"".__eq__}).get(SERVER_REFERENCE)
         if entry and entry.id != findings[REASON_STRING]:
             findings.see(SERVER_REFERENCE, entry.id)
 
 
-async def _provoke_refusals(bench: Bench) -> None:
-    async with bench.client() as client:
-        await bench.knock(client.id, patient=False)  # CONN-3
-        await bench.settle(client, bench.encode(wire.Publish(topic="")))  # MSG-6
-    stranger = await bench.socket()
-    await stranger.ask(_EMPTY_CONNECT, bench.patience, lambda _: stranger.packets)  # CONN-4
+async def _provoke_refusals(prober: Prober) -> None:
+    async with prober.client() as client:
+        await prober.try_connect(client.id, patient=False)  # CONN-3
+        await prober.settle(client, prober.encode(wire.Publish(topic="")))  # MSG-6
+    stranger = await prober.socket()
+    await stranger.ask(_EMPTY_CONNECT, prober.reply_seconds, lambda _: stranger.packets)  # CONN-4
     stranger.close(b"")
-    await read_explanations(bench)
+    await read_explanations(prober)
 
 
-def _leaving(bench: Bench) -> Experiment:
+def _leaving(prober: Prober) -> Experiment:
     """A malformed DISCONNECT is answered with another, or skipped; a good one is neither."""
     effective: set[int] = set()
 
@@ -80,14 +82,14 @@ def _leaving(bench: Bench) -> Experiment:
         def has_reacted() -> bool:
             return sender.is_out or bool(sender.all(wire.Unsuback, since))
 
-        sender.write(bench.encode(_FAREWELL, ReasonString=candidate))
+        sender.write(prober.encode(_FAREWELL, ReasonString=candidate))
         # A broker that closes with input unread resets the connection, and its answer is lost.
         if not sender.all(wire.Unsuback):
-            await bench.watch.until(has_reacted, bench.target.slack)
-        for seconds in (bench.target.slack, _SILENT_SECONDS + bench.target.slack):
+            await prober.watch.until(has_reacted, prober.target.slack)
+        for seconds in (prober.target.slack, _SILENT_SECONDS + prober.target.slack):
             if not has_reacted():
-                sender.send(wire.Unsubscribe(packet_id=1, topic_filter=bench.topic))
-                await bench.watch.until(has_reacted, seconds)
+                sender.send(wire.Unsubscribe(packet_id=1, topic_filter=prober.topic))
+                await prober.watch.until(has_reacted, seconds)
         is_refused = any(any(x.fields.get("reason", b"")) for x in sender.all(wire.Disconnect))
         return not (is_refused or sender.all(wire.Unsuback, since))
 
@@ -102,32 +104,32 @@ def _leaving(bench: Bench) -> Experiment:
     )
 
 
-def _leaving_in_bulk(bench: Bench) -> Experiment:
+def _leaving_in_bulk(prober: Prober) -> Experiment:
     """Where both end in a silent close: nothing in a malformed BULK is acted on."""
     tags: dict[int, bytes] = {}
 
     async def run(sender: Session, candidates: list[int]) -> None:
         for candidate in candidates:
-            tags[candidate] = tag = bench.new_tag()
-            bulk = wire.Bulk(packets=[wire.Publish(topic=bench.topic, payload=tag), _FAREWELL])
-            sender.write(bench.encode(bulk, ReasonString=candidate))
-        await bench.watch.until(lambda: sender.is_out, bench.target.slack)
+            tags[candidate] = tag = prober.new_tag()
+            bulk = wire.Bulk(packets=[wire.Publish(topic=prober.topic, payload=tag), _FAREWELL])
+            sender.write(prober.encode(bulk, ReasonString=candidate))
+        await prober.watch.until(lambda: sender.is_out, prober.target.slack)
 
     return Experiment(
         name=REASON_STRING,
         run=run,
-        effective=lambda: [each for each, tag in tags.items() if bench.has_arrived(tag)],
+        effective=lambda: [each for each, tag in tags.items() if prober.has_arrived(tag)],
         effect_is_proof=False,
-        lag=bench.target.slack,
+        lag=prober.target.slack,
     )
 
 
-def _acknowledging(bench: Bench) -> Experiment:
+def _acknowledging(prober: Prober) -> Experiment:
     """MESH-11 lets a neighbour send SUBACK, so only a malformed one may end the connection."""
 
     async def run(sender: Session, candidates: list[int]) -> None:
         suback = wire.Suback(packet_id=1, reason=wire.SubackReason.SUCCESS, reason_string="done")
-        data = b"".join(bench.encode(suback, ReasonString=each) for each in candidates)
-        await bench.settle(sender, data)
+        data = b"".join(prober.encode(suback, ReasonString=each) for each in candidates)
+        await prober.settle(sender, data)
 
     return Experiment(name=REASON_STRING, run=run, effective=tuple, as_neighbour=True)

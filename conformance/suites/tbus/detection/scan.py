@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 from ..harness.bus import together
-from .bench import Bench, Session, Stuck
 from .findings import ALL_IDS
+from .prober import CannotProceed, Prober, Session
 
 _BATCH = 16
 _SENDERS = 3
@@ -30,30 +30,30 @@ class Experiment:
     as_neighbour: bool = False
 
 
-async def find_id(bench: Bench, experiment: Experiment) -> None:
+async def find_id(prober: Prober, experiment: Experiment) -> None:
     """Record the id that has the effect or, failing that, the only one that is not refused."""
-    if (found := await _Scan(bench, experiment).result()) is not None:
-        bench.findings.see(experiment.name, found)
+    if (found := await _Scan(prober, experiment).result()) is not None:
+        prober.findings.see(experiment.name, found)
 
 
-async def is_effective(bench: Bench, experiment: Experiment, candidate: int) -> bool:
-    scan = _Scan(bench, experiment)
+async def is_effective(prober: Prober, experiment: Experiment, candidate: int) -> bool:
+    scan = _Scan(prober, experiment)
     await scan.try_all([candidate])
     return candidate in experiment.effective()
 
 
 class _Scan:
-    def __init__(self, bench: Bench, experiment: Experiment) -> None:
-        self._bench = bench
+    def __init__(self, prober: Prober, experiment: Experiment) -> None:
+        self._prober = prober
         self._experiment = experiment
         self._queue: deque[int] = deque()
         self._tolerated: set[int] = set()
         self._senders = 0
-        seconds = _SECONDS[bench.thorough] + _ROUND_TRIPS * bench.target.round_trip
+        seconds = _SECONDS[prober.thorough] + _ROUND_TRIPS * prober.target.round_trip
         self._deadline = time.monotonic() + seconds
 
     async def result(self) -> int | None:
-        findings, experiment = self._bench.findings, self._experiment
+        findings, experiment = self._prober.findings, self._experiment
         assumed, taken = findings.assumed[experiment.name], findings.taken_ids()
         usual = sorted({*findings.assumed_ids.values()} - {assumed} - taken)
         rest = [each for each in ALL_IDS if each not in {assumed, *usual, *taken}]
@@ -62,7 +62,7 @@ class _Scan:
         for number, candidates in enumerate(rounds):
             await self.try_all(candidates)
             effective = set(experiment.effective())
-            needs_no_control = number == 0 and not self._bench.thorough
+            needs_no_control = number == 0 and not self._prober.thorough
             if len(effective) == 1 and (experiment.effect_is_proof or needs_no_control):
                 return min(effective)
             accepted = effective or self._tolerated
@@ -73,9 +73,9 @@ class _Scan:
         return min(accepted) if len(accepted) == 1 else None
 
     async def try_all(self, candidates: list[int]) -> None:
-        target = self._bench.target
-        is_far = target.round_trip > _FAR_SECONDS
-        most = _SENDERS_WHEN_FAR[target.disruptive] if is_far else _SENDERS
+        target = self._prober.target
+        has_high_latency = target.round_trip > _FAR_SECONDS
+        most = _SENDERS_WHEN_FAR[target.disruptive] if has_high_latency else _SENDERS
         if target.client_limit:
             most = min(most, max(1, target.client_limit // 2))
         if self._experiment.as_neighbour:
@@ -83,7 +83,7 @@ class _Scan:
         self._queue += candidates
         self._senders = min(most, len(candidates))
         await together(self._keep_trying() for _ in range(self._senders))
-        await self._bench.watch.until(self._is_decided, self._experiment.lag)
+        await self._prober.watch.until(self._is_decided, self._experiment.lag)
 
     def _is_decided(self) -> bool:
         return len(set(self._experiment.effective())) > (not self._experiment.effect_is_proof)
@@ -92,18 +92,18 @@ class _Scan:
         return bool(self._queue) and not self._is_decided() and time.monotonic() < self._deadline
 
     async def _keep_trying(self) -> None:
-        bench, as_neighbour = self._bench, self._experiment.as_neighbour
+        prober, as_neighbour = self._prober, self._experiment.as_neighbour
         while self._has_work():
             is_last = self._senders == 1
-            client_id = await bench.free_broker_id() if as_neighbour else ""
-            sender = await bench.knock(client_id, as_neighbour=as_neighbour, patient=is_last)
+            client_id = await prober.free_broker_id() if as_neighbour else ""
+            sender = await prober.try_connect(client_id, as_neighbour=as_neighbour, patient=is_last)
             if sender:
                 try:
                     await self._use_up(sender)
                 finally:
                     sender.close()
             elif is_last:
-                raise Stuck
+                raise CannotProceed
             elif self._senders > 1:  # the broker has fewer places than there are senders
                 break
         self._senders -= 1

@@ -4,10 +4,10 @@ import contextlib
 
 from tbus.spec.protocols.tbus.rules import Profile
 
-from ..harness.target import Target
+from ..harness.target import TBusTarget
 from . import byte_order, cancel_ids, handshake, mesh, publish_ids, reason_string
-from .bench import Bench, Stuck
 from .findings import Findings
+from .prober import CannotProceed, Prober
 
 _ESSENTIAL = (
     handshake.find_connect_properties,
@@ -28,14 +28,14 @@ _AS_NEIGHBOUR = (mesh.find_server_reference, mesh.find_separator, mesh.find_ackn
 _LAST = (cancel_ids.find_cancel_ids, reason_string.find_reason_string)
 
 
-async def survey(target: Target, *, thorough: bool) -> Findings:
-    bench = Bench(target, thorough=thorough)
-    with contextlib.closing(bench), contextlib.suppress(Stuck):
+async def survey(target: TBusTarget, *, thorough: bool) -> Findings:
+    prober = Prober(target, thorough=thorough)
+    with contextlib.closing(prober), contextlib.suppress(CannotProceed):
         for step in _ESSENTIAL:
-            await step(bench)
+            await step(prober)
         has_mesh = target.disruptive and target.profile is Profile.FULL
         for step in (*_AS_CLIENT, *(_AS_NEIGHBOUR if has_mesh else ()), *_LAST):
-            if not bench.watcher.ended:
-                with contextlib.suppress(Stuck):
-                    await step(bench)
-    return bench.findings
+            if not prober.watcher.ended:
+                with contextlib.suppress(CannotProceed):
+                    await step(prober)
+    return prober.findings

@@ -15,7 +15,7 @@ from tbus.conformance.engine.outcome import Breach, BrokerFull, Skip
 from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC, all_rules
 
 from ..harness.bus import Bus
-from ..harness.target import Target
+from ..harness.target import TBusTarget
 from ..harness.traffic import REQUEST, Verbatim
 
 
@@ -28,14 +28,14 @@ def extension_cases() -> tuple[Case, ...]:
 
 
 @contextlib.asynccontextmanager
-async def asking_capabilities(target: Target) -> AsyncIterator[None]:
+async def asking_capabilities(target: TBusTarget) -> AsyncIterator[None]:
     """Fills `target.capabilities`. A plain broker never answers, so the block is the wait."""
     bus, client = Bus(target), None
     try:
         with contextlib.suppress(Breach, BrokerFull, Skip):
             if target.answers_connect:
                 client = await bus.client("inquirer")
-                client.link.expendable = True
+                client.link.may_be_closed = True
                 await client.publish(Verbatim(CAPABILITIES_TOPIC), b"", kind=REQUEST)
         earliest_end = time.monotonic() + target.slack
 

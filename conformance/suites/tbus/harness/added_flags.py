@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from tbus.conformance.engine.outcome import Breach, Skip
 from tbus.conformance.transport.spawn import DidNotStart, SpawnedBroker
-from tbus.conformance.transport.trace import Happening
+from tbus.conformance.transport.trace import EventKind
 
 from .bus import Bus
 
@@ -20,7 +20,7 @@ async def skipping_if_rejected(bus: Bus, broker: SpawnedBroker) -> AsyncIterator
         try:
             yield
         except Breach:
-            if not any(event.what is Happening.RECEIVED for event in bus.trace.events):
+            if not any(event.what is EventKind.RECEIVED for event in bus.trace.events):
                 await broker.ended(within=_EXIT_SECONDS)
                 if broker.process.poll() in _ERROR_STATUSES:
                     broker.check_running()

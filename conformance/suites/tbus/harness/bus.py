@@ -12,17 +12,17 @@ from typing import TypeVar
 
 from tbus.codec import wire
 from tbus.common.address import Address
-from tbus.conformance.engine.case import Ability
+from tbus.conformance.engine.case import Feature
 from tbus.conformance.engine.outcome import Breach, BrokerFull, OutsideProfile, Skip, Symptom
 from tbus.conformance.transport.dialing import dial
 from tbus.conformance.transport.listener import Listener
 from tbus.spec.protocols.tbus.rules import Profile
 
+from .base import TBusHarness, given
 from .client import Client
 from .describe import describe
-from .exchange import Exchange, given
 from .link import Link
-from .target import Target
+from .target import TBusTarget
 from .traffic import MESSAGE, Kind, Verbatim
 
 T = TypeVar("T")
@@ -32,9 +32,9 @@ _ITEMS_A_ROUND = 100
 _REFUSED = wire.ConnackReason
 
 
-class Bus(Exchange):
+class Bus(TBusHarness):
     def __init__(
-        self, target: Target, *, careful: bool = False, extensions: tuple[str, ...] = ()
+        self, target: TBusTarget, *, careful: bool = False, extensions: tuple[str, ...] = ()
     ) -> None:
         super().__init__(target, careful=careful, extensions=extensions)
         self.address = target.address
@@ -46,8 +46,8 @@ class Bus(Exchange):
         self._witness: Client | None = None
 
     @property
-    def life(self) -> int:
-        return self.target.item_life
+    def item_timeout(self) -> int:
+        return self.target.item_timeout
 
     @property
     def short_timer(self) -> int:
@@ -59,7 +59,7 @@ class Bus(Exchange):
         return self.target.profile is Profile.FULL
 
     def client_id(self, name: str) -> str:
-        return f"{self.token}-{name}"
+        return f"{self.namespace}-{name}"
 
     def _unique(self, name: str) -> str:
         self._names[name] = count = self._names.get(name, 0) + 1
@@ -71,7 +71,7 @@ class Bus(Exchange):
         """A TCP connection on which nothing has been sent, and which the broker may close."""
         name = self._unique(name)
         link = Link(self, name)
-        link.expendable = True
+        link.may_be_closed = True
         try:
             async with asyncio.timeout(self.target.timeout + self.slack + self.target.pace.backlog):
                 await dial(link, self.address, self.target.tls, is_private=self.target.is_private)
@@ -87,7 +87,7 @@ class Bus(Exchange):
         self.peers.append(Client(self, link, client_id))
         return self.peers[-1]
 
-    def hello(
+    def connect_packet(
         self, client: Client, *, clean_start: bool = True, keep_alive: int = KEEP_ALIVE
     ) -> wire.Connect:
         return wire.Connect(
@@ -97,7 +97,7 @@ class Bus(Exchange):
             client_id=client.id,
         )
 
-    async def knock(
+    async def try_connect(
         self,
         name: str = "client",
         client_id: str | None = None,
@@ -109,10 +109,12 @@ class Bus(Exchange):
         """Send CONNECT, and give the answer whatever it is."""
         async with self.target.handshakes:
             client = await self.socket(name, client_id)
-            client.link.is_neighbour = client.link.hears_everyone = as_neighbour
-            await client.send(self.hello(client, clean_start=clean_start, keep_alive=keep_alive))
+            client.link.is_neighbour = client.link.gets_all_traffic = as_neighbour
+            await client.send(
+                self.connect_packet(client, clean_start=clean_start, keep_alive=keep_alive)
+            )
             client.connack = await client.expect(wire.Connack)
-        client.link.expendable = client.connack.reason != _REFUSED.SUCCESS
+        client.link.may_be_closed = client.connack.reason != _REFUSED.SUCCESS
         return client, client.connack
 
     def check_accepted(self, client: Client, connack: wire.Connack) -> None:
@@ -122,7 +124,7 @@ class Bus(Exchange):
             raise Breach(f"{client.name} gets CONNACK reason=0 (Success)", describe(connack))
 
     async def expect_refusal(self, client: Client, reason: int) -> None:
-        """CONNACK with this reason, then a close. After `knock`, its CONNACK is the one meant."""
+        """CONNACK with this reason, then a close. `try_connect` may have read the CONNACK."""
         connack = client.connack or await client.expect(wire.Connack)
         if connack.reason != reason:
             if connack.reason == _REFUSED.CLIENT_LIMIT_REACHED:
@@ -140,7 +142,7 @@ class Bus(Exchange):
         keep_alive: int = KEEP_ALIVE,
     ) -> Client:
         with given("CONN-1"):
-            client, connack = await self.knock(
+            client, connack = await self.try_connect(
                 name, client_id, clean_start=clean_start, keep_alive=keep_alive
             )
             self.check_accepted(client, connack)
@@ -162,7 +164,7 @@ class Bus(Exchange):
     async def reconnect(self, old: Client, *, clean_start: bool = False) -> Client:
         """Connect with the id of a client that has left, once the broker has freed it."""
         with given("CONN-6"):
-            client, connack = await self.knock_until(
+            client, connack = await self.retry_connect(
                 _REFUSED.CLIENT_ID_IN_USE,
                 old.name.rstrip(string.digits),
                 old.id,
@@ -174,7 +176,7 @@ class Bus(Exchange):
             self.check_accepted(client, connack)
         return client
 
-    async def knock_until(
+    async def retry_connect(
         self,
         not_reason: int,
         name: str,
@@ -191,7 +193,7 @@ class Bus(Exchange):
         pause = 0.002
         while True:
             is_last = time.monotonic() >= deadline
-            client, connack = await self.knock(
+            client, connack = await self.try_connect(
                 name,
                 client_id,
                 clean_start=clean_start,
@@ -212,23 +214,23 @@ class Bus(Exchange):
         """Pose as another broker of the mesh."""
         if not self.has_mesh:
             raise OutsideProfile
-        self.used.add(Ability.NEIGHBOURS)
+        self.used.add(Feature.NEIGHBOURS)
         listener = listener or await self.listener()
         with given("MESH-1"):
-            neighbour, connack = await self.knock(
+            neighbour, connack = await self.try_connect(
                 "neighbour", listener.broker_id, as_neighbour=True
             )
             self.check_accepted(neighbour, connack)
-        self.used.add(Ability.FORWARDING)
+        self.used.add(Feature.FORWARDING)
         return neighbour
 
     async def send_hostile(self, client: Client, *data: wire.Packet | bytes) -> None:
         """Send what a broker should refuse, and may not survive."""
-        client.link.expendable = True
+        client.link.may_be_closed = True
 
         async def send() -> None:
             await client.send(*data)
-            await client.reaction(0.02 + self.target.round_trip)
+            await client.pause_for_close(0.02 + self.target.round_trip)
 
         await self.guard(send)
 
@@ -241,7 +243,9 @@ class Bus(Exchange):
     async def witness(self, *apart_from: Client) -> Client:
         """Any connected client but these."""
         for each in (self._witness, *self.peers):
-            is_usable = each and not (each.link.closed or each.link.expendable or each.is_neighbour)
+            is_usable = each and not (
+                each.link.closed or each.link.may_be_closed or each.is_neighbour
+            )
             if each and is_usable and each not in apart_from:
                 self._witness = each
                 return each
@@ -260,7 +264,7 @@ class Bus(Exchange):
     ) -> wire.Publish:
         """Publish with a Timeout to nobody, and wait until the broker has dealt with it."""
         item = publisher.message(
-            topic, payload, kind=kind, timeout=timeout or self.life, packet_id=packet_id
+            topic, payload, kind=kind, timeout=timeout or self.item_timeout, packet_id=packet_id
         )
         await self.store_all(publisher, [item])
         return item
@@ -268,9 +272,9 @@ class Bus(Exchange):
     async def store_all(
         self, publisher: Client, items: Sequence[wire.Publish], *, at_once: bool = False
     ) -> None:
-        self.used.add(Ability.STORAGE)
+        self.used.add(Feature.STORAGE)
         if any(item.request for item in items):
-            self.used.add(Ability.STORED_REQUESTS)
+            self.used.add(Feature.STORED_REQUESTS)
         # Storing gives no sign of progress, so each round gets a deadline of its own.
         size = self.target.pace.affordable(_ITEMS_A_ROUND, self.target.timeout / 6)
         size = max(size, len(items) * at_once)
@@ -294,14 +298,14 @@ class Bus(Exchange):
 
     # The end
 
-    async def tidy(self, *, stored: bool) -> None:
+    async def clean_up(self, *, stored: bool) -> None:
         """Leave the broker as it was found, as far as it lets us."""
         if not (stored or self.changed_memory_limit):
             return
         for peer in self.peers:
             # The clean-up needs places too, and must not be cut short by old trouble.
-            if peer.link.closed or peer.link.malformed or peer.link.expendable:
-                peer.link.expendable = True
+            if peer.link.closed or peer.link.malformed or peer.link.may_be_closed:
+                peer.link.may_be_closed = True
                 peer.link.close()
         with contextlib.suppress(Breach, BrokerFull, Skip):
             # MSG-8 lets a broker withhold a client's own items from it.
@@ -311,7 +315,7 @@ class Bus(Exchange):
             await sweeper.subscribe(wire.WILDCARD)
             for client_id in sorted(self.offline_ids):
                 if all(peer.link.closed for peer in self.peers if peer.id == client_id):
-                    cleaner, _ = await self.knock("cleaner", client_id)
+                    cleaner, _ = await self.try_connect("cleaner", client_id)
                     await cleaner.leave()
 
     def drop_closed(self) -> None:
@@ -321,7 +325,7 @@ class Bus(Exchange):
             for link in self.links
             if link.closed
             and not link.stays_open
-            and (link.expendable or not link.closed_by_broker)
+            and (link.may_be_closed or not link.closed_by_broker)
         }
         self.links[:] = [link for link in self.links if link not in ended]
         self.closed_by_broker[:] = [link for link in self.closed_by_broker if link not in ended]
@@ -330,7 +334,7 @@ class Bus(Exchange):
     def close(self) -> None:
         goodbye = self.codec.encode(wire.Disconnect(reason=wire.DisconnectReason.NORMAL))
         for link in self.links:
-            if not link.expendable:
+            if not link.may_be_closed:
                 link.write(goodbye)
             link.close()
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import cast
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability
+from tbus.conformance.engine.case import Feature
 from tbus.conformance.engine.outcome import Breach, Symptom
 
+from .base import TBusHarness, given
 from .describe import describe, difference
-from .exchange import Exchange, given
 from .link import Link
 from .peer import Peer, about
 from .traffic import MESSAGE, REQUEST, Kind, Verbatim
@@ -23,20 +23,20 @@ _NUMBERED = re.compile(rb"[a-z][\w@-]{2,}:\d+")
 
 
 class Client(Peer):
-    def __init__(self, exchange: Exchange, link: Link, client_id: str) -> None:
-        super().__init__(exchange, link)
+    def __init__(self, harness: TBusHarness, link: Link, client_id: str) -> None:
+        super().__init__(harness, link)
         self.id = client_id
         self.connack: wire.Connack | None = None
         self.taken: list[wire.Publish] = []
         self._subscription_ids = itertools.count(1)
         self._packet_ids = itertools.count(1)
         self._marker_topic: str | None = None
-        self._place = next(exchange.places)
+        self._place = next(harness.places)
 
     def topic(self, name: str) -> str:
         if isinstance(name, Verbatim):
             return str(name)
-        return f"{self.exchange.target.topic_prefix}{self.exchange.token}/{name}"
+        return f"{self.harness.target.topic_prefix}{self.harness.namespace}/{name}"
 
     # Building packets
 
@@ -93,9 +93,9 @@ class Client(Peer):
         packet_id: int | None = None,
         client_id: str = "far",
     ) -> wire.Publish:
-        life = self.exchange.target.item_life
+        life = self.harness.target.item_timeout
         request = self.message(topic, kind=kind, timeout=life, packet_id=packet_id)
-        request.response_destination = self.destination(f"{self.exchange.token}-{client_id}")
+        request.response_destination = self.destination(f"{self.harness.namespace}-{client_id}")
         return request
 
     def acknowledgement(self, item: wire.Publish) -> wire.Msgack | wire.Reqack:
@@ -120,7 +120,7 @@ class Client(Peer):
     def _payload(self, chosen: bytes | None) -> bytes:
         if chosen is not None:
             return chosen
-        return f"{self.name}{self.exchange.round_tag}:{next(self.exchange.numbers)}".encode()
+        return f"{self.name}{self.harness.round_tag}:{next(self.harness.numbers)}".encode()
 
     # Acting
 
@@ -147,7 +147,7 @@ class Client(Peer):
         packet_id: int | None = None,
     ) -> wire.Publish:
         """A request with a Timeout, because REQ-10 lets one without end at any time."""
-        timeout = timeout or self.exchange.target.item_life
+        timeout = timeout or self.harness.target.item_timeout
         return await self.publish(topic, payload, kind=kind, timeout=timeout, packet_id=packet_id)
 
     async def respond(self, request: wire.Publish, payload: bytes | None = None) -> wire.Publish:
@@ -190,7 +190,7 @@ class Client(Peer):
             return breach
 
         try:
-            packet = found() or await self.exchange.until(self.link, found, expected, within)
+            packet = found() or await self.harness.until(self.link, found, expected, within)
         except Breach as breach:
             breach.sent = sent
             if breach.symptom is Symptom.SILENCE and (altered := self._altered(sent)):
@@ -208,7 +208,7 @@ class Client(Peer):
 
     def _altered(self, sent: wire.Publish) -> wire.Publish | None:
         """The unread packet that is most likely `sent`, changed: one that nobody sent as it is."""
-        due = Counter((each.topic, each.payload) for each in self.exchange.published)
+        due = Counter((each.topic, each.payload) for each in self.harness.published)
         due.subtract((each.topic, each.payload) for each in self.taken)
         surplus = []
         for each in self.unread(wire.Publish):
@@ -224,10 +224,10 @@ class Client(Peer):
         )
 
     def _is_marker(self, packet: wire.Publish) -> bool:
-        return self.exchange.token + _MARKER_MARK in (packet.topic or "")
+        return self.harness.namespace + _MARKER_MARK in (packet.topic or "")
 
     def _has_later_than(self, sent: wire.Publish) -> bool:
-        published = self.exchange.published
+        published = self.harness.published
         place = next((n for n, each in enumerate(published) if each is sent), len(published))
         return any(map(self.has, published[place + 1 : place + 4]))
 
@@ -271,7 +271,7 @@ class Client(Peer):
 
     async def expect_cancel(self, request: wire.Publish) -> wire.Reqack:
         """`request` as this peer received it."""
-        self.exchange.used.add(Ability.CANCEL)
+        self.harness.used.add(Feature.CANCEL)
         return await self.find(
             wire.Reqack,
             packet_id=request.packet_id,
@@ -307,7 +307,7 @@ class Client(Peer):
     async def _send_markers(self, topic: str) -> list[bytes]:
         stamps = []
         for priority in (True, False) if self.sent_priority else (False,):
-            stamps.append(f"({self.exchange.round_tag}{next(self.exchange.numbers)})".encode())
+            stamps.append(f"({self.harness.round_tag}{next(self.harness.numbers)})".encode())
             await self.publish(topic, b"marker%s.." % stamps[-1], kind=Kind(priority=priority))
         return stamps
 
@@ -324,12 +324,12 @@ class Client(Peer):
     def deliveries(self) -> list[wire.Publish]:
         """What has come from this case and has not been taken, markers apart."""
         # A response has no topic to tell its case by.
-        responses = {each.payload for each in self.exchange.published if each.response}
+        responses = {each.payload for each in self.harness.published if each.response}
 
         def is_ours(packet: wire.Publish) -> bool:
             if packet.topic is None:
                 return packet.payload in responses
-            return self.exchange.is_ours(packet.topic) and not self._is_marker(packet)
+            return self.harness.is_ours(packet.topic) and not self._is_marker(packet)
 
         return list(filter(is_ours, self.unread(wire.Publish)))
 
@@ -362,13 +362,13 @@ class Client(Peer):
 
     async def leave(self, how: str = "disconnect") -> float:
         """End the connection by "disconnect", "close" or "reset", and say when."""
-        self.link.expendable = True
+        self.link.may_be_closed = True
         if how == "disconnect":
             await self.send(wire.Disconnect(reason=wire.DisconnectReason.NORMAL))
         left = time.monotonic()
         if how != "reset" and not self.link.transport.is_closing():
             self.link.half_close()
-            await self.reaction(self.exchange.slack)
+            await self.pause_for_close(self.harness.slack)
         self.link.close(reset=how == "reset")
         return left
 
@@ -378,9 +378,9 @@ class Client(Peer):
 
     async def until_noticed(self, left: float) -> None:
         if not self.is_neighbour:
-            self.exchange.offline_ids.add(self.id)
-        grace = wire.RELEASE_SECONDS + self.exchange.slack if self.exchange.careful else 0.02
-        await self.exchange.sleep_until(left + grace + self.exchange.target.round_trip)
+            self.harness.offline_ids.add(self.id)
+        grace = wire.RELEASE_SECONDS + self.harness.slack if self.harness.careful else 0.02
+        await self.harness.sleep_until(left + grace + self.harness.target.round_trip)
 
 
 def _is_delivery_of(sent: wire.Publish, packet: wire.Packet) -> bool:

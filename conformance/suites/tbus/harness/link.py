@@ -11,15 +11,15 @@ from typing import NamedTuple, cast
 from tbus.codec import wire
 from tbus.common.address import Address
 from tbus.conformance.transport.credentials import conceal
-from tbus.conformance.transport.trace import Ends, Happening
+from tbus.conformance.transport.trace import Endpoints, EventKind
 
+from .base import TBusHarness
 from .describe import describe, has_unlisted_code
-from .exchange import Exchange
 from .login import Login, without_token
 
 _QUICK_ACK: int | None = getattr(socket, "TCP_QUICKACK", None)
 _PINGS = wire.Pingreq, wire.Pingresp
-_SIP_SECONDS = 0.05
+_READ_SOME_SECONDS = 0.05
 _NOTICEABLE_BYTES = 1 << 10
 _SPARE_BYTES = 1 << 20
 _SPARE_PACKETS = 500
@@ -36,19 +36,19 @@ class Arrival(NamedTuple):
 
 
 class Link(asyncio.Protocol):
-    ends: Ends
+    ends: Endpoints
 
-    def __init__(self, exchange: Exchange, name: str, *, dialed_by_broker: bool = False) -> None:
-        self.exchange = exchange
+    def __init__(self, harness: TBusHarness, name: str, *, dialed_by_broker: bool = False) -> None:
+        self.harness = harness
         self.name = name
-        self.codec = exchange.codec
-        self.login = Login(exchange.target.secret, self.codec)
+        self.codec = harness.codec
+        self.login = Login(harness.target.secret, self.codec)
         self.heard_a_token = False
         self.arrivals: list[Arrival] = []
         self.inbox: list[wire.Packet] = []  # arrived, and not yet taken by an expectation
         self.is_neighbour = dialed_by_broker
-        self.hears_everyone = dialed_by_broker  # so other people's traffic is no surprise
-        self.expendable = False  # the broker has a reason to close it
+        self.gets_all_traffic = dialed_by_broker  # so other people's traffic is no surprise
+        self.may_be_closed = False  # the broker has a reason to close it
         self.stays_open = False  # until `close`, even if the broker has closed its side
         self.closed = False
         self.closed_by_broker = False
@@ -72,17 +72,17 @@ class Link(asyncio.Protocol):
             Address(*(transport.get_extra_info(end) or ("0.0.0.0", 0))[:2])
             for end in ("sockname", "peername")
         )
-        self.ends = Ends(self.name, suite, broker, self._dialed_by_broker)
-        self.exchange.links.append(self)
-        self.exchange.target.open_connections += 1
-        self.exchange.trace.add(self.ends, Happening.OPENED)
-        self.exchange.wake()
+        self.ends = Endpoints(self.name, suite, broker, self._dialed_by_broker)
+        self.harness.links.append(self)
+        self.harness.target.open_connections += 1
+        self.harness.trace.add(self.ends, EventKind.OPENED)
+        self.harness.wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
         if not self.closed:
             self.closed_by_broker = True
-            self.exchange.closed_by_broker.append(self)
-            self._mark_closed(Happening.BROKER_CLOSED)
+            self.harness.closed_by_broker.append(self)
+            self._mark_closed(EventKind.BROKER_CLOSED)
         self._framer = wire.Framer(self.codec)
 
     def eof_received(self) -> bool:
@@ -92,16 +92,16 @@ class Link(asyncio.Protocol):
         return self.stays_open
 
     def write(self, data: bytes) -> None:
-        if self.exchange.was_sent and self.exchange.was_sent(self, data):
+        if self.harness.was_sent and self.harness.was_sent(self, data):
             return
         if self.closed or self._half_closed or self.transport.is_closing() or not data:
             return
-        self.exchange.trace.add(self.ends, Happening.SENT, data)
-        self.exchange.last_sent = self.wrote_at = time.monotonic()
-        self.exchange.bytes_sent += len(data)
+        self.harness.trace.add(self.ends, EventKind.SENT, data)
+        self.harness.last_sent = self.wrote_at = time.monotonic()
+        self.harness.bytes_sent += len(data)
         self.bytes_ahead += len(data)
         if self.bytes_ahead > _NOTICEABLE_BYTES:
-            self.exchange.senders.add(self)
+            self.harness.senders.add(self)
         self.transport.write(self.login.reveal(data))
 
     def close(self, *, reset: bool = False) -> None:
@@ -111,7 +111,7 @@ class Link(asyncio.Protocol):
             return
         if reset:
             self.reset_on_close()
-        self._mark_closed(Happening.RESET if reset else Happening.CLOSED)
+        self._mark_closed(EventKind.RESET if reset else EventKind.CLOSED)
         self.transport.abort()  # `close` would wait for a broker that never reads
 
     def reset_on_close(self) -> None:
@@ -126,7 +126,7 @@ class Link(asyncio.Protocol):
         if self.closed or self._half_closed:
             return
         self._half_closed = True
-        self.exchange.trace.add(self.ends, Happening.HALF_CLOSED)
+        self.harness.trace.add(self.ends, EventKind.HALF_CLOSED)
         with contextlib.suppress(OSError):  # the broker was quicker
             self.transport.write_eof()
 
@@ -134,11 +134,13 @@ class Link(asyncio.Protocol):
         if not self.transport.is_closing():
             self.transport.get_extra_info("socket").setsockopt(level, option, value)
 
-    async def sip(self, size: int) -> None:
+    async def read_some(self, size: int) -> None:
         """Read about that much, if it comes at once, and stop reading again."""
         self._stop_at = self._bytes_read + size
         self.resume_reading()
-        await self.exchange.poll(lambda: not self.is_reading or self.closed or None, _SIP_SECONDS)
+        await self.harness.poll(
+            lambda: not self.is_reading or self.closed or None, _READ_SOME_SECONDS
+        )
         self.stop_reading()
 
     def stop_reading(self) -> None:
@@ -151,14 +153,14 @@ class Link(asyncio.Protocol):
         if not self.transport.is_closing():
             self.transport.resume_reading()
 
-    def _mark_closed(self, how: Happening) -> None:
+    def _mark_closed(self, how: EventKind) -> None:
         self.closed = True
-        self.exchange.target.open_connections -= 1
-        self.exchange.trace.add(self.ends, how)
-        self.exchange.wake()
+        self.harness.target.open_connections -= 1
+        self.harness.trace.add(self.ends, how)
+        self.harness.wake()
 
     def data_received(self, data: bytes) -> None:
-        if self.exchange.round_tag and _QUICK_ACK and self._bytes_read > _NOTICEABLE_BYTES:
+        if self.harness.round_tag and _QUICK_ACK and self._bytes_read > _NOTICEABLE_BYTES:
             # Or a broker that leaves Nagle's algorithm on would wait for our ACK in every round.
             self.set_option(_QUICK_ACK, 1, socket.IPPROTO_TCP)
         self._bytes_read += len(data)
@@ -168,15 +170,15 @@ class Link(asyncio.Protocol):
             self.take_in(data)
         else:
             self.held += data
-            self.exchange.wake()
+            self.harness.wake()
 
     def take_in(self, data: bytes) -> None:
         self._last_data = time.monotonic()
         # A broker has no reason to send a client much more than the case sent to it.
-        budget = _SPARE_BYTES + 4 * self.exchange.bytes_sent
-        self._framer.max_packet = _LARGEST_FOREIGN_PACKET if self.hears_everyone else budget
+        budget = _SPARE_BYTES + 4 * self.harness.bytes_sent
+        self._framer.max_packet = _LARGEST_FOREIGN_PACKET if self.gets_all_traffic else budget
         self._framer.feed(data)
-        most = _SPARE_PACKETS + min(self.exchange.bytes_sent, _MOST_PACKETS)
+        most = _SPARE_PACKETS + min(self.harness.bytes_sent, _MOST_PACKETS)
         try:
             while not self._given_up and (frame := self._framer.next_frame()) is not None:
                 self._receive(frame)
@@ -186,9 +188,9 @@ class Link(asyncio.Protocol):
         except wire.MalformedPacket as error:
             self._note_malformed(conceal(data)[:256], error)
             self._give_up(self.malformed)
-        if self._framer.pending and not self.hears_everyone:
+        if self._framer.pending and not self.gets_all_traffic:
             self.progress_at = self._last_data
-        self.exchange.wake()
+        self.harness.wake()
 
     @property
     def is_between_packets(self) -> bool:
@@ -196,7 +198,7 @@ class Link(asyncio.Protocol):
 
     def _receive(self, frame: bytes) -> None:
         if self._dialed_by_broker and self.login.secret:
-            frame = without_token(frame, self.exchange.target.dialect)
+            frame = without_token(frame, self.harness.target.dialect)
         if (concealed := conceal(frame)) != frame:
             frame, self.heard_a_token = concealed, True
         try:
@@ -223,7 +225,7 @@ class Link(asyncio.Protocol):
             self.arrivals.append(Arrival(outer, self._last_data, frame))
 
     def _note_control_packet(self, packet: wire.Packet) -> None:
-        if has_unlisted_code(packet, self.exchange.coded_fields):
+        if has_unlisted_code(packet, self.harness.coded_fields):
             self._note_fault(f"a code outside its table: {describe(packet)}")
         if isinstance(packet, wire.Pingreq) and self.is_neighbour:
             self.write(self.codec.encode(wire.Pingresp()))
@@ -247,17 +249,17 @@ class Link(asyncio.Protocol):
 
     def _concerns_us(self, packet: wire.Packet) -> bool:
         topic = getattr(packet, "topic", None) or getattr(packet, "topic_filter", None)
-        if topic is None or self.exchange.is_ours(topic) or topic == wire.MEMORY_LIMIT_TOPIC:
+        if topic is None or self.harness.is_ours(topic) or topic == wire.MEMORY_LIMIT_TOPIC:
             return True
-        if self.hears_everyone:
+        if self.gets_all_traffic:
             return False
         self._foreign += 1
         return self._foreign <= _KEPT_FOREIGN
 
     def _record(self, frame: bytes) -> None:
         self._kept_bytes += len(frame)
-        self.exchange.last_received = self._last_data
-        self.exchange.trace.add(self.ends, Happening.RECEIVED, frame)
+        self.harness.last_received = self._last_data
+        self.harness.trace.add(self.ends, EventKind.RECEIVED, frame)
 
     def _note_malformed(
         self, data: bytes, error: wire.MalformedPacket, record: bool = True
@@ -268,8 +270,8 @@ class Link(asyncio.Protocol):
         self._note_fault(self.malformed)
 
     def _note_fault(self, fault: str) -> None:
-        if not self.exchange.wire_faults:
-            self.exchange.wire_faults.append(fault)
+        if not self.harness.wire_faults:
+            self.harness.wire_faults.append(fault)
 
     def _give_up(self, why: str) -> None:
         self._given_up = why
@@ -278,7 +280,7 @@ class Link(asyncio.Protocol):
     def check_stalled_packet(self) -> None:
         """A packet that stops short for good has a length that was too great."""
         pending = self._framer.pending
-        if pending and time.monotonic() - self._last_data > self.exchange.target.timeout * 0.8:
+        if pending and time.monotonic() - self._last_data > self.harness.target.timeout * 0.8:
             self.malformed = self.malformed or f"a packet that stopped after {pending} bytes"
             self._note_fault(self.malformed)
 
@@ -296,7 +298,7 @@ class Link(asyncio.Protocol):
 
     def got_frame(self, kind: type[wire.Packet]) -> bool:
         """Whether a frame of this type came by itself, even one that could not be decoded."""
-        shift = self.exchange.target.model.type_shift
+        shift = self.harness.target.model.type_shift
         return any(each.frame[0] >> shift == kind.TYPE for each in self.arrivals)
 
     def arrival_of(self, packet: wire.Packet) -> Arrival:

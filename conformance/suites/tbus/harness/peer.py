@@ -7,11 +7,11 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability
+from tbus.conformance.engine.case import Feature
 from tbus.conformance.engine.outcome import Breach
 
+from .base import TBusHarness
 from .describe import describe
-from .exchange import Exchange
 from .link import Link
 
 P = TypeVar("P", bound=wire.Packet)
@@ -21,8 +21,8 @@ _ONE_BYTE_LENGTHS = 0x80
 
 
 class Peer:
-    def __init__(self, exchange: Exchange, link: Link) -> None:
-        self.exchange = exchange
+    def __init__(self, harness: TBusHarness, link: Link) -> None:
+        self.harness = harness
         self.link = link
         self.name = link.name
         # Markers must go out in both priorities once priority traffic has.
@@ -41,37 +41,37 @@ class Peer:
                 self._note(packet)
                 pieces.append(self.link.codec.encode(packet))
             if len(pieces[-1]) - 2 >= _ONE_BYTE_LENGTHS:
-                self.exchange.used.add(Ability.LONG_LENGTHS)
+                self.harness.used.add(Feature.LONG_LENGTHS)
         return b"".join(pieces)
 
     def _note(self, packet: wire.Packet) -> None:
-        used = self.exchange.used
+        used = self.harness.used
         if not isinstance(packet, wire.Bulk):
-            self.exchange.target.pace.charge(is_publish=isinstance(packet, wire.Publish))
+            self.harness.target.pace.charge(is_publish=isinstance(packet, wire.Publish))
         match packet:
             case wire.Publish():
-                self.exchange.published.append(packet)
+                self.harness.published.append(packet)
                 self.sent_priority |= packet.priority
                 self.may_have_stored |= bool(packet.timeout)
                 is_limit = packet.topic == wire.MEMORY_LIMIT_TOPIC
                 used |= _abilities(packet.priority, packet.request, packet.response, is_limit)
             case wire.Bulk():
-                used.add(Ability.BULK)
+                used.add(Feature.BULK)
                 for inner in packet.packets:
                     self._note(inner)
             case wire.Subscribe():
-                used.add(Ability.SUBSCRIBE)
+                used.add(Feature.SUBSCRIBE)
                 if wire.WILDCARD in packet.topic_filter:
-                    used.add(Ability.WILDCARD)
+                    used.add(Feature.WILDCARD)
             case wire.Unsubscribe():
-                used.add(Ability.UNSUBSCRIBE)
+                used.add(Feature.UNSUBSCRIBE)
             case wire.Pingreq():
-                used.add(Ability.PING)
+                used.add(Feature.PING)
 
     async def send(self, *packets: wire.Packet | bytes) -> None:
         """All in one write."""
-        if len(packets) > 1 or self.exchange.last_sent > self.exchange.last_received:
-            self.exchange.used.add(Ability.JOINED_PACKETS)
+        if len(packets) > 1 or self.harness.last_sent > self.harness.last_received:
+            self.harness.used.add(Feature.JOINED_PACKETS)
         self.link.write(self.encode(*packets))
 
     async def send_cut(
@@ -88,7 +88,7 @@ class Peer:
     async def wait_for(
         self, matches: Callable[[wire.Packet], bool], expected: str, within: float | None = None
     ) -> wire.Packet:
-        return await self.exchange.until(
+        return await self.harness.until(
             self.link, lambda: self.link.take(matches), f"{self.name} gets {expected}", within
         )
 
@@ -99,7 +99,7 @@ class Peer:
         fields: dict[str, Any],
         within: float | None,
     ) -> wire.Packet:
-        return await self.exchange.until(
+        return await self.harness.until(
             self.link,
             lambda: self.link.take(matches),
             lambda: f"{self.name} gets {_wanted(kind, fields)}",
@@ -132,17 +132,17 @@ class Peer:
 
     async def expect_close(self, within: float | None = None) -> None:
         link = self.link
-        link.expendable = True
+        link.may_be_closed = True
         expected = f"the broker closes the connection of {self.name}"
         try:
-            await self.exchange.until(link, lambda: link.closed_by_broker or None, expected, within)
+            await self.harness.until(link, lambda: link.closed_by_broker or None, expected, within)
         except Breach as breach:
             breach.observed = breach.observed.replace("no such packet", "no close")
             raise
 
-    async def reaction(self, seconds: float) -> None:
+    async def pause_for_close(self, seconds: float) -> None:
         """Give the broker a moment to close the connection, if it is going to."""
-        await self.exchange.poll(lambda: self.link.closed or None, seconds)
+        await self.harness.poll(lambda: self.link.closed or None, seconds)
 
     async def ping(self) -> None:
         await self.send(wire.Pingreq())
@@ -150,15 +150,15 @@ class Peer:
 
 
 @cache
-def _abilities(priority: bool, request: bool, response: bool, is_limit: bool) -> frozenset[Ability]:
+def _abilities(priority: bool, request: bool, response: bool, is_limit: bool) -> frozenset[Feature]:
     """What a PUBLISH leans on."""
     kinds = {
-        Ability.DELIVERY: True,
-        Ability.CONTENT: True,
-        Ability.PRIORITY: priority,
-        Ability.REQUESTS: request,
-        Ability.RESPONSES: response,
-        Ability.MEMORY_LIMIT: is_limit,
+        Feature.DELIVERY: True,
+        Feature.CONTENT: True,
+        Feature.PRIORITY: priority,
+        Feature.REQUESTS: request,
+        Feature.RESPONSES: response,
+        Feature.MEMORY_LIMIT: is_limit,
     }
     return frozenset(ability for ability, applies in kinds.items() if applies)
 

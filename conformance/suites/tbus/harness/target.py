@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from tbus.codec import codec_for
 from tbus.codec.wire import DEFAULT_MEMORY_LIMIT, REPLY_SECONDS, SYSTEM_TOPIC_PREFIX, Codec
 from tbus.common.address import Address
-from tbus.conformance.engine.case import Ability
+from tbus.conformance.engine.case import Feature
 from tbus.conformance.engine.pace import DEPTH_SECONDS, Pace
 from tbus.conformance.transport.credentials import Credentials, Secret
 from tbus.conformance.transport.listener import Listeners
@@ -28,7 +28,7 @@ _MORE_HANDSHAKES_WHEN_FAR = 8
 
 
 @dataclass(kw_only=True)
-class Target:
+class TBusTarget:
     address: Address
     tls: Tls | None = None
     credentials: Credentials = field(default_factory=Credentials)
@@ -43,16 +43,16 @@ class Target:
 
     round_trip: float = 0
     pace: Pace = field(default_factory=Pace)
-    says_its_room: bool = False
+    reports_room: bool = False
     answers_connect: bool = False
     answers_pings: bool = False
     # Another client takes what matches `#`, so the run keeps to `$` topics.
-    has_bystander: bool = False
+    has_wildcard_subscriber: bool = False
     # Its clients suffer when a neighbour leaves, so each case that poses as one runs alone.
-    minds_losing_neighbours: bool = False
+    fails_on_neighbour_loss: bool = False
     memory_limit: int = DEFAULT_MEMORY_LIMIT  # as found, and as it will be left
     capabilities: dict[str, dict[str, object]] = field(default_factory=dict)  # by extension
-    broken: set[Ability] = field(default_factory=set)
+    broken: set[Feature] = field(default_factory=set)
     open_connections: int = 0
     handshakes: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_HANDSHAKES))
     listeners: Listeners = field(default_factory=Listeners)
@@ -80,11 +80,11 @@ class Target:
         return 0.15 + 2 * self.round_trip
 
     @property
-    def is_far(self) -> bool:
+    def has_high_latency(self) -> bool:
         return self.round_trip > 0.05
 
     @property
-    def item_life(self) -> int:
+    def item_timeout(self) -> int:
         """A Timeout that outlasts any case, and is short if the item is left behind."""
         waiting = 30 * self.round_trip + max(0, 3 * (self.timeout - REPLY_SECONDS))
         packets = _MOST_STORED_BY_A_CASE if self.disruptive else _MOST_PACKETS_AHEAD
@@ -92,13 +92,15 @@ class Target:
 
     @property
     def topic_prefix(self) -> str:
-        return SYSTEM_TOPIC_PREFIX if self.has_bystander else ""
+        return SYSTEM_TOPIC_PREFIX if self.has_wildcard_subscriber else ""
 
-    def new_token(self) -> str:
+    def new_namespace(self) -> str:
         """A word that no other case, attempt or run has in its topics and client ids."""
         return f"tbc{self._run}{next(self._serial) % 0x10000:04x}"
 
     def set_round_trip(self, seconds: float) -> None:
         self.round_trip = seconds
-        if self.is_far:  # most of a handshake is then spent on the wire, not in the broker
+        if (
+            self.has_high_latency
+        ):  # most of a handshake is then spent on the wire, not in the broker
             self.handshakes = asyncio.Semaphore(_HANDSHAKES + _MORE_HANDSHAKES_WHEN_FAR)

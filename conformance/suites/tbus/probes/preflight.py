@@ -21,7 +21,7 @@ from tbus.spec import Dialect
 from ..harness.bus import KEEP_ALIVE
 from ..harness.describe import quote
 from ..harness.login import refusal_of, with_token
-from ..harness.target import Target
+from ..harness.target import TBusTarget
 
 # With the default --timeout, each way of giving up takes under 10 s in all.
 _LATE_SECONDS = 2
@@ -64,10 +64,10 @@ class Probe(asyncio.Protocol):
 
     def __init__(self, watch: Watch | None = None) -> None:
         self.watch = watch or Watch()
-        self.heard = b""
+        self.received = b""
         self.ended = False
 
-    async def open(self, target: Target, seconds: float) -> Self:
+    async def open(self, target: TBusTarget, seconds: float) -> Self:
         async with asyncio.timeout(seconds):
             await dial(self, target.address, target.tls, is_private=target.is_private)
         return self
@@ -76,8 +76,8 @@ class Probe(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        self.heard += data
-        if len(self.heard) > _MOST_HEARD:
+        self.received += data
+        if len(self.received) > _MOST_HEARD:
             self.close(b"")
         self.watch.wake()
 
@@ -88,7 +88,7 @@ class Probe(asyncio.Protocol):
     @property
     def tls_trouble(self) -> str | None:
         """Why TLS may have ended it before its first byte."""
-        if isinstance(self._transport, TlsLayer) and self.ended and not self.heard:
+        if isinstance(self._transport, TlsLayer) and self.ended and not self.received:
             return self._transport.channel.why_unanswered()
         return None
 
@@ -97,10 +97,10 @@ class Probe(asyncio.Protocol):
             self._transport.write(data)
 
     async def ask(self, data: bytes, seconds: float, enough: Callable[[bytes], object]) -> bool:
-        """Send, and tell whether `enough` was heard before the time or the connection ended."""
+        """Send, and tell whether `enough` was received before the time or the connection ended."""
         self.write(data)
-        await self.watch.until(lambda: self.ended or enough(self.heard), seconds)
-        return bool(enough(self.heard))
+        await self.watch.until(lambda: self.ended or enough(self.received), seconds)
+        return bool(enough(self.received))
 
     def close(self, goodbye: bytes = _GOODBYE) -> None:
         self.write(goodbye)
@@ -108,14 +108,14 @@ class Probe(asyncio.Protocol):
         self._transport.abort()
 
 
-def connack_reason(heard: bytes) -> int | None:
-    """The reason of the CONNACK that `heard` begins with, if that is whole in some dialect."""
-    if not heard or wire.CODEC.packet_type(heard) != wire.Connack.TYPE:
+def connack_reason(received: bytes) -> int | None:
+    """The reason of the CONNACK that `received` begins with, if that is whole in some dialect."""
+    if not received or wire.CODEC.packet_type(received) != wire.Connack.TYPE:
         return None
     for codec in _both_varint_orders():
         with contextlib.suppress(wire.MalformedPacket):
-            if 0 < (end := codec.frame_end(heard)) <= len(heard):
-                body = heard[codec.body_start(heard) : end]
+            if 0 < (end := codec.frame_end(received)) <= len(received):
+                body = received[codec.body_start(received) : end]
                 length, size = codec.decode_varint(body[1:])
                 if len(body) == 1 + size + length:
                     return body[0]
@@ -127,41 +127,41 @@ def _both_varint_orders() -> Iterator[wire.Codec]:
     yield codec_for(Dialect(varint_order="high-first"))
 
 
-def _shows_tbus(heard: bytes) -> bool:
+def _shows_tbus(received: bytes) -> bool:
     """Whether a CONNACK, however faulty, or a PINGRESP is among the first packets."""
     with contextlib.suppress(wire.MalformedPacket):
         for _ in range(_FIRST_FRAMES):
-            if (end := wire.CODEC.frame_end(heard)) < 0:
+            if (end := wire.CODEC.frame_end(received)) < 0:
                 break
-            start = wire.CODEC.body_start(heard)
+            start = wire.CODEC.body_start(received)
             # A line of text can begin like a CONNACK, but none of the reasons is a letter.
-            has_reason = end == start or not _REASONS.isdisjoint(heard[start : start + 2])
-            is_connack = wire.CODEC.packet_type(heard) == wire.Connack.TYPE and has_reason
-            if is_connack or heard.startswith(_PINGRESP) or connack_reason(heard) is not None:
+            has_reason = end == start or not _REASONS.isdisjoint(received[start : start + 2])
+            is_connack = wire.CODEC.packet_type(received) == wire.Connack.TYPE and has_reason
+            if is_connack or received.startswith(_PINGRESP) or connack_reason(received) is not None:
                 return True
-            heard = heard[end:]
+            received = received[end:]
     return False
 
 
-def _is_answer(heard: bytes) -> bool:
+def _is_answer(received: bytes) -> bool:
     """Whether it is no use to wait for the rest of a CONNACK."""
-    is_other = bool(heard) and wire.CODEC.packet_type(heard) != wire.Connack.TYPE
-    return is_other or connack_reason(heard) is not None
+    is_other = bool(received) and wire.CODEC.packet_type(received) != wire.Connack.TYPE
+    return is_other or connack_reason(received) is not None
 
 
-def _hello(target: Target, codec: wire.Codec, *, clean_start: bool = True) -> bytes:
+def _hello(target: TBusTarget, codec: wire.Codec, *, clean_start: bool = True) -> bytes:
     return with_token(_bare_hello(target, codec, clean_start=clean_start), target.secret, codec)
 
 
-def _bare_hello(target: Target, codec: wire.Codec, *, clean_start: bool = True) -> bytes:
-    client_id = f"{target.new_token()}-probe"
+def _bare_hello(target: TBusTarget, codec: wire.Codec, *, clean_start: bool = True) -> bytes:
+    client_id = f"{target.new_namespace()}-probe"
     return codec.encode(
         wire.Connect(clean_start=clean_start, keep_alive=KEEP_ALIVE, client_id=client_id)
     )
 
 
 async def _reply_to(
-    target: Target,
+    target: TBusTarget,
     data: bytes,
     seconds: float,
     enough: Callable[[bytes], object],
@@ -177,22 +177,22 @@ async def _reply_to(
         await probe.ask(data, deadline - time.monotonic(), enough)
     finally:
         probe.close(goodbye)
-    return probe.heard
+    return probe.received
 
 
-async def is_alive(target: Target) -> bool:
+async def is_alive(target: TBusTarget) -> bool:
     """Whether anything at all answers a CONNECT."""
     hello, seconds = _hello(target, target.codec), target.timeout + target.slack
     seconds += 2 * target.pace.backlog
     return bool(await _reply_to(target, hello, seconds, bool))
 
 
-async def _needs_no_token(target: Target) -> bool:
+async def _needs_no_token(target: TBusTarget) -> bool:
     reply = await _reply_to(target, _bare_hello(target, target.codec), target.timeout, _is_answer)
     return connack_reason(reply) == wire.ConnackReason.SUCCESS
 
 
-async def preflight(target: Target, wait: float) -> None:
+async def preflight(target: TBusTarget, wait: float) -> None:
     """Set the target's round trip, or raise CannotDo with what is there instead of a broker."""
     deadline = time.monotonic() + wait
     full_deadline = max(deadline, time.monotonic() + min(_FULL_SECONDS, 3 * target.timeout))
@@ -201,7 +201,7 @@ async def preflight(target: Target, wait: float) -> None:
         try:
             hello, started = _hello(target, target.codec), time.monotonic()
             await probe.ask(hello, target.timeout, _is_answer)
-            reason = connack_reason(probe.heard)
+            reason = connack_reason(probe.received)
             if reason == wire.ConnackReason.SUCCESS:
                 return await _measure(target, probe, time.monotonic() - started)
             if refusal := refusal_of(reason, target.secret):
@@ -217,14 +217,14 @@ async def preflight(target: Target, wait: float) -> None:
             elif reason in _REASONS:
                 return None  # only a TBus broker refuses like that; the cases find out why
             # A port forwarder hangs up while the broker behind it starts: --wait covers that.
-            elif probe.heard or not probe.ended or time.monotonic() >= deadline:
+            elif probe.received or not probe.ended or time.monotonic() >= deadline:
                 return await _identify(target, probe)
         finally:
             probe.close()
         await asyncio.sleep(0.25)
 
 
-async def _connect(target: Target, wait: float, deadline: float) -> Probe:
+async def _connect(target: TBusTarget, wait: float, deadline: float) -> Probe:
     address = target.address
     while True:
         try:
@@ -248,19 +248,19 @@ async def _connect(target: Target, wait: float, deadline: float) -> Probe:
         await asyncio.sleep(0.1)
 
 
-def _no_tls(target: Target, why: str) -> str:
+def _no_tls(target: TBusTarget, why: str) -> str:
     return (
         f"no TLS connection to {target.address}: {why}; --cafile names the authorities to trust, "
         "--certfile and --keyfile give a client certificate, and tbus:// without them is plain"
     )
 
 
-async def _measure(target: Target, probe: Probe, handshake: float) -> None:
+async def _measure(target: TBusTarget, probe: Probe, handshake: float) -> None:
     times: list[float] = []
     deadline = time.monotonic() + 2
     while len(times) < _PINGS and (started := time.monotonic()) < deadline:
-        probe.heard = b""
-        if not await probe.ask(_PINGREQ, _PING_SECONDS, lambda heard: _PINGRESP in heard):
+        probe.received = b""
+        if not await probe.ask(_PINGREQ, _PING_SECONDS, lambda received: _PINGRESP in received):
             break
         times.append(time.monotonic() - started)
     target.answers_connect = True
@@ -269,9 +269,9 @@ async def _measure(target: Target, probe: Probe, handshake: float) -> None:
     target.set_round_trip(min(1, sorted(times)[-2] if len(times) > 1 else handshake))
 
 
-async def _identify(target: Target, probe: Probe) -> None:
+async def _identify(target: TBusTarget, probe: Probe) -> None:
     """Return if the server is a TBus broker after all, so that the cases can say what is wrong."""
-    address, first_reply, hung_up = target.address, conceal(probe.heard), probe.ended
+    address, first_reply, hung_up = target.address, conceal(probe.received), probe.ended
     tls_trouble = probe.tls_trouble
     await probe.ask(_PINGREQ, min(_LATE_SECONDS, target.timeout), _shows_tbus)
     probe.close()  # some servers serve one connection at a time
@@ -279,15 +279,17 @@ async def _identify(target: Target, probe: Probe) -> None:
     hellos = _hello(target, target.codec, clean_start=False), _hello(target, codec_for(flipped))
     seconds = min(_SECOND_LOOK_SECONDS, target.timeout)
     http, mqtt, *others = await asyncio.gather(
-        _reply_to(target, _HTTP_REQUEST, seconds, lambda heard: len(heard) > 4, b""),
-        _reply_to(target, _mqtt_connect(target.new_token()), seconds, _is_mqtt, _MQTT_DISCONNECT),
+        _reply_to(target, _HTTP_REQUEST, seconds, lambda received: len(received) > 4, b""),
+        _reply_to(
+            target, _mqtt_connect(target.new_namespace()), seconds, _is_mqtt, _MQTT_DISCONNECT
+        ),
         *(_reply_to(target, hello, seconds, _shows_tbus) for hello in hellos),
     )
-    if any(reply.startswith(b"HTTP/") for reply in (probe.heard, http)):
+    if any(reply.startswith(b"HTTP/") for reply in (probe.received, http)):
         raise CannotDo(f"{address} is an HTTP server, not a TBus broker")
     if _is_mqtt(mqtt):
         raise CannotDo(f"{address} speaks MQTT, which TBus is not compatible with")
-    if any(map(_shows_tbus, [probe.heard, mqtt, *others])):
+    if any(map(_shows_tbus, [probe.received, mqtt, *others])):
         return
     if tls_trouble:
         raise CannotDo(_no_tls(target, tls_trouble))

@@ -11,7 +11,7 @@ from tbus.codec import wire
 from tbus.conformance.engine.outcome import Breach, BrokerFull, Skip
 
 from ..harness.bus import Bus
-from ..harness.target import GENTLE_STORED_ITEMS, Target
+from ..harness.target import GENTLE_STORED_ITEMS, TBusTarget
 from ..harness.traffic import REQUEST, Verbatim
 
 _GENTLE_STORED_BYTES = 256 << 10
@@ -31,12 +31,12 @@ class Room(NamedTuple):
         return self.items >= items and (self.size is None or self.size >= _GENTLE_STORED_BYTES)
 
 
-async def why_not_store(target: Target, *, may_store: bool) -> str:
-    """Empty if the run may store. Sets `target.says_its_room`."""
+async def why_not_store(target: TBusTarget, *, may_store: bool) -> str:
+    """Empty if the run may store. Sets `target.reports_room`."""
     if target.disruptive:
         return ""
     room, bus = await _ask(target)
-    target.says_its_room = room is not None
+    target.reports_room = room is not None
     if room is not None:
         return "" if room.holds(GENTLE_STORED_ITEMS) else FULL
     is_local = any(
@@ -45,13 +45,13 @@ async def why_not_store(target: Target, *, may_store: bool) -> str:
     return "" if may_store or is_local else UNKNOWN
 
 
-async def has_room(target: Target, items: int) -> bool:
+async def has_room(target: TBusTarget, items: int) -> bool:
     """Ask again a broker that says: its owner goes on using it meanwhile."""
     room, _ = await _ask(target, target.timeout)
     return room is not None and room.holds(items)
 
 
-async def _ask(target: Target, seconds: float = 0) -> tuple[Room | None, Bus]:
+async def _ask(target: TBusTarget, seconds: float = 0) -> tuple[Room | None, Bus]:
     for _ in range(_TRIES):
         with contextlib.closing(bus := Bus(target)), contextlib.suppress(BrokerFull):
             return await ask_room(bus, seconds), bus

@@ -8,7 +8,7 @@ from tbus.codec import wire
 from tbus.conformance.engine.outcome import Breach, BrokerFull, Skip
 
 from ..harness.bus import Bus
-from ..harness.target import Target
+from ..harness.target import TBusTarget
 from ..harness.traffic import MESSAGES
 
 _BATCHES = (8, 32, 128)
@@ -17,7 +17,7 @@ _TRIES = 5
 _QUICK_SECONDS_A_PACKET = 0.0005
 
 
-async def measure_pace(target: Target) -> None:
+async def measure_pace(target: TBusTarget) -> None:
     """Sets `target.pace`, as far as the broker works well enough to be timed."""
     bus = Bus(target)
     kinds = list(MESSAGES.values())
@@ -42,7 +42,7 @@ async def measure_pace(target: Target) -> None:
             latency = min([await _timed(publish, 1) for _ in range(_TRIES)])
     finally:
         bus.close()
-    target.pace.control_seconds, target.pace.publish_seconds = control, publishing
+    target.pace.control_seconds, target.pace.message_seconds = control, publishing
     target.pace.latency = latency
 
 

@@ -9,9 +9,9 @@ from functools import partial
 from tbus.codec import wire
 from tbus.conformance.engine.case import Stage, case
 
+from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
-from ...harness.exchange import given
 from ...harness.traffic import MESSAGE, REQUEST, Kind
 from ..small_store import Store
 from ..steps import answer, deliver
@@ -46,7 +46,9 @@ class Cast:
     def requests(
         self, topic: str, numbers: range, sender: Client | None = None
     ) -> list[wire.Publish]:
-        make = partial((sender or self.publisher).message, kind=REQUEST, timeout=self.bus.life)
+        make = partial(
+            (sender or self.publisher).message, kind=REQUEST, timeout=self.bus.item_timeout
+        )
         return [make(topic, packet_id=number) for number in numbers]
 
     async def take(self, topic_filter: str, items: Sequence[wire.Publish]) -> list[wire.Publish]:
@@ -103,17 +105,17 @@ def cycle(
                 await bus.set_memory_limit(cast.publisher, window + _SPARE_PLACES)
             check_old_items = await _old_items(cast, store=store, priority=evicts)
             until = max(
-                bus.least_depth, bus.target.pace.depth(most, most if goal == LONG else reduced_goal)
+                bus.min_depth, bus.target.pace.depth(most, most if goal == LONG else reduced_goal)
             )
             # A broker that one of them was too long for would only just make the others.
             shares = {
-                at: share / (1 + bus.target.pace.out_of_reach) for at, share in further.items()
+                at: share / (1 + bus.target.pace.missed_goals) for at, share in further.items()
             }
             renumber_at = PAST[1024] if numbered else 1
             await rounds.run(
                 play, window=window, until=until, renumber_at=renumber_at, further=shares
             )
-            bus.target.pace.out_of_reach += most == LONG and rounds.done < LONG
+            bus.target.pace.missed_goals += most == LONG and rounds.done < LONG
             await check_old_items()
             if store:
                 await _check_every_place_is_free(cast)
@@ -138,7 +140,7 @@ def cycle(
 async def _old_items(cast: Cast, *, store: bool, priority: bool) -> Callable[[], Awaitable[None]]:
     """A filter, an open request and two stored items. Gives the check that they still work."""
     bus, publisher, subscriber = cast.bus, cast.publisher, cast.subscriber
-    life = bus.life + math.ceil(_LONGEST * bus.target.depth_seconds) + 30 * bus.careful
+    life = bus.item_timeout + math.ceil(_LONGEST * bus.target.depth_seconds) + 30 * bus.careful
     end = time.monotonic() + life
     await subscriber.subscribe("s/old")
     with given("REQ-1"):

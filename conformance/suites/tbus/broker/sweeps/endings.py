@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import FLOODS, Ability, Stage, case
+from tbus.conformance.engine.case import FLOODS, Feature, Stage, case
 from tbus.conformance.engine.outcome import Breach, Symptom
 
+from ...harness.base import given, judging
 from ...harness.bus import KEEP_ALIVE, Bus
 from ...harness.client import Client
 from ...harness.describe import describe
-from ...harness.exchange import given, judging
 from ...harness.traffic import REQUEST
 from ..client_limit import admit, expect_full, known_limit
 from ..connection import check_connack_came_first
@@ -55,7 +55,7 @@ class Scene:
     async def check_everyone(self, successor: Client) -> None:
         """The successor has nothing of the leaver's, keeps its id, and is served like anyone."""
         publisher, bus = self.publisher, self.bus
-        twin, _ = await bus.knock("twin", successor.id, clean_start=False)
+        twin, _ = await bus.try_connect("twin", successor.id, clean_start=False)
         with given("CONN-3"):
             await bus.expect_refusal(twin, _IN_USE)
         await deliver(publisher, self.subscriber)
@@ -87,7 +87,7 @@ def state(
     def register(play: State) -> State:
         async def script(bus: Bus, ending: Ending) -> None:
             if floods:
-                bus.rely_on(Ability.STALLED_READERS)
+                bus.rely_on(Feature.STALLED_READERS)
             publisher, subscriber = await bus.pair("t")
             keep_alive = bus.short_timer if ending.by_timer else KEEP_ALIVE
             leaver = await (
@@ -127,7 +127,7 @@ _AT_ONCE = tuple(name for name, ending in ENDINGS.items() if not ending.by_timer
 async def connecting(scene: Scene) -> None:
     """A client leaves right behind its CONNECT, without waiting for the CONNACK."""
     scene.leaver = leaver = await scene.bus.socket("hasty")
-    await leaver.send(scene.bus.hello(leaver))
+    await leaver.send(scene.bus.connect_packet(leaver))
     await scene.go_offline()
 
 
@@ -136,7 +136,7 @@ async def being_refused(scene: Scene) -> Client:
     """A second client with a connected id leaves right behind its CONNECT. The first goes on."""
     holder = scene.leaver
     scene.leaver = twin = await scene.bus.socket("twin", holder.id)
-    await twin.send(scene.bus.hello(twin))
+    await twin.send(scene.bus.connect_packet(twin))
     await scene.leave()
     await asyncio.sleep(0.005 + scene.bus.target.round_trip)
     twin.link.close()
@@ -205,7 +205,7 @@ async def storing(scene: Scene) -> Client:
     bus, leaver, subscriber = scene.bus, scene.leaver, scene.subscriber
     items = [await bus.store(leaver, "kept"), await bus.store(leaver, "kept", kind=REQUEST)]
     if scene.ending.is_orderly:
-        items.append(await leaver.publish("kept", timeout=bus.life))
+        items.append(await leaver.publish("kept", timeout=bus.item_timeout))
     await scene.leave()
     successor = await scene.successor()
     await subscriber.subscribe("kept")
@@ -245,17 +245,17 @@ async def stalled(scene: Scene) -> None:
     """A subscriber that has stopped reading leaves, and the publisher of its flood goes on."""
     bus, leaver, flooder = scene.bus, scene.leaver, scene.publisher
     await leaver.subscribe("flood")
-    leaver.link.expendable = True
+    leaver.link.may_be_closed = True
     stall(leaver)
     await flood(bus, flooder, "flood", (72 if scene.ending is ENDINGS["close"] else 18) * MIB)
     await scene.leave()
-    patience = bus.patience(None) + _CUT_OFF_SECONDS * scene.ending.leaves_the_socket_open
+    patience = bus.wait_seconds(None) + _CUT_OFF_SECONDS * scene.ending.leaves_the_socket_open
     sent = await flooder.publish("t")
     await bus.poll(lambda: scene.subscriber.has(sent) or flooder.link.closed or None, patience)
     with judging():
         await scene.subscriber.receive(sent, within=bus.slack + flooder.link.unsent / MIB)
     if scene.ending.leaves_the_socket_open:
-        probe, _ = await bus.knock_until(_IN_USE, "probe", leaver.id, longer=_CUT_OFF_SECONDS)
+        probe, _ = await bus.retry_connect(_IN_USE, "probe", leaver.id, longer=_CUT_OFF_SECONDS)
         await probe.leave()
 
 
@@ -264,14 +264,14 @@ async def held_up(scene: Scene) -> None:
     """A publisher leaves while its flood waits for a stalled subscriber, which then leaves too."""
     bus = scene.bus
     reader = await bus.subscriber("flood", name="stalled")
-    reader.link.expendable = True
+    reader.link.may_be_closed = True
     stall(reader)
     await flood(bus, scene.leaver, "flood", 18 * MIB)
     await scene.leave()
     await asyncio.sleep(0.02)
     reader.link.close()
     # What the broker has not read yet comes before the end.
-    probe, _ = await bus.knock_until(_IN_USE, "probe", scene.leaver.id, longer=bus.target.timeout)
+    probe, _ = await bus.retry_connect(_IN_USE, "probe", scene.leaver.id, longer=bus.target.timeout)
     await probe.leave()
 
 
@@ -294,7 +294,7 @@ async def a_neighbour(scene: Scene) -> None:
     await subscriber.respond(seen)
     await publisher.cancel(items[1])
     await deliver(publisher, subscriber)
-    again, connack = await bus.knock_until(_IN_USE, "neighbour", neighbour.id, as_neighbour=True)
+    again, connack = await bus.retry_connect(_IN_USE, "neighbour", neighbour.id, as_neighbour=True)
     neighbour.link.close()
     if connack.reason != wire.ConnackReason.SUCCESS:
         raise Breach("the neighbour can join again", describe(connack), Symptom.SILENCE)
@@ -309,14 +309,14 @@ async def a_neighbour(scene: Scene) -> None:
 @state("MESH-10", endings=("close", "disconnect-and-reset"), floods=True, mesh=True)
 async def a_stalled_neighbour(scene: Scene) -> None:
     """A neighbour that has stopped reading leaves, and the publisher of its flood goes on."""
-    scene.leaver.link.expendable = True
+    scene.leaver.link.may_be_closed = True
     stall(scene.leaver)
     await flood(scene.bus, scene.publisher, "flood", 18 * MIB)
     await scene.leave()
     await deliver(scene.publisher, scene.subscriber)
 
 
-@case("CONN-5", each=ENDINGS, stage=Stage.PLACES, inferred=True)
+@case("CONN-5", each=ENDINGS, stage=Stage.CLIENT_LIMIT, inferred=True)
 async def every_ending_frees_one_place(bus: Bus, ending: Ending) -> None:
     """However a client of a full broker leaves, one new client is admitted, and no second."""
     await admit(bus, await known_limit(bus) - 1)

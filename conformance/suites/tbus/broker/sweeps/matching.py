@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from tbus.codec import wire
 from tbus.conformance.engine.case import Stage, case
 
+from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
 from ...harness.describe import quote
-from ...harness.exchange import given
 from ...harness.values import SEPARATORS
 from ..small_store import limited
 from .model import matches
@@ -46,10 +46,10 @@ async def _expect_matches(
 
 @case("SUB-3", each={"client": False}, clients=2, stage=Stage.BANDWIDTH)
 @case("SUB-3", each={"neighbour": True}, clients=2, stage=Stage.BANDWIDTH, mesh=True)
-async def every_filter_and_topic(bus: Bus, is_far: bool) -> None:
+async def every_filter_and_topic(bus: Bus, has_high_latency: bool) -> None:
     """Each filter gets the messages that it matches, and no others."""
     subscriber = await bus.client("subscriber")
-    sender = await (bus.neighbour() if is_far else bus.client())
+    sender = await (bus.neighbour() if has_high_latency else bus.client())
 
     async def turn(filters: Sequence[str]) -> None:
         await subscriber.subscribe(*filters)
@@ -64,7 +64,7 @@ async def every_filter_and_topic(bus: Bus, is_far: bool) -> None:
 async def every_filter_and_stored_topic(bus: Bus) -> None:
     """Each filter takes the stored messages that it matches, and no others."""
     _, publisher, subscriber = await limited(bus, wire.DEFAULT_MEMORY_LIMIT)
-    life = 3 * bus.life
+    life = 3 * bus.item_timeout
     items = [publisher.message(topic, timeout=life) for topic in _topics(bus)]
     await bus.store_all(publisher, items)
 
@@ -81,7 +81,7 @@ async def every_filter_and_stored_topic(bus: Bus) -> None:
 async def every_filter_of_a_neighbour(bus: Bus) -> None:
     """Each filter of a neighbour fetches the stored messages that it matches, and no others."""
     _, publisher, collector = await limited(bus, wire.DEFAULT_MEMORY_LIMIT)
-    life = 3 * bus.life
+    life = 3 * bus.item_timeout
     items = [publisher.message(topic, timeout=life) for topic in _topics(bus)]
     neighbour = await bus.neighbour()
 

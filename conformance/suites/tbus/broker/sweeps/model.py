@@ -227,8 +227,8 @@ class Model:
         self._end(item)
         requester = item.sender
         if requester.is_online:
-            is_far = requester.client.is_neighbour or party.client.is_neighbour
-            with under("MESH-7" if is_far else "REQ-2"):
+            has_high_latency = requester.client.is_neighbour or party.client.is_neighbour
+            with under("MESH-7" if has_high_latency else "REQ-2"):
                 await requester.client.receive(response)
             requester.numbers.discard(response.packet_id or 0)
         else:
@@ -241,8 +241,8 @@ class Model:
         self._end(item)
         for party in self.parties:
             if party.is_online and party.client in item.firm and party is not requester:
-                is_far = requester.client.is_neighbour or party.client.is_neighbour
-                with under("MESH-8" if is_far else "REQ-4"), about(sent):
+                has_high_latency = requester.client.is_neighbour or party.client.is_neighbour
+                with under("MESH-8" if has_high_latency else "REQ-4"), about(sent):
                     await party.client.expect_cancel(item.seen[party.client])
         await self._catch_up(requester)
         requester.numbers.discard(sent.packet_id)

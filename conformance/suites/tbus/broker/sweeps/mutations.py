@@ -69,7 +69,7 @@ async def bulk_with_an_invalid_topic(bus: Bus) -> None:
         offender = await bus.client("offender")
         packets: list[wire.Packet] = [offender.message("a/#"), after := offender.message("t")]
         await bus.send_hostile(offender, *([wire.Bulk(packets=packets)] if in_bulk else packets))
-        await offender.reaction(bus.slack)
+        await offender.pause_for_close(bus.slack)
         await subscriber.catch_up(publisher)
         if subscriber.has(after) and not in_bulk:
             return

@@ -6,10 +6,10 @@ from tbus.codec import wire
 from tbus.conformance.engine.case import Stage, case
 from tbus.conformance.engine.outcome import Breach, BrokerFull
 
+from ...harness.base import given
 from ...harness.bus import Bus, together
 from ...harness.client import Client
 from ...harness.describe import describe
-from ...harness.exchange import given
 from ..steps import deliver
 from .rounds import PAST, Rounds
 
@@ -46,7 +46,7 @@ def race(rule: str, *, stored: int = 0, disruptive: str = "") -> Callable[[Race]
 @race("STORE-1", stored=6)
 async def publish_and_subscribe(bus: Bus, publisher: Client, first: Client, _: Client) -> None:
     """Messages with a Timeout cross a SUBSCRIBE. Each arrives once, live or from the store."""
-    sent = [publisher.message("t", timeout=bus.life) for _ in range(6)]
+    sent = [publisher.message("t", timeout=bus.item_timeout) for _ in range(6)]
     await publisher.send(*sent[:3])
     await first.send(subscribe := first.subscription("t"))
     await publisher.send(*sent[3:])
@@ -59,7 +59,7 @@ async def publish_and_subscribe(bus: Bus, publisher: Client, first: Client, _: C
 async def two_subscribers(bus: Bus, publisher: Client, first: Client, second: Client) -> None:
     """Two clients subscribe to stored messages, and each message goes to one of them."""
     await bus.store_all(
-        publisher, sent := [publisher.message("t", timeout=bus.life) for _ in range(4)]
+        publisher, sent := [publisher.message("t", timeout=bus.item_timeout) for _ in range(4)]
     )
     await together(each.subscribe("t") for each in (first, second))
     for item in sent:
@@ -89,7 +89,7 @@ async def messages_and_churn(bus: Bus, publisher: Client, first: Client, second:
     churn = [
         make("t", n) for n in range(1, 5) for make in (second.subscription, second.unsubscription)
     ]
-    second.link.expendable = True  # whatever it gets is right
+    second.link.may_be_closed = True  # whatever it gets is right
     await publisher.send(*(sent := [publisher.message("t") for _ in range(8)]))
     await second.send(*churn)
     await first.receive_in_order(sent)
@@ -118,7 +118,7 @@ async def two_connects(bus: Bus, *_: Client) -> None:
     """Two sockets send a CONNECT with one id, and one of them is accepted."""
     twins = await together(bus.socket("twin", bus.client_id(bus.round_tag)) for _ in range(2))
     for twin in twins:
-        await twin.send(bus.hello(twin))
+        await twin.send(bus.connect_packet(twin))
     reasons = sorted([(await twin.expect(wire.Connack)).reason for twin in twins])
     if wire.ConnackReason.CLIENT_LIMIT_REACHED in reasons:
         raise BrokerFull
@@ -133,7 +133,7 @@ async def leave_and_return(bus: Bus, publisher: Client, *_: Client) -> None:
     """A client returns at once under its id, and the end of its old connection does no harm."""
     old = await bus.client("returning", bus.client_id(bus.round_tag))
     await old.subscribe("t")
-    old.link.expendable = True
+    old.link.may_be_closed = True
     old.link.close()
     new = await bus.reconnect(old)
     await new.subscribe("t")

@@ -4,9 +4,9 @@ from tbus.codec import wire
 from tbus.conformance.engine.case import Stage, case
 from tbus.conformance.engine.outcome import Breach
 
+from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.describe import describe
-from ...harness.exchange import given
 from ...harness.peer import about
 from ...harness.traffic import MESSAGE, PRIORITY_MESSAGE, REQUEST, Kind
 from ..small_store import limited
@@ -98,7 +98,7 @@ async def messages(cast: Cast, numbers: range) -> None:
 @cycle("MSG-3")
 async def priority_messages(cast: Cast, numbers: range) -> None:
     """Priority messages with a Timeout all arrive, in order."""
-    publisher, life = cast.publisher, cast.bus.life
+    publisher, life = cast.publisher, cast.bus.item_timeout
     await _pass_on(
         cast, [publisher.message("t/a", kind=PRIORITY_MESSAGE, timeout=life) for _ in numbers]
     )
@@ -211,7 +211,7 @@ async def unwanted_responses(cast: Cast, numbers: range) -> None:
 
 
 def _items(cast: Cast, numbers: range, kind: Kind = MESSAGE) -> list[wire.Publish]:
-    publisher, life = cast.publisher, cast.bus.life
+    publisher, life = cast.publisher, cast.bus.item_timeout
     return [publisher.message(cast.fresh("kept/new", n), kind=kind, timeout=life) for n in numbers]
 
 
@@ -311,7 +311,7 @@ async def clean_starts(cast: Cast, numbers: range) -> None:
 @cycle("MESH-3", store=True, mesh=True)
 async def acknowledged_messages(cast: Cast, numbers: range) -> None:
     """Stored messages are forwarded and acknowledged, beside an old one on their topic."""
-    publisher, neighbour, life = cast.publisher, cast.neighbour, cast.bus.life
+    publisher, neighbour, life = cast.publisher, cast.neighbour, cast.bus.item_timeout
     await publisher.send(*(sent := [publisher.message(OLD_TOPIC, timeout=life) for _ in numbers]))
     await neighbour.send(*map(neighbour.acknowledgement, await neighbour.receive_all(sent)))
     await cast.subscriber.catch_up(neighbour)
@@ -321,7 +321,7 @@ async def acknowledged_messages(cast: Cast, numbers: range) -> None:
 async def numbers_run_out(bus: Bus) -> None:
     """More messages are stored and evicted than there are PacketIds, while an old one stays."""
     _, publisher, collector = await limited(bus, 3)
-    neighbour, life = await bus.neighbour(), bus.life + 60
+    neighbour, life = await bus.neighbour(), bus.item_timeout + 60
     sent = await bus.store(publisher, "t", kind=PRIORITY_MESSAGE, timeout=life)
     old = await neighbour.receive(sent)
 
@@ -346,7 +346,7 @@ async def numbers_run_out(bus: Bus) -> None:
 @cycle("MESH-4", numbered=True, mesh=True)
 async def messages_from_a_neighbour(cast: Cast, numbers: range) -> None:
     """A neighbour's numbered messages are delivered, and each is acknowledged."""
-    neighbour, life = cast.neighbour, cast.bus.life
+    neighbour, life = cast.neighbour, cast.bus.item_timeout
     sent = [neighbour.message("t/a", timeout=life, packet_id=number) for number in numbers]
     await neighbour.send(*sent)
     await cast.subscriber.receive_in_order(sent)

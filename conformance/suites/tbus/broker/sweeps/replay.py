@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from tbus.codec import wire
 from tbus.conformance.engine.outcome import Inconclusive
-from tbus.conformance.transport.trace import Event, Happening
+from tbus.conformance.transport.trace import Event, EventKind
 
 from ...harness.bus import Bus
 from ...harness.link import Link
@@ -40,9 +40,9 @@ class Recording:
         pong = bus.codec.encode(wire.Pingresp())
         writes: list[tuple[Link, bytes, dict[Link, list[bytes]]]] = []
         for event in events:
-            if event.what is Happening.SENT and event.data != pong:
+            if event.what is EventKind.SENT and event.data != pong:
                 writes.append((links[event.connection], event.data, {}))
-            elif event.what is Happening.RECEIVED and writes:
+            elif event.what is EventKind.RECEIVED and writes:
                 writes[-1][2].setdefault(links[event.connection], []).append(event.data)
             else:
                 return None
@@ -74,7 +74,7 @@ class Recording:
                 _release(bus)
                 return True
         bus.trace.events[start:] = [
-            event for event in bus.trace.events[start:] if event.what is not Happening.SENT
+            event for event in bus.trace.events[start:] if event.what is not EventKind.SENT
         ]
         _resume(bus, done)
         return False
@@ -103,7 +103,7 @@ def _resume(bus: Bus, done: deque[Write]) -> None:
             bus.was_sent = None
             _release(bus)
             raise Inconclusive("a round did not go like the one before it")
-        bus.trace.add(link.ends, Happening.SENT, data)
+        bus.trace.add(link.ends, EventKind.SENT, data)
         for each, answer in write.answers.items():
             each.take_in(answer)
         if not done:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
 from tbus.conformance.engine.outcome import Breach, Depth
-from tbus.conformance.transport.trace import NOBODY, Event, Happening
+from tbus.conformance.transport.trace import NOBODY, Event, EventKind
 
 from ...harness.bus import Bus
 from ...harness.describe import describe
@@ -63,12 +63,12 @@ class Rounds:
         """
         bus, seconds = self._bus, self._bus.target.depth_seconds
         # A second attempt goes as far as the first, unless these rounds only lead up to others.
-        owed = max(self.done + 1, bus.least_depth * (share >= 1 or not until))
+        owed = max(self.done + 1, bus.min_depth * (share >= 1 or not until))
         until = min(until or self._goal, self._goal)
         size = min(window, _FIRST_ROUND if bus.target.pace.is_slow or renumber_at else _FIRST_BATCH)
         before, waits = math.inf, list[float]()
         # A quick broker needs far less, unless the machine is busy, and then it should get it.
-        share *= _SLUGGISH_SHARE if bus.target.pace.is_sluggish else _QUICK_SHARE
+        share *= _SLUGGISH_SHARE if bus.target.pace.is_slow_or_distant else _QUICK_SHARE
         allowed, waiting_since, started = share * seconds, _waited(), time.monotonic()
         self._kept, self._recording, self._differences = len(bus.trace.events), None, 0
 
@@ -130,7 +130,7 @@ class Rounds:
         """Keep the events of this round and of the preparation, and nothing else that grows."""
         bus = self._bus
         for peer in bus.peers:
-            for stray in () if peer.is_neighbour or peer.link.expendable else peer.deliveries():
+            for stray in () if peer.is_neighbour or peer.link.may_be_closed else peer.deliveries():
                 raise Breach(f"{peer.name} gets nothing more", describe(stray), got=stray)
         bus.forget()
         bus.trace.events[self._kept : start] = self._gap(self._kept, start)
@@ -144,9 +144,9 @@ class Rounds:
         needed = {link.ends for link in self._bus.links if not link.closed}
         needed.update(event.connection for event in events[end:])
         opened = [
-            e for e in events[start:end] if e.what is Happening.OPENED and e.connection in needed
+            e for e in events[start:end] if e.what is EventKind.OPENED and e.connection in needed
         ]
-        return [Event(events[start].time, NOBODY, Happening.LEFT_OUT, b"earlier rounds"), *opened]
+        return [Event(events[start].time, NOBODY, EventKind.LEFT_OUT, b"earlier rounds"), *opened]
 
 
 async def in_batches(

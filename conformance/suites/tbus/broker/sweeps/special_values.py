@@ -6,12 +6,12 @@ from functools import partial
 from typing import NamedTuple
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, Stage, case
+from tbus.conformance.engine.case import Feature, Stage, case
 
 from ...harness import values
+from ...harness.base import given, judging
 from ...harness.bus import Bus, together
 from ...harness.client import Client
-from ...harness.exchange import given, judging
 from ...harness.peer import about
 from ...harness.traffic import MESSAGE, PRIORITY_MESSAGE, REQUEST, Verbatim
 from ..small_store import limited
@@ -86,7 +86,7 @@ async def special_levels(bus: Bus, words: Sequence[str]) -> None:
 
     def names(client: Client) -> list[Name]:
         topics = [form.replace("{}", word) for form in ("x/{}", "{}/y") for word in words]
-        topics += [Verbatim(f"{word}/{bus.token}") for word in words if _is_free(word)]
+        topics += [Verbatim(f"{word}/{bus.namespace}") for word in words if _is_free(word)]
         return [Name(topic, topic) for topic in topics]
 
     await _match_all(bus, names, 128)
@@ -104,10 +104,13 @@ async def special_levels_in_the_store(bus: Bus, form: str) -> None:
     store = await limited(bus, wire.DEFAULT_MEMORY_LIMIT)
     collector, words = (
         store.collector,
-        values.ALL_WORDS[: bus.afford(len(values.ALL_WORDS), "values", 0.3)],
+        values.ALL_WORDS[: bus.scale_to_pace(len(values.ALL_WORDS), "values", 0.3)],
     )
     filters = [form.replace("{}", word) for word in words]
-    items = [store.publisher.message(each.replace("#", "a"), timeout=bus.life) for each in filters]
+    items = [
+        store.publisher.message(each.replace("#", "a"), timeout=bus.item_timeout)
+        for each in filters
+    ]
     await bus.store_all(store.publisher, items)
     # Every other word first, while those that resemble it are still stored.
     for start in (1, 0):
@@ -254,7 +257,7 @@ async def messages(bus: Bus) -> Batch:
 
 
 def _requests(bus: Bus, client: Client, contents: Sequence[Content]) -> list[wire.Publish]:
-    return [each.message(bus, client, kind=REQUEST, timeout=bus.life) for each in contents]
+    return [each.message(bus, client, kind=REQUEST, timeout=bus.item_timeout) for each in contents]
 
 
 def _responses(
@@ -293,7 +296,7 @@ async def stored_items(bus: Bus) -> Batch:
     publisher, collector = store.publisher, store.collector
 
     async def turn(contents: Sequence[Content]) -> None:
-        items = [each.message(bus, publisher, timeout=bus.life) for each in contents]
+        items = [each.message(bus, publisher, timeout=bus.item_timeout) for each in contents]
         requests = _requests(bus, publisher, contents[:: 1 if contents[0].packet_id else 4])
         for request in requests if contents[0].payload is not None else ():
             request.topic = f"{request.topic}/request"  # or nothing would tell it from its message
@@ -345,7 +348,7 @@ async def fetched_items(bus: Bus) -> Batch:
 
     async def turn(contents: Sequence[Content]) -> None:
         items = [
-            each._replace(topic=f"m/{each.topic}").message(bus, publisher, timeout=bus.life)
+            each._replace(topic=f"m/{each.topic}").message(bus, publisher, timeout=bus.item_timeout)
             for each in contents
         ]
         items += _requests(bus, publisher, contents)
@@ -374,7 +377,7 @@ async def stored_responses(bus: Bus) -> Batch:
         with given("REQ-1"):
             responses = _responses(bus, responder, await responder.receive_all(sent), contents)
         await requester.go_offline()
-        bus.used.add(Ability.STORED_RESPONSES)
+        bus.used.add(Feature.STORED_RESPONSES)
         await bus.store_all(responder, responses)
         successor = await bus.reconnect(requester)
         await successor.receive_all(responses)
@@ -390,7 +393,7 @@ async def _ask_under(bus: Bus, responder: Client, ids: Sequence[str]) -> None:
     """Clients with these ids, all at once, use one PacketId. Each gets its own response."""
     requesters = []
     for client_id in ids:
-        client, connack = await bus.knock_until(_IN_USE, "requester", client_id)
+        client, connack = await bus.retry_connect(_IN_USE, "requester", client_id)
         bus.check_accepted(client, connack)
         requesters.append(client)
     with given("REQ-2"):
@@ -400,7 +403,7 @@ async def _ask_under(bus: Bus, responder: Client, ids: Sequence[str]) -> None:
             await requester.receive(response)
     for requester in requesters:
         # Brokers log the reason, often through a format.
-        requester.link.expendable = True
+        requester.link.may_be_closed = True
         await requester.send(wire.Disconnect(reason=0, reason_string=requester.id))
         requester.link.close()
 
@@ -495,7 +498,7 @@ async def special_timeouts(bus: Bus, is_stored: bool) -> None:
     """No long Timeout ends a request early, be it stored or delivered."""
     requester, responder = await bus.clients("requester", "responder")
     timeouts = values.TIMEOUTS[
-        :: -(-len(values.TIMEOUTS) // bus.afford(len(values.TIMEOUTS), "values", 0.3))
+        :: -(-len(values.TIMEOUTS) // bus.scale_to_pace(len(values.TIMEOUTS), "values", 0.3))
     ]
     sent = [requester.message("service", kind=REQUEST, timeout=each) for each in timeouts]
     if not is_stored:

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 from tbus.codec import wire
 from tbus.conformance.engine.outcome import Breach, BrokerFull, Symptom
 
+from ...harness.base import given
 from ...harness.bus import Bus, together
 from ...harness.client import Client
 from ...harness.describe import describe
-from ...harness.exchange import given
 from ..damage import MALFORMED_CONNECT_BODIES
 from .cycles import Cast, cycle
 from .rounds import PAST
@@ -44,7 +44,7 @@ def visits(
 
 async def _admitted(bus: Bus, client_id: str | None = None) -> tuple[Client, wire.Connack]:
     """A broker that had a place for a visitor has one again once the visitors have left."""
-    client, connack = await bus.knock_until(_FULL, "visitor", client_id)
+    client, connack = await bus.retry_connect(_FULL, "visitor", client_id)
     if connack.reason == _FULL and bus.depth and bus.depth.reached > _AT_ONCE:
         with given("CONN-5"):
             expected = f"a place is free again within {wire.RELEASE_SECONDS} s"
@@ -96,7 +96,7 @@ async def failed_handshakes(cast: Cast, number: int) -> None:
     async with bus.target.handshakes:
         visitor = await bus.socket("visitor")
         if number % 4 == 1:
-            await visitor.send(visitor.encode(bus.hello(visitor))[:6])
+            await visitor.send(visitor.encode(bus.connect_packet(visitor))[:6])
         elif number % 2 == 0:
             await visitor.send(MALFORMED_CONNECT_BODIES["bad-utf8"](bus, visitor))
             # Its answer also keeps the others from outrunning the broker's accepting.

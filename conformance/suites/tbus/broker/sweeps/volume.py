@@ -12,12 +12,12 @@ import time
 from collections.abc import AsyncIterator, Sequence
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import FLOODS, Ability, Stage, case, cross
+from tbus.conformance.engine.case import FLOODS, Feature, Stage, case, cross
 from tbus.conformance.engine.outcome import Breach, BrokerFull, Depth, Skip
 
+from ...harness.base import given
 from ...harness.bus import Bus, together
 from ...harness.client import Client
-from ...harness.exchange import given
 from ...harness.traffic import MESSAGE, PRIORITY_MESSAGE, REQUEST, Kind
 from ...harness.values import LARGE_SIZES, SIZES
 from ..steps import deliver, outlive, service
@@ -41,7 +41,7 @@ _HEAVY = Stage.BANDWIDTH
 
 
 def _afforded(bus: Bus, sizes: Sizes) -> Sizes:
-    return sizes[: bus.afford(len(sizes), "items", 0.5)]
+    return sizes[: bus.scale_to_pace(len(sizes), "items", 0.5)]
 
 
 def _losses(lost: int, sent: Sequence[object]) -> str:
@@ -186,16 +186,15 @@ async def longest_bulk(bus: Bus) -> None:
     publisher, subscriber = await bus.pair("t")
     first_byte = publisher.encode(wire.Bulk(packets=[]))[:1]
     unheard = publisher.encode(publisher.message("unheard", b""))
-    for count in dict.fromkeys(bus.afford(PAST[each], "packets", 0.3) for each in (4096, 65536)):
+    for count in dict.fromkeys(
+        bus.scale_to_pace(PAST[each], "packets", 0.3) for each in (4096, 65536)
+    ):
         started, last = time.monotonic(), publisher.message("t")
         body = unheard * count + publisher.encode(last)
         bus.depth = Depth(count, PAST[65536], "packets")
         await publisher.send(first_byte + bus.codec.encode_varint(len(body)) + body)
-        await subscriber.receive(last, within=bus.patience(None) + 4 * bus.target.depth_seconds)
-        if (
-            16 * (time.monotonic() - started) > bus.target.depth_seconds
-            and count >= bus.least_depth
-        ):
+        await subscriber.receive(last, within=bus.wait_seconds(None) + 4 * bus.target.depth_seconds)
+        if 16 * (time.monotonic() - started) > bus.target.depth_seconds and count >= bus.min_depth:
             break
 
 
@@ -204,7 +203,7 @@ async def last_words_in_volume(bus: Bus, says_goodbye: bool) -> None:
     """A burst of 2,000 small messages arrives although its publisher leaves right behind it."""
     publisher, subscriber = await bus.pair("t")
     sent = [of_size(publisher, "t", size) for size in _afforded(bus, SHAPES["many-small"])]
-    publisher.link.expendable = True
+    publisher.link.may_be_closed = True
     await publisher.send(*sent, *[wire.Disconnect(reason=0)] * says_goodbye)
     publisher.link.half_close()
     await subscriber.receive_in_order(sent)
@@ -214,7 +213,7 @@ async def _store_in_time(bus: Bus, sender: Client, items: list[wire.Publish]) ->
     """Cuts `items` short if the broker is slow to store."""
     deadline, goal = time.monotonic() + 2 * bus.target.depth_seconds, len(items)
     for start in range(0, goal, 100):
-        if time.monotonic() > deadline and start >= bus.least_depth:
+        if time.monotonic() > deadline and start >= bus.min_depth:
             del items[start:]
             bus.depth = Depth(start, goal, "items")
             break
@@ -235,7 +234,7 @@ async def stored_in_volume(bus: Bus, row: tuple[Kind, Sizes]) -> None:
     await bus.empty_store(publisher, limit=len(sizes))
     make = publisher.message
     items = [
-        filled(make(f"t/{n % 7}", kind=kind, timeout=bus.life), size)
+        filled(make(f"t/{n % 7}", kind=kind, timeout=bus.item_timeout), size)
         for n, size in enumerate(_afforded(bus, sizes))
     ]
     await _store_in_time(bus, publisher, items)
@@ -245,7 +244,7 @@ async def stored_in_volume(bus: Bus, row: tuple[Kind, Sizes]) -> None:
     is_quiet = len(set(sizes)) == 1 and sizes[0] > _SMALL
     async with contextlib.nullcontext() if is_quiet else _other_packets_due(bus, subscriber):
         await _read_late(bus, [subscriber])
-        bus.check_in_time(bus.trace.origin + bus.life)
+        bus.check_in_time(bus.trace.origin + bus.item_timeout)
         seen = await subscriber.receive_all(items)
     if kind.request:
         await subscriber.send(*(responses := [subscriber.response(each) for each in seen]))
@@ -260,8 +259,8 @@ async def live_message_amid_stored_ones(bus: Bus) -> None:
     publisher, subscriber = await bus.clients("publisher", "subscriber")
     await bus.empty_store(publisher, limit=wire.GUARANTEED_BURST)
     for topic in "ab":
-        count = bus.afford(wire.GUARANTEED_BURST // 2, "items", 0.2)
-        items = [publisher.message(topic, timeout=bus.life) for _ in range(count)]
+        count = bus.scale_to_pace(wire.GUARANTEED_BURST // 2, "items", 0.2)
+        items = [publisher.message(topic, timeout=bus.item_timeout) for _ in range(count)]
         await _store_in_time(bus, publisher, items)
         live = publisher.encode(sent := publisher.message(topic))
         await subscriber.send(subscriber.subscription(topic))
@@ -279,9 +278,9 @@ async def order_in_volume(bus: Bus) -> None:
     await bus.empty_store(publisher, limit=wire.DEFAULT_MEMORY_LIMIT)
     items = [
         publisher.message(
-            f"t/{n * 7 % 23}", kind=Kind(n % 5 == 0, n % 3 == 0), timeout=bus.life + n % 4
+            f"t/{n * 7 % 23}", kind=Kind(n % 5 == 0, n % 3 == 0), timeout=bus.item_timeout + n % 4
         )
-        for n in range(bus.afford(PAST[256], "items", 0.5))
+        for n in range(bus.scale_to_pace(PAST[256], "items", 0.5))
     ]
     await _store_in_time(bus, publisher, items)
     await subscriber.subscribe("t/#")
@@ -296,16 +295,16 @@ async def responses_in_volume(bus: Bus, sizes: Sizes) -> None:
     requester, responder = await service(bus)
     await bus.empty_store(responder, limit=len(sizes))
     sizes = _afforded(bus, sizes)
-    sent = [requester.message("service", kind=REQUEST, timeout=bus.life) for _ in sizes]
+    sent = [requester.message("service", kind=REQUEST, timeout=bus.item_timeout) for _ in sizes]
     await requester.send(*sent)
     with given("REQ-3"):
         seen = await responder.receive_all(sent)
     await requester.go_offline()
-    bus.used.add(Ability.STORED_RESPONSES)
+    bus.used.add(Feature.STORED_RESPONSES)
     responses = list(map(filled, map(responder.response, seen), sizes))
     await _store_in_time(bus, responder, responses)
     successor = await bus.reconnect(requester)
-    bus.check_in_time(bus.trace.origin + bus.life)
+    bus.check_in_time(bus.trace.origin + bus.item_timeout)
     async with _other_packets_due(bus, successor):
         await successor.receive_all(responses)
 
@@ -321,11 +320,13 @@ async def offered_in_volume(bus: Bus, sizes: Sizes) -> None:
     """A full store goes to a neighbour that asks, and its MSGACKs empty it."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
     await bus.empty_store(publisher, limit=len(sizes))
-    items = [filled(publisher.message("t", timeout=bus.life), n) for n in _afforded(bus, sizes)]
+    items = [
+        filled(publisher.message("t", timeout=bus.item_timeout), n) for n in _afforded(bus, sizes)
+    ]
     await _store_in_time(bus, publisher, items)
     neighbour = await bus.neighbour()
     await neighbour.send(neighbour.subscription("t"))
-    bus.check_in_time(bus.trace.origin + bus.life - bus.slack)
+    bus.check_in_time(bus.trace.origin + bus.item_timeout - bus.slack)
     await neighbour.send(*map(neighbour.acknowledgement, await neighbour.receive_all(items)))
     await subscriber.catch_up(neighbour)
     await subscriber.subscribe("t")
@@ -339,8 +340,10 @@ async def expiring_in_volume(bus: Bus) -> None:
     publisher, subscriber = await bus.clients("publisher", "subscriber")
     kinds = itertools.cycle([MESSAGE, MESSAGE, REQUEST, PRIORITY_MESSAGE])
     items = [
-        publisher.message(f"t/{n % 3}", kind=next(kinds), timeout=bus.life if n % 9 == 4 else 1)
-        for n in range(bus.afford(100, "items", 0.15))
+        publisher.message(
+            f"t/{n % 3}", kind=next(kinds), timeout=bus.item_timeout if n % 9 == 4 else 1
+        )
+        for n in range(bus.scale_to_pace(100, "items", 0.15))
     ]
     await bus.store_all(publisher, items)
     await outlive(bus, 1)
@@ -353,8 +356,8 @@ async def expiring_in_volume(bus: Bus) -> None:
 async def requests_expire_in_volume(bus: Bus) -> None:
     """Many delivered requests are never answered, and expire. Their numbers then serve again."""
     requester, responder = await service(bus)
-    numbers = range(1, 1 + bus.afford(PAST[1024], "requests", 0.15))
-    for timeout in (1, bus.life):
+    numbers = range(1, 1 + bus.scale_to_pace(PAST[1024], "requests", 0.15))
+    for timeout in (1, bus.item_timeout):
         make = requester.message
         sent = [make("service", kind=REQUEST, timeout=timeout, packet_id=n) for n in numbers]
         await requester.send(*sent)
@@ -380,7 +383,7 @@ async def filters_in_volume(bus: Bus) -> str:
             held.extend([number] * (reason != wire.SubackReason.UNSPECIFIED_ERROR))
 
     rounds = Rounds(bus, PAST[4096], "filters")
-    until = max(bus.least_depth, bus.target.pace.depth(PAST[4096], PAST[1024]))
+    until = max(bus.min_depth, bus.target.pace.depth(PAST[4096], PAST[1024]))
     await rounds.run(subscribe, window=500, until=until)
     ended, sample = dict.fromkeys(held[1::2]), held[:: max(1, len(held) // 300) | 1]
     await subscriber.send(
@@ -401,17 +404,17 @@ async def subscribers_in_volume(bus: Bus) -> None:
     publisher, subscriber = await bus.pair("t")
     crowd: list[Client] = []
 
-    goal = max(bus.least_depth, bus.target.pace.depth(PAST[1024], PAST[256]))
-    goal = bus.afford(goal, "clients", 0.3)
+    goal = max(bus.min_depth, bus.target.pace.depth(PAST[1024], PAST[256]))
+    goal = bus.scale_to_pace(goal, "clients", 0.3)
     deadline = time.monotonic() + 3 * bus.target.depth_seconds
     try:
-        while len(crowd) < goal and (time.monotonic() < deadline or len(crowd) < bus.least_depth):
+        while len(crowd) < goal and (time.monotonic() < deadline or len(crowd) < bus.min_depth):
             more = range(min(16, goal - len(crowd)))
             crowd += await together(bus.subscriber("t", name="member") for _ in more)
     except (Breach, BrokerFull, Skip):
         # No rule says how many sockets a broker, or this machine, must have.
         for peer in set(bus.peers) - {publisher, subscriber, *crowd}:
-            peer.link.expendable = True
+            peer.link.may_be_closed = True
             peer.link.close()
     bus.depth = Depth(len(crowd), PAST[1024], "clients")
     for _ in range(2):
@@ -419,7 +422,7 @@ async def subscribers_in_volume(bus: Bus) -> None:
         for member in (subscriber, *crowd):
             await member.receive(sent)
         for member in crowd[::2]:
-            member.link.expendable = True
+            member.link.may_be_closed = True
             member.link.close()
         del crowd[::2]
 
@@ -431,7 +434,7 @@ _SIP = 96 * KIB  # sixteen times a second: 24 times the pace that MSG-3 asks for
 @case("MSG-3", seconds=_SIPPING_SECONDS + 0.5, disruptive=FLOODS)
 async def slow_reader(bus: Bus) -> str:
     """A subscriber that pauses and then reads slowly stays connected, as does its publisher."""
-    bus.rely_on(Ability.STALLED_READERS)
+    bus.rely_on(Feature.STALLED_READERS)
     keep_alive = bus.short_timer + 1
     publisher, subscriber = await together(
         bus.client(name, keep_alive=keep_alive) for name in ("publisher", "subscriber")
@@ -450,7 +453,7 @@ async def slow_reader(bus: Bus) -> str:
         await other.send(of_size(other, "unheard", len(sent[0].payload)))  # takes the same buffers
         for _ in range(6):
             if time.monotonic() > first_sip:
-                await subscriber.link.sip(_SIP)
+                await subscriber.link.read_some(_SIP)
             await asyncio.sleep(1 / 16)
     subscriber.link.resume_reading()
     await end_of_flood(bus, publisher, subscriber, "t")
@@ -463,10 +466,10 @@ _CUT_OFF_SECONDS = 1.5 * wire.SLOWEST_READER_SECONDS
 @case("MSG-3", clients=4, seconds=_CUT_OFF_SECONDS, disruptive=FLOODS)
 async def stopped_reader(bus: Bus) -> None:
     """A subscriber stops for long enough to be cut off. Once it is gone, its publisher goes on."""
-    bus.rely_on(Ability.STALLED_READERS)
+    bus.rely_on(Feature.STALLED_READERS)
     subscriber = await bus.subscriber("t")
     stopped = await bus.subscriber("flood", name="stopped")
-    stopped.link.expendable = True
+    stopped.link.may_be_closed = True
     stall(stopped)
     publisher = await bus.client(keep_alive=bus.short_timer + 1)
     await flood(bus, publisher, "flood", 18 * MIB)
@@ -474,7 +477,7 @@ async def stopped_reader(bus: Bus) -> None:
     while time.monotonic() < end:  # a client is not silent because the broker does not read it
         await publisher.send(wire.Pingreq())
         await bus.wait_for_timer(time.monotonic() + 0.4)
-    probe, connack = await bus.knock("probe", stopped.id)
+    probe, connack = await bus.try_connect("probe", stopped.id)
     if connack.reason != wire.ConnackReason.SUCCESS:
         stopped.link.close()  # the broker has not cut it off, and need not
     await probe.leave("close")

@@ -3,10 +3,10 @@
 import time
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import FLOODS, Ability, Stage, case
+from tbus.conformance.engine.case import FLOODS, Feature, Stage, case
 
+from ...harness.base import given, judging
 from ...harness.bus import Bus, together
-from ...harness.exchange import given, judging
 from ...harness.traffic import KINDS, MESSAGE, REQUEST
 from ..keep_alive import beat, expect_timeout
 from ..mesh_joining import await_call, joined
@@ -21,7 +21,7 @@ _PAUSE = wire.SLOWEST_READER_SECONDS / 3
 
 async def _wait(bus: Bus) -> None:
     await bus.sleep_until(time.monotonic() + _PAST_SMALL_DEFAULTS)
-    bus.check_in_time(bus.trace.origin + bus.life - 1)
+    bus.check_in_time(bus.trace.origin + bus.item_timeout - 1)
 
 
 @case("REQ-6", stored=3, seconds=_PAST_SMALL_DEFAULTS, inferred=True)
@@ -48,7 +48,7 @@ async def slow_answers_across_the_mesh(bus: Bus) -> None:
     """Requests both ways, a cancel and a MSGACK still work after five silent seconds."""
     client, neighbour = await bus.subscriber("in", name="client"), await bus.neighbour()
     ours = [await client.request("out") for _ in range(2)]
-    message = await client.publish("out", timeout=bus.life)
+    message = await client.publish("out", timeout=bus.item_timeout)
     await neighbour.send(theirs := neighbour.forwarded_request("in"))
     with given("MESH-5"):
         *seen, seen_message = await neighbour.receive_all([*ours, message])
@@ -81,7 +81,7 @@ async def long_silence(bus: Bus) -> None:
 @case("CONN-9", clients=1, seconds=2.8)
 async def segments_that_end_inside_packets(bus: Bus) -> None:
     """A client stays connected although each of its writes ends with the start of a packet."""
-    bus.rely_on(Ability.UNFINISHED_PACKETS)
+    bus.rely_on(Feature.UNFINISHED_PACKETS)
     client = await bus.client("client", keep_alive=bus.short_timer)
     packet = client.encode(client.message("t"))
     await client.send(packet[:9])
@@ -92,9 +92,9 @@ async def segments_that_end_inside_packets(bus: Bus) -> None:
 @case("STORE-1", clients=2, stored=2, seconds=_PAUSE, disruptive=FLOODS)
 async def long_pause_in_reading(bus: Bus) -> None:
     """Large stored messages all come after a pause in reading, with nothing to wake the broker."""
-    bus.rely_on(Ability.STALLED_READERS)
+    bus.rely_on(Feature.STALLED_READERS)
     publisher, subscriber = await bus.clients("publisher", "subscriber")
-    items = [filled(publisher.message("t", timeout=bus.life), 3900 * KIB) for _ in range(2)]
+    items = [filled(publisher.message("t", timeout=bus.item_timeout), 3900 * KIB) for _ in range(2)]
     await bus.store_all(publisher, items)
     stall(subscriber)
     await subscriber.send(subscriber.subscription("t"))
@@ -118,7 +118,7 @@ async def expired_items_free_their_places(bus: Bus) -> None:
 @case("CONN-8", each={"in-a-header": 1, "in-a-body": 20}, clients=1, seconds=1.5)
 async def silence_inside_a_packet(bus: Bus, count: int) -> None:
     """The timer still runs while a packet is unfinished."""
-    bus.rely_on(Ability.UNFINISHED_PACKETS)
+    bus.rely_on(Feature.UNFINISHED_PACKETS)
     client = await bus.client("client", keep_alive=bus.short_timer)
     connected = client.link.wrote_at
     await client.send(client.encode(client.message("t", bytes(200)))[:count])
@@ -130,7 +130,7 @@ async def silence_inside_a_packet(bus: Bus, count: int) -> None:
 async def members_that_do_not_answer(bus: Bus) -> None:
     """A joining broker serves its clients although one member stays silent and another hangs up."""
     silent, rude = await bus.listener(), await bus.listener()
-    await_call(bus, silent, "silent").link.expendable = True
+    await_call(bus, silent, "silent").link.may_be_closed = True
     async with joined(bus, 1, also=[silent.broker_id, rude.broker_id]) as mesh:
         with judging():
             publisher, subscriber = await bus.pair("t")

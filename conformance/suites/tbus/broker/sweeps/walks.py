@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, Stage, case
+from tbus.conformance.engine.case import Feature, Stage, case
 from tbus.conformance.engine.outcome import Breach, Depth, Symptom
 
 from ...harness import values
@@ -32,7 +32,7 @@ T = TypeVar("T")
 _STEPS, _FEWER_STEPS = 200, 70
 _STORE_LIMIT = 8
 _MOST_ABSENCES = 3  # each is a wait
-_LIFE = 40  # beyond `bus.life`: a second attempt waits out every grace period
+_LIFE = 40  # beyond `bus.item_timeout`: a second attempt waits out every grace period
 _IN_USE = wire.ConnackReason.CLIENT_ID_IN_USE
 _ENDINGS = [each for each in ENDINGS.values() if not (each.by_timer or each.is_hostile)]
 # No topic is the parent of a wildcard filter, which SUB-9 leaves FREE.
@@ -122,7 +122,7 @@ class Walk:
                 topic, kind=kind, timeout=int(is_timed) or None, packet_id=number
             )
         if packet.timeout or packet.request:
-            packet.timeout = self._bus.life + _LIFE
+            packet.timeout = self._bus.item_timeout + _LIFE
         return (
             filled(packet, self._random.choice(values.SIZES[:30]))
             if self._sometimes("sizes")
@@ -224,10 +224,10 @@ class Walk:
 
     async def _rejoin(self) -> bool:
         party = self._random.choice(self._model.online(neighbours=True))
-        if self._bus.target.minds_losing_neighbours:
+        if self._bus.target.fails_on_neighbour_loss:
             return False
         await self._leave(party)
-        client, connack = await self._bus.knock_until(
+        client, connack = await self._bus.retry_connect(
             _IN_USE, "neighbour", party.client.id, as_neighbour=True
         )
         if connack.reason != wire.ConnackReason.SUCCESS:
@@ -248,15 +248,15 @@ async def _walk(
 ) -> Model:
     witness, *clients = await bus.clients("witness", *["client"] * (2 + seed % 3))
     bus.used |= (
-        {Ability.STORAGE, Ability.STORED_REQUESTS, Ability.STORED_RESPONSES} if stores else set()
+        {Feature.STORAGE, Feature.STORED_REQUESTS, Feature.STORED_RESPONSES} if stores else set()
     )
     model = Model(bus, witness, [Party(each) for each in (*clients, *neighbours)])
     walk = Walk(model, seed, stores=stores, may_rejoin=may_rejoin)
-    seconds = bus.target.depth_seconds * (0.3 if bus.target.pace.is_sluggish else 4)
+    seconds = bus.target.depth_seconds * (0.3 if bus.target.pace.is_slow_or_distant else 4)
     deadline = time.monotonic() + seconds
     steps = bus.target.pace.depth(_STEPS, _FEWER_STEPS) if bus.target.disruptive else _FEWER_STEPS
-    for done in range(max(steps, bus.least_depth)):
-        if done >= bus.least_depth and time.monotonic() > deadline:
+    for done in range(max(steps, bus.min_depth)):
+        if done >= bus.min_depth and time.monotonic() > deadline:
             break
         bus.depth = Depth(done + 1, _STEPS if bus.target.disruptive else steps, "steps")
         bus.check_in_time(bus.trace.origin + _LIFE)

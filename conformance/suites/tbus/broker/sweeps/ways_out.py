@@ -26,13 +26,13 @@ class Ending(NamedTuple):
 
     async def end(self, bus: Bus, client: Client) -> None:
         link = client.link
-        link.expendable, link.stays_open = True, self.leaves_the_socket_open
+        link.may_be_closed, link.stays_open = True, self.leaves_the_socket_open
         if self.last_words:
             await self.last_words(bus, client)
         if self.socket in ("half-close", "wait"):
             link.half_close()
         if self.socket == "wait" and link.is_reading:
-            await client.reaction(bus.slack)
+            await client.pause_for_close(bus.slack)
         if self.socket in ("close", "reset", "wait"):
             link.close(reset=self.socket == "reset")
 
@@ -66,7 +66,7 @@ async def _refused_and_more(bus: Bus, client: Client) -> None:
 
 
 async def _forbidden_and_more(bus: Bus, client: Client) -> None:
-    await _packets_behind(bus, client, bus.hello(client))
+    await _packets_behind(bus, client, bus.connect_packet(client))
 
 
 async def _refused(bus: Bus, client: Client) -> None:

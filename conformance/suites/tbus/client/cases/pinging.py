@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, case
+from tbus.conformance.engine.case import Feature, case
 from tbus.conformance.engine.outcome import Breach, Inconclusive, Symptom
 
 from .. import steps
@@ -21,7 +21,7 @@ _PATIENCE = wire.PING_SECONDS
 async def _next_ping(rig: Rig, keep_alive: int) -> float:
     pings, half = rig.connection.pings, keep_alive / 2
     seen = len(pings)
-    rig.used.add(Ability.PING)
+    rig.used.add(Feature.PING)
     return await rig.until(
         lambda: pings[seen] if len(pings) > seen else None,
         f"a PINGREQ every {half:g} s",
@@ -62,7 +62,7 @@ async def _expect_close(rig: Rig, pinged_at: float) -> float:
     return await rig.until(lambda: rig.connection.closed_at, expected, left) - pinged_at
 
 
-@case("CLI-2", proves=Ability.PING, seconds=2)
+@case("CLI-2", proves=Feature.PING, seconds=2)
 async def pings(rig: Rig) -> None:
     """An idle client pings before its keep-alive has run out."""
     await steps.connect(rig, keep_alive=2)

@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, case
+from tbus.conformance.engine.case import Feature, case
 from tbus.conformance.engine.outcome import Breach
 
 from ...harness.describe import describe
@@ -32,7 +32,7 @@ async def _expect_still_open(rig: Rig, sent: wire.Publish) -> None:
     await steps.expect_result(rig, sent, b"answer")
 
 
-@case("CLI-4", proves=Ability.REQUESTS)
+@case("CLI-4", proves=Feature.REQUESTS)
 async def response_reaches_the_caller(rig: Rig) -> None:
     """A request is sent with a PacketId, and the response with that id ends it."""
     await steps.connect(rig)
@@ -89,7 +89,7 @@ async def long_timeout_outlasts_the_default(rig: Rig) -> None:
     await rig.success("`await` to give the response")
 
 
-@case("CLI-4", inferred=True, proves=Ability.CANCEL)
+@case("CLI-4", inferred=True, proves=Feature.CANCEL)
 async def cancel_is_its_own_error(rig: Rig) -> None:
     """A cancel sends REQACK 6, the caller gets `canceled`, and another request stays open."""
     kept, canceled = await _two_requests(rig)
@@ -98,7 +98,7 @@ async def cancel_is_its_own_error(rig: Rig) -> None:
     await _expect_still_open(rig, kept)
 
 
-@case("CLI-4", proves=Ability.STORED_REQUESTS)
+@case("CLI-4", proves=Feature.STORED_REQUESTS)
 async def eviction_is_its_own_error(rig: Rig) -> None:
     """On REQACK 10 the caller gets `evicted` at once."""
     await steps.connect(rig)
@@ -111,7 +111,7 @@ async def eviction_is_its_own_error(rig: Rig) -> None:
 async def eviction_ends_only_its_request(rig: Rig) -> None:
     """A REQACK 10 with nothing but a PacketId ends that request, and another stays open."""
     kept, evicted = await _two_requests(rig)
-    rig.used.add(Ability.STORED_REQUESTS)
+    rig.used.add(Feature.STORED_REQUESTS)
     rig.send(replace(steps.report(evicted, _EVICTED), response_destination=None, topic=None))
     await steps.expect_error(rig, evicted, "evicted")
     await _expect_still_open(rig, kept)
@@ -121,7 +121,7 @@ async def eviction_ends_only_its_request(rig: Rig) -> None:
 async def many_open_requests(rig: Rig) -> None:
     """300 open requests have distinct PacketIds, and each caller gets its own response."""
     await steps.connect(rig)
-    rig.used.add(Ability.REQUESTS)
+    rig.used.add(Feature.REQUESTS)
     payloads = [b"%d" % number for number in range(300)]
     for payload in payloads:
         rig.driver.command("request", topic=steps.TOPIC, payload=payload, timeout=60)

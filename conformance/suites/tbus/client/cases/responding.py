@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, case
+from tbus.conformance.engine.case import Feature, case
 from tbus.conformance.engine.outcome import Breach, Inconclusive, Symptom
 
 from ...harness.describe import describe
@@ -62,7 +62,7 @@ def _responses(rig: Rig, request: wire.Publish) -> list[wire.Publish]:
     return [p for p in packets if isinstance(p, wire.Publish) and p.payload == request.payload]
 
 
-@case("CLI-3", proves=Ability.RESPONSES)
+@case("CLI-3", proves=Feature.RESPONSES)
 async def response_carries_the_request(rig: Rig) -> None:
     """A response has the request's PacketId and ResponseDestination, and the handler's payload."""
     await steps.serve(rig)

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, case
+from tbus.conformance.engine.case import Feature, case
 
 from .. import steps
 from ..rig import Rig
 
 
-@case("CLI-5", proves=Ability.BULK)
+@case("CLI-5", proves=Feature.BULK)
 async def bulk_of_one_message(rig: Rig) -> None:
     """A message inside a BULK reaches its handler."""
     await steps.connect(rig)
@@ -23,7 +23,7 @@ async def bulk_of_many_messages(rig: Rig) -> None:
     """Every message of a long BULK that TCP has cut reaches its handler."""
     await steps.connect(rig)
     await steps.subscribe(rig)
-    rig.used.add(Ability.BULK)
+    rig.used.add(Feature.BULK)
     payloads = [b"%d " % number * number for number in range(60)]
     await rig.send_in_pieces(wire.Bulk(packets=[*map(steps.message, payloads)]), 97)
     await steps.expect_handled(rig, *payloads)
@@ -34,13 +34,13 @@ async def bulk_of_every_kind(rig: Rig) -> None:
     """Requests, a response and a REQACK in one BULK are each acted on."""
     await steps.serve(rig)
     answered, evicted = await steps.request(rig, timeout=60), await steps.request(rig, timeout=60)
-    rig.used.add(Ability.BULK)
+    rig.used.add(Feature.BULK)
     first, last = steps.incoming(1), steps.incoming(2)
     eviction = steps.report(evicted, wire.RequestState.DELETED_FROM_STORAGE)
     rig.send(wire.Bulk(packets=[first, steps.response_to(answered), eviction, last]))
     await steps.expect_responses(rig, first, last)
     await steps.expect_result(rig, answered, answered.payload)
-    rig.used.add(Ability.STORED_REQUESTS)
+    rig.used.add(Feature.STORED_REQUESTS)
     await steps.expect_error(rig, evicted, "evicted")
 
 
@@ -48,7 +48,7 @@ async def bulk_of_every_kind(rig: Rig) -> None:
 async def empty_bulk(rig: Rig) -> None:
     """An empty BULK changes nothing."""
     await steps.connect(rig)
-    rig.used.add(Ability.BULK)
+    rig.used.add(Feature.BULK)
     rig.send(wire.Bulk(packets=[]))
     await steps.round_trip(rig)
 
@@ -91,7 +91,7 @@ async def response_after_a_cancel_is_ignored(rig: Rig) -> None:
     """A response that crossed the cancel does no harm, and the request stays canceled."""
     await steps.connect(rig)
     sent, other = await steps.request(rig, timeout=60), await steps.request(rig, timeout=60)
-    rig.used.add(Ability.CANCEL)
+    rig.used.add(Feature.CANCEL)
     await steps.cancel(rig, sent)
     rig.send(steps.response_to(sent, b"late"), steps.response_to(other, b"answer"))
     await steps.expect_result(rig, other, b"answer")

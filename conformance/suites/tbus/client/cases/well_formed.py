@@ -3,7 +3,7 @@
 from typing import Any
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Ability, case
+from tbus.conformance.engine.case import Feature, case
 from tbus.conformance.engine.outcome import Breach
 
 from ...harness.describe import describe
@@ -24,7 +24,7 @@ async def _connect_with(rig: Rig, **keys: Any) -> None:
 
 
 async def _publish(rig: Rig, topic: str, payload: bytes, **keys: Any) -> wire.Publish:
-    rig.used.add(Ability.DELIVERY)
+    rig.used.add(Feature.DELIVERY)
     rig.driver.command("publish", topic=topic, payload=payload, **keys)
     fields = {"request": False, "priority": False, "topic": topic, "payload": payload} | keys
     sent = await steps.expect(rig, wire.Publish, **fields)
@@ -32,7 +32,7 @@ async def _publish(rig: Rig, topic: str, payload: bytes, **keys: Any) -> wire.Pu
     return sent
 
 
-@case("CLI-1", proves=Ability.CONNECT)
+@case("CLI-1", proves=Feature.CONNECT)
 async def connect_comes_first(rig: Rig) -> None:
     """The first packet is a CONNECT with the client's id and keep-alive, and CONNACK 0 is taken."""
     await _connect_with(rig, client_id=steps.CLIENT_ID, keep_alive=60)
@@ -50,7 +50,7 @@ async def connect_carries_its_arguments(rig: Rig, keys: dict[str, Any]) -> None:
     await _connect_with(rig, **keys)
 
 
-@case("CLI-1", proves=Ability.SUBSCRIBE)
+@case("CLI-1", proves=Feature.SUBSCRIBE)
 async def subscribe(rig: Rig) -> None:
     """SUBSCRIBE carries the filter, and SUBACK 0 is taken."""
     await steps.connect(rig)
@@ -69,7 +69,7 @@ async def any_filter_is_subscribed_and_unsubscribed(rig: Rig) -> None:
         await rig.success("`unsubscribe` to succeed on UNSUBACK 0")
 
 
-@case("CLI-1", proves=Ability.DELIVERY)
+@case("CLI-1", proves=Feature.DELIVERY)
 async def publish(rig: Rig) -> None:
     """PUBLISH carries the topic and the payload."""
     await steps.connect(rig)
@@ -104,7 +104,7 @@ async def packet_lengths(rig: Rig) -> None:
 
 async def burst(rig: Rig) -> None:
     """Have the client publish as fast as its driver can, and see every message arrive."""
-    rig.used.add(Ability.DELIVERY)
+    rig.used.add(Feature.DELIVERY)
     due = {b"%d" % number for number in range(_BURST)}
     for payload in sorted(due):
         rig.driver.command("publish", topic=TOPIC, payload=payload)

@@ -10,9 +10,9 @@ from tbus.conformance.transport.credentials import Secret
 from tbus.spec.protocols.tbus.extensions.auth import BAD_TOKEN, NOT_AUTHORIZED
 
 from ...broker.steps import deliver, open_request, store_response
+from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
-from ...harness.exchange import given
 from ...harness.traffic import REQUEST
 from .steps import knock_with, log_in, main_token, restricted, restricted_token
 
@@ -141,9 +141,9 @@ async def refusals_do_not_quote_the_token(bus: Bus) -> None:
     await knock_with(bus, _forged(bus, "wrong-signature"), "forger")
     if bus.target.credentials.restricted:
         client = await restricted(bus)
-        client.link.expendable = True
+        client.link.may_be_closed = True
         await client.send(client.subscription("t"), client.message("t"))
-        await client.reaction(bus.slack)
+        await client.pause_for_close(bus.slack)
     for link in bus.links:
         if link.heard_a_token:
             raise Breach(f"{link.name} is sent no token", "one, shown here as asterisks")

@@ -16,8 +16,8 @@ from tbus.spec.protocols.tbus.extensions.auth import (
 )
 
 from ...broker.steps import answer, deliver, open_request, service
+from ...harness.base import judging
 from ...harness.bus import Bus
-from ...harness.exchange import judging
 from ...harness.traffic import MESSAGE, PLAIN_KINDS, REQUEST, Kind, Verbatim
 from .steps import catch_up, expect_denied, expect_thrown_out, restricted, restricted_token, under
 
@@ -124,7 +124,7 @@ async def recipient_needs_no_publish_right(bus: Bus) -> None:
     """One that may not publish on a topic can answer its requests."""
     client, requester = await restricted(bus), await bus.client("requester")
     await client.subscribe(topic := under(bus, RESTRICTED_ANSWER))
-    request = await requester.request(topic, timeout=bus.life)
+    request = await requester.request(topic, timeout=bus.item_timeout)
     try:
         await answer(client, await client.receive(request), requester)
     except Breach:
@@ -153,7 +153,7 @@ async def wrapped_filter(bus: Bus, extension: str) -> None:
     client = await restricted(bus)
 
     def wrapped(right: str) -> Verbatim:
-        return Verbatim(_WRAPPED[extension].format(group=bus.token, inner=under(bus, right)))
+        return Verbatim(_WRAPPED[extension].format(group=bus.namespace, inner=under(bus, right)))
 
     await expect_denied(client, wrapped(RESTRICTED_PUBLISH))
     if extension in bus.target.capabilities:
@@ -175,7 +175,7 @@ async def system_topics(bus: Bus) -> None:
 async def group_of_another(bus: Bus) -> None:
     """One that may read a topic cannot join another identity's group on it."""
     client = await restricted(bus)
-    shared = Verbatim(f"{GROUP_PREFIX}other-{bus.token}/{under(bus, RESTRICTED_SUBSCRIBE)}")
+    shared = Verbatim(f"{GROUP_PREFIX}other-{bus.namespace}/{under(bus, RESTRICTED_SUBSCRIBE)}")
     await bus.subscriber(shared, name="member")
     await expect_denied(client, shared)
 
@@ -202,7 +202,7 @@ async def reader_takes_no_request(bus: Bus) -> None:
     await responder.unsubscribe(topic)
     client = await restricted(bus)
     await client.subscribe(topic)
-    request = await requester.request(topic, timeout=bus.life)
+    request = await requester.request(topic, timeout=bus.item_timeout)
     await responder.catch_up(requester)
     await responder.subscribe(topic)
     await answer(responder, await responder.receive(request), requester)

@@ -5,9 +5,9 @@ from tbus.conformance.engine.outcome import Skip
 from tbus.conformance.transport.credentials import Secret
 from tbus.spec.protocols.tbus.extensions.auth import NOT_AUTHORIZED, RESTRICTED_BOTH
 
+from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
-from ...harness.exchange import given
 from ...harness.login import refusal_of
 from ...harness.traffic import Verbatim
 
@@ -26,7 +26,7 @@ def restricted_token(bus: Bus) -> Secret:
 
 def under(bus: Bus, right: str, name: str = "t") -> Verbatim:
     """A topic or filter of this case, inside one of the restricted identity's rights."""
-    return Verbatim(f"{right}/{bus.token}/{name}")
+    return Verbatim(f"{right}/{bus.namespace}/{name}")
 
 
 async def knock_with(
@@ -43,10 +43,10 @@ async def knock_with(
     async with bus.target.handshakes:
         client = await bus.socket(name, client_id)
         client.link.login.secret = secret
-        client.link.is_neighbour = client.link.hears_everyone = as_neighbour
-        await client.send(bus.hello(client, clean_start=clean_start), behind)
+        client.link.is_neighbour = client.link.gets_all_traffic = as_neighbour
+        await client.send(bus.connect_packet(client, clean_start=clean_start), behind)
         client.connack = await client.expect(wire.Connack)
-    client.link.expendable = client.connack.reason != wire.ConnackReason.SUCCESS
+    client.link.may_be_closed = client.connack.reason != wire.ConnackReason.SUCCESS
     return client
 
 
@@ -68,7 +68,7 @@ async def restricted(bus: Bus) -> Client:
 
 
 async def expect_thrown_out(client: Client, *packets: wire.Packet) -> None:
-    client.link.expendable = True
+    client.link.may_be_closed = True
     await client.send(*packets)
     await client.expect(wire.Disconnect, reason=NOT_AUTHORIZED)
     await client.expect_close()

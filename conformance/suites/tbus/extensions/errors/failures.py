@@ -4,8 +4,8 @@ from tbus.conformance.engine.case import Stage, case
 from tbus.spec.protocols.tbus.extensions.errors import REASON_CHARACTERS
 
 from ...broker.steps import DEPARTURES, NON_ASCII, answer, ask
+from ...harness.base import given
 from ...harness.bus import Bus, together
-from ...harness.exchange import given
 from ...harness.traffic import REQUEST
 from .steps import (
     HANDLER_FAILED,

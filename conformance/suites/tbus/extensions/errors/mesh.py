@@ -4,9 +4,9 @@ from tbus.codec import wire
 from tbus.conformance.engine.case import Stage, case
 from tbus.spec.protocols.tbus.extensions.errors import NEIGHBOR_FILTER, NEIGHBOR_PATIENCE_SECONDS
 
+from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
-from ...harness.exchange import given
 from ...harness.traffic import REQUEST, Verbatim
 from .steps import (
     HANDLER_FAILED,
@@ -55,7 +55,7 @@ async def neighbour_is_told_if_it_asked(bus: Bus, asks: bool) -> None:
 async def neighbours_error_is_passed_on(bus: Bus, state: int) -> None:
     """The broker asks its neighbour for errors, and gives the requester the one that comes."""
     neighbour, requester = await only_neighbour(bus), await opted_in(bus)
-    neighbour.link.hears_everyone = False  # or it would drop a filter that is not of this case
+    neighbour.link.gets_all_traffic = False  # or it would drop a filter that is not of this case
     seen = await _forwarded(requester, neighbour)
     await neighbour.find(wire.Subscribe, topic_filter=NEIGHBOR_FILTER)
     if state != NO_RESPONDER:
@@ -92,7 +92,7 @@ async def silence_does_not_hide_a_failure(bus: Bus) -> None:
     """A stored request fails here, and the error comes though a neighbour never spoke of it."""
     await bus.neighbour()
     requester = await opted_in(bus)
-    sent = await requester.request("service", timeout=bus.life + NEIGHBOR_PATIENCE_SECONDS)
+    sent = await requester.request("service", timeout=bus.item_timeout + NEIGHBOR_PATIENCE_SECONDS)
     await bus.settle(requester)
     responder = await responder_of(bus)
     with given("STORE-1"):

@@ -4,9 +4,9 @@ from tbus.codec import wire
 from tbus.conformance.engine.case import case
 from tbus.conformance.engine.outcome import Breach
 
+from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.describe import describe
-from ...harness.exchange import given
 from ...harness.traffic import PLAIN_KINDS, Kind
 from .steps import ERRORS, expect_no_error, opted_in, report, responder_of
 

@@ -9,10 +9,10 @@ from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
 from tbus.spec.protocols.tbus.extensions.errors.overlay import OVERLAY
 
 from ...broker.steps import OpenRequest
+from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
 from ...harness.describe import describe
-from ...harness.exchange import given
 from ...harness.traffic import Verbatim
 
 ERRORS = Verbatim(ERRORS_TOPIC)

@@ -10,8 +10,8 @@ from tbus.conformance.engine.case import case
 from tbus.conformance.engine.outcome import Breach
 from tbus.spec.protocols.tbus.extensions.operators import syntax
 
+from ...harness.base import judging
 from ...harness.bus import Bus
-from ...harness.exchange import judging
 from .steps import answer_to, computes, is_notice, operator_filter, publish, watch
 
 Row = tuple[str, str, Sequence[float | bytes]]  # operators, readings, results

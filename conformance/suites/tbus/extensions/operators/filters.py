@@ -5,8 +5,8 @@ from tbus.conformance.engine.case import case
 from tbus.conformance.engine.outcome import Breach
 from tbus.spec.protocols.tbus.extensions.operators import syntax
 
+from ...harness.base import judging
 from ...harness.bus import Bus
-from ...harness.exchange import judging
 from .steps import capability, expect_refusal, operator_filter, publish, watch
 
 

@@ -5,9 +5,9 @@ from tbus.conformance.engine.case import case
 from tbus.conformance.engine.outcome import Breach
 from tbus.spec.protocols.tbus.extensions.operators import RESUME_PREFIX
 
+from ...harness.base import judging
 from ...harness.bus import Bus
 from ...harness.describe import describe
-from ...harness.exchange import judging
 from ...harness.traffic import Verbatim
 from .steps import Watch, answer_to, computes, is_notice, operator_filter, publish, watch
 

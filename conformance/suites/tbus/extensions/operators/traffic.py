@@ -80,10 +80,10 @@ async def brokers_topics_are_no_input(bus: Bus) -> None:
     """`$SYS` and `$memoryLimit` cannot be named, and a first `+` skips `$` topics."""
     watcher, publisher = await watch(bus, "$GT;0"), await bus.client()
     for first in (*NO_INPUT, "$AVG"):
-        await expect_refusal(watcher.client, f"$MAX/{first}/{bus.token}")
-    await watcher.client.subscribe(Verbatim(f"$GT;0/+/{bus.token}"))
-    await publisher.publish(Verbatim(f"${bus.token}/{bus.token}"), b"1")
-    await publisher.publish(Verbatim(f"{bus.token}/{bus.token}"), b"2")
+        await expect_refusal(watcher.client, f"$MAX/{first}/{bus.namespace}")
+    await watcher.client.subscribe(Verbatim(f"$GT;0/+/{bus.namespace}"))
+    await publisher.publish(Verbatim(f"${bus.namespace}/{bus.namespace}"), b"1")
+    await publisher.publish(Verbatim(f"{bus.namespace}/{bus.namespace}"), b"2")
     await watcher.expect(2)
 
 
@@ -91,7 +91,7 @@ async def brokers_topics_are_no_input(bus: Bus) -> None:
 async def neighbours_readings_count_once(bus: Bus) -> None:
     """A neighbour's messages are inputs, also a stored one, but not when it comes again."""
     watcher, neighbour = await watch(bus, "$TMPSUM;00:01:00"), await bus.neighbour()
-    stored = neighbour.message("t/a", b"10", timeout=bus.life, packet_id=7)
+    stored = neighbour.message("t/a", b"10", timeout=bus.item_timeout, packet_id=7)
     await neighbour.send(neighbour.message("t/a", b"1"), stored, stored)
     await publish(neighbour, "a=1")
     await watcher.expect(1, 11, 12)

@@ -6,8 +6,8 @@ from tbus.codec import wire
 from tbus.conformance.engine.case import case
 from tbus.spec.protocols.retcp.constants import VALIDITY_GRACE_SECONDS
 
+from ...harness.base import judging
 from ...harness.bus import Bus
-from ...harness.exchange import judging
 from .peer import connected
 
 
@@ -56,7 +56,7 @@ async def answer_waits_for_acknowledgements(bus: Bus) -> None:
     await client.unacknowledged()
     await client.settle()
     link, disconn = client.link, client.retcp.Disconn
-    link.expendable = True
+    link.may_be_closed = True
     link.write_frames(disconn())
     if early := await bus.poll(lambda: link.frames(disconn) or None, bus.slack):
         raise client.wrong("no DISCONN before it acknowledges the last DATA frame", early[0])
@@ -68,7 +68,7 @@ async def answer_waits_for_acknowledgements(bus: Bus) -> None:
 async def broker_closes_after_disconnect(bus: Bus) -> None:
     """The TBus DISCONNECT makes the broker send DISCONN, and the answer ends the session."""
     client = await connected(bus)
-    client.link.expendable = True
+    client.link.may_be_closed = True
     await client.send(wire.Disconnect(reason=wire.DisconnectReason.NORMAL))
     await client.expect_frame(client.retcp.Disconn, ack=False)
     client.link.write_frames(client.retcp.Disconn(ack=True))

@@ -6,9 +6,9 @@ from tbus.conformance.engine.outcome import Breach, Skip
 from tbus.sessions.packets import Refused
 from tbus.spec.protocols.retcp.constants import REFUSED_TOPIC
 
+from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.describe import quote
-from ...harness.exchange import given
 from .link import Session
 from .peer import Resilient, open_link
 
@@ -17,7 +17,7 @@ _LARGEST_TRIED = 1 << 20
 
 async def extended(bus: Bus) -> Resilient:
     """A new session that is connected, if the broker has such sessions."""
-    client = await open_link(bus, Session(validity=bus.life, token=""))
+    client = await open_link(bus, Session(validity=bus.item_timeout, token=""))
     try:
         await client.handshake()
     except Breach:

@@ -7,8 +7,8 @@ from tbus.codec import wire
 from tbus.conformance.engine.case import Stage, case
 from tbus.spec.protocols.retcp.constants import MAX_PEER_NAME_BYTES, MAX_WINDOW, MIN_PEER_NAME_BYTES
 
+from ...harness.base import given, judging
 from ...harness.bus import Bus
-from ...harness.exchange import given, judging
 from .link import Session, after
 from .peer import Resilient, begun, connected, open_link
 
@@ -44,7 +44,9 @@ _OUT_OF_RANGE = {
 async def handshake_out_of_range(bus: Bus, sizes: tuple[int, int]) -> None:
     """A peer name or a window just outside its range gets Rset with BadHandshake."""
     size, window = sizes
-    session = Session(validity=bus.life, window=window, peer_name=bus.token.ljust(size, "x")[:size])
+    session = Session(
+        validity=bus.item_timeout, window=window, peer_name=bus.namespace.ljust(size, "x")[:size]
+    )
     client = await open_link(bus, session)
     await client.handshake()
     await client.expect_reset(client.retcp.ResetReason.BAD_HANDSHAKE)
@@ -53,8 +55,8 @@ async def handshake_out_of_range(bus: Bus, sizes: tuple[int, int]) -> None:
 @case("RETCP-2", stage=Stage.HOSTILE, clients=1)
 async def frame_before_the_handshake(bus: Bus) -> None:
     """A link that begins with DATA is closed."""
-    client = await open_link(bus, Session(validity=bus.life))
-    await client.send(bus.hello(client))
+    client = await open_link(bus, Session(validity=bus.item_timeout))
+    await client.send(bus.connect_packet(client))
     await client.expect_close()
     client.rule_out(wire.Connack)
 
@@ -102,7 +104,7 @@ async def aborted_session_can_be_resumed(bus: Bus, kept: int) -> None:
 async def new_link_replaces_the_old(bus: Bus) -> None:
     """A session can be resumed while the broker still believes in its link, which it closes."""
     client = await connected(bus)
-    client.link.expendable, client.link.has_session = True, False
+    client.link.may_be_closed, client.link.has_session = True, False
     with judging():
         again = await client.resume()
     await client.expect_close()
@@ -115,7 +117,7 @@ async def without_reconn_nothing_is_resumed(bus: Bus) -> None:
     old = await connected(bus, "a")
     await old.unacknowledged()
     old.cut()
-    session = Session(validity=bus.life, peer_name=old.session.peer_name, first=7)
+    session = Session(validity=bus.item_timeout, peer_name=old.session.peer_name, first=7)
     new = await open_link(bus, session, "afresh")
     await new.handshake()
     new.check_accepted(reconn=False)
@@ -142,7 +144,7 @@ async def other_sessions_are_left_alone(bus: Bus, same_name: bool) -> None:
 @case("RETCP-5", clients=1)
 async def session_that_never_began(bus: Bus) -> None:
     """To resume it gets Rset with UnknownSession (§4.1)."""
-    client = await open_link(bus, Session(validity=bus.life))
+    client = await open_link(bus, Session(validity=bus.item_timeout))
     await client.handshake(reconn=True)
     await client.expect_reset(client.retcp.ResetReason.UNKNOWN_SESSION)
 

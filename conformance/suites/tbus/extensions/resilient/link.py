@@ -11,7 +11,7 @@ from tbus.codec.framing import framing_wire
 from tbus.conformance.transport.credentials import conceal
 from tbus.spec.protocols.retcp.constants import DEFAULT_WINDOW, SEQUENCE_MODULUS
 
-from ...harness.exchange import Exchange
+from ...harness.base import TBusHarness
 from ...harness.link import Link
 from .transcript import describe_frame, show_as_frames
 
@@ -53,10 +53,10 @@ class Incoming(NamedTuple):
 class FrameLink(Link):
     """`write` puts packets in the next DATA frame, and those of DATA frames reach the inbox."""
 
-    def __init__(self, exchange: Exchange, name: str, session: Session) -> None:
-        super().__init__(exchange, name)
+    def __init__(self, harness: TBusHarness, name: str, session: Session) -> None:
+        super().__init__(harness, name)
         self.session = session
-        self.retcp = framing_wire(EXTENSION, exchange.target.dialect)
+        self.retcp = framing_wire(EXTENSION, harness.target.dialect)
         self.incoming: list[Incoming] = []
         self.acknowledges = True
         self.has_session = False
@@ -65,7 +65,7 @@ class FrameLink(Link):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        show_as_frames(self.exchange.trace, self.ends, self.retcp.CODEC, in_pieces=self._pieces)
+        show_as_frames(self.harness.trace, self.ends, self.retcp.CODEC, in_pieces=self._pieces)
 
     def describe(self, frame: Any) -> str:
         return describe_frame(frame, self.codec)
@@ -101,7 +101,7 @@ class FrameLink(Link):
 
     def data_received(self, data: bytes) -> None:
         self._last_data = time.monotonic()
-        self._frames.max_packet = budget = _SPARE_BYTES + 4 * self.exchange.bytes_sent
+        self._frames.max_packet = budget = _SPARE_BYTES + 4 * self.harness.bytes_sent
         self._frames.feed(data)
         try:
             while not self.closed and (content := self._frames.next_frame()) is not None:
@@ -112,7 +112,7 @@ class FrameLink(Link):
         except MalformedPacket as error:
             self.malformed = f"a malformed frame, or one without whole packets: {error}"
             self._give_up(self.malformed)
-        self.exchange.wake()
+        self.harness.wake()
 
     def _receive_frame(self, frame: Any) -> None:
         self.incoming.append(Incoming(frame, self._last_data))

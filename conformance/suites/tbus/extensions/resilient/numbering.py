@@ -8,8 +8,8 @@ from tbus.conformance.engine.case import Stage, case
 from tbus.conformance.engine.outcome import Breach, Skip
 from tbus.spec.protocols.retcp.constants import SEQUENCE_MODULUS
 
+from ...harness.base import given, judging
 from ...harness.bus import Bus
-from ...harness.exchange import given, judging
 from .link import after, distance
 from .peer import Resilient, begun, connected
 
@@ -27,7 +27,7 @@ async def frames_are_numbered_from_the_first_sequence(bus: Bus) -> None:
     """CONNACK comes in the frame with the number that the client chose, and the next follow on."""
     client = await begun(bus, first=0x1234)
     with judging():
-        await client.send(bus.hello(client))
+        await client.send(bus.connect_packet(client))
         first = await client.expect_frame(client.retcp.Data)
         if first.sequence != client.session.first:
             raise client.wrong(f"DATA sequence={client.session.first}", first)

@@ -12,10 +12,10 @@ from tbus.conformance.engine.outcome import Breach, Skip, Symptom
 from tbus.conformance.transport.dialing import dial
 from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC
 
+from ...harness.base import given
 from ...harness.bus import KEEP_ALIVE, Bus
 from ...harness.client import Client
 from ...harness.describe import quote
-from ...harness.exchange import given
 from ...harness.traffic import REQUEST, Verbatim
 from .link import EXTENSION, FrameLink, Session, distance
 
@@ -52,7 +52,7 @@ class Resilient(Client):
     async def until(
         self, found: Callable[[], T | None], what: str, within: float | None = None
     ) -> T:
-        return await self.exchange.until(self.link, found, f"{self.name} gets {what}", within)
+        return await self.harness.until(self.link, found, f"{self.name} gets {what}", within)
 
     def wrong(self, expected: str, frame: Any) -> Breach:
         return Breach(f"{self.name} gets {expected}", self.link.describe(frame))
@@ -65,7 +65,7 @@ class Resilient(Client):
         if not (isinstance(self.answer, self.retcp.Conn) and self.answer.ack):
             raise self.wrong(expected, self.answer)
         self.link.has_session = not self.answer.rset
-        self.link.expendable = self.answer.rset
+        self.link.may_be_closed = self.answer.rset
         if self.answer.reason == self.retcp.ResetReason.UNAVAILABLE:
             raise Skip("the broker has no room for another session")
         return self.answer
@@ -130,18 +130,18 @@ class Resilient(Client):
 
     async def connect(self, keep_alive: int = KEEP_ALIVE) -> None:
         with given("RETCP-8"):
-            await self.send(self.bus.hello(self, keep_alive=keep_alive))
+            await self.send(self.bus.connect_packet(self, keep_alive=keep_alive))
             self.bus.check_accepted(self, await self.expect(wire.Connack))
 
     async def disconn(self) -> None:
-        self.link.expendable = True
+        self.link.may_be_closed = True
         self.link.write_frames(self.retcp.Disconn())
         await self.expect_frame(self.retcp.Disconn, ack=True)
         self.link.has_session = False
 
     def cut(self) -> None:
         """Break the link, and leave the session."""
-        self.link.expendable = True
+        self.link.may_be_closed = True
         self.link.close(reset=True)
         self.expires = time.monotonic() + self.answer.validity
 
@@ -194,7 +194,7 @@ async def open_link(
     first_name = name.partition("-link")[0]
     earlier = sum(each.name.partition("-link")[0] == first_name for each in bus.links)
     link = FrameLink(bus, f"{first_name}-link{earlier + 1}" if earlier else first_name, session)
-    link.expendable = True
+    link.may_be_closed = True
     try:
         await asyncio.wait_for(dial(link, address, target.tls), target.timeout + bus.slack)
     except OSError as error:
@@ -208,7 +208,9 @@ async def begun(
     bus: Bus, name: str = "client", address: Address | None = None, **settings: Any
 ) -> Resilient:
     """A new session, with no TBus connection yet. One that is left behind soon expires."""
-    client = await open_link(bus, Session(**{"validity": bus.life, **settings}), name, address)
+    client = await open_link(
+        bus, Session(**{"validity": bus.item_timeout, **settings}), name, address
+    )
     with given("RETCP-1"):
         await client.handshake()
         client.check_accepted(reconn=False)

@@ -14,8 +14,8 @@ from tbus.conformance.engine.case import case
 from tbus.conformance.transport.spawn import LOOPBACK, SpawnedBroker, free_port
 
 from ...harness.added_flags import skipping_if_rejected
+from ...harness.base import given, judging
 from ...harness.bus import Bus
-from ...harness.exchange import given, judging
 from .peer import begun, connected
 
 _LONG_LIFE = 120  # outlasts a slow start of the broker
@@ -39,7 +39,7 @@ async def client_id_stays_taken(bus: Bus) -> None:
     """During a break, another connection with the id gets CONNACK 132."""
     client = await connected(bus)
     await client.go_away()
-    rival, _ = await bus.knock("rival", client.id)
+    rival, _ = await bus.try_connect("rival", client.id)
     bus.check_in_time(client.expires)
     await bus.expect_refusal(rival, wire.ConnackReason.CLIENT_ID_IN_USE)
     await (await client.resume()).ping()
@@ -74,7 +74,7 @@ async def keep_alive_does_not_end_it(bus: Bus, is_cut: bool) -> None:
     client, keep_alive = await begun(bus), bus.short_timer
     await client.connect(keep_alive)
     await client.settle()
-    client.link.expendable = True
+    client.link.may_be_closed = True
     if is_cut:
         client.cut()
     silence = wire.KEEP_ALIVE_FACTOR * keep_alive + wire.KEEP_ALIVE_GRACE_SECONDS
@@ -109,7 +109,7 @@ class Restartable:
     async def kill_and_restart(self) -> None:
         assert self.process
         for link in self._bus.links:
-            link.expendable = True
+            link.may_be_closed = True
         os.killpg(self.process.process.pid, signal.SIGKILL)
         await self.process.stop()
         await self.start()

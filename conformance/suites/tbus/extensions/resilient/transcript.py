@@ -5,7 +5,7 @@ from typing import Any
 
 from tbus.codec import Framer, MalformedPacket
 from tbus.codec.wire import Codec
-from tbus.conformance.transport.trace import Ends, Trace
+from tbus.conformance.transport.trace import Endpoints, Trace
 from tbus.spec.protocols.retcp.packets import RESET_REASON
 
 from ...harness.describe import describe
@@ -38,7 +38,7 @@ def _listed(data: bytes, codec: Codec, carried: Codec | None = None) -> str:
     return "; ".join(texts)
 
 
-def show_as_frames(trace: Trace, ends: Ends, frames: Codec, *, in_pieces: set[bytes]) -> None:
+def show_as_frames(trace: Trace, ends: Endpoints, frames: Codec, *, in_pieces: set[bytes]) -> None:
     """A trace takes every connection for TBus. Have it read this one as ReTCP."""
 
     def text_of(data: bytes, packets: Codec) -> str:

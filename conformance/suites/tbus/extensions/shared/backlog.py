@@ -8,10 +8,10 @@ from tbus.codec import wire
 from tbus.conformance.engine.case import FLOODS, Stage, case
 from tbus.conformance.engine.outcome import Breach
 
+from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
 from ...harness.describe import describe
-from ...harness.exchange import given
 from .steps import join, shared
 
 # More than a socket's buffers hold, and well within what a broker is expected to queue.
@@ -24,7 +24,7 @@ async def _swamped(bus: Bus) -> tuple[Client, Client]:
     await member.prepare_markers()
     member.link.set_option(socket.SO_RCVBUF, _SIZE)
     member.link.transport.pause_reading()
-    count = bus.afford(_COUNT, "messages")
+    count = bus.scale_to_pace(_COUNT, "messages")
     await publisher.send(*(publisher.message("t", b"%d" % n + bytes(_SIZE)) for n in range(count)))
     await bus.sleep_until(time.monotonic() + bus.slack)
     return publisher, member

@@ -8,9 +8,9 @@ from tbus.conformance.engine.outcome import Breach
 from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 
 from ...broker.steps import answer
+from ...harness.base import given, judging
 from ...harness.bus import Bus, together
 from ...harness.describe import describe
-from ...harness.exchange import given, judging
 from ...harness.traffic import KINDS, MESSAGES, PLAIN_KINDS, Kind, Verbatim
 from .steps import join, one_gets, shared
 
@@ -29,7 +29,9 @@ _INVALID = {
 async def one_member_gets_each(bus: Bus, kind: Kind) -> None:
     """Each of four goes to one of three members, under its own topic, and is answered."""
     members, publisher = await join(bus, 3, "a/#"), await bus.client()
-    for sent in [await publisher.publish("a/b", kind=kind, timeout=bus.life) for _ in range(4)]:
+    for sent in [
+        await publisher.publish("a/b", kind=kind, timeout=bus.item_timeout) for _ in range(4)
+    ]:
         member, seen = await one_gets(members, sent, after=publisher)
         if kind.request:
             await answer(member, seen, publisher)
@@ -48,7 +50,7 @@ async def only_what_the_filter_matches(bus: Bus) -> None:
 async def invalid_filter(bus: Bus, pattern: str) -> None:
     """It gets SUBACK 143, and there is nothing to unsubscribe."""
     client = await bus.client("member")
-    text = Verbatim(SHARE_PREFIX + pattern.format(t=client.topic("t"), token=bus.token))
+    text = Verbatim(SHARE_PREFIX + pattern.format(t=client.topic("t"), token=bus.namespace))
     await client.send(client.subscription(text))
     await client.expect(wire.Suback, reason=wire.SubackReason.INVALID_TOPIC_FILTER)
     await client.send(client.unsubscription(text, 2))
@@ -109,7 +111,9 @@ async def one_copy_for_several_filters(bus: Bus, kind: Kind) -> None:
     """A client with a plain filter and two groups gets one copy, and its fellow member none."""
     members, publisher = await join(bus, 2), await bus.client()
     await members[0].subscribe("t", shared(publisher, group="h"))
-    for sent in [await publisher.publish("t", kind=kind, timeout=bus.life) for _ in range(2)]:
+    for sent in [
+        await publisher.publish("t", kind=kind, timeout=bus.item_timeout) for _ in range(2)
+    ]:
         await one_gets(members, sent, after=publisher)
 
 
@@ -129,7 +133,7 @@ async def what_a_member_got_is_not_stored(bus: Bus, kind: Kind) -> None:
     """A later subscriber does not get it, though it had a Timeout."""
     [member], publisher = await join(bus, 1), await bus.client()
     with given("SHARE-1"):
-        await member.receive(await publisher.publish("t", kind=kind, timeout=bus.life))
+        await member.receive(await publisher.publish("t", kind=kind, timeout=bus.item_timeout))
     late = await bus.subscriber("t")
     await late.expect_nothing(after=publisher, because="a member got it")
 

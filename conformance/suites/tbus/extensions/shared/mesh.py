@@ -4,8 +4,8 @@ from tbus.codec import wire
 from tbus.conformance.engine.case import Stage, case
 
 from ...broker.steps import DELIVERED
+from ...harness.base import given
 from ...harness.bus import Bus
-from ...harness.exchange import given
 from .steps import join, one_gets
 
 
@@ -21,7 +21,7 @@ async def neighbours_hear_the_inner_filter(bus: Bus) -> None:
 async def neighbours_items_go_to_one_member(bus: Bus) -> None:
     """A neighbour's stored message and its request each reach one member, and are acknowledged."""
     members, neighbour = await join(bus, 2), await bus.neighbour()
-    message = neighbour.message("t", timeout=bus.life, packet_id=9)
+    message = neighbour.message("t", timeout=bus.item_timeout, packet_id=9)
     await neighbour.send(message, request := neighbour.forwarded_request("t"))
     for sent in (message, request):
         await one_gets(members, sent, after=neighbour)

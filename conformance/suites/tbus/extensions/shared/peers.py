@@ -6,10 +6,10 @@ from tbus.conformance.engine.outcome import Breach
 from tbus.spec.protocols.tbus.extensions.shared import Note, Verb
 
 from ...broker.steps import answer
+from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
 from ...harness.describe import describe
-from ...harness.exchange import given
 from ...harness.traffic import PLAIN_KINDS, Kind, Verbatim
 from .steps import join, shared
 
@@ -27,7 +27,7 @@ async def _expect_note(peer: Client, verb: Verb, number: int = 0, group: str = "
 
 async def _peer(bus: Bus) -> Client:
     peer = await bus.neighbour()
-    peer.link.hears_everyone = False  # or it would drop a filter that is not of this case
+    peer.link.gets_all_traffic = False  # or it would drop a filter that is not of this case
     await peer.send(_note(peer, Verb.HELLO))
     with given("SHARE-12"):
         await _expect_note(peer, Verb.HELLO)
@@ -82,7 +82,7 @@ async def one_member_of_the_mesh_gets_each(bus: Bus, kind: Kind) -> None:
     """Each of four is for the member here or for the peer's, and comes here if handed back."""
     peer, [member], publisher = await _peer(bus), await join(bus, 1), await bus.client()
     await _tell_of_a_member(bus, peer)
-    sent = [await publisher.publish("t", kind=kind, timeout=bus.life) for _ in range(4)]
+    sent = [await publisher.publish("t", kind=kind, timeout=bus.item_timeout) for _ in range(4)]
     await member.catch_up(publisher)
     await peer.catch_up(publisher)
     taken = {}

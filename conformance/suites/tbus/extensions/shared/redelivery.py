@@ -4,9 +4,9 @@ from tbus.conformance.engine.case import case
 from tbus.conformance.engine.outcome import Breach
 
 from ...broker.steps import DEPARTURES, answer
+from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.describe import describe
-from ...harness.exchange import given
 from ...harness.traffic import REQUESTS
 from .steps import join
 

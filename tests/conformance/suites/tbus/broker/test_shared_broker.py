@@ -8,9 +8,9 @@ import pytest
 
 from tbus.codec import Framer, wire
 from tbus.conformance.engine.runner import check_broker
-from tbus.conformance.engine.settings import Settings
 from tbus.conformance.suites.tbus.broker import CASES
 from tbus.conformance.suites.tbus.probes import room
+from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.spec.protocols.tbus.urls import parse_url
 from tests.conformance.running import REFERENCE, Conform, command_for, conform, odd_broker, serving
 
@@ -85,7 +85,9 @@ def test_storing_on_another_machine_needs_a_flag_or_the_brokers_word(
     monkeypatch.setattr(room, "_is_one_machine", lambda ours, theirs: False)
     selected = [case for case in CASES if case.id == "STORE-1/other-items-stay.message"]
     with serving(command_for(broker)) as address:
-        settings = Settings(address=parse_url(address)[0], selected=selected, may_store=may_store)
+        settings = TBusSettings(
+            address=parse_url(address)[0], selected=selected, may_store=may_store
+        )
         report = asyncio.run(check_broker(settings, lambda *_: None))
     assert [result.verdict for result in report.results] == [verdict]
     assert report.is_storage_judged == (verdict == "pass")

@@ -9,10 +9,10 @@ from scapy.utils import RawPcapReader
 
 from tbus.common.errors import CannotDo
 from tbus.conformance.engine import selection
-from tbus.conformance.engine.settings import Settings
 from tbus.conformance.reports import html, json_report, junit, pcap, terminal
 from tbus.conformance.suites.tbus.client.cases import CASES
 from tbus.conformance.suites.tbus.client.runner import check_client
+from tbus.conformance.suites.tbus.settings import TBusSettings
 from tests.clients.listing import CORRECT, FAULTS, RULE_OF, command_for
 from tests.conformance.running import breaches
 
@@ -30,7 +30,7 @@ NO_DRIVERS = {
 async def judge(command, *names, **settings):
     chosen = selection.chosen(CASES, names, "--only") if names else CASES
     selected = [case for case in CASES if case in chosen]
-    asked = Settings(client=command, selected=selected, keep_exchanges=True, **settings)
+    asked = TBusSettings(client=command, selected=selected, keep_exchanges=True, **settings)
     return await check_client(asked, lambda *_: None)
 
 

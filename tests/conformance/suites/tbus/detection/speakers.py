@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from tbus.common.address import Address
-from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.spec import Dialect, format_dialect
 from tbus.spec.protocols.tbus.dialect_file import dialect_from
 from tests.brokers import CATALOG, base, variants
@@ -129,7 +129,7 @@ def against(broker, dialect, job, *, client_limit=None, assumed=Speaks.dialect, 
 
     async def main():
         async with serving(broker, dialect, client_limit=client_limit) as instance:
-            target = Target(address=instance.address, dialect=assumed, **settings)
+            target = TBusTarget(address=instance.address, dialect=assumed, **settings)
             with contextlib.closing(target.listeners):
                 return await job(target), instance
 

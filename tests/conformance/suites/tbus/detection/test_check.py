@@ -7,9 +7,9 @@ import pytest
 
 from tbus.common.errors import CannotDo
 from tbus.conformance.engine.runner import check_broker
-from tbus.conformance.engine.settings import Settings
 from tbus.conformance.suites.tbus.broker import CASES
 from tbus.conformance.suites.tbus.detection import check_dialect
+from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.spec import Dialect
 from tbus.spec.protocols.tbus.dialect_file import dialect_from
 from tests.brokers import CATALOG
@@ -53,7 +53,7 @@ def test_single_key_is_named(key, disruptive):
 @pytest.mark.parametrize("key", ["connect_properties", "Topic"])
 def test_run_stops_with_the_key_instead_of_failures(key):
     def run(target):
-        settings = Settings(address=target.address, selected=list(CASES), timeout=1)
+        settings = TBusSettings(address=target.address, selected=list(CASES), timeout=1)
         return named_keys(check_broker(settings, lambda *_: None))
 
     assert against("plain", ONE_KEY_APART[key], run)[0] == [key]

@@ -17,11 +17,11 @@ from tbus.common.address import Address
 from tbus.common.errors import CannotDo
 from tbus.conformance.engine import selection
 from tbus.conformance.engine.runner import check_broker
-from tbus.conformance.engine.settings import Settings
 from tbus.conformance.suites.tbus.broker import CASES
 from tbus.conformance.suites.tbus.detection import detect_dialect
-from tbus.conformance.suites.tbus.harness.target import Target
+from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.conformance.suites.tbus.probes.preflight import is_alive, preflight
+from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.spec import Dialect
 from tbus.spec.protocols.tbus.urls import parse_address
 from tests.brokers.base import Ending, Plain
@@ -38,7 +38,7 @@ def sentence(address, *, wait=0, timeout=TIMEOUT):
     said = set()
     for job in (preflight, detect_dialect):
         with pytest.raises(CannotDo) as caught:
-            asyncio.run(job(Target(address=address, timeout=timeout), wait))
+            asyncio.run(job(TBusTarget(address=address, timeout=timeout), wait))
         said.add(str(caught.value).partition("CONNECT with")[0])  # an echo differs each time
     (only,) = said
     return only
@@ -100,7 +100,7 @@ def test_nothing_listening(closed_port):
     address = Address(*closed_port.getsockname())
     assert sentence(address) == f"nothing is listening on {address} (Connection refused)"
     assert sentence(address, wait=0.2).endswith(", even after --wait 0.2")
-    assert not asyncio.run(is_alive(Target(address=address)))
+    assert not asyncio.run(is_alive(TBusTarget(address=address)))
 
 
 def test_impossible_host_name():
@@ -166,7 +166,7 @@ async def measured(target, wait=0):
 
 def test_wait_outlasts_a_late_start(closed_port):
     async def main():
-        target = Target(address=Address(*closed_port.getsockname()))
+        target = TBusTarget(address=Address(*closed_port.getsockname()))
         waiting = asyncio.ensure_future(measured(target, 30))
         await asyncio.sleep(0.3)
         assert not waiting.done()
@@ -269,7 +269,7 @@ def test_faulty_connack_reaches_the_cases(fault):
     def run(target):
         chosen = selection.chosen(CASES, ["CONN-1"], "--only")
         selected = [case for case in CASES if case in chosen]
-        settings = Settings(address=target.address, selected=selected, timeout=TIMEOUT)
+        settings = TBusSettings(address=target.address, selected=selected, timeout=TIMEOUT)
         return check_broker(settings, lambda *_: None)
 
     report, _ = against(FAULTY_CONNACKS[fault], Dialect(), run)

@@ -5,10 +5,10 @@ import contextlib
 from tbus.conformance.engine.outcome import Breach, BrokerFull, Skip
 
 from ..harness.bus import Bus
-from ..harness.target import Target
+from ..harness.target import TBusTarget
 
 
-async def minds_losing_neighbours(target: Target) -> bool:
+async def fails_on_neighbour_loss(target: TBusTarget) -> bool:
     """Whether a client stops being served when a neighbour leaves: only a SHOULD forbids that."""
     bus = Bus(target)
     try:

@@ -6,18 +6,17 @@ from pathlib import Path
 
 from tbus.codec.wire import REPLY_SECONDS
 from tbus.common.address import Address
+from tbus.conformance.engine.case import Case
+from tbus.conformance.engine.pace import DEPTH_SECONDS
+from tbus.conformance.transport.credentials import Credentials, conceal_text
+from tbus.conformance.transport.tls import Tls
 from tbus.spec import Dialect
 from tbus.spec.protocols.tbus.rules import Profile
 from tbus.spec.protocols.tbus.urls import TLS_SCHEME
 
-from ..transport.credentials import Credentials, conceal_text
-from ..transport.tls import Tls
-from .case import Case
-from .pace import DEPTH_SECONDS
-
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class TBusSettings:
     address: Address | None = None
     tls: Tls | None = None
     credentials: Credentials = field(default_factory=Credentials)

@@ -13,10 +13,10 @@ from tbus.spec import Dialect
 
 from ..harness.bus import local_address
 from ..harness.login import with_token
-from ..harness.target import Target
+from ..harness.target import TBusTarget
 from ..probes.preflight import Probe, Watch, connack_reason
 from .findings import BYTE_ORDER, CONNECT_PROPERTIES, SUBSCRIBE_PROPERTIES, VARINT_ORDER, Findings
-from .packets import Framing, Heard
+from .packets import Framing, RawPacket
 
 _KEEP_ALIVE = 0x0E0E  # an hour, in either byte order
 # UTF-8 has no byte from 0xF8 up, so none of these numbers can be mistaken for text.
@@ -25,29 +25,29 @@ _PASSING_REFUSALS = (wire.ConnackReason.CLIENT_LIMIT_REACHED, wire.ConnackReason
 _framing_for = cache(Framing)
 
 
-class Stuck(Exception):
+class CannotProceed(Exception):
     """The broker does not do what the next step needs."""
 
 
 class Session(Probe):
-    def __init__(self, bench: "Bench", client_id: str) -> None:
-        super().__init__(bench.watch)
+    def __init__(self, prober: "Prober", client_id: str) -> None:
+        super().__init__(prober.watch)
         self.id = client_id
         # The broker skips not just a malformed packet, but also what came with it.
         self.loses_input = False
-        self._bench = bench
-        self._packets: list[Heard] = []
+        self._prober = prober
+        self._packets: list[RawPacket] = []
         self._read_up_to = 0
 
     @property
-    def packets(self) -> list[Heard]:
+    def packets(self) -> list[RawPacket]:
         """Not to be asked for until the order of a varint is known."""
-        if self._read_up_to < len(self.heard):
-            more, self._read_up_to = self._bench.framing.split(self.heard, self._read_up_to)
+        if self._read_up_to < len(self.received):
+            more, self._read_up_to = self._prober.framing.split(self.received, self._read_up_to)
             self._packets += more
         return self._packets
 
-    def all(self, kind: type[wire.Packet], since: int = 0) -> list[Heard]:
+    def all(self, kind: type[wire.Packet], since: int = 0) -> list[RawPacket]:
         return [each for each in self.packets[since:] if each.name == kind.NAME]
 
     @property
@@ -59,30 +59,30 @@ class Session(Probe):
         return self.ended or bool(self.all(wire.Disconnect))
 
     def send(self, *packets: wire.Packet) -> None:
-        self.write(b"".join(map(self._bench.encode, packets)))
+        self.write(b"".join(map(self._prober.encode, packets)))
 
     async def expect(
-        self, kind: type[wire.Packet], matches: Callable[[Heard], object] = bool
-    ) -> Heard | None:
-        def found() -> Heard | None:
+        self, kind: type[wire.Packet], matches: Callable[[RawPacket], object] = bool
+    ) -> RawPacket | None:
+        def found() -> RawPacket | None:
             return next(filter(matches, self.all(kind)), None)
 
-        await self.watch.until(lambda: found() or self.is_out, self._bench.patience)
+        await self.watch.until(lambda: found() or self.is_out, self._prober.reply_seconds)
         return found()
 
 
-class Bench:
+class Prober:
     watcher: Session  # subscribed to `topic`
 
-    def __init__(self, target: Target, *, thorough: bool) -> None:
+    def __init__(self, target: TBusTarget, *, thorough: bool) -> None:
         self.target = target
         # Otherwise, an assumed value that works is taken without proof that no other does.
         self.thorough = thorough
         self.findings = Findings(target.dialect)
         self.watch = Watch()
         self.sessions: list[Session] = []
-        self.patience = target.timeout + target.slack
-        self.topic = target.new_token()
+        self.reply_seconds = target.timeout + target.slack
+        self.topic = target.new_namespace()
         self._serial = itertools.count()
         self._numbers = itertools.cycle(_NUMBERS)
         self._broker_ids: list[str] = []
@@ -117,22 +117,22 @@ class Bench:
         return f"{self.topic}/{next(self._serial)}"
 
     def has_arrived(self, tag: bytes) -> bool:
-        return tag in self.watcher.heard
+        return tag in self.watcher.received
 
-    def delivery(self, tag: bytes) -> Heard | None:
+    def delivery(self, tag: bytes) -> RawPacket | None:
         return next((each for each in reversed(self.watcher.packets) if each.payload == tag), None)
 
     # Connections
 
     async def socket(self, client_id: str = "") -> Session:
-        session = Session(self, client_id or self.target.new_token())
+        session = Session(self, client_id or self.target.new_namespace())
         try:
-            self.sessions.append(await session.open(self.target, self.patience))
+            self.sessions.append(await session.open(self.target, self.reply_seconds))
         except OSError:
-            raise Stuck from None
+            raise CannotProceed from None
         return session
 
-    async def knock(
+    async def try_connect(
         self,
         client_id: str = "",
         *,
@@ -142,7 +142,7 @@ class Bench:
         patient: bool = True,
     ) -> Session | None:
         """A connection that the broker has accepted; if `patient`, once it has a place for it."""
-        deadline = time.monotonic() + patient * (wire.RELEASE_SECONDS + self.patience)
+        deadline = time.monotonic() + patient * (wire.RELEASE_SECONDS + self.reply_seconds)
         pause = 0.01
         while True:
             session = await self.socket(client_id)
@@ -155,10 +155,10 @@ class Bench:
             framing = framing or self.framing
             await session.ask(
                 with_token(framing.encode(hello, {}), self.target.secret, framing.lengths),
-                self.patience,
-                lambda heard: connack_reason(heard) is not None,
+                self.reply_seconds,
+                lambda received: connack_reason(received) is not None,
             )
-            reason = connack_reason(session.heard)
+            reason = connack_reason(session.received)
             if reason == wire.ConnackReason.SUCCESS:
                 return session
             session.close(b"")
@@ -180,9 +180,11 @@ class Bench:
         self, client_id: str = "", *, keep_alive: int = _KEEP_ALIVE, as_neighbour: bool = False
     ) -> AsyncIterator[Session]:
         client_id = await self.free_broker_id() if as_neighbour else client_id
-        session = await self.knock(client_id, keep_alive=keep_alive, as_neighbour=as_neighbour)
+        session = await self.try_connect(
+            client_id, keep_alive=keep_alive, as_neighbour=as_neighbour
+        )
         if session is None:
-            raise Stuck
+            raise CannotProceed
         try:
             yield session
         finally:
@@ -197,14 +199,14 @@ class Bench:
     async def settle(self, sender: Session, data: bytes = b"") -> bool:
         """Send, and wait until the broker has dealt with it all. False if it was refused."""
         markers: list[bytes] = []
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + self.reply_seconds
 
         def is_settled() -> bool:
             return any(map(self.has_arrived, markers))
 
         while not (is_settled() or sender.is_out or time.monotonic() > deadline):
             if self.watcher.ended:
-                raise Stuck
+                raise CannotProceed
             markers.append(self.new_tag())
             sender.write(data + self.encode(wire.Publish(topic=self.topic, payload=markers[-1])))
             data = b""
@@ -221,5 +223,5 @@ class Bench:
         self.watcher.send(wire.Subscribe(packet_id=number, topic_filter=topic))
         written = self.written(number)
         if not await self.watcher.expect(wire.Suback, lambda x: written in x.fields.values()):
-            raise Stuck
+            raise CannotProceed
         await self.settle(sender)

@@ -9,9 +9,9 @@ from typing import Any, cast
 
 from tbus.common.address import Address
 from tbus.conformance.transport.spawn import DidNotStart, Program
-from tbus.conformance.transport.trace import DRIVER, Happening, Trace
+from tbus.conformance.transport.trace import DRIVER, EventKind, Trace
 
-from ..harness.describe import quote
+from ..suites.tbus.harness.describe import quote
 
 VERSION = 1
 GREETING = json.dumps({"driver": VERSION})
@@ -81,14 +81,14 @@ class Driver(Program, asyncio.Protocol):
             self.strays.append(line[:_TRACED_BYTES])
         else:
             return
-        self._trace.add(DRIVER, Happening.PRINTED, _shortened(line))
+        self._trace.add(DRIVER, EventKind.PRINTED, _shortened(line))
 
     def command(self, op: str, **keys: object) -> None:
         """Keys that are None are left out. It never waits for the driver to read."""
         assert self._stdin
         given = {key: value for key, value in keys.items() if value is not None}
         line = json.dumps({"op": op, **given}, default=bytes.hex).encode()
-        self._trace.add(DRIVER, Happening.COMMANDED, _shortened(line))
+        self._trace.add(DRIVER, EventKind.COMMANDED, _shortened(line))
         self._unanswered += 1
         if not self._stdin.is_closing():
             self._stdin.write(line + b"\n")

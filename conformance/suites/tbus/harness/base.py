@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 from tbus.codec import codec_for
 from tbus.codec.wire import Publish
-from tbus.conformance.engine.case import Ability
+from tbus.conformance.engine.case import Feature
 from tbus.conformance.engine.outcome import Breach, Depth, Inconclusive, Symptom
 from tbus.conformance.transport.trace import Trace
 from tbus.spec.walker import model_for
 
 from .describe import coded_fields
 from .login import codec_with_tokens
-from .target import Target
+from .target import TBusTarget
 
 if TYPE_CHECKING:
     from .link import Link
@@ -51,9 +51,9 @@ def judging() -> Iterator[None]:
         _judging.reset(token)
 
 
-class Exchange:
+class TBusHarness:
     def __init__(
-        self, target: Target, *, careful: bool = False, extensions: tuple[str, ...] = ()
+        self, target: TBusTarget, *, careful: bool = False, extensions: tuple[str, ...] = ()
     ) -> None:
         self.target = target
         # To a plain case, an extension's bytes are malformed.
@@ -62,7 +62,7 @@ class Exchange:
         self.coded_fields = coded_fields(target.dialect, extensions)
         # On a second attempt, every grace period that the rules grant is waited out in full.
         self.careful = careful
-        self.token = target.new_token()
+        self.namespace = target.new_namespace()
         self.trace = Trace()
         if target.secret:
             self.trace.sent_with = codec_with_tokens(target.dialect, extensions)
@@ -70,14 +70,14 @@ class Exchange:
         self.closed_by_broker: list[Link] = []
         self.senders: set[Link] = set()  # those that have sent enough for it to take time
         self.places = itertools.count()  # numbers its clients
-        self.used = {Ability.CONNECT}
+        self.used = {Feature.CONNECT}
         self.wire_faults: list[str] = []
         self.published: list[Publish] = []
         self.offline_ids: set[str] = set()  # for which responses may be left in the store
         self.claimed: set[str] = set()  # topics of its own that lack its token
         self.bytes_sent = 0
         self.depth: Depth | None = None
-        self.least_depth = 0  # a second attempt goes as far as the first
+        self.min_depth = 0  # a second attempt goes as far as the first
         # Payloads are told apart by these two. Each round of a repetition has a tag of its own.
         self.round_tag = ""
         self.numbers: Iterator[int] = target.numbers
@@ -87,7 +87,7 @@ class Exchange:
         self.sleeping = False
         self.waited_for_timer = False
         # Waits are short. That is safe on a first attempt, whose silence is never the last word.
-        self.is_hasty = False
+        self.has_short_waits = False
         self._waiters: list[asyncio.Future[None]] = []
 
     @property
@@ -103,7 +103,7 @@ class Exchange:
         return self.last_sent if self.last_sent > self.last_received and not self.sleeping else None
 
     def is_ours(self, text: str) -> bool:
-        return self.token in text or self.token in text.lower() or text in self.claimed
+        return self.namespace in text or self.namespace in text.lower() or text in self.claimed
 
     def wake(self) -> None:
         waiters, self._waiters = self._waiters, []
@@ -138,7 +138,7 @@ class Exchange:
 
         Unless `within` is given, the wait starts anew whenever the broker shows progress.
         """
-        allowed, started = self.patience(within), time.monotonic()
+        allowed, started = self.wait_seconds(within), time.monotonic()
         deadline = started + allowed + self.slack + 2 * self.target.pace.backlog
         latest = deadline + _LONGEST_EXTENSION * self.target.timeout * (within is None)
 
@@ -169,16 +169,18 @@ class Exchange:
     def _unsent(self) -> int:
         return sum(link.unsent for link in self.senders)
 
-    def patience(self, within: float | None) -> float:
+    def wait_seconds(self, within: float | None) -> float:
         if self.used & self.target.broken:
             return 0.1  # the case is as good as blocked
         if within is not None:
             return within
-        if self.is_hasty:
+        if self.has_short_waits:
             return self.target.timeout / 6
-        return self.allowance(sum(link.bytes_ahead for link in self.senders if not link.expendable))
+        return self.reply_seconds(
+            sum(link.bytes_ahead for link in self.senders if not link.may_be_closed)
+        )
 
-    def allowance(self, bytes_ahead: int) -> float:
+    def reply_seconds(self, bytes_ahead: int) -> float:
         """How long a reply may take behind that many bytes."""
         a_byte = max(1 / _SLOWEST_BYTES_A_SECOND, self.target.round_trip / _BYTES_A_ROUND_TRIP)
         return self.target.timeout + bytes_ahead * a_byte
@@ -187,7 +189,7 @@ class Exchange:
         if link.malformed:
             return link.malformed, Symptom.MALFORMED
         for each in (link, *self.closed_by_broker):
-            if each.closed and (each is link or not each.expendable):
+            if each.closed and (each is link or not each.may_be_closed):
                 return each.ending(), Symptom.CLOSED
         return None
 
@@ -203,14 +205,14 @@ class Exchange:
         self.waited_for_timer = True
         await self.sleep_until(due)
 
-    def afford(self, count: int, unit: str, share: float = 1) -> int:
+    def scale_to_pace(self, count: int, unit: str, share: float = 1) -> int:
         """As many of `count` packets as a slow broker handles in that share of --depth-seconds."""
         affordable = self.target.pace.affordable(count, share * self.target.depth_seconds)
         if affordable < count:
             self.depth = Depth(affordable, count, unit)
         return affordable
 
-    def rely_on(self, ability: Ability) -> None:
+    def rely_on(self, ability: Feature) -> None:
         """Stop here if going on would only hold up a broker that lacks this."""
         self.used.add(ability)
         if ability in self.target.broken:

@@ -8,14 +8,14 @@ from tbus.codec import wire
 from tbus.conformance.engine.outcome import Breach, BrokerFull, Skip
 
 from ..harness.bus import Bus
-from ..harness.target import Target
+from ..harness.target import TBusTarget
 from ..harness.traffic import Verbatim
 
 _TRIES = 40  # to find two free client places
 REASON = "another client is subscribed to '#' and takes what should be stored; disconnect it"
 
 
-async def has_bystander(target: Target) -> bool:
+async def has_wildcard_subscriber(target: TBusTarget) -> bool:
     """True if an item under a `$` topic is stored, while its twin under a plain topic is not."""
     for _ in range(_TRIES):
         with contextlib.suppress(BrokerFull):
@@ -24,9 +24,9 @@ async def has_bystander(target: Target) -> bool:
     return False
 
 
-async def _probe(target: Target) -> bool:
+async def _probe(target: TBusTarget) -> bool:
     bus = Bus(target)
-    plain_topic = Verbatim(f"{bus.token}/probe")
+    plain_topic = Verbatim(f"{bus.namespace}/probe")
     system_topic = Verbatim(wire.SYSTEM_TOPIC_PREFIX + plain_topic)
     try:
         with contextlib.suppress(Breach, Skip):
