@@ -13,7 +13,6 @@ gives the source that replaces each of them.
 import ast
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from os.path import commonprefix
 from pathlib import Path
 
 _TOOLKIT = "tbus"
@@ -44,8 +43,8 @@ class Standalone:
             files[path.as_posix()] = self._rewritten(module)
             if _is_package(module) and self._is_own(module):
                 for each in _data_files(_location(module)):
-                    name = path.parent / each.relative_to(_location(module))
-                    files[name.as_posix()] = each.read_text("utf-8")
+                    place = path.parent / each.relative_to(_location(module))
+                    files[place.as_posix()] = each.read_text("utf-8")
         for name in [name for name in files if name.endswith(".py")]:
             for folder in Path(name).parents[:-1]:
                 files.setdefault(f"{folder.as_posix()}/__init__.py", "")
@@ -152,7 +151,7 @@ def _data_files(folder: Path) -> Iterator[Path]:
 
 
 def _relative(target: list[str], package: list[str]) -> str:
-    shared = len(commonprefix([target, package]))
+    shared = max(n for n in range(len(package) + 1) if target[:n] == package[:n])
     return "." * (len(package) - shared + 1) + ".".join(target[shared:])
 
 

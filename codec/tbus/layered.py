@@ -17,7 +17,7 @@ from ..runtime import MalformedPacket
 
 def layered(plain: wire.Codec, dialect: Dialect, extensions: tuple[str, ...]) -> wire.Codec:
     module = types.ModuleType(f"{__package__}.wire_{len(sys.modules)}")
-    module.__package__ = __package__
+    module.__package__ = wire.__package__
     sys.modules[module.__name__] = module  # dataclasses look their module up
     render.run_extended_wire(model_for(dialect, extensions), vars(module))
     extended: wire.Codec = module.CODEC

@@ -50,7 +50,7 @@ ELSEWHERE = {
         "fuzz/test_strategies.py::test_the_manuals_sample_runs"
     ),
     ("python-client.md", "python", ""): (
-        "generators/python/test_package.py::test_samples_of_the_manual_print_what_they_say"
+        "client/test_manual.py::test_samples_print_what_they_say_with_the_standalone_copy_too"
     ),
 }
 

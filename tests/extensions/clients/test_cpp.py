@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tbus.client.extensions.filters import read_filter
 from tests.generators.cpp import building
 from tests.generators.python.generated import PATIENCE, load
 
@@ -66,7 +67,10 @@ def test_filters_match_as_in_the_python_client_and_the_specification(program):
     filters = map("".join, itertools.product(heads, [*tails, "#", "a/#", "+", "a/+", "+/#"]))
     pairs = list(itertools.product(filters, map("".join, itertools.product(heads, tails))))
     found = building.run(program, "matching", "", 0, input="\n".join(map(" ".join, pairs)))
-    matcher = load("_extensions").matcher
-    expected = {(name, topic) for name, topic in pairs if matcher(name) and matcher(name)(topic)}
+    expected = {
+        (name, topic)
+        for name, topic in pairs
+        if read_filter(name).matches and read_filter(name).matches(topic)
+    }
     assert {pair for pair, bit in zip(pairs, found, strict=True) if bit == "1"} == expected
     assert len(expected) > 50

@@ -11,9 +11,9 @@ import sys
 
 import pytest
 
-from tests.generators.python.generated import PATIENCE, folder_for, load
+import tbus.client
+from tests.generators.python.generated import PATIENCE, folder_for
 
-tbus = load()
 NAMES = ["auth", "errors", "operators", "shared"]
 NUMBERS = itertools.count()
 
@@ -24,7 +24,7 @@ def connect(port, token_for):
 
         def connected(**options):
             options = {"port": port, "token": token_for("admin"), "error_replies": True} | options
-            return stack.enter_context(tbus.TBusClient(f"client-{next(NUMBERS)}", **options))
+            return stack.enter_context(tbus.client.TBusClient(f"client-{next(NUMBERS)}", **options))
 
         yield connected
 
@@ -47,7 +47,7 @@ def test_operator_gives_results_and_a_bad_one_gives_the_reason(connect):
     assert got.get(timeout=PATIENCE) == b"1.5"
     client.publish_message("temp/b", b"2")
     assert got.get(timeout=PATIENCE) == b"3.5"
-    with pytest.raises(tbus.Refused, match="needs a number") as caught:
+    with pytest.raises(tbus.client.Refused, match="needs a number") as caught:
         client.subscribe("$GT;warm/temp/+", print)
     assert caught.value.code == 143
 
@@ -56,57 +56,59 @@ def test_each_failure_has_its_own_error(connect):
     server, caller, started = connect(), connect(), queue.SimpleQueue()
     server.subscribe("divide", lambda _: 1 / 0)
     server.subscribe("ignore", started.put)
-    with pytest.raises(tbus.HandlerFailed) as caught:
+    with pytest.raises(tbus.client.HandlerFailed) as caught:
         caller.request("divide", b"", timeout=PATIENCE)
     assert caught.value.reason == "ZeroDivisionError"
-    with pytest.raises(tbus.NoResponder):
+    with pytest.raises(tbus.client.NoResponder):
         caller.request("nobody", b"", timeout=PATIENCE, store=False)
     ticket = caller.publish_request("ignore", b"", timeout=PATIENCE)
     started.get(timeout=PATIENCE)
     server.disconnect()
-    with pytest.raises(tbus.ResponderGone):
+    with pytest.raises(tbus.client.ResponderGone):
         caller.await_and_process_response(ticket, bytes)
 
 
 def test_refusals_are_named(connect, token_for):
     for token, code in ((None, 134), (token_for("admin", -999), 134), (token_for("nobody"), 135)):
-        with pytest.raises(tbus.Refused, match=r"bad token|not authorized") as caught:
+        with pytest.raises(tbus.client.Refused, match=r"bad token|not authorized") as caught:
             connect(token=token)
         assert caught.value.code == code
     reader = connect(token=token_for("reader"), reconnect=True)
-    with pytest.raises(tbus.Refused, match="not authorized"):
+    with pytest.raises(tbus.client.Refused, match="not authorized"):
         reader.subscribe("secrets", print)
     reader.publish_message("news/fake", b"")
-    with pytest.raises(tbus.Disconnected, match="not authorized"):
+    with pytest.raises(tbus.client.Disconnected, match="not authorized"):
         reader.wait_closed(PATIENCE)
 
 
 def test_plain_broker_lists_nothing_and_is_not_upset(connect, plain_port):
     server, caller = (connect(port=plain_port, token=None) for _ in range(2))
     server.subscribe("divide", lambda payload: b"%d" % (6 // int(payload)))
-    with pytest.raises(tbus.TimedOut):
+    with pytest.raises(tbus.client.TimedOut):
         caller.request("divide", b"0", timeout=0.1)
     assert caller.request("divide", b"2") == b"3"
     assert caller.capabilities(0.1) == {}
-    with pytest.raises(tbus.Refused, match="takes no token"):
+    with pytest.raises(tbus.client.Refused, match="takes no token"):
         connect(port=plain_port)
 
 
 def test_asyncio_client(port, token_for):
     async def refuse(_):
-        raise tbus.HandlerFailed("not today")
+        raise tbus.client.HandlerFailed("not today")
 
     async def main():
         options = {"token": lambda: token_for("admin"), "error_replies": True}
-        async with tbus.AsyncTBusClient("looped", port=port, **options) as client:
+        async with tbus.client.AsyncTBusClient("looped", port=port, **options) as client:
             assert sorted(await client.capabilities(PATIENCE)) == NAMES
             await client.subscribe("$share/g/refuse", refuse)
-            with pytest.raises(tbus.HandlerFailed, match="not today"):
+            with pytest.raises(tbus.client.HandlerFailed, match="not today"):
                 await client.request("refuse", b"", timeout=PATIENCE)
-            with pytest.raises(tbus.NoResponder):
-                await client.call(tbus.Service("nobody"), 1, timeout=PATIENCE, store=False)
-        with pytest.raises(tbus.Disconnected, match="no token"):
-            await tbus.AsyncTBusClient("lost", port=port, token=lambda: 1 / 0).connect_to_broker()
+            with pytest.raises(tbus.client.NoResponder):
+                await client.call(tbus.client.Service("nobody"), 1, timeout=PATIENCE, store=False)
+        with pytest.raises(tbus.client.Disconnected, match="no token"):
+            await tbus.client.AsyncTBusClient(
+                "lost", port=port, token=lambda: 1 / 0
+            ).connect_to_broker()
 
     asyncio.run(main())
 

@@ -1,7 +1,7 @@
 import pytest
 
+import tbus.client
 from tests.extensions.resilient.running import NUMBERS, start
-from tests.generators.python.generated import load
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +23,6 @@ def run(broker, topic, tmp_path):
     """Each call is one run of the same program."""
 
     def client(url=broker.url, kind="TBusClient", **options):
-        return getattr(load(), kind)(topic, url, session_store=tmp_path / "db", **options)
+        return getattr(tbus.client, kind)(topic, url, session_store=tmp_path / "db", **options)
 
     return client

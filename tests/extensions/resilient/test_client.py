@@ -13,12 +13,13 @@ from pathlib import Path
 import jwt
 import pytest
 
+import tbus.client
 from bench.chaos.proxy import Proxy
 from bench.chaos.stage import Stage
 from bench.chaos.storm import FAULTS, judge, storm
 from tests.certificates import make_certificates
 from tests.extensions.resilient.running import listen, publish, python, start
-from tests.generators.python.generated import PATIENCE, folder_for, load
+from tests.generators.python.generated import PATIENCE, folder_for
 from tests.reference_broker.processes import Process
 
 
@@ -93,20 +94,20 @@ def test_an_expired_session_is_told_once(broker, run, topic):
         raise KeyError  # which keeps the session
     broker.await_log("validity of 1 s ran out")
     client = run()
-    with pytest.raises(load().SessionLost):
+    with pytest.raises(tbus.client.SessionLost):
         client.connect_to_broker()
     with client:
         assert client.connected
 
 
 def test_the_next_run_finishes_a_close_that_was_cut_short(broker, run, topic, monkeypatch):
-    monkeypatch.setattr(load("_extensions.resilient.link"), "CLIENT_REPLY_SECONDS", 0.5)
+    monkeypatch.setattr("tbus.client.extensions.resilient.link.CLIENT_REPLY_SECONDS", 0.5)
     witness, proxy = broker.client("witness", topic), Proxy(broker.retcp_port)
     client = run(f"retcp://127.0.0.1:{proxy.port}")
     client.connect_to_broker()
     proxy.close()
     client.publish_message(topic, b"late")
-    with pytest.raises(load().Disconnected, match="next connection"):
+    with pytest.raises(tbus.client.Disconnected, match="next connection"):
         client.disconnect()
     monkeypatch.undo()
     with run() as client:
@@ -120,12 +121,12 @@ def test_requests_and_error_replies_work_after_resuming(run, topic):
         client.connect_to_broker()
         client.subscribe(topic, bytes.upper)
         assert client.request(topic, b"a") == b"A"
-        with pytest.raises(load().NoResponder):
+        with pytest.raises(tbus.client.NoResponder):
             client.request("nobody", b"", store=False)
 
 
 def test_asyncio_keeps_a_message_whose_handler_was_canceled(broker, run, topic, monkeypatch):
-    monkeypatch.setattr(load("_looped"), "HANDLER_GRACE_SECONDS", 0.01)
+    monkeypatch.setattr("tbus.client.shell.asyncio_engine.HANDLER_GRACE_SECONDS", 0.01)
 
     async def main():
         got = asyncio.Queue()
@@ -148,17 +149,16 @@ def test_asyncio_keeps_a_message_whose_handler_was_canceled(broker, run, topic, 
 
 
 def test_mistakes_get_one_sentence(broker, run, topic, tmp_path):
-    tbus = load()
     with pytest.raises(ValueError, match="need a retcp://"):
         run("127.0.0.1")
     with run():
-        with pytest.raises(tbus.TBusError, match="in use"):
+        with pytest.raises(tbus.client.TBusError, match="in use"):
             run()
-        with pytest.raises(tbus.Refused, match="id in use"):
-            tbus.TBusClient(topic, broker.url).connect_to_broker()
-    with pytest.raises(tbus.TBusError, match="belongs to the client"):
-        tbus.TBusClient("other", broker.url, session_store=tmp_path / "db")
-    with pytest.raises(tbus.Disconnected):
+        with pytest.raises(tbus.client.Refused, match="id in use"):
+            tbus.client.TBusClient(topic, broker.url).connect_to_broker()
+    with pytest.raises(tbus.client.TBusError, match="belongs to the client"):
+        tbus.client.TBusClient("other", broker.url, session_store=tmp_path / "db")
+    with pytest.raises(tbus.client.Disconnected):
         run(f"retcp://127.0.0.1:{broker.port}").connect_to_broker()
 
 
@@ -171,10 +171,10 @@ def test_a_session_with_tls_and_a_token_outlives_a_graceful_restart(tmp_path):
     token = jwt.encode({"sub": "ann", "exp": int(time.time()) + 600}, secret)
     broker, got = start(tmp_path / "broker.db", *flags), queue.SimpleQueue()
     try:
-        with pytest.raises(load().Disconnected):
-            load().TBusClient("in clear", broker.url).connect_to_broker()
+        with pytest.raises(tbus.client.Disconnected):
+            tbus.client.TBusClient("in clear", broker.url).connect_to_broker()
         options = {"cafile": made.ca, "token": token, "session_store": tmp_path / "client.db"}
-        with load().TBusClient("c", broker.url, **options) as client:
+        with tbus.client.TBusClient("c", broker.url, **options) as client:
             client.subscribe("t", got.put)
             broker.process.terminate()
             assert (broker.process.wait(PATIENCE), broker.kill()) == (0, "")
@@ -213,16 +213,18 @@ def test_by_default_a_kill_of_the_broker_loses_nothing_and_a_clean_end_leaves_no
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     broker, payloads = start(None), [b"%d" % number for number in range(200)]
     try:
-        with load().TBusClient("../reader", broker.url) as reader:
+        with tbus.client.TBusClient("../reader", broker.url) as reader:
             reader.subscribe("t", print)
             reader.disconnect(keep_session=True)
-        with load().TBusClient("writer", broker.url) as writer:
+        with tbus.client.TBusClient("writer", broker.url) as writer:
             for payload in payloads:
                 writer.publish_message("t", payload)
             writer.flush()
             broker.kill()
             broker = start(None, port=broker.retcp_port)
-        with load().TBusClient("../reader", f"retcp://localhost:{broker.retcp_port}") as reader:
+        with tbus.client.TBusClient(
+            "../reader", f"retcp://localhost:{broker.retcp_port}"
+        ) as reader:
             assert listen(reader, "t", 200) == payloads
         assert python("-m", "tbus_client", "pub", broker.url, "t", "x").returncode == 0
         broker.process.terminate()
@@ -240,10 +242,10 @@ def test_an_older_copy_of_the_clients_store_is_named_and_frees_the_id(run, topic
         client.publish_message(topic, b"")
         client.disconnect(keep_session=True)
     (tmp_path / "db").write_bytes(older)
-    with pytest.raises(load().TBusError, match="older copy"):
+    with pytest.raises(tbus.client.TBusError, match="older copy"):
         run()
     (tmp_path / "db-tally").unlink()
-    with pytest.raises(load().SessionLost, match="has lost 1 frames: it is damaged"):
+    with pytest.raises(tbus.client.SessionLost, match="has lost 1 frames: it is damaged"):
         run().connect_to_broker()
     with run() as client:
         assert client.connected
@@ -291,8 +293,10 @@ def test_a_member_that_keeps_its_session_keeps_its_jobs_and_its_labels(broker, r
 
 
 def test_each_run_says_whether_its_handler_answers(broker, run, topic):
-    tbus, seen = load(), queue.SimpleQueue()
-    with tbus.TBusClient(f"{topic}-caller", "127.0.0.1", broker.port, error_replies=True) as caller:
+    seen = queue.SimpleQueue()
+    with tbus.client.TBusClient(
+        f"{topic}-caller", "127.0.0.1", broker.port, error_replies=True
+    ) as caller:
         for answers in (False, True, False, False):
             with run() as client:
                 client.watch(topic, seen.put)
@@ -301,9 +305,9 @@ def test_each_run_says_whether_its_handler_answers(broker, run, topic):
                     client.flush()
                     assert caller.request(topic, b"a") == b"A"
                 else:
-                    client.listen(tbus.Topic(topic, bytes), print)
+                    client.listen(tbus.client.Topic(topic, bytes), print)
                     client.flush()
-                    with pytest.raises(tbus.NoResponder):
+                    with pytest.raises(tbus.client.NoResponder):
                         caller.request(topic, b"a", store=False)
                 assert seen.get(timeout=PATIENCE).is_request
                 client.disconnect(keep_session=True)
@@ -311,7 +315,7 @@ def test_each_run_says_whether_its_handler_answers(broker, run, topic):
 
 def test_a_request_that_waited_on_disk_reaches_each_of_its_handlers(broker, run, topic):
     filters, got = (f"{topic}/#", f"{topic}/a"), queue.SimpleQueue()
-    with load().TBusClient(f"{topic}-caller", "127.0.0.1", broker.port) as caller:
+    with tbus.client.TBusClient(f"{topic}-caller", "127.0.0.1", broker.port) as caller:
         with run() as client:
             for each in filters:
                 client.subscribe(each, print)
@@ -356,7 +360,9 @@ def test_a_broker_without_extended_sessions_is_still_served(topic):
     broker = Process(*flags, command=[*command, "has_no_extended_sessions"])
     try:
         port = re.search(r':(\d+)"', broker.await_log("retcp port"))[1]
-        with load().TBusClient(topic, f"retcp://127.0.0.1:{port}", session_store=":memory:") as it:
+        with tbus.client.TBusClient(
+            topic, f"retcp://127.0.0.1:{port}", session_store=":memory:"
+        ) as it:
             it.subscribe(topic, bytes.upper)
             assert it.request(topic, b"a") == b"A"
     finally:

@@ -11,15 +11,16 @@ from pathlib import Path
 import jwt
 import pytest
 
+import tbus.client
 from tests.extensions.resilient.running import listen, publish, python, start
-from tests.generators.python.generated import PATIENCE, load
+from tests.generators.python.generated import PATIENCE
 
 SECRET = "s" * 40
 
 
 @pytest.fixture(autouse=True)
 def short_rests(monkeypatch):
-    monkeypatch.setattr(load("_extensions.resilient.inbox"), "_FIRST_REST_SECONDS", 0.001)
+    monkeypatch.setattr("tbus.client.extensions.resilient.inbox._FIRST_REST_SECONDS", 0.001)
 
 
 def take(got, count):
@@ -77,7 +78,7 @@ def test_the_shell_lists_replays_and_discards(broker, topic):
         done = python("-m", "tbus_client", "failed", broker.url, "--id", topic, *flags)
         return done.stdout + done.stderr
 
-    with load().TBusClient(topic, broker.url, handler_attempts=1) as client:
+    with tbus.client.TBusClient(topic, broker.url, handler_attempts=1) as client:
         client.subscribe(topic, int)
         publish(broker, topic, b"one", b"two\n")
         client.drain()
@@ -120,7 +121,7 @@ def test_a_request_is_tried_again_unless_its_caller_can_be_told(run, topic):
         assert client.request(topic, b"1") == b"1" and got.qsize() == 3
     with run(error_replies=True) as client:
         client.subscribe(topic, failing(got, {b"2": 1}))
-        with pytest.raises(load().HandlerFailed, match="KeyError"):
+        with pytest.raises(tbus.client.HandlerFailed, match="KeyError"):
             client.request(topic, b"2")
         assert got.qsize() == 4 and client.failed_messages() == []
 
@@ -143,16 +144,15 @@ def token(life=600):
 
 
 def test_what_the_broker_can_never_take_is_refused_at_the_call(strict, run):
-    tbus = load()
     with run(strict.url, token=token(), error_replies=True) as client:
         for send in (client.publish_message, client.request):
-            with pytest.raises(tbus.InvalidPayload, match="limit of 1000"):
+            with pytest.raises(tbus.client.InvalidPayload, match="limit of 1000"):
                 send("t/a", bytes(1000))
             for topic in ("t/" + "\N{SNOWMAN}" * 100, "t/a/b/c/d/e", "$watch/t", "$SYS/refused"):
-                with pytest.raises(tbus.InvalidTopic):
+                with pytest.raises(tbus.client.InvalidTopic):
                     send(topic, b"")
         client.subscribe("t/large", lambda _: bytes(1000))
-        with pytest.raises(tbus.HandlerFailed):
+        with pytest.raises(tbus.client.HandlerFailed):
             client.request("t/large", b"asked")
         for _ in range(50):  # together they are far over the limit
             client.publish_message("t/small", bytes(900), timeout=60)
@@ -164,11 +164,11 @@ def test_what_the_broker_can_never_take_is_refused_at_the_call(strict, run):
 @pytest.mark.parametrize("call", ["flush", "disconnect"])
 def test_a_forbidden_publish_is_an_error_once_and_takes_no_other_with_it(strict, run, call):
     with run(strict.url, token=token()) as client:
-        with pytest.raises(load().Refused, match="may not publish on secret"):
+        with pytest.raises(tbus.client.Refused, match="may not publish on secret"):
             client.request("secret", b"")
         for topic in (f"t/{call}", "secret", f"t/{call}"):
             client.publish_message(topic, topic.encode(), timeout=60)
-        with pytest.raises(load().Refused, match="may not publish on secret") as raised:
+        with pytest.raises(tbus.client.Refused, match="may not publish on secret") as raised:
             getattr(client, call)()
     with client:
         assert len(listen(client, f"t/{call}", 2)) == 2 and raised.value.code == 135
@@ -199,11 +199,11 @@ def test_with_a_token_that_has_expired_the_session_waits_for_the_next_run(strict
     client = run(strict.url, token=(first := token(life=1.5)))
     client.connect_to_broker()
     client.subscribe(f"t/{topic}", print)
-    with pytest.raises(load().Disconnected, match="expired") as raised:
+    with pytest.raises(tbus.client.Disconnected, match="expired") as raised:
         client.wait_closed(PATIENCE)
-    with pytest.raises(load().Refused, match="keeps the session for a new token"):
+    with pytest.raises(tbus.client.Refused, match="keeps the session for a new token"):
         run(strict.url, token=first).connect_to_broker()
-    with load().TBusClient(f"{topic}-other", strict.url, token=token()) as other:
+    with tbus.client.TBusClient(f"{topic}-other", strict.url, token=token()) as other:
         other.publish_message(f"t/{topic}", b"meanwhile")
     with run(strict.url, token=token()) as client:
         assert listen(client, f"t/{topic}", 1) == [b"meanwhile"] and raised.value.code == 135
@@ -217,7 +217,9 @@ def test_a_store_that_the_first_release_wedged_is_freed(tmp_path):
     broker = start(tmp_path / "broker")
     try:
         witness = broker.client("witness", "t")
-        with load().TBusClient("wedged", broker.url, session_store=tmp_path / "client") as client:
+        with tbus.client.TBusClient(
+            "wedged", broker.url, session_store=tmp_path / "client"
+        ) as client:
             client.publish_message("t", b"new")
             assert [witness.read().payload, witness.read().payload] == [b"after", b"new"]
             [failed] = client.failed_messages()
@@ -236,7 +238,7 @@ def test_what_a_lost_session_had_not_sent_can_be_replayed(run, topic):
         broker.kill()
         client.publish_message(topic, b"unsent", timeout=60)
         broker = start(":memory:", port=broker.retcp_port)
-        with pytest.raises(load().SessionLost, match="1 that were not acknowledged are kept"):
+        with pytest.raises(tbus.client.SessionLost, match="1 that were not acknowledged are kept"):
             client.wait_closed(PATIENCE)
         assert client.replay_failed() == 1
         with client:
@@ -246,8 +248,8 @@ def test_what_a_lost_session_had_not_sent_can_be_replayed(run, topic):
 
 
 def test_a_message_that_waits_for_another_attempt_outlives_the_run(run, topic, monkeypatch):
-    monkeypatch.setattr(load("_extensions.resilient.inbox"), "_FIRST_REST_SECONDS", 20)
-    monkeypatch.setattr(load("_engine"), "HANDLER_GRACE_SECONDS", 0.05)
+    monkeypatch.setattr("tbus.client.extensions.resilient.inbox._FIRST_REST_SECONDS", 20)
+    monkeypatch.setattr("tbus.client.shell.engine.HANDLER_GRACE_SECONDS", 0.05)
     got = queue.SimpleQueue()
     with run() as client:
         client.subscribe(topic, failing(got, {b"1": 1}))
@@ -266,18 +268,18 @@ def test_when_a_right_is_withdrawn_each_message_is_delivered_or_kept(run, tmp_pa
     broker, got = start(":memory:", "--extension", "auth", *flags), []
     bobs = jwt.encode({"sub": "bob", "exp": time.time() + 600}, SECRET)
     try:
-        with load().TBusClient("bob", broker.url, token=bobs) as reader:
+        with tbus.client.TBusClient("bob", broker.url, token=bobs) as reader:
             reader.subscribe("t", got.append)
             client = run(broker.url, token=token())
             client.connect_to_broker()
             client.subscribe("u", print)
             (tmp_path / "rights").write_text(rights)
-            with pytest.raises(load().Disconnected, match="135"):
+            with pytest.raises(tbus.client.Disconnected, match="135"):
                 for number in range(100_000):
                     client.publish_message("t", b"%d" % number)
                     if number == 500:
                         broker.process.send_signal(signal.SIGHUP)
-            with pytest.raises(load().Disconnected):
+            with pytest.raises(tbus.client.Disconnected):
                 client.wait_closed(PATIENCE)
             reader.drain()
         kept = [each.payload for each in client.failed_messages()]

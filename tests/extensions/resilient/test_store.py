@@ -9,10 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from tbus.client.core.outbox import Outbox
+from tbus.client.extensions.filters import read_filter
+from tbus.client.extensions.resilient.client_store import ClientStore
+from tbus.client.extensions.resilient.inbox import DurableInbox
+from tbus.client.wire_format import WireFormat
 from tbus.sessions.places import default_path
 from tbus.sessions.store import Store, StoreError
 from tests.extensions.resilient.session_rig import Client, SessionRig
-from tests.generators.python.generated import load
 from tests.reference_broker.rig import message, response
 
 
@@ -146,12 +150,12 @@ def test_a_brokers_store_of_version_1_opens(tmp_path):
 
 def test_a_clients_store_of_version_1_opens(tmp_path):
     store = Store(sample("client-v1.sqlite", tmp_path), "the client 'sample'")
-    kept = load("_extensions.resilient.kept").Kept(store)
+    kept = ClientStore(store, WireFormat())
     assert (store.drafted, kept.is_connected, kept.session.sent - kept.session.acked) == (2, 1, 1)
-    outbox = load("_outbox").Outbox(bulking=False, window=False)
+    outbox = Outbox(kept.codec, bulking=False, window=False)
     kept.load_drafts(outbox)
     assert outbox.take().endswith(b"draft")
-    inbox = load("_extensions.resilient.inbox").KeptInbox(1 << 20, kept, 5, kept.commit, print)
+    inbox = DurableInbox(1 << 20, read_filter, kept, 5, kept.commit, print)
     inbox.load_filters()
     inbox.load_messages()
-    assert [each.payload for each in inbox.lanes["t"].queue] == [b"unhandled"]
+    assert [each.payload for each in inbox.queues["t"].messages] == [b"unhandled"]

@@ -1,6 +1,5 @@
 """What is generated: its quality, its codec, and its verdict from the suite."""
 
-import re
 import shlex
 import subprocess
 import sys
@@ -80,15 +79,6 @@ def test_payload_helpers_follow_the_dialect(kind, value, default, different):
         assert helpers[f"decode_{kind}"](data + b"rest") == (value, len(data))
         with pytest.raises(ValueError):
             helpers[f"decode_{kind}"](data[:-1])
-
-
-def test_samples_of_the_manual_print_what_they_say(port, environment):
-    page = (ROOT / "site/docs/manual/python-client.md").read_text("utf-8")
-    samples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(samples) == 3
-    for sample in samples:
-        printed = python("-S", "-c", sample.replace("5035", str(port)), env=environment)
-        assert printed.splitlines() == re.findall(r"print\(.*  # (.*)", sample)
 
 
 def test_client_passes_the_suite_strictly(tmp_path):

@@ -18,6 +18,9 @@ from typing import TYPE_CHECKING, Any
 
 from tbus.common.textfile import nearest
 
+from ..capabilities import CAPABILITIES_FORMAT_VERSION as CAPABILITIES_FORMAT_VERSION
+from ..capabilities import CAPABILITIES_TOPIC as CAPABILITIES_TOPIC
+
 if TYPE_CHECKING:
     from tbus.spec.model import Model
     from tbus.spec.rules import Rule
@@ -25,8 +28,6 @@ if TYPE_CHECKING:
     from ..dialect import Dialect
     from ..overlay import Overlay
 
-CAPABILITIES_TOPIC = "$SYS/capabilities"
-CAPABILITIES_FORMAT_VERSION = 1
 _HERE = Path(__file__).parent
 
 

@@ -1,0 +1,268 @@
+"""Messages that wait for their handlers."""
+
+from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import replace
+
+from tbus.codec.wire import LABEL_PREFIX, SYSTEM_TOPIC_PREFIX, WATCH_PREFIX, WILDCARD, Publish
+
+from . import labels
+from .hooks import FilterMeaning
+from .topics import matching
+
+# About what Python needs for a queued message, beside its topic and payload.
+_OVERHEAD_BYTES = 256
+_MAX_DEPTH = 16
+
+# How many handlers deep the running code is: 0 outside any.
+handler_depth = ContextVar("handler_depth", default=0)
+
+
+class Message:
+    """A message or a request, as its handler sees it."""
+
+    __slots__ = ("_answer", "_answered", "_canceled", "_failure", "_handlers", "_open", "_packet")
+
+    def __init__(self, packet: Publish, handlers: int = 0) -> None:
+        self._packet = packet
+        self._handlers = handlers  # that have yet to finish with it
+        self._canceled = self._answered = False
+        self._open: list[HandlerQueue] = []  # those of them that may answer
+        self._answer: tuple[HandlerQueue, bytes] | None = None  # the best so far
+        self._failure: str | None = None  # what to tell the requester if no handler answers
+
+    @property
+    def topic(self) -> str:
+        return self._packet.topic or ""
+
+    @property
+    def payload(self) -> bytes:
+        return self._packet.payload
+
+    @property
+    def priority(self) -> bool:
+        return self._packet.priority
+
+    @property
+    def is_request(self) -> bool:
+        return self._packet.request
+
+    @property
+    def canceled(self) -> bool:
+        """Whether a response is no longer wanted. A handler that takes long can look, and stop."""
+        return self._canceled
+
+    def __repr__(self) -> str:
+        return f"Message(topic={self.topic!r}, payload={self.payload!r})"
+
+
+Handler = Callable[[Message], object]
+
+
+class HandlerQueue:
+    """A subscription's messages, which its handler gets one at a time, in order."""
+
+    __slots__ = (
+        "answers",
+        "busy",
+        "depth",
+        "ended",
+        "handler",
+        "meaning",
+        "messages",
+        "must_finish",
+        "topic_filter",
+    )
+
+    def __init__(
+        self,
+        topic_filter: str,
+        meaning: FilterMeaning,
+        handler: Handler,
+        answers: bool,
+        depth: int = 1,
+    ) -> None:
+        self.topic_filter = topic_filter
+        self.meaning = meaning
+        self.handler = handler
+        self.answers = answers  # whether the handler's result may answer a request
+        self.depth = depth
+        # Its messages are jobs that nobody else gets, so they are handled even after it has ended.
+        self.must_finish = meaning.is_shared
+        self.messages: deque[Message] = deque()
+        self.busy = False  # it is ready to be run, or is being run
+        self.ended = False  # its remaining messages are dropped
+
+
+class Inbox:
+    def __init__(self, max_bytes: int, read_filter: Callable[[str], FilterMeaning]) -> None:
+        self._read_filter = read_filter
+        self.queues: dict[str, HandlerQueue] = {}
+        # Lanes that have messages, and nobody to run them yet.
+        self.ready: deque[HandlerQueue] = deque()
+        # Requests with which no handler has any more to do, and for which there is an outcome.
+        self.answers: deque[Message] = deque()
+        self.size = 0
+        self.unfinished_jobs = 0  # messages that nobody else will get
+        self._max_bytes = max_bytes
+        self._busy: set[HandlerQueue] = set()
+        self._serving: dict[tuple[str | None, int | None], Message] = {}
+        self._longest_filter = 0
+        self._matchers: dict[str, Callable[[str], bool]] = {}  # for the filters of extensions
+        self._last_match: tuple[str, list[HandlerQueue]] = ("", [])
+
+    @property
+    def is_full(self) -> bool:
+        return self.size >= self._max_bytes
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._busy
+
+    @property
+    def needs_tick(self) -> bool:
+        return bool(self.answers)
+
+    def add(self, topic_filter: str, handler: Handler, answers: bool = True) -> None:
+        queue = self.queues[topic_filter] = self._new_queue(topic_filter, handler, answers)
+        if queue.meaning.matches:
+            self._matchers[topic_filter] = queue.meaning.matches
+        self._longest_filter = max(self._longest_filter, len(topic_filter))
+        self._last_match = ("", [])
+
+    def remove(self, topic_filter: str, *, finish: bool = False) -> None:
+        """With `finish`, what has arrived is still handled."""
+        if queue := self.queues.pop(topic_filter, None):
+            queue.ended = not (finish or queue.must_finish)
+        self._matchers.pop(topic_filter, None)
+        self._last_match = ("", [])
+
+    def forget_subscriptions(self) -> None:
+        """What has arrived is still handled, but no response can be sent."""
+        self.queues.clear()
+        self._matchers.clear()
+        self._last_match = ("", [])
+        for message in self._serving.values():
+            message._canceled = True
+        self._serving.clear()
+
+    def drop_waiting(self) -> None:
+        for queue in self._busy:
+            queue.ended |= not queue.must_finish
+
+    def call(self, name: str, function: Callable[[], object]) -> None:
+        """Run one of the application's callbacks as a handler is run, and without fail."""
+        queue = self._new_queue(name, lambda _: function())
+        queue.must_finish = True
+        Inbox._enqueue(self, Publish(topic=name), [queue], 0)
+
+    def deliver(self, packet: Publish, depth: int = 0) -> Message | None:
+        """`depth` is that of our own handler which sent this request, if one did."""
+        topic, queues = self._last_match
+        if topic != packet.topic:
+            topic = packet.topic or ""
+            if topic.startswith(LABEL_PREFIX):
+                packet, queues = self._match_label(packet)
+            else:
+                queues = self._match(topic)
+        if packet.request and packet.response_destination is None:  # SUB-11
+            queues = [queue for queue in queues if not queue.answers]
+        return self._enqueue(packet, queues, depth) if queues else None
+
+    def _new_queue(self, topic_filter: str, handler: Handler, answers: bool = True) -> HandlerQueue:
+        return HandlerQueue(topic_filter, self._read_filter(topic_filter), handler, answers)
+
+    def _enqueue(self, packet: Publish, queues: list[HandlerQueue], depth: int) -> Message | None:
+        message = Message(packet, len(queues))
+        self.size += memory_size(packet)
+        if packet.request and packet.response_destination is not None:
+            # REQ-3: a response to the older request would be taken for this one's.
+            self.cancel(packet.response_destination, packet.packet_id)
+            self._serving[packet.response_destination, packet.packet_id] = message
+        for queue in queues:
+            if queue.busy and 0 < depth < _MAX_DEPTH:
+                # In line, it might wait for the very handler that waits for it.
+                queue = HandlerQueue(
+                    queue.topic_filter, queue.meaning, queue.handler, queue.answers, depth + 1
+                )
+            self._append(queue, message)
+            if not queue.busy:
+                queue.busy = True
+                self._busy.add(queue)
+                self.ready.append(queue)
+        return message
+
+    def _append(self, queue: HandlerQueue, message: Message) -> None:
+        queue.messages.append(message)
+        if not message._packet.request:
+            self.unfinished_jobs += queue.must_finish
+        elif queue.answers:
+            message._open.append(queue)
+
+    def _match(self, topic: str) -> list[HandlerQueue]:
+        queues = matching(self.queues, topic, self._longest_filter)
+        more = [self.queues[name] for name, is_match in self._matchers.items() if is_match(topic)]
+        if topic.startswith(SYSTEM_TOPIC_PREFIX if more else WATCH_PREFIX):  # SUB-9
+            queues = [queue for queue in queues if queue.topic_filter != WILDCARD]
+        self._last_match = (topic, list(dict.fromkeys(queues + more)) if more else queues)
+        return self._last_match[1]
+
+    def _match_label(self, packet: Publish) -> tuple[Publish, list[HandlerQueue]]:
+        filters, is_for_plain, topic = labels.split(packet.topic or "")
+        queues = [
+            queue
+            for queue in matching(self.queues, topic, self._longest_filter)
+            if is_for_plain
+            and queue.topic_filter not in self._matchers
+            and not (queue.topic_filter == WILDCARD and topic.startswith(SYSTEM_TOPIC_PREFIX))
+        ]
+        queues += [self.queues[name] for name in dict.fromkeys(filters) if name in self._matchers]
+        return replace(packet, topic=topic), queues
+
+    def cancel(self, destination: str | None, packet_id: int | None) -> None:
+        if message := self._serving.pop((destination, packet_id), None):
+            message._canceled = True
+
+    def next_message(self, queue: HandlerQueue) -> Message | None:
+        """After None, the lane is no longer the caller's to run."""
+        while queue.messages:
+            message = queue.messages.popleft()
+            if not (queue.ended or message._canceled):
+                return message
+            self.finish(queue, message, None)
+        queue.busy = False
+        self._busy.discard(queue)
+        return None
+
+    def finish(self, queue: HandlerQueue, message: Message, answer: bytes | None) -> None:
+        """An answer counts once every more specific handler has ended without one."""
+        packet = message._packet
+        message._handlers -= 1
+        if not message._handlers:
+            self.size -= memory_size(packet)
+        if not packet.request:
+            self.unfinished_jobs -= queue.must_finish
+            return
+        if message._canceled or message._answered or packet.response_destination is None:
+            return
+        if queue in message._open:
+            message._open.remove(queue)
+            best = message._answer
+            if answer is not None and (best is None or _outranks(queue, best[0])):
+                message._answer = queue, answer
+        best = message._answer
+        if not any(best is None or _outranks(each, best[0]) for each in message._open):
+            message._answered = True
+            del self._serving[packet.response_destination, packet.packet_id]
+            if best or message._failure is not None:
+                self.answers.append(message)
+
+
+def _outranks(queue: HandlerQueue, other: HandlerQueue) -> bool:
+    return queue.meaning.rank > other.meaning.rank
+
+
+def memory_size(packet: Publish) -> int:
+    texts = len(packet.topic or "") + len(packet.response_destination or "")
+    return len(packet.payload) + texts + _OVERHEAD_BYTES

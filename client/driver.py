@@ -1,0 +1,136 @@
+"""Lets `tbus-conform --client` steer this client, by JSON lines on stdin and stdout."""
+
+import argparse
+import contextlib
+import json
+import sys
+import threading
+import time
+from functools import partial
+from typing import Any
+
+from . import (
+    Disconnected,
+    Message,
+    Refused,
+    RequestCanceled,
+    RequestEvicted,
+    TBusClient,
+    TBusError,
+    TimedOut,
+    package,
+)
+from .wire_format import DialectChoice
+
+__all__: list[str] = []
+
+_Json = dict[str, Any]
+_KINDS = {
+    TimedOut: "timeout",
+    RequestCanceled: "canceled",
+    RequestEvicted: "evicted",
+    Refused: "refused",
+    Disconnected: "disconnected",
+}
+_printing = threading.Lock()
+
+
+def _say(line: _Json) -> None:
+    with _printing:
+        print(json.dumps(line), flush=True)
+
+
+def _given(command: _Json, *keys: str) -> _Json:
+    return {key: command[key] for key in keys if key in command}
+
+
+class _Driver:
+    """A method `do_OP` for each command, which gives the answer's extra keys, if any."""
+
+    def __init__(self, host: str, port: int, dialect: DialectChoice) -> None:
+        self._new_client = partial(TBusClient, host=host, port=port, dialect=dialect)
+        self._client_id = "unconnected"
+        self._client = self._new_client(self._client_id)
+
+    def answer(self, line: bytes) -> _Json:
+        try:
+            command = json.loads(line)
+            return {"ok": True, **(getattr(self, f"do_{command['op']}")(command) or {})}
+        except Exception as error:
+            kind = next((name for each, name in _KINDS.items() if isinstance(error, each)), "other")
+            answer: _Json = {"error": kind, "detail": f"{type(error).__name__}: {error}"}
+            if isinstance(error, TBusError) and error.code is not None:
+                answer["reason"] = error.code
+            return answer
+
+    def do_connect(self, command: _Json) -> None:
+        with contextlib.suppress(TBusError):
+            self._client.disconnect()
+        resumes = command["client_id"] == self._client_id and not command.get("clean_start", True)
+        if not resumes:
+            self._client_id = command["client_id"]
+            options = _given(command, "bulking", "reconnect")
+            self._client = self._new_client(self._client_id, **options)
+        self._client.connect_to_broker(**_given(command, "clean_start", "keep_alive"))
+
+    def do_subscribe(self, command: _Json) -> None:
+        topic_filter = command["filter"]
+        response = bytes.fromhex(command["response"]) if "response" in command else None
+
+        def handler(message: Message) -> bytes:
+            seen = {
+                "filter": topic_filter,
+                "topic": message.topic,
+                "payload": message.payload.hex(),
+            }
+            _say({"event": "message", **seen})
+            if delay := command.get("delay"):
+                time.sleep(delay)
+            return message.payload if response is None else response
+
+        self._client.on_message(topic_filter, handler)
+
+    def do_unsubscribe(self, command: _Json) -> None:
+        self._client.unsubscribe(command["filter"])
+
+    def do_publish(self, command: _Json) -> None:
+        payload, options = bytes.fromhex(command["payload"]), _given(command, "priority", "timeout")
+        self._client.publish_message(command["topic"], payload, **options)
+        if command.get("flush"):
+            self._client.flush()
+
+    def do_request(self, command: _Json) -> _Json:
+        payload, options = bytes.fromhex(command["payload"]), _given(command, "priority", "timeout")
+        return {"packet_id": self._client.publish_request(command["topic"], payload, **options)}
+
+    def do_await(self, command: _Json) -> _Json:
+        return {"payload": self._client.await_and_process_response(command["packet_id"], bytes.hex)}
+
+    def do_cancel(self, command: _Json) -> None:
+        self._client.cancel_request(command["packet_id"])
+
+    def do_disconnect(self, command: _Json) -> None:
+        self._client.disconnect()
+
+
+def _main() -> None:
+    parser = argparse.ArgumentParser(prog=f"python -m {package.NAME}.driver", description=__doc__)
+    parser.add_argument("host")
+    parser.add_argument("port", type=int)
+    parser.set_defaults(dialect=None)
+    if not package.IS_STANDALONE:
+        parser.add_argument("--dialect", metavar="FILE", help="the broker's dialect file")
+    arguments = parser.parse_args()
+    try:
+        driver = _Driver(arguments.host, arguments.port, arguments.dialect)
+    except ValueError as error:
+        parser.error(str(error))
+    _say({"driver": 1})
+    with contextlib.suppress(KeyboardInterrupt):
+        for line in sys.stdin.buffer:
+            if line.strip():
+                _say(driver.answer(line))
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,271 @@
+"""An inbox whose messages are on disk until their handlers have returned, or have failed for good.
+
+A message whose handler raised goes back to the head of its lane, which rests for a while: those
+behind it wait, and keep their order. A handler may also end its process. Then its message is the
+head of its lane in the next run, so the head's attempts are counted on disk before each begins.
+"""
+
+import math
+from collections.abc import Callable
+from typing import cast
+
+from tbus.codec.wire import Publish
+
+from ...core.hooks import FilterMeaning
+from ...core.inbox import Handler, HandlerQueue, Inbox, Message, memory_size
+from .client_store import ROW, ClientStore
+
+_GRANTED, _LISTENING = 1, 2  # the bits of a filter's state on disk
+_FIRST_REST_SECONDS, _REST_FACTOR, _LONGEST_REST_SECONDS = 0.02, 3, 30.0
+
+
+class DurableInbox(Inbox):
+    """A filter of an earlier run is parked until it has a handler again: its lane only fills."""
+
+    def __init__(
+        self,
+        max_bytes: int,
+        read_filter: Callable[[str], FilterMeaning],
+        client_store: ClientStore,
+        most_attempts: int,
+        commit: Callable[[], None],
+        log: Callable[[str], None],
+    ) -> None:
+        super().__init__(max_bytes, read_filter)
+        self.client_store = client_store
+        self.is_delivering = False  # if not, what arrives is only kept
+        self.running = 0
+        self._most_attempts = most_attempts
+        self._commit = commit
+        self._log_error = log
+        self._parked: dict[str, HandlerQueue] = {}
+        self._granted: set[str] = set()
+        self._rows: dict[Message, dict[str, int]] = {}  # by filter
+        self._last_row = 0
+        self._heads: dict[int, int] = {}  # by row: the attempts of earlier runs
+        self._failures: dict[HandlerQueue, int] = {}  # of the message at its head
+        self._tired: dict[
+            HandlerQueue, float
+        ] = {}  # until when to rest, once its runner has let go
+        self._resting: dict[HandlerQueue, float] = {}
+
+    @property
+    def needs_tick(self) -> bool:
+        return super().needs_tick or bool(self._resting)
+
+    @property
+    def next_retry(self) -> float:
+        return min(self._resting.values()) if self._resting else math.inf
+
+    @property
+    def unclaimed(self) -> list[str]:
+        """The filters whose messages have no handler."""
+        return [name for name, queue in self._parked.items() if queue.messages]
+
+    def load_filters(self) -> None:
+        self.forget_subscriptions()
+        [(last_row,)] = self.client_store.store.read("SELECT coalesce(max(id), 0) FROM inbox")
+        self._last_row = max(self._last_row, last_row)
+        for _, name, state in self.client_store.store.rows("filters"):
+            super().add(name, _unset, not state & _LISTENING)
+            self._park(self.queues[name])
+            if state & _GRANTED:
+                self._granted.add(name)
+
+    def load_messages(self) -> None:
+        """They may be from a session that has ended, and then wait for a new subscription."""
+        running = {row for rows in self._rows.values() for row in rows.values()}
+        message, last_data = None, b""
+        for row, name, data, attempts in self.client_store.store.rows("inbox", "ORDER BY id"):
+            if row in running:
+                continue
+            if message is None or data != last_data or name in self._rows[message]:
+                packet = cast(Publish, self.client_store.codec.decode(data))
+                message, last_data = self._restored(packet), data
+            queue = self._parked_queue(name)
+            if not queue.messages:
+                self._heads[row] = attempts
+            message._handlers += 1
+            self._rows[message][name] = row
+            self._append(queue, message)
+        self.is_delivering = True
+
+    def unload(self) -> None:
+        """Start no more handlers. What waits for them stays on disk."""
+        self.is_delivering = False
+        for queue in (*self._busy, *self._parked.values()):
+            self._empty(queue)
+        for queue in self._resting:
+            super().next_message(queue)
+        for state in (self._resting, self._tired, self._failures):
+            state.clear()
+
+    def forget_subscriptions(self) -> None:
+        self.unload()
+        self._parked.clear()
+        self._granted.clear()
+        super().forget_subscriptions()
+
+    def claim(self, topic_filter: str, handler: Handler, answers: bool) -> bool:
+        """Before subscribing. Unless the broker is known to have the filter, it is asked again.
+
+        Says whether that is known.
+        """
+        if topic_filter not in self._parked:
+            return False
+        if topic_filter in self._granted:
+            self.add(topic_filter, handler, answers)
+            return True
+        super().remove(topic_filter)
+        return False
+
+    def add(self, topic_filter: str, handler: Handler, answers: bool = True) -> None:
+        super().add(topic_filter, handler, answers)
+        if (parked := self._parked.pop(topic_filter, None)) and parked.messages:
+            queue = self.queues[topic_filter]
+            queue.busy = True
+            for message in parked.messages:
+                if parked in message._open:
+                    message._open.remove(parked)
+                self._append(queue, message)
+            self._busy.add(queue)
+            self.ready.append(queue)
+
+    def save_filter(self, topic_filter: str, *, is_granted: bool | None = None) -> None:
+        if queue := self.queues.get(topic_filter):
+            if is_granted is not None:
+                (self._granted.add if is_granted else self._granted.discard)(topic_filter)
+            state = _GRANTED * (topic_filter in self._granted) | _LISTENING * (not queue.answers)
+            self.client_store.store.put("filters", ROW, topic_filter, state)
+
+    def remove(self, topic_filter: str, *, finish: bool = False) -> None:
+        super().remove(topic_filter, finish=finish)
+        if self.is_delivering:  # not when the connection's end fails a SUBSCRIBE
+            self._granted.discard(topic_filter)
+            self.client_store.store.write("DELETE FROM filters WHERE filter = ?", topic_filter)
+
+    def discard(self, topic_filter: str) -> None:
+        """The messages that wait for this filter are not wanted."""
+        self.client_store.store.write("DELETE FROM inbox WHERE filter = ?", topic_filter)
+        if parked := self._parked.pop(topic_filter, None):
+            self._empty(parked)
+
+    def replay(self, topic_filter: str, packet: Publish) -> None:
+        self._enqueue(
+            packet, [self.queues.get(topic_filter) or self._parked_queue(topic_filter)], 0
+        )
+
+    def next_message(self, queue: HandlerQueue) -> Message | None:
+        if queue in self._tired:
+            self._resting[queue] = self._tired.pop(queue)
+            return None
+        while (message := super().next_message(queue)) and self._has_killed_too_often(
+            queue, message
+        ):
+            self.finish(queue, message, None)
+        if message is None:
+            self._failures.pop(queue, None)
+        self.running += message is not None
+        return message
+
+    def handled(self, queue: HandlerQueue, message: Message) -> None:
+        self.running -= 1
+        self._failures.pop(queue, None)
+        if row := self._rows[message].pop(queue.topic_filter, None):
+            self._delete(row)
+
+    def attempts(self, queue: HandlerQueue) -> int:
+        """At the message that is running, with this one."""
+        return self._failures.get(queue, 0) + 1
+
+    def retry(self, queue: HandlerQueue, message: Message, now: float) -> None:
+        """In place of `handled` and `finish`."""
+        self.running -= 1
+        count = self._failures[queue] = self.attempts(queue)
+        rest = _FIRST_REST_SECONDS * _REST_FACTOR ** min(count - 1, 10)
+        self._tired[queue] = now + min(rest, _LONGEST_REST_SECONDS)
+        queue.messages.appendleft(message)
+
+    def wake_rested(self, now: float) -> None:
+        for queue in [queue for queue, until in self._resting.items() if until <= now]:
+            del self._resting[queue]
+            self.ready.append(queue)
+
+    def give_up(self, queue: HandlerQueue, message: Message, why: str) -> None:
+        """It joins the failed ones, in the commit that deletes it here."""
+        number = self.client_store.failures.add(queue.topic_filter, message._packet, why)
+        self._log_error(
+            f"a message to {message.topic[:200]!r} is kept as failed, id {number}: {why}"
+        )
+
+    def keep(self, queue: HandlerQueue, message: Message) -> None:
+        """It stays on disk, for the next run. A run that ends in good order was not killed."""
+        row = self._rows[message].pop(queue.topic_filter, 0)
+        if self._heads.pop(row, 0) < 0:
+            self.client_store.store.update("inbox", row, attempts=0, sync=False)
+
+    def finish(self, queue: HandlerQueue, message: Message, answer: bytes | None) -> None:
+        if message._handlers == 1:
+            for row in self._rows.pop(message, {}).values():
+                if message.canceled and self.is_delivering:
+                    self._delete(row)
+        super().finish(queue, message, answer)
+
+    def _enqueue(self, packet: Publish, queues: list[HandlerQueue], depth: int) -> Message | None:
+        data, rows = self.client_store.codec.encode(packet), {}
+        for queue in queues:
+            rows[queue.topic_filter] = self._last_row = self._last_row + 1
+            self.client_store.store.put("inbox", self._last_row, queue.topic_filter, data, 0)
+            if queue.handler is _unset:
+                depth = 0  # or it would be run out of line
+        message = super()._enqueue(packet, queues, depth) if self.is_delivering else None
+        if message:
+            self._rows[message] = rows
+        return message
+
+    def _restored(self, packet: Publish) -> Message:
+        message = Message(packet)
+        self.size += memory_size(packet)
+        self._rows[message] = {}
+        if packet.request and packet.response_destination is not None:
+            self.cancel(packet.response_destination, packet.packet_id)
+            self._serving[packet.response_destination, packet.packet_id] = message
+        return message
+
+    def _has_killed_too_often(self, queue: HandlerQueue, message: Message) -> bool:
+        """If it has not, and may have killed at all, this attempt is counted."""
+        if not self._heads:
+            return False
+        row = self._rows[message].get(queue.topic_filter, 0)
+        if (attempts := self._heads.get(row, -1)) < 0:
+            return False
+        if is_spent := attempts >= self._most_attempts:
+            self.give_up(queue, message, "the process ended in its handler, again and again")
+            self._delete(self._rows[message].pop(queue.topic_filter))
+        else:
+            self._heads[row] = -1  # this run is counted
+            self.client_store.store.update("inbox", row, attempts=attempts + 1, sync=False)
+        self._commit()
+        return is_spent
+
+    def _delete(self, row: int) -> None:
+        self._heads.pop(row, None)
+        self.client_store.store.drop_handled(row)
+
+    def _parked_queue(self, topic_filter: str) -> HandlerQueue:
+        return self._parked.get(topic_filter) or self._park(self._new_queue(topic_filter, _unset))
+
+    def _park(self, queue: HandlerQueue) -> HandlerQueue:
+        queue.busy, queue.must_finish = True, False  # so it is never ready, nor waited for
+        self._parked[queue.topic_filter] = queue
+        return queue
+
+    def _empty(self, queue: HandlerQueue) -> None:
+        while queue.messages:
+            message = queue.messages.popleft()
+            self.keep(queue, message)
+            self.finish(queue, message, None)
+
+
+def _unset(_: Message) -> None:
+    raise AssertionError("a parked lane was run")

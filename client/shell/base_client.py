@@ -1,0 +1,129 @@
+"""What the two clients have in common: their options, and what they say of their state."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from tbus.codec.wire import DEFAULT_PORT
+
+from ..core.connection import State
+from ..core.failed import FailedMessage
+from ..core.inbox import Message
+from ..core.options import MAX_QUEUED_BYTES, Options, Token
+from ..wire_format import DialectChoice, ExtensionChoice, WireFormat
+from .destination import File, destination, without_session_scheme
+from .engine import Engine
+from .handlers import checked
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+EngineT = TypeVar("EngineT", bound=Engine)
+
+
+class BaseClient(Generic[EngineT]):
+    _ENGINE: type[EngineT]
+
+    def __init__(
+        self,
+        client_id: str,
+        host: str = "127.0.0.1",
+        port: int = DEFAULT_PORT,
+        logging: bool = False,
+        bulking: bool = True,
+        *,
+        dialect: DialectChoice = None,
+        extensions: ExtensionChoice = None,
+        bulk_window: bool = False,
+        reconnect: bool = False,
+        on_unconfirmed: Callable[[list[Message]], object] | None = None,
+        follow_redirects: bool = False,
+        max_queued_bytes: int = MAX_QUEUED_BYTES,
+        tls: "bool | SSLContext | None" = None,
+        cafile: File | None = None,
+        certfile: File | None = None,
+        keyfile: File | None = None,
+        error_replies: bool = False,
+        token: Token | None = None,
+        allow_plain_token: bool = False,
+        session_store: File | None = None,
+        session_validity: int | None = None,
+        handler_attempts: int | None = None,
+    ) -> None:
+        """Nothing is sent until the client connects.
+
+        `dialect` is a `tbus.spec.Dialect`, or the path of a dialect file. `extensions` names the
+        extensions that this client may use, by default all. A standalone copy has both built in.
+
+        `logging` prints what happens to stderr; errors are logged regardless.
+        `bulking` joins messages that are already waiting into one BULK.
+        `bulk_window` also holds fast traffic back for a while, to make larger ones.
+        `reconnect` dials again when the connection is lost, and restores the subscriptions.
+        `on_unconfirmed` gets the messages that may have died with a connection.
+        `follow_redirects` tries the brokers that a full one names.
+        `max_queued_bytes` bounds each of: unsent packets, unhandled messages, unawaited responses.
+
+        A `tbuss://host[:port]` host, `tls=True` or any of the three files turns TLS on. The broker
+        is verified against `cafile`, or else the system's authorities. `certfile` and `keyfile` are
+        this client's own. An `ssl.SSLContext` given as `tls` is used as it is.
+
+        For brokers with extensions: `error_replies` makes a request that has failed raise
+        RequestFailed at once, and reports this client's handlers that raise. `token` names this
+        client to the broker; a callable is asked for a fresh one at each connection. Without TLS it
+        stays on this machine, unless `allow_plain_token` is set.
+
+        A `retcp://host[:port]` host puts the connection in a session, which loses nothing across
+        broken links. It outlives this process too, for `session_validity` seconds, in the file
+        `session_store`: by default one in the user's state folder, and with ":memory:" none. There,
+        a handler that raises gets `handler_attempts`, and then its message is kept as failed.
+        """
+        host, port, has_session = without_session_scheme(host, port)
+        address, context = destination(host, port, tls, cafile, certfile, keyfile)
+        options = Options(
+            client_id=client_id,
+            address=address,
+            wire_format=WireFormat(dialect, extensions),
+            tls=context,
+            logging=logging,
+            bulking=bulking,
+            bulk_window=bulk_window,
+            reconnect=reconnect,
+            on_unconfirmed=on_unconfirmed and checked(on_unconfirmed),
+            follow_redirects=follow_redirects,
+            max_queued_bytes=max_queued_bytes,
+            error_replies=error_replies,
+            token=token,
+            allow_plain_token=allow_plain_token,
+            has_session=has_session,
+            session_store=session_store,
+            session_validity=session_validity,
+            handler_attempts=handler_attempts,
+        )
+        self._engine = self._ENGINE(options)
+
+    @property
+    def connected(self) -> bool:
+        """Whether the connection is up now. It is not while reconnecting."""
+        return self._engine.core.state is State.OPEN
+
+    @property
+    def published(self) -> int:
+        """How many messages the session store has taken, in this run and all earlier ones."""
+        return self._engine.core.published
+
+    def failed_messages(self) -> list[FailedMessage]:
+        """What a session has kept because a handler failed on it, or it could not be published.
+
+        This and the next two methods need no connection, and are no coroutines on either client.
+        """
+        return self._engine.with_store(lambda core: core.failed_messages())
+
+    def replay_failed(self, ids: Iterable[int] | None = None) -> int:
+        """Give those with these ids, or all, to their handlers or the broker again. Says how many.
+
+        Without a connection, that happens at the next one.
+        """
+        return self._engine.with_store(lambda core: core.replay_failed(ids))
+
+    def discard_failed(self, ids: Iterable[int] | None = None) -> int:
+        """Delete those with these ids, or all. Says how many."""
+        return self._engine.with_store(lambda core: core.discard_failed(ids))
