@@ -130,7 +130,7 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--reconnect", action="store_true", help="outlive a lost connection")
     sub.add_argument("--json", action="store_true", help="print JSON lines, with payloads in hex")
     sub.add_argument(
-        "--watch", action="store_true", help="only look on: what is shown is still stored"
+        "--watch", action="store_true", help="take nothing: what is shown is still stored"
     )
     serve.add_argument(
         "command",

@@ -1,4 +1,4 @@
-"""What can go wrong, by name."""
+"""The client's exceptions."""
 
 from enum import IntEnum
 
@@ -22,7 +22,7 @@ class Disconnected(TBusError, ConnectionError):
 
 
 class ProtocolError(Disconnected):
-    """The connection ended because the broker's bytes made no sense."""
+    """The connection ended because the broker's bytes broke the protocol."""
 
 
 class TlsError(Disconnected):
@@ -54,7 +54,7 @@ class RequestFailed(TBusError):
 
 
 class HandlerFailed(RequestFailed):
-    """The responder's handler failed, for `reason`. A handler raises it to give its own words."""
+    """The responder's handler failed, for `reason`. A handler raises it to set that text."""
 
 
 class ResponderGone(RequestFailed):

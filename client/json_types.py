@@ -1,4 +1,4 @@
-"""Holding a decoded JSON value to a type annotation."""
+"""Checking a decoded JSON value against a type annotation."""
 
 import contextlib
 import enum

@@ -55,7 +55,7 @@ def _raw(value: object) -> bytes:
 
 
 def _checked(serializer: Serializer[T], owner: object, position: int) -> Serializer[Any]:
-    """The default one, held to the type in `Topic[...]` or `Service[...]`, if one was given."""
+    """Make the default serializer check the type in `Topic[...]` or `Service[...]`, if any."""
     types = get_args(getattr(owner, "__orig_class__", None))
     if serializer is not JSON or not types:
         return serializer

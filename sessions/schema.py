@@ -1,4 +1,4 @@
-"""The tables of a store, the checksum that ends each row, and the way up from older versions."""
+"""The tables of a store, the checksum that ends each row, and upgrades from older versions."""
 
 import sqlite3
 from zlib import crc32

@@ -12,7 +12,7 @@ _FLIGHT_BYTES = 1 << 20  # no frame is sent while so much is unacknowledged
 _HELD_BYTES = 4 * _FLIGHT_BYTES  # so a peer like us never makes us stop reading its ACKs
 _ROW_BYTES = 64  # what a frame is counted as, beside its payload
 _SLOW_FRAME_BYTES = 128 << 10  # a larger one may be long on its way
-_REASSURANCE_SECONDS = 1.0
+_PROGRESS_ACK_SECONDS = 1.0
 
 
 class LinkFault(Exception):
@@ -22,8 +22,8 @@ class LinkFault(Exception):
 class Session:
     """`wire` is the module of the frames. Numbers here do not wrap; only those on the wire do.
 
-    What its user writes to the store about a payload from `take` joins the same commit as the
-    number that acknowledges it.
+    Whatever the caller writes to the store for a payload from `take` is committed together with
+    the number that acknowledges the payload.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Session:
         self._sizes: deque[int] = deque()
         self._secrets: dict[int, bytes] = {}
         self._estimator = Estimator(wire)
-        self._reach = self.sent  # without a link: no later frame has been on one
+        self._last_transmitted = self.sent  # without a link: no later frame has been on one
         self._window = 0
         self.detach()
 
@@ -55,9 +55,9 @@ class Session:
         [(sent, acked, received, closing, reach)] = store.read(query, row)
         session = cls(wire, store, row, (sent, acked, received), bool(closing))
         if reach is None:
-            session._fix_reach()
+            session._save_last_transmitted()
         else:
-            session._reach = reach
+            session._last_transmitted = reach
         query = "SELECT length(payload) FROM frames WHERE session = ? ORDER BY number"
         session._sizes.extend(size for (size,) in store.read(query, row))
         session.backlog = sum(session._sizes) + _ROW_BYTES * len(session._sizes)
@@ -76,18 +76,23 @@ class Session:
         """If not, read no more from the link until some payloads have been taken."""
         return self._held_size < _HELD_BYTES or not self.has_input
 
-    def fits(self, ack_number: int) -> bool:
+    def can_resume_at(self, ack_number: int) -> bool:
         """Whether a resuming peer can have got this far (RETCP-5).
 
-        A store that went back gives its lost frames' numbers to new ones, which never left it.
+        A store that was restored from an older copy reuses the numbers of the frames that it lost.
+        So the peer can only have frames that were really transmitted.
         """
-        return self._ahead(ack_number, self.acked) <= max(0, self._reach - self.acked)
+        return self._ahead(ack_number, self.acked) <= max(0, self._last_transmitted - self.acked)
 
-    def misfit(self, ack_number: int) -> int:
+    def resume_gap(self, ack_number: int) -> int:
         """By how many frames such a peer is ahead of this store, or, if negative, behind."""
         modulus = self._wire.SEQUENCE_MODULUS
         ahead = self._ahead(ack_number, self.acked)
-        return int(ahead - modulus if ahead >= modulus // 2 else self.acked + ahead - self._reach)
+        return int(
+            ahead - modulus
+            if ahead >= modulus // 2
+            else self.acked + ahead - self._last_transmitted
+        )
 
     def attach(self, window: int, now: float, ack_number: int | None = None) -> None:
         """A handshake has succeeded."""
@@ -99,21 +104,21 @@ class Session:
 
     def detach(self) -> None:
         if self._window:
-            self._fix_reach()
+            self._save_last_transmitted()
         self._window = 0
         self._held: dict[int, bytes] = {}
         self._held_size = 0
-        self._flight: deque[tuple[int, float | None]] = deque()  # size, and when, if sent once
-        self._flight_size = 0
-        self._expiries = self._unheard_expiries = 0
-        self._is_heard = False  # since the timer started
+        self._in_flight: deque[tuple[int, float | None]] = deque()  # size, and when, if sent once
+        self._in_flight_size = 0
+        self._expiries = self._silent_expiries = 0
+        self._has_received = False  # since the timer started
         self._arriving_since = math.inf
         self.deadline = math.inf
-        self._owes_ack = self._owes_repeat = self._has_said_goodbye = False
+        self._is_ack_due = self._is_retransmission_due = self._has_sent_disconn = False
         self.peer_is_closing = False
 
     def send(self, payload: bytes, *, is_secret: bool = False) -> None:
-        """A secret stays off the disk, so a session that has one cannot be loaded and resumed."""
+        """A secret payload stays off the disk. While it is unacknowledged, `load` cannot work."""
         assert payload and not self.is_closing
         self.sent += 1
         self._sizes.append(len(payload))
@@ -135,19 +140,19 @@ class Session:
         self._sizes[place] = len(payload)
         self._store.put("frames", self.row, number, payload)
 
-    def hear(self, now: float, *, is_unfinished: bool) -> None:
-        """Bytes have come. While a frame is slow to arrive, its sender is told that we are here."""
-        self._is_heard = True
+    def note_bytes(self, now: float, *, is_unfinished: bool) -> None:
+        """Bytes have come. While a frame is slow to arrive, repeat our ACK as a keep-alive."""
+        self._has_received = True
         if not is_unfinished:
             self._arriving_since = math.inf
-        elif now >= self._arriving_since + _REASSURANCE_SECONDS:
-            self._arriving_since, self._owes_ack = now, True
+        elif now >= self._arriving_since + _PROGRESS_ACK_SECONDS:
+            self._arriving_since, self._is_ack_due = now, True
         else:
             self._arriving_since = min(self._arriving_since, now)
 
     def repeat_ack(self) -> None:
-        """A sign of life that needs no place in the window."""
-        self._owes_ack = True
+        """Send an ACK as a keep-alive. Unlike a ping, it needs no place in the window."""
+        self._is_ack_due = True
 
     def receive(self, frame: Any, now: float) -> None:
         wire = self._wire
@@ -161,7 +166,7 @@ class Session:
             raise LinkFault("a second CONN")
         elif not frame.ack:
             self.peer_is_closing = True
-        elif not self._has_said_goodbye:
+        elif not self._has_sent_disconn:
             raise LinkFault("an answer to a DISCONN that was not sent")
         else:
             self.discard()
@@ -172,7 +177,7 @@ class Session:
         if payload is not None:
             self._held_size -= len(payload)
             self.received += 1
-            self._owes_ack = True
+            self._is_ack_due = True
         return payload
 
     def close(self) -> None:
@@ -187,16 +192,16 @@ class Session:
         self._store.write("DELETE FROM frames WHERE session = ?", self.row)
         self._store.write("DELETE FROM filters WHERE session = ?", self.row)
 
-    def tick(self, now: float, *, is_jammed: bool) -> None:
-        """`is_jammed`: earlier bytes still wait to be written, and more would not help."""
+    def tick(self, now: float, *, is_write_blocked: bool) -> None:
+        """`is_write_blocked`: earlier bytes still wait to be written, and more would not help."""
         if now < self.deadline:
             return
         self._expiries = min(self._expiries + 1, self._wire.MAX_RETRANSMISSIONS)
-        self._unheard_expiries = 0 if self._is_heard else self._unheard_expiries + 1
-        if self._unheard_expiries >= self._wire.MAX_RETRANSMISSIONS:
-            raise LinkFault(f"no acknowledgement after {self._unheard_expiries} timeouts")
-        is_on_its_way = self._is_heard and self._flight[0][0] > _SLOW_FRAME_BYTES
-        self._owes_repeat = not (is_jammed or is_on_its_way)
+        self._silent_expiries = 0 if self._has_received else self._silent_expiries + 1
+        if self._silent_expiries >= self._wire.MAX_RETRANSMISSIONS:
+            raise LinkFault(f"no acknowledgement after {self._silent_expiries} timeouts")
+        is_on_its_way = self._has_received and self._in_flight[0][0] > _SLOW_FRAME_BYTES
+        self._is_retransmission_due = not (is_write_blocked or is_on_its_way)
         self._start_timer(now)
 
     def save(self) -> None:
@@ -226,34 +231,38 @@ class Session:
         if not self._window:
             return b""
         wire, frames = self._wire, []
-        if self._owes_ack:
+        if self._is_ack_due:
             frames.append(wire.Ack(ack_number=self.ack_number))
-        if self._owes_repeat and self._flight and not self.is_over:
-            self._flight[0] = self._flight[0][0], None
+        if self._is_retransmission_due and self._in_flight and not self.is_over:
+            self._in_flight[0] = self._in_flight[0][0], None
             frames.append(self._data(self.acked + 1))
-        self._owes_ack = self._owes_repeat = False
+        self._is_ack_due = self._is_retransmission_due = False
         while self._may_send_more():
-            frames.append(data := self._data(self.acked + len(self._flight) + 1))
-            self._flight.append((len(data.payload), now))
-            self._flight_size += len(data.payload)
-        if self._flight and self.deadline == math.inf and not self.is_over:
+            frames.append(data := self._data(self.acked + len(self._in_flight) + 1))
+            self._in_flight.append((len(data.payload), now))
+            self._in_flight_size += len(data.payload)
+        if self._in_flight and self.deadline == math.inf and not self.is_over:
             self._start_timer(now)
         if self.is_closing and self.sent == self.acked:
-            frames += self._goodbye()
+            frames += self._disconn_frames()
         return b"".join(map(wire.CODEC.encode, frames))
 
     def _may_send_more(self) -> bool:
         most = min(self._window, self.sent - self.acked)  # RETCP-13
-        return len(self._flight) < most and self._flight_size < _FLIGHT_BYTES and not self.is_over
+        return (
+            len(self._in_flight) < most
+            and self._in_flight_size < _FLIGHT_BYTES
+            and not self.is_over
+        )
 
-    def _goodbye(self) -> list[Any]:
+    def _disconn_frames(self) -> list[Any]:
         if self.peer_is_closing:
             self.peer_is_closing = False
             self.discard()
             self._store.commit()
             return [self._wire.Disconn(ack=True)]
-        has_said_it, self._has_said_goodbye = self._has_said_goodbye, True
-        return [] if has_said_it else [self._wire.Disconn()]
+        was_sent, self._has_sent_disconn = self._has_sent_disconn, True
+        return [] if was_sent else [self._wire.Disconn()]
 
     def _data(self, number: int) -> Any:
         payload = self._secrets.get(number) or self._payload(number)
@@ -265,13 +274,13 @@ class Session:
             raise self._store.damaged("frames are missing")
         return bytes(rows[0][2])
 
-    def _fix_reach(self) -> None:
-        self._reach = self.sent
+    def _save_last_transmitted(self) -> None:
+        self._last_transmitted = self.sent
         if not self.is_over:
             self._store.update("sessions", self.row, reach=self.sent, sync=False)
 
     def _hold(self, distance: int, payload: bytes) -> None:
-        self._owes_ack = True  # RETCP-9
+        self._is_ack_due = True  # RETCP-9
         number = self.received + distance
         if not 0 < distance <= self._wire.DEFAULT_WINDOW or number in self._held:
             return  # RETCP-10, RETCP-13
@@ -285,24 +294,24 @@ class Session:
             return
         if count > self.sent - self.acked:
             raise LinkFault("an acknowledgement of a frame that was never sent")
-        flown = [self._flight.popleft() for _ in range(min(count, len(self._flight)))]
-        self._flight_size -= sum(size for size, _ in flown)
+        acknowledged = [self._in_flight.popleft() for _ in range(min(count, len(self._in_flight)))]
+        self._in_flight_size -= sum(size for size, _ in acknowledged)
         # Frames behind one that was repeated have waited for it, and measure nothing either.
-        if flown and (sent_at := flown[0][1]) is not None:
-            self._estimator.measure(flown[0][0], now - sent_at)
+        if acknowledged and (sent_at := acknowledged[0][1]) is not None:
+            self._estimator.measure(acknowledged[0][0], now - sent_at)
         for _ in range(count):
             self.acked += 1
             self.backlog -= self._sizes.popleft() + _ROW_BYTES
             self._secrets.pop(self.acked, None)
-        self._expiries = self._unheard_expiries = 0
-        self._owes_repeat, self.deadline = False, math.inf
-        if self._flight:
+        self._expiries = self._silent_expiries = 0
+        self._is_retransmission_due, self.deadline = False, math.inf
+        if self._in_flight:
             self._start_timer(now)
 
     def _start_timer(self, now: float) -> None:
-        seconds = self._estimator.timeout(self._flight[0][0]) * 2**self._expiries
+        seconds = self._estimator.timeout(self._in_flight[0][0]) * 2**self._expiries
         self.deadline = now + min(seconds, self._wire.MAX_RTO_SECONDS)
-        self._is_heard = False
+        self._has_received = False
 
     def _ahead(self, wrapped: int, of: int) -> int:
         return int((wrapped - of) % self._wire.SEQUENCE_MODULUS)

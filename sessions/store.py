@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from . import tally
+from . import commit_count
 from .schema import COLUMNS, VERSION, checksum, fault_in, upgrade
 
 MEMORY = ":memory:"
@@ -26,7 +26,7 @@ class StoreError(Exception):
 
 
 class Store:
-    """Its user makes one call at a time. Rows go in by `put` and `update`, with their checksums."""
+    """Not thread-safe. Rows go in by `put` and `update`, with their checksums."""
 
     def __init__(
         self, path: str | os.PathLike[str], owner: str, *, is_default: bool = False
@@ -38,7 +38,7 @@ class Store:
         self.is_on_disk = path != MEMORY
         self.name = "the session store" + (f" {os.fspath(path)}" if self.is_on_disk else "")
         self.warning: str | None = None  # of what a power cut has undone
-        self.drafted = 0  # the number of the last draft that it ever had
+        self.drafted = 0  # the number of the last draft: a client's message not yet in a frame
         self.path = os.path.abspath(path) if self.is_on_disk else ""  # no name is special then
         self._is_default = is_default
         self._writes: list[tuple[str, tuple[object, ...]]] = []
@@ -49,7 +49,7 @@ class Store:
         self._interrupted = f"a write to {self.name} was interrupted"
         self._commits = 0
         self._handled = 0  # the row of the inbox that the next commit deletes
-        self._tally: tally.Tally | None = None
+        self._count_file: commit_count.CountFile | None = None
         with self._explained():
             if is_default:
                 self._make_folder(Path(path).parent)
@@ -105,14 +105,14 @@ class Store:
             self.set_fact("dialect", sample)
 
     def commit_draft(self, packet: bytes) -> None:
-        """Its number counts as a commit, which spares every publish the write of a second page."""
+        """The draft's number stands in for the commit count, which saves writing a second page."""
         self.commit()
         self.drafted += 1
         self.put("drafts", self.drafted, packet, sync=False)
         self._commit()
 
     def drop_handled(self, row: int) -> None:
-        """Alone in a commit it is not counted, for the same reason. The tally names the row."""
+        """Alone in a commit, it is not counted either. The count file notes the row instead."""
         self.write("DELETE FROM inbox WHERE id = ?", row, sync=False)
         self._handled = row
 
@@ -135,19 +135,19 @@ class Store:
         """What was not committed is dropped."""
         if self._is_closed:
             return
-        is_spent = False
+        is_deleted = False
         with contextlib.suppress(StoreError, sqlite3.Error):
             if self._is_default and not self._failure and self._is_empty():
                 self._db.execute("PRAGMA journal_mode = OFF")  # which deletes the log
-                is_spent = True
+                is_deleted = True
         self._is_closed, self._failure = True, f"{self.name} is closed"
-        if self._tally:
-            self._tally.close()
-        if is_spent and os.name == "nt":
+        if self._count_file:
+            self._count_file.close()
+        if is_deleted and os.name == "nt":
             self._db.close()  # there, a file that anyone has open cannot be deleted
-        if is_spent:
+        if is_deleted:
             with contextlib.suppress(OSError):
-                os.unlink(self.path + tally.SUFFIX)
+                os.unlink(self.path + commit_count.SUFFIX)
                 os.unlink(self.path)
         self._db.close()
 
@@ -166,9 +166,9 @@ class Store:
                 for statement, values in writes:
                     execute(statement, values)
                 execute("COMMIT")
-            if self._tally:
+            if self._count_file:
                 commits = self._commits + self.drafted
-                self._tally.note(commits, self._handled, is_synced=self._must_sync)
+                self._count_file.note(commits, self._handled, is_synced=self._must_sync)
         except (sqlite3.Error, OSError) as error:
             self._failure = f"cannot write to {self.name}: {error}"
             raise StoreError(self._failure) from None
@@ -186,11 +186,11 @@ class Store:
     def _find_file(self) -> os.stat_result:
         # Never open one that exists: closing it would release this process's lock on it.
         if not os.path.lexists(self.path):
-            Path(self.path + tally.SUFFIX).unlink(missing_ok=True)
+            Path(self.path + commit_count.SUFFIX).unlink(missing_ok=True)
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         file = os.stat(self.path)
-        if not file.st_size and tally.read_count(self.path):
+        if not file.st_size and commit_count.read_count(self.path):
             raise self.damaged("it is empty")
         return file
 
@@ -222,7 +222,7 @@ class Store:
         self.drafted = max(last_draft, self.fact("published", 0))
         self._commits = self.fact("commits", 0)
         if self.is_on_disk:
-            self._compare_with_tally(self.fact("id"), self._commits + self.drafted)
+            self._check_commit_count(self.fact("id"), self._commits + self.drafted)
 
     def _inspect(self, file: os.stat_result | None) -> int:
         """Its version, if it is ours and sound. Nothing has been written to it yet."""
@@ -244,21 +244,22 @@ class Store:
             raise self.damaged(fault)
         return int(version)
 
-    def _compare_with_tally(self, store_id: bytes, commits: int) -> None:
-        count = tally.read_count(self.path)
+    def _check_commit_count(self, store_id: bytes, commits: int) -> None:
+        count = commit_count.read_count(self.path)
         if count and count.store_id == store_id and (loss := self._loss_by(count, commits)):
             if count.is_of_this_boot or commits < count.synced:
                 raise self._unusable(
                     f"it is damaged, and {loss} (its -wal file is cut, garbled or missing, or it is"
-                    f" an older copy); delete {self.path}{tally.SUFFIX} to go on with what is left"
+                    f" an older copy); delete {self.path}{commit_count.SUFFIX} to go on with what"
+                    " is left"
                 )
             self.warning = f"{self.name} {loss}, which were not synced when the machine went down"
         # A killed process may have left a commit that it had not synced, and we will act on it.
         self._db.execute("PRAGMA wal_checkpoint(FULL)")
-        self._tally = tally.Tally(self.path, store_id)
-        self._tally.note(commits, 0, is_synced=True)
+        self._count_file = commit_count.CountFile(self.path, store_id)
+        self._count_file.note(commits, 0, is_synced=True)
 
-    def _loss_by(self, count: tally.Count, commits: int) -> str | None:
+    def _loss_by(self, count: commit_count.Count, commits: int) -> str | None:
         if commits < count.written:
             return f"has lost the last {count.written - commits} of its {count.written} commits"
         query = "SELECT 1 FROM inbox WHERE id = ?"
@@ -275,7 +276,7 @@ class Store:
         return self._unusable(f"it is damaged ({fault}); move it away to begin again without it")
 
     def _foreign(self, why: str) -> StoreError:
-        was_ours = self.is_on_disk and os.path.exists(self.path + tally.SUFFIX)
+        was_ours = self.is_on_disk and os.path.exists(self.path + commit_count.SUFFIX)
         return self.damaged("its header is wrong") if was_ours else self._unusable(why)
 
     @contextlib.contextmanager
@@ -302,8 +303,8 @@ class Store:
 
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._db))  # not even at exit
             self._is_closed, self._failure = True, f"{self.name} belongs to the parent process"
-            if self._tally:
-                self._tally.close()
+            if self._count_file:
+                self._count_file.close()
 
 
 @cache

@@ -61,8 +61,8 @@ class ClientCore(Connection):
     def discard_failed(self, ids: Iterable[int] | None) -> int:
         raise self._without_store()
 
-    # A caller waits until the one of these that it needs is true. Once the connection has ended
-    # they all are, so that the call goes on to raise.
+    # A caller waits for one of these conditions. They are all true once the connection has ended,
+    # so that the call goes on and raises.
 
     def may_publish(self) -> bool:
         return self.outbox.size < self.options.max_queued_bytes or not self.is_usable
@@ -144,7 +144,7 @@ class ClientCore(Connection):
     def publish(
         self, topic: str, payload: bytes, priority: bool, timeout: float, now: float
     ) -> bool:
-        """Says whether the caller must see to its being sent."""
+        """Queue a message, and say whether the caller must start sending it."""
         check_topic(topic)
         seconds = _whole_seconds(timeout) if timeout else None
         packet = wire.Publish(topic=topic, payload=payload, priority=priority, timeout=seconds)
@@ -424,26 +424,6 @@ class ClientCore(Connection):
             self.confirmations.confirm(packet.packet_id)
         else:
             self._subscriptions.acknowledge(packet)
-
-
-class ForkedCore(ClientCore):
-    """Stands in, in the child of a fork, for a session that is the parent's."""
-
-    def __init__(self, options: Options, hooks: Hooks) -> None:
-        super().__init__(options, hooks)
-        self._why_unusable = Disconnected(
-            "this client belongs to the parent process: after fork(), make a new one"
-        )
-        self.closed.finish(self._why_unusable)
-
-    def start(self, clean_start: bool, keep_alive: int) -> None:
-        raise self.why_unusable()
-
-    def find(self, packet_id: int, now: float) -> Request:
-        raise self.why_unusable()
-
-    def _without_store(self) -> TBusError:
-        return self.why_unusable()
 
 
 def _whole_seconds(timeout: float) -> int:

@@ -48,7 +48,7 @@ class Confirmations:
 
     @property
     def barrier_due(self) -> float:
-        """When to ask, so that the copies can go."""
+        """When to send the next barrier, so that the copies of written packets can be dropped."""
         return self._next_barrier_at if self._needs_barrier and not self.barriers else math.inf
 
     def new_barrier(self, packet_id: int, now: float, *, unsent: bool = False) -> Barrier:
@@ -86,11 +86,13 @@ class Confirmations:
         return unconfirmed
 
     def settle(self) -> None:
-        """The connection has ended, and whatever there was to tell has been noted."""
+        """The connection has ended, and any error for its messages has been noted."""
         self._confirmed = self.published
 
     def clear_errors(self) -> None:
-        """A call has raised for the connection's end. A handler's error would only be logged."""
+        """A call has raised for the connection's end. In a handler that is only logged, and so
+        does not count.
+        """
         if not handler_depth.get():
             self.refusal = self.possible_loss = None
 

@@ -38,11 +38,11 @@ LINGER_SECONDS = 1.0
 
 class State(Enum):
     CLOSED = auto()
-    DIALING = auto()  # a socket to `route.address` is wanted, from `route.dial_at` on
-    HANDSHAKING = auto()
+    DIALING = auto()  # waiting for a socket: `dial_plan` says where to and when
+    HANDSHAKING = auto()  # CONNECT is sent, and CONNACK is awaited
     OPEN = auto()
     CLOSING = auto()  # what is queued goes out, and DISCONNECT last
-    LINGERING = auto()  # closing with bytes unread would reset the connection, and lose ours
+    LINGERING = auto()  # until the broker closes: a reset could lose the bytes that we sent
 
 
 class Connection:
@@ -282,7 +282,7 @@ class Connection:
     def _fail_tls(self, channel: "Channel", now: float) -> None:
         address = self.dial_plan.address
         error = TlsError(f"no TLS connection to {address}: {channel.why_unanswered()}")
-        # A broker that only hung up may be restarting, and one that we were sent to is dispensable.
+        # A broker that only hung up may be restarting, and a redirect's target is not needed.
         self._fail(error, now, is_final=bool(channel.fault) and address == self.options.address)
 
     def _fail(self, error: TBusError, now: float, *, is_final: bool = False) -> None:

@@ -48,7 +48,7 @@ class DialPlan:
         self._add(self._home)
 
     def pause_until(self, now: float) -> float:
-        """By when all who lost the broker with this client have found it again."""
+        """The time by which the other clients that lost this broker will have reconnected."""
         outage = 0 if self._down_since is None else now - self._down_since
         hold = wire.HOLD_SHORTEST_SECONDS + wire.HOLD_OUTAGE_SHARE * outage
         return now + min(hold, wire.HOLD_LONGEST_SECONDS)

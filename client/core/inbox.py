@@ -99,9 +99,9 @@ class Inbox:
     def __init__(self, max_bytes: int, read_filter: Callable[[str], FilterMeaning]) -> None:
         self._read_filter = read_filter
         self.queues: dict[str, HandlerQueue] = {}
-        # Lanes that have messages, and nobody to run them yet.
+        # Queues that have messages, and no thread or task to run them yet.
         self.ready: deque[HandlerQueue] = deque()
-        # Requests with which no handler has any more to do, and for which there is an outcome.
+        # Requests whose response or failure is settled, and has yet to be sent.
         self.answers: deque[Message] = deque()
         self.size = 0
         self.unfinished_jobs = 0  # messages that nobody else will get
@@ -152,7 +152,7 @@ class Inbox:
             queue.ended |= not queue.must_finish
 
     def call(self, name: str, function: Callable[[], object]) -> None:
-        """Run one of the application's callbacks as a handler is run, and without fail."""
+        """Run one of the application's callbacks as a handler is run, even while closing."""
         queue = self._new_queue(name, lambda _: function())
         queue.must_finish = True
         Inbox._enqueue(self, Publish(topic=name), [queue], 0)
@@ -182,7 +182,7 @@ class Inbox:
             self._serving[packet.response_destination, packet.packet_id] = message
         for queue in queues:
             if queue.busy and 0 < depth < _MAX_DEPTH:
-                # In line, it might wait for the very handler that waits for it.
+                # Its own queue, or it might wait behind the very handler that waits for it.
                 queue = HandlerQueue(
                     queue.topic_filter, queue.meaning, queue.handler, queue.answers, depth + 1
                 )
@@ -225,7 +225,7 @@ class Inbox:
             message._canceled = True
 
     def next_message(self, queue: HandlerQueue) -> Message | None:
-        """After None, the lane is no longer the caller's to run."""
+        """Once this returns None, the caller must stop running the queue."""
         while queue.messages:
             message = queue.messages.popleft()
             if not (queue.ended or message._canceled):

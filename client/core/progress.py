@@ -16,7 +16,7 @@ class SocketCounters(NamedTuple):
 
 
 class ProgressMonitor:
-    """Looks at the socket once a second, but only while something is awaited."""
+    """Samples the socket's counters once a second, but only while an answer is awaited."""
 
     def __init__(self, measure: Callable[[], SocketCounters] = SocketCounters) -> None:
         self.measure = measure

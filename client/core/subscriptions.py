@@ -16,6 +16,8 @@ from .topics import is_plain_filter
 
 
 class _Change(Outcome):
+    """A SUBSCRIBE or an UNSUBSCRIBE that waits for its acknowledgement."""
+
     __slots__ = ("deadline", "is_from_handler", "packet")
 
     def __init__(self, packet: wire.Subscribe | wire.Unsubscribe, now: float) -> None:
@@ -41,7 +43,7 @@ class Subscriptions:
         self._other_ids = other_ids
         self._changes: dict[int, _Change] = {}  # oldest first
         self._unconfirmed: dict[str, _Change] = {}
-        self._retiring: dict[str, _Change] = {}  # their lanes stay until the UNSUBACK
+        self._retiring: dict[str, _Change] = {}  # their queues stay until the UNSUBACK
         self._hints: set[int] = set()  # ids of packets that a broker is free to refuse
         self._has_asked_for_labels = False
         self._extended_deadline = 0.0
@@ -154,7 +156,10 @@ class Subscriptions:
             self._end(change, TimedOut(text))
 
     def suspend(self) -> None:
-        """The broker has forgotten every subscription (CONN-6), which is all that some asked."""
+        """The connection is lost, and the broker has forgotten every subscription (CONN-6).
+
+        So each UNSUBSCRIBE that still waits has had its effect.
+        """
         self._forget_connection()
         for change in list(self._changes.values()):
             if self._unconfirmed.get(change.packet.topic_filter) is not change:
@@ -184,7 +189,7 @@ class Subscriptions:
                 return packet_id
 
     def _announce(self, queue: HandlerQueue) -> None:
-        """What the broker should know before it gets this lane's SUBSCRIBE."""
+        """What the broker should know before it gets this queue's SUBSCRIBE."""
         if _is_listening(queue):  # SUB-11
             self._hint(wire.Subscribe, wire.LISTEN_PREFIX + queue.topic_filter)
         if queue.meaning.matches and not self._has_asked_for_labels:
@@ -192,6 +197,7 @@ class Subscriptions:
             self._hint(wire.Subscribe, wire.LABELS_FILTER)  # SUB-12
 
     def _hint(self, kind: type[wire.Subscribe | wire.Unsubscribe], topic_filter: str) -> None:
+        """Send a packet whose answer nobody waits for."""
         packet = kind(packet_id=self.next_id(), topic_filter=topic_filter)
         if len(self._hints) < LAST_ID // 4:  # a broker that answers none must not use up the ids
             self._hints.add(packet.packet_id)

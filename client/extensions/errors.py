@@ -54,7 +54,7 @@ class ErrorReplies:
         return wire.Subscribe(packet_id=packet_id, topic_filter=ERRORS_TOPIC)
 
     def take_confirmation(self, packet: wire.Publish) -> bool:
-        """Whether this message, which came ahead of the SUBACK, is the broker's yes."""
+        """Whether this message, which came ahead of the SUBACK, is the broker's agreement."""
         is_yes = packet.topic == ERRORS_TOPIC and not (packet.request or packet.payload)
         self.is_confirmed |= is_yes
         return is_yes
@@ -81,7 +81,7 @@ class ErrorReplies:
 
     @staticmethod
     def is_deliberate(error: BaseException) -> bool:
-        """One with a code came from a request of the handler's, and is not its own word."""
+        """Whether the handler raised HandlerFailed itself. One with a code came from a request."""
         return isinstance(error, HandlerFailed) and error.code is None
 
     def reason_for(self, error: BaseException) -> str:

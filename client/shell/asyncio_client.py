@@ -1,14 +1,11 @@
 """The asyncio client."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, Self, TypeVar
 
 from tbus.codec.wire import DEFAULT_KEEP_ALIVE, WATCH_PREFIX, DisconnectReason
-from tbus.spec.protocols.tbus.capabilities import CAPABILITIES_TOPIC
 
 from ..core.inbox import Message
-from ..errors import RequestFailed, TBusError, TimedOut
 from ..extensions import capabilities
 from ..typed import RequestT, ResponseT, Service, Topic
 from . import handlers
@@ -32,12 +29,7 @@ class AsyncTBusClient(BaseClient[AsyncioEngine]):
         return self
 
     async def __aexit__(self, raised: object = None, *_: object) -> None:
-        try:
-            await self.disconnect(keep_session=raised is not None)
-        except TBusError as error:
-            if raised is None:
-                raise
-            self._engine.core.log.error(str(error))
+        await self._engine.leave(self._engine.exit_block(raised is not None))
 
     async def connect_to_broker(
         self, clean_start: bool = True, keep_alive: int = DEFAULT_KEEP_ALIVE
@@ -85,11 +77,11 @@ class AsyncTBusClient(BaseClient[AsyncioEngine]):
         *,
         store: bool = True,
     ) -> int:
-        steps = self._engine.request(topic, payload, priority, timeout, store)
+        steps = self._engine.send_request(topic, payload, priority, timeout, store)
         return (await self._engine.run(steps)).packet_id
 
     async def await_and_process_response(self, packet_id: int, callback: Callable[[bytes], T]) -> T:
-        return callback(await self._engine.run(self._engine.response(self._engine.find(packet_id))))
+        return callback(await self._engine.run(self._engine.response(packet_id)))
 
     async def cancel_request(self, packet_id: int) -> None:
         self._engine.cancel(packet_id)
@@ -104,21 +96,11 @@ class AsyncTBusClient(BaseClient[AsyncioEngine]):
         store: bool = True,
     ) -> bytes:
         """Send a request and wait for its response. Canceling the task cancels the request."""
-        engine = self._engine
-        request = await engine.run(engine.request(topic, payload, priority, timeout, store))
-        try:
-            return await engine.run(engine.response(request))
-        except (Exception, asyncio.CancelledError):
-            engine.abandon(request)
-            raise
+        steps = self._engine.round_trip(topic, payload, priority, timeout, store)
+        return await self._engine.run(steps)
 
     async def capabilities(self, timeout: float = capabilities.DEFAULT_SECONDS) -> dict[str, Any]:
-        """The broker's extensions by name. A plain broker's silence gives {} after `timeout`."""
-        try:
-            response = await self.request(CAPABILITIES_TOPIC, b"", timeout=timeout, store=False)
-        except (TimedOut, RequestFailed):
-            return {}
-        return capabilities.listed(response)
+        return await self._engine.run(self._engine.capabilities(timeout))
 
     async def publish(
         self, topic: Topic[T], value: T, *, priority: bool = False, timeout: float = 0

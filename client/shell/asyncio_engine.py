@@ -18,13 +18,12 @@ from ..core.inbox import HandlerQueue, handler_depth
 from ..core.options import Options
 from ..core.outbox import BATCH_BYTES
 from ..core.outcome import Outcome
-from ..core.requests import Request
 from ..errors import TBusError
 from .engine import HANDLER_GRACE_SECONDS, Engine, Steps, until
 
 T = TypeVar("T")
 
-_MESSAGES_A_TURN = 256
+_MESSAGES_BETWEEN_YIELDS = 256
 
 
 class AsyncioEngine(Engine):
@@ -36,7 +35,7 @@ class AsyncioEngine(Engine):
         self._runners: set[asyncio.Task[None]] = set()
         self._guard: asyncio.Task[None] | None = None
         self._any_change = Outcome()  # never done
-        self._is_scheduled = False  # the loop is on its way to the lanes that are ready
+        self._is_scheduled = False  # the loop has been asked to run the ready queues
         self._is_write_due = False
 
     async def run(self, steps: Steps[T]) -> T:
@@ -64,9 +63,9 @@ class AsyncioEngine(Engine):
         except StopIteration as end:
             result: T = end.value
             return result
-        finally:
-            with self._lock:
-                steps.close()
+        except BaseException as error:
+            self._interrupt(steps, error)
+            raise
 
     async def open(self, clean_start: bool, keep_alive: int) -> None:
         if self.core.state is State.CLOSED:
@@ -90,24 +89,12 @@ class AsyncioEngine(Engine):
             await self.run(until(core.may_publish))
         with self._lock:
             now = monotonic()
-            if core.publish(topic, payload, priority, timeout, now):
-                is_batch_full = core.outbox.size >= BATCH_BYTES
-            self._send(now)
+            must_send = core.publish(topic, payload, priority, timeout, now)
+            is_batch_full = core.outbox.size >= BATCH_BYTES
+            if must_send:
+                self._send(now)
         if is_batch_full:
             await asyncio.sleep(0)
-
-    def request(
-        self, topic: str, payload: bytes, priority: bool, timeout: float, store: bool
-    ) -> Steps[Request]:
-        yield from until(self.core.may_request)
-        now = monotonic()
-        request = self.core.request(topic, payload, priority, timeout, now, store)
-        self._send(now)
-        return request
-
-    def response(self, request: Request) -> Steps[bytes]:
-        yield request
-        return self.core.collect(request)
 
     def on_exit(self) -> None:
         """No loop is left to run handlers, so none is waited for."""
@@ -138,7 +125,7 @@ class AsyncioEngine(Engine):
             await asyncio.wait(self._runners, timeout=HANDLER_GRACE_SECONDS)
 
     def _send_later(self) -> None:
-        """From this thread: two that take turns at each message are half as fast."""
+        """Write from the loop's thread. Handing each message to the I/O thread halves the rate."""
         if self.core.outbox.size >= BATCH_BYTES:
             self._write()
         elif not self._is_write_due:
@@ -194,7 +181,7 @@ class AsyncioEngine(Engine):
                 with self._lock:
                     self._on_result(queue, message, result)
             count += 1
-            if count % _MESSAGES_A_TURN == 0:
+            if count % _MESSAGES_BETWEEN_YIELDS == 0:
                 try:
                     await asyncio.sleep(0)
                 except asyncio.CancelledError:

@@ -1,4 +1,4 @@
-"""What the two clients have in common: their options, and what they say of their state."""
+"""What the two clients have in common: their options, and the methods that never wait."""
 
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -113,7 +113,7 @@ class BaseClient(Generic[EngineT]):
     def failed_messages(self) -> list[FailedMessage]:
         """What a session has kept because a handler failed on it, or it could not be published.
 
-        This and the next two methods need no connection, and are no coroutines on either client.
+        This and the next two methods need no connection, and are not coroutines on either client.
         """
         return self._engine.with_store(lambda core: core.failed_messages())
 

@@ -1,34 +1,39 @@
-"""A session behind a lock, with the thread that does its I/O: what both clients are built on.
+"""What both clients are built on: a core behind a lock, and the thread that does its I/O.
 
-A call that has to wait is a generator of steps, which runs under the lock. It yields an Outcome to
-wait for, or the most seconds to wait for any change. A thread or a task then does the waiting.
+Each call that may have to wait is written once, as a generator of steps that runs under the lock.
+It yields what it waits for: an Outcome, or a number of seconds to wait for any change in the core.
+The threaded client does the waiting in `block`, and the asyncio client in `AsyncioEngine.run`.
+An exception that interrupts the wait, such as Ctrl-C, is thrown into the generator.
 """
 
 import contextlib
+import inspect
 import math
 import threading
 from collections.abc import Callable, Generator
 from functools import partial
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tbus.codec.wire import CLIENT_REPLY_SECONDS, DisconnectReason
+from tbus.spec.protocols.tbus.capabilities import CAPABILITIES_TOPIC
 
-from ..core.client import ClientCore, ForkedCore
+from ..core.client import ClientCore
 from ..core.connection import State
+from ..core.forked import ForkedCore
 from ..core.inbox import Handler, HandlerQueue, Message, handler_depth
 from ..core.options import Options
 from ..core.outcome import Outcome
 from ..core.requests import Request
-from ..errors import TBusError, TimedOut
-from ..extensions import core_for
+from ..errors import RequestFailed, TBusError, TimedOut
+from ..extensions import capabilities, core_for
 from . import process
 from .io_thread import IoThread
 
 T = TypeVar("T")
 Steps = Generator[Outcome | float, None, T]
 
-# A message that follows the last within this time has company, and is worth joining to it.
+# A message that follows the last within this time is part of a burst, and is worth batching.
 _BURST_SECONDS = 25e-6
 # How long `disconnect` lets handlers finish, so that their responses are sent.
 HANDLER_GRACE_SECONDS = 1.0
@@ -78,11 +83,13 @@ class Engine:
 
     def subscribe(self, topic_filter: str, handler: Handler, answers: bool = True) -> Steps[None]:
         yield from until(self.core.may_subscribe)
-        yield from self._change(self.core.subscribe(topic_filter, handler, monotonic(), answers))
+        yield from self._await_acknowledgement(
+            self.core.subscribe(topic_filter, handler, monotonic(), answers)
+        )
 
     def unsubscribe(self, topic_filter: str) -> Steps[None]:
         yield from until(self.core.may_subscribe)
-        yield from self._change(self.core.unsubscribe(topic_filter, monotonic()))
+        yield from self._await_acknowledgement(self.core.unsubscribe(topic_filter, monotonic()))
 
     def flush(self, timeout: float | None) -> Steps[None]:
         return self._confirm(_deadline(timeout))
@@ -100,7 +107,7 @@ class Engine:
 
     def disconnect(self, code: int, reason: str, keep_session: bool = False) -> Steps[None]:
         core, inbox = self.core, self.core.inbox
-        is_kept = core.is_kept(keep_session)  # and so are its jobs
+        is_kept = core.is_kept(keep_session)  # a kept session keeps its jobs too
         groups = [name for name, queue in inbox.queues.items() if queue.must_finish and not is_kept]
         if not handler_depth.get():
             yield from self._retire(groups, math.inf)
@@ -120,12 +127,54 @@ class Engine:
         closed.result()
         return True
 
-    def find(self, packet_id: int) -> Request:
-        with self._lock:
-            request = self.core.find(packet_id, monotonic())
-            if request.topic is None:
-                self._wake()  # its timer may be new
+    def exit_block(self, has_raised: bool) -> Steps[None]:
+        """The end of a `with` block. A failure to disconnect must not hide the block's error."""
+        try:
+            yield from self.disconnect(DisconnectReason.NORMAL, "", keep_session=has_raised)
+        except TBusError as error:
+            if not has_raised:
+                raise
+            self.core.log.error(str(error))
+
+    def send_request(
+        self, topic: str, payload: bytes, priority: bool, timeout: float, store: bool
+    ) -> Steps[Request]:
+        if not self.core.may_request():
+            yield from until(self.core.may_request)
+        now = monotonic()
+        request = self.core.request(topic, payload, priority, timeout, now, store)
+        self._send(now)
         return request
+
+    def response(self, packet_id: int) -> Steps[bytes]:
+        request = self.core.find(packet_id, monotonic())
+        if request.topic is None:
+            self._wake()  # it is from an earlier run, so its timer may be new
+        yield request
+        return self.core.collect(request)
+
+    def round_trip(
+        self, topic: str, payload: bytes, priority: bool, timeout: float, store: bool
+    ) -> Steps[bytes]:
+        """Send a request and wait for its response. Interrupting the wait cancels the request."""
+        request = yield from self.send_request(topic, payload, priority, timeout, store)
+        try:
+            yield request
+            return self.core.collect(request)
+        except GeneratorExit:
+            raise  # from the garbage collector, which may run in the middle of a write
+        except BaseException:
+            self.core.abandon(request)
+            self._write()
+            self._notify()
+            raise
+
+    def capabilities(self, timeout: float) -> Steps[dict[str, Any]]:
+        try:
+            response = yield from self.round_trip(CAPABILITIES_TOPIC, b"", False, timeout, False)
+        except (TimedOut, RequestFailed):
+            return {}
+        return capabilities.listed(response)
 
     def cancel(self, packet_id: int) -> None:
         with self._lock:
@@ -133,14 +182,8 @@ class Engine:
             self._write()
             self._notify()
 
-    def abandon(self, request: Request) -> None:
-        with self._lock:
-            self.core.abandon(request)
-            self._write()
-            self._notify()
-
     def with_store(self, call: Callable[[ClientCore], T]) -> T:
-        """For what is done with a session's failed messages."""
+        """Run a call on a session's failed messages, and then whatever it has replayed."""
         with self._lock:
             result = call(self.core)
             self._run_ready_queues()
@@ -160,9 +203,9 @@ class Engine:
         except StopIteration as end:
             result: T = end.value
             return result
-        finally:
-            with self._lock:
-                steps.close()
+        except BaseException as error:
+            self._interrupt(steps, error)
+            raise
 
     def on_exit(self) -> None:
         """The threads are daemons, so what is queued would otherwise be lost."""
@@ -174,7 +217,7 @@ class Engine:
             self._quietly(self.flush(CLIENT_REPLY_SECONDS))
 
     def on_fork(self) -> object:
-        """In the child. Gives what belongs to the parent, and must never be finalized here."""
+        """Runs in the child. Returns any object of the parent's that must never be finalized."""
         core, options = self.core, self.core.options
         self._lock = threading.RLock()  # a thread that is gone may hold the old one
         self._changed = threading.Condition(self._lock)
@@ -186,7 +229,13 @@ class Engine:
             self.core = ForkedCore(options, core.hooks) if is_the_parents else core_for(options)
         return core if options.has_session else None
 
-    def _change(self, outcome: Outcome) -> Steps[None]:
+    def _interrupt(self, steps: Steps[object], error: BaseException) -> None:
+        """Let the steps clean up, unless the error came from them."""
+        with self._lock:
+            if inspect.getgeneratorstate(steps) == inspect.GEN_SUSPENDED:
+                steps.throw(error)
+
+    def _await_acknowledgement(self, outcome: Outcome) -> Steps[None]:
         self._run_ready_queues()  # a session may have kept messages for a new handler
         self._write()
         yield outcome
@@ -200,7 +249,7 @@ class Engine:
             yield from until(partial(core.is_settled, barrier), deadline)
             if not barrier.done:
                 break
-            if barrier.error is None:  # or it was lost with a socket, and another follows
+            if barrier.error is None:  # otherwise its socket was lost, so send another
                 return core.confirmations.raise_any(with_possible_loss=True)
         raise TimedOut("the broker has not confirmed all that was sent")
 
@@ -232,7 +281,7 @@ class Engine:
         core.confirmations.raise_any(with_possible_loss=False)
 
     def _leave_later(self, steps: Steps[None]) -> None:
-        """For a handler, which cannot wait for the work that is in line behind it."""
+        """Run the steps in a new thread: a handler cannot wait for the messages behind its own."""
         threading.Thread(target=self._quietly, args=[steps], name="tbus-leave", daemon=True).start()
 
     def _quietly(self, steps: Steps[None]) -> None:
@@ -243,7 +292,7 @@ class Engine:
                 self.core.log.error(str(error))
 
     def _wait(self, outcome: Outcome) -> None:
-        """Until it is done or the session is closed. A gate each, so that only one thread wakes."""
+        """Until it is done or the connection ends. Each waiter has a lock, so only it is woken."""
         with self._lock:
             if outcome.done or self.core.state is State.CLOSED:
                 return
@@ -276,7 +325,7 @@ class Engine:
             self._io.wake()
 
     def _run_ready_queues(self) -> None:
-        """See that the lanes which are ready get run."""
+        """Have the handlers run whose queues are ready."""
         raise NotImplementedError
 
     def _jobs_are_done(self) -> bool:

@@ -1,4 +1,4 @@
-"""The thread that owns the socket: it dials, reads, writes and keeps the session's time."""
+"""The thread that owns the socket: it dials, reads, writes and runs the core's timers."""
 
 import contextlib
 import selectors
@@ -36,7 +36,7 @@ def _dial(address: Address) -> tuple[socket.socket, str]:
 
 
 def _kernel_queues(link: socket.socket) -> tuple[int, int]:
-    """The bytes that are unacknowledged, and those that are unread; 0 where it is not told."""
+    """The bytes that are unacknowledged, and those that are unread; 0 where that is not known."""
     if sys.platform == "win32":
         return 0, 0
     import fcntl
@@ -54,7 +54,7 @@ def _kernel_queues(link: socket.socket) -> tuple[int, int]:
 
 
 class IoThread:
-    """Serves a session from `start` until it is closed. Callers hold the lock of `changed`."""
+    """Serves a core from `start` until it is closed. Callers hold the lock of `changed`."""
 
     def __init__(
         self, core: ClientCore, changed: threading.Condition, on_turn: Callable[[], None]
@@ -89,7 +89,9 @@ class IoThread:
         try:
             is_written = self._core.state is State.OPEN and self._write()
         except OSError:
-            is_written = False  # our thread meets the error too, after the broker's last words
+            is_written = (
+                False  # our thread meets the error too, after reading what the broker last sent
+            )
         if not is_written or self._core.next_deadline() < self._asleep_until:
             self.wake()
 

@@ -33,7 +33,7 @@ def hook_worker_exit() -> None:
 
 
 def release_in_child(sockets: Iterable[socket.socket]) -> None:
-    """Let go of the parent's sockets. Their numbers stay taken, for whatever still closes them."""
+    """Detach the parent's sockets. The descriptors stay open, since their objects close them."""
     with open(os.devnull, "rb") as nothing:
         for each in sockets:
             if each.fileno() >= 0:

@@ -4,10 +4,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Self, TypeVar
 
 from tbus.codec.wire import DEFAULT_KEEP_ALIVE, WATCH_PREFIX, DisconnectReason
-from tbus.spec.protocols.tbus.capabilities import CAPABILITIES_TOPIC
 
 from ..core.inbox import Message
-from ..errors import RequestFailed, TBusError, TimedOut
 from ..extensions import capabilities
 from ..typed import RequestT, ResponseT, Service, Topic
 from . import handlers
@@ -29,12 +27,7 @@ class TBusClient(BaseClient[ThreadedEngine]):
         return self
 
     def __exit__(self, raised: object = None, *_: object) -> None:
-        try:
-            self.disconnect(keep_session=raised is not None)
-        except TBusError as error:
-            if raised is None:
-                raise
-            self._engine.core.log.error(str(error))
+        self._engine.block(self._engine.exit_block(raised is not None))
 
     def connect_to_broker(
         self, clean_start: bool = True, keep_alive: int = DEFAULT_KEEP_ALIVE
@@ -117,7 +110,8 @@ class TBusClient(BaseClient[ThreadedEngine]):
 
         Without `store`, the broker does not keep it for a subscriber that comes later.
         """
-        return self._engine.request(topic, payload, priority, timeout, store).packet_id
+        steps = self._engine.send_request(topic, payload, priority, timeout, store)
+        return self._engine.block(steps).packet_id
 
     def await_and_process_response(self, packet_id: int, callback: Callable[[bytes], T]) -> T:
         """Wait for the response, and give what `callback` makes of it.
@@ -125,7 +119,7 @@ class TBusClient(BaseClient[ThreadedEngine]):
         Raises TimedOut, RequestCanceled, RequestEvicted, RequestFailed, Disconnected or
         UnknownRequest.
         """
-        return callback(self._engine.response(self._engine.find(packet_id)))
+        return callback(self._engine.block(self._engine.response(packet_id)))
 
     def cancel_request(self, packet_id: int) -> None:
         """Tell the responder to stop. Awaiting the request raises RequestCanceled from now on."""
@@ -141,20 +135,11 @@ class TBusClient(BaseClient[ThreadedEngine]):
         store: bool = True,
     ) -> bytes:
         """Send a request and wait for its response. Ctrl-C cancels it."""
-        request = self._engine.request(topic, payload, priority, timeout, store)
-        try:
-            return self._engine.response(request)
-        except BaseException:
-            self._engine.abandon(request)
-            raise
+        return self._engine.block(self._engine.round_trip(topic, payload, priority, timeout, store))
 
     def capabilities(self, timeout: float = capabilities.DEFAULT_SECONDS) -> dict[str, Any]:
         """The broker's extensions by name. A plain broker's silence gives {} after `timeout`."""
-        try:
-            response = self.request(CAPABILITIES_TOPIC, b"", timeout=timeout, store=False)
-        except (TimedOut, RequestFailed):
-            return {}
-        return capabilities.listed(response)
+        return self._engine.block(self._engine.capabilities(timeout))
 
     def publish(
         self, topic: Topic[T], value: T, *, priority: bool = False, timeout: float = 0

@@ -4,7 +4,6 @@ from time import monotonic
 
 from ..core.inbox import HandlerQueue, Message
 from ..core.options import Options
-from ..core.requests import Request
 from .engine import Engine
 from .workers import Workers
 
@@ -22,21 +21,6 @@ class ThreadedEngine(Engine):
             now = monotonic()
             if core.publish(topic, payload, priority, timeout, now):
                 self._send(now)
-
-    def request(
-        self, topic: str, payload: bytes, priority: bool, timeout: float, store: bool
-    ) -> Request:
-        with self._lock:
-            self._changed.wait_for(self.core.may_request)
-            now = monotonic()
-            request = self.core.request(topic, payload, priority, timeout, now, store)
-            self._send(now)
-        return request
-
-    def response(self, request: Request) -> bytes:
-        self._wait(request)
-        with self._lock:
-            return self.core.collect(request)
 
     def on_fork(self) -> object:
         parents = super().on_fork()

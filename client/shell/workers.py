@@ -1,4 +1,4 @@
-"""The threads that run handlers: one for each that is at work, so none waits on another."""
+"""The threads that run handlers: one for each running handler, so none waits for another."""
 
 import contextlib
 import contextvars
@@ -29,24 +29,24 @@ class Workers:
         self._on_progress = on_progress
         self._work = threading.Condition(lock)
         self._idle = 0
-        self._is_scheduled = False  # a thread is on its way to the next ready lane
+        self._is_scheduled = False  # a thread has been woken or started for the next ready queue
         self.is_inherited = False  # this is the child of a fork
 
     def start_if_needed(self) -> None:
-        """Call one thread, which calls the next, so that quick handlers share a few."""
+        """Wake one thread, which wakes the next, so that quick handlers share a few threads."""
         if self._is_scheduled or not self._core.inbox.ready:
             return
         if self._idle:
             self._work.notify()
             self._is_scheduled = True
             return
-        # With no thread to be had, the lane waits for one that is at work.
+        # If no thread can be started, the queue waits until a running one is free.
         with contextlib.suppress(RuntimeError):
             threading.Thread(target=self._run, name="tbus-handler", daemon=True).start()
             self._is_scheduled = True
 
     def run_here_if_needed(self) -> None:
-        """Run in this thread what no other can be started for, as at exit from Python 3.12 on."""
+        """Run the handlers in this thread if no other can start, as at exit from Python 3.12 on."""
         self.start_if_needed()
         ready = self._core.inbox.ready
         while ready and not self._is_scheduled:
@@ -87,7 +87,7 @@ class Workers:
                 result = queue.handler(message)
                 if result is not None and inspect.isawaitable(result):
                     result = _run_to_its_end(result)
-            except BaseException as error:  # even sys.exit() must not strand the lane
+            except BaseException as error:  # even sys.exit() must not stop the queue for good
                 if self.is_inherited:
                     raise
                 self._core.handler_raised(queue, message, error)

@@ -40,7 +40,9 @@ for text in sys.argv[2:]:
 def model():
     with open(packets.__file__, encoding="utf-8") as schema:
         source = with_additions(schema.read())
-    copy = importlib.util.module_from_spec(importlib.util.spec_from_loader("tbus.spec.copy", None))
+    copy = importlib.util.module_from_spec(
+        importlib.util.spec_from_loader(f"{packets.__name__}_copy", None)
+    )
     exec(source, vars(copy))
     return walk(copy.PACKETS, Dialect())
 

@@ -1,4 +1,4 @@
-"""What the application's calls put on disk."""
+"""The core of a client with a session: what the application's calls put on disk."""
 
 import contextlib
 import math
@@ -30,7 +30,7 @@ _DEFAULT_ATTEMPTS = 5
 
 
 class ResilientCore(LinkCore):
-    """The file is held from each `start` until the connection ends, and otherwise only briefly."""
+    """The store is open from each `start` until the connection ends, otherwise only briefly."""
 
     def __init__(self, options: Options, hooks: Hooks) -> None:
         # A frame joins packets as a BULK would, and is not bound by the broker's largest packet.
@@ -45,7 +45,7 @@ class ResilientCore(LinkCore):
         self._blocked_since: float | None = None
         self._raised: dict[HandlerQueue, BaseException] = {}
         self._queue_message, self._encode = self._add_draft, self._encode_within_limits
-        self._store, self._is_held = self._open(), True
+        self._store, self._is_store_open = self._open(), True
         self.inbox = DurableInbox(
             options.max_queued_bytes,
             hooks.read_filter,
@@ -60,18 +60,18 @@ class ResilientCore(LinkCore):
         if not self._error_replies:  # an earlier run may have asked for them
             self._decoder = decoder = ErrorReplies(options.wire_format)
             decoder.is_confirmed = True
-        self._release()
+        self._close_store_if_unused()
 
     @property
     def published(self) -> int:
-        return self._store.store.drafted
+        return self._store.db.drafted
 
     def failed_messages(self) -> list[FailedMessage]:
-        with self._holding():
+        with self._with_store():
             return self._store.failures.listed()
 
     def replay_failed(self, ids: Iterable[int] | None) -> int:
-        with self._holding():
+        with self._with_store():
             for row in (chosen := self._store.failures.choose(ids)):
                 self._store.failures.mark_due(row)
         if self.is_usable:
@@ -79,7 +79,7 @@ class ResilientCore(LinkCore):
         return len(chosen)
 
     def discard_failed(self, ids: Iterable[int] | None) -> int:
-        with self._holding():
+        with self._with_store():
             for row in (chosen := self._store.failures.choose(ids)):
                 self._store.failures.remove(row)
         return len(chosen)
@@ -90,23 +90,23 @@ class ResilientCore(LinkCore):
         return unsent < self.options.max_queued_bytes or not self.is_usable
 
     def is_kept(self, keep_session: bool) -> bool:
-        return keep_session and self._store.store.is_on_disk
+        return keep_session and self._store.db.is_on_disk
 
     def has_backlog(self) -> bool:
         return False  # `stop` waits for a link if it needs one
 
     def start(self, clean_start: bool, keep_alive: int) -> None:
         if self.state is State.CLOSED:
-            self._hold()
+            self._ensure_open()
         session = self._store.session
         is_resuming = self._store.is_connected and session and not session.is_closing
         try:
             super().start(clean_start, keep_alive)
         finally:
-            self._release()
+            self._close_store_if_unused()
         if is_resuming:
             self.requests.begin(False)
-        with self._guarded():
+        with self._closing_on_store_error():
             if not self._store.is_connected:
                 self._store.forget()
             self._store.commit()
@@ -118,7 +118,7 @@ class ResilientCore(LinkCore):
         frame = self.codec.encode(disconnect)  # a bad argument raises here, in the caller
         session = self._store.session
         if self.state is State.CLOSED:
-            return self._release()
+            return self._close_store_if_unused()
         if self._leave_by is not None:
             return None
         if not (self.is_usable and session):
@@ -126,7 +126,7 @@ class ResilientCore(LinkCore):
         self._why_unusable = Disconnected("the client has disconnected")
         self._is_suspending = self.is_kept(keep_session)
         self._begin_leaving(now)
-        with self._guarded():
+        with self._closing_on_store_error():
             if not self._is_suspending:
                 self.outbox.add_last(frame)
             self._store.spool(self.outbox)
@@ -139,7 +139,7 @@ class ResilientCore(LinkCore):
     def close(self, error: TBusError | None) -> None:
         self.inbox.unload()
         super().close(error or self._ending)
-        self._release()
+        self._close_store_if_unused()
 
     def subscribe(
         self, topic_filter: str, handler: Handler, now: float, answers: bool = True
@@ -184,11 +184,11 @@ class ResilientCore(LinkCore):
     def publish(
         self, topic: str, payload: bytes, priority: bool, timeout: float, now: float
     ) -> bool:
-        """An acknowledgement that is due, or the end of a rest, sends it with its company."""
-        has_company, session = self.outbox.size, self._store.session
+        """In a burst, it leaves with the others at the next acknowledgement or batch timer."""
+        is_burst, session = self.outbox.size, self._store.session
         super().publish(topic, payload, priority, timeout, now)
-        is_arranged = has_company and session and (session.backlog or now < self._rest_until)
-        return not is_arranged or self.outbox.size >= BATCH_BYTES
+        will_be_sent = is_burst and session and (session.backlog or now < self._batch_until)
+        return not will_be_sent or self.outbox.size >= BATCH_BYTES
 
     def request(
         self,
@@ -218,11 +218,11 @@ class ResilientCore(LinkCore):
             return False
         self.inbox.handled(queue, message)
         has_responded = super().finish(queue, message, result, now)
-        with self._guarded():
+        with self._closing_on_store_error():
             if has_responded:
                 self._store.spool(self.outbox)
             self._store.commit()
-        self._release()
+        self._close_store_if_unused()
         return has_responded
 
     def next_deadline(self) -> float:
@@ -230,28 +230,30 @@ class ResilientCore(LinkCore):
 
     def tick(self, now: float) -> None:
         super().tick(now)
-        self.inbox.wake_rested(now)
+        self.inbox.end_backoffs(now)
         if not (self.inbox.is_full and self.inbox.is_idle):
             self._blocked_since = None
         elif self._blocked_since is None:
             self._blocked_since = now
         elif now > self._blocked_since + wire.CLIENT_REPLY_SECONDS:
-            self._blocked_since = math.inf  # told
+            self._blocked_since = math.inf  # log it only once
             names = ", ".join(repr(name[:80]) for name in self.inbox.unclaimed[:3])
             why = f"an earlier run's messages fill the inbox: subscribe to {names}, or unsubscribe"
             self.log.error(f"nothing more is delivered, for {why}")
 
     def _is_retried(self, queue: HandlerQueue, message: Message, error: BaseException) -> bool:
-        """If not, it is kept for the next run or among the failed, unless its caller is told."""
+        """If not, it is reported to its requester, kept for the next run, or kept as failed."""
         inbox, replies = self.inbox, self._error_replies
         is_deliberate = ErrorReplies.is_deliberate(error)
         is_awaited = message._packet.response_destination is not None and message.is_request
-        is_told = is_awaited and (is_deliberate or (replies is not None and replies.is_confirmed))
+        is_reported = is_awaited and (
+            is_deliberate or (replies is not None and replies.is_confirmed)
+        )
         is_last = is_deliberate or queue.ended or inbox.attempts(queue) >= self._most_attempts
         why = traceback.format_exception_only(error)[-1].strip()
         if not inbox.is_delivering and not is_last:
             inbox.keep(queue, message)
-        elif is_told or (message.canceled and inbox.is_delivering):
+        elif is_reported or (message.canceled and inbox.is_delivering):
             pass
         elif is_last:
             inbox.give_up(queue, message, why)
@@ -289,7 +291,7 @@ class ResilientCore(LinkCore):
 
     def _replay_due(self) -> None:
         failures = self._store.failures
-        with self._guarded():
+        with self._closing_on_store_error():
             for row, topic_filter, packet in failures.due():
                 if topic_filter is not None:
                     self.inbox.replay(topic_filter, packet)
@@ -305,13 +307,13 @@ class ResilientCore(LinkCore):
             self._store.commit()
 
     def _save(self) -> None:
-        with self._guarded():
+        with self._closing_on_store_error():
             self._store.spool(self.outbox)
             self._store.commit()
         self.check_usable()
 
     def _commit(self) -> None:
-        with self._guarded():
+        with self._closing_on_store_error():
             self._store.commit()
 
     def _open(self) -> ClientStore:
@@ -323,15 +325,15 @@ class ResilientCore(LinkCore):
         except StoreError as error:
             raise TBusError(str(error)) from None
 
-    def _hold(self) -> None:
-        if not self._is_held:
-            self._store = self.inbox.client_store = self._open()
-            self._is_held = True
+    def _ensure_open(self) -> None:
+        if not self._is_store_open:
+            self._store = self.inbox.store = self._open()
+            self._is_store_open = True
 
     @contextlib.contextmanager
-    def _holding(self) -> Iterator[None]:
+    def _with_store(self) -> Iterator[None]:
         """For a call that needs the store and no connection."""
-        self._hold()
+        self._ensure_open()
         try:
             self._store.commit()
             yield
@@ -339,14 +341,14 @@ class ResilientCore(LinkCore):
         except StoreError as error:
             raise TBusError(str(error)) from None
         finally:
-            self._release()
+            self._close_store_if_unused()
 
-    def _release(self) -> None:
-        """A handler that is still running has yet to be recorded. Memory is never let go."""
-        if self.state is State.CLOSED and self._is_held and not self.inbox.running:
+    def _close_store_if_unused(self) -> None:
+        """A running handler's end has yet to be recorded. A store in memory is never closed."""
+        if self.state is State.CLOSED and self._is_store_open and not self.inbox.running:
             with contextlib.suppress(StoreError):  # it has been reported
                 self._store.commit()
-                if not self._store.store.is_on_disk:
+                if not self._store.db.is_on_disk:
                     return
-            self._store.store.close()
-            self._is_held = False
+            self._store.db.close()
+            self._is_store_open = False

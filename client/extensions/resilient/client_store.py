@@ -1,4 +1,7 @@
-"""A client's side of its store: the session, its name, and the messages not yet in a frame."""
+"""What a client stores: its session, the session's secret name, and drafts.
+
+A draft is a published message that is on disk, but not yet in a frame.
+"""
 
 import json
 import secrets
@@ -7,7 +10,7 @@ from contextlib import contextmanager
 
 from tbus.codec import wire
 from tbus.sessions.packets import dialect_sample
-from tbus.sessions.places import default_path
+from tbus.sessions.paths import default_path
 from tbus.sessions.session import Session
 from tbus.sessions.store import Store, StoreError
 from tbus.spec.protocols.retcp import constants as retcp
@@ -41,14 +44,14 @@ class ClientStore:
     """Each method may raise StoreError, after which the file has the last commit."""
 
     def __init__(self, store: Store, wire_format: WireFormat) -> None:
-        self.store = store
+        self.db = store
         self.codec = wire_format.codec
         self._frames = wire_format.retcp
         self.failures = Failures(store, self.codec)
         self.name: str = store.fact("name") or secrets.token_hex(retcp.MIN_PEER_NAME_BYTES)
         self._has_drafts = bool(store.read("SELECT 1 FROM drafts LIMIT 1"))
-        self._is_torn = False  # Ctrl-C came between the outbox and the file
-        # One that never got its CONNACK is begun again, which also frees the client id.
+        self._is_interrupted = False  # Ctrl-C came between the outbox and the file
+        # A session that never got its CONNACK is begun again, which also frees the client id.
         connected = store.read("SELECT client FROM sessions WHERE client IS NOT NULL")
         self.is_connected = bool(connected)
         self.is_extended = any(json.loads(facts).get("extended") for (facts,) in connected)
@@ -58,13 +61,13 @@ class ClientStore:
         """Replace any session, and give the new one's first sequence number."""
         self.forget()
         first = secrets.randbelow(retcp.SEQUENCE_MODULUS)
-        self.store.set_fact("name", self.name)
-        self.session = Session.begin(self._frames, self.store, ROW, b"", first)
+        self.db.set_fact("name", self.name)
+        self.session = Session.begin(self._frames, self.db, ROW, b"", first)
         return first
 
     def mark_connected(self) -> None:
         self.is_connected = True
-        self.store.update("sessions", ROW, client=json.dumps({"extended": self.is_extended}))
+        self.db.update("sessions", ROW, client=json.dumps({"extended": self.is_extended}))
 
     def mark_extended(self) -> None:
         was_extended, self.is_extended = self.is_extended, True
@@ -75,33 +78,33 @@ class ClientStore:
         """The session, with whatever it has not sent."""
         self.session, self.is_connected, self.is_extended = None, False, False
         for table in ("sessions", "frames", "filters"):
-            self.store.write(f"DELETE FROM {table}")
+            self.db.write(f"DELETE FROM {table}")
         self.drop_drafts()
 
     def load_drafts(self, outbox: Outbox) -> None:
-        for _, packet in self.store.rows("drafts", "ORDER BY id"):
+        for _, packet in self.db.rows("drafts", "ORDER BY id"):
             outbox.add_message(packet, 0)
 
     def add_draft(self, packet: bytes, outbox: Outbox) -> None:
-        """Written at once, and synced with the frame that it will join."""
-        self._check_whole()
-        self._is_torn = self._has_drafts = True
+        """It is written at once, and synced later with the frame that it joins."""
+        self._check_not_interrupted()
+        self._is_interrupted = self._has_drafts = True
         self._commit()
-        self.store.commit_draft(packet)
+        self.db.commit_draft(packet)
         outbox.add_message(packet, 0)
-        self._is_torn = False
+        self._is_interrupted = False
 
     def drop_drafts(self) -> None:
         if self._has_drafts:
             self._has_drafts = False
-            self.store.drop_drafts()
+            self.db.drop_drafts()
 
     def spool(self, outbox: Outbox) -> None:
         """Turn all of the outbox into frames."""
         assert self.session is not None
         if self.session.is_closing:
             return outbox.clear()
-        with self.whole():
+        with self.atomic():
             payload = b""
             while data := outbox.take():
                 if payload and len(payload) + len(data) > BATCH_BYTES:
@@ -113,22 +116,22 @@ class ClientStore:
             self.drop_drafts()
 
     @contextmanager
-    def whole(self) -> Iterator[None]:
-        """Nothing is committed during the block, nor ever after if it does not end."""
-        self._check_whole()
-        self._is_torn = True
+    def atomic(self) -> Iterator[None]:
+        """Nothing is committed during the block. If it is interrupted, nothing ever is again."""
+        self._check_not_interrupted()
+        self._is_interrupted = True
         yield
-        self._is_torn = False
+        self._is_interrupted = False
 
     def commit(self) -> None:
-        self._check_whole()
+        self._check_not_interrupted()
         self._commit()
 
     def _commit(self) -> None:
         if self.session:
             self.session.save()
-        self.store.commit()
+        self.db.commit()
 
-    def _check_whole(self) -> None:
-        if self._is_torn:
+    def _check_not_interrupted(self) -> None:
+        if self._is_interrupted:
             raise StoreError("a write to the session store was interrupted: connect again")

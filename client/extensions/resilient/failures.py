@@ -22,8 +22,10 @@ class Failures:
         self._last_id: int = store.fact("last_failed", 0)
 
     def add(self, topic_filter: str | None, packet: Publish, why: str) -> int:
-        """Gives its id. A request is kept without its destination: a late response would be taken
-        for that of a newer request with the same packet id.
+        """Store a message, and return its id.
+
+        A request is stored without its destination, so a replay is not answered: the late response
+        could be taken for that of a newer request with the same packet id.
         """
         data = self._codec.encode(replace(packet, response_destination=None))
         why = why[:_LONGEST_REASON].encode(errors="replace").decode()

@@ -28,14 +28,14 @@ from .inbox import DurableInbox
 from .limits import Limits
 
 _CONNECTION_ID = 0  # the name alone is unique
-_SHORT_VALIDITY_SECONDS = 60  # without a file: so long does a killed process keep its id
-_TOKEN_PATIENCE_SECONDS = 10  # for a callable that still gives the token which has lapsed
-# In a burst, a sync is followed by a rest of a few times its length, in which the next frame fills.
-_BURST_BYTES, _REST_FACTOR, _LONGEST_REST_SECONDS = 512, 4, 0.02
+_SHORT_VALIDITY_SECONDS = 60  # without a file; a killed process keeps its id this long
+_TOKEN_WAIT_SECONDS = 10  # for a callable that still gives the expired token
+# In a burst, the next frame is left to fill for a few times as long as the last sync took.
+_BURST_BYTES, _BATCH_FACTOR, _LONGEST_BATCH_SECONDS = 512, 4, 0.02
 
 
 class LinkCore(ErrorRepliesCore):
-    """GREETING lasts from a link's CONN until the TBus connection is known to be open."""
+    """HANDSHAKING lasts from a link's CONN until the TBus connection is known to be open."""
 
     inbox: DurableInbox
     _store: ClientStore
@@ -47,11 +47,13 @@ class LinkCore(ErrorRepliesCore):
         self._is_attached = self._is_writing = False
         self._is_suspending = False
         self._synced_at: float | None = None
-        self._rest_until = 0.0
+        self._batch_until = 0.0
         self._leave_by: float | None = None  # once this run's connection is ending
         self._ending: TBusError | None = None  # why, if the broker ended it
         self._limits: Limits | None = None  # as the broker last stated them
-        self._is_extending = False  # this link's CONN has Extended, and nothing has come yet
+        self._awaits_extended_answer = (
+            False  # this link's CONN has Extended, and nothing has come yet
+        )
         self._is_plain_next = False
         self._published_at_start = 0
         self._token_wanted_since: float | None = None
@@ -66,18 +68,18 @@ class LinkCore(ErrorRepliesCore):
     def socket_opened(
         self, now: float, peer: str = "", measure: Callable[[], SocketCounters] = SocketCounters
     ) -> None:
-        with self._guarded():
+        with self._closing_on_store_error():
             super().socket_opened(now, peer, measure)
         largest = self._framer.max_packet + BATCH_BYTES
         self._frames = wire.Framer(self._retcp.CODEC, largest)
 
     def socket_failed(self, cause: Exception | None, now: float) -> None:
-        """RETCP-18: a broker that has no extended sessions closes the link without a word."""
+        """RETCP-18: a broker that has no extended sessions closes the link without an answer."""
         is_known = self.is_usable and self._store.is_extended
         has_sent_conn = self._channel is None or self._channel.is_established
         if (
             self.state is State.HANDSHAKING
-            and self._is_extending
+            and self._awaits_extended_answer
             and has_sent_conn
             and not is_known
         ):
@@ -97,14 +99,14 @@ class LinkCore(ErrorRepliesCore):
         session = self._store.session
         deadline = min(super().next_deadline(), session.deadline if session else math.inf)
         is_idle = self._is_attached and session and not (session.backlog or self._is_writing)
-        return min(deadline, self._rest_until) if is_idle and self.outbox.size else deadline
+        return min(deadline, self._batch_until) if is_idle and self.outbox.size else deadline
 
     def tick(self, now: float) -> None:
         super().tick(now)
         if self._is_attached and (session := self._store.session):
             try:
                 self._consume(session, now)
-                session.tick(now, is_jammed=self._is_writing)
+                session.tick(now, is_write_blocked=self._is_writing)
             except LinkFault as fault:
                 self._fail(
                     Disconnected(f"gave up the link to {self.dial_plan.address}: {fault}"), now
@@ -118,7 +120,7 @@ class LinkCore(ErrorRepliesCore):
         """This run's TBus connection is open."""
 
     @contextlib.contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _closing_on_store_error(self) -> Iterator[None]:
         try:
             yield
         except StoreError as error:
@@ -127,7 +129,7 @@ class LinkCore(ErrorRepliesCore):
 
     def _handshake(self) -> bytes:
         client_store, options = self._store, self.options
-        is_on_disk = client_store.store.is_on_disk
+        is_on_disk = client_store.db.is_on_disk
         usual = retcp.DEFAULT_VALIDITY_SECONDS if is_on_disk else _SHORT_VALIDITY_SECONDS
         conn = self._retcp.Conn(
             connection_id=_CONNECTION_ID,
@@ -135,9 +137,11 @@ class LinkCore(ErrorRepliesCore):
             validity=usual if options.session_validity is None else options.session_validity,
             window=retcp.DEFAULT_WINDOW,
         )
-        self._is_extending, self._is_plain_next = not self._is_plain_next, False
-        self._has_shown_token = self._is_extending and self._token_wanted_since is not None
-        if self._is_extending:
+        self._awaits_extended_answer, self._is_plain_next = not self._is_plain_next, False
+        self._has_shown_token = (
+            self._awaits_extended_answer and self._token_wanted_since is not None
+        )
+        if self._awaits_extended_answer:
             conn.extended = True
             conn.token = self._login.token() if self._has_shown_token else ""
         if self._store.is_connected and client_store.session:
@@ -151,7 +155,7 @@ class LinkCore(ErrorRepliesCore):
         return bytes(self._retcp.CODEC.encode(conn))
 
     def _on_bytes(self, data: bytes, now: float) -> None:
-        self._is_extending = False
+        self._awaits_extended_answer = False
         if self._is_attached and self.state is not State.LINGERING:
             is_open = self.state is State.OPEN
             self._give_up_at = math.inf if is_open else now + CLIENT_REPLY_SECONDS
@@ -161,10 +165,10 @@ class LinkCore(ErrorRepliesCore):
                 session = self._store.session
                 if not self.needs_socket or self.state is State.LINGERING or session is None:
                     return
-                with self._guarded():
+                with self._closing_on_store_error():
                     self._on_frame(session, frame, now)
             if self._is_attached and (session := self._store.session):
-                session.hear(now, is_unfinished=self._frames.pending > 0)
+                session.note_bytes(now, is_unfinished=self._frames.pending > 0)
         except (wire.MalformedPacket, LinkFault) as fault:
             address = self.dial_plan.address
             text = f"{address} does not keep to ReTCP ({fault}); is that its ReTCP port?"
@@ -172,32 +176,32 @@ class LinkCore(ErrorRepliesCore):
 
     def _on_frame(self, session: Session, frame: Any, now: float) -> None:
         if session.is_over:
-            self._on_over()
+            self._on_session_over()
         elif self._is_attached:
             session.receive(frame, now)
             self._consume(session, now)
             if session.is_over:
-                self._on_over()
+                self._on_session_over()
         elif not (isinstance(frame, self._retcp.Conn) and frame.ack):
             raise LinkFault(f"{frame.NAME} before the answer to CONN")
         elif frame.rset:
             self._on_reset(session, frame.reason or 0, self._login.redact(frame.why), now)
         elif not frame.window:
             raise LinkFault("a window of 0")
-        elif frame.ack_number is not None and not session.fits(frame.ack_number):
-            count = session.misfit(frame.ack_number)
-            whose = self._store.store.name if count > 0 else "the broker's store"
+        elif frame.ack_number is not None and not session.can_resume_at(frame.ack_number):
+            count = session.resume_gap(frame.ack_number)
+            whose = self._store.db.name if count > 0 else "the broker's store"
             why = f"{whose} has lost {abs(count)} frames: it is damaged, or an older copy"
-            self._lose(session, self._retcp.ResetReason.OUT_OF_STEP, why)
+            self._on_session_lost(session, self._retcp.ResetReason.OUT_OF_STEP, why)
         else:
             session.attach(min(frame.window, retcp.MAX_WINDOW), now, frame.ack_number)
             self._is_attached, self._token_wanted_since = True, None
             if frame.max_packet and frame.max_topic_length and frame.max_topic_depth:
                 limits = Limits(frame.max_packet, frame.max_topic_length, frame.max_topic_depth)
-                self._keep_to(limits, session)
+                self._apply_limits(limits, session)
             self._on_attached(session, now)
 
-    def _keep_to(self, limits: Limits, session: Session) -> None:
+    def _apply_limits(self, limits: Limits, session: Session) -> None:
         """RETCP-18. A frame that the broker can never read would block all behind it."""
         self._limits = limits
         self._store.mark_extended()
@@ -261,7 +265,7 @@ class LinkCore(ErrorRepliesCore):
         was_connected = self._store.is_connected
         while session.has_input and ErrorRepliesCore.wants_data(self):
             try:
-                with self._store.whole():
+                with self._store.atomic():
                     self._unpack(session.take() or b"", now)
             except StoreError as error:
                 return self.close(Disconnected(str(error)))
@@ -294,7 +298,7 @@ class LinkCore(ErrorRepliesCore):
             self._on_inner_packet(packet, now)
 
     def _on_pingresp(self, _: wire.Pingresp, now: float) -> None:
-        """Any bytes have told as much."""
+        """`_on_bytes` has already noted that the broker is alive."""
 
     def _on_disconnect(self, packet: wire.Disconnect, now: float) -> None:
         reason = self._login.redact(packet.reason_string)
@@ -313,7 +317,7 @@ class LinkCore(ErrorRepliesCore):
         session, data = self._store.session, b""
         if not (self._is_attached and session) or self.state is State.LINGERING:
             return urgent
-        with self._guarded():
+        with self._closing_on_store_error():
             if urgent and session.backlog:  # a ping, which would wait behind that
                 session.repeat_ack()
                 if not self._store.is_extended:  # such a broker may be silent while it is slow
@@ -334,9 +338,9 @@ class LinkCore(ErrorRepliesCore):
     def _is_frame_due(self, session: Session, now: float) -> bool:
         """What comes while a frame is under way shares the next frame, and its sync."""
         if self._synced_at is not None:
-            rest = min(_REST_FACTOR * (now - self._synced_at), _LONGEST_REST_SECONDS)
-            self._synced_at, self._rest_until = None, now + rest
-        is_idle = not session.backlog and now >= self._rest_until
+            wait = min(_BATCH_FACTOR * (now - self._synced_at), _LONGEST_BATCH_SECONDS)
+            self._synced_at, self._batch_until = None, now + wait
+        is_idle = not session.backlog and now >= self._batch_until
         return self.outbox.size >= (1 if is_idle else BATCH_BYTES)
 
     def _begin_leaving(self, now: float) -> None:
@@ -367,7 +371,7 @@ class LinkCore(ErrorRepliesCore):
         session.close()
         self._begin_leaving(now)
 
-    def _on_over(self) -> None:
+    def _on_session_over(self) -> None:
         self._store.forget()
         if self._leave_by is not None:
             return self.close(None)
@@ -388,8 +392,8 @@ class LinkCore(ErrorRepliesCore):
         ):
             return self._fail(Disconnected(f"{address} refused the link: {why}", code=code), now)
         if session.is_closing and not session.backlog:
-            return self._on_over()
-        self._lose(session, code, why)
+            return self._on_session_over()
+        self._on_session_lost(session, code, why)
 
     def _on_token_needed(self, reason: str | None, now: float) -> None:
         """RETCP-20. However this ends, the session stays for a connection with a better token."""
@@ -401,23 +405,23 @@ class LinkCore(ErrorRepliesCore):
         text = f"{self.dial_plan.address} keeps the session for a new token: {why}"
         is_running = self.opened.done
         error = (Disconnected if is_running else Refused)(text, code=NOT_AUTHORIZED, reason=reason)
-        is_hopeless = self._login.is_final_disconnect(NOT_AUTHORIZED)
-        is_late = now > self._token_wanted_since + _TOKEN_PATIENCE_SECONDS
-        self._fail(error, now, is_final=is_hopeless or is_late)
+        is_final = self._login.is_final_disconnect(NOT_AUTHORIZED)
+        is_late = now > self._token_wanted_since + _TOKEN_WAIT_SECONDS
+        self._fail(error, now, is_final=is_final or is_late)
 
-    def _lose(self, session: Session, code: int, why: str) -> None:
+    def _on_session_lost(self, session: Session, code: int, why: str) -> None:
         text = f"{self.dial_plan.address} no longer has the session: {why}"
         self._store.commit()
         unsent = [*(payload for _, payload in session.unacknowledged()), *self.outbox.frames()]
         count = self._keep_unsent(unsent, f"it may not have arrived, for {text}")
-        self._store.begin()  # so that the name is kept, by which the broker lets go of the id
+        self._store.begin()  # this stores the name, which the broker needs to free the client id
         also = f", and {count} that were not acknowledged are kept as failed" if count else ""
         self.close(SessionLost(f"{text}; messages either way may be lost{also}", code=code))
 
     def _fail(self, error: TBusError, now: float, *, is_final: bool = False) -> None:
         if self._store.session and self._store.session.is_over:
-            with self._guarded():
-                self._on_over()
+            with self._closing_on_store_error():
+                self._on_session_over()
         elif self._leave_by is None:
             super()._fail(error, now, is_final=is_final)
         elif self._is_suspending or self._ending:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tbus.codec.framing import framing_wire
 from tbus.sessions.packets import dialect_sample
-from tbus.sessions.places import default_path
+from tbus.sessions.paths import default_path
 from tbus.sessions.store import Store, StoreError
 from tbus.spec import Dialect
 

@@ -84,7 +84,7 @@ class Links:
         except (MalformedPacket, LinkFault) as fault:
             self.refuse(link, str(fault), now)
         if link.carrier:
-            link.carrier.session.hear(now, is_unfinished=link.framer.pending > 0)
+            link.carrier.session.note_bytes(now, is_unfinished=link.framer.pending > 0)
             self._sessions.note_change(link.carrier)
 
     def writable(self, link: _Link) -> None:
@@ -164,8 +164,8 @@ class Links:
             return self._reset(link, conn, frames.ResetReason.UNKNOWN_SESSION)
         elif objection := sessions.clients.renew(carrier, conn.token):
             return self._reset(link, conn, frames.ResetReason.TOKEN_NEEDED, objection)
-        elif not carrier.session.fits(conn.ack_number):
-            count = carrier.session.misfit(conn.ack_number)
+        elif not carrier.session.can_resume_at(conn.ack_number):
+            count = carrier.session.resume_gap(conn.ack_number)
             why = (
                 f"the {'broker' if count > 0 else 'client'}'s store has lost {abs(count)} frames:"
                 " it is damaged, or an older copy"
@@ -249,7 +249,7 @@ class Links:
         if carrier.patience and now >= link.last_heard + carrier.patience:
             return self.lost(link, "the keep-alive ran out", now)
         try:
-            carrier.session.tick(now, is_jammed=link.transport.unsent() > 0)
+            carrier.session.tick(now, is_write_blocked=link.transport.unsent() > 0)
         except LinkFault as fault:
             self.refuse(link, str(fault), now)
         self._sessions.note_change(carrier)

@@ -1,4 +1,4 @@
-"""The generated client against a real broker."""
+"""The Python client against a real broker."""
 
 import asyncio
 import os
@@ -123,6 +123,21 @@ def test_requests_and_error_replies_work_after_resuming(run, topic):
         assert client.request(topic, b"a") == b"A"
         with pytest.raises(tbus.client.NoResponder):
             client.request("nobody", b"", store=False)
+
+
+def test_asyncio_publishes_a_burst(run, topic):
+    async def main():
+        got = []
+        async with run(kind="AsyncTBusClient") as client:
+            await client.subscribe(topic, got.append)
+            for payload in payloads:
+                await client.publish_message(topic, payload)
+            while len(got) < len(payloads):
+                await asyncio.sleep(0.01)
+        return got
+
+    payloads = [b"%d" % number for number in range(200)]
+    assert asyncio.run(asyncio.wait_for(main(), PATIENCE)) == payloads
 
 
 def test_asyncio_keeps_a_message_whose_handler_was_canceled(broker, run, topic, monkeypatch):

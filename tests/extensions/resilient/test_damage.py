@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tbus.reference_broker.errors import CannotStart
-from tbus.sessions import tally
+from tbus.sessions import commit_count
 from tbus.sessions.schema import COLUMNS
 from tbus.sessions.store import Store, StoreError
 from tests.extensions.resilient.session_rig import FRAMES, SessionRig
@@ -119,7 +119,7 @@ def test_a_payload_that_is_damaged_while_the_file_is_open_is_not_sent(tmp_path):
 
 @pytest.mark.parametrize("has_rebooted", [False, True])
 def test_only_a_power_cut_excuses_the_loss_of_unsynced_commits(tmp_path, monkeypatch, has_rebooted):
-    monkeypatch.setattr(tally, "_boot", lambda: 1)
+    monkeypatch.setattr(commit_count, "_boot", lambda: 1)
     (tmp_path / "live").mkdir()
     with closing(Store(tmp_path / "live/db", "a client")) as store:
         for _ in range(50):
@@ -130,13 +130,13 @@ def test_only_a_power_cut_excuses_the_loss_of_unsynced_commits(tmp_path, monkeyp
         with pytest.raises(StoreError, match="lost the last 1 of its 50"):
             Store(tmp_path / "cut/db", "a client")
         return
-    monkeypatch.setattr(tally, "_boot", lambda: 2)
+    monkeypatch.setattr(commit_count, "_boot", lambda: 2)
     with closing(Store(tmp_path / "cut/db", "a client")) as store:
         assert store.drafted == 49 and "lost the last 1 of its 50" in store.warning
 
 
 def test_a_log_that_lost_only_the_ends_of_handlers_is_refused_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(tally, "_boot", lambda: 1)
+    monkeypatch.setattr(commit_count, "_boot", lambda: 1)
     (tmp_path / "live").mkdir()
     with closing(Store(tmp_path / "live/db", "a client")) as store:
         for row in range(1, 100):

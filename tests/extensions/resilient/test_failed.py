@@ -20,7 +20,7 @@ SECRET = "s" * 40
 
 @pytest.fixture(autouse=True)
 def short_rests(monkeypatch):
-    monkeypatch.setattr("tbus.client.extensions.resilient.inbox._FIRST_REST_SECONDS", 0.001)
+    monkeypatch.setattr("tbus.client.extensions.resilient.inbox._FIRST_BACKOFF_SECONDS", 0.001)
 
 
 def take(got, count):
@@ -248,7 +248,7 @@ def test_what_a_lost_session_had_not_sent_can_be_replayed(run, topic):
 
 
 def test_a_message_that_waits_for_another_attempt_outlives_the_run(run, topic, monkeypatch):
-    monkeypatch.setattr("tbus.client.extensions.resilient.inbox._FIRST_REST_SECONDS", 20)
+    monkeypatch.setattr("tbus.client.extensions.resilient.inbox._FIRST_BACKOFF_SECONDS", 20)
     monkeypatch.setattr("tbus.client.shell.engine.HANDLER_GRACE_SECONDS", 0.05)
     got = queue.SimpleQueue()
     with run() as client:

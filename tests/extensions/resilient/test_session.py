@@ -52,7 +52,12 @@ def test_numbers_wrap_through_a_break_and_a_restart(tmp_path):
 
     sender._store.close()
     sender = Session.load(WIRE, Store(tmp_path / "s", "a test"), 1)
-    assert [sender.fits(number) for number in (65532, 65533, 1, 2)] == [False, True, True, False]
+    assert [sender.can_resume_at(number) for number in (65532, 65533, 1, 2)] == [
+        False,
+        True,
+        True,
+        False,
+    ]
     sender.attach(256, 0, receiver.ack_number)
     assert sent(sender) == [data(1, b"d")]
 
@@ -137,14 +142,14 @@ def test_the_timer_doubles_repeats_only_the_oldest_and_gives_up_the_link():
     now, waits = 0, []
     for expiry in range(9):
         waits.append(sender.deadline - now)
-        sender.tick(sender.deadline - 0.01, is_jammed=False)
+        sender.tick(sender.deadline - 0.01, is_write_blocked=False)
         assert sent(sender, now) == []
         now = sender.deadline
-        sender.tick(now, is_jammed=expiry == 2)
+        sender.tick(now, is_write_blocked=expiry == 2)
         assert sent(sender, now) == ([] if expiry == 2 else [data(0)])
     assert waits == [3, 6, 12, 24, 48, 60, 60, 60, 60]
     with pytest.raises(LinkFault):
-        sender.tick(sender.deadline, is_jammed=False)
+        sender.tick(sender.deadline, is_write_blocked=False)
 
 
 @pytest.mark.parametrize(("is_repeated", "next_timeout"), [(False, 12), (True, 3)])
@@ -153,7 +158,7 @@ def test_only_a_frame_that_was_sent_once_is_measured(is_repeated, next_timeout):
     sender.send(b"x")
     sent(sender)
     if is_repeated:
-        sender.tick(3, is_jammed=False)
+        sender.tick(3, is_write_blocked=False)
         sent(sender, 3)
     sender.receive(ack(0), 4)
     assert sender.deadline == math.inf
@@ -191,9 +196,9 @@ def test_a_slow_frame_is_neither_repeated_nor_given_up_while_its_receiver_speaks
     sender.send(bytes(4 << 20))
     assert len(sent(sender)) == 1
     for now in range(1000):
-        receiver.hear(now, is_unfinished=True)
+        receiver.note_bytes(now, is_unfinished=True)
         for frame in sent(receiver, now):
-            sender.hear(now, is_unfinished=False)
+            sender.note_bytes(now, is_unfinished=False)
             sender.receive(frame, now)
-        sender.tick(now, is_jammed=False)
+        sender.tick(now, is_write_blocked=False)
         assert sent(sender, now) == []

@@ -14,7 +14,7 @@ from tbus.client.extensions.filters import read_filter
 from tbus.client.extensions.resilient.client_store import ClientStore
 from tbus.client.extensions.resilient.inbox import DurableInbox
 from tbus.client.wire_format import WireFormat
-from tbus.sessions.places import default_path
+from tbus.sessions.paths import default_path
 from tbus.sessions.store import Store, StoreError
 from tests.extensions.resilient.session_rig import Client, SessionRig
 from tests.reference_broker.rig import message, response

@@ -1,4 +1,4 @@
-"""Where a store lies when its user names no file."""
+"""Where a store is kept when its user names no file."""
 
 import hashlib
 import os

@@ -41,7 +41,7 @@ def read_count(store_path: str) -> Count | None:
     return None
 
 
-class Tally:
+class CountFile:
     def __init__(self, store_path: str, store_id: bytes) -> None:
         flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
         self._file = os.fdopen(os.open(store_path + SUFFIX, flags, 0o600), "wb", buffering=0)
