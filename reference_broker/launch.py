@@ -5,16 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from . import wire
+from tbus.codec import wire
+
 from .core.broker import Broker
-from .core.extension import Extension
 from .core.limits import Limits
 from .core.log import Level
 from .core.settings import Settings, join_address, split_address
 from .errors import CannotStart as CannotStart
 from .options import SIZE, Flag, flags
 from .shell.certificates import TlsFiles, load_tls
-from .shell.server import Place, serve
+from .shell.extension import Extension
+from .shell.listening import Place
+from .shell.server import serve
 
 _SIZE = re.compile(r"(-?\d{1,18}) ?(?:([kmg])i?)?b?", re.IGNORECASE)
 

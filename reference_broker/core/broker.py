@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from .. import wire
+from tbus.codec import wire
+
 from .clients import Clients
 from .connection import Connection, Transport
 from .context import Context

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection
 from .context import Context
 from .lifecycle import ConnectRefusal, Lifecycle
@@ -103,7 +104,7 @@ class Clients:
     def is_plain(self, topic_filter: str) -> bool:
         """Whether it matches topics by its own text, and has no other meaning."""
         return observed_filter(topic_filter) is None and all(
-            each.reads(topic_filter) is None for each in self._lifecycle.extensions
+            each.reads(topic_filter) is None for each in self._context.extensions
         )
 
     def objection_to(

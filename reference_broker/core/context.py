@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection
 from .delivery import Dealer
 from .log import Log
@@ -46,6 +48,13 @@ class Lost:
     has_left: bool  # it said DISCONNECT 0, as a broker does that is stopped on purpose
 
 
+class FilterOwner(Protocol):
+    """What the core needs to know of an extension."""
+
+    def reads(self, topic_filter: str) -> list[str] | None:
+        """The plain filters behind one of its own filters, or None if this is not one of them."""
+
+
 class Context:
     def __init__(self, broker_id: str, settings: Settings, log: Log) -> None:
         self.broker_id = broker_id
@@ -61,6 +70,7 @@ class Context:
         # Hook: a subscriber that may not answer on a topic sees its requests, and takes none.
         self.may_answer: Callable[[Connection, str], bool] | None = None
         self.dealer = Dealer()
+        self.extensions: list[FilterOwner] = []  # in the order of their installation
         self.routes = RouteCache()
         self.pending: dict[Connection, None] = {}  # without a CONNECT yet, oldest first
         self.clients: dict[str, Connection] = {}

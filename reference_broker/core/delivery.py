@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection
 
 

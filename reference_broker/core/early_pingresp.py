@@ -4,7 +4,8 @@ It is sent sparingly: a program that only writes, and closes over unread input, 
 connection and so loses what it had not sent yet.
 """
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection
 from .context import Context
 from .limits import KIB, MIB

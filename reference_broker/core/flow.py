@@ -9,7 +9,8 @@ since TCP can hide a reader's progress for any length of time.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection
 from .context import Context
 from .early_pingresp import Reassurance

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection, Route
 from .context import Context
 from .lifecycle import ConnectRefusal, Lifecycle, Refusal

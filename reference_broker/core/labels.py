@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection
 
 _ESCAPES = {

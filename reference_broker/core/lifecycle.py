@@ -1,14 +1,12 @@
 """Runs the connection life cycle of the specification, and turns refusals into packets."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection, Route
 from .context import Context
-
-if TYPE_CHECKING:
-    from .extension import Extension
 
 # Takes the connection, the packet or other cause, and the packet's bytes. It returns a route if
 # any packet with the same head may take it, with no other effect.
@@ -50,7 +48,6 @@ class Lifecycle:
         self._timers = context.timers
         self._on_closed = on_closed
         self.actions: dict[str, Action] = {}
-        self.extensions: list[Extension] = []  # those that have hooked in, innermost first
         self._table: dict[tuple[str, str], tuple[Action | None, str | None]] = {}
 
     def install(self, actions: Mapping[str, Action]) -> None:

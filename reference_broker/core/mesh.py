@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection
 from .context import Context, Lost, Wanted
 from .lifecycle import ConnectRefusal, Lifecycle, Refusal

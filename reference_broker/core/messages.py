@@ -3,7 +3,8 @@
 import itertools
 from dataclasses import dataclass, replace
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection, Route
 from .context import Context
 from .delivery import Deal

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection
 from .rates import Rates
 from .timers import Timers

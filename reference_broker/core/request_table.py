@@ -1,6 +1,7 @@
 """The open requests, and which of them must go when there are too many."""
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection
 from .context import Context
 from .delivery import Deal

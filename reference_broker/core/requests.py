@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection
 from .context import Context
 from .delivery import Deal

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from .. import wire
+from tbus.codec import wire
+
 from .limits import Limits
 
 

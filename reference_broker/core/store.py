@@ -4,16 +4,15 @@ import itertools
 import math
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from .. import wire
+from tbus.codec import wire
+
+from .connection import Connection
 from .limits import RECORD_SIZE
 from .log import Log
 from .timers import Timers
 from .topics import TopicIndex
-
-if TYPE_CHECKING:
-    from .connection import Connection
 
 _SECONDS_BETWEEN_WARNINGS = 5.0
 
@@ -21,8 +20,8 @@ _SECONDS_BETWEEN_WARNINGS = 5.0
 class Keeper(Protocol):
     """The owner of stored items, which decides what happens to them."""
 
-    def restore(self, item: "Item", subscriber: "Connection") -> None: ...
-    def offer(self, item: "Item", neighbor: "Connection") -> None: ...
+    def restore(self, item: "Item", subscriber: Connection) -> None: ...
+    def offer(self, item: "Item", neighbor: Connection) -> None: ...
     def evicted(self, item: "Item") -> None: ...
 
 

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection, Route
 from .context import Context
 from .lifecycle import Action

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Generic, TypeVar
 
-from ..wire import LEVEL_SEPARATOR, SYSTEM_TOPIC_PREFIX, WILDCARD
+from tbus.codec.wire import LEVEL_SEPARATOR, SYSTEM_TOPIC_PREFIX, WILDCARD
 
 _T = TypeVar("_T")
 

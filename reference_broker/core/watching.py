@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from .. import wire
+from tbus.codec import wire
+
 from .connection import Connection
 from .meter import Meter
 from .topics import FilterIndex

@@ -1,6 +1,6 @@
 """The broker's extensions, found by their folders. Unlike the core, they may use the toolkit.
 
-A folder holds `extension.py` with `EXTENSION`, a subclass of `core.extension.Extension`, and
+A folder holds `extension.py` with `EXTENSION`, a subclass of `shell.extension.Extension`, and
 perhaps `flags.py` with `FLAGS`, which `--help` reads and which must therefore load at once.
 """
 
@@ -16,7 +16,7 @@ from ..options import Flag
 
 if TYPE_CHECKING:
     from ..core.broker import Broker
-    from ..core.extension import Extension
+    from ..shell.extension import Extension
 
 
 def flags_of(name: str) -> tuple[Flag, ...]:

@@ -10,8 +10,9 @@ import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from tbus.common.text import printable
+
 from ..core.log import Level
-from ..text import printable
 
 _LONGEST_TEXT = 200
 _MOST_WAITING_LINES = 20_000

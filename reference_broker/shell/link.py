@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 import socket
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from collections.abc import Callable
+from typing import Any, Protocol, cast
 
+from ..core.broker import Broker
 from ..core.connection import Transport
 from ..core.settings import join_address
 from ..errors import explain
 from . import sockets
-
-if TYPE_CHECKING:
-    from .server import Server
+from .certificates import Tls
+from .closing import Closing
 
 # Megabytes in the kernel could not be overtaken, and would hide a slow reader's progress.
 _KERNEL_UNSENT_BYTES = 128 * 1024
@@ -38,6 +39,20 @@ class Receiver(Protocol):
     def shed(self, why: str, now: float) -> None: ...
 
 
+class LinkOwner(Protocol):
+    """The server, as a link sees it."""
+
+    loop: asyncio.AbstractEventLoop
+    now: Callable[[], float]
+    broker: Broker
+    tls: Tls | None
+    links: "set[Link]"
+    closing: Closing
+    schedule_wake: Callable[[], None]  # to be called after each call to the broker
+
+    def is_short_of_descriptors(self) -> bool: ...
+
+
 class Link(asyncio.Protocol):
     """An asyncio protocol that is also the core's `Transport`."""
 
@@ -47,7 +62,7 @@ class Link(asyncio.Protocol):
     peer: str
 
     def __init__(
-        self, server: "Server", dialed: str | None = None, receiver: Receiver | None = None
+        self, server: LinkOwner, dialed: str | None = None, receiver: Receiver | None = None
     ) -> None:
         self._server = server
         self._broker: Receiver = receiver or server.broker
@@ -70,7 +85,7 @@ class Link(asyncio.Protocol):
         server.links.add(self)
         if self._dialed is None:
             self._connection = self._broker.accepted(self, peer, server.now())
-            if server.is_short_of_descriptors:
+            if server.is_short_of_descriptors():
                 self._broker.shed("the broker has no file descriptor to spare", server.now())
         else:
             self._connection = server.broker.dialed(self._dialed, self, peer, server.now())
@@ -114,7 +129,7 @@ class Link(asyncio.Protocol):
     def unsent(self) -> int:
         return self._transport.get_write_buffer_size()
 
-    def owed(self) -> int:
+    def undelivered(self) -> int:
         """How many written bytes have not reached the peer."""
         return self.unsent() + sockets.unacknowledged(self._socket)
 
@@ -160,7 +175,7 @@ class Link(asyncio.Protocol):
             # What the kernel holds goes on to a very slow reader even after this process has gone.
             with contextlib.suppress(OSError, AttributeError):
                 self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _NO_LIMIT)
-        if self._peer_finished or self._server.is_short_of_descriptors:
+        if self._peer_finished or self._server.is_short_of_descriptors():
             self._transport.close()
             return
         try:

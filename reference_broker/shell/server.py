@@ -2,18 +2,14 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import itertools
-import os
 import socket
-import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..core.broker import Broker
-from ..core.extension import Extension
 from ..core.log import Level, Log
 from ..core.settings import Settings, join_address, split_address
 from ..errors import CannotStart, explain
@@ -22,26 +18,17 @@ from .alarm import Alarm
 from .certificates import Tls
 from .closing import Closing
 from .console import Console
+from .extension import Extension
 from .link import Link, Receiver
+from .listening import LISTEN_BACKLOG, Place, address_of, listen_on, own_address
+from .process import descriptors_for_links, fill_standard_descriptors, loop_factory
 from .tls import TlsLink
 
-_LISTEN_BACKLOG = 4096
-_SPARE_DESCRIPTORS = 100  # for calls to neighbours, the status page and the event loop
 _DIAL_SECONDS = 5.0
 _TURN_SECONDS = 0.02  # of a broker that is stopping, between two looks at its links
 _LAST_WORDS_SECONDS = 0.5  # for dismissed clients to close, and for the others to fall quiet
 _MOST_READING_SECONDS = 5
 _INSISTING_TURNS = 50  # a signal that comes twice at once was only passed on by a parent
-
-
-class Place(NamedTuple):
-    """Where a broker listens, and how it is reached."""
-
-    address: tuple[str, int]
-    advertised: tuple[str, int | None] | None
-    neighbor: tuple[str, int] | None
-    http: tuple[str, int] | None
-    tls: Tls | None
 
 
 def serve(
@@ -52,18 +39,18 @@ def serve(
     extend: Callable[[Broker], list[Extension]],
 ) -> None:
     """Run a broker until SIGINT or SIGTERM."""
-    _fill_standard_descriptors()
+    fill_standard_descriptors()
     with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(_listen(*place.address))
-        http = place.http and stack.enter_context(_listen(*place.http))
+        listener = stack.enter_context(listen_on(*place.address))
+        http = place.http and stack.enter_context(listen_on(*place.http))
         console = stack.enter_context(contextlib.closing(Console(1, as_json=logs_json)))
-        broker_id = _own_address(listener, place)
+        broker_id = own_address(listener, place)
         settings = replace(
             settings,
             is_metered=http is not None,
-            announces_id=broker_id != _address_of(listener),
+            announces_id=broker_id != address_of(listener),
         )
-        runner = stack.enter_context(asyncio.Runner(loop_factory=_loop_factory()))
+        runner = stack.enter_context(asyncio.Runner(loop_factory=loop_factory()))
         server = Server(runner.get_loop(), broker_id, settings, Log(level, console), place.tls)
         server.extensions = extend(server.broker)
         runner.run(server.run(listener, http, place.neighbor))
@@ -79,7 +66,7 @@ class Server:
         tls: Tls | None,
     ) -> None:
         self.loop = loop
-        self.now = time.monotonic
+        self.now: Callable[[], float] = time.monotonic
         self.broker = Broker(broker_id, settings, log, self._dial)
         self.broker.context.started = self.now()
         self.broker.context.timers.now = self.now()
@@ -88,13 +75,12 @@ class Server:
         self._id = broker_id
         self._log = log
         self.tls = tls
-        self._most_links = _descriptors_for_links()
+        self._most_links = descriptors_for_links()
         self._calls: set[asyncio.Task[None]] = set()
-        self.closing = Closing(self)
+        self.closing = Closing(loop, self.broker, self.is_short_of_descriptors)
         self._alarm = Alarm(loop, self.broker, self.now)
-        self.schedule_wake = self._alarm.schedule
+        self.schedule_wake: Callable[[], None] = self._alarm.schedule
 
-    @property
     def is_short_of_descriptors(self) -> bool:
         return len(self.links) > self._most_links
 
@@ -124,7 +110,7 @@ class Server:
                 return TlsLink(self, self.tls, receiver=receiver)
             return Link(self, receiver=receiver)
 
-        return await self.loop.create_server(link, sock=_listen(ip, port), backlog=_LISTEN_BACKLOG)
+        return await self.loop.create_server(link, sock=listen_on(ip, port), backlog=LISTEN_BACKLOG)
 
     def _reload(self) -> None:
         """The TLS files, and each extension's, are taken or left as a whole."""
@@ -154,8 +140,8 @@ class Server:
         http: socket.socket | None,
         neighbor: tuple[str, int] | None,
     ) -> None:
-        address = _address_of(listener)
-        acceptor = await self.loop.create_server(self._link, sock=listener, backlog=_LISTEN_BACKLOG)
+        address = address_of(listener)
+        acceptor = await self.loop.create_server(self._link, sock=listener, backlog=LISTEN_BACKLOG)
         self._log.info("listening", address=address, id=self._id, tls=self.tls and True)
         with contextlib.closing(acceptor):
             async with self._status_page(http):
@@ -176,7 +162,7 @@ class Server:
         from ..status.server import StatusServer
         from ..status.snapshot import snapshot
 
-        address = _address_of(listener)
+        address = address_of(listener)
         status = StatusServer(
             lambda by_rate=True: snapshot(self.broker.context, self.now(), by_rate),
             self._log,
@@ -244,61 +230,3 @@ class Server:
             "internal error", why=context["message"], error=repr(context.get("exception"))
         )
         self.loop.default_exception_handler(context)
-
-
-def _listen(ip: str, port: int) -> socket.socket:
-    try:
-        found = socket.getaddrinfo(ip, port, type=socket.SOCK_STREAM)
-        family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
-        return socket.create_server(address, family=family, backlog=_LISTEN_BACKLOG)
-    except (OSError, UnicodeError) as error:
-        raise CannotStart(f"cannot listen on {join_address(ip, port)}: {explain(error)}") from None
-
-
-def _address_of(listener: socket.socket) -> str:
-    return join_address(*listener.getsockname()[:2])
-
-
-def _own_address(listener: socket.socket, place: Place) -> str:
-    """The broker's id. On a wildcard address, it is the one at which the neighbour sees us."""
-    host, port = listener.getsockname()[:2]
-    if place.advertised is not None:
-        return join_address(place.advertised[0], place.advertised[1] or port)
-    if place.neighbor is not None and ipaddress.ip_address(host).is_unspecified:
-        probe = socket.socket(listener.family, socket.SOCK_DGRAM)
-        with probe, contextlib.suppress(OSError, UnicodeError):
-            probe.connect(place.neighbor)  # picks a route, and sends nothing
-            host = probe.getsockname()[0]
-    return join_address(host, port)
-
-
-def _descriptors_for_links() -> int:
-    """Takes as many as the system allows."""
-    if sys.platform == "win32":
-        return sys.maxsize
-    import resource
-
-    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):  # macOS promises more than it gives
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        allowed = most
-    if allowed == resource.RLIM_INFINITY:
-        return sys.maxsize
-    return allowed - min(_SPARE_DESCRIPTORS, allowed // 2)
-
-
-def _fill_standard_descriptors() -> None:
-    """If standard output is closed, a client's socket would get its number, and the log."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(descriptor)
-    if sys.stdout is None:
-        sys.stdout = os.fdopen(1, "w", closefd=False)
-
-
-def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:
-    try:
-        import uvloop
-    except ImportError:
-        return asyncio.new_event_loop
-    return uvloop.new_event_loop

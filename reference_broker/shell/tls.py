@@ -3,14 +3,10 @@
 import asyncio
 import contextlib
 import ssl
-from typing import TYPE_CHECKING
 
 from ..errors import explain
 from .certificates import Holder, Tls
-from .link import Link, Receiver
-
-if TYPE_CHECKING:
-    from .server import Server
+from .link import Link, LinkOwner, Receiver
 
 _RECORD_SIZE = 16 * 1024
 
@@ -18,7 +14,7 @@ _RECORD_SIZE = 16 * 1024
 class TlsLink(Link):
     def __init__(
         self,
-        server: "Server",
+        server: LinkOwner,
         tls: Tls,
         dialed: str | None = None,
         host: str | None = None,

@@ -8,13 +8,14 @@ from heapq import nlargest
 from itertools import islice
 from typing import Any
 
-from .. import wire
+from tbus.codec import wire
+from tbus.common.text import told_apart
+
 from ..core.connection import Connection
 from ..core.context import Context, Lost
 from ..core.meter import TRAFFIC_COUNTERS, Meter, Traffic, read_link, read_traffic
 from ..core.rates import WINDOW_SECONDS
 from ..core.topics import FilterIndex
-from ..text import told_apart
 from .ranking import MOST_ROWS, ranked
 
 Json = dict[str, Any]

@@ -27,7 +27,6 @@ def render(model: Model) -> dict[str, str]:
             _COMMAND: "__main__",
             "tbus.codec.wire": "wire",
             "tbus.codec.runtime": "runtime",
-            f"{_PACKAGE}.wire": "_wire",
         },
     )
     return copy.files([_COMMAND])

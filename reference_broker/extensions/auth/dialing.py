@@ -6,10 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from tbus.codec import wire
 from tbus.codec.tbus.layered import extended_wire
 from tbus.common.tokens import is_loopback, read_token
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.lifecycle import Action, Refusal

@@ -2,19 +2,16 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...core.broker import Broker
-from ...core.extension import Extension
 from ...errors import CannotStart
+from ...shell.extension import Extension, Host
 from .dialing import Dialing
 from .logins import Logins
 from .policy import Policy
 from .status import StatusGate
 from .traffic import Traffic
-
-if TYPE_CHECKING:
-    from ...shell.server import Server
 
 
 class Auth(Extension):
@@ -61,7 +58,7 @@ class Auth(Extension):
         return self._gate.admits(headers.get("authorization", ""))
 
     @contextlib.asynccontextmanager
-    async def running(self, server: "Server") -> AsyncIterator[None]:
+    async def running(self, server: Host) -> AsyncIterator[None]:
         self._update_clock = lambda: server.act(lambda: None)
         yield
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.auth import BAD_TOKEN, NOT_AUTHORIZED
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection, Route
 from ...core.lifecycle import Action, ConnectRefusal, Refusal

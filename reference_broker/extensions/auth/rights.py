@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tbus.common.text import printable
 from tbus.spec.protocols.tbus.extensions.auth import OPEN_ID_PREFIX
 
 from ...core.topics import FilterIndex
-from ...text import printable
 from .tokens import Claims
 
 ANY = "*"  # ends a pattern of ids or groups

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from tbus.codec import wire
 from tbus.common.textfile import nearest, read_lines
 
-from ... import wire
 from ...core.topics import FilterIndex, is_valid_filter
 from .rights import ANY, Identity, Rights
 from .tokens import FINGERPRINT, FINGERPRINT_DIGITS

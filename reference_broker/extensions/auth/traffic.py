@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
+from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.auth import GROUP_PREFIX, NOT_AUTHORIZED, OPEN_FILTERS
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.lifecycle import Action
@@ -143,7 +143,7 @@ class Traffic:
             return []
         if (observed := observed_filter(topic_filter)) is not None:
             return [observed]
-        for extension in reversed(self._broker.lifecycle.extensions):
+        for extension in reversed(self._broker.context.extensions):
             if (sources := extension.reads(topic_filter)) is not None:
                 return sources
         return [topic_filter]

@@ -14,7 +14,8 @@ topic, or joins the group. In a mesh it may have done so elsewhere, so there it 
 from enum import Enum, auto
 from functools import lru_cache
 
-from ... import wire
+from tbus.codec import wire
+
 from ...core.context import Context
 from ...core.topics import FilterIndex
 from .rights import Identity, Rights

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC, NEIGHBOR_FILTER
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection, Route
-from ...core.extension import Extension
 from ...core.lifecycle import Action, Refusal
+from ...shell.extension import Extension
 from .reporter import Verdicts, has_opted_in
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tbus.codec import wire
 from tbus.codec.tbus.layered import extended_wire
 from tbus.spec.protocols.tbus.extensions.errors import (
     ERRORS_TOPIC,
@@ -10,7 +11,6 @@ from tbus.spec.protocols.tbus.extensions.errors import (
     REASON_CHARACTERS,
 )
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.limits import RECORD_SIZE

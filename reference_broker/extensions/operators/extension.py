@@ -6,18 +6,18 @@ reaches a client that way, because whatever is published to such a topic is drop
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.operators import KEYWORD, PARTICIPANTS, RESUME_PREFIX
 from tbus.spec.protocols.tbus.extensions.operators.expression import Expression, parse
 from tbus.spec.protocols.tbus.extensions.operators.syntax import BadFilter, is_operator_filter
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection, Route
-from ...core.extension import Extension
 from ...core.lifecycle import Action
 from ...errors import CannotStart
+from ...shell.extension import Extension, Host
 from .buffers import Room
 from .computation import Setting
 from .extraction import Extraction
@@ -25,9 +25,6 @@ from .extractors import find_extractors, why_missing
 from .inputs import Inputs
 from .periods import Calendar
 from .registry import Registry
-
-if TYPE_CHECKING:
-    from ...shell.server import Server
 
 _LONGEST_FILTER = 4096  # characters: this bounds the length of a chain and of a list
 
@@ -92,7 +89,7 @@ class Operators(Extension):
             return []  # it will be refused, with its reason
 
     @contextlib.asynccontextmanager
-    async def running(self, server: "Server") -> AsyncIterator[None]:
+    async def running(self, server: Host) -> AsyncIterator[None]:
         # The broker does not listen yet, so whoever has subscribed was restored from a store.
         server.act(self._registry.note_restart)
         with self.extraction.working(

@@ -13,8 +13,8 @@ from tbus.spec.protocols.tbus.extensions.operators.syntax import NoNumber, read_
 
 from ...core.context import Context
 from .computation import Awaited, Computation
-from .extractors import BadPayload, Extractor
-from .payloads import Missing, quoted
+from .extractors import Extractor
+from .payloads import BadPayload, Missing, quoted
 
 Step = Callable[[], None]
 

@@ -9,18 +9,14 @@ from typing import Any
 from tbus.spec.protocols.tbus.extensions.operators.syntax import EXTRACTOR_NAME, EXTRACTORS
 
 from ...errors import CannotStart
+from .flags import WEIGHTS_FILE
 
 # None means that the payload gives no reading. All are called on one thread, not the event loop's.
 Extractor = Callable[[bytes], float | None]
 
 ENTRY_POINTS = "tbus.extractors"
 PEOPLE = "COUNTPEOPLE"
-WEIGHTS_FILE = "model.safetensors"
 _VISION_MODULES = ("huggingface_hub", "numpy", "PIL", "safetensors")
-
-
-class BadPayload(ValueError):
-    """Its message is shown to subscribers. That of any other exception is only logged."""
 
 
 def find_extractors(flags: Mapping[str, Any]) -> dict[str, Extractor]:

@@ -5,6 +5,7 @@ from tbus.spec.protocols.tbus.extensions.operators import KEYWORD, LAST_VALUE_SE
 from ...options import SIZE, Flag
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
+WEIGHTS_FILE = "model.safetensors"
 
 # fmt: off
 FLAGS = (

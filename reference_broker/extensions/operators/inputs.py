@@ -2,7 +2,8 @@
 
 from weakref import WeakSet
 
-from ... import wire
+from tbus.codec import wire
+
 from ...core.connection import Connection
 from ...core.context import Context
 from ...core.topics import FilterIndex

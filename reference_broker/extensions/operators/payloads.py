@@ -20,6 +20,10 @@ _PLAIN = re.compile(rb"(?:-?[1-9][0-9]*|0)(?:\.[0-9]+)?")
 _UNREAD, _NO_JSON, _TWICE = object(), object(), object()
 
 
+class BadPayload(ValueError):
+    """Raised by an extractor. Subscribers see its message; that of any other is only logged."""
+
+
 class Missing(NamedTuple):
     """In place of a reading or a result that cannot be had."""
 

@@ -10,7 +10,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from safetensors.numpy import load_file
 
 from .detr import Array, Detr
-from .extractors import WEIGHTS_FILE, BadPayload
+from .flags import WEIGHTS_FILE
+from .payloads import BadPayload
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
 _MOST_PIXELS = 25_000_000  # a small file can hold a huge image

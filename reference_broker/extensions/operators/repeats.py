@@ -9,7 +9,8 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ... import wire
+from tbus.codec import wire
+
 from ...core.connection import Connection
 from ...core.context import Context
 

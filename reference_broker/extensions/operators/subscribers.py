@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.operators import NO_RESULT_PREFIX
 from tbus.spec.protocols.tbus.extensions.operators.syntax import delivers
 
-from ... import wire
 from ...core.connection import Connection
 from ...core.context import Context
 from ...core.labels import labelled, wants_labels

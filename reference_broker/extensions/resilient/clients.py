@@ -4,16 +4,16 @@ import json
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
+from tbus.codec import wire
+from tbus.common.text import printable
 from tbus.sessions.packets import packets_in
 from tbus.sessions.store import Store
 from tbus.spec.protocols.tbus.extensions.operators import RESUME_PREFIX
 from tbus.spec.protocols.tbus.extensions.operators.syntax import is_operator_filter
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.lifecycle import Action, Refusal
-from ...text import printable
 from .endpoint import Carrier
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tbus.codec import wire
 from tbus.sessions.packets import Refused, packets_in, single_packets_in
 from tbus.sessions.session import Session
 from tbus.spec.protocols.retcp.constants import REFUSED_TOPIC
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.timers import Timer

@@ -6,24 +6,21 @@ import signal
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tbus.codec import wire
 from tbus.codec.framing import framing_wire
 from tbus.sessions.packets import dialect_sample
 from tbus.sessions.paths import default_path
 from tbus.sessions.store import Store, StoreError
 from tbus.spec import Dialect
 
-from ... import wire
 from ...core.broker import Broker
-from ...core.extension import Extension
 from ...core.settings import join_address
 from ...errors import CannotStart
+from ...shell.extension import Extension, Host
 from .links import Links
 from .sessions import Bounds, Sessions
-
-if TYPE_CHECKING:
-    from ...shell.server import Server
 
 
 class Resilient(Extension):
@@ -72,7 +69,7 @@ class Resilient(Extension):
         return self._links
 
     @contextlib.asynccontextmanager
-    async def running(self, server: "Server") -> AsyncIterator[None]:
+    async def running(self, server: Host) -> AsyncIterator[None]:
         def settle_soon() -> None:
             if not self._is_due:
                 self._is_due = True
@@ -94,7 +91,7 @@ class Resilient(Extension):
         if self._failure:
             raise CannotStart(self._failure)
 
-    async def _listen(self, server: "Server", stack: contextlib.ExitStack) -> tuple[str, int]:
+    async def _listen(self, server: Host, stack: contextlib.ExitStack) -> tuple[str, int]:
         """A port that is picked must not be one at which another broker has left its sessions."""
         is_free_to_pick = not self._port and self._flags["retcp_store"] is None
         with contextlib.ExitStack() as passed_over:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
+from tbus.codec import wire
 from tbus.sessions.store import Store
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection, Transport
 from ...core.lifecycle import Action, Refusal

@@ -5,10 +5,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from tbus.codec import wire
 from tbus.codec.runtime import Framer, MalformedPacket
 from tbus.sessions.session import LinkFault
 
-from ... import wire
 from ...core.connection import Transport
 from ...core.context import Context
 from ...core.timers import Timer

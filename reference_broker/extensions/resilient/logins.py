@@ -15,7 +15,7 @@ class KeptLogins:
     """Keys, revocations and rights are checked anew at each restart, against what was proved."""
 
     def __init__(self, broker: Broker, wall_clock: Callable[[], float]) -> None:
-        [auth] = (each for each in broker.lifecycle.extensions if isinstance(each, Auth))
+        [auth] = (each for each in broker.context.extensions if isinstance(each, Auth))
         self._logins = auth.logins
         self._logins.wall_clock = wall_clock
         self._logins.hold = _hold

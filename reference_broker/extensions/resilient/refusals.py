@@ -1,8 +1,8 @@
 """A PUBLISH that is refused goes back to its session, and takes no other with it (RETCP-19)."""
 
+from tbus.codec import wire
 from tbus.spec.protocols.retcp.constants import REFUSED_TOPIC
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection, Route
 from ...core.lifecycle import Action, Refusal

@@ -5,12 +5,12 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tbus.codec import wire
 from tbus.sessions.packets import packets_in
 from tbus.sessions.session import Session
 from tbus.sessions.store import Store
 from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.limits import MIB
 from .clients import Clients

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX, Note
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection, Route
-from ...core.extension import Extension
 from ...core.lifecycle import Action
 from ...core.topics import is_valid_topic
+from ...shell.extension import Extension
 from .groups import Subscribers, fault_of, inner_filter
 from .jobs import Queued, Share
 from .loads import Loads

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from itertools import chain
 
+from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.shared import NOT_IN_GROUP_NAMES, SHARE_PREFIX
 
-from ... import wire
 from ...core.connection import Connection
 from ...core.topics import FilterIndex, is_valid_filter
 

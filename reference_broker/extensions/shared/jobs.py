@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ... import wire
+from tbus.codec import wire
+
 from ...core.connection import Connection
 from ...core.request_table import Request
 from .groups import Site

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sized
 
-from ... import wire
+from tbus.codec import wire
+
 from ...core.connection import Connection
 from ...core.labels import wants_labels
 from ...core.request_table import Request, Watcher

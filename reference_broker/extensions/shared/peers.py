@@ -9,9 +9,9 @@ The PUBLISH itself is unchanged, and a neighbour that has not said hello gets no
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX, Note, Verb
 
-from ... import wire
 from ...core.connection import Connection, Route
 from ...core.context import Context
 from ...core.lifecycle import Refusal

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import cast
 
+from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.shared import Note, Verb
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.delivery import Deal, Dealer

@@ -7,9 +7,9 @@ the request back when it has none left, because a response can cross only one li
 from collections import Counter
 from dataclasses import dataclass, field
 
+from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.shared import Note, Verb
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.limits import RECORD_SIZE

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 
-from ... import wire
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.labels import unlabelled

@@ -12,8 +12,8 @@ from PIL import Image
 from tbus.codec.wire import Pingreq, Pingresp
 from tbus.reference_broker.errors import CannotStart
 from tbus.reference_broker.extensions.operators import people
-from tbus.reference_broker.extensions.operators.extractors import BadPayload
 from tbus.reference_broker.extensions.operators.flags import DEFAULT_MODEL
+from tbus.reference_broker.extensions.operators.payloads import BadPayload
 from tests.extensions.operators.steps import Bench
 from tests.reference_broker.processes import Process
 from tests.reference_broker.rig import message

@@ -350,7 +350,7 @@ class TestTokenThatLapses:
         if restarts:
             self.rig = self.rig.restarted(after=seconds)
         else:
-            self.rig.broker.lifecycle.extensions[-1].reload()
+            self.rig.broker.context.extensions[-1].reload()
             self.rig.wait(seconds)
             assert self.reader.closed
         self.session("writer", self.token("bob")).send(message("t", b"meanwhile"))

@@ -140,21 +140,19 @@ class ClosedLink:
     def unsent(self):
         return self.size
 
-    owed = unsent
+    undelivered = unsent
 
     def abort(self):
         self.is_aborted = True
 
 
 class Shell:
-    """What `Closing` needs of a server, with a loop that runs when told."""
-
-    is_short_of_descriptors = False
+    """A `Closing` on a loop that runs when told."""
 
     def __init__(self, **settings):
         self.broker, self._calls = Rig(**settings).broker, []
         self.loop = SimpleNamespace(call_later=lambda *call: self._calls.append(call) or call)
-        self.closing = Closing(self)
+        self.closing = Closing(self.loop, self.broker, lambda: False)
 
     def wait(self, seconds):
         while self._calls and (seconds := seconds - self._calls[0][0]) >= 0:

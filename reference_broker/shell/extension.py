@@ -1,0 +1,58 @@
+"""The base class of extensions, and what they may ask of the running server."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, ClassVar, Protocol
+
+from ..core.broker import Broker
+from .link import Receiver
+
+
+class Host(Protocol):
+    """The server, as an extension sees it."""
+
+    loop: asyncio.AbstractEventLoop
+    now: Callable[[], float]
+
+    def act(self, action: Callable[[], None]) -> None:
+        """Run `action`, which may change the broker. Call this on the event loop's thread."""
+
+    async def listen(self, ip: str, port: int, receiver: Receiver) -> asyncio.Server:
+        """Open another port, with the broker's TLS settings. Raises CannotStart."""
+
+
+class Extension:
+    """Its constructor hooks into the core: see `Lifecycle.wrap` and `Context.on_closed`."""
+
+    # An extension with a higher layer is installed later, so its wrappers see a packet first.
+    layer: ClassVar[int] = 0
+
+    def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:
+        """`flags` has every flag's value, by name. Raises CannotStart with one sentence."""
+        self.broker = broker
+        self.context = broker.context
+        self.context.extensions.append(self)
+
+    def capabilities(self) -> dict[str, Any]:
+        """What a client may need to know about it, for `$SYS/capabilities`."""
+        return {}
+
+    def reads(self, topic_filter: str) -> list[str] | None:
+        """The plain filters behind one of its own filters, or None if this is not one of them.
+
+        Access control checks a subscriber's rights against these.
+        """
+        return None
+
+    def reload(self) -> None:
+        """On SIGHUP: read its files again. If they are bad, keep the old and raise CannotStart."""
+
+    def admits_to_status(self, headers: Mapping[str, str]) -> bool:
+        """Whether an HTTP request with these headers may see the status page and the metrics."""
+        return True
+
+    @contextlib.asynccontextmanager
+    async def running(self, server: Host) -> AsyncIterator[None]:
+        """Holds its ports, threads and files, from before the broker listens until it stops."""
+        yield
