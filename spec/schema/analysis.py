@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 from .expressions import ITEM, TRUE, Expr, Literal, Path, Ref, ValueType, leaves
 from .model import (
@@ -14,6 +15,7 @@ from .model import (
     Entry,
     Field,
     Float,
+    Frame,
     Given,
     Int,
     List,
@@ -214,6 +216,15 @@ def tag_field(schema: Schema) -> Field | None:
     """The field of the frame's header that tells messages apart."""
     frame = schema.frame
     return route(frame.header, frame.tag.path)[-1] if frame.tag else None
+
+
+def length_field(frame: Frame) -> tuple[str, int]:
+    """The name and the offset at which an error about a message's size points."""
+    first = next(leaves(frame.size), None) if frame.size else None
+    if first is None:
+        return "length", 0
+    before = takewhile(lambda field: field.name != first.path[0], frame.header.fields)
+    return first.path[-1], sum(fixed_size(field.type) or 1 for field in before)
 
 
 def reserved_tags(schema: Schema) -> tuple[int, ...]:

@@ -15,8 +15,9 @@ from .names import pascal_case
 @dataclass(frozen=True)
 class Code:
     value: int
-    name: str
+    name: str  # an identifier, unique in its table
     doc: str = ""
+    label: str = ""  # the schema's own name for it, if it is one of Construct's Enum
 
 
 @dataclass(frozen=True)

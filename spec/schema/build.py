@@ -1,0 +1,56 @@
+"""The whole way from the Construct structs of a protocol's messages to its `Schema`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import construct
+
+from . import SchemaError
+from .analysis import walk
+from .checks import check
+from .expressions import FALSE
+from .framing import infer
+from .lowering import bare, lower_type
+from .model import Entry, Int, Message, Record, Schema, Struct, Tagged, VarInt
+from .names import identifier, pascal_case, unused
+from .site import Shared, Site
+
+
+def build_schema(
+    packets: Iterable[Any], params: Mapping[str, Any] | None = None, inline: tuple[str, ...] = ()
+) -> Schema:
+    """`packets` are named structs. `params` are what `parse` would be given as keywords, and the
+    records that `inline` names give their fields to the class around them."""
+    shared = Shared(params or {}, inline)
+    names: set[str] = set()
+    nodes = {unused(identifier(node.name or "", "message"), names): node for node in packets}
+    structs = {name: _message(name, node, shared) for name, node in nodes.items()}
+    frame, tags = infer(structs)
+    messages = tuple(Message(name, nodes[name].docs, tags[name], structs[name]) for name in nodes)
+    check(messages)
+    below = [type_ for each in messages for path, type_ in walk(each.struct) if path]
+    tables = (each.codes for each in below if isinstance(each, Int | VarInt) and each.codes)
+    return Schema(
+        frame,
+        messages,
+        records=tuple(each for each in reversed(below) if isinstance(each, Record) and each.name),
+        code_tables=tuple(dict.fromkeys(tables)),
+        entries=_distinct([each for each in below if isinstance(each, Tagged)]),
+    )
+
+
+def _message(name: str, node: Any, shared: Shared) -> Struct:
+    if not isinstance(bare(node), construct.Struct):
+        raise SchemaError(f"{name}: a message must be a Struct, not {type(bare(node)).__name__}")
+    # A Rebuild measures later fields, so a first pass finds out what they are.
+    first = Site(shared.copy(), name, pascal_case(name))
+    lower_type(node, first)
+    struct = lower_type(node, Site(shared, name, pascal_case(name), all_scopes=first.scopes))
+    assert isinstance(struct, Struct)
+    return struct
+
+
+def _distinct(blocks: Sequence[Tagged]) -> tuple[Entry, ...]:
+    entries = (replace(entry, required=FALSE) for block in blocks for entry in block.entries)
+    return tuple(sorted(dict.fromkeys(entries), key=lambda entry: entry.id))

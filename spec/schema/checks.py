@@ -1,0 +1,45 @@
+"""What a message must keep to, so that every back end can read and write it."""
+
+from collections.abc import Iterator, Sequence
+
+from . import SchemaError
+from .analysis import excluded_from, fixed_size, takes_rest, walk
+from .expressions import ITEM, Path
+from .model import List, Message, Struct, Switch, Tagged, Type
+
+MAX_LIST_DEPTH = 8
+
+
+def check(messages: Sequence[Message]) -> None:
+    containers = [each.name for each in messages if excluded_from(each) is not None]
+    for message in messages:
+        for path, why in _faults(message, containers):
+            raise SchemaError(f"{'.'.join((message.name, *path))}: {why}")
+
+
+def _faults(message: Message, containers: list[str]) -> Iterator[tuple[Path, str]]:
+    if takes_rest(message.struct):
+        yield (), "it takes the rest of the stream, and would never end; give it a length"
+    if fixed_size(message.struct) == 0:
+        yield (), "it takes no bytes"
+    excluded = excluded_from(message)
+    if excluded is not None and not set(containers) <= set(excluded):
+        yield (), f"it must exclude {' and '.join(containers)}, or it could nest without end"
+    for path, type_ in walk(message.struct):
+        if path.count(ITEM) > MAX_LIST_DEPTH:
+            yield path, f"lists can be nested {MAX_LIST_DEPTH} deep"
+        yield from ((path + below, why) for below, why in _faults_of(type_))
+
+
+def _faults_of(type_: Type) -> Iterator[tuple[Path, str]]:
+    match type_:
+        case Struct(_, fields):
+            for field in [each for each in fields if fixed_size(each.type) != 0][:-1]:
+                if takes_rest(field.type) and not (field.when or isinstance(field.type, Switch)):
+                    yield (field.name,), "it takes the rest, so it must come last"
+        case List(item) if fixed_size(item) == 0:
+            yield (), "its items take no bytes"
+        case Switch(_, ()):
+            yield (), "it has no case"
+        case Tagged(_, entries) if len({entry.id for entry in entries}) < len(entries):
+            yield (), "two of its properties have one id"
