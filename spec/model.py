@@ -1,41 +1,16 @@
 """The small typed model that the walker makes of a schema. Generators read nothing else."""
 
-import re
 from dataclasses import dataclass
 from enum import StrEnum
 
 from .protocols.tbus.dialect import Dialect
+from .schema.model import Code as Code
+from .schema.model import CodeTable as CodeTable
+from .schema.names import pascal_case as pascal_case
+from .schema.names import snake_case as snake_case
 
 VARINT_BYTES = 4
 VARINT_MAX = (1 << 7 * VARINT_BYTES) - 1
-
-
-def snake_case(name: str) -> str:
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
-
-
-def pascal_case(name: str) -> str:
-    return "".join(word.capitalize() for word in name.split("_"))
-
-
-@dataclass(frozen=True)
-class Code:
-    value: int
-    name: str
-    doc: str
-
-
-@dataclass(frozen=True)
-class CodeTable:
-    name: str
-    doc: str
-    codes: tuple[Code, ...]
-
-    def name_of(self, value: int) -> str | None:
-        return next((code.name for code in self.codes if code.value == value), None)
-
-    def value_of(self, name: str) -> int:
-        return next(code.value for code in self.codes if code.name == name)
 
 
 @dataclass(frozen=True)

@@ -13,17 +13,19 @@ if TYPE_CHECKING:
 @cache
 def codec_for(dialect: Dialect | None = None, extensions: tuple[str, ...] = ()) -> "Codec":
     """The codec of a dialect, or of the default one; with what `extensions` add to packets."""
-    from .. import render, wire  # importing `wire` renders it, which `--help` must not wait for
+    # These load Construct and render `wire`, which `--help` must not wait for.
+    from tbus.spec.protocols.tbus.protocol import tbus
+
+    from .. import compiler, loading, wire
+    from .layered import layered
 
     if on_the_wire := tuple(name for name in extensions if load(name).overlay):
-        from .layered import layered
-
         if on_the_wire != extensions:
             return codec_for(dialect, on_the_wire)
-        return layered(codec_for(dialect), dialect or Dialect(), extensions)
+        return layered(codec_for(dialect), loading.load(tbus(dialect, extensions)))
     if dialect is None or dialect == Dialect():
         return wire.CODEC
     namespace = dict(vars(wire))
-    render.run_codec(dialect, namespace)
+    loading.run(compiler.codec_source(tbus(dialect)), namespace)
     codec: Codec = namespace["CODEC"]
     return codec

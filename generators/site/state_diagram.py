@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
-from tbus.spec.protocols.tbus.lifecycles import Lifecycle
+from tbus.spec.lifecycle import Lifecycle
 
 from . import svg
 

@@ -12,7 +12,7 @@ from .checks import check
 from .expressions import FALSE
 from .framing import infer
 from .lowering import bare, lower_type
-from .model import Entry, Int, Message, Record, Schema, Struct, Tagged, VarInt
+from .model import Entry, Int, Message, Record, Schema, Struct, Tagged, Type, VarInt
 from .names import identifier, pascal_case, unused
 from .site import Shared, Site
 
@@ -54,3 +54,8 @@ def _message(name: str, node: Any, shared: Shared) -> Struct:
 def _distinct(blocks: Sequence[Tagged]) -> tuple[Entry, ...]:
     entries = (replace(entry, required=FALSE) for block in blocks for entry in block.entries)
     return tuple(sorted(dict.fromkeys(entries), key=lambda entry: entry.id))
+
+
+def build_type(name: str, node: Any, params: Mapping[str, Any]) -> Type:
+    """A construct that stands by itself, such as a protocol's kind of string."""
+    return lower_type(node, Site(Shared(params, ()), name, pascal_case(name)).in_scope())

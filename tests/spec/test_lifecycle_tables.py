@@ -1,7 +1,8 @@
 import pytest
 
 from tbus.spec import RULES
-from tbus.spec.protocols.tbus.lifecycles import LIFECYCLES, MESSAGE, Lifecycle, Transition
+from tbus.spec.lifecycle import Lifecycle, Transition
+from tbus.spec.protocols.tbus.lifecycles import LIFECYCLES, MESSAGE
 
 
 def row(state="a", event="go", next_state=None):

@@ -4,7 +4,7 @@ from typing import Any
 
 from construct import Check, Flag, GreedyBytes, Struct
 
-from tbus.spec.model import Code, CodeTable
+from tbus.spec.schema.model import Code, CodeTable
 
 from ..tbus.fields import U8, U16, U32, If, String
 from ..tbus.packets import Body, Header, flags

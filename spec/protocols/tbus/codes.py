@@ -1,6 +1,6 @@
 """Reason and state codes. A code outside its table still decodes, as its number."""
 
-from tbus.spec.model import Code, CodeTable
+from tbus.spec.schema.model import Code, CodeTable
 
 _UNSPECIFIED = Code(128, "UnspecifiedError", "A failure that no other code describes.")
 

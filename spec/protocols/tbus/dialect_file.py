@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
 from tbus.common.textfile import nearest, read_lines
-from tbus.spec.walker import model_for
 
 from .dialect import Dialect, DialectError
+from .protocol import tbus
 
 FORMAT_VERSION = 1
 _IDS = "property_ids"
@@ -47,7 +47,7 @@ def dialect_from(table: Mapping[str, Any]) -> Dialect:
     for key, value in settings.items():
         _check_setting(key, value)
     dialect = Dialect(**settings, property_ids=property_ids)
-    model_for(dialect)  # refuses two properties with one id
+    tbus(dialect)  # refuses two properties with one id
     return dialect
 
 
@@ -63,16 +63,16 @@ def format_dialect(dialect: Dialect, notes: Mapping[str, str] | None = None) -> 
     lines = [line("version", str(FORMAT_VERSION))]
     lines += [line(key, toml(getattr(dialect, key))) for key in _SETTINGS]
     lines += ["", f"[{_IDS}]"]
-    lines += [line(each.title, f"0x{each.id:02X}") for each in model_for(dialect).properties]
+    lines += [line(title, f"0x{id_:02X}") for title, id_ in _ids(dialect).items()]
     return "\n".join(lines) + "\n"
 
 
-def _default_ids() -> dict[str, int]:
-    return {each.title: each.id for each in model_for(Dialect()).properties}
+def _ids(dialect: Dialect | None = None) -> dict[str, int]:
+    return {entry.field.title: entry.id for entry in tbus(dialect).schema.entries}
 
 
 def _check_setting(key: str, value: object) -> None:
-    if key in _default_ids():
+    if key in _ids():
         raise DialectError(f"the key {key!r} belongs below the line [{_IDS}]")
     if key not in _SETTINGS:
         guess = nearest(key, [*_SETTINGS, _IDS, "version"])
@@ -90,7 +90,7 @@ def _check_setting(key: str, value: object) -> None:
 def _changed_ids(table: object) -> tuple[tuple[str, int], ...]:
     if not isinstance(table, dict):
         raise DialectError(f"{_IDS} must be a table, begun by the line [{_IDS}]")
-    defaults = _default_ids()
+    defaults = _ids()
     for name, value in table.items():
         if name in _SETTINGS or name == "version":
             raise DialectError(f"the key {name!r} belongs above the line [{_IDS}]")

@@ -2,6 +2,7 @@
 
 Construct's own VarInt, Prefixed, GreedyRange and If accept what TBus calls malformed. These do
 not. They read the dialect from the context: `PUBLISH.parse(data, dialect=Dialect(...))`.
+Each has `describe`, which gives its type in the model.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -23,9 +24,16 @@ from construct import (
     stream_read_entire,
 )
 
-from tbus.spec.model import VARINT_BYTES, VARINT_MAX, CodeTable, snake_case
+from tbus.spec.schema import model
+from tbus.spec.schema.lowering import lower_fields, lower_type
+from tbus.spec.schema.model import CodeTable
+from tbus.spec.schema.names import pascal_case, snake_case
+from tbus.spec.schema.site import Site
 
 from .dialect import Dialect
+
+VARINT_BYTES = 4
+VARINT_MAX = (1 << 7 * VARINT_BYTES) - 1
 
 
 class StrictField(Construct):  # type: ignore[misc]
@@ -79,6 +87,10 @@ class UInt(StrictField):
             raise IntegerError(f"{value!r} does not fit {self.size} bytes", path=path)
         return value.to_bytes(self.size, _dialect(context).byte_order)
 
+    def describe(self, site: Site) -> model.Int:
+        little = self.size > 1 and site.params["dialect"].byte_order == "little"
+        return model.Int(8 * self.size, little=little, codes=self.codes)
+
 
 class _VarInt(StrictField):
     """Seven bits a byte, in the shortest form only."""
@@ -103,6 +115,10 @@ class _VarInt(StrictField):
             groups.reverse()
         return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
 
+    def describe(self, site: Site) -> model.VarInt:
+        high_first = site.params["dialect"].varint_order == "high-first"
+        return model.VarInt(VARINT_BYTES, high_first, shortest_only=True)
+
 
 VarInt = _VarInt()
 
@@ -116,7 +132,7 @@ def _block(data: bytes, context: Any, path: str) -> bytes:
 
 
 class Sized(StrictField):
-    """A varint byte length, then content that uses it up exactly."""
+    """The Remaining Length, then content that uses it up exactly."""
 
     def __init__(self, subcon: Any) -> None:
         super().__init__()
@@ -133,6 +149,10 @@ class Sized(StrictField):
     def write(self, value: Any, context: Any, path: str) -> bytes:
         return _block(_built(self.subcon, value, context, path), context, path)
 
+    def describe(self, site: Site) -> model.Sized:
+        length = model.Prefixed(VarInt.describe(site), name="length", title="Remaining Length")
+        return model.Sized(length, lower_type(self.subcon, site))
+
 
 class _String(StrictField):
     """A varint byte length, then well-formed UTF-8."""
@@ -148,6 +168,9 @@ class _String(StrictField):
             return _block(value.encode(), context, path)
         except (AttributeError, UnicodeEncodeError):
             raise StringError(f"{value!r} is not Unicode text", path=path) from None
+
+    def describe(self, site: Site) -> model.Sized:
+        return model.Sized(model.Prefixed(VarInt.describe(site)), model.Text())
 
 
 U8, U16, U32 = UInt(1), UInt(2), UInt(4)
@@ -208,6 +231,22 @@ class Properties(StrictField):
         )
         return _block(pairs, context, path)
 
+    def describe(self, site: Site) -> model.Sized:
+        required = [site.this.condition(each.required) for each in self.allowed]
+        values = (each.name / each.value * each.doc for each in self.allowed)
+        entries = []
+        for each, field, condition in zip(
+            self.allowed, lower_fields(values, site.in_scope()), required, strict=True
+        ):
+            if field.name != each.name:
+                raise site.error(f"the field {each.name} is declared twice")
+            if field.title != each.title:  # dialect files spell the title from the name
+                raise site.error(f"spell the property {each.title} as {pascal_case(each.name)}")
+            id_ = site.params["dialect"].property_id(each.title, each.id)
+            entries.append(model.Entry(id_, field, condition))
+        block = model.Tagged(model.Int(8), tuple(sorted(entries, key=lambda entry: entry.id)))
+        return model.Sized(model.Prefixed(VarInt.describe(site)), block)
+
     def _by_id(self, context: Any) -> dict[int, Property]:
         dialect = _dialect(context)
         return {dialect.property_id(entry.title, entry.id): entry for entry in self.allowed}
@@ -248,6 +287,9 @@ class InDialect(StrictField):
         present = getattr(_dialect(context), self.key)
         return _built(self.subcon, value, context, path) if present else b""
 
+    def describe(self, site: Site) -> model.Type | None:
+        return lower_type(self.subcon, site) if getattr(site.params["dialect"], self.key) else None
+
 
 class Packets(StrictField):
     """Whole packets to the end of the block, each as `Container(type=NAME, header, body)`."""
@@ -273,6 +315,9 @@ class Packets(StrictField):
         if unknown := {packet["type"] for packet in value} - set(by_name):
             raise ValidationError(f"packets not allowed here: {sorted(unknown)}", path=path)
         return b"".join(_built(by_name[each["type"]], each, context, path) for each in value)
+
+    def describe(self, site: Site) -> model.List:
+        return model.List(model.AnyMessage(self.excluded), model.ToEnd())
 
     def _allowed(self) -> list[Any]:
         return [struct for struct in self.schema() if struct.name not in self.excluded]

@@ -6,7 +6,7 @@ from typing import Any
 
 from construct import BitsInteger, BitStruct, Const, Renamed, Struct
 
-from tbus.spec.model import Code
+from tbus.spec.schema.model import Code
 
 from .fields import Properties, Property, Sized, UInt
 

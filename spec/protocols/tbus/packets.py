@@ -29,6 +29,7 @@ from .fields import (
     String,
 )
 
+INLINE = ("header", "body")  # a packet's class has its flags and fields side by side
 flags = this._.header
 
 

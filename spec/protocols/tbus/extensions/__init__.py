@@ -2,9 +2,8 @@
 
 A folder holds `rules.toml`, which begins with a `summary`; `page.md`, its prose for the site;
 `__init__.py`, with its constants; and, if it adds to the wire format, `overlay.py` with `OVERLAY`.
-One that puts a layer under TBus has `framing.py` with `FRAMES`, a schema whose `bytes` fields hold
-TBus packets, and names the layer by the constants `PROTOCOL_NAME` and `DEFAULT_PORT`. Its
-`examples.toml` is like that of TBus, with a list of packets for each such field.
+One that puts another protocol under TBus has `carrier.py`, with that protocol's `constants` and a
+function `carrier`, which is given TBus and returns the `Protocol`.
 """
 
 import importlib
@@ -23,6 +22,7 @@ from ..capabilities import CAPABILITIES_TOPIC as CAPABILITIES_TOPIC
 
 if TYPE_CHECKING:
     from tbus.spec.model import Model
+    from tbus.spec.protocol import Protocol
     from tbus.spec.rules import Rule
 
     from ..dialect import Dialect
@@ -54,6 +54,13 @@ class Extension:
         if (self.folder / "carrier.py").exists():
             module = importlib.import_module(f"{__name__}.{self.name}.carrier").constants
         return {name: value for name, value in vars(module).items() if name.isupper()}
+
+    def carrier(self, carried: "Protocol") -> "Protocol | None":
+        """The protocol in which this extension carries TBus, if it has one."""
+        if not (self.folder / "carrier.py").exists():
+            return None
+        found: Protocol = importlib.import_module(f"{__name__}.{self.name}.carrier").carrier(carried)
+        return found
 
     def framing_model(self, dialect: "Dialect") -> "Model | None":
         """The model of the frames in which this extension carries TBus, if it has any."""

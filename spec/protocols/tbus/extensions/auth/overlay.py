@@ -2,7 +2,7 @@
 
 from construct import Flag
 
-from tbus.spec.model import Code
+from tbus.spec.schema.model import Code
 from tbus.spec.protocols.tbus.fields import If, String
 from tbus.spec.protocols.tbus.overlay import Overlay
 from tbus.spec.protocols.tbus.packets import flags

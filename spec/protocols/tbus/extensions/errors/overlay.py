@@ -1,6 +1,6 @@
 """States in which a request has failed, and room to say why."""
 
-from tbus.spec.model import Code
+from tbus.spec.schema.model import Code
 from tbus.spec.protocols.tbus.overlay import Overlay
 from tbus.spec.protocols.tbus.packets import ReasonString
 

@@ -2,5 +2,6 @@
 
 from tbus.spec.protocols.retcp import constants
 from tbus.spec.protocols.retcp.packets import FRAMES
+from tbus.spec.protocols.retcp.protocol import retcp as carrier
 
-__all__ = ["FRAMES", "constants"]
+__all__ = ["FRAMES", "carrier", "constants"]

@@ -1,0 +1,63 @@
+"""TBus, in one dialect and with some extensions, as a `Protocol`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import pairwise
+from pathlib import Path
+
+from tbus.spec.protocol import Protocol, constants_of
+
+from . import constants, fields
+from .dialect import Dialect, DialectError
+from .extensions import load
+from .lifecycles import LIFECYCLES
+from .overlay import extended
+from .packets import INLINE, PACKETS
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TBus(Protocol):
+    dialect: Dialect
+    extensions: tuple[str, ...]
+
+    @cached_property
+    def carriers(self) -> tuple[Protocol, ...]:
+        """The protocols in which its extensions carry it."""
+        return tuple(filter(None, (load(name).carrier(self) for name in self.extensions)))
+
+
+def tbus(dialect: Dialect | None = None, extensions: Iterable[str] = ()) -> TBus:
+    """Equal arguments give the same object. Raises DialectError if two properties share an id."""
+    return _tbus(dialect or Dialect(), tuple(sorted(set(extensions))))
+
+
+@cache
+def _tbus(dialect: Dialect, extensions: tuple[str, ...]) -> TBus:
+    if dialect.property_ids:
+        _refuse_shared_ids(dialect, tbus(None, extensions))
+    overlays = [overlay for name in extensions if (overlay := load(name).overlay)]
+    return TBus(
+        title="TBus",
+        doc="A small publish/subscribe and request/response bus over TCP.",
+        port=constants.DEFAULT_PORT,
+        packets=extended(PACKETS, overlays),
+        params={"dialect": dialect},
+        inline=INLINE,
+        types={"varint": fields.VarInt, "string": fields.String},
+        options={"destination_separator": dialect.destination_separator},
+        constants=constants_of(constants),
+        lifecycles=LIFECYCLES,
+        base=tbus(dialect) if overlays else None,
+        folder=Path(__file__).parent,
+        dialect=dialect,
+        extensions=extensions,
+    )
+
+
+def _refuse_shared_ids(dialect: Dialect, default: TBus) -> None:
+    titles = {entry.field.title: entry.id for entry in default.schema.entries}
+    ids = {title: dialect.property_id(title, id_) for title, id_ in titles.items()}
+    for one, other in pairwise(sorted(ids, key=ids.__getitem__)):
+        if ids[one] == ids[other]:
+            raise DialectError(f"{one} and {other} both have the id 0x{ids[one]:02X}")
