@@ -76,8 +76,9 @@ lint: .venv/dev build/typing/tbus
 
 # The wire module is rendered at import; type checkers read this copy of its declarations.
 stubs: .venv/base
-	$(BIN)/python -c 'from tbus.codec import render; \
-		open("codec/wire.pyi", "w", encoding="utf-8").write(render.wire_stub())'
+	$(BIN)/python -c 'from tbus.codec import compiler; \
+		from tbus.spec.protocols.tbus.protocol import tbus; \
+		open("codec/wire.pyi", "w", encoding="utf-8").write(compiler.stub_source(tbus()))'
 
 system-packages:
 	@sh .ci/system-packages

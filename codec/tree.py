@@ -233,7 +233,9 @@ class _Reader:
         runtime.not_negative(count or 0, part.name, self.at)
         while self.at < end if isinstance(repeat, model.ToEnd) else len(part.parts) != count:
             self.values = {
-                ref: value for ref, value in self.values.items() if ref.path[: len(inside)] != inside
+                ref: value
+                for ref, value in self.values.items()
+                if ref.path[: len(inside)] != inside
             }
             item = self.part(f"{part.name}[{len(part.parts)}]", list_.item, inside, end)
             if item.start == item.end:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import ClassVar, Final, TypeAlias
 
+from .runtime import Fault as Fault
 from .runtime import Framer as Framer
 from .runtime import InvalidPacket as InvalidPacket
 from .runtime import MalformedPacket as MalformedPacket
@@ -188,6 +189,8 @@ class Bulk:
 
     NAME: ClassVar[str] = "BULK"
     TYPE: ClassVar[int] = 6
+    # The packets that it may not hold.
+    EXCLUDED: ClassVar[tuple[str, ...]] = ("BULK", "CONNECT")
 
     # Whole packets, back to back.
     packets: list[Packet]
@@ -311,9 +314,11 @@ REQUEST_LIFECYCLE: Final[dict[tuple[str, str], Transition]]
 
 
 class Codec:
-    """Packets to bytes and back, in one dialect."""
+    """Packets to bytes and back."""
 
     destination_separator: str
+    # The field and the offset that a packet's size is blamed on.
+    length_field: tuple[str, int]
 
     def encode(self, packet: Packet) -> bytes:
         """The packet's bytes. Raises InvalidPacket rather than write a malformed one."""
@@ -325,19 +330,22 @@ class Codec:
         """The packet that begins at `start`, and the offset at which it ends."""
 
     def frame_end(self, data: bytes | bytearray, start: int = 0) -> int:
-        """Where the packet at `start` will end, or -1 while its length is incomplete."""
+        """Where the packet at `start` will end, or -1 while that is not known."""
 
     def encode_varint(self, value: int) -> bytes:
-        """A number in the form of a length."""
+        """A varint by itself."""
 
     def decode_varint(self, data: bytes) -> tuple[int, int]:
-        """The number that `data` begins with, and how many bytes it takes."""
+        """The varint that `data` begins with, and how many bytes it takes."""
 
-    def encode_string(self, text: str) -> bytes:
-        """Text behind its length in bytes."""
+    def encode_string(self, value: str) -> bytes:
+        """A string by itself."""
 
     def decode_string(self, data: bytes) -> tuple[str, int]:
-        """The text that `data` begins with, and how many bytes it takes."""
+        """The string that `data` begins with, and how many bytes it takes."""
+
+    def enclose_bulk(self, packets: bytes | bytearray) -> bytes:
+        """A BULK around packets that are encoded already. They are not checked."""
 
     def packet_type(self, data: bytes, start: int = 0) -> int:
         """The TYPE of the packet at `start`."""

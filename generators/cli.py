@@ -13,7 +13,7 @@ from tbus.common.textfile import nearest
 from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
 
 from . import manifest, output
-from .targets import READERS, TARGETS, generate
+from .targets import READERS, TARGETS, as_wanted, generate
 
 _CHOICES = ", ".join(f"{name} ({what})" for name, (what, _) in TARGETS.items())
 
@@ -36,9 +36,7 @@ def gen(
     version: cli.VersionOption = False,
 ) -> int:
     """Generate TBus code from the schema. A file that tbus-gen did not write is never replaced."""
-    from tbus.spec.walker import model_for
-
-    from .framing import framings
+    from tbus.spec.protocols.tbus.protocol import tbus
 
     if target not in TARGETS:
         raise CannotDo(
@@ -48,24 +46,23 @@ def gen(
     extensions = read_extensions(extension)
     if extensions and target not in READERS:
         raise CannotDo(f"--extension is only for the targets {' and '.join(READERS)}")
-    model = model_for(read_dialect(dialect), extensions)
-    layers = framings(extensions, model.dialect)
+    protocol = tbus(read_dialect(dialect), extensions)
     if target == "site":
         from .site import build
 
-        built = build(model)
+        built = build(as_wanted(build, protocol))
         if check:
             return _check(out, manifest.compare(out, built))
         changed, total = manifest.write(out, target, built), len(built)
     else:
-        files = generate(target, model, layers)
+        files = generate(target, protocol)
         if check:
             return _check(out, output.compare(out, target, files))
         changed, total = output.write(out, target, files), len(files)
     what, next_step = TARGETS[target]
     print(printable(f"{out} holds {what}: {len(changed)} of {total} files written."))
     print(printable(f"Next: {next_step.format(out=shlex.quote(str(out.absolute())))}"))
-    for layer in layers:
+    for layer in protocol.carriers:
         names = ", ".join(name for name in files if name.startswith(layer.name))
         print(f"For {layer.title}, on port {layer.port}, load {names} as well.")
     return cli.Exit.FINE

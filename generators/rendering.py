@@ -6,16 +6,47 @@ from typing import Any
 
 import jinja2
 
-from tbus.codec.render import jinja_environment
 from tbus.common.version import VERSION
+from tbus.spec.schema.names import snake_case
 
 
 def templates(target_file: str, **filters: Callable[..., Any]) -> jinja2.Environment:
-    """The templates beside a target's `__file__`, with the wire module's filters and globals."""
-    environment = jinja_environment(Path(target_file).with_name("templates"))
+    """The templates beside a target's `__file__`."""
+    return environment_for(Path(target_file).with_name("templates"), **filters)
+
+
+def environment_for(folder: Path, **filters: Callable[..., Any]) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folder),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(snake=snake_case, hex=lambda value: f"0x{value:02X}")
+    _until_ported(environment)
     environment.filters.update(filters)
     environment.globals["version"] = VERSION
     return environment
+
+
+def _until_ported(environment: jinja2.Environment) -> None:
+    from tbus.codec.compiler.source import docstring, literal
+    from tbus.spec.model import VARINT_BYTES, VARINT_MAX
+    from tbus.spec.protocols.tbus.protocol import tbus
+
+    types = {"uint": "int", "string": "str", "bytes": "bytes", "packets": "list[Packet]"}
+    environment.filters.update(
+        annotation=lambda field: types[field.kind] + (" | None" if field.optional else ""),
+        literal=literal,
+        docstring=docstring,
+    )
+    environment.globals.update(
+        constants=tbus().constants,
+        lifecycles=tbus().lifecycles,
+        varint_bytes=VARINT_BYTES,
+        varint_max=VARINT_MAX,
+    )
 
 
 def sources(folder: Path, into: str = "") -> dict[str, str]:

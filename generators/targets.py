@@ -1,19 +1,16 @@
-"""The targets by name. Each is a package here with `render(model)`, which gives text by path.
+"""The targets by name. Each is a package here with `render(protocol)`, which gives text by path.
 
-The site alone has `build(model)`, which gives bytes. Those that read traffic also have
-`render_framing(framing)`, for an extension that carries TBus in frames of its own.
+The site alone has `build(protocol)`, which gives bytes.
 """
 
 import importlib
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+import inspect
+from typing import TYPE_CHECKING, Any
 
 from . import output
 
 if TYPE_CHECKING:
-    from tbus.spec.model import Model
-
-    from .framing import Framing
+    from tbus.spec.protocols.tbus.protocol import TBus
 
 # What each makes, and the next step for its user.
 TARGETS = {
@@ -27,11 +24,28 @@ TARGETS = {
 READERS = ("wireshark", "scapy")
 
 
-def generate(target: str, model: "Model", framings: "Iterable[Framing]" = ()) -> dict[str, str]:
+def generate(target: str, protocol: "TBus") -> dict[str, str]:
+    """Those that read traffic get files for the protocols that carry this one, too."""
+    protocol = getattr(protocol, "protocol", protocol)
     module = importlib.import_module(
         f"{__package__}.{'dissectors' if target in READERS else 'tbus'}.{target}"
     )
-    files = module.render(model)
-    for framing in framings:
-        files |= module.render_framing(framing)
+    files = module.render(as_wanted(module.render, protocol))
+    if hasattr(module, "render_framing"):
+        from .framing import framings
+
+        for framing in framings(protocol.extensions, protocol.dialect):
+            files |= module.render_framing(framing)
+    elif target in READERS:
+        for carrier in protocol.carriers:
+            files |= module.render(carrier)
     return output.stamped(target, files)
+
+
+def as_wanted(function: Any, protocol: "TBus") -> Any:
+    """The old model, for a target that is not ported yet."""
+    from tbus.spec.walker import model_for
+
+    if "model" in inspect.signature(function).parameters:
+        return model_for(protocol.dialect, protocol.extensions)
+    return protocol

@@ -1,7 +1,8 @@
 """The small typed model that the walker makes of a schema. Generators read nothing else."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from .protocols.tbus.dialect import Dialect
 from .schema.model import Code as Code
@@ -130,6 +131,7 @@ class PacketType:
 @dataclass(frozen=True, kw_only=True)
 class Model:
     dialect: Dialect
+    protocol: Any = field(default=None, compare=False)
     type_shift: int  # the type is the first byte, shifted right by this
     packets: tuple[PacketType, ...]
     properties: tuple[Property, ...]

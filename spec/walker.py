@@ -29,6 +29,7 @@ from .protocols.tbus.dialect import Dialect, DialectError
 from .protocols.tbus.extensions import load
 from .protocols.tbus.overlay import extended
 from .protocols.tbus.packets import PACKETS
+from .protocols.tbus.protocol import tbus
 
 
 class SchemaError(TypeError):
@@ -39,7 +40,7 @@ class SchemaError(TypeError):
 def model_for(dialect: Dialect, extensions: tuple[str, ...] = ()) -> Model:
     """The model of TBus in one dialect, with the additions of some extensions."""
     overlays = filter(None, (load(name).overlay for name in extensions))
-    return walk(extended(PACKETS, overlays), dialect)
+    return replace(walk(extended(PACKETS, overlays), dialect), protocol=tbus(dialect, extensions))
 
 
 def walk(schema: Iterable[Any], dialect: Dialect) -> Model:

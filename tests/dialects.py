@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 
 from tbus.spec import Dialect, format_dialect
 from tbus.spec.protocols.tbus.dialect_file import dialect_from
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 
-DEFAULT_IDS = {each.title: each.id for each in model_for(Dialect()).properties}
+DEFAULT_IDS = {each.field.title: each.id for each in tbus().schema.entries}
 
 DEFAULT = Dialect()
 LITTLE_ENDIAN = Dialect(byte_order="little", connect_properties=True)

@@ -43,7 +43,9 @@ def _options(type_: Type) -> list[str]:
         return [option for case in inner.cases for option in _options(case.type)]
     if isinstance(inner, List):
         return [f"list[{annotation(inner.item)}]"]
-    return [class_name(inner.name) if isinstance(inner, Record) else _SIMPLE.get(type(inner), "None")]
+    return [
+        class_name(inner.name) if isinstance(inner, Record) else _SIMPLE.get(type(inner), "None")
+    ]
 
 
 def write_classes(source: Source, protocol: Protocol) -> None:

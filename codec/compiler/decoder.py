@@ -76,8 +76,8 @@ class Decoder(Function):
                 self._assign(type_, target, place, _fixed(type_))
                 source(f"at += {type_.bits // 8}")
             case VarInt():
-                number = self.local("number")
-                source(f"{number}, at = {varint_name(type_)}.read(data, at, {place.end}, {place.quoted})")
+                number, read = self.local("number"), f"{varint_name(type_)}.read"
+                source(f"{number}, at = {read}(data, at, {place.end}, {place.quoted})")
                 self._assign(type_, target, place, number)
             case Bytes() | Text():
                 self._assign(type_, target, place, _rest(type_, place))
@@ -98,7 +98,8 @@ class Decoder(Function):
             case Tagged():
                 self._tagged(type_, target, place)
             case AnyMessage(excluded):
-                source(f"{target or '_'}, at = _decode_packet(data, at, {place.end}, {literal(excluded)})")
+                read = f"_decode_packet(data, at, {place.end}, {literal(excluded)})"
+                source(f"{target or '_'}, at = {read}")
 
     def _need(self, size: int, place: Place) -> None:
         short = f"at >= {place.end}" if size == 1 else f"at + {size} > {place.end}"
@@ -122,14 +123,11 @@ class Decoder(Function):
             self.source(f"{target} = {filled}")
 
     def _target(self, field: Field, owner: str | None) -> str | None:
-        if field.const is not None and not self._is_known(field):
+        if field.const is not None and field is not self._known:
             return self.local(field.name)
         if owner and is_member(field):
             return f"{owner}.{attribute(field.name)}"
         return owner if field.inline else None
-
-    def _is_known(self, field: Field) -> bool:
-        return field is self._known
 
     def _field(self, field: Field, owner: str | None, outer: Place) -> None:
         source, target = self.source, self._target(field, owner)
@@ -151,22 +149,30 @@ class Decoder(Function):
                 else f"{value} != {literal(field.const)}"
             )
             why, label = field.complaint.why, outer.prefix + field.complaint.field
-            self.source.raise_if(broken, f"MalformedPacket({literal(why)}, {literal(label)}, {offset})")
+            self.source.raise_if(
+                broken, f"MalformedPacket({literal(why)}, {literal(label)}, {offset})"
+            )
 
     def _bits(self, bits: Bits, owner: str | None, place: Place) -> None:
         size, word = bit_size(bits) // 8, self.local(f"{place.name}_bits")
         named = [field for field in bits.fields if not field.hidden]
         self._need(size, place.of(named[0]) if named and not bits.name else place)
-        self.source(f"{word} = {_fixed(Int(8 * size, little=bits.little))}")
+        if any(self._is_read(field, owner, place) for field in bits.fields):
+            self.source(f"{word} = {_fixed(Int(8 * size, little=bits.little))}")
         for field, shift, width in bit_fields(bits):
             value = bit_value(field.type, word, shift, width, 8 * size)
             if field.const is None:
                 self._assign(field.type, self._target(field, owner), place.of(field), value)
                 continue
             self._assign(field.type, None, place.of(field), literal(field.const))
-            if not self._is_known(field):
+            if field is not self._known:
                 self._judge(field, f"({value})", place, "at")
         self.source(f"at += {size}")
+
+    def _is_read(self, field: Field, owner: str | None, outer: Place) -> bool:
+        if field.const is not None:
+            return field is not self._known
+        return bool((owner and is_member(field)) or self.variable(field.type, outer.of(field)))
 
     def _sized(self, sized: Sized, target: str | None, place: Place) -> None:
         source, extent = self.source, sized.extent
@@ -282,7 +288,9 @@ class Decoder(Function):
             if entry.required != FALSE:
                 needed = "" if entry.required == TRUE else f" and {self.operand(entry.required)}"
                 title, label = literal(entry.field.title), place.of(entry.field).quoted
-                source(f"if {target} is None{needed}:", f"    missing.append(({title}, {label}, at))")
+                source(
+                    f"if {target} is None{needed}:", f"    missing.append(({title}, {label}, at))"
+                )
 
 
 def bit_value(type_: Type, word: str, shift: int, width: int, word_bits: int) -> str:

@@ -172,14 +172,18 @@ class Encoder(Function):
         for field, shift, width in parts:
             value, type_ = self._value(field, owner), field.type
             if field.const is None and isinstance(type_, Int):
-                number = f"in_range({value}, {type_.lowest}, {type_.highest}, {place.of(field).quoted})"
+                number = (
+                    f"in_range({value}, {type_.lowest}, {type_.highest}, {place.of(field).quoted})"
+                )
                 number = f"({number} & 0x{(1 << width) - 1:02X})" if type_.signed else number
                 source(f"{word} |= {number}{f' << {shift}' if shift else ''}")
             elif field.const is None:
                 source(f"if {value}:", f"    {word} |= 0x{1 << shift:02X}")
             self._remember(type_, value, place.of(field))
         size = bit_size(bits) // 8
-        packed = f"BYTE[{word}]" if size == 1 else f"{word}.to_bytes({size}, {byte_order(bits.little)})"
+        packed = (
+            f"BYTE[{word}]" if size == 1 else f"{word}.to_bytes({size}, {byte_order(bits.little)})"
+        )
         source(f"{out} += {packed}")
 
     def _sized(self, sized: Sized, value: str, out: str, place: Place) -> None:
@@ -204,7 +208,9 @@ class Encoder(Function):
     def _prefix(self, prefix: Prefixed, measured: str, out: str, outer: Place) -> None:
         amount, place = f"len({measured})", outer.of_prefix(prefix)
         if isinstance(prefix.type, VarInt) and is_plain_varint(prefix):
-            self.source(f"{out} += {varint_name(prefix.type)}.write_length({amount}, {place.quoted})")
+            self.source(
+                f"{out} += {varint_name(prefix.type)}.write_length({amount}, {place.quoted})"
+            )
         else:
             amount += f" + {prefix.type.bits // 8}" if prefix.counts_itself else ""
             label = f"{place.label}'s length" if not prefix.name else place.label

@@ -104,7 +104,9 @@ def varint_name(type_: VarInt) -> str:
 
 
 def is_plain_varint(prefix: object) -> bool:
-    return isinstance(prefix, Prefixed) and isinstance(prefix.type, VarInt) and not prefix.type.signed
+    return (
+        isinstance(prefix, Prefixed) and isinstance(prefix.type, VarInt) and not prefix.type.signed
+    )
 
 
 def float_layout(type_: Float) -> str:

@@ -77,7 +77,9 @@ def _types(protocol: Protocol) -> Iterator[Type]:
 def _write_tables(source: Source, protocol: Protocol) -> None:
     schema, types = protocol.schema, list(_types(protocol))
     source("", "")
-    for name, kind in {varint_name(each): each for each in types if isinstance(each, VarInt)}.items():
+    for name, kind in {
+        varint_name(each): each for each in types if isinstance(each, VarInt)
+    }.items():
         traits = f"{kind.high_first}, {kind.shortest_only}, {kind.signed}"
         source(f"{name}: Final = VarInt({kind.max_bytes}, {traits})")
     if schema.frame.tag:
@@ -95,7 +97,9 @@ def _write_dict(source: Source, declaration: str, items: dict[str, str]) -> None
 def _own_tag(message: Message, schema: Schema) -> Field | None:
     tag = tag_field(schema)
     fields = (field for _, each in walk(message.struct) for field in fields_of(each))
-    return tag and next(each for each in fields if (each.name, each.const) == (tag.name, message.tag))
+    return tag and next(
+        each for each in fields if (each.name, each.const) == (tag.name, message.tag)
+    )
 
 
 def _write_decoder(source: Source, message: Message, schema: Schema) -> None:
@@ -161,7 +165,9 @@ def _write_dispatch(source: Source, schema: Schema) -> None:
             tag, label, decoder = write_tag(source, schema), literal(field.name), "decode"
             source(f"decode = _DECODERS.get({tag})")
             why = f'f"reserved {field.name} {{{tag}}}"'
-            source.raise_if("decode is None", f"MalformedPacket({why}, {label}, start, Fault.UNKNOWN_TYPE)")
+            source.raise_if(
+                "decode is None", f"MalformedPacket({why}, {label}, start, Fault.UNKNOWN_TYPE)"
+            )
             with source.block(f"if excluded and _NAMES[{tag}] in excluded"):
                 source(f'why = f"a {{_NAMES[{tag}]}} is not allowed here"')
                 source(f"raise MalformedPacket(why, {label}, start, Fault.MISPLACED_PACKET)")

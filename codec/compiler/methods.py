@@ -111,7 +111,9 @@ def _packet_type(schema: Schema, source: Source) -> None:
 
 
 def _frame_end(schema: Schema, source: Source) -> None:
-    source("end = len(data)", f"if start + {max(shortest_header(schema), 1)} > end:", "    return -1")
+    source(
+        "end = len(data)", f"if start + {max(shortest_header(schema), 1)} > end:", "    return -1"
+    )
     if scan.short_frame(schema):
         source("if data[start + 1] < 0x80:", "    return start + 2 + data[start + 1]")
     source(_FRAME_END.format(find="_frame" if schema.frame.size else "_decode_packet"))

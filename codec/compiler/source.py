@@ -20,7 +20,8 @@ GLOBALS = frozenset(
     | {"Any", "Callable", "ClassVar", "Codec", "Final", "IntEnum", "Packet", "Transition"}
     | {"TypeAlias", "cast", "dataclass", "plain"}
 )
-_ATTRIBUTES = frozenset({*keyword.kwlist, "NAME", "TYPE", "EXCLUDED", "mro"})
+_TYPES = ("bool", "bytes", "float", "int", "list", "str")  # an attribute would hide them
+_ATTRIBUTES = frozenset({*keyword.kwlist, *_TYPES, "NAME", "TYPE", "EXCLUDED", "mro"})
 
 
 class Source:

@@ -1,25 +1,14 @@
-"""Packets as plain data, in the shape of the test vectors."""
+"""TBus packets as plain data, in the shape of the test vectors."""
 
 from dataclasses import fields
 from typing import Any, get_args
 
+from ..plain import to_plain
 from ..wire import Packet
 
+__all__ = ["from_plain", "to_plain"]
+
 _CLASSES = {packet_class.NAME: packet_class for packet_class in get_args(Packet)}
-
-
-def to_plain(packet: Packet) -> dict[str, Any]:
-    """Bytes become hex, and absent values are left out."""
-    plain: dict[str, Any] = {"type": packet.NAME}
-    for field in fields(packet):
-        value = getattr(packet, field.name)
-        if isinstance(value, bytes):
-            plain[field.name] = value.hex()
-        elif isinstance(value, list):
-            plain[field.name] = [to_plain(inner) for inner in value]
-        elif value is not None:
-            plain[field.name] = value
-    return plain
 
 
 def from_plain(plain: dict[str, Any]) -> Packet:

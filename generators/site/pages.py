@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from functools import partial
 
 from tbus.codec import codec_for
-from tbus.codec.render import jinja_environment
 from tbus.common.version import VERSION
 from tbus.conformance.reports.explain import cases_of
+from tbus.generators.rendering import environment_for
 from tbus.spec import RULES, Dialect, Rule, format_dialect
 from tbus.spec.model import Model, PacketType
 from tbus.spec.protocols.tbus import extensions
@@ -40,7 +40,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]{}|#]")
 
 def generated_pages(model: Model) -> dict[str, str]:
     all_vectors = vectors(model)
-    environment = jinja_environment(SOURCES / "templates")
+    environment = environment_for(SOURCES / "templates")
     environment.filters.update(text=_text, prose=_prose, spaced=_spaced, type_name=type_name)
     environment.globals.update(
         model=model,

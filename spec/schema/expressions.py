@@ -186,7 +186,9 @@ def spell(
         case Unary(op, operand):
             return formats["neg" if op == "-" else op].format(inner(operand, "unary"))
         case Binary(op, left, right):
-            return formats.get(op, f"{{}} {op} {{}}").format(inner(left, op, True), inner(right, op))
+            return formats.get(op, f"{{}} {op} {{}}").format(
+                inner(left, op, True), inner(right, op)
+            )
     return leaf(expr)
 
 

@@ -1,7 +1,7 @@
 """Works out from the messages how a stream of them is cut.
 
 The header is the shortest run of plain fields, from the start, that tells the message's tag and
-its size. All messages must agree on it. If they agree only as far as the tag, the frame has no size.
+its size. All messages must agree on it. If they agree only as far as the tag, there is no size.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -128,7 +128,9 @@ def _size_of_all(fields: Sequence[Field]) -> Expr | None:
     for field in fields:
         if (size := _size(field.type)) is None:
             return None
-        total = binary("+", total, binary("*", Unary("int", field.when), size) if field.when else size)
+        total = binary(
+            "+", total, binary("*", Unary("int", field.when), size) if field.when else size
+        )
     return total
 
 

@@ -79,7 +79,12 @@ def lower_type(node: Any, site: Site) -> Type:
             return replace(number, codes=site.code_table(node))
     if site.in_bits:
         raise site.error(f"a BitStruct can hold numbers and flags, not {type(node).__name__}")
-    if found := _record(node, site) or _sized(node, site) or _list(node, site) or _choice(node, site):
+    if (
+        found := _record(node, site)
+        or _sized(node, site)
+        or _list(node, site)
+        or _choice(node, site)
+    ):
         return found
     if node is construct.Pass or node is construct.Terminated:
         return Nothing()
@@ -168,8 +173,10 @@ def _list(node: Any, site: Site) -> List | None:
             item = lower_type(node.subcon, inside)
             this = replace(site.this, item=(inside.path, item))
             return List(item, Until(this.condition(node.predicate)))
-        case construct.FocusedSeq(parsebuildfrom="items", subcons=[count, items]) if (
-            isinstance(bare(count), construct.Rebuild) and isinstance(bare(items), construct.Array)
+        case construct.FocusedSeq(parsebuildfrom="items", subcons=[count, items]) if isinstance(
+            bare(count), construct.Rebuild
+        ) and isinstance(
+            bare(items), construct.Array
         ):  # what PrefixedArray stands for; it adds a context
             prefix = _prefix(bare(count).subcon, site)
             return List(lower_type(bare(items).subcon, site.in_scope().in_item()), prefix)
@@ -276,7 +283,9 @@ def _filled(field: Field, node: Any, site: Site) -> Field:
         raise site.error("a Const must be a whole number, a flag or a string")
     is_spare = site.in_bits and not field.label
     why = "reserved flag bit" if is_spare else f"must be {value!a}"
-    return replace(field, const=value, complaint=Complaint("flags" if is_spare else field.name, why))
+    return replace(
+        field, const=value, complaint=Complaint("flags" if is_spare else field.name, why)
+    )
 
 
 def _constant(value: Any, type_: Type) -> Value | None:

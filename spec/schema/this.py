@@ -70,9 +70,10 @@ class Reader:
             return Unary("-", number) if node.op is operator.neg else number
         if isinstance(node, construct_expr.BinExpr):
             return self._binary(node)
-        for kind in bool, int, str, bytes:
-            if isinstance(node, kind):
-                return Literal(kind(node))
+        if isinstance(node, bool | bytes):
+            return Literal(node)
+        if isinstance(node, int | str):  # perhaps a member of some enum
+            return Literal(int(node) if isinstance(node, int) else str(node))
         if callable(node):
             raise self.error("a function cannot be translated; write it with `this`, as in this.n")
         raise self.error(f"{node!r} cannot be used in an expression")

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
-from tbus.codec.anatomy import Part, anatomy, over_long_varint
-from tbus.spec.model import VARINT_BYTES, Kind
+from tbus.codec.tree import Part, dissect, encode_number, over_long_varint
 
 # A stray continuation, an over-long form, a surrogate, a cut-off character, and one past U+10FFFF.
 _BAD_UTF8 = (b"\x80", b"\xc0\xaf", b"\xed\xa0\x80", b"\xe2\x82", b"\xf4\x90\x80\x80")
 
 
-def structural_damage(packet, model, codec):
+def structural_damage(packet, protocol, codec):
     """The bytes of `packet` after each edit of each of its parts, the lengths around kept true."""
-    edited = _edits(anatomy(packet, model), model, codec)
-    return list(dict.fromkeys(each.encode(codec) for each in edited))
+    schema = getattr(protocol, "protocol", protocol).schema
+    edited = _edits(dissect(schema, codec.encode(packet)), schema)
+    return list(dict.fromkeys(each.encode() for each in edited))
 
 
 @st.composite
@@ -28,42 +28,36 @@ def byte_damage(draw, data):
     return bytes(damaged)
 
 
-def enclosed(data, model, codec):
-    """`data` as the content of the packet that holds packets."""
-    [layout] = [each for each in model.packets if Kind.PACKETS in [f.kind for f in each.body]]
-    return bytes([layout.header]) + codec.encode_varint(len(data)) + data
-
-
-def _edits(part, model, codec):
+def _edits(part, schema):
     if part.name == "header":
         flipped = [part.data[0] ^ 1 << bit for bit in range(8)]
-        for header in (*flipped, *range(0, 0x100, 1 << model.type_shift)):
+        for header in (*flipped, *range(0, 0x100, 0x10)):
             yield replace(part, data=bytes([header]))
     elif part.data and part.parts:  # a property: its id, then its value
-        known = [each.id for each in model.properties]
+        known = [each.id for each in schema.entries]
         for property_id in (*known, min(set(range(0x100)) - set(known))):
             yield replace(part, data=bytes([property_id]))
     elif part.data:
         yield replace(part, data=part.data[:-1])
-    if part.sized:
-        yield from _block_edits(part, model, codec)
+    if part.prefix:
+        yield from _block_edits(part, part.prefix.type)
     for index, child in enumerate(part.parts):
         before, after = part.parts[:index], part.parts[index + 1 :]
         yield replace(part, parts=[*before, *after])
         yield replace(part, parts=[*before, child, child, *after])
         yield replace(part, parts=[child, *before, *after])
-        for edited in _edits(child, model, codec):
+        for edited in _edits(child, schema):
             yield replace(part, parts=[*before, edited, *after])
 
 
-def _block_edits(part, model, codec):
-    size = len(part.content(codec))
+def _block_edits(part, varint):
+    size = len(part.content())
     for length in (
-        codec.encode_varint(size + 1),
-        codec.encode_varint(max(size - 1, 0)),
-        over_long_varint(size, model, codec),
-        over_long_varint(size, model, codec, VARINT_BYTES),
-        over_long_varint(size, model, codec, VARINT_BYTES + 1),
+        encode_number(varint, size + 1),
+        encode_number(varint, max(size - 1, 0)),
+        over_long_varint(varint, size),
+        over_long_varint(varint, size, varint.max_bytes),
+        over_long_varint(varint, size, varint.max_bytes + 1),
     ):
         yield replace(part, false_length=length)
     yield replace(part, data=b"", parts=[])

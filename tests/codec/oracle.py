@@ -4,9 +4,10 @@ from io import BytesIO
 
 from construct import ConstructError
 
-from tbus.spec.model import Kind, Property
 from tbus.spec.protocols.tbus import packets as schema
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
+from tbus.spec.schema.analysis import members
+from tbus.spec.schema.model import Bytes, List
 
 STRUCTS = {struct.name: struct for struct in schema.PACKETS}
 _BY_TYPE = {struct.header.subcon.subcon.type.subcon.value: struct for struct in schema.PACKETS}
@@ -26,7 +27,7 @@ def parse(data, dialect):
 
 
 def build(plain, dialect):
-    return STRUCTS[plain["type"]].build(_nest(plain, model_for(dialect)), dialect=dialect)
+    return STRUCTS[plain["type"]].build(_nest(plain, tbus(dialect).schema), dialect=dialect)
 
 
 def _flatten(container):
@@ -42,14 +43,13 @@ def _flatten(container):
 
 
 def _nest(plain, model):
-    layout = model.packet(plain["type"])
-    body = {"properties": {}}
-    for field in layout.values:
-        value = plain.get(field.name)
-        if field.kind is Kind.PACKETS:
+    nested = {"type": plain["type"], "header": {}, "body": {"properties": {}}}
+    for member in members(model.message(plain["type"]).struct):
+        value = plain.get(member.name)
+        if isinstance(member.type, List):
             value = [_nest(each, model) for each in value]
-        elif field.kind is Kind.BYTES:
+        elif isinstance(member.type, Bytes):
             value = bytes.fromhex(value)
-        (body["properties"] if isinstance(field, Property) else body)[field.name] = value
-    header = {flag.name: plain[flag.name] for flag in layout.flags}
-    return {"type": layout.name, "header": header, "body": body}
+        record = nested[member.path[0]]
+        (record["properties"] if member.entry else record)[member.name] = value
+    return nested

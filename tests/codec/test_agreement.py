@@ -8,13 +8,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tbus.codec import InvalidPacket, MalformedPacket, codec_for
-from tbus.codec.anatomy import anatomy
 from tbus.codec.tbus.plain import from_plain, to_plain
-from tbus.spec.model import Kind
-from tbus.spec.walker import model_for
+from tbus.codec.tree import dissect
+from tbus.spec.protocols.tbus.protocol import tbus
+from tbus.spec.schema.model import Bytes, Int, List
 from tests.codec import oracle
-from tests.codec.damage import byte_damage, enclosed, structural_damage
-from tests.codec.samples import examples, is_required, packets
+from tests.codec.damage import byte_damage, structural_damage
+from tests.codec.samples import (
+    examples,
+    flag_names,
+    holds,
+    is_legal,
+    is_required,
+    packets,
+    values_of,
+)
 from tests.dialects import DIALECTS, dialects
 
 in_each_dialect = pytest.mark.parametrize("dialect", DIALECTS.values(), ids=DIALECTS)
@@ -41,7 +49,7 @@ def check_valid(plain, dialect):
     codec, packet = codec_for(dialect), from_plain(plain)
     data = codec.encode(packet)
     assert data == oracle.build(plain, dialect)
-    assert data == anatomy(packet, model_for(dialect)).encode(codec)
+    assert data == dissect(tbus(dialect).schema, data).encode()
     assert oracle.parse(data, dialect) == (plain, len(data))
     assert codec.decode(data) == packet
     return data
@@ -60,13 +68,13 @@ def check_bytes(data, dialect):
 
 
 def check_any_packet(data, dialect):
-    model, codec = model_for(dialect), codec_for(dialect)
-    plain = data.draw(packets(model))
+    protocol, codec = tbus(dialect), codec_for(dialect)
+    plain = data.draw(packets(protocol))
     encoded = check_valid(plain, dialect)
-    edits = st.sampled_from(structural_damage(from_plain(plain), model, codec))
+    edits = st.sampled_from(structural_damage(from_plain(plain), protocol, codec))
     for damaged in data.draw(st.lists(edits | byte_damage(encoded), min_size=4, max_size=4)):
         check_bytes(damaged, dialect)
-        check_bytes(enclosed(damaged, model, codec), dialect)
+        check_bytes(codec.enclose_bulk(damaged), dialect)
 
 
 @in_each_dialect
@@ -79,63 +87,60 @@ def test_both_agree_on_any_packet_valid_or_damaged(dialect, data):
 @settings(max_examples=settings.default.max_examples // 3)
 @given(dialects(), st.data())
 def test_both_agree_in_any_dialect(dialect, data):
-    for plain in examples(model_for(dialect)):
+    for plain in examples(tbus(dialect)):
         check_valid(plain, dialect)
     check_any_packet(data, dialect)
 
 
 @in_each_dialect
 def test_both_agree_on_each_edit_of_each_packet_and_the_edits_reach_every_error(dialect):
-    model, codec = model_for(dialect), codec_for(dialect)
+    protocol, codec = tbus(dialect), codec_for(dialect)
     verdicts = set()
-    for plain in examples(model):
+    for plain in examples(protocol):
         encoded = check_valid(plain, dialect)
-        damaged = structural_damage(from_plain(plain), model, codec)
+        damaged = structural_damage(from_plain(plain), protocol, codec)
         cut_off = [encoded[:size] for size in range(len(encoded))]
-        for data in (*damaged, *cut_off, enclosed(encoded, model, codec)):
+        for data in (*damaged, *cut_off, codec.enclose_bulk(encoded)):
             verdicts.add(check_bytes(data, dialect))
     assert None in verdicts
     kind = re.compile("|".join(ERROR_KINDS))
     assert {kind.match(why)[0] for why in verdicts - {None}} == ERROR_KINDS
 
 
-def invalid_packets(model):
+def invalid_packets(protocol):
     """Each way in which the model says that one value of a packet can be wrong."""
     found = []
-    for plain in examples(model):
-        layout = model.packet(plain["type"])
-        header = layout.header + sum(flag.mask for flag in layout.flags if plain[flag.name])
-        found += [
-            (plain | {flag.name: not plain[flag.name]}, "flags")
-            for flag in layout.flags
-            if layout.forbidden.holds(header ^ flag.mask)
-        ]
-        for field in layout.values:
-            wrong = wrong_values(field, header, model)
-            found += [(plain | {field.name: value}, field.name) for value in wrong]
+    for plain in examples(protocol):
+        message = protocol.schema.message(plain["type"])
+        flipped = (plain | {name: not plain[name]} for name in flag_names(message))
+        found += [(each, "flags") for each in flipped if not is_legal(message, each)]
+        for member in values_of(message):
+            wrong = wrong_values(member, plain, protocol)
+            found += [(plain | {member.name: value}, member.name) for value in wrong]
     return found
 
 
-def wrong_values(field, header, model):
-    if not field.when.holds(header):
-        return [{Kind.UINT: 0, Kind.STRING: ""}[field.kind]]
-    if field.kind is Kind.PACKETS:
-        return [[each] for each in examples(model) if each["type"] in field.excluded]
-    if field.kind is Kind.BYTES:
+def wrong_values(member, flags, protocol):
+    type_ = member.type
+    if not holds(member.field.when, flags):
+        return [0 if isinstance(type_, Int) else ""]
+    if isinstance(type_, List):
+        return [[each] for each in examples(protocol) if each["type"] in type_.item.excluded]
+    if isinstance(type_, Bytes):
         return []
-    wrong = [-1, 256**field.size, 1.0, "1"] if field.kind is Kind.UINT else ["\ud800", b"t", 1]
-    return wrong + [None] * is_required(field, header)
+    wrong = [-1, type_.highest + 1, 1.0, "1"] if isinstance(type_, Int) else ["\ud800", b"t", 1]
+    return wrong + [None] * is_required(member, flags)
 
 
 @in_each_dialect
 def test_both_refuse_to_build_an_invalid_packet(dialect):
-    model, fields = model_for(dialect), set()
-    for plain, field in invalid_packets(model):
+    protocol, fields = tbus(dialect), set()
+    for plain, field in invalid_packets(protocol):
         with pytest.raises(InvalidPacket) as refusal:
             codec_for(dialect).encode(from_plain(plain))
         assert refusal.value.field == field
         with pytest.raises(ConstructError):
             oracle.build(plain, dialect)
         fields.add(field)
-    values = [field for layout in model.packets for field in layout.values]
-    assert fields == {"flags"} | {field.name for field in values if field.kind is not Kind.BYTES}
+    values = [each for message in protocol.schema.messages for each in values_of(message)]
+    assert fields == {"flags"} | {each.name for each in values if each.type != Bytes()}

@@ -2,7 +2,7 @@ import pickle
 
 import pytest
 
-from tbus.codec import InvalidPacket, MalformedPacket, codec_for
+from tbus.codec import Fault, InvalidPacket, MalformedPacket, codec_for
 from tbus.codec.wire import Bulk, Publish
 
 PAST_END = "field runs past its container"
@@ -50,6 +50,30 @@ def test_malformed_packet_error_gives_field_and_offset(marked, packet, field, wh
     before, after = map(bytes.fromhex, marked.split("^"))
     error = rejection(before + after)
     assert (error.packet, error.field, error.offset, error.why) == (packet, field, len(before), why)
+
+
+@pytest.mark.parametrize(
+    ("data", "kind", "missing"),
+    [
+        ("3004 0174", Fault.TRUNCATED, ()),
+        ("3003 0574 00", Fault.OVERRUN, ()),
+        ("6004 3004 0174", Fault.OVERRUN, ()),
+        ("c001 00", Fault.LEFT_OVER, ()),
+        ("c0 8000", Fault.BAD_VARINT, ()),
+        ("3003 01ff 00", Fault.BAD_TEXT, ()),
+        ("3803 0174 00", Fault.BAD_VALUE, ()),
+        ("7000", Fault.UNKNOWN_TYPE, ()),
+        ("6002 6000", Fault.MISPLACED_PACKET, ()),
+        ("3005 0174 02 0100", Fault.UNKNOWN_PROPERTY, ()),
+        ("3005 0174 02 1f00", Fault.MISPLACED_PROPERTY, ()),
+        ("3009 0174 06 090000 090000", Fault.REPEATED_PROPERTY, ()),
+        ("4004 03 2c0174", Fault.MISSING_PROPERTY, ("message_id",)),
+        ("4001 00", Fault.MISSING_PROPERTY, ("message_id", "topic")),
+    ],
+)
+def test_code_can_tell_errors_apart_without_their_text(data, kind, missing):
+    error = rejection(bytes.fromhex(data))
+    assert (error.kind, error.missing) == (kind, missing)
 
 
 def test_offset_counts_from_the_start_of_the_data():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tbus.codec import Framer, MalformedPacket, PacketTooLarge, codec_for
 from tbus.codec.tbus.plain import from_plain
 from tbus.codec.wire import Pingreq, Publish
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.codec.samples import packets
 from tests.dialects import ALL_DIFFERENT, DEFAULT
 
@@ -21,7 +21,7 @@ in_both_orders = pytest.mark.parametrize("dialect", [DEFAULT, ALL_DIFFERENT], id
 @given(st.data())
 def test_packets_come_out_as_soon_as_they_are_whole_however_they_are_cut(dialect, data):
     codec = codec_for(dialect)
-    sent = data.draw(st.lists(packets(model_for(dialect)).map(from_plain), max_size=4))
+    sent = data.draw(st.lists(packets(tbus(dialect)).map(from_plain), max_size=4))
     stream, ends = b"", []
     for packet in sent:
         stream += codec.encode(packet)

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from tbus.codec import codec_for, render
+from tbus.codec import codec_for, compiler
 from tbus.codec.tbus.plain import from_plain
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.codec.samples import examples
 from tests.dialects import ALL_DIFFERENT, DEFAULT
 from tests.schema_change import NEW_PACKETS, with_additions
@@ -38,14 +38,14 @@ def rendered(tmp_path):
         package = tmp_path / name
         package.mkdir()
         (package / "__init__.py").touch()
-        (package / "wire.py").write_text(render.wire_source(model_for(dialect)), encoding="utf-8")
+        (package / "wire.py").write_text(compiler.module_source(tbus(dialect)), encoding="utf-8")
         shutil.copy(CHECKOUT / "codec" / "runtime.py", package)
     return tmp_path
 
 
 def test_stub_is_current():
     stub = (CHECKOUT / "codec" / "wire.pyi").read_text(encoding="utf-8")
-    assert stub == render.wire_stub(), "run `make stubs`"
+    assert stub == compiler.stub_source(tbus()), "run `make stubs`"
 
 
 def test_source_passes_ruff(rendered):
@@ -62,7 +62,7 @@ def test_source_passes_strict_mypy(rendered):
 
 @pytest.mark.parametrize(("name", "dialect"), PACKAGES.items(), ids=PACKAGES)
 def test_source_runs_with_only_the_runtime_beside_it(rendered, name, dialect):
-    sent = [from_plain(each) for each in examples(model_for(dialect))]
+    sent = [from_plain(each) for each in examples(tbus(dialect))]
     stream = b"".join(map(codec_for(dialect).encode, sent))
     program = f"""
 from {name}.wire import CODEC, Framer

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tbus.codec import Framer, MalformedPacket, codec_for
 from tbus.codec.tbus.plain import from_plain
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.codec.damage import structural_damage
 from tests.codec.samples import examples, packets
 from tests.dialects import ALL_DIFFERENT, DEFAULT
@@ -48,16 +48,16 @@ def check(codec, data, limit, meanings):
 @given(st.data(), st.sampled_from([8, 130, 1 << 20]))
 def test_scan_cuts_as_the_framer_does(dialect, data, limit):
     codec = codec_for(dialect)
-    encoded = packets(model_for(dialect)).map(from_plain).map(codec.encode)
+    encoded = packets(tbus(dialect)).map(from_plain).map(codec.encode)
     stream = b"".join(each * 3 for each in data.draw(st.lists(encoded, max_size=4)))
     check(codec, stream[: data.draw(st.integers(0, len(stream)))], limit, {})
 
 
 def test_packets_with_equal_heads_mean_the_same_however_damaged(dialect):
-    model, codec, meanings = model_for(dialect), codec_for(dialect), {}
-    for packet in (from_plain(each) for each in examples(model) if "payload" in each):
+    protocol, codec, meanings = tbus(dialect), codec_for(dialect), {}
+    for packet in (from_plain(each) for each in examples(protocol) if "payload" in each):
         for sized in packet, replace(packet, payload=bytes(200)):
             intact = codec.encode(sized)
-            for damaged in structural_damage(sized, model, codec):
+            for damaged in structural_damage(sized, protocol, codec):
                 check(codec, intact * 2 + damaged + intact, 1 << 20, meanings)
     assert {each is None for each in meanings.values()} == {True, False}

@@ -28,4 +28,4 @@ def test_small_modules_render_nothing():
 
 
 def test_first_use_of_a_codec_loads_the_rest():
-    assert modules_after("import tbus.codec; tbus.codec.codec_for()") >= SLOW
+    assert modules_after("import tbus.codec; tbus.codec.codec_for()") >= SLOW - {"jinja2"}

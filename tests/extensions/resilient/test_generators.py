@@ -12,6 +12,7 @@ from tbus.generators.framing import framings
 from tbus.generators.site.frames import FrameGuide
 from tbus.generators.targets import READERS, generate
 from tbus.spec import Dialect
+from tbus.spec.protocols.tbus.protocol import tbus
 from tbus.spec.walker import model_for
 from tests.conformance.running import BIN, ROOT
 from tests.generators.wireshark.probe import Bench
@@ -25,7 +26,7 @@ def record(folder, dialect):
     model = model_for(dialect, NAMES)
     bench = Bench(model, folder)
     for target in READERS:
-        for name, text in generate(target, model, framings(NAMES, dialect)).items():
+        for name, text in generate(target, tbus(dialect, NAMES)).items():
             (folder / name).write_text(text, "utf-8")
     retcp, encode = framing_wire("resilient", dialect), codec_for(dialect).encode
     named = {"connection_id": 1, "validity": 0, "window": 0, "peer_name": "n"}

@@ -8,7 +8,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from tbus.codec.render import jinja_environment
+from tbus.generators.rendering import environment_for
 from tbus.generators.tbus.cpp import render, spelling
 from tbus.spec import Dialect
 from tbus.spec.walker import model_for
@@ -77,7 +77,7 @@ def roundtrip(model, packets, *flags):
 
 @cache
 def _probe(model, flags):
-    environment = jinja_environment(HERE)
+    environment = environment_for(HERE)
     environment.filters.update(spelling.filters(model))
     # Only what the codec needs, which shows that it stands alone.
     needed = ("codec", "packets", "bytes", "errors", "primitives", "constants", "json", "hex")

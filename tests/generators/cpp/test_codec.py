@@ -11,7 +11,7 @@ from tbus.spec.protocols.tbus.fields import U8, If, Properties, Property, String
 from tbus.spec.protocols.tbus.packets import Body, Header, flags
 from tbus.spec.walker import model_for, walk
 from tests.codec import oracle
-from tests.codec.damage import byte_damage, enclosed, structural_damage
+from tests.codec.damage import byte_damage, structural_damage
 from tests.codec.samples import examples, packets
 from tests.dialects import ALL_DIFFERENT, DEFAULT
 from tests.generators.cpp.building import ADDRESS, roundtrip
@@ -51,7 +51,7 @@ def test_every_edit_of_every_packet_is_judged_as_the_schema_does(dialect):
     model, codec = model_for(dialect), codec_for(dialect)
     flat = [from_plain(each) for each in examples(model) if "packets" not in each]
     inputs = [data for each in flat for data in structural_damage(each, model, codec)]
-    inputs += [enclosed(codec.encode(each), model, codec) for each in flat]
+    inputs += [codec.enclose_bulk(codec.encode(each)) for each in flat]
     answers = check_agreement(dialect, inputs)
     assert None in answers and any(answers)
 
@@ -62,7 +62,7 @@ def test_drawn_packets_valid_and_damaged(dialect, data):
     model, codec = model_for(dialect), codec_for(dialect)
     valid = [oracle.build(data.draw(packets(model)), dialect) for _ in range(3)]
     damaged = [data.draw(byte_damage(each)) for each in valid]
-    inside = [enclosed(each, model, codec) for each in damaged]
+    inside = [codec.enclose_bulk(each) for each in damaged]
     assert all(check_agreement(dialect, valid + damaged + inside)[: len(valid)])
 
 

@@ -9,7 +9,7 @@ from tbus.codec import codec_for
 from tbus.codec.tbus.plain import from_plain
 from tbus.spec.walker import model_for
 from tests.codec import oracle
-from tests.codec.damage import byte_damage, enclosed, structural_damage
+from tests.codec.damage import byte_damage, structural_damage
 from tests.codec.samples import examples, packets
 
 
@@ -23,7 +23,7 @@ def corpus(dialect):
     def draw(plain, data):
         valid = codec.encode(from_plain(plain))
         damaged = data.draw(byte_damage(valid))
-        found.extend([valid, damaged, enclosed(damaged, model, codec)])
+        found.extend([valid, damaged, codec.enclose_bulk(damaged)])
 
     draw()
     for plain in examples(model):

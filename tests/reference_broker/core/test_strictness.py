@@ -10,7 +10,7 @@ from tbus.codec.wire import Bulk, Disconnect, Publish
 from tbus.reference_broker.core.log import Level
 from tbus.spec.model import VARINT_MAX
 from tbus.spec.walker import model_for
-from tests.codec.damage import byte_damage, enclosed, structural_damage
+from tests.codec.damage import byte_damage, structural_damage
 from tests.codec.samples import examples, packets
 from tests.dialects import ALL_DIFFERENT, DEFAULT
 from tests.reference_broker.rig import Rig, message
@@ -56,7 +56,7 @@ def check(dialect, intact, data, *, role, warm, bulked, cut=0):
     warm_up = known * 3 if warm else b""
     stream = warm_up + data + known
     if bulked:
-        stream = enclosed(stream, model_for(dialect), codec)
+        stream = codec.enclose_bulk(stream)
     well_formed, error = read_strictly(codec, warm_up + stream)
     if role == "neighbor" and error and error.why == "missing property MessageId":
         return  # MESH-11, below

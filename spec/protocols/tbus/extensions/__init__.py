@@ -59,16 +59,23 @@ class Extension:
         """The protocol in which this extension carries TBus, if it has one."""
         if not (self.folder / "carrier.py").exists():
             return None
-        found: Protocol = importlib.import_module(f"{__name__}.{self.name}.carrier").carrier(carried)
+        found: Protocol = importlib.import_module(f"{__name__}.{self.name}.carrier").carrier(
+            carried
+        )
         return found
 
     def framing_model(self, dialect: "Dialect") -> "Model | None":
         """The model of the frames in which this extension carries TBus, if it has any."""
         if not (self.folder / "carrier.py").exists():
             return None
+        from dataclasses import replace
+
         from tbus.spec.walker import walk
 
-        return walk(importlib.import_module(f"{__name__}.{self.name}.carrier").FRAMES, dialect)
+        from ..protocol import tbus
+
+        carrier = tbus(dialect, [self.name]).carriers[0]
+        return replace(walk(carrier.packets, dialect), protocol=carrier)
 
 
 @cache

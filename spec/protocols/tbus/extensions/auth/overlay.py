@@ -2,10 +2,10 @@
 
 from construct import Flag
 
-from tbus.spec.schema.model import Code
 from tbus.spec.protocols.tbus.fields import If, String
 from tbus.spec.protocols.tbus.overlay import Overlay
 from tbus.spec.protocols.tbus.packets import flags
+from tbus.spec.schema.model import Code
 
 from . import BAD_TOKEN, NOT_AUTHORIZED
 

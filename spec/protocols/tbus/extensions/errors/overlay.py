@@ -1,8 +1,8 @@
 """States in which a request has failed, and room to say why."""
 
-from tbus.spec.schema.model import Code
 from tbus.spec.protocols.tbus.overlay import Overlay
 from tbus.spec.protocols.tbus.packets import ReasonString
+from tbus.spec.schema.model import Code
 
 OVERLAY = Overlay(
     properties={"REQACK": [ReasonString]},

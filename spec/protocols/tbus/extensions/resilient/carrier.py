@@ -1,7 +1,6 @@
 """The protocol that carries TBus's packets."""
 
 from tbus.spec.protocols.retcp import constants
-from tbus.spec.protocols.retcp.packets import FRAMES
 from tbus.spec.protocols.retcp.protocol import retcp as carrier
 
-__all__ = ["FRAMES", "carrier", "constants"]
+__all__ = ["carrier", "constants"]
