@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import replace
 
-from tbus.spec.schema.analysis import bit_fields, bit_size, content, is_member, route
+from tbus.spec.schema.analysis import bit_fields, bit_size, content, is_member, members, route
 from tbus.spec.schema.expressions import (
     FALSE,
     ITEM,
@@ -123,7 +123,8 @@ class Encoder(Function):
         owner = value
         if record.name and place.path:
             owner = self.local(f"{place.name}_record")
-            self.source(f"{owner} = as_record({value}, {class_name(record.name)}, {place.quoted})")
+            checked = f"as_record({value}, {class_name(record.name)}, {place.quoted})"
+            self.source(f"{owner} = {checked}" if members(record) else checked)
         self._records[place.path] = owner, record
         if isinstance(record, Bits):
             self._bits(record, owner, out, place)
