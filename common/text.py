@@ -57,6 +57,14 @@ def printable(text: str, limit: int | None = None) -> str:
     )
 
 
+def quote(value: str | bytes, limit: int = 56) -> str:
+    """`value` in quotes, shortened and safe to show."""
+    if isinstance(value, str):
+        return f"'{printable(value, limit)}'"
+    shown = ascii(value[: limit // 2])[1:]
+    return shown if len(value) <= limit // 2 else f"{shown}... ({len(value)} bytes)"
+
+
 def told_apart(names: Iterable[str]) -> dict[str, str]:
     """Each name as `printable` shows it. Names that would look the same spell out what differs."""
     shown = {name: printable(name) for name in names}

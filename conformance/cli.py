@@ -8,25 +8,27 @@ from typer import Argument
 
 from tbus.common import cli
 from tbus.common.errors import CannotDo
+from tbus.conformance.engine.signals import unblock_signals
+from tbus.conformance.suites.tbus.flags import (
+    ADDRESS_HELP,
+    MayStoreOption,
+    ProfileOption,
+    read_address,
+    read_tls,
+)
 from tbus.spec.protocols.tbus.constants import REPLY_SECONDS
 from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
 
 from .engine.command_line import (
-    ADDRESS_HELP,
     AllowPlainTokenOption,
     CafileOption,
     CertfileOption,
     KeyfileOption,
-    MayStoreOption,
-    ProfileOption,
     TokenFileOption,
     check_above_zero,
     flag,
-    let_signals_in,
     program_name,
-    read_address,
     read_credentials,
-    read_tls,
     run_interruptibly,
 )
 from .engine.pace import DEPTH_SECONDS
@@ -34,9 +36,11 @@ from .transport.credentials import PLAIN_FLAG, Credentials
 from .transport.tls import Tls
 
 if TYPE_CHECKING:
+    from tbus.conformance.suites.tbus.settings import TBusSettings
+
     from .engine.case import Case
+    from .engine.suite import Suite
     from .reports.outputs import Outputs
-    from .suites.tbus.settings import TBusSettings
 
 _NAME = "tbus-conform"
 
@@ -155,23 +159,28 @@ def conform(
 
     Exit 0: it conforms. Exit 1: it is at fault. Exit 2: it could not be checked.
     """
-    if explain is not None:
-        from .reports.explain import explanation
-
-        print(*explanation(explain), sep="\n")
-        return cli.Exit.FINE
-
-    from tbus.spec.protocols.tbus.rules import Profile
+    from tbus.conformance.suites.tbus.settings import TBusSettings
 
     from .engine import selection
     from .reports.outputs import Outputs
-    from .suites.tbus.settings import TBusSettings
+    from .suites.tbus.catalog import suite_for
+    from .suites.tbus.specification import TBUS, TBusDetails
+
+    if explain is not None:
+        from .reports.explain import explanation
+
+        print(*explanation(explain, TBUS, suite_for), sep="\n")
+        return cli.Exit.FINE
+
+    from tbus.spec.protocols.tbus.rules import Profile
 
     paths = {"json_report": json, "junit": junit, "html": html, "pcap": pcap}
     if detect_dialect and any(paths.values()):
         raise CannotDo("--detect-dialect runs no case, so it has no report to write")
     subject = client or spawn or address or ""
-    with Outputs({} if list_cases else paths, subject, of_client=client is not None) as outputs:
+    role = "broker" if client is None else "client"
+    written = {} if list_cases else paths
+    with Outputs(written, TBUS, role=role, target=subject, details=TBusDetails()) as outputs:
         if client is not None:
             for_brokers = {"ADDRESS": address, "--spawn": spawn, "--client-limit": client_limit}
             for_brokers |= {"--extension": ", ".join(extension or ()) or None}
@@ -188,19 +197,17 @@ def conform(
             files |= {"--token-file": token_file, "--restricted-token-file": restricted_token_file}
             _check_client(client, {**for_brokers, **switches, **files})
         listed = [name for argument in only or [] for name in argument.split(",") if list_cases]
-        cases = _cases(
-            of_clients=client is not None or {*map(selection.role_of, listed)} == {"client"}
+        suite = suite_for("client" if {*map(TBUS.role_of, listed)} == {"client"} else role)
+        chosen = selection.select(
+            suite,
+            only=only or (),
+            skip=skip or (),
+            after=after or (),
+            extensions=read_extensions(extension),
         )
-        named = {None, *read_extensions(extension)}
-        usual = {case for case in cases if case.rule.extension in named}
-        wanted = selection.chosen(cases, only, "--only") if only else usual
-        selected = [case for case in cases if case in wanted]
-        skipped = selection.chosen(cases, skip or [], "--skip")
-        if wanted <= skipped:
-            raise CannotDo("no case is selected: --skip leaves out every one")
         chosen_dialect = read_dialect(dialect)
         if list_cases:
-            _list([case for case in selected if case not in skipped])
+            _list([case for case in chosen.selected if case not in chosen.skipped])
             return cli.Exit.FINE
 
         check_above_zero(
@@ -212,7 +219,6 @@ def conform(
                 "--wait": wait or None,
             }
         )
-        choices = {"--only": only, "--skip": skip, "--after": after, "--extension": extension}
         settings = TBusSettings(
             address=None if client else read_address(address, spawn, ", or else --client"),
             tls=read_tls(address, Tls(cafile, certfile, keyfile)),
@@ -227,17 +233,11 @@ def conform(
             client=client,
             dialect=chosen_dialect,
             dialect_path=dialect,
-            selected=selected,
-            if_offered=[] if only else [case for case in cases if case not in wanted],
-            skipped=skipped,
-            after=sorted(selection.chosen(cases, after or [], "--after"), key=cases.index),
-            selection_flags=tuple(
-                word for name, ids in choices.items() for each in ids or () for word in (name, each)
-            ),
+            **vars(chosen),
             profile=Profile(profile),
             may_store=may_store,
             depth_seconds=depth_seconds,
-            known_failures=selection.known_failures(cases, known_failures)
+            known_failures=selection.known_failures(suite, known_failures)
             if known_failures
             else {},
             disruptive=disruptive or spawn is not None,
@@ -254,18 +254,7 @@ def conform(
         if detect_dialect:
             print(run_interruptibly(_detect(settings)), end="")
             return cli.Exit.FINE
-        return _check(settings, outputs)
-
-
-def _cases(*, of_clients: bool) -> "tuple[Case, ...]":
-    if of_clients:
-        from .suites.tbus.client.cases import CASES
-
-        return CASES
-    from .suites.tbus.broker import CASES
-    from .suites.tbus.extensions import extension_cases
-
-    return *CASES, *extension_cases()
+        return _check(suite, settings, outputs)
 
 
 def _check_client(command: str, for_brokers: dict[str, object]) -> None:
@@ -277,29 +266,27 @@ def _check_client(command: str, for_brokers: dict[str, object]) -> None:
 
 
 def _list(cases: "list[Case]") -> None:
-    let_signals_in()
+    unblock_signals()
     for case in cases:
-        needs = "--spawn" if case.own_broker else "--disruptive" if case.disruptive else ""
+        needs = "--spawn" if case.own_server else "--disruptive" if case.disruptive else ""
         level = case.rule.level + "‡" * case.inferred
         print(f"{case.id}\t{level}\t{case.title}" + (f" [{needs}]" if needs else ""))
 
 
 async def _detect(settings: "TBusSettings") -> str:
-    from .suites.tbus.connect import open_target
     from .suites.tbus.detection import detect_dialect
+    from .suites.tbus.harness.target import TBusTarget
 
-    async with open_target(settings) as target:
+    async with TBusTarget.open(settings) as target:
         return await detect_dialect(target, 0 if target.launcher else settings.wait)
 
 
-def _check(settings: "TBusSettings", outputs: "Outputs") -> int:
-    from .engine.halves import Halves
+def _check(suite: "Suite", settings: "TBusSettings", outputs: "Outputs") -> int:
+    from .engine.split_run import SplitRun
     from .reports import terminal
-    from .suites.tbus.client.runner import check_client
 
-    with contextlib.closing(Halves(settings)) as halves, terminal.progress_bar() as progress:
-        check = check_client if settings.client else halves.check_broker
-        report = run_interruptibly(check(settings, progress))
+    with contextlib.closing(SplitRun(suite, settings)) as run, terminal.progress_bar() as progress:
+        report = run_interruptibly(run.check(progress))
     try:
         outputs.write(report)
     finally:

@@ -1,13 +1,10 @@
-"""The entry point of tbus-conform. It holds signals back until the run can write its reports."""
+"""The entry point of tbus-conform. It blocks signals until the run can write its reports."""
 
-import signal
-
-ENDING_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
-INTERRUPTED = "the run was interrupted"
+from .engine.signals import block_signals
 
 
 def main() -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
+    block_signals()
     from .cli import main as run
 
     run()

@@ -11,22 +11,24 @@ from typer import Argument
 from tbus.common import cli
 from tbus.common.errors import CannotDo
 from tbus.conformance.engine.command_line import (
-    ADDRESS_HELP,
     AllowPlainTokenOption,
     CafileOption,
     CertfileOption,
     KeyfileOption,
-    MayStoreOption,
-    ProfileOption,
     TokenFileOption,
     check_above_zero,
     check_writable,
     flag,
     program_name,
-    read_address,
     read_credentials,
-    read_tls,
     run_interruptibly,
+)
+from tbus.conformance.suites.tbus.flags import (
+    ADDRESS_HELP,
+    MayStoreOption,
+    ProfileOption,
+    read_address,
+    read_tls,
 )
 from tbus.conformance.transport.tls import Tls
 from tbus.spec.protocols.tbus.constants import REPLY_SECONDS

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from tbus.common.cli import Exit
 from tbus.common.errors import CannotDo
-from tbus.conformance.suites.tbus.connect import open_target
 from tbus.conformance.suites.tbus.extensions import asking_capabilities
 from tbus.conformance.suites.tbus.harness.bus import Bus
 from tbus.conformance.suites.tbus.harness.target import TBusTarget
@@ -44,7 +43,7 @@ async def _get_to_know(target: TBusTarget, settings: TBusSettings) -> None:
 @contextlib.asynccontextmanager
 async def open_trials(brokers: list[TBusSettings]) -> AsyncIterator[Trials]:
     async with contextlib.AsyncExitStack() as stack:
-        targets = [await stack.enter_async_context(open_target(each)) for each in brokers]
+        targets = [await stack.enter_async_context(TBusTarget.open(each)) for each in brokers]
         for target, settings in zip(targets, brokers, strict=True):
             await _get_to_know(target, settings)
         # The probes have been there, so the broker does not count as fresh.

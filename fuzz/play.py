@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from tbus.conformance.engine.outcome import Breach, BrokerFull, Inconclusive, Skip
+from tbus.conformance.engine.outcome import Breach, Inconclusive, ServerFull, Skip
 from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.conformance.transport.trace import Trace
 
@@ -65,7 +65,7 @@ async def play(target: TBusTarget, script: Script, coverage: Coverage, terms: Te
         session.is_suspect = session.is_over
     except Violation as violation:
         result.violation = _sharpened(session, violation)
-    except (BrokerFull, Inconclusive):
+    except (ServerFull, Inconclusive):
         result.is_whole = False
     except Skip as skip:
         result.is_whole, result.skipped = False, str(skip)

@@ -12,6 +12,7 @@ from tbus.common.text import printable
 from tbus.common.version import VERSION
 from tbus.conformance.reports import wording
 from tbus.conformance.suites.tbus.settings import TBusSettings
+from tbus.conformance.suites.tbus.specification import TBUS
 from tbus.spec import RULES, Level
 from tbus.spec.protocols.tbus.extensions import all_rules
 from tbus.spec.protocols.tbus.lifecycles import LIFECYCLES
@@ -72,7 +73,7 @@ def show_failure(heading: str, rule: str, failure: Failure, *more: tuple[str, st
     rows += [("Expected", failure.expected), ("Got", failure.observed), ("Broker", failure.broker)]
     last_words = failure.stderr.splitlines()[-_STDERR_LINES:]
     rows += [("Stderr" * (n == 0), line) for n, line in enumerate(last_words)]
-    rows.append(("Page", wording.where_to_read(text)))
+    rows.append(("Page", wording.where_to_read(TBUS, text)))
     print(heading)
     for label, line in (*rows, *more):
         print(f"  {label:<10}{printable(line, 2000)}")

@@ -86,7 +86,7 @@ class Trials:
         target = self.targets[0]
         if (launcher := target.launcher) and self.history:
             await launcher.stop()
-            launcher.brokers.clear()
+            launcher.servers.clear()
             target.address = (await launcher.listening()).address
             await is_alive(target)  # a program's first answer is often slow
         self.history, self.history_seconds, self._has_crashed = [], 0, False
@@ -133,7 +133,7 @@ class Trials:
         if target.launcher is None:
             raise BrokerGone(failure)
         self._has_crashed = True
-        for broker in target.launcher.brokers:
+        for broker in target.launcher.servers:
             await broker.ended(within=0.5)  # its sockets close before it is gone
             failure.observed = f"it {broker.ending or 'stopped answering'}"
             failure.has_exited = broker.ending is not None

@@ -1,36 +1,37 @@
-"""From attempts to verdicts: which failure is a root, and which only follows from one."""
+"""From attempts to verdicts: which failure is a root cause, and which only follows from one."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from enum import IntEnum
 
-from tbus.spec import Level, Rule
-from tbus.spec.protocols.tbus.extensions import all_rules
+from tbus.spec.rules import Level, Rule
 
-from .case import Case, Feature
-from .outcome import Attempt, Breach, OutsideProfile, Result, SkipCause, Symptom, Verdict
-
-# This case answers for every packet that any case received.
-ALL_PACKETS = "WIRE-1/every-packet-of-the-run"
+from .case import Case
+from .outcome import Attempt, Breach, Result, Skip, SkipCause, Symptom, Verdict
+from .suite import Suite
 
 
 class Blame:
-    def __init__(self, attempts: Mapping[Case, Attempt], *, published_only: bool = False) -> None:
+    def __init__(
+        self, suite: Suite, attempts: Mapping[Case, Attempt], *, published_only: bool = False
+    ) -> None:
+        self._suite = suite
         self._published_only = published_only
         self.results: dict[Case, Result] = {}
-        self.broken: dict[Feature, Case] = {}  # with the case at the root
+        self.broken: dict[IntEnum, Case] = {}  # each broken feature, and the root failure
         self._first_failure: dict[str, Case] = {}  # by rule
-        # The case whose exchange shows the fault that ALL_PACKETS reports.
-        self.wire_witness: Case | None = None
+        # The case whose exchange shows the fault that `suite.all_packets` reports.
+        self.saw_malformed: Case | None = None
 
         breaches = []
         for case, attempt in attempts.items():
-            if case.id == ALL_PACKETS and self._judge_all_packets(case, attempts):
+            if case.id == suite.all_packets and self._judge_all_packets(case, attempts):
                 continue
             if isinstance(attempt.problem, Breach):
                 breaches.append((attempt, attempt.problem))
             else:
                 self.results[case] = _without_breach(attempt)
-        for attempt, breach in sorted(breaches, key=lambda each: _rank(*each)):
+        for attempt, breach in sorted(breaches, key=lambda each: self._rank(*each)):
             self._judge(attempt, breach)
 
     def excuse(self, may_blame: Callable[[Result], bool]) -> None:
@@ -53,29 +54,36 @@ class Blame:
         roots = {result.blocked_by for result in found.values()}
         return found | {case: result for case, result in self.results.items() if case.id in roots}
 
+    def _rank(self, attempt: Attempt, breach: Breach) -> tuple[bool, bool, int, bool, str]:
+        """Possible roots come before what they might block."""
+        proves = attempt.case.proves
+        is_root_of_changes = proves is self._suite.content and breach.symptom is Symptom.ALTERED
+        is_setup = _setup_rule(attempt, breach) is not None
+        return proves is None, not is_root_of_changes, proves or 0, is_setup, attempt.case.id
+
     def _judge_all_packets(self, case: Case, attempts: Mapping[Case, Attempt]) -> bool:
         for source in attempts.values():
             for fault in source.wire_faults:
                 breach = Breach("only well-formed packets", f"{fault} (in {source.case.id})")
                 self._fail(replace(source, case=case), breach, case.rule)
-                self.wire_witness = source.case
+                self.saw_malformed = source.case
                 return True
         return False
 
     def _judge(self, attempt: Attempt, breach: Breach) -> None:
         case = attempt.case
         setup = _setup_rule(attempt, breach)
-        root = self._broken_foundation(attempt, breach) or (
+        root = self._broken_prerequisite(attempt, breach) or (
             setup and self._first_failure.get(setup)
         )
         if not root and breach.symptom is Symptom.MALFORMED and setup:
-            root = self._first_failure.get("WIRE-1")
+            root = self._first_failure.get(self._suite.all_packets.partition("/")[0])
         if root:
             self.results[case] = blocked(case, root, attempt)
         elif breach.rule:
-            self._fail(attempt, breach, all_rules()[breach.rule])
+            self._fail(attempt, breach, self._suite.specification.rules[breach.rule])
         elif setup and breach.symptom is Symptom.WRONG and not breach.is_only_setup:
-            self._fail(attempt, breach, all_rules()[setup])
+            self._fail(attempt, breach, self._suite.specification.rules[setup])
         elif breach.is_only_setup:
             self.results[case] = skipped(case, SkipCause.BLOCKED, f"blocked by {setup}", attempt)
         elif case.rule.level is Level.FREE:
@@ -83,20 +91,21 @@ class Blame:
             self.results[case] = _result(attempt, case.rule, Verdict.INFO, observed=observed)
         else:
             self._fail(attempt, breach, case.rule)
-        is_delivered = breach.symptom is Symptom.ALTERED and case.proves is not Feature.CONTENT
+        is_delivered = breach.symptom is Symptom.ALTERED and case.proves is not self._suite.content
         if case.proves and not is_delivered:
             self.broken.setdefault(case.proves, root or case)
 
-    def _broken_foundation(self, attempt: Attempt, breach: Breach) -> Case | None:
+    def _broken_prerequisite(self, attempt: Attempt, breach: Breach) -> Case | None:
         proves = attempt.case.proves
-        # A wrong answer speaks for itself, unless it came in preparation or to any SUBSCRIBE.
-        is_own = not _setup_rule(attempt, breach) and Feature.SUBSCRIBE not in self.broken
+        # A wrong answer is a failure of its own, unless the preparation may have caused it.
+        is_own = not _setup_rule(attempt, breach) and self._suite.preparation not in self.broken
         if breach.symptom is Symptom.WRONG and is_own:
             return None
         if breach.symptom is Symptom.ALTERED:
-            return None if proves is Feature.CONTENT else self.broken.get(Feature.CONTENT)
-        leaned_on = [each for each in attempt.used if each in self.broken]
-        earlier = [each for each in leaned_on if proves is None or each < proves]
+            content = self._suite.content
+            return None if content is None or proves is content else self.broken.get(content)
+        broken = [each for each in attempt.used if each in self.broken]
+        earlier = [each for each in broken if proves is None or each < proves]
         return self.broken[min(earlier)] if earlier else None
 
     def _fail(self, attempt: Attempt, breach: Breach, rule: Rule) -> None:
@@ -115,14 +124,6 @@ def _setup_rule(attempt: Attempt, breach: Breach) -> str | None:
     return None if rule == attempt.case.rule.id else rule
 
 
-def _rank(attempt: Attempt, breach: Breach) -> tuple[bool, bool, int, bool, str]:
-    """Possible roots come before what they might block."""
-    proves = attempt.case.proves
-    is_root_of_changes = proves is Feature.CONTENT and breach.symptom is Symptom.ALTERED
-    is_setup = _setup_rule(attempt, breach) is not None
-    return proves is None, not is_root_of_changes, proves or 0, is_setup, attempt.case.id
-
-
 def _result(attempt: Attempt, rule: Rule, verdict: Verdict, observed: str = "") -> Result:
     return Result(
         case=attempt.case,
@@ -139,8 +140,7 @@ def _result(attempt: Attempt, rule: Rule, verdict: Verdict, observed: str = "") 
 def _without_breach(attempt: Attempt) -> Result:
     case = attempt.case
     if attempt.problem:
-        is_asked = isinstance(attempt.problem, OutsideProfile)
-        cause = SkipCause.ASKED if is_asked else SkipCause.LEFT_OUT
+        cause = attempt.problem.cause if isinstance(attempt.problem, Skip) else SkipCause.LEFT_OUT
         return skipped(case, cause, str(attempt.problem), attempt)
     verdict = Verdict.INFO if case.rule.level is Level.FREE else Verdict.PASS
     return _result(attempt, case.rule, verdict, attempt.observation)

@@ -1,14 +1,14 @@
-"""The last word of a run: its exit code and one sentence."""
+"""The end of a run: its exit code and one sentence."""
 
 from collections import Counter
 
 from tbus.common.cli import Exit
 
-from ..suites.tbus.settings import TBusSettings
 from .outcome import Report, Result, SkipCause, Verdict
+from .settings import Settings
 
 
-def conclude(report: Report, settings: TBusSettings) -> None:
+def conclude(report: Report, settings: Settings) -> None:
     has_died = bool(report.objections)
     _apply_known_failures(report, settings)
     if settings.require_all:
@@ -38,17 +38,14 @@ def conclude(report: Report, settings: TBusSettings) -> None:
 
 
 def _scope(report: Report) -> str:
-    if report.profile is None:
-        return ""
-    storage = "" if report.is_storage_judged else "; storage was not judged"
-    return f" ({report.profile} profile{storage})"
+    return f" ({scope})" if (scope := report.details.scope()) else ""
 
 
 def _rules(results: list[Result]) -> str:
     return ", ".join(dict.fromkeys(result.rule.id for result in results))
 
 
-def _apply_known_failures(report: Report, settings: TBusSettings) -> None:
+def _apply_known_failures(report: Report, settings: Settings) -> None:
     for name, cases in settings.known_failures.items():
         listed = [
             result

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from enum import Enum, StrEnum, auto
-from typing import Literal, NamedTuple
+from enum import Enum, IntEnum, StrEnum, auto
+from typing import NamedTuple, Self
 
-from tbus.codec.wire import Packet
-from tbus.spec import Dialect, Rule
-from tbus.spec.protocols.tbus.rules import Profile
+from tbus.spec.rules import Rule
 
-from ..start import INTERRUPTED
+from ..transport.decoder import Decoder
 from ..transport.trace import Trace
-from .case import Case, Feature
+from .case import Case
+from .signals import INTERRUPTED
+from .specification import Specification
 
 
 class Symptom(Enum):
@@ -24,7 +24,7 @@ class Symptom(Enum):
 
 
 class Breach(Exception):
-    """The broker or client did not do what a rule says."""
+    """The server or client did not do what a rule says."""
 
     def __init__(
         self,
@@ -32,8 +32,8 @@ class Breach(Exception):
         observed: str,
         symptom: Symptom = Symptom.WRONG,
         *,
-        sent: Packet | None = None,
-        got: Packet | None = None,
+        sent: object = None,
+        got: object = None,
     ) -> None:
         super().__init__(f"expected {expected}; got {observed}")
         self.expected = expected
@@ -47,10 +47,10 @@ class Breach(Exception):
         self.setup_rule: str | None = None
         # Set by a case that checks several rules, to the one that is broken.
         self.rule: str | None = None
-        # The case got no further than that, and has no opinion of its own.
+        # The case failed while preparing, and so says nothing about its own rule.
         self.is_only_setup = False
         self.inferred = False
-        # It came after a timer of the broker's was due, and load can make a timer late.
+        # It came after a timer of the server's was due, and load can make a timer late.
         self.follows_timer = False
 
     @property
@@ -60,27 +60,29 @@ class Breach(Exception):
         return is_vague or self.follows_timer
 
 
+class SkipCause(StrEnum):
+    ASKED = "asked"  # --skip
+    LEFT_OUT = "left-out"  # a flag would include it
+    BLOCKED = "blocked"  # by another case's failure
+    NOT_RUN = "not-run"  # the run ended first
+
+
 class Skip(Exception):
     """The case cannot be run here. The message says why, and how to include it."""
 
-
-class OutsideProfile(Skip):
-    """The case needs a mesh, and the broker does not claim one."""
-
-    def __init__(self) -> None:
-        super().__init__("the core profile has no mesh")
+    cause = SkipCause.LEFT_OUT
 
 
 class Inconclusive(Exception):
     """The suite itself missed a deadline, so what happened proves nothing."""
 
 
-class BrokerFull(Exception):
-    """An unexpected CONNACK 131."""
+class ServerFull(Exception):
+    """The server has unexpectedly refused a connection, because it has no free client slot."""
 
 
 class Depth(NamedTuple):
-    """How far a case went that scales itself to the broker's pace."""
+    """How far a case went, if it scales its work to the server's pace."""
 
     reached: int
     goal: int
@@ -97,9 +99,10 @@ class Attempt:
 
     case: Case
     trace: Trace
-    problem: Breach | Skip | Inconclusive | BrokerFull | None = None
+    decoder: Decoder | None = None
+    problem: Breach | Skip | Inconclusive | ServerFull | None = None
     observation: str = ""
-    used: set[Feature] = field(default_factory=set)
+    used: set[IntEnum] = field(default_factory=set)
     wire_faults: list[str] = field(default_factory=list)
     seconds: float = 0
     alone: bool = False
@@ -107,7 +110,7 @@ class Attempt:
     depth: Depth | None = None
 
     @property
-    def unsettled(self) -> bool:
+    def needs_confirming(self) -> bool:
         """Whether it has to be tried again, alone, before it counts."""
         problem = self.problem
         doubtful = isinstance(problem, Breach) and problem.needs_confirming
@@ -120,13 +123,6 @@ class Verdict(StrEnum):
     WARN = "warn"
     INFO = "info"
     SKIP = "skip"
-
-
-class SkipCause(StrEnum):
-    ASKED = "asked"  # --skip
-    LEFT_OUT = "left-out"  # a flag would include it
-    BLOCKED = "blocked"  # by another case's failure
-    NOT_RUN = "not-run"  # the run ended first
 
 
 @dataclass(kw_only=True)
@@ -154,21 +150,45 @@ class Result:
         return self.verdict in (Verdict.FAIL, Verdict.WARN)
 
 
+class Section(NamedTuple):
+    """Preformatted text at the end of the HTML report."""
+
+    title: str
+    remark: str
+    text: str
+
+
+class Details:
+    """What a suite adds to the reports. A subclass must survive pickling."""
+
+    def scope(self) -> str:
+        """How much of the protocol was judged, for the last sentence."""
+        return ""
+
+    def json(self) -> dict[str, object]:
+        return {}
+
+    def sections(self) -> list[Section]:
+        return []
+
+    def joined(self, other: Self) -> Self:
+        """The details of a run that was split in two."""
+        return self
+
+
 @dataclass(kw_only=True)
 class Report:
-    role: Literal["broker", "client"] = "broker"  # of what was judged
+    specification: Specification
+    role: str  # of what was judged
     target: str
-    dialect: Dialect
     started: datetime
     seconds: float
     round_trip: float
     disruptive: bool
-    profile: Profile | None = None  # of a broker, as far as it was judged
-    is_storage_judged: bool = True
+    details: Details = field(default_factory=Details)
     strict: bool = False
     results: list[Result]
-    broker_stderr: str = ""
-    client_stderr: str = ""
+    stderr: str = ""
     notes: list[str] = field(default_factory=list)
     # Why the run fails although no case does: stale known failures, or skips under --require-all.
     objections: list[str] = field(default_factory=list)
@@ -179,10 +199,6 @@ class Report:
     @property
     def is_interrupted(self) -> bool:
         return self.unfinished == INTERRUPTED
-
-    @property
-    def stderr(self) -> str:
-        return self.broker_stderr or self.client_stderr
 
     @property
     def summary(self) -> dict[str, int]:

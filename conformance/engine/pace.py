@@ -1,4 +1,4 @@
-"""How fast the broker works. A slow broker gets less to do, and time for what it was given."""
+"""How fast the server works. A slow server gets less to do, and time for what it was given."""
 
 import time
 from dataclasses import dataclass
@@ -6,16 +6,16 @@ from dataclasses import dataclass
 DEPTH_SECONDS = 1.5
 # At this pace the guaranteed burst takes two of the three seconds that a reply may take.
 _SLOW_SECONDS_A_PACKET = 0.001
-_SLUGGISH_SECONDS = 0.005
-_TELLING = 2
+_HIGH_LATENCY_SECONDS = 0.005
+_MOST_MISSED_GOALS = 2
 _LONGEST_BACKLOG = 60
 
 
 @dataclass
 class Pace:
-    message_seconds: float = 0  # that a PUBLISH keeps the broker busy
+    message_seconds: float = 0  # that a message keeps the server busy
     control_seconds: float = 0  # that any other packet does
-    latency: float = 0  # from a PUBLISH to its delivery, with the network
+    latency: float = 0  # from sending a message to its delivery, with the network
     missed_goals: int = 0  # how many of the longest repetitions it has been too slow for
     _busy_until: float = 0
 
@@ -29,21 +29,21 @@ class Pace:
 
     @property
     def is_slow_or_distant(self) -> bool:
-        """Whether going through many items would take long, be it for its work or its delays."""
-        return self.is_slow or self.latency > _SLUGGISH_SECONDS
+        """Whether many items would take long, because of its speed or of the network."""
+        return self.is_slow or self.latency > _HIGH_LATENCY_SECONDS
 
     def depth(self, full: int, reduced: int) -> int:
-        """For what is costly at any pace: in full only if the broker keeps up with the rest."""
-        return reduced if self.missed_goals >= _TELLING else full
+        """The size of an expensive case: `full`, unless the server was too slow for others."""
+        return reduced if self.missed_goals >= _MOST_MISSED_GOALS else full
 
     @property
     def backlog(self) -> float:
         """For how many seconds the packets sent so far will keep it busy."""
         return max(0, self._busy_until - time.monotonic())
 
-    def charge(self, *, is_publish: bool) -> None:
+    def add_to_backlog(self, *, is_message: bool) -> None:
         if self.is_slow:
-            seconds = self.message_seconds if is_publish else self.control_seconds
+            seconds = self.message_seconds if is_message else self.control_seconds
             self._busy_until = time.monotonic() + min(self.backlog + seconds, _LONGEST_BACKLOG)
 
     def affordable(self, packets: int, seconds: float) -> int:

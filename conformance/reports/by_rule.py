@@ -3,8 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from tbus.spec import Rule
-from tbus.spec.protocols.tbus.extensions import all_rules
+from tbus.spec.rules import Rule
 
 from ..engine.outcome import Report, Result, SkipCause, Verdict
 
@@ -52,7 +51,7 @@ class RuleResults:
 
 def sections(report: Report) -> dict[str, list[RuleResults]]:
     grouped: dict[str, list[RuleResults]] = {}
-    for rule in all_rules().values():
+    for rule in report.specification.rules.values():
         if results := [result for result in report.results if result.rule is rule]:
             grouped.setdefault(rule.section, []).append(RuleResults(rule, results))
     return grouped

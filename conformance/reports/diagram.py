@@ -7,16 +7,16 @@ from typing import NamedTuple
 from ..transport.trace import EventKind, Line
 from . import steps
 
-_LANE, _CROWDED_LANE = 132, 104
+_COLUMN, _NARROW_COLUMN = 132, 104
 _MARGIN = 22  # for the steps' numbers
 _HEAD, _ROW = 58, 30
 _NAME_LETTERS = 14
-_PACKET = re.compile(r"(?:^|; )([A-Z]{4,}(?: request| response)?)\b")
-_BULK_CONTENTS = re.compile(r"\[.*\]")
+_PACKET = re.compile(r"(?:^|; )([A-Z]{3,}(?: request| response)?)\b")
+_NESTING = re.compile(r"^in the \w+: |\[.*\]")  # a packet's container, or its contents
 _DRIVER_WORD = re.compile(r'"(?:op|error|event)": ?"(\w{1,16})"|"(ok)"')
 _ENDINGS = EventKind.CLOSED, EventKind.HALF_CLOSED, EventKind.RESET
 _FROM_SUITE = EventKind.SENT, EventKind.COMMANDED, *_ENDINGS
-_TO_SUITE = EventKind.RECEIVED, EventKind.PRINTED, EventKind.BROKER_CLOSED, EventKind.CLIENT_CLOSED
+_TO_SUITE = EventKind.RECEIVED, EventKind.PRINTED, EventKind.SERVER_CLOSED, EventKind.CLIENT_CLOSED
 
 
 class Lifeline(NamedTuple):
@@ -44,10 +44,10 @@ class Diagram:
     strokes: list[Stroke]
 
 
-def lay_out(lines: list[Line], role: str = "broker") -> Diagram:
+def lay_out(lines: list[Line], role: str) -> Diagram:
     names = list(dict.fromkeys(line.connection for line in lines if line.what))
-    lane = _LANE if len(names) < 3 else _CROWDED_LANE
-    places = [_MARGIN + 50 + lane * index for index in range(len(names) + 1)]
+    column = _COLUMN if len(names) < 3 else _NARROW_COLUMN
+    places = [_MARGIN + 50 + column * index for index in range(len(names) + 1)]
     width = places[-1] + 52
     # After the first connection, so that the usual two have the judged one between them.
     judged = places.pop(min(1, len(names)))
@@ -55,7 +55,7 @@ def lay_out(lines: list[Line], role: str = "broker") -> Diagram:
     strokes = []
     for index, line in enumerate(lines):
         y, x = _HEAD + _ROW * index, x_of.get(line.connection, width // 2)
-        beside_judged = judged + (lane if x > judged else -lane) // 2
+        beside_judged = judged + (column if x > judged else -column) // 2
         if line.what in _FROM_SUITE:
             strokes.append(Stroke(y, x, judged, _label(line), beside_judged, _style(line)))
         elif line.what in _TO_SUITE:
@@ -82,7 +82,7 @@ def _label(line: Line) -> str:
         return word[1] or word[2] if word else "a line"
     if not line.hex:
         return line.what.removeprefix("broker-").removeprefix("client-")
-    text = _BULK_CONTENTS.sub("", steps.without_values(line).removeprefix("in the BULK: "))
+    text = _NESTING.sub("", steps.without_values(line))
     if steps.is_damaged(line):
         return "malformed" if "malformed" in text else "part of a packet"
     names: list[str] = _PACKET.findall(text) or ["bytes"]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tbus.common.text import printable
 
-from ..engine.outcome import Result
+from ..engine.outcome import Report, Result
 from ..transport.trace import EventKind, Line
 from . import steps, wording
 
@@ -37,7 +37,9 @@ def wrapped(label: str, text: str, width: int, *, is_minor: bool = False) -> Ite
         label = " " * len(label)
 
 
-def rows(result: Result, blocked: int, width: int, *, in_full: bool) -> Iterator[Row]:
+def rows(
+    report: Report, result: Result, blocked: int, width: int, *, in_full: bool
+) -> Iterator[Row]:
     """Every row is printable. Unless `in_full`, the last steps and the start of their bytes."""
     rule = result.rule
     facts = {
@@ -49,13 +51,16 @@ def rows(result: Result, blocked: int, width: int, *, in_full: bool) -> Iterator
     for label, text in facts.items():
         yield from wrapped(label.ljust(_LABEL_WIDTH), text, width)
     if result.after:
-        text = f"{result.after}, which does the damage: this case passes on a fresh broker"
+        text = f"{result.after}, which does the damage: this case passes on a fresh {rule.role}"
         yield from wrapped("After".ljust(_LABEL_WIDTH), text, width)
     if blocked:
-        text = f"{wording.counted(blocked, 'other case')}, which cannot tell until this one passes"
+        others = wording.counted(blocked, "other case")
+        text = f"{others}, which cannot be judged until this one passes"
         yield from wrapped("Blocks".ljust(_LABEL_WIDTH), text, width)
     # Never wrapped, so that they can be copied.
-    yield Row("Page".ljust(_LABEL_WIDTH), printable(wording.where_to_read(rule)))
+    yield Row(
+        "Page".ljust(_LABEL_WIDTH), printable(wording.where_to_read(report.specification, rule))
+    )
     yield Row("Rerun".ljust(_LABEL_WIDTH), printable(result.rerun))
     yield from wrapped(" " * _LABEL_WIDTH, result.rerun_note, width)
     if lines := steps.of(result):

@@ -8,7 +8,6 @@ from markupsafe import Markup, escape
 
 from tbus.common.text import printable
 from tbus.common.version import VERSION
-from tbus.spec import Dialect, format_dialect
 
 from ..engine.outcome import Report, SkipCause, Verdict
 from . import by_rule, diagram, pcap, steps, wording
@@ -52,11 +51,9 @@ def _contents(report: Report) -> dict[str, object]:
         "blocked": blocked,
         "choices": [rule for rule in rules if any(r.verdict is Verdict.INFO for r in rule.results)],
         "left_out": {why: each for why, each in skipped.items() if each[0].blocked_by not in roots},
-        "dialect": format_dialect(report.dialect),
-        "is_default_dialect": format_dialect(report.dialect) == format_dialect(Dialect()),
         "ports": pcap.listening_ports(report),
-        "depth": wording.depth(report.results),
-        "marks": wording.MARKS,
+        "depth": wording.depth(report),
+        "specification": report.specification,
     }
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from tbus.common.version import VERSION
-from tbus.spec import format_dialect
 
 from ..engine.outcome import Report, Result
 from . import pcap
@@ -22,10 +21,8 @@ def write(report: Report, path: Path) -> None:
         "suite_version": VERSION,
         "role": report.role,
         "target": report.target,
-        "dialect": format_dialect(report.dialect),
         "disruptive": report.disruptive,
-        "profile": report.profile,
-        "storage_judged": report.is_storage_judged,
+        **report.details.json(),
         "strict": report.strict,
         "started": report.started.isoformat(timespec="seconds"),
         "seconds": round(report.seconds, 3),

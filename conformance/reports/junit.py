@@ -17,7 +17,9 @@ _WIDTH = 100
 
 
 def write(report: Report, path: Path) -> None:
-    root = Element("testsuites", name="TBus conformance", time=f"{report.seconds:.3f}")
+    root = Element(
+        "testsuites", name=f"{report.specification.name} conformance", time=f"{report.seconds:.3f}"
+    )
     blocked = blocked_by_root(report)
     for section, rules in sections(report).items():
         results = [result for rule in rules for result in rule.results]
@@ -30,7 +32,7 @@ def write(report: Report, path: Path) -> None:
     _add(
         root[0],
         "system-out",
-        [*filter(None, [wording.depth(report.results)]), *report.notes, report.conclusion],
+        [*filter(None, [wording.depth(report)]), *report.notes, report.conclusion],
     )
     if report.stderr.strip():
         _add(root[0], "system-err", wording.printable_lines(report.stderr))
@@ -62,15 +64,21 @@ def _suite(root: Element, name: str, report: Report, seconds: float) -> Element:
     return suite
 
 
+def _class(report: Report, name: str) -> str:
+    return f"{report.specification.name.lower()}.{name}"
+
+
 def _case(suite: Element, result: Result, report: Report, blocked: int) -> None:
     rule, seconds = result.rule, f"{result.seconds:.3f}"
-    case = _add(suite, "testcase", classname=f"tbus.{rule.id}", name=result.case.id, time=seconds)
+    case = _add(
+        suite, "testcase", classname=_class(report, rule.id), name=result.case.id, time=seconds
+    )
     if result.verdict is Verdict.SKIP:
         _add(case, "skipped", [result.reason], message=result.reason)
     elif result.is_breach:
         message = f"{rule.id}: expected {result.expected}; got {result.observed}"
-        rows = failure_text.rows(result, blocked, _WIDTH, in_full=True)
-        details = [*(row.label + row.text for row in rows), *wording.marks_in([result])]
+        rows = failure_text.rows(report, result, blocked, _WIDTH, in_full=True)
+        details = [*(row.label + row.text for row in rows), *wording.marks_in(report, [result])]
         if fails_the_run(result, report):
             _add(case, "failure", details, message=message, type=rule.level.value)
         elif result.known:
@@ -86,5 +94,5 @@ def _whole_run(suite: Element, report: Report) -> None:
     if report.unfinished:
         problems.append(("error", "the run reaches a verdict", report.unfinished))
     for tag, name, why in problems:
-        case = _add(suite, "testcase", classname="tbus.run", name=name, time="0.000")
+        case = _add(suite, "testcase", classname=_class(report, "run"), name=name, time="0.000")
         _add(case, tag, [why], message=why, type="run")

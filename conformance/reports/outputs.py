@@ -9,20 +9,28 @@ from typing import Self
 
 from tbus.common.cli import Exit
 from tbus.common.errors import CannotDo
-from tbus.spec import Dialect, DialectError
 
 from ..engine.command_line import check_writable
-from ..engine.outcome import Report
+from ..engine.outcome import Details, Report
+from ..engine.specification import Specification
 from ..transport.credentials import conceal_text
 from .files import is_stream
 
 
 class Outputs:
-    def __init__(self, paths: Mapping[str, Path | None], target: str, *, of_client: bool) -> None:
-        """`paths` is by the module that writes the format."""
+    def __init__(
+        self,
+        paths: Mapping[str, Path | None],
+        specification: Specification,
+        *,
+        role: str,
+        target: str,
+        details: Details,
+    ) -> None:
+        """`paths` is by the module that writes the format. The rest describes a run that fails."""
         self._paths = {module: path for module, path in paths.items() if path}
         self._target = target
-        self._of_client = of_client
+        self._specification, self._role, self._details = specification, role, details
         self._started = datetime.now(UTC)
         self._is_written = False
 
@@ -55,14 +63,15 @@ class Outputs:
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if error is not None and not self._is_written:
-            is_told = isinstance(error, CannotDo | DialectError)
+            is_told = isinstance(error, CannotDo)
             self.write(self._without_verdict(str(error) if is_told else "the run has not ended"))
 
     def _without_verdict(self, why: str) -> Report:
         return Report(
-            role="client" if self._of_client else "broker",
+            specification=self._specification,
+            role=self._role,
             target=conceal_text(self._target),
-            dialect=Dialect(),
+            details=self._details,
             started=self._started,
             seconds=(datetime.now(UTC) - self._started).total_seconds(),
             round_trip=0,

@@ -29,18 +29,18 @@ def write_traces(traces: list[Trace], path: Path) -> None:
             key = number, event.connection
             if event.what is EventKind.OPENED:
                 connections[key] = _connect(capture, time, event.connection)
-            suite, broker = connections[key]
+            suite, subject = connections[key]
             match event.what:
                 case EventKind.SENT:
                     suite.send(time, event.data)
                 case EventKind.RECEIVED:
-                    broker.send(time, event.data)
+                    subject.send(time, event.data)
                 case EventKind.CLOSED | EventKind.HALF_CLOSED:
                     suite.finish(time)
                 case EventKind.RESET:
                     suite.reset(time)
-                case EventKind.BROKER_CLOSED | EventKind.CLIENT_CLOSED:
-                    broker.finish(time)
+                case EventKind.SERVER_CLOSED | EventKind.CLIENT_CLOSED:
+                    subject.finish(time)
                     suite.finish(time)
 
 
@@ -60,7 +60,7 @@ def display_filter(result: Result) -> str:
 
 
 def listening_ports(report: Report) -> list[int]:
-    """The ports that Wireshark has to decode as TBus: the brokers', and the suite's own."""
+    """The ports that Wireshark has to decode as the protocol: the servers', and the suite's own."""
     connections = {event.connection for trace in _traces(report) for event in trace.tcp_events}
     return sorted({_client_and_server(ends)[1].port for ends in connections})
 
@@ -71,10 +71,10 @@ def _traces(report: Report) -> list[Trace]:
 
 
 def _client_and_server(ends: Endpoints) -> tuple[Address, Address]:
-    return (ends.broker, ends.suite) if ends.dialed_by_broker else (ends.suite, ends.broker)
+    return (ends.subject, ends.suite) if ends.is_incoming else (ends.suite, ends.subject)
 
 
 def _connect(capture: Capture, time: float, ends: Endpoints) -> tuple[End, End]:
-    """The suite's end, then the broker's."""
+    """The suite's end, then the subject's."""
     client, server = capture.connect(time, *_client_and_server(ends))
-    return (server, client) if ends.dialed_by_broker else (client, server)
+    return (server, client) if ends.is_incoming else (client, server)

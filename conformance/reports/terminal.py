@@ -12,9 +12,8 @@ from rich.text import Text
 
 from tbus.common.text import printable
 from tbus.common.version import VERSION
-from tbus.spec import RULES
 
-from ..engine import runner
+from ..engine import suite
 from ..engine.outcome import Report, Result, Verdict
 from . import failure_text, wording
 from .by_rule import RuleResults, blocked_by_root, sections, skip_reasons, tally
@@ -22,14 +21,13 @@ from .files import is_stdout
 
 _STYLES = {"pass": "green", "fail": "bold red", "warn": "yellow", "info": "cyan", "skip": "dim"}
 _CONCLUSION_STYLES = "bold green", "bold red", "bold yellow"  # by exit code
-_TITLE_WIDTH = max(len(rule.title) for rule in RULES.values())
 _IN_FULL = 2  # failures of one rule
 _LISTED = 8
 _STDERR_LINES = 15
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[runner.Progress]:
+def progress_bar() -> Iterator[suite.Progress]:
     if not sys.stderr.isatty():
         yield lambda done, total, case: None
         return
@@ -70,32 +68,34 @@ class Page:
 
 def show(report: Report, files: Collection[Path] = ()) -> None:
     """`files` are the run's other reports. If one has taken stdout, this goes to stderr."""
+    specification = report.specification
     page = Page(stderr=any(map(is_stdout, files)))
-    title, target = f"TBus conformance suite {VERSION}", f"on {report.target}"
+    title, target = f"{specification.name} conformance suite {VERSION}", f"on {report.target}"
     if page.is_terminal and len(title + target) >= page.width:
         page.line((title, "bold"))
         page.line(target)
     else:
         page.line((title, "bold"), " ", target)
     grouped = sections(report)
+    title_width = max(len(it.title) for it in specification.rules.values() if not it.extension)
     for section, rules in grouped.items():
         page.line()
         page.line((section, "bold"))
         for rule in rules:
-            _rule_line(page, rule)
+            _rule_line(page, rule, title_width)
     blocked = blocked_by_root(report)
     for rules in grouped.values():
         for rule in rules:
-            _failures(page, rule.breaches, blocked)
+            _failures(page, report, rule.breaches, blocked)
     _stderr(page, report)
     _closing(page, report)
     page.show()
 
 
-def _rule_line(page: Page, each: RuleResults) -> None:
+def _rule_line(page: Page, each: RuleResults, title_width: int) -> None:
     rule = each.rule
     verdict = f"  {each.verdict.upper()}"
-    name = f"  {rule.id:<9}{rule.level:<7}{wording.plain(rule.title):<{_TITLE_WIDTH}}  "
+    name = f"  {rule.id:<9}{rule.level:<7}{wording.plain(rule.title):<{title_width}}  "
     counts = tally(each.results)
     if len(verdict + name + counts) <= page.width:
         page.line((verdict, _STYLES[each.verdict]), name, (counts, "dim"))
@@ -107,9 +107,11 @@ def _rule_line(page: Page, each: RuleResults) -> None:
             page.paragraph(" " * 10 + "- ", result.observed, "dim")
 
 
-def _failures(page: Page, breaches: list[Result], blocked: dict[str, list[Result]]) -> None:
+def _failures(
+    page: Page, report: Report, breaches: list[Result], blocked: dict[str, list[Result]]
+) -> None:
     for result in breaches[:_IN_FULL]:
-        _failure(page, result, len(blocked.get(result.case.id, [])))
+        _failure(page, report, result, len(blocked.get(result.case.id, [])))
     if rest := breaches[_IN_FULL:]:
         page.line()
         page.line(f"{len(rest)} more of {rest[0].rule.id}; --only CASE shows one in full:")
@@ -119,14 +121,14 @@ def _failures(page: Page, breaches: list[Result], blocked: dict[str, list[Result
             page.line(f"  and {len(rest[_LISTED:])} others, listed by --json and --html")
 
 
-def _failure(page: Page, result: Result, blocked: int) -> None:
+def _failure(page: Page, report: Report, result: Result, blocked: int) -> None:
     page.line()
     page.line(
         (f"{result.verdict.upper()} {result.case.id}", _STYLES[result.verdict]),
         " (a known failure)" * result.known,
     )
     heading = ""
-    for row in failure_text.rows(result, blocked, page.width - 2, in_full=False):
+    for row in failure_text.rows(report, result, blocked, page.width - 2, in_full=False):
         is_heading = row.label[0].isalpha()
         heading = row.label.strip() if is_heading else heading
         style = "dim" if row.is_minor else _STYLES[result.verdict] if heading == "Got" else ""
@@ -149,14 +151,14 @@ def _closing(page: Page, report: Report) -> None:
     for reason, results in skip_reasons(report).items():
         groups = ", ".join(dict.fromkeys(result.rule.group for result in results))
         page.paragraph("Skipped ", f"{len(results)} ({groups}): {reason}.")
-    if depth := wording.depth(report.results):
+    if depth := wording.depth(report):
         page.paragraph("Depth   ", depth)
     for note in report.notes:
         page.paragraph("", note)
     for problem in [*report.objections, report.unfinished]:
         if problem not in report.conclusion:
             page.paragraph("Also: ", f"{problem}.")
-    for meaning in wording.marks_in(result for result in report.results if result.is_breach):
+    for meaning in wording.marks_in(report, (each for each in report.results if each.is_breach)):
         page.paragraph("", meaning, "dim")
     cases = wording.counted(len(report.results), "case")
     totals = f"{cases} in {report.seconds:.1f} s: {tally(report.results)}"

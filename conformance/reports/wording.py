@@ -8,14 +8,10 @@ from collections.abc import Iterable
 from tbus.common.text import printable
 from tbus.spec.rules import INFERRED_MARK, Rule
 
-from ..engine.outcome import Result
+from ..engine.outcome import Report, Result
+from ..engine.specification import Specification
 
 CODE_SPAN = re.compile(r"`([^`]+)`")  # the only Markdown in rules and in the titles of cases
-MARKS = {
-    INFERRED_MARK: "marks what is inferred from the publication, or is a tolerance of ours; "
-    "--published-only makes a failure of it a warning.",
-    "†": "marks what a dialect sets; --dialect FILE changes it.",
-}
 
 
 def plain(markdown: str) -> str:
@@ -28,17 +24,17 @@ def page(rule: Rule) -> str:
     return f"{site.rstrip('/')}/{rule.page}" if site else rule.page
 
 
-def where_to_read(rule: Rule) -> str:
-    return f"{page(rule)}, or tbus-conform --explain {rule.id}"
+def where_to_read(specification: Specification, rule: Rule) -> str:
+    return f"{page(rule)}, or {specification.command} --explain {rule.id}"
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def depth(results: Iterable[Result]) -> str:
-    """How far the cases went that scale themselves to the broker's pace."""
-    depths = [each.depth for each in results if each.depth and not each.is_breach]
+def depth(report: Report) -> str:
+    """How far the cases went that scale their work to the server's pace."""
+    depths = [each.depth for each in report.results if each.depth and not each.is_breach]
     repeated = Counter(_power_of_two(each.reached) for each in depths if each.unit == "times")
     sentences = []
     if repeated:
@@ -46,8 +42,8 @@ def depth(results: Iterable[Result]) -> str:
         sentences.append(f"Repetitions went: {', '.join(counts)} times.")
     if short := sum(each.reached < each.goal for each in depths):
         sentences.append(
-            f"At this broker's pace, {counted(short, 'case')} stopped short of the full depth; "
-            "a larger --depth-seconds goes further."
+            f"At this {report.role}'s pace, {counted(short, 'case')} stopped short of the full "
+            "depth; a larger --depth-seconds goes further."
         )
     return " ".join(sentences)
 
@@ -61,10 +57,12 @@ def level(result: Result) -> str:
     return result.rule.level + INFERRED_MARK * result.inferred
 
 
-def marks_in(results: Iterable[Result]) -> list[str]:
+def marks_in(report: Report, results: Iterable[Result]) -> list[str]:
     """The meaning of each mark that these results show."""
     shown = "".join(level(result) + result.rule.text for result in results)
-    return [f"{mark} {meaning}" for mark, meaning in MARKS.items() if mark in shown]
+    return [
+        f"{mark} {meaning}" for mark, meaning in report.specification.marks.items() if mark in shown
+    ]
 
 
 def printable_lines(text: str) -> list[str]:

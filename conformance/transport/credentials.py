@@ -11,7 +11,7 @@ PLAIN_FLAG = "--allow-plain-token"
 MASK = "*"
 _PIECE = 8  # so an excerpt of 15 characters is always recognised
 _LARGEST_SEARCHED_BY_PIECES = 1 << 17
-# Of every token that this process has read: a broker may repeat one anywhere.
+# Of every token that this process has read: a server may repeat one anywhere.
 _known: set[bytes] = set()
 
 
@@ -66,7 +66,7 @@ def conceal(data: bytes) -> bytes:
 
 
 def conceal_text(text: str) -> str:
-    """Also without hex dumps of them, or the tokens of others, such as a broker's own."""
+    """Also without hex dumps of them, or the tokens of others, such as a server's own."""
     if not _known:
         return text
     data = text.encode(errors="surrogateescape")

@@ -1,4 +1,4 @@
-"""Opening a connection to the broker, plain or with TLS."""
+"""Opening a connection to a server, plain or with TLS."""
 
 import asyncio
 from typing import Any, cast
@@ -20,8 +20,7 @@ class HandshakeFailed(ConnectionError):
 class TokenInClear(ConnectionError):
     def __init__(self, address: Address) -> None:
         super().__init__(
-            f"the token would travel in clear to {address}: write tbuss:// before the address "
-            f"for TLS, or add {PLAIN_FLAG}"
+            f"the token would travel in clear to {address}: use TLS, or add {PLAIN_FLAG}"
         )
 
 

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from tbus.common.address import Address
-from tbus.conformance.transport.spawn import DidNotStart, Program
-from tbus.conformance.transport.trace import DRIVER, EventKind, Trace
+from tbus.common.text import quote
 
-from ..suites.tbus.harness.describe import quote
+from .spawn import DidNotStart, Program
+from .trace import DRIVER, EventKind, Trace
 
 VERSION = 1
 GREETING = json.dumps({"driver": VERSION})

@@ -1,4 +1,4 @@
-"""The ports behind the ids of posed neighbours. Brokers redial, so the suite must own them."""
+"""The ports of simulated neighbours. A server may dial one again, so the suite keeps them."""
 
 import asyncio
 from collections import deque

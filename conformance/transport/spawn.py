@@ -35,8 +35,8 @@ class DidNotStart(Exception):
 def free_port() -> int:
     """A port that stays free while a program starts.
 
-    It lies below the ports that systems hand out. Its UDP twin is held for a while, which keeps
-    other callers of this function away from it, in any process.
+    It lies below the ports that systems hand out. The UDP port of the same number is held for a
+    while, which keeps other callers of this function away from it, in any process.
     """
     for port in random.SystemRandom().sample(_SPAWN_PORTS, 200):
         claim, probe = socket.socket(type=socket.SOCK_DGRAM), socket.socket()
@@ -138,7 +138,7 @@ class Program:
             os.killpg(self.process.pid, number)
 
 
-class SpawnedBroker(Program):
+class SpawnedServer(Program):
     def __init__(self, template: str, flags: Sequence[str]) -> None:
         self.address = Address(LOOPBACK, free_port())
         self.flags = tuple(flags)
@@ -164,34 +164,34 @@ class SpawnedBroker(Program):
 
 
 class Launcher:
-    """Starts brokers from one `CMD {port}`, and stops them all at the end."""
+    """Starts servers from one `CMD {port}`, and stops them all at the end."""
 
     def __init__(self, template: str, start_seconds: float) -> None:
         self.template = template
         self.start_seconds = start_seconds
-        self.brokers: list[SpawnedBroker] = []
+        self.servers: list[SpawnedServer] = []
 
-    def start(self, *flags: str) -> SpawnedBroker:
-        self.brokers.append(SpawnedBroker(self.template, flags))
-        return self.brokers[-1]
+    def start(self, *flags: str) -> SpawnedServer:
+        self.servers.append(SpawnedServer(self.template, flags))
+        return self.servers[-1]
 
-    async def listening(self, *flags: str) -> SpawnedBroker:
-        """A running broker with these flags: the last such one, or else a new one."""
-        alike = (each for each in reversed(self.brokers) if each.flags == flags)
-        broker = next(alike, None)
-        if broker is None or broker.ending:
-            broker = self.start(*flags)
-        await broker.listening(self.start_seconds)
-        return broker
+    async def listening(self, *flags: str) -> SpawnedServer:
+        """A running server with these flags: the last such one, or else a new one."""
+        alike = (each for each in reversed(self.servers) if each.flags == flags)
+        server = next(alike, None)
+        if server is None or server.ending:
+            server = self.start(*flags)
+        await server.listening(self.start_seconds)
+        return server
 
     @property
     def stderr(self) -> str:
-        texts = [(broker, broker.stderr) for broker in self.brokers]
+        texts = [(server, server.stderr) for server in self.servers]
         return "\n".join(
-            (f"--- with {' '.join(broker.flags)} ---\n" if broker.flags else "") + text
-            for broker, text in texts
+            (f"--- with {' '.join(server.flags)} ---\n" if server.flags else "") + text
+            for server, text in texts
             if text
         )
 
     async def stop(self) -> None:
-        await asyncio.gather(*(broker.stop() for broker in self.brokers))
+        await asyncio.gather(*(server.stop() for server in self.servers))

@@ -1,12 +1,10 @@
 """The timed record of everything that one case sent and received."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from tbus.codec.wire import Codec
 from tbus.common.address import Address
 
 
@@ -17,7 +15,7 @@ class EventKind(StrEnum):
     CLOSED = "closed"  # by the suite
     HALF_CLOSED = "half-closed"  # by the suite
     RESET = "reset"  # by the suite
-    BROKER_CLOSED = "broker-closed"
+    SERVER_CLOSED = "broker-closed"  # the value is part of the JSON report's format
     CLIENT_CLOSED = "client-closed"
     COMMANDED = "commanded"  # a line to a client's driver
     PRINTED = "printed"  # a line from it
@@ -29,12 +27,12 @@ class EventKind(StrEnum):
 
 
 class Endpoints(NamedTuple):
-    """One connection of a case. `broker` is the end that is judged, even if it is a client."""
+    """One connection of a case."""
 
     name: str
     suite: Address
-    broker: Address
-    dialed_by_broker: bool = False
+    subject: Address  # the end of the server or client that is judged
+    is_incoming: bool = False  # the subject opened it
 
 
 DRIVER = Endpoints("driver", Address("", 0), Address("", 0))
@@ -68,9 +66,6 @@ class Trace:
     # The events before this index are the case's; later ones are its clean-up.
     verdict_at: int | None = None
     lines: list[Line] = field(default_factory=list)
-    sent_with: Codec | None = None  # if the suite sends more than the case's codec can read
-    # For connections that do not carry plain packets: their bytes, in words.
-    readers: dict[Endpoints, Callable[[bytes, Codec], str]] = field(default_factory=dict)
 
     def add(self, connection: Endpoints, what: EventKind, data: bytes = b"") -> None:
         self.events.append(Event(time.monotonic() - self.origin, connection, what, data))

@@ -4,10 +4,11 @@ import itertools
 import time
 
 from tbus.codec import wire
+from tbus.common.text import quote
 from tbus.conformance.engine.outcome import Breach
 from tbus.conformance.suites.tbus.broker.steps import padded
 from tbus.conformance.suites.tbus.harness.client import Client
-from tbus.conformance.suites.tbus.harness.describe import describe, quote
+from tbus.conformance.suites.tbus.harness.describe import describe
 
 from ..script import Life, Message, Step
 from . import deliveries, expiry, forwarding, stored

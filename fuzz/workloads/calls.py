@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from tbus.codec import wire
-from tbus.conformance.engine.outcome import BrokerFull
+from tbus.conformance.engine.outcome import ServerFull
 from tbus.conformance.suites.tbus.harness.describe import describe
 
 from .comparing import wrong
@@ -99,7 +99,7 @@ async def expect_welcome(work: Workload, stream: Stream, rule: str) -> None:
     """The answer to a CONNECT that the caller has written itself."""
     connack = await work.connack(stream, rule)
     if connack.reason == wire.ConnackReason.CLIENT_LIMIT_REACHED:
-        raise BrokerFull
+        raise ServerFull
     if connack.reason:
         raise wrong(rule, "connack", f"{stream.name} gets CONNACK 0", connack)
 

@@ -6,7 +6,7 @@ import time
 
 from tbus.codec import wire
 from tbus.conformance.engine.outcome import Skip
-from tbus.conformance.transport.spawn import SpawnedBroker
+from tbus.conformance.transport.spawn import SpawnedServer
 
 from ..oracle.session import Violation
 from ..script import Option
@@ -16,7 +16,7 @@ from .stream import Stream
 from .workload import Workload
 
 
-async def _client_of(work: Workload, broker: SpawnedBroker, name: str) -> Stream:
+async def _client_of(work: Workload, broker: SpawnedServer, name: str) -> Stream:
     work.address = broker.address
     client = await work.client(f"the client of {name}")
     await work.listen_for_markers(client)
@@ -110,7 +110,7 @@ async def run(work: Workload) -> None:
             await _trade(work, one, other, clients)
         if work.session.heeds("MESH-10") and not work.target.fails_on_neighbour_loss:
             work.session.tell("broker A stops")
-            await launcher.brokers.pop(0).stop()
+            await launcher.servers.pop(0).stop()
             await asyncio.sleep(wire.RELEASE_SECONDS / 4)
             try:
                 await _trade(work, clients[1], clients[2], clients[1:])

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from tbus.codec import wire
+from tbus.common.text import quote
 from tbus.conformance.engine.outcome import Breach
-from tbus.conformance.suites.tbus.harness.describe import quote
 
 from ..oracle.session import Violation
 from ..oracle.state import Match, match

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from tbus.conformance.engine.outcome import Breach, Skip
-from tbus.conformance.transport.spawn import DidNotStart, Launcher, SpawnedBroker
+from tbus.conformance.transport.spawn import DidNotStart, Launcher, SpawnedServer
 from tbus.conformance.transport.trace import EventKind
 
 from ..oracle.session import Violation
@@ -19,7 +19,7 @@ async def own_launcher(work: Workload) -> AsyncIterator[Launcher]:
     try:
         yield launcher
     except Violation as violation:
-        for broker in launcher.brokers:
+        for broker in launcher.servers:
             await broker.ended(within=0.3)
             if broker.ending:
                 raise _exit_of(work, broker, violation) from None
@@ -29,10 +29,10 @@ async def own_launcher(work: Workload) -> AsyncIterator[Launcher]:
         await launcher.stop()
 
 
-def _exit_of(work: Workload, broker: SpawnedBroker, violation: Violation) -> Exception:
+def _exit_of(work: Workload, broker: SpawnedServer, violation: Violation) -> Exception:
     events = work.session.trace.events
     if not any(
-        e.what is EventKind.RECEIVED and e.connection.broker == broker.address for e in events
+        e.what is EventKind.RECEIVED and e.connection.subject == broker.address for e in events
     ):
         return Skip(f"with {' '.join(broker.flags[:1])}, the --spawn command {broker.ending}")
     last_words = broker.stderr.strip().rpartition("\n")[2][:200]
@@ -40,7 +40,7 @@ def _exit_of(work: Workload, broker: SpawnedBroker, violation: Violation) -> Exc
     return Violation(violation.rule, "exit", breach)
 
 
-async def start(launcher: Launcher, *flags: str) -> SpawnedBroker:
+async def start(launcher: Launcher, *flags: str) -> SpawnedServer:
     broker = launcher.start(*flags)
     try:
         await broker.listening(launcher.start_seconds)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from tbus.codec import wire
-from tbus.conformance.engine.outcome import Breach, BrokerFull
+from tbus.conformance.engine.outcome import Breach, ServerFull
 
 from ..oracle.session import Violation
 from ..script import Option
@@ -31,7 +31,7 @@ async def _twins(work: Workload, a: Stream, rivals: list[Stream], topic: str) ->
         work.hello(twin)
     reasons = [int((await work.connack(twin)).reason) for twin in twins]
     if wire.ConnackReason.CLIENT_LIMIT_REACHED in reasons:
-        raise BrokerFull
+        raise ServerFull
     if sorted(reasons) != [0, *[wire.ConnackReason.CLIENT_ID_IN_USE] * (len(twins) - 1)]:
         raise Violation("CONN-3", "twins", Breach("one CONNACK 0, and 132 else", f"{reasons}"))
     winner = twins.pop(reasons.index(0))

@@ -40,7 +40,7 @@ class Stream(asyncio.Protocol):
         self.marker_topic = ""  # once it has subscribed to one
         self.first: wire.Packet | None = None
         self.sent_priority = False
-        self.closed = self.closed_by_broker = False
+        self.closed = self.closed_by_server = False
         self.closed_at = 0.0
         self.keeps_socket = False  # after the broker has closed its side
         self.bytes_received = 0
@@ -60,8 +60,8 @@ class Stream(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if not self.closed:
-            self.closed_by_broker = True
-            self._mark_closed(EventKind.BROKER_CLOSED)
+            self.closed_by_server = True
+            self._mark_closed(EventKind.SERVER_CLOSED)
 
     def eof_received(self) -> bool:
         self.connection_lost(None)

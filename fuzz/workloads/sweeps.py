@@ -11,8 +11,8 @@ from itertools import pairwise, product
 from typing import cast
 
 from tbus.codec import wire
+from tbus.common.text import quote
 from tbus.conformance.suites.tbus.harness import values
-from tbus.conformance.suites.tbus.harness.describe import quote
 
 from ..oracle.session import Violation
 from ..oracle.state import Match, match, matching_rule

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from tbus.codec import wire
 from tbus.common.address import Address
-from tbus.conformance.engine.outcome import Breach, BrokerFull, Inconclusive, Skip, Symptom
+from tbus.conformance.engine.outcome import Breach, Inconclusive, ServerFull, Skip, Symptom
 from tbus.conformance.suites.tbus.harness.bus import KEEP_ALIVE
 from tbus.conformance.suites.tbus.harness.describe import describe
 from tbus.conformance.suites.tbus.harness.values import filler
@@ -218,7 +218,7 @@ class Workload:
                 if connack.reason:
                     raise wrong("CONN-5", "place-free", "a place that was freed is usable", connack)
                 return stream
-            raise BrokerFull
+            raise ServerFull
         if connack.reason:
             raise wrong("CONN-1", "connack", f"{name} gets CONNACK 0", connack)
         return stream

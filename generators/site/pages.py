@@ -8,7 +8,7 @@ from functools import partial
 
 from tbus.codec import codec_for
 from tbus.common.version import VERSION
-from tbus.conformance.reports.explain import cases_of
+from tbus.conformance.suites.tbus.catalog import cases_of
 from tbus.generators.rendering import environment_for
 from tbus.spec import RULES, Dialect, Rule, format_dialect
 from tbus.spec.model import Model, PacketType

@@ -13,8 +13,9 @@ from pathlib import Path
 from tbus.common.cli import Exit
 from tbus.common.errors import CannotDo
 from tbus.conformance.engine import selection
-from tbus.conformance.engine.runner import check_broker
+from tbus.conformance.engine.run import check
 from tbus.conformance.suites.tbus.broker import CASES
+from tbus.conformance.suites.tbus.broker_suite import BROKER_SUITE
 from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.conformance.transport.spawn import free_port
 
@@ -95,7 +96,7 @@ def conform(folder, *arguments):
 
 def written_cases(*names):
     """The ids of the cases that these names select, without the sweeps, which take longer."""
-    chosen = selection.chosen(CASES, names, "--only")
+    chosen = selection.chosen(BROKER_SUITE, names, "--only")
     return [case.id for case in CASES if case in chosen and not is_sweep(case)]
 
 
@@ -112,13 +113,13 @@ def judge_all(jobs, *, at_once, **settings):
 
     So many runs can starve each other. One that reaches no verdict is repeated, alone.
     """
-    settings.setdefault("tries_fresh_brokers", False)
+    settings.setdefault("tries_fresh_servers", False)
 
     async def judge(command, names):
-        chosen = selection.chosen(CASES, names, "--only") if names else set(CASES)
+        chosen = selection.chosen(BROKER_SUITE, names, "--only") if names else set(CASES)
         selected = [case for case in CASES if case in chosen]
         asked = TBusSettings(spawn=command, disruptive=True, selected=selected, **settings)
-        return await check_broker(asked, lambda *_: None)
+        return await check(BROKER_SUITE, asked)
 
     async def verdict_if_any(places, job):
         async with places:

@@ -97,7 +97,7 @@ def test_gentle_run_says_what_it_left_out(tmp_path, plain):
     run = conform(tmp_path, plain, *only("SUB-4"))
     assert run.code == 0
     assert [case["reason"] for case in run.cases("skip")] == [
-        "it poses as a neighbour; add --disruptive"
+        "it simulates a neighbour; add --disruptive"
     ]
     assert "add --disruptive" in run.out
 

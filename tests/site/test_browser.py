@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageStat
 from playwright.sync_api import expect, sync_playwright
 
-from tbus.conformance.reports.explain import cases_of
+from tbus.conformance.suites.tbus.catalog import cases_of
 from tbus.generators.site.commands import commands
 from tbus.spec.protocols.tbus.extensions import all_rules
 from tests.chromium import OFFLINE

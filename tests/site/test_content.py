@@ -12,7 +12,9 @@ import pytest
 
 from tbus.common.errors import CannotDo
 from tbus.conformance.reports.explain import explanation
+from tbus.conformance.suites.tbus.catalog import suite_for
 from tbus.conformance.suites.tbus.client.cases import CASES as CLIENT_CASES
+from tbus.conformance.suites.tbus.specification import TBUS
 from tbus.generators import manifest, site
 from tbus.generators.site.examples import vectors
 from tbus.generators.site.pages import generated_pages
@@ -59,7 +61,9 @@ def test_each_rule_shows_what_explain_prints(built):
         assert " ".join([rule.level, *rule.text.replace("`", "").split()]) in in_view
         assert not rule.why or f"Why: {rule.why.replace('`', '')}" in in_view
         printed = [
-            line.strip() for line in explanation(rule.id) if line.startswith(f"  {rule.id}/")
+            line.strip()
+            for line in explanation(rule.id, TBUS, suite_for)
+            if line.startswith(f"  {rule.id}/")
         ]
         assert printed and in_view.endswith("Cases: " + ", ".join(printed)), rule.id
         assert all(each.split()[0] in folded for each in printed)

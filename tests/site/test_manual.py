@@ -12,7 +12,7 @@ import tomllib
 import pytest
 
 from tbus.conformance.engine import selection
-from tbus.conformance.suites.tbus.broker import CASES
+from tbus.conformance.suites.tbus.broker_suite import BROKER_SUITE
 from tbus.spec import Dialect, load_dialect
 from tests.shared_files import CHECKOUT
 from tests.site.blocks import DOCS, PAGES, blocks_of
@@ -96,7 +96,7 @@ def run_workflow_step(shell, block):
 
 def read_known_failures(shell, block):
     (path := shell.home / "known").write_text(block.text)
-    assert len(selection.known_failures(CASES, path)) == len(block.text.splitlines())
+    assert len(selection.known_failures(BROKER_SUITE, path)) == len(block.text.splitlines())
 
 
 def compare_with_the_default_dialect(shell, block):

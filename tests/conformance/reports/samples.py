@@ -8,13 +8,14 @@ from functools import cache
 from pathlib import Path
 
 from tbus.codec import wire
-from tbus.codec.tbus.dialects import codec_for
 from tbus.common.address import Address
 from tbus.conformance.engine.blame import blocked
 from tbus.conformance.engine.conclusion import conclude
 from tbus.conformance.engine.excerpt import write_lines
-from tbus.conformance.engine.runner import check_broker
+from tbus.conformance.engine.run import check
 from tbus.conformance.suites.tbus.broker import CASES
+from tbus.conformance.suites.tbus.broker_suite import BROKER_SUITE
+from tbus.conformance.suites.tbus.harness.decoder import TBusDecoder
 from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.conformance.transport.trace import Endpoints, EventKind, Trace
 
@@ -39,7 +40,7 @@ def _real_run():
         disruptive=True,
         keep_exchanges=True,
     )
-    return asyncio.run(check_broker(settings, lambda *progress: None))
+    return asyncio.run(check(BROKER_SUITE, settings))
 
 
 def failing():
@@ -65,18 +66,18 @@ def hostile():
     report = failing()
     report.target = report.unfinished = HOSTILE
     report.conclusion = f"FAIL: {HOSTILE}"
-    report.broker_stderr = f"first line\n{HOSTILE}\n"
+    report.stderr = f"first line\n{HOSTILE}\n"
     report.notes, report.objections = [HOSTILE], [f"also {HOSTILE}"]
     for result in report.results:
         result.observed = result.observed and HOSTILE
         result.reason = result.reason and HOSTILE
-    codec = codec_for(report.dialect)
+    codec = wire.CODEC
     ends = Endpoints(HOSTILE, Address("::1", 40000), Address("::1", 5035))
     packet = wire.Publish(topic="<script>\x1b[2J", payload=b"</svg>\x00\xff")
     trace = Trace()
     trace.add(ends, EventKind.OPENED)
     trace.add(ends, EventKind.RECEIVED, codec.encode(packet))
-    write_lines(trace, codec)
+    write_lines(trace, TBusDecoder(codec), "broker")
     for result in breaches(report):
         result.expected = result.rerun = HOSTILE
         result.trace = trace

@@ -104,7 +104,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(visit):
 
 def test_text_that_cannot_mislead_stays_as_it_is(visit, capsys):
     report = samples.failing()
-    report.target = report.broker_stderr = samples.HARMLESS
+    report.target = report.stderr = samples.HARMLESS
     samples.breaches(report)[0].observed = describe(Publish(topic=samples.HARMLESS))
     page = visit(report)
     for place in (".target", ".got", ".tail"):

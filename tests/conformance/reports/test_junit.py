@@ -72,5 +72,5 @@ def test_hostile_text_stays_text(parsed):
 
 def test_every_character_leaves_the_xml_well_formed(parsed):
     report = samples.failing()
-    report.broker_stderr = report.target = "".join(map(chr, range(0x10010))) + "\U0010ffff"
+    report.stderr = report.target = "".join(map(chr, range(0x10010))) + "\U0010ffff"
     assert parsed(report).find(".//system-err").text.endswith(r"\U0010ffff")

@@ -21,7 +21,7 @@ def exchanged(results):
     flows = defaultdict(bytes)
     events = [(r.trace.started + e.time, e) for r in results if r.trace for e in r.trace.tcp_events]
     for _, event in sorted(events, key=lambda each: each[0]):
-        ports = str(event.connection.suite.port), str(event.connection.broker.port)
+        ports = str(event.connection.suite.port), str(event.connection.subject.port)
         if event.data:
             flows[ports if event.what is EventKind.SENT else ports[::-1]] += event.data
     return flows
@@ -47,7 +47,7 @@ def test_the_capture_holds_exactly_what_was_exchanged(tmp_path):
     dialed = {int(frame[1]) for frame in frames if int(frame[3], 16) == 2}
     assert sorted(dialed) == pcap.listening_ports(report)
     connections = {e.connection for r in report.results if r.trace for e in r.trace.events}
-    posed = {ends.suite.port for ends in connections if ends.dialed_by_broker}
+    posed = {ends.suite.port for ends in connections if ends.is_incoming}
     assert posed and posed <= dialed
 
 

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from tbus.conformance.engine.runner import check_broker
+from tbus.conformance.engine.run import check
+from tbus.conformance.suites.tbus.broker_suite import BROKER_SUITE
 from tbus.conformance.suites.tbus.extensions import extension_cases
 from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.spec.protocols.tbus.extensions import load
@@ -26,7 +27,7 @@ async def judge(faults, cases, **settings):
     words += [",".join(faults), "--extension", ",".join(NAMES)]
     command = f"{shlex.join(words)} --port {{port}}"
     asked = TBusSettings(spawn=command, disruptive=True, selected=cases, **settings)
-    return await check_broker(asked, lambda *_: None)
+    return await check(BROKER_SUITE, asked)
 
 
 def test_the_reference_broker_passes_every_case():

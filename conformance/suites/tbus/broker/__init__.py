@@ -6,13 +6,9 @@ What two rules both promise is filed under both, so that the verdict names each.
 import importlib
 import pkgutil
 
-from tbus.conformance.engine.case import REGISTRY, Case
-from tbus.spec import RULES
+from ..registry import REGISTRY
 
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_module.name)
 
-_RULE_ORDER = {rule: place for place, rule in enumerate(RULES)}
-CASES: tuple[Case, ...] = tuple(
-    sorted(REGISTRY.values(), key=lambda case: _RULE_ORDER[case.rule.id])
-)
+CASES = REGISTRY.cases(lambda rule: rule.role == "broker" and not rule.extension)

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, Stage, case, cross
+from tbus.conformance.engine.case import Stage, cross
+from tbus.conformance.engine.harness import given, judging
 from tbus.spec.model import VARINT_MAX
 
-from ..harness.base import given, judging
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.traffic import MESSAGE, PLAIN_KINDS, PRIORITY_MESSAGE, REQUEST, Kind, Verbatim
+from ..registry import Feature, case
 from .damage import (
     BOTH_FLAGS,
     CONNECT_WITH_A_TAIL,

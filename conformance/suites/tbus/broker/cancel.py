@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given, judging
 
-from ..harness.base import given, judging
 from ..harness.bus import Bus, together
 from ..harness.traffic import REQUEST, REQUESTS, Kind
+from ..registry import Feature, case
 from .requests import odd_ids
 from .steps import CANCELED, U16_EDGES, answer, ask, open_request, service
 

@@ -1,14 +1,15 @@
 """CONN-5, and the choices of CONN-13 that need a full broker."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import judging
 from tbus.conformance.engine.outcome import Breach, Skip, Symptom
 from tbus.conformance.transport.spawn import DidNotStart
 
-from ..harness.base import judging
 from ..harness.bus import KEEP_ALIVE, Bus
 from ..harness.client import Client
 from ..harness.describe import describe
+from ..registry import case
 from .damage import MALFORMED_CONNECT_BODIES
 from .steps import DEPARTURES, latest_timeout
 

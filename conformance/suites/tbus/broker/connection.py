@@ -1,14 +1,15 @@
 """CONN-1, CONN-3, CONN-6, CONN-7, CONN-12 and CONN-13: opening and ending a connection."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, Stage, case, cross
-from tbus.conformance.engine.outcome import Breach, BrokerFull
+from tbus.conformance.engine.case import Stage, cross
+from tbus.conformance.engine.harness import given, judging
+from tbus.conformance.engine.outcome import Breach, ServerFull
 
-from ..harness.base import given, judging
 from ..harness.bus import Bus, together
 from ..harness.client import Client
 from ..harness.describe import describe
 from ..harness.traffic import PLAIN_KINDS, REQUEST, Kind
+from ..registry import Feature, case
 from .damage import CONNECT_WITH_A_RESERVED_FLAG, MALFORMED
 from .steps import DROPS, NON_ASCII, answer, deliver, latest_timeout, open_request
 
@@ -138,7 +139,7 @@ async def simultaneous_connects(bus: Bus) -> None:
     answers = await together(bus.try_connect("twin", bus.client_id("twin")) for _ in range(2))
     reasons = sorted(connack.reason for _, connack in answers)
     if wire.ConnackReason.CLIENT_LIMIT_REACHED in reasons:
-        raise BrokerFull
+        raise ServerFull
     if reasons != [wire.ConnackReason.SUCCESS, _IN_USE]:
         raise Breach("one CONNACK 0 and one CONNACK 132", f"the reasons {reasons}")
 
@@ -282,7 +283,7 @@ async def empty_client_id(bus: Bus) -> None:
     await bus.send_hostile(client, bus.connect_packet(client))
     connack = await client.expect(wire.Connack)
     if connack.reason == wire.ConnackReason.CLIENT_LIMIT_REACHED:
-        raise BrokerFull
+        raise ServerFull
     if connack.reason != wire.ConnackReason.MALFORMED_PACKET:
         raise Breach("CONNACK reason=129 (MalformedPacket)", describe(connack))
 

@@ -3,12 +3,13 @@
 import random
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, Stage, case, cross
+from tbus.conformance.engine.case import Stage, cross
+from tbus.conformance.engine.harness import given
 
-from ..harness.base import given
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.traffic import KINDS, REQUESTS, Kind
+from ..registry import Feature, case
 from .steps import NON_ASCII, ask, open_request, service, store_response
 
 _PAYLOADS = {

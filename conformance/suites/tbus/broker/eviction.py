@@ -1,12 +1,13 @@
 """STORE-5 to STORE-7, and STORE-10: what gives way in a full store."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case, cross
+from tbus.conformance.engine.case import Stage, cross
+from tbus.conformance.engine.harness import given, judging
 
-from ..harness.base import given, judging
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.traffic import MESSAGE, PRIORITY_MESSAGE, PRIORITY_REQUEST, REQUEST, Kind
+from ..registry import case
 from .small_store import Store, limited
 from .steps import EVICTED, ask
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given, judging
 
-from ..harness.base import given, judging
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.traffic import PLAIN_KINDS, REQUEST, Kind
+from ..registry import Feature, case
 from .mesh_steps import rule_of
 from .steps import (
     NON_ASCII,

@@ -5,13 +5,13 @@ import time
 from collections.abc import Awaitable, Callable
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, case
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach, Symptom
 
-from ..harness.base import given
 from ..harness.bus import Bus, together
 from ..harness.client import Client
 from ..harness.traffic import PRIORITY_MESSAGE, REQUEST
+from ..registry import Feature, case
 from .steps import latest_timeout
 
 _CLOCK_GRAIN = 0.05

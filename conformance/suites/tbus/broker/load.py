@@ -5,12 +5,13 @@ import socket
 import time
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import FLOODS, Feature, Stage, case
+from tbus.conformance.engine.case import FLOODS, Stage
+from tbus.conformance.engine.harness import judging
 
-from ..harness.base import judging
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.traffic import KINDS, MESSAGE, MESSAGES, PRIORITY_MESSAGE, Kind
+from ..registry import Feature, case
 from .steps import deliver, padded
 
 _BURST = wire.GUARANTEED_BURST

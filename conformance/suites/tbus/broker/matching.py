@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import judging
 
-from ..harness.base import judging
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.traffic import MESSAGE, REQUEST, Kind, Verbatim
+from ..registry import Feature, case
 from .steps import NON_ASCII, deliver, expect_absent
 
 _EVERYTHING = Verbatim(wire.WILDCARD)

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach
 
-from ..harness.base import given
 from ..harness.bus import Bus
 from ..harness.traffic import (
     KINDS,
@@ -18,6 +18,7 @@ from ..harness.traffic import (
     Verbatim,
 )
 from ..probes.room import ask_room
+from ..registry import Feature, case
 from .small_store import Store, limited
 from .steps import outlive
 

@@ -1,12 +1,13 @@
 """MESH-9, MESH-11 and MESH-12: BULK between brokers, and the mesh's free choices."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given, judging
 
-from ..harness.base import given, judging
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.traffic import MESSAGE, REQUEST, Kind
+from ..registry import case
 from .mesh_steps import fetch, rule_of
 from .steps import DELIVERED, deliver
 

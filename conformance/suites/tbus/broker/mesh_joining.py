@@ -6,17 +6,19 @@ import time
 from collections.abc import AsyncIterator, Sequence
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, Stage, case
+from tbus.common.text import quote
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach, Skip, Symptom
 from tbus.conformance.transport.listener import Listener
-from tbus.conformance.transport.spawn import DidNotStart, SpawnedBroker
+from tbus.conformance.transport.spawn import DidNotStart, SpawnedServer
 
 from ..harness.added_flags import skipping_if_rejected
-from ..harness.base import given
 from ..harness.bus import Bus, together
 from ..harness.client import Client
-from ..harness.describe import describe, quote
+from ..harness.describe import describe
 from ..harness.link import Link
+from ..registry import Feature, case
 from .steps import DEPARTURES, deliver, is_broker_id
 
 MESH = Stage.MESH
@@ -68,7 +70,7 @@ async def departed_neighbour_is_not_listed(bus: Bus, how: str) -> None:
 
 
 def await_call(bus: Bus, listener: Listener, name: str) -> Client:
-    link = Link(bus, name, dialed_by_broker=True)
+    link = Link(bus, name, is_incoming=True)
 
     def answer_once() -> Link:
         listener.answer = None
@@ -120,7 +122,7 @@ async def joined(
         await broker.stop()
 
 
-async def _called_or_listening(bus: Bus, broker: SpawnedBroker, first: Client) -> None:
+async def _called_or_listening(bus: Bus, broker: SpawnedServer, first: Client) -> None:
     """The published broker joins before it listens; others listen first."""
     assert bus.target.launcher
     deadline = time.monotonic() + bus.target.launcher.start_seconds
@@ -134,7 +136,7 @@ async def _called_or_listening(bus: Bus, broker: SpawnedBroker, first: Client) -
         await asyncio.sleep(0.02)
 
 
-@case("MESH-1", each={"1": 1, "4": 4}, clients=6, stage=MESH, own_broker=True)
+@case("MESH-1", each={"1": 1, "4": 4}, clients=6, stage=MESH, own_server=True)
 async def joining_broker_connects_to_each(bus: Bus, count: int) -> None:
     """A broker that joins a mesh of this size calls each member as `ip:port`, and serves it."""
     async with joined(bus, count) as mesh:
@@ -152,7 +154,7 @@ async def joining_broker_connects_to_each(bus: Bus, count: int) -> None:
             raise _wrong_list(newcomer, f"that lists {', '.join(missing)}")
 
 
-@case("MESH-7", clients=3, stage=MESH, own_broker=True)
+@case("MESH-7", clients=3, stage=MESH, own_server=True)
 async def on_a_link_that_the_broker_opened(bus: Bus) -> None:
     """Requests and responses cross both ways, under the id with which the broker joined."""
     async with joined(bus, 1) as mesh:
@@ -168,7 +170,7 @@ async def on_a_link_that_the_broker_opened(bus: Bus) -> None:
         await neighbour.receive(await client.respond(await client.receive(request)))
 
 
-@case("MESH-11", clients=1, stage=MESH, own_broker=True)
+@case("MESH-11", clients=1, stage=MESH, own_server=True)
 async def keep_alive_between_neighbours(bus: Bus) -> str:
     """The keep-alive with which a broker joins."""
     async with joined(bus, 1) as mesh:

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, Stage, case, cross
+from tbus.conformance.engine.case import Stage, cross
+from tbus.conformance.engine.harness import given, judging
 from tbus.conformance.engine.outcome import Breach
 
-from ..harness.base import given, judging
 from ..harness.bus import Bus, together
 from ..harness.describe import describe
 from ..harness.traffic import MESSAGES, Kind, Verbatim
+from ..registry import Feature, case
 from .mesh_steps import expect_deleted, expect_stored
 from .steps import NON_ASCII, U16_EDGES, deliver
 

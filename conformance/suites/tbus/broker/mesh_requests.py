@@ -4,15 +4,17 @@ import contextlib
 import random
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case, cross
+from tbus.common.text import quote
+from tbus.conformance.engine.case import Stage, cross
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach, Skip
 from tbus.conformance.transport.listener import Listener
 
-from ..harness.base import given
 from ..harness.bus import Bus, together
 from ..harness.client import Client
-from ..harness.describe import describe, quote
+from ..harness.describe import describe
 from ..harness.traffic import REQUEST, REQUESTS, Kind
+from ..registry import case
 from .mesh_steps import expect_deleted, fetch
 from .requests import ODD_IDS, odd_ids
 from .steps import DELIVERED, U16_EDGES, answer, is_broker_id, store_response

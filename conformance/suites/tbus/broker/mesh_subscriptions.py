@@ -1,13 +1,14 @@
 """MESH-6 and MESH-10: a neighbour's SUBSCRIBE, and what it leaves in the store."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case, cross
+from tbus.conformance.engine.case import Stage, cross
+from tbus.conformance.engine.harness import given, judging
 from tbus.conformance.engine.outcome import Breach
 
-from ..harness.base import given, judging
 from ..harness.bus import Bus, together
 from ..harness.describe import describe
 from ..harness.traffic import KINDS, PLAIN_KINDS, Kind
+from ..registry import case
 from .mesh_steps import expect_deleted, expect_stored, fetch
 from .steps import DEPARTURES, NON_ASCII, answer, deliver, open_request, outlive
 

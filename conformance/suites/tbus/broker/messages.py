@@ -1,11 +1,12 @@
 """MSG-1, MSG-5 and MSG-8: who gets a message."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, Stage, case, cross
+from tbus.conformance.engine.case import Stage, cross
+from tbus.conformance.engine.harness import given
 
-from ..harness.base import given
 from ..harness.bus import Bus, together
 from ..harness.traffic import MESSAGE, MESSAGES, PRIORITY_MESSAGE, REQUEST, Kind, Verbatim
+from ..registry import Feature, case
 from .steps import DEPARTURES, deliver, padded, service
 
 _POSITIONS = {"first": 0, "middle": 1, "last": 2}

@@ -1,11 +1,11 @@
 """SUB-10 to SUB-12: filters that a broker may give a meaning. Nothing here can fail."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import case
 
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.traffic import REQUEST, Verbatim
+from ..registry import case
 
 
 async def _offer(client: Client, topic_filter: str) -> wire.Suback:

@@ -1,11 +1,12 @@
 """REQ-10: where brokers may differ about requests."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
 
 from ..harness.bus import Bus, together
 from ..harness.client import Client
 from ..harness.traffic import REQUEST
+from ..registry import case
 from .steps import CANCELED, DELIVERED, EVICTED, open_request, service
 
 _HOSTILE = Stage.HOSTILE  # a broker may take these for protocol errors

@@ -4,13 +4,14 @@ import time
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, case, cross
+from tbus.conformance.engine.case import cross
+from tbus.conformance.engine.harness import given, judging
 
-from ..harness.base import given, judging
 from ..harness.bus import Bus, together
 from ..harness.client import Client
 from ..harness.describe import describe
 from ..harness.traffic import REQUEST, REQUESTS, Kind
+from ..registry import Feature, case
 from .steps import DEPARTURES, NON_ASCII, U16_EDGES, answer, ask, open_request, outlive, service
 
 _SLOW_SERVICE_SECONDS = 5.5  # longer than a request without Timeout usually lives

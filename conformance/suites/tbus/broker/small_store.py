@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tbus.codec import wire
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach, Symptom
 
-from ..harness.base import given
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.traffic import REQUEST, Kind

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from tbus.codec import wire
 from tbus.codec.anatomy import anatomy
-from tbus.conformance.engine.case import Feature
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach
 
-from ..harness.base import given
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.describe import describe
 from ..harness.traffic import REQUEST, Kind
+from ..registry import Feature
 
 CANCELED = wire.RequestState.CANCELED
 DELIVERED = wire.RequestState.DELIVERED

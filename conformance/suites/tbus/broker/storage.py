@@ -3,10 +3,10 @@
 import time
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, case, cross
+from tbus.conformance.engine.case import cross
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach, Symptom
 
-from ..harness.base import given
 from ..harness.bus import Bus
 from ..harness.describe import describe
 from ..harness.traffic import (
@@ -18,6 +18,7 @@ from ..harness.traffic import (
     REQUEST,
     Kind,
 )
+from ..registry import Feature, case
 from .steps import DEPARTURES, NON_ASCII, answer, expect_absent, outlive
 
 _LONG_LIVED = "would leave items behind for long if it failed"

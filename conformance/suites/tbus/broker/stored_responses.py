@@ -3,14 +3,15 @@
 import time
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, case, cross
+from tbus.conformance.engine.case import cross
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach
 
-from ..harness.base import given
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.describe import describe
 from ..harness.traffic import REQUEST, REQUESTS, Kind
+from ..registry import Feature, case
 from .requests import odd_ids
 from .steps import DEPARTURES, ask, open_request, store_response
 

@@ -1,14 +1,15 @@
 """SUB-1 and SUB-5 to SUB-8: subscribing and unsubscribing."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, Stage, case, cross
+from tbus.conformance.engine.case import Stage, cross
+from tbus.conformance.engine.harness import given, judging
 from tbus.conformance.engine.outcome import Breach
 
-from ..harness.base import given, judging
 from ..harness.bus import Bus
 from ..harness.client import Client
 from ..harness.describe import describe
 from ..harness.traffic import KINDS, PLAIN_KINDS, Kind, Verbatim
+from ..registry import Feature, case
 from .steps import NON_ASCII, U16_EDGES, deliver
 
 _INVALID = wire.SubackReason.INVALID_TOPIC_FILTER

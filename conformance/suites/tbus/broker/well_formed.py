@@ -4,12 +4,13 @@ import contextlib
 from collections.abc import Iterator
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given, judging
 from tbus.conformance.engine.outcome import Breach
 
-from ..harness.base import given, judging
 from ..harness.bus import Bus
 from ..harness.traffic import KINDS, PRIORITY_MESSAGE, REQUEST, Kind
+from ..registry import case
 from .steps import NON_ASCII, answer, open_request, padded
 
 

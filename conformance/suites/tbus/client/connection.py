@@ -57,7 +57,7 @@ class Connection(asyncio.Protocol):
             Address(*(transport.get_extra_info(end) or ("0.0.0.0", 0))[:2])
             for end in ("sockname", "peername")
         )
-        self._ends = Endpoints("broker", suite, client, dialed_by_broker=True)
+        self._ends = Endpoints("broker", suite, client, is_incoming=True)
         self._trace.add(self._ends, EventKind.OPENED)
 
     def connection_lost(self, exc: Exception | None) -> None:

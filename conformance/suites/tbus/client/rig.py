@@ -1,81 +1,47 @@
-"""One attempt's listener and driver, and the waits on both."""
+"""The test rig that a case for a client is handed: it plays the broker, and steers the driver."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from tbus.codec import codec_for, wire
-from tbus.common.address import Address
-from tbus.conformance.engine.case import Case, Feature
+from tbus.conformance.engine.case import Case
+from tbus.conformance.engine.client_harness import ClientHarness, DriverFloods
 from tbus.conformance.engine.outcome import Breach, Symptom
-from tbus.conformance.suites.tbus.settings import TBusSettings
-from tbus.conformance.transport.driver import Driver, Message, shown
+from tbus.conformance.transport.driver import Message, shown
 from tbus.conformance.transport.listener import Listener
-from tbus.conformance.transport.spawn import LOOPBACK
-from tbus.conformance.transport.trace import Trace
 
+from ..harness.decoder import TBusDecoder
 from ..harness.describe import describe
 from ..harness.link import Arrival
+from ..registry import Feature
+from ..settings import TBusSettings
 from .connection import Connection
 
 T = TypeVar("T")
 
-_START_SECONDS = 20
 _SLOWEST_BYTES_A_SECOND = 1 << 20
 _WELL_FORMED = "CLI-1"
 
 
-class DriverFloods(Exception):
-    """The driver is at fault, which says nothing about the client."""
-
-
-class Rig:
-    driver: Driver
-    has_driver = False
-
+class Rig(ClientHarness):
     def __init__(self, case: Case, settings: TBusSettings) -> None:
-        self.case = case
-        self.settings = settings
         self.codec = codec_for(settings.dialect)
-        self.trace = Trace()
-        self.used = {Feature.CONNECT}
+        super().__init__(case, settings, TBusDecoder(self.codec))
+        self.used.add(Feature.CONNECT)
         self.redials: list[float] = []
-        self._changed = asyncio.Event()
-        self.connection = Connection(self.codec, self.trace, self._changed.set)
+        self.connection = Connection(self.codec, self.trace, self.wake)
 
-    async def start(self, stack: contextlib.AsyncExitStack) -> None:
-        """Raises DidNotStart. Closing `stack` undoes it all."""
-        assert self.settings.client
-        loop = asyncio.get_running_loop()
-        server = await loop.create_server(self._answer_call, LOOPBACK, 0)
-        stack.callback(server.close)
-        stack.callback(self.connection.close)
-        address = Address(LOOPBACK, server.sockets[0].getsockname()[1])
-        driver = self.driver = Driver(self.settings.client, address, self.trace, self._changed.set)
-        stack.push_async_callback(driver.stop)
-        self.has_driver = True
-        await driver.attach()
-        allowed = self.settings.wait or _START_SECONDS
-        await self._wait(lambda: driver.greeting or driver.is_mute or driver.floods, allowed)
-        await driver.check_greeting(allowed)
-        if not self.trace.events:  # the clock of the exchange leaves out the driver's start
-            self.trace.started, self.trace.origin = time.time(), time.monotonic()
-
-    def _answer_call(self) -> asyncio.Protocol:
+    def accept(self) -> asyncio.Protocol:
         if self.connection.is_taken:
             self.redials.append(time.monotonic())
             return Listener().protocol()  # hangs up
         self.connection.is_taken = True
         return self.connection
 
-    async def _wait(self, is_over: Callable[[], object], seconds: float) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while not is_over():
-                    self._changed.clear()
-                    await self._changed.wait()
+    def close(self) -> None:
+        self.connection.close()
 
     def send(self, *packets: wire.Packet) -> None:
         """In one write."""
@@ -107,12 +73,12 @@ class Rig:
             is_lost = connected and (connection.closed_at or self._refusal())
             return value is not None or is_lost or connection.fault or self._is_driver_lost()
 
-        await self._wait(is_over, within)
+        await self.wait(is_over, within)
         self.check_well_formed()
         if value is not None or (value := found()) is not None:
             return value
         if connected and connection.closed_at:
-            await self._wait(self._is_driver_lost, 0.1)  # a crash closes the socket first
+            await self.wait(self._is_driver_lost, 0.1)  # a crash closes the socket first
         await self._check_driver(expected)
         if refusal := self._refusal():
             raise self.wrong_answer(expected, refusal)
@@ -175,7 +141,7 @@ class Rig:
 
     async def stay_connected(self, seconds: float, expected: str) -> None:
         connection = self.connection
-        await self._wait(lambda: connection.closed_at or self._is_driver_lost(), seconds)
+        await self.wait(lambda: connection.closed_at or self._is_driver_lost(), seconds)
         self.check_well_formed()
         await self._check_driver(expected)
         if connection.closed_at:

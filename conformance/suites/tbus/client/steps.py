@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature
+from tbus.common.text import quote
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach, Symptom
 from tbus.conformance.transport.driver import Message, payload_of
 
-from ..harness.base import given
-from ..harness.describe import describe, quote
+from ..harness.describe import describe
+from ..registry import Feature
 from .rig import Rig
 
 P = TypeVar("P", bound=wire.Packet)

@@ -10,21 +10,21 @@ from collections.abc import AsyncIterator
 from functools import cache
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import EXTENSION_REGISTRY, Case
-from tbus.conformance.engine.outcome import Breach, BrokerFull, Skip
-from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC, all_rules
+from tbus.conformance.engine.case import Case
+from tbus.conformance.engine.outcome import Breach, ServerFull, Skip
+from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC
 
 from ..harness.bus import Bus
 from ..harness.target import TBusTarget
 from ..harness.traffic import REQUEST, Verbatim
+from ..registry import REGISTRY
 
 
 @cache
 def extension_cases() -> tuple[Case, ...]:
     for module in pkgutil.walk_packages(__path__, f"{__name__}."):
         importlib.import_module(module.name)
-    order = {rule: place for place, rule in enumerate(all_rules())}
-    return tuple(sorted(EXTENSION_REGISTRY.values(), key=lambda case: order[case.rule.id]))
+    return REGISTRY.cases(lambda rule: rule.extension)
 
 
 @contextlib.asynccontextmanager
@@ -32,7 +32,7 @@ async def asking_capabilities(target: TBusTarget) -> AsyncIterator[None]:
     """Fills `target.capabilities`. A plain broker never answers, so the block is the wait."""
     bus, client = Bus(target), None
     try:
-        with contextlib.suppress(Breach, BrokerFull, Skip):
+        with contextlib.suppress(Breach, ServerFull, Skip):
             if target.answers_connect:
                 client = await bus.client("inquirer")
                 client.link.may_be_closed = True

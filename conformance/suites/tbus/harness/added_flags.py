@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from tbus.conformance.engine.outcome import Breach, Skip
-from tbus.conformance.transport.spawn import DidNotStart, SpawnedBroker
+from tbus.conformance.transport.spawn import DidNotStart, SpawnedServer
 from tbus.conformance.transport.trace import EventKind
 
 from .bus import Bus
@@ -14,7 +14,7 @@ _ERROR_STATUSES = range(1, 128)  # a shell gives higher ones for a crash
 
 
 @contextlib.asynccontextmanager
-async def skipping_if_rejected(bus: Bus, broker: SpawnedBroker) -> AsyncIterator[None]:
+async def skipping_if_rejected(bus: Bus, broker: SpawnedServer) -> AsyncIterator[None]:
     """One that exits before it has sent anything has rejected its flags, even if it listened."""
     try:
         try:

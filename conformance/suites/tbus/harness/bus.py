@@ -7,18 +7,19 @@ import os
 import socket
 import string
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from typing import TypeVar
 
 from tbus.codec import wire
 from tbus.common.address import Address
-from tbus.conformance.engine.case import Feature
-from tbus.conformance.engine.outcome import Breach, BrokerFull, OutsideProfile, Skip, Symptom
+from tbus.conformance.engine.harness import given
+from tbus.conformance.engine.outcome import Breach, ServerFull, Skip, SkipCause, Symptom
 from tbus.conformance.transport.dialing import dial
 from tbus.conformance.transport.listener import Listener
 from tbus.spec.protocols.tbus.rules import Profile
 
-from .base import TBusHarness, given
+from ..registry import Feature
+from .base import TBusHarness
 from .client import Client
 from .describe import describe
 from .link import Link
@@ -32,7 +33,16 @@ _ITEMS_A_ROUND = 100
 _REFUSED = wire.ConnackReason
 
 
-class Bus(TBusHarness):
+class OutsideProfile(Skip):
+    """The case needs a mesh, and the broker does not claim one."""
+
+    cause = SkipCause.ASKED
+
+    def __init__(self) -> None:
+        super().__init__("the core profile has no mesh")
+
+
+class Bus(TBusHarness[Link]):
     def __init__(
         self, target: TBusTarget, *, careful: bool = False, extensions: tuple[str, ...] = ()
     ) -> None:
@@ -40,8 +50,6 @@ class Bus(TBusHarness):
         self.address = target.address
         self.peers: list[Client] = []
         self.changed_memory_limit = False
-        # Set by the runner, which wants to know whose bytes a dying broker read last.
-        self.guard: Callable[[Callable[[], Awaitable[None]]], Awaitable[None]] = lambda send: send()
         self._names: dict[str, int] = {}
         self._witness: Client | None = None
 
@@ -119,7 +127,7 @@ class Bus(TBusHarness):
 
     def check_accepted(self, client: Client, connack: wire.Connack) -> None:
         if connack.reason == _REFUSED.CLIENT_LIMIT_REACHED and not client.is_neighbour:
-            raise BrokerFull
+            raise ServerFull
         if connack.reason != _REFUSED.SUCCESS:
             raise Breach(f"{client.name} gets CONNACK reason=0 (Success)", describe(connack))
 
@@ -128,7 +136,7 @@ class Bus(TBusHarness):
         connack = client.connack or await client.expect(wire.Connack)
         if connack.reason != reason:
             if connack.reason == _REFUSED.CLIENT_LIMIT_REACHED:
-                raise BrokerFull
+                raise ServerFull
             expected = f"{client.name} gets {describe(wire.Connack(reason=reason))}"
             raise Breach(expected, describe(connack))
         await client.expect_close()
@@ -307,7 +315,7 @@ class Bus(TBusHarness):
             if peer.link.closed or peer.link.malformed or peer.link.may_be_closed:
                 peer.link.may_be_closed = True
                 peer.link.close()
-        with contextlib.suppress(Breach, BrokerFull, Skip):
+        with contextlib.suppress(Breach, ServerFull, Skip):
             # MSG-8 lets a broker withhold a client's own items from it.
             sweeper = await self.witness(*(peer for peer in self.peers if peer.may_have_stored))
             if self.changed_memory_limit:
@@ -325,10 +333,10 @@ class Bus(TBusHarness):
             for link in self.links
             if link.closed
             and not link.stays_open
-            and (link.may_be_closed or not link.closed_by_broker)
+            and (link.may_be_closed or not link.closed_by_server)
         }
         self.links[:] = [link for link in self.links if link not in ended]
-        self.closed_by_broker[:] = [link for link in self.closed_by_broker if link not in ended]
+        self.closed_by_server[:] = [link for link in self.closed_by_server if link not in ended]
         self.peers[:] = [peer for peer in self.peers if peer.link not in ended]
 
     def close(self) -> None:

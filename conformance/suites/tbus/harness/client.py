@@ -9,10 +9,11 @@ from dataclasses import replace
 from typing import cast
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach, Symptom
 
-from .base import TBusHarness, given
+from ..registry import Feature
+from .base import TBusHarness
 from .describe import describe, difference
 from .link import Link
 from .peer import Peer, about
@@ -23,7 +24,7 @@ _NUMBERED = re.compile(rb"[a-z][\w@-]{2,}:\d+")
 
 
 class Client(Peer):
-    def __init__(self, harness: TBusHarness, link: Link, client_id: str) -> None:
+    def __init__(self, harness: TBusHarness[Link], link: Link, client_id: str) -> None:
         super().__init__(harness, link)
         self.id = client_id
         self.connack: wire.Connack | None = None
@@ -31,7 +32,7 @@ class Client(Peer):
         self._subscription_ids = itertools.count(1)
         self._packet_ids = itertools.count(1)
         self._marker_topic: str | None = None
-        self._place = next(harness.places)
+        self._place = next(harness.client_numbers)
 
     def topic(self, name: str) -> str:
         if isinstance(name, Verbatim):

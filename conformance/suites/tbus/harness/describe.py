@@ -4,7 +4,7 @@ from dataclasses import fields
 from functools import cache
 
 from tbus.codec.wire import Packet
-from tbus.common.text import printable
+from tbus.common.text import quote
 from tbus.spec import Dialect
 from tbus.spec.model import CodeTable
 from tbus.spec.protocols.tbus import extensions
@@ -16,13 +16,6 @@ _CODES: dict[tuple[str, str], CodeTable] = {
     for value in packet.values
     if value.codes
 }
-
-
-def quote(value: str | bytes, limit: int = 56) -> str:
-    if isinstance(value, str):
-        return f"'{printable(value, limit)}'"
-    shown = ascii(value[: limit // 2])[1:]
-    return shown if len(value) <= limit // 2 else f"{shown}... ({len(value)} bytes)"
 
 
 def describe(packet: Packet) -> str:

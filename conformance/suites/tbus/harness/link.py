@@ -38,7 +38,9 @@ class Arrival(NamedTuple):
 class Link(asyncio.Protocol):
     ends: Endpoints
 
-    def __init__(self, harness: TBusHarness, name: str, *, dialed_by_broker: bool = False) -> None:
+    def __init__(
+        self, harness: "TBusHarness[Link]", name: str, *, is_incoming: bool = False
+    ) -> None:
         self.harness = harness
         self.name = name
         self.codec = harness.codec
@@ -46,12 +48,12 @@ class Link(asyncio.Protocol):
         self.heard_a_token = False
         self.arrivals: list[Arrival] = []
         self.inbox: list[wire.Packet] = []  # arrived, and not yet taken by an expectation
-        self.is_neighbour = dialed_by_broker
-        self.gets_all_traffic = dialed_by_broker  # so other people's traffic is no surprise
+        self.is_neighbour = is_incoming
+        self.gets_all_traffic = is_incoming  # so other people's traffic is no surprise
         self.may_be_closed = False  # the broker has a reason to close it
         self.stays_open = False  # until `close`, even if the broker has closed its side
         self.closed = False
-        self.closed_by_broker = False
+        self.closed_by_server = False
         self.malformed = ""
         self.bytes_ahead = 0  # sent, and perhaps not yet dealt with
         self.opened_at = self.wrote_at = self.progress_at = time.monotonic()
@@ -59,7 +61,7 @@ class Link(asyncio.Protocol):
         self.is_reading = True
         self._bytes_read = 0
         self._stop_at: int | None = None
-        self._dialed_by_broker = dialed_by_broker
+        self._is_incoming = is_incoming
         self._framer = wire.Framer(self.codec)
         self._last_data = 0.0
         self._kept_bytes = self._foreign = 0
@@ -72,7 +74,7 @@ class Link(asyncio.Protocol):
             Address(*(transport.get_extra_info(end) or ("0.0.0.0", 0))[:2])
             for end in ("sockname", "peername")
         )
-        self.ends = Endpoints(self.name, suite, broker, self._dialed_by_broker)
+        self.ends = Endpoints(self.name, suite, broker, self._is_incoming)
         self.harness.links.append(self)
         self.harness.target.open_connections += 1
         self.harness.trace.add(self.ends, EventKind.OPENED)
@@ -80,9 +82,9 @@ class Link(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if not self.closed:
-            self.closed_by_broker = True
-            self.harness.closed_by_broker.append(self)
-            self._mark_closed(EventKind.BROKER_CLOSED)
+            self.closed_by_server = True
+            self.harness.closed_by_server.append(self)
+            self._mark_closed(EventKind.SERVER_CLOSED)
         self._framer = wire.Framer(self.codec)
 
     def eof_received(self) -> bool:
@@ -197,7 +199,7 @@ class Link(asyncio.Protocol):
         return not self._framer.pending
 
     def _receive(self, frame: bytes) -> None:
-        if self._dialed_by_broker and self.login.secret:
+        if self._is_incoming and self.login.secret:
             frame = without_token(frame, self.harness.target.dialect)
         if (concealed := conceal(frame)) != frame:
             frame, self.heard_a_token = concealed, True
@@ -305,7 +307,7 @@ class Link(asyncio.Protocol):
         return next(each for each in self.arrivals if each.packet is packet)
 
     def ending(self) -> str:
-        if not self.closed_by_broker:
+        if not self.closed_by_server:
             return self._given_up or f"the connection of {self.name} was closed"
         last = [each for each in self.inbox if isinstance(each, wire.Disconnect | wire.Connack)]
         farewell = f", after {describe(last[-1])}" if last else ""

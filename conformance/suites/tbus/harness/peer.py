@@ -7,9 +7,9 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature
 from tbus.conformance.engine.outcome import Breach
 
+from ..registry import Feature
 from .base import TBusHarness
 from .describe import describe
 from .link import Link
@@ -21,7 +21,7 @@ _ONE_BYTE_LENGTHS = 0x80
 
 
 class Peer:
-    def __init__(self, harness: TBusHarness, link: Link) -> None:
+    def __init__(self, harness: TBusHarness[Link], link: Link) -> None:
         self.harness = harness
         self.link = link
         self.name = link.name
@@ -47,7 +47,7 @@ class Peer:
     def _note(self, packet: wire.Packet) -> None:
         used = self.harness.used
         if not isinstance(packet, wire.Bulk):
-            self.harness.target.pace.charge(is_publish=isinstance(packet, wire.Publish))
+            self.harness.target.pace.add_to_backlog(is_message=isinstance(packet, wire.Publish))
         match packet:
             case wire.Publish():
                 self.harness.published.append(packet)
@@ -135,7 +135,7 @@ class Peer:
         link.may_be_closed = True
         expected = f"the broker closes the connection of {self.name}"
         try:
-            await self.harness.until(link, lambda: link.closed_by_broker or None, expected, within)
+            await self.harness.until(link, lambda: link.closed_by_server or None, expected, within)
         except Breach as breach:
             breach.observed = breach.observed.replace("no such packet", "no close")
             raise

@@ -1,26 +1,27 @@
-"""The broker under test, and what the run has learned about it."""
+"""What a run has learned about the broker under test."""
 
 import asyncio
+import contextlib
 import itertools
 import math
-import secrets
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from typing import Self
 
 from tbus.codec import codec_for
 from tbus.codec.wire import DEFAULT_MEMORY_LIMIT, REPLY_SECONDS, SYSTEM_TOPIC_PREFIX, Codec
-from tbus.common.address import Address
-from tbus.conformance.engine.case import Feature
-from tbus.conformance.engine.pace import DEPTH_SECONDS, Pace
-from tbus.conformance.transport.credentials import Credentials, Secret
+from tbus.conformance.engine.case import Case, Stage
+from tbus.conformance.engine.settings import Settings
+from tbus.conformance.engine.target import Target
+from tbus.conformance.transport.credentials import Secret
 from tbus.conformance.transport.listener import Listeners
-from tbus.conformance.transport.spawn import Launcher
-from tbus.conformance.transport.tls import Tls
 from tbus.spec import Dialect
 from tbus.spec.model import Model
 from tbus.spec.protocols.tbus.rules import Profile
 from tbus.spec.walker import model_for
 
 GENTLE_STORED_ITEMS = 8
+_DISRUPTIVE_STORED_ITEMS = 400
 _MOST_STORED_BY_A_CASE = 1500
 _MOST_PACKETS_AHEAD = 400
 _HANDSHAKES = 4  # the published broker stalls on many connects at once
@@ -28,23 +29,13 @@ _MORE_HANDSHAKES_WHEN_FAR = 8
 
 
 @dataclass(kw_only=True)
-class TBusTarget:
-    address: Address
-    tls: Tls | None = None
-    credentials: Credentials = field(default_factory=Credentials)
-    secret: Secret | None = None  # what an ordinary CONNECT carries
-    dialect: Dialect = field(default_factory=Dialect)
+class TBusTarget(Target):
     timeout: float = REPLY_SECONDS
-    disruptive: bool = False
+    dialect: Dialect = field(default_factory=Dialect)
     profile: Profile = Profile.FULL
-    depth_seconds: float = DEPTH_SECONDS
-    client_limit: int | None = None
-    launcher: Launcher | None = None  # with --spawn
+    secret: Secret | None = None  # what an ordinary CONNECT carries
 
-    round_trip: float = 0
-    pace: Pace = field(default_factory=Pace)
     reports_room: bool = False
-    answers_connect: bool = False
     answers_pings: bool = False
     # Another client takes what matches `#`, so the run keeps to `$` topics.
     has_wildcard_subscriber: bool = False
@@ -52,14 +43,17 @@ class TBusTarget:
     fails_on_neighbour_loss: bool = False
     memory_limit: int = DEFAULT_MEMORY_LIMIT  # as found, and as it will be left
     capabilities: dict[str, dict[str, object]] = field(default_factory=dict)  # by extension
-    broken: set[Feature] = field(default_factory=set)
-    open_connections: int = 0
     handshakes: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_HANDSHAKES))
     listeners: Listeners = field(default_factory=Listeners)
-
     numbers: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
-    _run: str = field(default_factory=lambda: secrets.token_hex(4))
-    _serial: "itertools.count[int]" = field(default_factory=itertools.count)
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls, settings: Settings) -> AsyncIterator[Self]:
+        async with super().open(settings) as target:
+            target.secret = settings.credentials.main
+            with contextlib.closing(target.listeners):
+                yield target
 
     @property
     def codec(self) -> Codec:
@@ -75,13 +69,12 @@ class TBusTarget:
         return model_for(self.dialect)
 
     @property
-    def slack(self) -> float:
-        """What the network and a busy machine may add to any deadline."""
-        return 0.15 + 2 * self.round_trip
+    def most_stored(self) -> int:
+        allowed = _DISRUPTIVE_STORED_ITEMS if self.disruptive else GENTLE_STORED_ITEMS
+        return min(allowed, self.memory_limit)
 
-    @property
-    def has_high_latency(self) -> bool:
-        return self.round_trip > 0.05
+    def must_run_alone(self, case: Case) -> bool:
+        return self.fails_on_neighbour_loss and (case.mesh or case.stage is Stage.STORE)
 
     @property
     def item_timeout(self) -> int:
@@ -93,10 +86,6 @@ class TBusTarget:
     @property
     def topic_prefix(self) -> str:
         return SYSTEM_TOPIC_PREFIX if self.has_wildcard_subscriber else ""
-
-    def new_namespace(self) -> str:
-        """A word that no other case, attempt or run has in its topics and client ids."""
-        return f"tbc{self._run}{next(self._serial) % 0x10000:04x}"
 
     def set_round_trip(self, seconds: float) -> None:
         self.round_trip = seconds

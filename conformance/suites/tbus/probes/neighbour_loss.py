@@ -2,7 +2,7 @@
 
 import contextlib
 
-from tbus.conformance.engine.outcome import Breach, BrokerFull, Skip
+from tbus.conformance.engine.outcome import Breach, ServerFull, Skip
 
 from ..harness.bus import Bus
 from ..harness.target import TBusTarget
@@ -12,7 +12,7 @@ async def fails_on_neighbour_loss(target: TBusTarget) -> bool:
     """Whether a client stops being served when a neighbour leaves: only a SHOULD forbids that."""
     bus = Bus(target)
     try:
-        with contextlib.suppress(Breach, BrokerFull, Skip):
+        with contextlib.suppress(Breach, ServerFull, Skip):
             publisher, subscriber = await bus.pair("t")
             await subscriber.catch_up(publisher)
             for how in ("disconnect", "close"):

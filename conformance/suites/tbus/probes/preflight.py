@@ -14,12 +14,12 @@ from typing import Self, cast
 
 from tbus.codec import codec_for, wire
 from tbus.common.errors import CannotDo
-from tbus.conformance.transport.credentials import conceal
+from tbus.common.text import quote
+from tbus.conformance.transport.credentials import PLAIN_FLAG, conceal
 from tbus.conformance.transport.dialing import HandshakeFailed, TlsLayer, TokenInClear, dial
 from tbus.spec import Dialect
 
 from ..harness.bus import KEEP_ALIVE
-from ..harness.describe import quote
 from ..harness.login import refusal_of, with_token
 from ..harness.target import TBusTarget
 
@@ -229,8 +229,11 @@ async def _connect(target: TBusTarget, wait: float, deadline: float) -> Probe:
     while True:
         try:
             return await Probe().open(target, target.timeout)
-        except TokenInClear as error:
-            raise CannotDo(str(error)) from None
+        except TokenInClear:
+            raise CannotDo(
+                f"the token would travel in clear to {address}: write tbuss:// before the address "
+                f"for TLS, or add {PLAIN_FLAG}"
+            ) from None
         except HandshakeFailed as error:
             cause = _no_tls(target, str(error))
             if error.is_final:

@@ -8,7 +8,7 @@ import random
 from typing import NamedTuple
 
 from tbus.codec import wire
-from tbus.conformance.engine.outcome import Breach, BrokerFull, Skip
+from tbus.conformance.engine.outcome import Breach, ServerFull, Skip
 
 from ..harness.bus import Bus
 from ..harness.target import GENTLE_STORED_ITEMS, TBusTarget
@@ -40,7 +40,7 @@ async def why_not_store(target: TBusTarget, *, may_store: bool) -> str:
     if room is not None:
         return "" if room.holds(GENTLE_STORED_ITEMS) else FULL
     is_local = any(
-        _is_one_machine(each.ends.suite.host, each.ends.broker.host) for each in bus.links
+        _is_one_machine(each.ends.suite.host, each.ends.subject.host) for each in bus.links
     )
     return "" if may_store or is_local else UNKNOWN
 
@@ -53,7 +53,7 @@ async def has_room(target: TBusTarget, items: int) -> bool:
 
 async def _ask(target: TBusTarget, seconds: float = 0) -> tuple[Room | None, Bus]:
     for _ in range(_TRIES):
-        with contextlib.closing(bus := Bus(target)), contextlib.suppress(BrokerFull):
+        with contextlib.closing(bus := Bus(target)), contextlib.suppress(ServerFull):
             return await ask_room(bus, seconds), bus
         await asyncio.sleep(random.uniform(0.1, 0.5))
     return None, bus

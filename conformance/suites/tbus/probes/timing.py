@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from tbus.codec import wire
-from tbus.conformance.engine.outcome import Breach, BrokerFull, Skip
+from tbus.conformance.engine.outcome import Breach, ServerFull, Skip
 
 from ..harness.bus import Bus
 from ..harness.target import TBusTarget
@@ -35,7 +35,7 @@ async def measure_pace(target: TBusTarget) -> None:
 
     control = publishing = latency = 0.0
     try:
-        with contextlib.suppress(Breach, BrokerFull, Skip):
+        with contextlib.suppress(Breach, ServerFull, Skip):
             publisher, subscriber = await bus.clients("publisher", "subscriber")
             control = await _seconds_a_packet(subscribe)
             publishing = await _seconds_a_packet(publish)

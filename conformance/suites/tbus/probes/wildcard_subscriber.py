@@ -5,7 +5,7 @@ import contextlib
 import random
 
 from tbus.codec import wire
-from tbus.conformance.engine.outcome import Breach, BrokerFull, Skip
+from tbus.conformance.engine.outcome import Breach, ServerFull, Skip
 
 from ..harness.bus import Bus
 from ..harness.target import TBusTarget
@@ -18,7 +18,7 @@ REASON = "another client is subscribed to '#' and takes what should be stored; d
 async def has_wildcard_subscriber(target: TBusTarget) -> bool:
     """True if an item under a `$` topic is stored, while its twin under a plain topic is not."""
     for _ in range(_TRIES):
-        with contextlib.suppress(BrokerFull):
+        with contextlib.suppress(ServerFull):
             return await _probe(target)
         await asyncio.sleep(random.uniform(0.1, 0.5))
     return False

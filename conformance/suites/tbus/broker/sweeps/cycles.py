@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given
 
-from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
 from ...harness.traffic import MESSAGE, REQUEST, Kind
+from ...registry import case
 from ..small_store import Store
 from ..steps import answer, deliver
 from .rounds import PAST, Rounds

@@ -6,14 +6,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import FLOODS, Feature, Stage, case
+from tbus.conformance.engine.case import FLOODS, Stage
+from tbus.conformance.engine.harness import given, judging
 from tbus.conformance.engine.outcome import Breach, Symptom
 
-from ...harness.base import given, judging
 from ...harness.bus import KEEP_ALIVE, Bus
 from ...harness.client import Client
 from ...harness.describe import describe
 from ...harness.traffic import REQUEST
+from ...registry import Feature, case
 from ..client_limit import admit, expect_full, known_limit
 from ..connection import check_connack_came_first
 from ..steps import answer, ask, deliver, store_response

@@ -4,13 +4,14 @@ import itertools
 from collections.abc import Sequence
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.common.text import quote
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given
 
-from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
-from ...harness.describe import quote
 from ...harness.values import SEPARATORS
+from ...registry import case
 from ..small_store import limited
 from .model import matches
 from .rounds import in_batches

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
 
 from ...harness.bus import Bus
+from ...registry import case
 from .rounds import in_batches
 
 _TOPIC = "~"  # short, as each byte is changed in turn

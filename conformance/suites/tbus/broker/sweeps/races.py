@@ -3,13 +3,14 @@
 from collections.abc import Awaitable, Callable
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
-from tbus.conformance.engine.outcome import Breach, BrokerFull
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given
+from tbus.conformance.engine.outcome import Breach, ServerFull
 
-from ...harness.base import given
 from ...harness.bus import Bus, together
 from ...harness.client import Client
 from ...harness.describe import describe
+from ...registry import case
 from ..steps import deliver
 from .rounds import PAST, Rounds
 
@@ -121,7 +122,7 @@ async def two_connects(bus: Bus, *_: Client) -> None:
         await twin.send(bus.connect_packet(twin))
     reasons = sorted([(await twin.expect(wire.Connack)).reason for twin in twins])
     if wire.ConnackReason.CLIENT_LIMIT_REACHED in reasons:
-        raise BrokerFull
+        raise ServerFull
     if reasons != [wire.ConnackReason.SUCCESS, wire.ConnackReason.CLIENT_ID_IN_USE]:
         raise Breach("one CONNACK 0 and one CONNACK 132", f"the reasons {reasons}")
     for twin in twins:

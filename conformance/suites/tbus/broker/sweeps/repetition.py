@@ -1,14 +1,15 @@
 """Every cycle that takes and releases something, on the paths that fail and those that succeed."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach
 
-from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.describe import describe
 from ...harness.peer import about
 from ...harness.traffic import MESSAGE, PRIORITY_MESSAGE, REQUEST, Kind
+from ...registry import case
 from ..small_store import limited
 from ..steps import EVICTED, expect_absent
 from .cycles import LONG, OLD_TOPIC, Cast, cycle

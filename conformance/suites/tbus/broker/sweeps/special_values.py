@@ -6,14 +6,15 @@ from functools import partial
 from typing import NamedTuple
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given, judging
 
 from ...harness import values
-from ...harness.base import given, judging
 from ...harness.bus import Bus, together
 from ...harness.client import Client
 from ...harness.peer import about
 from ...harness.traffic import MESSAGE, PRIORITY_MESSAGE, REQUEST, Verbatim
+from ...registry import Feature, case
 from ..small_store import limited
 from ..steps import name_of_size, padded, service
 from .rounds import in_batches

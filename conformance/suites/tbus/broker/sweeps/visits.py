@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 
 from tbus.codec import wire
-from tbus.conformance.engine.outcome import Breach, BrokerFull, Symptom
+from tbus.conformance.engine.harness import given
+from tbus.conformance.engine.outcome import Breach, ServerFull, Symptom
 
-from ...harness.base import given
 from ...harness.bus import Bus, together
 from ...harness.client import Client
 from ...harness.describe import describe
@@ -50,7 +50,7 @@ async def _admitted(bus: Bus, client_id: str | None = None) -> tuple[Client, wir
             expected = f"a place is free again within {wire.RELEASE_SECONDS} s"
             raise Breach(expected, describe(connack), Symptom.SILENCE)
     if connack.reason == _FULL:
-        raise BrokerFull
+        raise ServerFull
     return client, connack
 
 

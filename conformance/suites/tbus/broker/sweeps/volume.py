@@ -12,14 +12,15 @@ import time
 from collections.abc import AsyncIterator, Sequence
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import FLOODS, Feature, Stage, case, cross
-from tbus.conformance.engine.outcome import Breach, BrokerFull, Depth, Skip
+from tbus.conformance.engine.case import FLOODS, Stage, cross
+from tbus.conformance.engine.harness import given
+from tbus.conformance.engine.outcome import Breach, Depth, ServerFull, Skip
 
-from ...harness.base import given
 from ...harness.bus import Bus, together
 from ...harness.client import Client
 from ...harness.traffic import MESSAGE, PRIORITY_MESSAGE, REQUEST, Kind
 from ...harness.values import LARGE_SIZES, SIZES
+from ...registry import Feature, case
 from ..steps import deliver, outlive, service
 from .floods import KIB, MIB, check_intact, end_of_flood, filled, flood, is_taken, of_size, stall
 from .rounds import PAST, Rounds
@@ -411,7 +412,7 @@ async def subscribers_in_volume(bus: Bus) -> None:
         while len(crowd) < goal and (time.monotonic() < deadline or len(crowd) < bus.min_depth):
             more = range(min(16, goal - len(crowd)))
             crowd += await together(bus.subscriber("t", name="member") for _ in more)
-    except (Breach, BrokerFull, Skip):
+    except (Breach, ServerFull, Skip):
         # No rule says how many sockets a broker, or this machine, must have.
         for peer in set(bus.peers) - {publisher, subscriber, *crowd}:
             peer.link.may_be_closed = True

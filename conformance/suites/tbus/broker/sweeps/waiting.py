@@ -3,11 +3,12 @@
 import time
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import FLOODS, Feature, Stage, case
+from tbus.conformance.engine.case import FLOODS, Stage
+from tbus.conformance.engine.harness import given, judging
 
-from ...harness.base import given, judging
 from ...harness.bus import Bus, together
 from ...harness.traffic import KINDS, MESSAGE, REQUEST
+from ...registry import Feature, case
 from ..keep_alive import beat, expect_timeout
 from ..mesh_joining import await_call, joined
 from ..small_store import limited
@@ -126,7 +127,7 @@ async def silence_inside_a_packet(bus: Bus, count: int) -> None:
     await expect_timeout(client, bus.short_timer, time.monotonic())
 
 
-@case("MESH-10", clients=6, stage=Stage.MESH, own_broker=True)
+@case("MESH-10", clients=6, stage=Stage.MESH, own_server=True)
 async def members_that_do_not_answer(bus: Bus) -> None:
     """A joining broker serves its clients although one member stays silent and another hangs up."""
     silent, rude = await bus.listener(), await bus.listener()

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, Stage, case
+from tbus.conformance.engine.case import Stage
 from tbus.conformance.engine.outcome import Breach, Depth, Symptom
 
 from ...harness import values
@@ -21,6 +21,7 @@ from ...harness.client import Client
 from ...harness.describe import describe
 from ...harness.target import GENTLE_STORED_ITEMS
 from ...harness.traffic import MESSAGE, Kind
+from ...registry import Feature, case
 from ..mesh_joining import joined
 from ..small_store import Store
 from .floods import filled
@@ -313,7 +314,7 @@ async def mixed_traffic_in_a_mesh(bus: Bus, seed: int) -> None:
         await store.expect_count(await store.put(*[MESSAGE] * (_STORE_LIMIT + 2)), _STORE_LIMIT)
 
 
-@case("MESH-2", clients=9, stage=Stage.MESH, own_broker=True)
+@case("MESH-2", clients=9, stage=Stage.MESH, own_server=True)
 async def mixed_traffic_after_joining(bus: Bus) -> None:
     """Mixed traffic crosses links that the broker opened as it does the others."""
     async with joined(bus, 2) as mesh:

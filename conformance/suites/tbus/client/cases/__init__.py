@@ -1,7 +1,8 @@
 """The cases for clients, one file a topic. Importing a file registers its cases."""
 
-from tbus.conformance.engine.case import CLIENT_REGISTRY, Case
+from tbus.conformance.engine.case import Case
 
+from ...registry import REGISTRY
 from . import bulking, losses, patience, pinging, requesting, responding, tolerance, well_formed
 
 __all__ = [
@@ -17,5 +18,8 @@ __all__ = [
 ]
 
 CASES: tuple[Case, ...] = tuple(
-    sorted(CLIENT_REGISTRY.values(), key=lambda case: (case.rule.id, not case.proves))
+    sorted(
+        REGISTRY.cases(lambda rule: rule.role == "client"),
+        key=lambda case: (case.rule.id, not case.proves),
+    )
 )

@@ -3,8 +3,8 @@
 import time
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import case
 
+from ...registry import case
 from .. import steps
 from ..rig import Rig
 from .well_formed import burst

@@ -4,8 +4,8 @@ import asyncio
 import time
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import case
 
+from ...registry import case
 from .. import steps
 from ..rig import Rig
 

@@ -4,8 +4,8 @@ import time
 from typing import Any
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import case
 
+from ...registry import case
 from .. import steps
 from ..rig import Rig
 from ..steps import TOPIC

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, case
 from tbus.conformance.engine.outcome import Breach, Inconclusive, Symptom
 
+from ...registry import Feature, case
 from .. import steps
 from ..rig import Rig
 

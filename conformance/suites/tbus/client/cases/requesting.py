@@ -4,10 +4,10 @@ import time
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, case
 from tbus.conformance.engine.outcome import Breach
 
 from ...harness.describe import describe
+from ...registry import Feature, case
 from .. import steps
 from ..rig import Rig
 

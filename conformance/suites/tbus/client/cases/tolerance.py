@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, case
 
+from ...registry import Feature, case
 from .. import steps
 from ..rig import Rig
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Feature, case
 from tbus.conformance.engine.outcome import Breach
 
 from ...harness.describe import describe
+from ...registry import Feature, case
 from .. import steps
 from ..rig import Rig
 from ..steps import EVERY_BYTE, NON_ASCII, TOPIC

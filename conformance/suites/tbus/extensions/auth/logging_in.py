@@ -4,16 +4,17 @@ import base64
 from collections.abc import Callable
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach
 from tbus.conformance.transport.credentials import Secret
 from tbus.spec.protocols.tbus.extensions.auth import BAD_TOKEN, NOT_AUTHORIZED
 
 from ...broker.steps import deliver, open_request, store_response
-from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
 from ...harness.traffic import REQUEST
+from ...registry import case
 from .steps import knock_with, log_in, main_token, restricted, restricted_token
 
 _STARTS = {"clean-start": True, "no-clean-start": False}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import case
+from tbus.conformance.engine.harness import judging
 from tbus.conformance.engine.outcome import Breach, Skip
 from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC
 from tbus.spec.protocols.tbus.extensions.auth import (
@@ -16,9 +16,9 @@ from tbus.spec.protocols.tbus.extensions.auth import (
 )
 
 from ...broker.steps import answer, deliver, open_request, service
-from ...harness.base import judging
 from ...harness.bus import Bus
 from ...harness.traffic import MESSAGE, PLAIN_KINDS, REQUEST, Kind, Verbatim
+from ...registry import case
 from .steps import catch_up, expect_denied, expect_thrown_out, restricted, restricted_token, under
 
 _UNWRITABLE: dict[str, Callable[[Bus], str]] = {

@@ -1,11 +1,11 @@
 """Connecting with a chosen token. `bus.client` uses the one that may do everything."""
 
 from tbus.codec import wire
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Skip
 from tbus.conformance.transport.credentials import Secret
 from tbus.spec.protocols.tbus.extensions.auth import NOT_AUTHORIZED, RESTRICTED_BOTH
 
-from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
 from ...harness.login import refusal_of

@@ -1,12 +1,13 @@
 """ERR-4 to ERR-9: the three errors, on one broker."""
 
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given
 from tbus.spec.protocols.tbus.extensions.errors import REASON_CHARACTERS
 
 from ...broker.steps import DEPARTURES, NON_ASCII, answer, ask
-from ...harness.base import given
 from ...harness.bus import Bus, together
 from ...harness.traffic import REQUEST
+from ...registry import case
 from .steps import (
     HANDLER_FAILED,
     NO_RESPONDER,

@@ -1,13 +1,14 @@
 """ERR-10 and ERR-11: errors between brokers."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given
 from tbus.spec.protocols.tbus.extensions.errors import NEIGHBOR_FILTER, NEIGHBOR_PATIENCE_SECONDS
 
-from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
 from ...harness.traffic import REQUEST, Verbatim
+from ...registry import case
 from .steps import (
     HANDLER_FAILED,
     NO_RESPONDER,

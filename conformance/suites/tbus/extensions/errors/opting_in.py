@@ -1,13 +1,13 @@
 """ERR-1 to ERR-3: who is told."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import case
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach
 
-from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.describe import describe
 from ...harness.traffic import PLAIN_KINDS, Kind
+from ...registry import case
 from .steps import ERRORS, expect_no_error, opted_in, report, responder_of
 
 

@@ -4,12 +4,12 @@ import time
 
 from tbus.codec import wire
 from tbus.codec.tbus.layered import extended_wire
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach, Skip
 from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
 from tbus.spec.protocols.tbus.extensions.errors.overlay import OVERLAY
 
 from ...broker.steps import OpenRequest
-from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
 from ...harness.describe import describe

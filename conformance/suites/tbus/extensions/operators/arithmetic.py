@@ -6,12 +6,12 @@ No case waits for a window or a period to end: the shortest are a minute and a q
 from collections.abc import Sequence
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import case
+from tbus.conformance.engine.harness import judging
 from tbus.conformance.engine.outcome import Breach
 from tbus.spec.protocols.tbus.extensions.operators import syntax
 
-from ...harness.base import judging
 from ...harness.bus import Bus
+from ...registry import case
 from .steps import answer_to, computes, is_notice, operator_filter, publish, watch
 
 Row = tuple[str, str, Sequence[float | bytes]]  # operators, readings, results

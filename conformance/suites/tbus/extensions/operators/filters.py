@@ -1,12 +1,12 @@
 """OP-1 to OP-4, OP-12 and OP-18: which filters are taken, and what they match."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import case
+from tbus.conformance.engine.harness import judging
 from tbus.conformance.engine.outcome import Breach
 from tbus.spec.protocols.tbus.extensions.operators import syntax
 
-from ...harness.base import judging
 from ...harness.bus import Bus
+from ...registry import case
 from .steps import capability, expect_refusal, operator_filter, publish, watch
 
 

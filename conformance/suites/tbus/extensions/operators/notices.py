@@ -1,14 +1,14 @@
 """OP-19 to OP-23: a result is right, or its subscriber is told that there is none."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import case
+from tbus.conformance.engine.harness import judging
 from tbus.conformance.engine.outcome import Breach
 from tbus.spec.protocols.tbus.extensions.operators import RESUME_PREFIX
 
-from ...harness.base import judging
 from ...harness.bus import Bus
 from ...harness.describe import describe
 from ...harness.traffic import Verbatim
+from ...registry import case
 from .steps import Watch, answer_to, computes, is_notice, operator_filter, publish, watch
 
 

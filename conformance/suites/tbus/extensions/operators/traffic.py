@@ -1,13 +1,14 @@
 """OP-13 to OP-16: where inputs come from, and how results leave."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
 from tbus.conformance.engine.outcome import Breach
 from tbus.spec.protocols.tbus.extensions.operators import KEYWORD, NO_INPUT, PARTICIPANTS
 
 from ...harness.bus import Bus
 from ...harness.describe import describe
 from ...harness.traffic import Verbatim
+from ...registry import case
 from .steps import capability, expect_refusal, operator_filter, publish, watch
 
 # The matching part, then its name with the keyword, and with participants in either order.

@@ -3,11 +3,11 @@
 import time
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import case
+from tbus.conformance.engine.harness import judging
 from tbus.spec.protocols.retcp.constants import VALIDITY_GRACE_SECONDS
 
-from ...harness.base import judging
 from ...harness.bus import Bus
+from ...registry import case
 from .peer import connected
 
 

@@ -1,14 +1,14 @@
 """Sessions whose CONN has Extended: limits, returned packets and new tokens."""
 
 from tbus.codec import MalformedPacket, wire
-from tbus.conformance.engine.case import case
+from tbus.common.text import quote
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach, Skip
 from tbus.sessions.packets import Refused
 from tbus.spec.protocols.retcp.constants import REFUSED_TOPIC
 
-from ...harness.base import given
 from ...harness.bus import Bus
-from ...harness.describe import quote
+from ...registry import case
 from .link import Session
 from .peer import Resilient, open_link
 

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given, judging
 from tbus.spec.protocols.retcp.constants import MAX_PEER_NAME_BYTES, MAX_WINDOW, MIN_PEER_NAME_BYTES
 
-from ...harness.base import given, judging
 from ...harness.bus import Bus
+from ...registry import case
 from .link import Session, after
 from .peer import Resilient, begun, connected, open_link
 

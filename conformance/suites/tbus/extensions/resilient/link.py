@@ -53,7 +53,7 @@ class Incoming(NamedTuple):
 class FrameLink(Link):
     """`write` puts packets in the next DATA frame, and those of DATA frames reach the inbox."""
 
-    def __init__(self, harness: TBusHarness, name: str, session: Session) -> None:
+    def __init__(self, harness: TBusHarness[Link], name: str, session: Session) -> None:
         super().__init__(harness, name)
         self.session = session
         self.retcp = framing_wire(EXTENSION, harness.target.dialect)
@@ -65,7 +65,7 @@ class FrameLink(Link):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        show_as_frames(self.harness.trace, self.ends, self.retcp.CODEC, in_pieces=self._pieces)
+        show_as_frames(self.harness.decoder, self.ends, self.retcp.CODEC, in_pieces=self._pieces)
 
     def describe(self, frame: Any) -> str:
         return describe_frame(frame, self.codec)

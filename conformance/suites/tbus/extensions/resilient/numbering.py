@@ -4,12 +4,13 @@ import asyncio
 import itertools
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given, judging
 from tbus.conformance.engine.outcome import Breach, Skip
 from tbus.spec.protocols.retcp.constants import SEQUENCE_MODULUS
 
-from ...harness.base import given, judging
 from ...harness.bus import Bus
+from ...registry import case
 from .link import after, distance
 from .peer import Resilient, begun, connected
 

@@ -4,11 +4,11 @@ import itertools
 import time
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import case
 from tbus.conformance.engine.outcome import Breach, Skip, Symptom
 from tbus.spec.protocols.retcp.constants import INITIAL_RTO_SECONDS, MIN_RTO_SECONDS
 
 from ...harness.bus import Bus
+from ...registry import case
 from .link import after, distance
 from .peer import connected
 

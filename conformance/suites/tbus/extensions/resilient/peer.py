@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 
 from tbus.codec import wire
 from tbus.common.address import Address
+from tbus.common.text import quote
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach, Skip, Symptom
 from tbus.conformance.transport.dialing import dial
 from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC
 
-from ...harness.base import given
 from ...harness.bus import KEEP_ALIVE, Bus
 from ...harness.client import Client
-from ...harness.describe import quote
 from ...harness.traffic import REQUEST, Verbatim
 from .link import EXTENSION, FrameLink, Session, distance
 

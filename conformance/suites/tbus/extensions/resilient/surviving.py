@@ -10,12 +10,12 @@ from pathlib import Path
 
 from tbus.codec import wire
 from tbus.common.address import Address
-from tbus.conformance.engine.case import case
-from tbus.conformance.transport.spawn import LOOPBACK, SpawnedBroker, free_port
+from tbus.conformance.engine.harness import given, judging
+from tbus.conformance.transport.spawn import LOOPBACK, SpawnedServer, free_port
 
 from ...harness.added_flags import skipping_if_rejected
-from ...harness.base import given, judging
 from ...harness.bus import Bus
+from ...registry import case
 from .peer import begun, connected
 
 _LONG_LIFE = 120  # outlasts a slow start of the broker
@@ -94,7 +94,7 @@ class Restartable:
         self._bus = bus
         self.address = Address(LOOPBACK, free_port())
         self._flags = "--retcp-port", str(self.address.port), "--retcp-store", str(store)
-        self.process: SpawnedBroker | None = None
+        self.process: SpawnedServer | None = None
 
     async def start(self) -> None:
         launcher = self._bus.target.launcher
@@ -129,7 +129,7 @@ async def restartable(bus: Bus) -> AsyncIterator[Restartable]:
                 await broker.process.stop()
 
 
-@case("RETCP-16", own_broker=True)
+@case("RETCP-16", own_server=True)
 async def sessions_survive_a_kill(bus: Bus) -> None:
     """Acknowledged messages arrive once and in order, subscriptions stay, and numbers go on."""
     async with restartable(bus) as broker:
@@ -151,7 +151,7 @@ async def sessions_survive_a_kill(bus: Bus) -> None:
             await subscriber.expect_no_copy(after=publisher)
 
 
-@case("RETCP-16", own_broker=True, inferred=True)
+@case("RETCP-16", own_server=True, inferred=True)
 async def stored_items_survive_a_kill(bus: Bus) -> None:
     """A message that was still stored is delivered afterwards, and one that was taken is not."""
     async with restartable(bus) as broker:

@@ -5,9 +5,10 @@ from typing import Any
 
 from tbus.codec import Framer, MalformedPacket
 from tbus.codec.wire import Codec
-from tbus.conformance.transport.trace import Endpoints, Trace
+from tbus.conformance.transport.trace import Endpoints
 from tbus.spec.protocols.retcp.packets import RESET_REASON
 
+from ...harness.decoder import TBusDecoder
 from ...harness.describe import describe
 
 _MOST_LISTED = 4
@@ -38,10 +39,12 @@ def _listed(data: bytes, codec: Codec, carried: Codec | None = None) -> str:
     return "; ".join(texts)
 
 
-def show_as_frames(trace: Trace, ends: Endpoints, frames: Codec, *, in_pieces: set[bytes]) -> None:
-    """A trace takes every connection for TBus. Have it read this one as ReTCP."""
+def show_as_frames(
+    decoder: TBusDecoder, ends: Endpoints, frames: Codec, *, in_pieces: set[bytes]
+) -> None:
+    """The decoder takes every connection for TBus. Have it read this one as ReTCP."""
 
     def text_of(data: bytes, packets: Codec) -> str:
         return "(a packet, in part)" if data in in_pieces else _listed(data, frames, packets)
 
-    trace.readers[ends] = text_of
+    decoder.readers[ends] = text_of

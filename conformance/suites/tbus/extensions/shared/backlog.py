@@ -5,13 +5,14 @@ import socket
 import time
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import FLOODS, Stage, case
+from tbus.conformance.engine.case import FLOODS, Stage
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach
 
-from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
 from ...harness.describe import describe
+from ...registry import case
 from .steps import join, shared
 
 # More than a socket's buffers hold, and well within what a broker is expected to queue.

@@ -3,15 +3,15 @@
 from urllib.parse import unquote
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import case
+from tbus.conformance.engine.harness import given, judging
 from tbus.conformance.engine.outcome import Breach
 from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 
 from ...broker.steps import answer
-from ...harness.base import given, judging
 from ...harness.bus import Bus, together
 from ...harness.describe import describe
 from ...harness.traffic import KINDS, MESSAGES, PLAIN_KINDS, Kind, Verbatim
+from ...registry import case
 from .steps import join, one_gets, shared
 
 _INVALID = {

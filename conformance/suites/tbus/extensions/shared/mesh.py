@@ -1,11 +1,12 @@
 """SHARE-10: groups and neighbours."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given
 
 from ...broker.steps import DELIVERED
-from ...harness.base import given
 from ...harness.bus import Bus
+from ...registry import case
 from .steps import join, one_gets
 
 

@@ -1,16 +1,17 @@
 """SHARE-12 to SHARE-15: one group over several brokers."""
 
 from tbus.codec import wire
-from tbus.conformance.engine.case import Stage, case
+from tbus.conformance.engine.case import Stage
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach
 from tbus.spec.protocols.tbus.extensions.shared import Note, Verb
 
 from ...broker.steps import answer
-from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.client import Client
 from ...harness.describe import describe
 from ...harness.traffic import PLAIN_KINDS, Kind, Verbatim
+from ...registry import case
 from .steps import join, shared
 
 # Some notes do not name the case that they belong to.

@@ -1,13 +1,13 @@
 """SHARE-8 and SHARE-9: the requests of a member that disconnects."""
 
-from tbus.conformance.engine.case import case
+from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach
 
 from ...broker.steps import DEPARTURES, answer
-from ...harness.base import given
 from ...harness.bus import Bus
 from ...harness.describe import describe
 from ...harness.traffic import REQUESTS
+from ...registry import case
 from .steps import join
 
 

@@ -39,7 +39,7 @@ def test_reference_broker_passes_strictly_with_no_skip(tmp_path, dialect):
 @pytest.mark.parametrize("half", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_legal_variants_draw_no_fail_and_no_warning(half):
     """Each on its own rule and a sample of the rest; `make verdicts` runs everything."""
-    quick = [case.id for case in CASES if not (case.seconds or case.own_broker or case.repeats)]
+    quick = [case.id for case in CASES if not (case.seconds or case.own_server or case.repeats)]
     jobs = {
         entry.name: (
             command_for(entry.name),

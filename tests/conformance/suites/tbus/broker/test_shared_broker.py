@@ -7,8 +7,9 @@ import socket
 import pytest
 
 from tbus.codec import Framer, wire
-from tbus.conformance.engine.runner import check_broker
+from tbus.conformance.engine.run import check
 from tbus.conformance.suites.tbus.broker import CASES
+from tbus.conformance.suites.tbus.broker_suite import BROKER_SUITE
 from tbus.conformance.suites.tbus.probes import room
 from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.spec.protocols.tbus.urls import parse_url
@@ -88,9 +89,9 @@ def test_storing_on_another_machine_needs_a_flag_or_the_brokers_word(
         settings = TBusSettings(
             address=parse_url(address)[0], selected=selected, may_store=may_store
         )
-        report = asyncio.run(check_broker(settings, lambda *_: None))
+        report = asyncio.run(check(BROKER_SUITE, settings))
     assert [result.verdict for result in report.results] == [verdict]
-    assert report.is_storage_judged == (verdict == "pass")
+    assert report.details.is_storage_judged == (verdict == "pass")
     assert ("--may-store" in report.conclusion) == (verdict == "skip")
 
 

@@ -9,9 +9,10 @@ from scapy.utils import RawPcapReader
 
 from tbus.common.errors import CannotDo
 from tbus.conformance.engine import selection
+from tbus.conformance.engine.run import check
 from tbus.conformance.reports import html, json_report, junit, pcap, terminal
 from tbus.conformance.suites.tbus.client.cases import CASES
-from tbus.conformance.suites.tbus.client.runner import check_client
+from tbus.conformance.suites.tbus.client_suite import CLIENT_SUITE
 from tbus.conformance.suites.tbus.settings import TBusSettings
 from tests.clients.listing import CORRECT, FAULTS, RULE_OF, command_for
 from tests.conformance.running import breaches
@@ -28,10 +29,10 @@ NO_DRIVERS = {
 
 
 async def judge(command, *names, **settings):
-    chosen = selection.chosen(CASES, names, "--only") if names else CASES
+    chosen = selection.chosen(CLIENT_SUITE, names, "--only") if names else CASES
     selected = [case for case in CASES if case in chosen]
     asked = TBusSettings(client=command, selected=selected, keep_exchanges=True, **settings)
-    return await check_client(asked, lambda *_: None)
+    return await check(CLIENT_SUITE, asked)
 
 
 def judge_all(jobs):

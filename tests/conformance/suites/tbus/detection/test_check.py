@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 
 from tbus.common.errors import CannotDo
-from tbus.conformance.engine.runner import check_broker
+from tbus.conformance.engine.run import check as check_suite
 from tbus.conformance.suites.tbus.broker import CASES
+from tbus.conformance.suites.tbus.broker_suite import BROKER_SUITE
 from tbus.conformance.suites.tbus.detection import check_dialect
 from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.spec import Dialect
@@ -54,7 +55,7 @@ def test_single_key_is_named(key, disruptive):
 def test_run_stops_with_the_key_instead_of_failures(key):
     def run(target):
         settings = TBusSettings(address=target.address, selected=list(CASES), timeout=1)
-        return named_keys(check_broker(settings, lambda *_: None))
+        return named_keys(check_suite(BROKER_SUITE, settings))
 
     assert against("plain", ONE_KEY_APART[key], run)[0] == [key]
 

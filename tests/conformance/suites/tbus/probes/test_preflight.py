@@ -16,8 +16,9 @@ import pytest
 from tbus.common.address import Address
 from tbus.common.errors import CannotDo
 from tbus.conformance.engine import selection
-from tbus.conformance.engine.runner import check_broker
+from tbus.conformance.engine.run import check
 from tbus.conformance.suites.tbus.broker import CASES
+from tbus.conformance.suites.tbus.broker_suite import BROKER_SUITE
 from tbus.conformance.suites.tbus.detection import detect_dialect
 from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.conformance.suites.tbus.probes.preflight import is_alive, preflight
@@ -267,10 +268,10 @@ FAULTY_CONNACKS = {
 @pytest.mark.parametrize("fault", FAULTY_CONNACKS)
 def test_faulty_connack_reaches_the_cases(fault):
     def run(target):
-        chosen = selection.chosen(CASES, ["CONN-1"], "--only")
+        chosen = selection.chosen(BROKER_SUITE, ["CONN-1"], "--only")
         selected = [case for case in CASES if case in chosen]
         settings = TBusSettings(address=target.address, selected=selected, timeout=TIMEOUT)
-        return check_broker(settings, lambda *_: None)
+        return check(BROKER_SUITE, settings)
 
     report, _ = against(FAULTY_CONNACKS[fault], Dialect(), run)
     assert report.exit_code == 1

@@ -1,7 +1,7 @@
-"""With --spawn, the repetitions run beside the rest: in a second process on a second broker.
+"""With --spawn, the repetitions run beside the rest: in a second process on a second server.
 
-A case and its broker mostly take turns, so one run keeps one core busy, and two keep two. Each half
-is a whole run, with its own foundations and reruns, and only their reports are joined.
+A case and its server mostly take turns, so one run keeps only one core busy. Each half is a whole
+run, with its own prerequisites and reruns, and only their reports are joined.
 """
 
 import asyncio
@@ -11,31 +11,33 @@ import multiprocessing
 import os
 import pickle
 from dataclasses import replace
+from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import Any
 
 from tbus.common.errors import CannotDo
-from tbus.spec import Rule
-from tbus.spec.protocols.tbus.extensions import all_rules
-from tbus.spec.protocols.tbus.rules import Profile
+from tbus.spec.rules import Rule
 
-from ..start import INTERRUPTED
-from ..suites.tbus.settings import TBusSettings
-from .blame import ALL_PACKETS
-from .case import REGISTRY, Case
+from .case import Case
 from .command_line import run_interruptibly
 from .conclusion import conclude
 from .outcome import Report
-from .plan import Plan, every_case
-from .runner import Progress, check_broker, examine
+from .run import check
+from .settings import Settings
+from .signals import INTERRUPTED
+from .specification import Specification
+from .suite import Progress, Suite
+
+_SPECIFICATION = "specification"
 
 
-class Halves:
+class SplitRun:
     """Make it before any thread or event loop starts, as it forks."""
 
-    def __init__(self, settings: TBusSettings) -> None:
+    def __init__(self, suite: Suite, settings: Settings) -> None:
+        self._suite, self._settings = suite, settings
         self._counts = [(0, 0), (0, 0)]
-        self._halves = _halves(settings)
+        self._halves = _halves(suite, settings)
         if self._halves:
             context = multiprocessing.get_context("fork")
             self._pipe, theirs = context.Pipe()
@@ -49,9 +51,10 @@ class Halves:
             self._process.terminate()
             self._process.join()
 
-    async def check_broker(self, settings: TBusSettings, progress: Progress) -> Report:
+    async def check(self, progress: Progress) -> Report:
+        suite, settings = self._suite, self._settings
         if not self._halves:
-            return await check_broker(settings, progress)
+            return await check(suite, settings, progress)
         first, second = self._halves
         is_started = False
 
@@ -64,9 +67,9 @@ class Halves:
                 with contextlib.suppress(OSError):
                     self._pipe.send_bytes(b"go")
 
-        other = asyncio.create_task(self._hear(lambda *step: tell(1, *step)))
+        other = asyncio.create_task(self._receive(lambda *step: tell(1, *step)))
         try:
-            report = await examine(first, lambda *step: tell(0, *step))
+            report = await suite.examine(suite, first, lambda *step: tell(0, *step))
             if report.is_interrupted:
                 self._process.terminate()
             try:
@@ -78,26 +81,26 @@ class Halves:
             other.cancel()
         if theirs is None and not report.is_interrupted:
             try:
-                theirs = await examine(second, lambda *step: tell(1, *step))
+                theirs = await suite.examine(suite, second, lambda *step: tell(1, *step))
             except CannotDo as error:
                 report.unfinished = report.unfinished or f"the repetitions could not run: {error}"
         if theirs:
-            _join(report, theirs)
+            _join(report, theirs, suite)
         conclude(report, settings)
         return report
 
-    async def _hear(self, progress: Progress) -> Report | None:
+    async def _receive(self, progress: Progress) -> Report | None:
         """None if the other process could not do its half."""
         with contextlib.suppress(EOFError, OSError):
             while True:
                 await _readable(self._pipe)
-                message = _Unpickler(io.BytesIO(self._pipe.recv_bytes())).load()
+                message = _Unpickler(self._pipe.recv_bytes(), self._suite).load()
                 if isinstance(message, Report):
                     return message
                 progress(*message)
         return None
 
-    def _serve(self, settings: TBusSettings, pipe: Connection) -> None:
+    def _serve(self, settings: Settings, pipe: Connection) -> None:
         self._pipe.close()
 
         def send(message: object) -> None:
@@ -107,15 +110,11 @@ class Halves:
         async def job() -> Report:
             await _readable(pipe)
             pipe.recv_bytes()
-            return await examine(settings, lambda *step: send(step))
+            return await self._suite.examine(self._suite, settings, lambda *step: send(step))
 
         # OSError and EOFError: the first process has gone.
         with contextlib.suppress(CannotDo, OSError, EOFError):
-            report = run_interruptibly(job())
-            for result in report.results:
-                if result.trace:
-                    result.trace.sent_with = None
-            send(report)
+            send(run_interruptibly(job()))
 
 
 async def _readable(pipe: Connection) -> None:
@@ -127,24 +126,24 @@ async def _readable(pipe: Connection) -> None:
         loop.remove_reader(descriptor)
 
 
-def _halves(settings: TBusSettings) -> tuple[TBusSettings, TBusSettings] | None:
+def _halves(suite: Suite, settings: Settings) -> tuple[Settings, Settings] | None:
     if not settings.spawn or settings.jobs or settings.after or (os.cpu_count() or 1) < 2:
         return None
-    repeats = {bool(case.repeats) for case in Plan(settings).cases}
+    repeats = {bool(case.repeats) for case in suite.plan(suite.cases, settings).cases}
     if len(repeats) < 2:
         return None
     first = [case for case in settings.selected if not case.repeats]
-    second = [case for case in settings.selected if case.repeats or case.id == ALL_PACKETS]
+    second = [case for case in settings.selected if case.repeats or case.id == suite.all_packets]
     return replace(settings, selected=first), replace(settings, selected=second, if_offered=[])
 
 
-def _join(report: Report, other: Report) -> None:
+def _join(report: Report, other: Report, suite: Suite) -> None:
     results = {result.case: result for result in report.results}
     for result in other.results:
         ours = results.get(result.case)
         if ours is None or (result.is_breach and not ours.is_breach):
             results[result.case] = result
-    report.results = [results[case] for case in every_case() if case in results]
+    report.results = [results[case] for case in suite.cases if case in results]
     ended = other.started.timestamp() + other.seconds - report.started.timestamp()
     report.seconds = max(report.seconds, ended)
     report.notes = list(dict.fromkeys(report.notes + other.notes))
@@ -152,19 +151,29 @@ def _join(report: Report, other: Report) -> None:
     report.unfinished = (
         other.unfinished if other.is_interrupted else report.unfinished or other.unfinished
     )
-    if other.profile is Profile.FULL:
-        report.profile = other.profile
-    if other.broker_stderr and other.broker_stderr != report.broker_stderr:
-        report.broker_stderr += f"\n--- the broker of the repetitions ---\n{other.broker_stderr}"
+    report.details = report.details.joined(other.details)
+    if other.stderr and other.stderr != report.stderr:
+        report.stderr += f"\n--- the {report.role} of the repetitions ---\n{other.stderr}"
 
 
 class _Pickler(pickle.Pickler):
     """Both processes have the cases and the rules, which are compared by identity."""
 
     def persistent_id(self, obj: Any) -> str | None:
+        if isinstance(obj, Specification):
+            return _SPECIFICATION
         return obj.id if isinstance(obj, Case | Rule) else None
 
 
 class _Unpickler(pickle.Unpickler):
-    def persistent_load(self, pid: Any) -> Case | Rule:
-        return REGISTRY.get(pid) or all_rules()[pid]
+    def __init__(self, data: bytes, suite: Suite) -> None:
+        super().__init__(io.BytesIO(data))
+        self._suite = suite
+
+    @cached_property
+    def _shared(self) -> dict[str, object]:
+        specification, cases = self._suite.specification, self._suite.cases
+        return {_SPECIFICATION: specification, **specification.rules, **{c.id: c for c in cases}}
+
+    def persistent_load(self, pid: Any) -> object:
+        return self._shared[pid]

@@ -1,0 +1,20 @@
+"""What selection and the reports need to know of a protocol. It loads no case."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tbus.spec.rules import Rule
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Specification:
+    name: str  # of the protocol
+    command: str  # that runs its suites
+    rules: Mapping[str, Rule]  # for every role and extension, in the order of the reports
+    marks: Mapping[str, str] = field(default_factory=dict)  # signs in rules, and their meanings
+    source: str = ""  # a sentence that cites the document behind the rules
+
+    def role_of(self, name: str) -> str | None:
+        """Whom the group, rule or case of this name is about."""
+        head = name.strip().partition("/")[0].upper()
+        return next((it.role for it in self.rules.values() if head in (it.id, it.group)), None)

@@ -1,0 +1,41 @@
+"""The flags of tbus-conform and tbus-fuzz that are about TBus. It is quick to import."""
+
+from typing import Annotated, Literal
+
+from tbus.common.address import Address
+from tbus.common.errors import CannotDo
+from tbus.conformance.engine.command_line import flag
+from tbus.conformance.transport.tls import Tls
+from tbus.spec.protocols.tbus.urls import parse_url
+
+ADDRESS_HELP = "host:port, host, [::1]:5035, tbus://host:port, or tbuss://host:port for TLS"
+ProfileOption = Annotated[
+    Literal["full", "core"],
+    flag("--profile", "core is for a broker without a mesh (default full).", "full|core"),
+]
+MayStoreOption = Annotated[
+    bool,
+    flag("--may-store", "Store a few items on another machine's broker that may have no room."),
+]
+
+
+def read_address(address: str | None, spawn: str | None, other_ways: str = "") -> Address | None:
+    if (address is None) == (spawn is None):
+        raise CannotDo("give either the broker's ADDRESS or --spawn 'CMD {port}'" + other_ways)
+    if spawn is not None and "{port}" not in spawn:
+        raise CannotDo("the --spawn command must contain {port}, where the broker's port goes")
+    try:
+        return None if address is None else parse_url(address)[0]
+    except ValueError as error:
+        raise CannotDo(str(error)) from None
+
+
+def read_tls(address: str | None, files: Tls) -> Tls | None:
+    """`files`, if they or an address that `read_address` has accepted ask for TLS."""
+    if not (files.flags or (address is not None and parse_url(address)[1])):
+        return None
+    try:
+        _ = files.context
+    except ValueError as error:
+        raise CannotDo(str(error)) from None
+    return files
