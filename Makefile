@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 PACKAGES := common spec codec sessions client reference_broker conformance fuzz generators spark
 
-.PHONY: build/bytecode analysis-bench bench soak conform site serve test test-all steady verdicts blind fuzz fuzz-bench fuzz-parsers lint stubs system-packages clean
+.PHONY: build/bytecode analysis-bench bench soak conform site serve test test-all steady verdicts blind fuzz fuzz-bench fuzz-parsers lint lint-web stubs system-packages clean
 
 # make conform [TARGET=host:port] [ARGS='--strict --json out.json']
 conform: .venv/base
@@ -68,11 +68,21 @@ fuzz-bench: .venv/dev
 	$(BIN)/python -m bench.fuzzing faults
 	$(BIN)/python -m bench.fuzzing legal
 
-lint: .venv/dev build/typing/tbus
+lint: .venv/dev build/typing/tbus lint-web
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	MYPYPATH=build/typing $(BIN)/mypy --strict -p tbus
 	PYTHONPATH=build/typing $(BIN)/lint-imports --no-cache --no-logo
+
+# The status page's HTML, CSS and JavaScript. Without Biome they go unchecked, unless CI=true.
+lint-web: export PATH := $(CURDIR)/build/biome/bin:$(PATH)
+lint-web: build/biome
+	@if command -v biome >/dev/null; then biome lint --error-on-warnings; else \
+		echo "The status page was not linted: install Biome, or micromamba." >&2; [ "$$CI" != true ]; fi
+
+build/biome:
+	@if ! command -v biome >/dev/null && command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge 'biome=2.4'; fi
 
 # The wire module is rendered at import; type checkers read this copy of its declarations.
 stubs: .venv/base

@@ -7,6 +7,7 @@ from typing import Any
 
 from tbus.codec import wire
 
+from . import status
 from .core.broker import Broker
 from .core.limits import Limits
 from .core.log import Level
@@ -42,6 +43,8 @@ def launch(
     if neighbor is None and (neighbor_ip is not None or neighbor_port is not None):
         raise CannotStart("--neighbor-ip and --neighbor-port need a value for both or for neither")
     http_port = values["http_port"]
+    if http_port is not None:
+        status.check_installed()
     place = Place(
         address=(_host(values["ip"]), values["port"]),
         advertised=_advertised(values["advertise"]),

@@ -1,13 +1,16 @@
-"""A snapshot in the Prometheus text format, version 0.0.4."""
+"""A snapshot as Prometheus metrics."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from .snapshot import LONGEST_TEXT, Json
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 _MOST_LABELLED_TOPICS = 500  # in the broker's whole life, since Prometheus keeps each series
-_LABEL_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 # Name, place in the snapshot, and help. A name that ends with `_total` is a counter.
 _UNLABELLED = (
@@ -55,43 +58,48 @@ class _Counter:
         return self.total
 
 
+@dataclass
+class _Scrape(Collector):
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
 class Metrics:
     def __init__(self) -> None:
         self._topics: dict[str, dict[str, _Counter]] = {}
 
-    def render(self, status: Json) -> str:
-        return "".join(f"{line}\n" for line in self._lines(status))
+    def render(self, status: Json) -> bytes:
+        return generate_latest(_Scrape(list(self._families(status))))
 
-    def _lines(self, status: Json) -> Iterator[str]:
-        identity = _label("id", status["broker_id"])
-        yield from _family("broker_info", "The broker's id.", [(identity, 1)])
+    def _families(self, status: Json) -> Iterator[Metric]:
+        yield _labelled("broker_info", "The broker's id.", "id", {status["broker_id"]: 1})
         for name, place, meaning in _UNLABELLED:
             section, _, key = place.rpartition(".")
-            yield from _family(name, meaning, [("", (status[section] if section else status)[key])])
-        kinds = status["store"]["items_by_kind"].items()
-        stored = [(_label("kind", kind), count) for kind, count in kinds]
-        yield from _family("store_items", "Items in the store.", stored)
-        rows = [row for row in status["topics"] if self._grant_label(row["topic"])]
+            value = (status[section] if section else status)[key]
+            yield _family_type(name)(f"tbus_{name}", meaning, value)
+        by_kind = status["store"]["items_by_kind"]
+        yield _labelled("store_items", "Items in the store.", "kind", by_kind)
+        rows = {row["topic"]: row for row in status["topics"] if self._has_series(row["topic"])}
         for key, meaning in _OF_A_TOPIC.items():
-            samples = (
-                (_label("topic", row["topic"]), self._topics[row["topic"]][key].follow(row[key]))
-                for row in rows
-            )
-            yield from _family(f"topic_{key}_total", meaning, samples)
+            totals = {topic: self._topics[topic][key].follow(rows[topic][key]) for topic in rows}
+            yield _labelled(f"topic_{key}_total", meaning, "topic", totals)
 
-    def _grant_label(self, topic: str) -> bool:
+    def _has_series(self, topic: str) -> bool:
+        """Gives a new topic its series, if there is room."""
         was_cut = len(topic) > LONGEST_TEXT  # and so may stand for several topics
         if topic not in self._topics and not was_cut and len(self._topics) < _MOST_LABELLED_TOPICS:
             self._topics[topic] = {key: _Counter() for key in _OF_A_TOPIC}
         return topic in self._topics
 
 
-def _family(name: str, meaning: str, samples: Iterable[tuple[str, float]]) -> Iterator[str]:
-    yield f"# HELP tbus_{name} {meaning}"
-    yield f"# TYPE tbus_{name} {'counter' if name.endswith('_total') else 'gauge'}"
-    for label, value in samples:
-        yield f"tbus_{name}{label} {value}"
+def _family_type(name: str) -> type[CounterMetricFamily | GaugeMetricFamily]:
+    return CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
 
 
-def _label(name: str, text: str) -> str:
-    return f'{{{name}="{text.translate(_LABEL_ESCAPES)}"}}'
+def _labelled(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = _family_type(name)(f"tbus_{name}", meaning, labels=[label])
+    for text, value in values.items():
+        family.add_metric([text], value)
+    return family

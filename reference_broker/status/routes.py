@@ -1,20 +1,42 @@
 """Which request gets which response."""
 
+import ipaddress
 import json
 import math
+import re
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Protocol
 
 from . import metrics, page
-from .messages import Request, Response, plain
 from .snapshot import Json
 
 Admit = Callable[[Mapping[str, str]], bool]
 
+_HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]*)?")
 _FRESH_SECONDS = 0.25
-_REST_FACTOR = 10  # a response is reused for at least this many times what it took to make
+_REUSE_FACTOR = 10  # a response is reused for at least this many times what it took to make
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    method: str
+    path: str
+    headers: Mapping[str, str]  # by lower-cased name
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    status: HTTPStatus
+    body: bytes
+    content_type: str = "text/plain; charset=utf-8"
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+def plain(status: HTTPStatus, text: str, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(status, f"{text}\n".encode(), headers=headers or {})
 
 
 class TakeSnapshot(Protocol):
@@ -32,7 +54,7 @@ class _Cached:
         if self._response is None or started >= self._stale_at:
             self._response = self._make()
             done = time.monotonic()
-            self._stale_at = done + max(_FRESH_SECONDS, _REST_FACTOR * (done - started))
+            self._stale_at = done + max(_FRESH_SECONDS, _REUSE_FACTOR * (done - started))
         return self._response
 
 
@@ -50,7 +72,7 @@ class Routes:
         }
 
     def answer(self, request: Request, on_loopback: bool) -> Response:
-        if on_loopback and request.names_a_domain():  # DNS rebinding
+        if on_loopback and _is_domain(request.headers.get("host", "localhost")):  # DNS rebinding
             return plain(HTTPStatus.FORBIDDEN, "ask for localhost or an IP address")
         if request.method not in ("GET", "HEAD"):
             return plain(HTTPStatus.METHOD_NOT_ALLOWED, "use GET or HEAD", {"Allow": "GET, HEAD"})
@@ -73,8 +95,19 @@ class Routes:
 
     def _as_metrics(self) -> Response:
         # By totals, so that a topic's series does not come and go with its traffic.
-        text = self._metrics.render(self._take_snapshot(by_rate=False))
-        return Response(HTTPStatus.OK, text.encode(errors="replace"), metrics.CONTENT_TYPE)
+        body = self._metrics.render(self._take_snapshot(by_rate=False))
+        return Response(HTTPStatus.OK, body, metrics.CONTENT_TYPE)
+
+
+def _is_domain(host_header: str) -> bool:
+    """Whether it is a name that someone else's DNS could point at this machine."""
+    parts = _HOST.fullmatch(host_header)
+    host = (parts[1] or parts[2]) if parts else ""
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return host.lower() != "localhost"
+    return False
 
 
 def _page() -> Response:

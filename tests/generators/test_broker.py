@@ -5,12 +5,14 @@ import re
 import subprocess
 import sys
 import venv
+from http.client import HTTPConnection
 
 import pytest
 
 from tbus.reference_broker.extensions import extension_flags
 from tests.conformance.running import BIN, conform
 from tests.dialects import ALL_DIFFERENT, write_dialect
+from tests.reference_broker.processes import PATIENCE, Process
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +34,21 @@ def test_passes_strictly_from_an_empty_venv(folder, tmp_path):
     flags = "--dialect", folder / "dialect.toml", "--strict", "--require-all"
     verdict = conform(tmp_path, "--spawn", spawn, "--depth-seconds", "0.1", *flags)
     assert verdict.code == 0, verdict.out
+
+
+def test_status_port_says_what_to_install_and_then_serves(folder):
+    refused = run(folder, "-S", "-m", "tbus_broker", "--port", "0", "--http-port", "0")
+    assert refused.returncode == 2 and "pip install h11 prometheus-client" in refused.stderr
+    broker = Process(
+        "--http-port", 0, command=["env", "-C", folder, sys.executable, "-mtbus_broker"]
+    )
+    try:
+        port = re.search(r':(\d+)"', broker.await_log("status page"))[1]
+        page = HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
+        page.request("GET", "/")
+        assert b"function showTable" in page.getresponse().read()
+    finally:
+        assert not broker.kill()
 
 
 def test_passes_strict_mypy(folder):

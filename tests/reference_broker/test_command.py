@@ -131,7 +131,7 @@ def test_three_processes_form_a_mesh_even_if_the_first_comes_last(start):
     assert clients[2].read().payload == b"still linked"
 
 
-def test_only_what_the_standalone_broker_replaces_imports_the_toolkit():
+def test_only_the_command_and_optional_features_import_libraries():
     root = Path(cli.__file__).parent
     foreign = set()
     for path in set(root.rglob("*.py")) - set(root.glob("extensions/**/*.py")):
@@ -140,12 +140,12 @@ def test_only_what_the_standalone_broker_replaces_imports_the_toolkit():
             if isinstance(node, ast.ImportFrom) and not node.level:
                 names = [node.module]
             packages = {name.partition(".")[0] for name in names} - sys.stdlib_module_names
-            foreign |= {(path.relative_to(root).as_posix(), package) for package in packages}
+            foreign |= {
+                (path.relative_to(root).as_posix(), package) for package in packages - {"tbus"}
+            }
     assert foreign == {
-        ("cli.py", "tbus"),
-        ("command.py", "tbus"),
         ("command.py", "typer"),
-        ("text.py", "tbus"),
-        ("wire.py", "tbus"),
-        ("server.py", "uvloop"),
+        ("shell/process.py", "uvloop"),
+        ("status/exchange.py", "h11"),
+        ("status/metrics.py", "prometheus_client"),
     }

@@ -4,6 +4,8 @@ import re
 import shutil
 import socket
 import ssl
+import subprocess
+import sys
 import threading
 import time
 from http.client import HTTPConnection, HTTPSConnection
@@ -23,7 +25,7 @@ from tests.reference_broker.rig import Rig, message, request, response
 
 MARKUP = "</script><img src=x onerror=\"document.title='owned'\">&amp;"
 HARMLESS = ("\U0001f469\u200d\U0001f52c", "\u0645\u06cc\u200c\u0631\u0648\u0645", "a\u3000b")
-SAMPLE = re.compile(r'([a-z_]+)(?:\{[a-z]+="((?:[^"\\\n]|\\[\\"n])*)"\})? (\d+(?:\.\d+)?)')
+SAMPLE = re.compile(r'([a-z_]+)(?:\{[a-z]+="((?:[^"\\\n]|\\[\\"n])*)"\})? ([\d.e+]+)')
 
 
 def parse_metrics(text):
@@ -218,7 +220,7 @@ def test_a_neighbor_that_joined_is_down_until_it_returns_unless_it_left(rig, loo
         ("10.0.0.1:1", 7, "dropped"),
     ]
     assert [row["id"] for row in status["departed_neighbors"]] == ["10.0.0.2:1"]
-    assert parse_metrics(Metrics().render(status))["tbus_down_neighbors"] == 2
+    assert parse_metrics(Metrics().render(status).decode())["tbus_down_neighbors"] == 2
     rig.neighbor("10.0.0.1:1"), rig.neighbor("10.0.0.2:1")
     counts = pick(look(), "neighbor_count", "down_neighbor_count", "departed_neighbor_count")
     assert counts == (2, 1, 0)
@@ -238,7 +240,7 @@ def test_forwards_are_not_deliveries(rig, look):
         "kept": (0, 2),
     }
     assert pick(status["totals"], "deliveries", "forwards", "messages_out") == (3, 8, 11)
-    metrics = parse_metrics(Metrics().render(status))
+    metrics = parse_metrics(Metrics().render(status).decode())
     assert pick(metrics, "tbus_deliveries_total", "tbus_forwards_total") == (3, 8)
     assert metrics["tbus_topic_deliveries_total", "unread"] == 0
     assert metrics["tbus_topic_forwards_total", "unread"] == 3
@@ -311,7 +313,7 @@ def test_snapshot_stops_matching_when_its_budget_is_spent(rig, look, monkeypatch
 def test_metrics_escape_labels_and_leave_out_cut_topics(rig, look):
     awkward = 'a"} 1\nb\\n\\ž'
     rig.client().send(message(awkward), message("x" * 200 + "1"), message("x" * 200 + "2"))
-    metrics = parse_metrics(Metrics().render(look()))
+    metrics = parse_metrics(Metrics().render(look()).decode())
     assert [key[1] for key in metrics if key[0] == "tbus_topic_messages_total"] == [awkward]
 
 
@@ -319,15 +321,8 @@ def test_topic_counters_never_fall_and_their_labels_are_bounded(look):
     metrics, unused = Metrics(), {"bytes": 0, "deliveries": 0, "forwards": 0}
 
     def scrape(topics, count):
-        rows = [
-            {
-                "topic": t,
-                "messages": count,
-            }
-            | unused
-            for t in topics
-        ]
-        samples = parse_metrics(metrics.render(look() | {"topics": rows})).items()
+        rows = [{"topic": t, "messages": count} | unused for t in topics]
+        samples = parse_metrics(metrics.render(look() | {"topics": rows}).decode()).items()
         return {key[1]: value for key, value in samples if key[0] == "tbus_topic_messages_total"}
 
     assert [scrape(["t"], count)["t"] for count in (5, 5, 7, 2, 3)] == [5, 5, 7, 9, 10]
@@ -348,7 +343,10 @@ def test_server_refuses_what_is_not_a_plain_get(serve):
         b"GET /status HTTP/1.1\r\nHost: localhost\r\nHost: localhost\r\n\r\n": 400,
         b"GET /status HTTP/1.0\r\nName : value\r\n\r\n": 400,
         b"GET /status HTTP/1.0\r\nContent-Length: 1\r\n\r\nx": 400,
-        b"GET /status HTTP/1.0\n\n": 400,
+        b"GET /status HTTP/1.0\n\n": 200,
+        b"GET /status HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n": 400,
+        b"GET /\xff HTTP/1.0\r\n\r\n": 400,
+        b"CONNECT localhost:1 HTTP/1.0\r\n\r\n": 405,
         b"GET /status HTTP/2.0\r\n\r\n": 400,
         b"\x16\x03\x01": 400,
         b"GET /../status HTTP/1.0\r\n\r\n": 404,
@@ -389,6 +387,13 @@ def test_failed_snapshot_is_logged_and_survived(serve):
     port = serve(lambda: 1 / 0, sink=lambda _, event, __: events.append(event))
     assert [get(port, path).status for path in ("/status", "/health")] == [500, 200]
     assert events == ["internal error"]
+
+
+def test_libraries_are_imported_only_for_the_status_port():
+    program = "import sys, tbus.reference_broker.launch; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "tbus.reference_broker.shell.server" in loaded
+    assert not {"h11", "prometheus_client"} & set(loaded)
 
 
 def test_silent_and_slow_peers_time_out(serve, monkeypatch):

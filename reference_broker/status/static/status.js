@@ -1,8 +1,5 @@
-"""The page's script. Text from peers reaches the document only as text nodes."""
-
-SCRIPT = r"""
-"use strict";
-const REFRESH_MS = 1000, PATIENCE_MS = 5000;
+// Text from peers reaches the document only as text nodes.
+const REFRESH_MS = 1000, TIMEOUT_MS = 5000;
 const byId = id => document.getElementById(id);
 
 const count = number => number.toLocaleString("en");
@@ -133,16 +130,19 @@ function sorted(rows, value, direction) {
 
 // The headings are made once, so that a refresh never takes the keyboard's focus from them.
 function addHeadings(id) {
-  const table = tables[id] = {rows: [], caption: "", column: null, direction: null};
+  const table = {rows: [], caption: "", column: null, direction: null};
+  tables[id] = table;
   const headings = COLUMNS[id].map((column, index) => {
     const [title, kind] = column, button = element("button", "", title);
-    const turns = ["ascending", "descending"];
-    if (kind === "number" || kind === "names") turns.reverse();
+    const directions = ["ascending", "descending"];
+    if (kind === "number" || kind === "names") directions.reverse();
     button.onclick = () => {
-      // The third turn gives the broker's own order back.
-      table.direction = turns[table.column === column ? turns.indexOf(table.direction) + 1 : 0];
+      // The third click gives the broker's own order back.
+      const step = table.column === column ? directions.indexOf(table.direction) + 1 : 0;
+      table.direction = directions[step];
       table.column = table.direction ? column : null;
-      headings.forEach((each, at) => each.ariaSort = at === index && table.direction || null);
+      for (const each of headings) each.ariaSort = null;
+      headings[index].ariaSort = table.direction ?? null;
       getSelection().removeAllRanges();
       showTable(id, table.rows, table.caption);
     };
@@ -210,6 +210,7 @@ function show(status) {
     `${count(status.neighbor_count)} up, ${count(status.down_neighbor_count)} down` +
     (left ? `, ${count(left)} left` : ""));
   const down = status.down_neighbor_count;
+  byId("down").hidden = !down;
   write(byId("down"), down ? `${count(down)} neighbor${down > 1 ? "s" : ""} down` : "");
   write(byId("window"), `Rates are means over the last ${status.rate_window_seconds} s. ` +
     "The busiest come first; choose a heading to sort by it.");
@@ -222,7 +223,7 @@ async function refresh() {
   try {
     // A relative URL would inherit credentials from the page's, and fetch refuses those.
     const url = new URL("status.json", location.origin + location.pathname);
-    const response = await fetch(url, {signal: AbortSignal.timeout(PATIENCE_MS)});
+    const response = await fetch(url, {signal: AbortSignal.timeout(TIMEOUT_MS)});
     if (response.ok) {
       show(await response.json());
       [heardAt, trouble] = [new Date(), null];
@@ -240,4 +241,3 @@ async function refresh() {
 
 Object.keys(COLUMNS).forEach(addHeadings);
 refresh();
-"""
