@@ -1,5 +1,6 @@
 """The rules of a protocol, as a `rules.toml` holds them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -12,6 +13,8 @@ class Level(StrEnum):
     FREE = "FREE"  # implementations may differ
 
 
+_PLACEHOLDER = re.compile(r"\{([A-Z][A-Z_]+)(?::(\w+))?\}")
+_UNITS = {"KiB": 1 << 10, "MiB": 1 << 20, "ms": 0.001}
 INFERRED_MARK = "‡"
 MEANINGS = {
     Level.MUST: "The publication says so, or nothing can work without it. A breach fails.",
@@ -47,18 +50,29 @@ class Rule:
         return INFERRED_MARK in self.text
 
 
-def read_rules(document: Mapping[str, Any], extension: str | None = None) -> dict[str, Rule]:
+def read_rules(
+    document: Mapping[str, Any], constants: Mapping[str, Any], extension: str | None = None
+) -> dict[str, Rule]:
+    """`{NAME}` or `{NAME:unit}` in a rule stands for the number that `constants` has."""
+
+    def filled(text: str) -> str:
+        return _PLACEHOLDER.sub(lambda match: _spelled(constants[match[1]], match[2]), text)
+
     return {
         rule["id"]: Rule(
             id=rule["id"],
             level=Level(rule["level"]),
             role=section["role"],
             section=section["title"],
-            title=rule["title"],
-            text=rule["text"],
-            why=rule.get("why", ""),
+            title=filled(rule["title"]),
+            text=filled(rule["text"]),
+            why=filled(rule.get("why", "")),
             extension=extension,
         )
         for section in document["section"]
         for rule in section["rule"]
     }
+
+
+def _spelled(number: float, unit: str | None) -> str:
+    return f"{number / _UNITS[unit]:,.10g} {unit}" if unit else f"{number:,.10g}"

@@ -1,4 +1,4 @@
-"""Files in `../shared`, which a clone may be without."""
+"""What tests read: the vectors, and the public captures in `../shared`, which a clone lacks."""
 
 import json
 import os
@@ -24,7 +24,7 @@ def shared_file(name):
 
 def read_vectors(kind):
     """The vectors that have the key `kind`: "packet" or "malformed"."""
-    lines = shared_file("vectors.jsonl").read_text(encoding="utf-8").splitlines()
+    lines = (CHECKOUT / "spec/protocols/tbus/vectors.jsonl").read_text("utf-8").splitlines()
     vectors = [json.loads(line) for line in lines]
     assert all(("packet" in vector) != ("malformed" in vector) for vector in vectors)
     chosen = [vector for vector in vectors if kind in vector]

@@ -6,7 +6,7 @@ from hypothesis import given
 
 from tbus.spec import Dialect, DialectError, format_dialect, load_dialect
 from tests.dialects import ALL_DIFFERENT, DEFAULT, dialects, write_dialect
-from tests.shared_files import shared_file
+from tests.shared_files import CHECKOUT
 
 TEXT = format_dialect(ALL_DIFFERENT)
 
@@ -26,11 +26,11 @@ def test_any_dialect_is_read_back_as_written(tmp_path_factory, dialect):
     assert load_dialect(write_dialect(dialect, tmp_path_factory.mktemp("dialect"))) == dialect
 
 
-def test_protocols_example_is_the_default_and_has_every_key(load):
-    protocol = shared_file("protocol.md").read_text(encoding="utf-8")
-    [example] = re.findall(r"```toml\n(.*?)```", protocol, re.DOTALL)
+def test_manuals_example_is_the_default_and_has_every_key(load):
+    manual = (CHECKOUT / "site/docs/manual/dialects.md").read_text(encoding="utf-8")
+    [example] = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
     assert load(example) == DEFAULT
-    assert tomllib.loads(format_dialect(DEFAULT)) == tomllib.loads(example) | {"version": 1}
+    assert tomllib.loads(format_dialect(DEFAULT)) == tomllib.loads(example)
 
 
 def test_keys_left_out_keep_their_default(load):

@@ -8,6 +8,8 @@ from types import MappingProxyType
 
 from tbus.spec.rules import Rule, read_rules
 
+from . import constants
+
 
 class Profile(StrEnum):
     """How much of the protocol a broker claims."""
@@ -18,4 +20,4 @@ class Profile(StrEnum):
 
 MESH_GROUP = "MESH"
 _DOCUMENT = tomllib.loads(files(__package__).joinpath("rules.toml").read_text("utf-8"))
-RULES: Mapping[str, Rule] = MappingProxyType(read_rules(_DOCUMENT))
+RULES: Mapping[str, Rule] = MappingProxyType(read_rules(_DOCUMENT, vars(constants)))

@@ -7,13 +7,13 @@ import pytest
 from construct import ConstructError
 
 from tbus.codec import MalformedPacket
-from tbus.codec.framing import framing_source, framing_wire
+from tbus.codec.loading import load
 from tbus.spec import Dialect
 from tbus.spec.protocols.retcp.packets import FRAMES
-from tbus.spec.protocols.tbus import extensions
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.conformance.running import BIN
 
-retcp = framing_wire("resilient")
+retcp = load(*tbus(None, ["resilient"]).carriers)
 NAMED = {"connection_id": 1, "validity": 2, "window": 3, "peer_name": "n"}
 VALID = {
     "10 0e 00000001 00000002 0003 0004 016e": retcp.Conn(first_sequence=4, **NAMED),
@@ -59,7 +59,7 @@ def test_both_refuse_a_malformed_frame(text, why):
 
 
 def test_frames_follow_the_dialect():
-    little = framing_wire("resilient", Dialect(byte_order="little"))
+    little = load(*tbus(Dialect(byte_order="little"), ["resilient"]).carriers)
     assert little.CODEC.encode(little.Ack(ack_number=0x102)).hex() == "30020201"
 
 
@@ -69,9 +69,7 @@ def test_the_module_has_its_own_constants_and_none_of_tbus():
 
 
 def test_an_extension_without_frames_has_no_second_schema():
-    assert extensions.load("errors").framing_model(Dialect()) is None
-    with pytest.raises(ValueError, match="no frames"):
-        framing_source("errors")
+    assert tbus(None, ["errors"]).carriers == ()
 
 
 def decode(*arguments):

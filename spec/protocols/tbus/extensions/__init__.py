@@ -10,13 +10,14 @@ import importlib
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from types import MappingProxyType
+from types import MappingProxyType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tbus.common.textfile import nearest
 
+from .. import constants
 from ..capabilities import CAPABILITIES_FORMAT_VERSION as CAPABILITIES_FORMAT_VERSION
 from ..capabilities import CAPABILITIES_TOPIC as CAPABILITIES_TOPIC
 
@@ -34,35 +35,48 @@ _HERE = Path(__file__).parent
 @dataclass(frozen=True)
 class Extension:
     name: str
-    summary: str
-    rules: "Mapping[str, Rule]"
 
     @property
     def folder(self) -> Path:
         return _HERE / self.name
 
     @property
+    def summary(self) -> str:
+        return str(self._document["summary"])
+
+    @cached_property
+    def rules(self) -> "Mapping[str, Rule]":
+        from tbus.spec.rules import read_rules
+
+        numbers = {**vars(constants), **self.constants}
+        return MappingProxyType(read_rules(self._document, numbers, self.name))
+
+    @property
     def overlay(self) -> "Overlay | None":
-        if not (self.folder / "overlay.py").exists():
-            return None
-        overlay: Overlay = importlib.import_module(f"{__name__}.{self.name}.overlay").OVERLAY
-        return overlay
+        module = self._module("overlay")
+        return module.OVERLAY if module else None
 
     @property
     def constants(self) -> Mapping[str, Any]:
-        module = importlib.import_module(f"{__name__}.{self.name}")
-        if (self.folder / "carrier.py").exists():
-            module = importlib.import_module(f"{__name__}.{self.name}.carrier").constants
+        carrier = self._module("carrier")
+        module = (
+            carrier.constants if carrier else importlib.import_module(f".{self.name}", __name__)
+        )
         return {name: value for name, value in vars(module).items() if name.isupper()}
 
     def carrier(self, carried: "Protocol") -> "Protocol | None":
         """The protocol in which this extension carries TBus, if it has one."""
-        if not (self.folder / "carrier.py").exists():
+        module = self._module("carrier")
+        return module.carrier(carried) if module else None
+
+    @cached_property
+    def _document(self) -> dict[str, Any]:
+        return tomllib.loads((self.folder / "rules.toml").read_text("utf-8"))
+
+    def _module(self, name: str) -> ModuleType | None:
+        if not (self.folder / f"{name}.py").exists():
             return None
-        found: Protocol = importlib.import_module(f"{__name__}.{self.name}.carrier").carrier(
-            carried
-        )
-        return found
+        return importlib.import_module(f".{self.name}.{name}", __name__)
 
     def framing_model(self, dialect: "Dialect") -> "Model | None":
         """The model of the frames in which this extension carries TBus, if it has any."""
@@ -96,10 +110,7 @@ def chosen(arguments: Iterable[str] | None) -> tuple[str, ...]:
 
 @cache
 def load(name: str) -> Extension:
-    from tbus.spec.rules import read_rules
-
-    document = tomllib.loads((_HERE / name / "rules.toml").read_text("utf-8"))
-    return Extension(name, document["summary"], MappingProxyType(read_rules(document, name)))
+    return Extension(name)
 
 
 @cache

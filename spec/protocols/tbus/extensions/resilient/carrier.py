@@ -1,6 +1,14 @@
 """The protocol that carries TBus's packets."""
 
-from tbus.spec.protocols.retcp import constants
-from tbus.spec.protocols.retcp.protocol import retcp as carrier
+from typing import TYPE_CHECKING
 
-__all__ = ["carrier", "constants"]
+from tbus.spec.protocols.retcp import constants as constants
+
+if TYPE_CHECKING:
+    from tbus.spec.protocol import Protocol
+
+
+def carrier(carried: "Protocol") -> "Protocol":
+    from tbus.spec.protocols.retcp.protocol import retcp  # the constants need no Construct
+
+    return retcp(carried)
