@@ -13,8 +13,9 @@ def test_samples_print_what_they_say_with_the_standalone_copy_too(port, environm
     samples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len(samples) == 3
     for sample in samples:
-        program = sample.replace("5035", str(port)).replace("tbus.client", "tbus_client")
-        printed = subprocess.check_output(
-            [sys.executable, "-S", "-c", program], env=environment, text=True, timeout=PATIENCE
-        )
-        assert printed.splitlines() == re.findall(r"print\(.*  # (.*)", sample)
+        program = sample.replace("5035", str(port))
+        for words in (["-c", program], ["-Sc", program.replace("tbus.client", "tbus_client")]):
+            printed = subprocess.check_output(
+                [sys.executable, *words], env=environment, text=True, timeout=PATIENCE
+            )
+            assert printed.splitlines() == re.findall(r"print\(.*  # (.*)", sample)

@@ -47,7 +47,7 @@ _BROKER = r"tbus-broker\b|python -m tbus_broker\b"
 # Commands that run until they are stopped, and what a broker logs once each is ready.
 SERVERS = {
     _BROKER: "listening",
-    r"python -m tbus_client (sub|serve) (?!.*--count)": " subscribed ",
+    r"python -m tbus[._]client (sub|serve) (?!.*--count)": " subscribed ",
 }
 
 _PORT = re.compile(r"(?:(?<=[\w\]]:)|(?<=port[ =]))\d{4,5}\b")
