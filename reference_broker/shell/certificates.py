@@ -1,8 +1,8 @@
 """The TLS files: loading them, and asking whether new ones still admit a connected peer."""
 
 import binascii
-import codecs
 import contextlib
+import json
 import re
 import ssl
 from collections.abc import Iterator
@@ -92,7 +92,7 @@ def load_tls(files: TlsFiles) -> Tls | None:
 def _read(name: str, flag: str) -> bytes:
     with _loading(name or flag):
         content = Path(name).read_bytes()
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if json.detect_encoding(content).startswith("utf-16"):
         raise CannotStart(f"cannot load {name}: it is saved as UTF-16, and must be plain text")
     return content
 

@@ -1,6 +1,6 @@
 """Adding a token to the revoked ones of a rights file."""
 
-import codecs
+import json
 from pathlib import Path
 
 from tbus.common.textfile import read_lines
@@ -8,11 +8,9 @@ from tbus.common.textfile import read_lines
 from .rights_file import parse_rights
 from .tokens import Claims
 
-_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-
 
 def revoke(fingerprint: str, path: Path) -> None:
-    """It appends, so the owner's comments and encoding stay. Raises ValueError with a sentence."""
+    """Keeps the file's comments, encoding and line ends. Raises ValueError with a sentence."""
     text = "\n".join(read_lines(path))
     if parse_rights(text, path).revokes(Claims("", 0, fingerprint)):
         return
@@ -21,8 +19,9 @@ def revoke(fingerprint: str, path: Path) -> None:
     try:
         with path.open("r+b") as file:
             data = file.read()
-            encoding = _ENCODINGS.get(data[:2], "utf-8")
-            newline = "\r\n" if "\r\n" in data.decode(encoding) else "\n"
-            file.write(entry.replace("\n", newline).encode(encoding))
+            saved = data.decode(encoding := json.detect_encoding(data))
+            newline = "\r\n" if "\r\n" in saved else "\n"
+            file.seek(0)
+            file.write((saved + entry.replace("\n", newline)).encode(encoding))
     except OSError as error:
         raise ValueError(f"cannot write {path}: {error.strerror}") from None

@@ -1,6 +1,5 @@
 """The number in a payload, or why there is none (OP-5, OP-20, OP-21). Nothing is guessed."""
 
-import codecs
 import contextlib
 import json
 import re
@@ -101,13 +100,13 @@ def _text_of(data: bytes) -> str:
     # A protocol string (`encodeString`), if its length cannot be taken for a character.
     if data and data[0] == len(data) - 1 < ord(" ") and data.isascii():
         return data[1:].decode()
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_wide else "utf-8")
+        # UTF-16 only with its BOM: without one, the binary integer 49 would be read as "1".
+        text = data.decode("utf-16" if json.detect_encoding(data) == "utf-16" else "utf-8-sig")
     except UnicodeDecodeError:
         raise NoNumber(f"{len(data)} bytes that are not text") from None
     # One NUL ends a C string. More are what a small binary integer looks like.
-    return text.removeprefix("\ufeff").removesuffix("\0")
+    return text.removesuffix("\0")
 
 
 def _json_of(text: str) -> object:
