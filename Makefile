@@ -13,7 +13,7 @@ conform: .venv/base
 test test-all: export PYTHONPYCACHEPREFIX := $(CURDIR)/build/bytecode
 test test-all: export PYTHONDONTWRITEBYTECODE :=
 test: CHOSEN := -m 'not slow'
-test-all: .venv/cluster-tests
+test-all: .venv/cluster-tests .venv/vision
 test test-all:
 	@$(MAKE) --no-print-directory --jobs 3 system-packages build/tools lint build/bytecode
 	$(BIN)/pytest -n 4 --dist loadgroup $(CHOSEN) $(ARGS)
@@ -123,6 +123,14 @@ $(BIN)/pip:
 
 .venv/cluster-tests: .venv/dev
 	@$(PIP_INSTALL) --editable '.[cluster-tests]'
+	@touch $@
+
+# TORCH names a build to install first, such as one without CUDA, which is gigabytes smaller.
+TORCH ?= torch==2.13.0
+
+.venv/vision: .venv/dev
+	@$(PIP_INSTALL) '$(TORCH)'
+	@$(PIP_INSTALL) --editable '.[vision]'
 	@touch $@
 
 # mypy and import-linter need the folders under their installed names.

@@ -16,7 +16,7 @@ Extractor = Callable[[bytes], float | None]
 
 ENTRY_POINTS = "tbus.extractors"
 PEOPLE = "COUNTPEOPLE"
-_VISION_MODULES = ("huggingface_hub", "numpy", "PIL", "safetensors")
+_VISION_MODULES = ("PIL", "torch", "transformers")
 
 
 def find_extractors(flags: Mapping[str, Any]) -> dict[str, Extractor]:
@@ -64,6 +64,6 @@ def _people_counter(model: str) -> Extractor:
     def count_people(payload: bytes) -> int:
         from . import people  # slow to import, so not before the first image
 
-        return people.count(payload, folder if is_folder else model)
+        return people.count(payload, str(folder) if is_folder else model)
 
     return count_people

@@ -1,81 +1,58 @@
-"""Counts the people in a photograph. It needs the `vision` extra."""
+"""Counts the people in a photograph with DETR (Carion et al., 2020). Needs the `vision` extra."""
 
-import io
 from functools import cache
-from pathlib import Path
+from typing import Any
 
-import numpy as np
-from huggingface_hub import hf_hub_download
-from PIL import Image, ImageOps, UnidentifiedImageError
-from safetensors.numpy import load_file
+import torch
+from transformers import DetrConfig, DetrForObjectDetection
+from transformers.utils import logging
+from transformers.utils.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
-from .detr import Array, Detr
-from .flags import WEIGHTS_FILE
-from .payloads import BadPayload
+from .images import read_image
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
-_MOST_PIXELS = 25_000_000  # a small file can hold a huge image
-_TOO_LARGE = f"the image is over the limit of {_MOST_PIXELS} pixels"
-_NARROW_RANGE = 1 << 12
-_LONGER_SIDE = 640
-_SHORTEST_SIDE = 32  # the network's stride
-_PERSON = 1  # among the classes of COCO
+_COCO_CLASSES = 91
+_PERSON = 1
 _CONFIDENCE = 0.9
 
+# The published weights name the ResNet's layers as timm does. Under the names of the ResNet in
+# transformers they load without timm and torchvision.
+_RESNET_NAMES = {
+    r"model\.conv1\.": "model.embedder.embedder.convolution.",
+    r"model\.bn1\.": "model.embedder.embedder.normalization.",
+} | {
+    rf"layer{stage + 1}\.(\d+)\.{old}\.": rf"encoder.stages.{stage}.layers.\1.{new}."
+    for stage in range(4)
+    for old, new in (
+        ("downsample.0", "shortcut.convolution"),
+        ("downsample.1", "shortcut.normalization"),
+        *((f"conv{n + 1}", f"layer.{n}.convolution") for n in range(3)),
+        *((f"bn{n + 1}", f"layer.{n}.normalization") for n in range(3)),
+    )
+}
 
-def count(payload: bytes, model: Path | str) -> int:
+
+def count(payload: bytes, model: str) -> int:
     """`model` is a folder, or a name on Hugging Face."""
-    pixels = _read_image(payload)  # first: what is no image must not start a download
-    return int((_detector(model).classify(pixels)[:, _PERSON] > _CONFIDENCE).sum())
+    pixels = torch.from_numpy(read_image(payload))  # first: a bad image must not start a download
+    pixels = (pixels - torch.tensor(IMAGENET_DEFAULT_MEAN)) / torch.tensor(IMAGENET_DEFAULT_STD)
+    detector = _detector(model)
+    with torch.inference_mode():
+        [logits] = detector(pixel_values=pixels.permute(2, 0, 1)[None]).logits
+    return int((logits.softmax(-1)[:, _PERSON] > _CONFIDENCE).sum())
 
 
 @cache
-def _detector(model: Path | str) -> Detr:
-    path = model / WEIGHTS_FILE if isinstance(model, Path) else hf_hub_download(model, WEIGHTS_FILE)
-    return Detr(load_file(path))
-
-
-def _read_image(payload: bytes) -> Array:
-    try:
-        image = _as_shown(_decoded(payload))
-    except UnidentifiedImageError:
-        raise BadPayload(f"it is no image in {', '.join(_FORMATS)}") from None
-    except (OSError, SyntaxError):  # Pillow raises either
-        raise BadPayload("the image is damaged or cut short") from None
-    except Image.DecompressionBombError:
-        raise BadPayload(_TOO_LARGE) from None
-    scale = _LONGER_SIDE / max(image.size)
-    width, height = (round(side * scale) for side in image.size)
-    if min(width, height) < _SHORTEST_SIDE:
-        raise BadPayload(f"the image is narrower than 1 to {_LONGER_SIDE // _SHORTEST_SIDE}")
-    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR), np.float32) / 255
-
-
-def _decoded(payload: bytes) -> Image.Image:
-    image = Image.open(io.BytesIO(payload), formats=_FORMATS)
-    if image.width * image.height > _MOST_PIXELS:
-        raise BadPayload(_TOO_LARGE)
-    # The further frames of a camera's JPEG (MPO) are previews of the first.
-    if getattr(image, "is_animated", False) and image.format != "MPO":
-        raise BadPayload("the image is an animation")
-    return ImageOps.exif_transpose(image)
-
-
-def _as_shown(image: Image.Image) -> Image.Image:
-    """In RGB, as a viewer shows it. `convert` alone clips 16 bits, and uncovers what is clear."""
-    if image.mode.startswith("I"):
-        image = _in_eight_bits(image)
-    if "A" in image.getbands() or "transparency" in image.info or image.mode == "P":
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
-
-
-def _in_eight_bits(image: Image.Image) -> Image.Image:
-    samples = np.asarray(image, np.float32)
-    black, white = samples.min(), samples.max()
-    # A 12-bit or thermal sensor uses so little of the range that it would come out in one shade.
-    if not 0 < white - black < _NARROW_RANGE:
-        black, white = 0, 0xFFFF
-    shades = ((samples - black) * (255 / (white - black))).round().astype(np.uint8)
-    shades[samples == image.info.get("transparency", -1)] = 255
-    return Image.fromarray(shades)
+def _detector(model: str) -> Any:
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+    detector, report = DetrForObjectDetection.from_pretrained(
+        model,
+        # Given here, so that a folder needs nothing but the weights.
+        config=DetrConfig(use_timm_backbone=False, num_labels=_COCO_CLASSES),
+        key_mapping=_RESNET_NAMES,
+        use_safetensors=True,
+        output_loading_info=True,
+    )
+    if report["missing_keys"]:  # these would be random, and so would the counts
+        raise ValueError(f"{model} does not hold the weights of DETR with ResNet-50")
+    return detector

@@ -1,31 +1,30 @@
-"""The real detector, in a real broker, on photographs that come with scikit-image."""
-
-import io
-from importlib.util import find_spec
-from pathlib import Path
+"""The real detector, in a real broker. `make test-all` installs the vision extra for it."""
 
 import numpy as np
 import pytest
-from huggingface_hub import hf_hub_download
 from PIL import Image
 
 from tbus.codec.wire import Pingreq, Pingresp
 from tbus.reference_broker.errors import CannotStart
-from tbus.reference_broker.extensions.operators import people
-from tbus.reference_broker.extensions.operators.flags import DEFAULT_MODEL
-from tbus.reference_broker.extensions.operators.payloads import BadPayload
+from tbus.reference_broker.extensions.operators.flags import DEFAULT_MODEL, WEIGHTS_FILE
+from tests.extensions.operators.photographs import GREY, PHOTOGRAPHS, encoded
 from tests.extensions.operators.steps import Bench
 from tests.reference_broker.processes import Process
 from tests.reference_broker.rig import message
 
-PHOTOGRAPHS = Path(find_spec("skimage").origin).parent / "data"
-with Image.open(PHOTOGRAPHS / "camera.png") as _photograph:
-    GREY = np.asarray(_photograph)
+pytestmark = pytest.mark.slow
 
 
-def encoded(image, kind, **options):
-    image.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
+@pytest.fixture(scope="module")
+def weights():
+    """Downloaded first, so that no wait in a test includes that."""
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download(DEFAULT_MODEL, WEIGHTS_FILE)
+
+
+def counter(folder):
+    return Bench(people_model=str(folder)).operators.extraction.extractors["COUNTPEOPLE"]
 
 
 def side_by_side(*names):
@@ -36,9 +35,8 @@ def side_by_side(*names):
     return encoded(both, "JPEG")
 
 
-def test_people_are_counted_while_the_broker_goes_on(monkeypatch):
-    hf_hub_download(DEFAULT_MODEL, "model.safetensors")  # so that no wait below includes it
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # other tests need the cores
+def test_people_are_counted_while_the_broker_goes_on(monkeypatch, weights):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # other tests need the cores
     broker = Process("--extension", "operators")
     try:
         subscriber, camera = broker.client("s", "$COUNTPEOPLE/camera/+"), broker.client("camera")
@@ -60,66 +58,16 @@ def test_people_are_counted_while_the_broker_goes_on(monkeypatch):
         assert "Traceback" not in broker.kill()
 
 
-def test_the_model_can_come_from_a_folder(tmp_path):
+def test_the_model_can_come_from_a_folder(tmp_path, weights):
     with pytest.raises(CannotStart, match="a folder with"):
-        Bench(people_model=str(tmp_path))
-    (tmp_path / "model.safetensors").symlink_to(hf_hub_download(DEFAULT_MODEL, "model.safetensors"))
-    count = Bench(people_model=str(tmp_path)).operators.extraction.extractors["COUNTPEOPLE"]
-    assert count(side_by_side("astronaut.png", "coffee.png", "rocket.jpg")) == 1
-    people._detector.cache_clear()
+        counter(tmp_path)
+    (tmp_path / WEIGHTS_FILE).symlink_to(weights)
+    assert counter(tmp_path)(side_by_side("astronaut.png", "coffee.png", "rocket.jpg")) == 1
 
 
-def turned(image, kind):
-    exif = Image.Exif()
-    exif[0x0112] = 6  # to be turned clockwise
-    return encoded(image.rotate(90, expand=True), kind, exif=exif)
+def test_the_weights_of_another_network_give_no_count(tmp_path):
+    from safetensors.numpy import save_file
 
-
-def drawn_in_alpha(image):
-    return Image.merge("LA", (Image.new("L", image.size), image.point(lambda shade: 255 - shade)))
-
-
-def in_16_bits(image, factor, offset=0):
-    return Image.fromarray(np.asarray(image, np.uint16) * factor + offset)
-
-
-def with_clear_palette(image):
-    black = Image.frombytes("P", image.size, image.tobytes())
-    black.putpalette([0, 0, 0] * 255 + [1, 1, 1])
-    return encoded(black, "PNG", transparency=bytes(range(255, -1, -1)))
-
-
-FORMS = {
-    "16 bits": lambda image: encoded(in_16_bits(image, 257), "PNG"),
-    "12 of 16 bits": lambda image: encoded(in_16_bits(image, 16), "PNG"),
-    "thermal": lambda image: encoded(in_16_bits(image, 4, 29_000), "PNG"),
-    "16 bits, turned": lambda image: turned(in_16_bits(image, 257), "PNG"),
-    "turned": lambda image: turned(image, "JPEG"),
-    "grey with alpha": lambda image: encoded(drawn_in_alpha(image), "PNG"),
-    "colour with alpha": lambda image: encoded(drawn_in_alpha(image).convert("RGBA"), "WEBP"),
-    "palette": lambda image: encoded(image.convert("RGB").quantize(), "BMP"),
-    "palette with alpha": with_clear_palette,
-    "CMYK": lambda image: encoded(image.convert("CMYK"), "JPEG"),
-    "with a preview": lambda image: encoded(image, "MPO", save_all=True, append_images=[image]),
-}
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_the_detector_sees_what_a_viewer_shows(form):
-    image = Image.fromarray(GREY[:384:2, ::2])
-    plain = people._read_image(encoded(image, "PNG"))
-    assert np.abs(people._read_image(FORMS[form](image)) - plain).mean() < 0.02
-
-
-def test_an_image_that_would_give_a_wrong_count_is_refused():
-    grey = Image.fromarray(GREY)
-    for why, payload in [
-        ("over the limit", encoded(Image.new("1", (6000, 6000)), "PNG")),
-        ("cut short", encoded(grey, "JPEG")[:5000]),
-        ("cut short", encoded(grey, "PNG")[:5000]),
-        ("no image in", encoded(grey.convert("F"), "TIFF")),
-        ("animation", encoded(grey, "PNG", save_all=True, append_images=[grey.rotate(90)])),
-        ("narrower", encoded(grey.resize((5000, 100)), "JPEG")),
-    ]:
-        with pytest.raises(BadPayload, match=why):
-            people.count(payload, DEFAULT_MODEL)
+    save_file({"other": np.zeros(1, np.float32)}, tmp_path / WEIGHTS_FILE)
+    with pytest.raises(ValueError, match="does not hold the weights of DETR"):
+        counter(tmp_path)(side_by_side("camera.png"))
