@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tbus.codec import wire
-from tbus.codec.anatomy import anatomy
 from tbus.conformance.engine.outcome import Breach, Inconclusive, Symptom
 from tbus.conformance.suites.tbus.harness.bus import Bus
 from tbus.conformance.suites.tbus.harness.client import Client
@@ -217,9 +216,7 @@ class Session(Bus):
         if step.bulk and may_bulk and not isinstance(packets[0], wire.Connect):
             self.coverage.rules.add("MESH-9" if client.is_neighbour else "MSG-5")
             self._reach_packet(client, wire.Bulk.NAME)
-            bulk = anatomy(wire.Bulk(packets=[]), self.target.model)
-            bulk["packets"].data = b"".join(pieces)
-            pieces = [bulk.encode(self.codec)]
+            pieces = [self.codec.enclose_bulk(b"".join(pieces))]
             self.story[-1] += ", in a BULK"
         data = b"".join(pieces)
         last = len(data) - len(pieces[-1])
@@ -238,7 +235,7 @@ class Session(Bus):
             return client.link.login.connect(packet)
         if not (reorder and isinstance(packet, wire.Publish | wire.Reqack | wire.Msgack)):
             return self.codec.encode(packet)
-        tree = anatomy(packet, self.target.model)
+        tree = self.tree_of(packet)
         orders = list(itertools.permutations(tree["properties"].parts))
         if reorder % len(orders):
             self.coverage.rules.add("WIRE-4")
@@ -246,7 +243,7 @@ class Session(Bus):
             self.story[-1] += (
                 f", properties {' '.join(each.name for each in tree['properties'].parts)}"
             )
-        return tree.encode(self.codec)
+        return tree.encode()
 
     def _reach_packet(self, client: Client, event: str) -> None:
         state = (

@@ -32,7 +32,7 @@ class Stream(asyncio.Protocol):
     def __init__(self, workload: "Workload", name: str, client_id: str) -> None:
         self.name, self.id = name, client_id
         self.codec = workload.codec
-        self.login = Login(workload.target.secret, self.codec)
+        self.login = Login(workload.target.secret, workload.target.dialect)
         self.is_neighbour = False
         self.items: deque[wire.Publish] = deque()
         self.replies: defaultdict[type[Any], deque[Any]] = defaultdict(deque)

@@ -10,14 +10,15 @@ from pathlib import Path
 
 import pytest
 
-from tbus.codec.wire import CODEC, Connect
+from tbus.codec.wire import Connect
 from tbus.common.errors import CannotDo
 from tbus.common.tls import Channel, client_context
 from tbus.common.tokens import is_loopback
-from tbus.conformance.suites.tbus.harness.login import Login, with_token
+from tbus.conformance.suites.tbus.harness.login import Login, encode_connect
 from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.conformance.suites.tbus.probes.preflight import preflight
 from tbus.conformance.transport.credentials import Credentials, conceal
+from tbus.spec import Dialect
 from tbus.spec.protocols.tbus import extensions
 from tbus.spec.protocols.tbus.urls import parse_url
 from tests.conformance.running import BIN, REFERENCE, conform, only, serving
@@ -181,9 +182,9 @@ def test_a_connect_cut_anywhere_is_sent_with_the_token_and_shown_without(tmp_pat
     write_files(tmp_path)
     secret = Credentials.read(tmp_path / "admin").main
     packet = Connect(client_id="c", keep_alive=0)
-    real = with_token(CODEC.encode(packet), secret, CODEC)
+    real = encode_connect(packet, secret, Dialect())
     for cut in range(1, len(real)):
-        login = Login(secret, CODEC)
+        login = Login(secret, Dialect())
         shown = login.connect(packet)
         assert login.reveal(shown[:cut]) + login.reveal(shown[cut:] + b"more") == real + b"more"
     assert shown == conceal(real) and secret.text not in repr(secret)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tbus.codec import wire
 from tbus.conformance.engine.case import Stage, cross
 from tbus.conformance.engine.harness import given, judging
-from tbus.spec.model import VARINT_MAX
+from tbus.spec.protocols.tbus.fields import VARINT_MAX
 
 from ..harness.bus import Bus
 from ..harness.client import Client

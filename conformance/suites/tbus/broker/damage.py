@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tbus.codec import wire
-from tbus.codec.anatomy import Part, anatomy, over_long_varint
+from tbus.codec.tree import Part, over_long_varint
+from tbus.spec.schema.analysis import bit_fields, reserved_tags
+from tbus.spec.schema.model import Bits, VarInt
 
 from ..harness.bus import Bus
 from ..harness.client import Client
@@ -18,10 +20,10 @@ Maker = Callable[[Bus, Client], wire.Packet]
 
 def edited(make: Maker, *edits: Edit) -> Damage:
     def damage(bus: Bus, client: Client) -> bytes:
-        tree = anatomy(make(bus, client), bus.target.model)
+        tree = bus.tree_of(make(bus, client))
         for edit in edits:
             edit(bus, tree)
-        return tree.encode(bus.codec)
+        return tree.encode()
 
     return damage
 
@@ -39,15 +41,17 @@ def append(name: str, data: bytes) -> Edit:
 
 def over_long(name: str, size: int | None = None) -> Edit:
     def edit(bus: Bus, tree: Part) -> None:
-        length = len(tree[name].content(bus.codec))
-        tree[name].false_length = over_long_varint(length, bus.target.model, bus.codec, size)
+        length = len(tree[name].content())
+        varint = bus.protocol.named_types["varint"]
+        assert isinstance(varint, VarInt)
+        tree[name].false_length = over_long_varint(varint, length, size)
 
     return edit
 
 
 def too_long(name: str) -> Edit:
     def edit(bus: Bus, tree: Part) -> None:
-        tree[name].false_length = bus.codec.encode_varint(len(tree.encode(bus.codec)))
+        tree[name].false_length = bus.codec.encode_varint(len(tree.encode()))
 
     return edit
 
@@ -57,7 +61,7 @@ def keep_bytes(name: str, count: int) -> Edit:
 
     def edit(bus: Bus, tree: Part) -> None:
         part = tree[name]
-        part.data, part.parts = part.content(bus.codec)[:count], []
+        part.data, part.parts = part.content()[:count], []
 
     return edit
 
@@ -71,13 +75,11 @@ def without(name: str) -> Edit:
 
 
 def with_property_of(packet: wire.Packet, title: str) -> Edit:
-    return lambda bus, tree: tree["properties"].parts.append(
-        anatomy(packet, bus.target.model)[title]
-    )
+    return lambda bus, tree: tree["properties"].parts.append(bus.tree_of(packet)[title])
 
 
 def _unknown_property(bus: Bus, tree: Part) -> None:
-    unused = min(set(range(1, 0x100)) - {each.id for each in bus.target.model.properties})
+    unused = min(set(range(1, 0x100)) - {each.id for each in bus.protocol.schema.entries})
     append("properties", bytes([unused, 0]))(bus, tree)
 
 
@@ -145,8 +147,11 @@ def _fixed(packet: wire.Packet) -> Damage:
 
 def _reserved_type(index: int) -> Damage:
     def damage(bus: Bus, client: Client) -> bytes:
-        model = bus.target.model
-        return bytes([model.reserved_types[index] << model.type_shift, 0])
+        schema = bus.protocol.schema
+        header = schema.messages[0].struct.fields[0].type
+        assert isinstance(header, Bits)
+        _, shift, _ = next(bit_fields(header))
+        return bytes([reserved_tags(schema)[index] << shift, 0])
 
     return damage
 

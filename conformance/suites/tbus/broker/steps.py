@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tbus.codec import wire
-from tbus.codec.anatomy import anatomy
 from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach
 
@@ -94,16 +93,16 @@ async def expect_absent(
 
 def property_orders(bus: Bus, packet: wire.Packet) -> Iterator[bytes]:
     """The packet's bytes, with its properties in each possible order."""
-    tree = anatomy(packet, bus.target.model)
+    tree = bus.tree_of(packet)
     for order in itertools.permutations(list(tree["properties"].parts)):
         tree["properties"].parts = list(order)
-        yield tree.encode(bus.codec)
+        yield tree.encode()
 
 
 def padded(bus: Bus, packet: wire.Publish, remaining_length: int) -> wire.Publish:
     """`packet`, with a payload that brings it to this Remaining Length."""
-    body = anatomy(packet, bus.target.model)["body"].content(bus.codec)
-    size = remaining_length - len(body)
+    data = bus.codec.encode(packet)
+    size = remaining_length - (len(data) - bus.codec.body_start(data))
     # 251 is prime, so a slice that is lost, repeated or moved changes the payload.
     packet.payload += (bytes(range(251)) * (size // 251 + 1))[:size]
     return packet

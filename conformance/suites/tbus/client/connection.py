@@ -8,7 +8,7 @@ from typing import cast
 from tbus.codec import wire
 from tbus.common.address import Address
 from tbus.conformance.transport.trace import Endpoints, EventKind, Trace
-from tbus.spec import Dialect
+from tbus.spec.protocols.tbus.protocol import tbus
 
 from ..harness.describe import coded_fields, describe, has_unlisted_code
 from ..harness.link import Arrival
@@ -117,7 +117,7 @@ class Connection(asyncio.Protocol):
         for packet in packets:
             if not isinstance(packet, _FROM_CLIENTS):
                 self.fault = self.fault or f"{describe(packet)}, which only a broker may send"
-            elif has_unlisted_code(packet, coded_fields(Dialect())):
+            elif has_unlisted_code(packet, coded_fields(tbus())):
                 self.fault = self.fault or f"a code outside its table: {describe(packet)}"
             elif isinstance(packet, wire.Pingreq):
                 self.pings.append(time.monotonic())

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from tbus.codec import codec_for, wire
+from tbus.codec import Fault, codec_for, wire
 from tbus.conformance.engine.case import Case
 from tbus.conformance.engine.client_harness import ClientHarness, DriverFloods
 from tbus.conformance.engine.outcome import Breach, Symptom
@@ -111,7 +111,7 @@ class Rig(ClientHarness):
         error = self.connection.malformed
         breach = Breach("CONNECT first, and only well-formed packets", self.connection.fault)
         # A response without its PacketId or its destination is what CLI-3 is about.
-        lacks_property = error is not None and error.why.startswith("missing property")
+        lacks_property = error is not None and error.kind is Fault.MISSING_PROPERTY
         if lacks_property and self.case.rule.id == "CLI-3":
             breach.expected = "a response with the request's PacketId and ResponseDestination"
         else:

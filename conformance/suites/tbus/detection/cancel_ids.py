@@ -40,7 +40,7 @@ def read_reqacks(prober: Prober, session: Session) -> None:
         DESTINATION: lambda value: value and value != topic,
     }
     for reqack in session.all(wire.Reqack):
-        for name, entry in prober.framing.read(reqack.block, plausible, PACKET_ID, STATE).items():
+        for name, entry in prober.codec.read(reqack.block, plausible, PACKET_ID, STATE).items():
             if name in (STATE, TOPIC):
                 prober.findings.see(name, entry.id)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tbus.spec import Dialect
 from tbus.spec.protocols.tbus.dialect_file import dialect_from
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 
 BYTE_ORDER = "byte_order"
 VARINT_ORDER = "varint_order"
@@ -30,7 +30,7 @@ class Findings:
     """Values by key of the dialect file. Where the broker contradicts itself, it has a fault."""
 
     def __init__(self, assumed: Dialect) -> None:
-        self.assumed_ids = {each.title: each.id for each in model_for(assumed).properties}
+        self.assumed_ids = {each.field.title: each.id for each in tbus(assumed).schema.entries}
         self._settings = {k: v for k, v in asdict(assumed).items() if k != "property_ids"}
         self.assumed: dict[str, Any] = self._settings | self.assumed_ids
         self.guessed_separator: str | None = None

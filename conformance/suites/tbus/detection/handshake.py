@@ -18,8 +18,8 @@ async def find_connect_properties(prober: Prober) -> None:
     """CONN-1 accepts one form of CONNECT, and CONN-4 refuses the other."""
 
     async def is_accepted(with_block: bool) -> bool:
-        framing, started = prober.framing_with(connect_properties=with_block), time.monotonic()
-        if session := await prober.try_connect(framing=framing):
+        codec, started = prober.codec_with(connect_properties=with_block), time.monotonic()
+        if session := await prober.try_connect(codec=codec):
             session.close()
             if not prober.target.answers_connect:  # so the round trip has not been measured
                 prober.target.set_round_trip(min(1, time.monotonic() - started))
@@ -96,7 +96,7 @@ def _body(prober: Prober, topic: str) -> bytes:
 async def _subscribe(prober: Prober, topic: str, with_block: bool) -> bool:
     number = prober.new_number()
     packet = wire.Subscribe(packet_id=number, topic_filter=topic)
-    data = prober.framing_with(subscribe_properties=with_block).encode(packet, {})
+    data = prober.codec_with(subscribe_properties=with_block).encode(packet, {})
     return await prober.watcher.ask(
         data, prober.reply_seconds, lambda x: prober.written(number) in x
     )

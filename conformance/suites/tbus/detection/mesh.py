@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tbus.codec import wire
 
+from ..probes.raw_packets import anything
 from .cancel_ids import read_reqacks
 from .findings import (
     BYTE_ORDER,
@@ -16,7 +17,6 @@ from .findings import (
     TIMEOUT,
     TOPIC,
 )
-from .packets import anything
 from .prober import CannotProceed, Prober, Session
 from .publish_ids import new_requests, read_request, separator_in
 
@@ -28,7 +28,7 @@ async def find_server_reference(prober: Prober) -> None:
         async with prober.client(as_neighbour=True) as second:
             block = second.connack_block
     plausible = {SERVER_REFERENCE: lambda text: first.id.encode() in text, REASON_STRING: anything}
-    entries = prober.framing.read(block, plausible, SERVER_REFERENCE)
+    entries = prober.codec.read(block, plausible, SERVER_REFERENCE)
     if SERVER_REFERENCE in entries:
         prober.findings.see(SERVER_REFERENCE, entries[SERVER_REFERENCE].id)
 
@@ -62,7 +62,7 @@ async def find_acknowledgement_ids(prober: Prober) -> None:
             read_reqacks(prober, neighbour)
         if msgack := await neighbour.expect(wire.Msgack, lambda each: written in each.block):
             plausible = {MESSAGE_ID: written.__eq__, TOPIC: prober.topic.encode().__eq__}
-            for name, entry in prober.framing.read(msgack.block, plausible, MESSAGE_ID).items():
+            for name, entry in prober.codec.read(msgack.block, plausible, MESSAGE_ID).items():
                 findings.see(name, entry.id)
         if findings.differs(MESSAGE_ID) and await _ignores_msgack(prober, neighbour):
             findings.doubt(MESSAGE_ID)

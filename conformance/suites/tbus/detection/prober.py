@@ -5,24 +5,22 @@ import contextlib
 import itertools
 import time
 from collections.abc import AsyncIterator, Callable
-from functools import cache
 from typing import Any
 
 from tbus.codec import wire
 from tbus.spec import Dialect
 
 from ..harness.bus import local_address
-from ..harness.login import with_token
+from ..harness.login import encode_connect
 from ..harness.target import TBusTarget
 from ..probes.preflight import Probe, Watch, connack_reason
+from ..probes.raw_packets import RawCodec, RawPacket, raw_codec_for
 from .findings import BYTE_ORDER, CONNECT_PROPERTIES, SUBSCRIBE_PROPERTIES, VARINT_ORDER, Findings
-from .packets import Framing, RawPacket
 
 _KEEP_ALIVE = 0x0E0E  # an hour, in either byte order
 # UTF-8 has no byte from 0xF8 up, so none of these numbers can be mistaken for text.
 _NUMBERS = range(0xF800, 0xFFFF)
 _PASSING_REFUSALS = (wire.ConnackReason.CLIENT_LIMIT_REACHED, wire.ConnackReason.CLIENT_ID_IN_USE)
-_framing_for = cache(Framing)
 
 
 class CannotProceed(Exception):
@@ -43,7 +41,7 @@ class Session(Probe):
     def packets(self) -> list[RawPacket]:
         """Not to be asked for until the order of a varint is known."""
         if self._read_up_to < len(self.received):
-            more, self._read_up_to = self._prober.framing.split(self.received, self._read_up_to)
+            more, self._read_up_to = self._prober.codec.split(self.received, self._read_up_to)
             self._packets += more
         return self._packets
 
@@ -90,15 +88,15 @@ class Prober:
     # Packets
 
     @property
-    def framing(self) -> Framing:
-        return self.framing_with()
+    def codec(self) -> RawCodec:
+        return self.codec_with()
 
-    def framing_with(self, **guesses: Any) -> Framing:
+    def codec_with(self, **guesses: Any) -> RawCodec:
         keys = BYTE_ORDER, VARINT_ORDER, CONNECT_PROPERTIES, SUBSCRIBE_PROPERTIES
-        return _framing_for(Dialect(**{key: guesses.get(key, self.findings[key]) for key in keys}))
+        return raw_codec_for(Dialect(**{key: guesses.get(key, self.findings[key]) for key in keys}))
 
     def encode(self, packet: wire.Packet, **guessed_ids: int) -> bytes:
-        return self.framing.encode(packet, self.findings.ids() | guessed_ids)
+        return self.codec.encode(packet, self.findings.ids() | guessed_ids)
 
     def new_number(self) -> int:
         return next(self._numbers)
@@ -138,7 +136,7 @@ class Prober:
         *,
         keep_alive: int = _KEEP_ALIVE,
         as_neighbour: bool = False,
-        framing: Framing | None = None,
+        codec: RawCodec | None = None,
         patient: bool = True,
     ) -> Session | None:
         """A connection that the broker has accepted; if `patient`, once it has a place for it."""
@@ -146,15 +144,15 @@ class Prober:
         pause = 0.01
         while True:
             session = await self.socket(client_id)
-            hello = wire.Connect(
+            connect = wire.Connect(
                 clean_start=not as_neighbour,
                 broker_connect=as_neighbour,
                 keep_alive=keep_alive,
                 client_id=session.id,
             )
-            framing = framing or self.framing
+            codec = codec or self.codec
             await session.ask(
-                with_token(framing.encode(hello, {}), self.target.secret, framing.lengths),
+                encode_connect(connect, self.target.secret, codec.dialect),
                 self.reply_seconds,
                 lambda received: connack_reason(received) is not None,
             )

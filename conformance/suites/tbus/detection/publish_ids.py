@@ -4,8 +4,8 @@ import re
 
 from tbus.codec import wire
 
+from ..probes.raw_packets import Entry, anything
 from .findings import DESTINATION, PACKET_ID, TIMEOUT
-from .packets import Entry, anything
 from .prober import CannotProceed, Prober, Session
 from .scan import Experiment, find_id
 
@@ -37,7 +37,7 @@ def read_request(prober: Prober, block: bytes, request: wire.Publish) -> dict[st
     """Record and return the properties with which `request` was passed on."""
     written = prober.written(number_of(request))
     plausible = {PACKET_ID: written.__eq__, DESTINATION: bool, TIMEOUT: anything}
-    entries = prober.framing.read(block, plausible, PACKET_ID, DESTINATION)
+    entries = prober.codec.read(block, plausible, PACKET_ID, DESTINATION)
     for name, entry in entries.items():
         prober.findings.see(name, entry.id)
     return entries
@@ -112,7 +112,7 @@ async def find_timeout(prober: Prober) -> None:
         for candidate, item in tries.items():
             if prober.has_arrived(item.payload) and (seen := prober.delivery(item.payload)):
                 effective.add(candidate)
-                if entry := prober.framing.read(seen.block, {TIMEOUT: anything}).get(TIMEOUT):
+                if entry := prober.codec.read(seen.block, {TIMEOUT: anything}).get(TIMEOUT):
                     prober.findings.see(TIMEOUT, entry.id)
 
     await find_id(prober, Experiment(name=TIMEOUT, run=run, effective=lambda: effective))

@@ -4,9 +4,9 @@ import re
 
 from tbus.codec import wire
 
+from ..probes.raw_packets import anything
 from .byte_order import ends_silent_client
 from .findings import REASON_STRING, SERVER_REFERENCE
-from .packets import anything
 from .prober import Prober, Session
 from .scan import Experiment, find_id, is_effective
 
@@ -28,7 +28,7 @@ async def read_explanations(prober: Prober) -> None:
             if "reason" in packet.fields and packet.block:
                 is_connack = packet.name == wire.Connack.NAME
                 plausible = in_connack if is_connack else {REASON_STRING: anything}
-                for name, entry in prober.framing.read(packet.block, plausible).items():
+                for name, entry in prober.codec.read(packet.block, plausible).items():
                     findings.see(name, entry.id)
 
 
@@ -57,7 +57,7 @@ def _read_empty_references(prober: Prober) -> None:
     findings = prober.findings
     if findings.has(REASON_STRING) and not findings.was_seen(SERVER_REFERENCE):
         block = prober.watcher.connack_block
-        entry = prober.framing.read(block, {SERVER_REFERENCE: b"".__eq__}).get(SERVER_REFERENCE)
+        entry = prober.codec.read(block, {SERVER_REFERENCE: b"".__eq__}).get(SERVER_REFERENCE)
         if entry and entry.id != findings[REASON_STRING]:
             findings.see(SERVER_REFERENCE, entry.id)
 

@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from tbus.codec import codec_for
-from tbus.codec.wire import Publish
+from tbus.codec.tree import Part, dissect
+from tbus.codec.wire import Packet, Publish
 from tbus.conformance.engine.harness import C, Harness
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 
 from ..registry import Feature
 from .decoder import TBusDecoder
@@ -26,8 +27,8 @@ class TBusHarness(Harness[C]):
         self.codec = codec_for(target.dialect, extensions)
         sent_with = codec_with_tokens(target.dialect, extensions) if target.secret else None
         super().__init__(target, TBusDecoder(self.codec, sent_with), careful=careful)
-        self.model = model_for(target.dialect, extensions)
-        self.coded_fields = coded_fields(target.dialect, extensions)
+        self.protocol = tbus(target.dialect, extensions)
+        self.coded_fields = coded_fields(self.protocol)
         self.used.add(Feature.CONNECT)
         self.links: list[C] = []
         self.client_numbers = itertools.count()
@@ -40,6 +41,10 @@ class TBusHarness(Harness[C]):
         self.numbers: Iterator[int] = target.numbers
         # While set, it is asked whether bytes that are about to be written have been sent already.
         self.was_sent: Callable[[C, bytes], bool] | None = None
+
+    def tree_of(self, packet: Packet) -> Part:
+        """Its encoded parts, which a case may edit into what the codec would refuse to write."""
+        return dissect(self.protocol.schema, self.codec.encode(packet))
 
     def is_ours(self, text: str) -> bool:
         return self.namespace in text or self.namespace in text.lower() or text in self.claimed

@@ -5,17 +5,34 @@ from functools import cache
 
 from tbus.codec.wire import Packet
 from tbus.common.text import quote
-from tbus.spec import Dialect
-from tbus.spec.model import CodeTable
+from tbus.spec.protocol import Protocol
 from tbus.spec.protocols.tbus import extensions
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
+from tbus.spec.schema.analysis import members
+from tbus.spec.schema.model import CodeTable, Int
 
-_CODES: dict[tuple[str, str], CodeTable] = {
-    (packet.name, value.name): value.codes
-    for packet in model_for(Dialect(), extensions.names()).packets
-    for value in packet.values
-    if value.codes
-}
+CodedFields = dict[str, dict[str, CodeTable]]
+
+
+@cache
+def coded_fields(protocol: Protocol) -> CodedFields:
+    """For each packet, its fields that hold a code, with their tables."""
+    return {
+        message.name: {
+            each.name: each.type.codes
+            for each in members(message.struct)
+            if isinstance(each.type, Int) and each.type.codes
+        }
+        for message in protocol.schema.messages
+    }
+
+
+def has_unlisted_code(packet: Packet, coded: CodedFields) -> bool:
+    tables = coded[packet.NAME].items()
+    return any(table.name_of(getattr(packet, name)) is None for name, table in tables)
+
+
+_CODES = coded_fields(tbus(None, extensions.names()))
 
 
 def describe(packet: Packet) -> str:
@@ -30,34 +47,14 @@ def describe(packet: Packet) -> str:
         elif isinstance(value, str | bytes):
             words.append(f"{field.name}={quote(value)}")
         elif value is not None and value is not False:
-            table = _CODES.get((packet.NAME, field.name))
+            table = _CODES.get(packet.NAME, {}).get(field.name)
             name = table and table.name_of(value)
             words.append(f"{field.name}={value:d}" + (f" ({name})" if name else ""))
     return " ".join(words)
 
 
-CodedFields = dict[str, list[tuple[str, frozenset[int]]]]
-
-
-@cache
-def coded_fields(dialect: Dialect, names: tuple[str, ...] = ()) -> CodedFields:
-    """For each packet, its fields that hold a code, with the codes of their tables."""
-    return {
-        packet.name: [
-            (field.name, frozenset(code.value for code in field.codes.codes))
-            for field in packet.values
-            if field.codes
-        ]
-        for packet in model_for(dialect, names).packets
-    }
-
-
-def has_unlisted_code(packet: Packet, coded: CodedFields) -> bool:
-    return any(getattr(packet, field) not in codes for field, codes in coded[packet.NAME])
-
-
 def difference(sent: bytes, got: bytes) -> str:
-    """Where two payloads part, which their first bytes alone may not show."""
+    """Where two payloads start to differ, which their first bytes alone may not show."""
     if sent == got:
         return ""
     pairs = enumerate(zip(sent, got, strict=False))

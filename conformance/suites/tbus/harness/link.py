@@ -44,7 +44,7 @@ class Link(asyncio.Protocol):
         self.harness = harness
         self.name = name
         self.codec = harness.codec
-        self.login = Login(harness.target.secret, self.codec)
+        self.login = Login(harness.target.secret, harness.target.dialect)
         self.heard_a_token = False
         self.arrivals: list[Arrival] = []
         self.inbox: list[wire.Packet] = []  # arrived, and not yet taken by an expectation
@@ -240,7 +240,7 @@ class Link(asyncio.Protocol):
         if error.packet != wire.Bulk.NAME:
             return wire.Bulk(packets=[])
         inner = wire.Framer(self.codec, max_packet=len(frame))
-        inner.feed(frame[1 + self.codec.decode_varint(frame[1:])[1] :])
+        inner.feed(frame[self.codec.body_start(frame) :])
         packets = []
         while (piece := inner.next_frame()) is not None:
             try:
@@ -300,8 +300,7 @@ class Link(asyncio.Protocol):
 
     def got_frame(self, kind: type[wire.Packet]) -> bool:
         """Whether a frame of this type came by itself, even one that could not be decoded."""
-        shift = self.harness.target.model.type_shift
-        return any(each.frame[0] >> shift == kind.TYPE for each in self.arrivals)
+        return any(self.codec.packet_type(each.frame) == kind.TYPE for each in self.arrivals)
 
     def arrival_of(self, packet: wire.Packet) -> Arrival:
         return next(each for each in self.arrivals if each.packet is packet)
@@ -320,4 +319,4 @@ class Link(asyncio.Protocol):
 
 
 def _lacks_message_id(error: wire.MalformedPacket) -> bool:
-    return error.why == "missing property MessageId"
+    return error.missing == ("message_id",)

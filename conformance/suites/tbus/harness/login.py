@@ -5,10 +5,11 @@ way into the socket, so a mistake here fails a log-in, and leaks nothing.
 """
 
 import contextlib
-from dataclasses import fields
+from dataclasses import asdict, fields
 from functools import cache
 
 from tbus.codec import codec_for, wire
+from tbus.codec.tbus.layered import extended_wire
 from tbus.conformance.transport.credentials import MASK, TOKEN_VARIABLE, Secret
 from tbus.spec import Dialect
 from tbus.spec.protocols.tbus import extensions
@@ -29,13 +30,12 @@ def codec_with_tokens(dialect: Dialect, others: tuple[str, ...] = ()) -> wire.Co
     return codec_for(dialect, tuple(sorted({*others, _carrier()[0]})))
 
 
-def with_token(connect: bytes, secret: Secret | None, codec: wire.Codec) -> bytes:
-    """Of `codec` it needs only the lengths, so this works while the dialect is a guess."""
+def encode_connect(packet: wire.Connect, secret: Secret | None, dialect: Dialect) -> bytes:
     if secret is None:
-        return connect
-    [bit] = _carrier()[1].flags[wire.Connect.NAME]
-    body = connect[codec.body_start(connect) :] + codec.encode_string(secret.text)
-    return bytes([connect[0] | 1 << bit]) + codec.encode_varint(len(body)) + body
+        return codec_for(dialect).encode(packet)
+    codec = codec_with_tokens(dialect)
+    connect = extended_wire(codec).Connect(**asdict(packet), has_token=True, token=secret.text)
+    return codec.encode(connect)
 
 
 def without_token(frame: bytes, dialect: Dialect) -> bytes:
@@ -66,18 +66,17 @@ def refusal_of(reason: int | None, secret: Secret | None) -> str | None:
 class Login:
     """The token of one connection."""
 
-    def __init__(self, secret: Secret | None, codec: wire.Codec) -> None:
+    def __init__(self, secret: Secret | None, dialect: Dialect) -> None:
         self.secret = secret
-        self._codec = codec
+        self._dialect = dialect
         self._shown = self._real = b""  # what is still to be written of the last CONNECT
 
     def connect(self, packet: wire.Connect) -> bytes:
-        frame = self._codec.encode(packet)
         if self.secret is None:
-            return frame
+            return encode_connect(packet, None, self._dialect)
         stand_in = Secret(MASK * len(self.secret.text.encode()))
-        self._real = with_token(frame, self.secret, self._codec)
-        self._shown = with_token(frame, stand_in, self._codec)
+        self._real = encode_connect(packet, self.secret, self._dialect)
+        self._shown = encode_connect(packet, stand_in, self._dialect)
         return self._shown
 
     def reveal(self, data: bytes) -> bytes:

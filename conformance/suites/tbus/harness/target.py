@@ -16,9 +16,7 @@ from tbus.conformance.engine.target import Target
 from tbus.conformance.transport.credentials import Secret
 from tbus.conformance.transport.listener import Listeners
 from tbus.spec import Dialect
-from tbus.spec.model import Model
 from tbus.spec.protocols.tbus.rules import Profile
-from tbus.spec.walker import model_for
 
 GENTLE_STORED_ITEMS = 8
 _DISRUPTIVE_STORED_ITEMS = 400
@@ -63,10 +61,6 @@ class TBusTarget(Target):
     def is_private(self) -> bool:
         """Whether a connection without TLS may go only to this machine."""
         return self.secret is not None and not self.credentials.allows_plain
-
-    @property
-    def model(self) -> Model:
-        return model_for(self.dialect)
 
     @property
     def most_stored(self) -> int:

@@ -8,11 +8,11 @@ import contextlib
 import os
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Self, cast
 
-from tbus.codec import codec_for, wire
+from tbus.codec import wire
 from tbus.common.errors import CannotDo
 from tbus.common.text import quote
 from tbus.conformance.transport.credentials import PLAIN_FLAG, conceal
@@ -20,8 +20,9 @@ from tbus.conformance.transport.dialing import HandshakeFailed, TlsLayer, TokenI
 from tbus.spec import Dialect
 
 from ..harness.bus import KEEP_ALIVE
-from ..harness.login import refusal_of, with_token
+from ..harness.login import encode_connect, refusal_of
 from ..harness.target import TBusTarget
+from .raw_packets import raw_codec_for
 
 # With the default --timeout, each way of giving up takes under 10 s in all.
 _LATE_SECONDS = 2
@@ -29,7 +30,7 @@ _SECOND_LOOK_SECONDS = 1.5
 _FULL_SECONDS = 7
 _PINGS = 8
 _PING_SECONDS = 1.2
-_MOST_HEARD = 1 << 20
+_MOST_RECEIVED = 1 << 20
 _FIRST_FRAMES = 4
 _HTTP_REQUEST = b"HEAD / HTTP/1.0\r\n\r\n"
 _MQTT_DISCONNECT = b"\xe0\x00"
@@ -60,7 +61,7 @@ class Watch:
 
 
 class Probe(asyncio.Protocol):
-    """A connection that believes nothing about the server."""
+    """A connection that assumes nothing about the server."""
 
     def __init__(self, watch: Watch | None = None) -> None:
         self.watch = watch or Watch()
@@ -77,7 +78,7 @@ class Probe(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self.received += data
-        if len(self.received) > _MOST_HEARD:
+        if len(self.received) > _MOST_RECEIVED:
             self.close(b"")
         self.watch.wake()
 
@@ -112,19 +113,11 @@ def connack_reason(received: bytes) -> int | None:
     """The reason of the CONNACK that `received` begins with, if that is whole in some dialect."""
     if not received or wire.CODEC.packet_type(received) != wire.Connack.TYPE:
         return None
-    for codec in _both_varint_orders():
-        with contextlib.suppress(wire.MalformedPacket):
-            if 0 < (end := codec.frame_end(received)) <= len(received):
-                body = received[codec.body_start(received) : end]
-                length, size = codec.decode_varint(body[1:])
-                if len(body) == 1 + size + length:
-                    return body[0]
+    for order in ("low-first", "high-first"):
+        connack = raw_codec_for(Dialect(varint_order=order)).decode(received)
+        if connack and connack.is_whole:
+            return connack.fields["reason"][0]
     return None
-
-
-def _both_varint_orders() -> Iterator[wire.Codec]:
-    yield wire.CODEC
-    yield codec_for(Dialect(varint_order="high-first"))
 
 
 def _shows_tbus(received: bytes) -> bool:
@@ -149,15 +142,13 @@ def _is_answer(received: bytes) -> bool:
     return is_other or connack_reason(received) is not None
 
 
-def _hello(target: TBusTarget, codec: wire.Codec, *, clean_start: bool = True) -> bytes:
-    return with_token(_bare_hello(target, codec, clean_start=clean_start), target.secret, codec)
-
-
-def _bare_hello(target: TBusTarget, codec: wire.Codec, *, clean_start: bool = True) -> bytes:
+def _connect_packet(target: TBusTarget, *, clean_start: bool = True) -> wire.Connect:
     client_id = f"{target.new_namespace()}-probe"
-    return codec.encode(
-        wire.Connect(clean_start=clean_start, keep_alive=KEEP_ALIVE, client_id=client_id)
-    )
+    return wire.Connect(clean_start=clean_start, keep_alive=KEEP_ALIVE, client_id=client_id)
+
+
+def _connect_bytes(target: TBusTarget, dialect: Dialect, *, clean_start: bool = True) -> bytes:
+    return encode_connect(_connect_packet(target, clean_start=clean_start), target.secret, dialect)
 
 
 async def _reply_to(
@@ -167,7 +158,7 @@ async def _reply_to(
     enough: Callable[[bytes], object],
     goodbye: bytes = _GOODBYE,
 ) -> bytes:
-    """What a new connection hears after `data`; nothing if it cannot be made."""
+    """What a new connection receives after `data`; nothing if it cannot be made."""
     deadline = time.monotonic() + seconds
     try:
         probe = await Probe().open(target, seconds)
@@ -182,13 +173,14 @@ async def _reply_to(
 
 async def is_alive(target: TBusTarget) -> bool:
     """Whether anything at all answers a CONNECT."""
-    hello, seconds = _hello(target, target.codec), target.timeout + target.slack
+    connect, seconds = _connect_bytes(target, target.dialect), target.timeout + target.slack
     seconds += 2 * target.pace.backlog
-    return bool(await _reply_to(target, hello, seconds, bool))
+    return bool(await _reply_to(target, connect, seconds, bool))
 
 
 async def _needs_no_token(target: TBusTarget) -> bool:
-    reply = await _reply_to(target, _bare_hello(target, target.codec), target.timeout, _is_answer)
+    connect = target.codec.encode(_connect_packet(target))
+    reply = await _reply_to(target, connect, target.timeout, _is_answer)
     return connack_reason(reply) == wire.ConnackReason.SUCCESS
 
 
@@ -199,8 +191,8 @@ async def preflight(target: TBusTarget, wait: float) -> None:
     while True:
         probe = await _connect(target, wait, deadline)
         try:
-            hello, started = _hello(target, target.codec), time.monotonic()
-            await probe.ask(hello, target.timeout, _is_answer)
+            connect, started = _connect_bytes(target, target.dialect), time.monotonic()
+            await probe.ask(connect, target.timeout, _is_answer)
             reason = connack_reason(probe.received)
             if reason == wire.ConnackReason.SUCCESS:
                 return await _measure(target, probe, time.monotonic() - started)
@@ -279,14 +271,17 @@ async def _identify(target: TBusTarget, probe: Probe) -> None:
     await probe.ask(_PINGREQ, min(_LATE_SECONDS, target.timeout), _shows_tbus)
     probe.close()  # some servers serve one connection at a time
     flipped = replace(target.dialect, connect_properties=not target.dialect.connect_properties)
-    hellos = _hello(target, target.codec, clean_start=False), _hello(target, codec_for(flipped))
+    connects = (
+        _connect_bytes(target, target.dialect, clean_start=False),
+        _connect_bytes(target, flipped),
+    )
     seconds = min(_SECOND_LOOK_SECONDS, target.timeout)
     http, mqtt, *others = await asyncio.gather(
         _reply_to(target, _HTTP_REQUEST, seconds, lambda received: len(received) > 4, b""),
         _reply_to(
             target, _mqtt_connect(target.new_namespace()), seconds, _is_mqtt, _MQTT_DISCONNECT
         ),
-        *(_reply_to(target, hello, seconds, _shows_tbus) for hello in hellos),
+        *(_reply_to(target, connect, seconds, _shows_tbus) for connect in connects),
     )
     if any(reply.startswith(b"HTTP/") for reply in (probe.received, http)):
         raise CannotDo(f"{address} is an HTTP server, not a TBus broker")

@@ -37,7 +37,7 @@ def _mutants(bus: Bus, packet: wire.Packet) -> Iterator[bytes]:
             bus.codec.decode(mutant)
         except wire.MalformedPacket as error:
             # One for each way in which each place can be wrong.
-            if (key := (error.field, error.offset, error.why[:8], len(each))) not in seen:
+            if (key := (error.field, error.offset, error.kind, len(each))) not in seen:
                 seen.add(key)
                 yield mutant
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tbus.codec import Framer, MalformedPacket
-from tbus.codec.framing import framing_wire
+from tbus.codec.loading import load
 from tbus.conformance.transport.credentials import conceal
 from tbus.spec.protocols.retcp.constants import DEFAULT_WINDOW, SEQUENCE_MODULUS
+from tbus.spec.protocols.retcp.protocol import retcp
+from tbus.spec.protocols.tbus.protocol import tbus
 
 from ...harness.base import TBusHarness
 from ...harness.link import Link
@@ -56,7 +58,7 @@ class FrameLink(Link):
     def __init__(self, harness: TBusHarness[Link], name: str, session: Session) -> None:
         super().__init__(harness, name)
         self.session = session
-        self.retcp = framing_wire(EXTENSION, harness.target.dialect)
+        self.retcp = load(retcp(tbus(harness.target.dialect)))
         self.incoming: list[Incoming] = []
         self.acknowledges = True
         self.has_session = False
