@@ -12,7 +12,8 @@ conform: .venv/base
 # The tests start thousands of Python processes, which share one cache of bytecode.
 test test-all: export PYTHONPYCACHEPREFIX := $(CURDIR)/build/bytecode
 test test-all: export PYTHONDONTWRITEBYTECODE :=
-test: CHOSEN := -m 'not slow'
+test: CHOSEN := -m 'not slow$(if $(WITHOUT), and not $(WITHOUT))'
+test-all: CHOSEN := --cov --cov-report=term --cov-report=html
 test-all: .venv/cluster-tests .venv/vision
 test test-all:
 	@$(MAKE) --no-print-directory --jobs 3 system-packages build/tools lint build/bytecode

@@ -171,12 +171,8 @@ def find_terminator(data: bytes, at: int, end: int, terminator: bytes, field: st
     return found
 
 
-def read_text(data: bytes, at: int, end: int, encoding: str, field: str) -> str:
-    try:
-        return data[at:end].decode(encoding)
-    except UnicodeDecodeError as error:
-        why = f"bad {encoding.upper()}"
-        raise MalformedPacket(why, field, at + error.start, Fault.BAD_TEXT) from None
+def bad_text(error: UnicodeDecodeError, field: str, at: int) -> MalformedPacket:
+    return MalformedPacket(f"bad {error.encoding.upper()}", field, at + error.start, Fault.BAD_TEXT)
 
 
 def read_float(data: bytes, at: int, layout: str) -> float:
@@ -298,6 +294,9 @@ class VarInt:
     def read(self, data: bytes | bytearray, at: int, end: int, field: str) -> tuple[int, int]:
         """The number, and where it ends."""
         value, high_first = 0, self._high_first
+        is_usual = at + 1 < end and not (high_first or self._signed)
+        if is_usual and 0 < data[at + 1] < 0x80 <= data[at] and self._most >= 0x3FFF:
+            return data[at] & 0x7F | data[at + 1] << 7, at + 2
         for place in self._places:
             if at + place >= end:
                 raise past_end(field, at)
@@ -323,9 +322,9 @@ class VarInt:
 
     def write_length(self, size: int, field: str) -> bytes:
         """A faster `write`, for an unsigned length."""
-        if size < 0x80:
+        if 0 <= size < 0x80:
             return BYTE[size]
-        if size < 0x4000 <= self._most and not self._high_first:
+        if 0 < size < 0x4000 <= self._most and not self._high_first:
             return BYTE[size & 0x7F | 0x80] + BYTE[size >> 7]
         return self.write(size, field)
 

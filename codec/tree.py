@@ -176,7 +176,10 @@ class _Reader:
             case model.Bytes():
                 return self._take(end - self.at, name, end)
             case model.Text(encoding, strip):
-                text = runtime.read_text(self.data, self.at, end, encoding, name)
+                try:
+                    text = self.data[self.at : end].decode(encoding)
+                except UnicodeDecodeError as error:
+                    raise runtime.bad_text(error, name, self.at) from None
                 self.at = end
                 return text.rstrip("\0") if strip else text
             case model.Computed(expr):

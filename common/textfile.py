@@ -8,13 +8,16 @@ from pathlib import Path
 _ODD_SPACES = "\t \N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 
 
+def encoding_of(head: bytes) -> str:
+    """UTF-8, unless the text begins with the mark of UTF-16, which PowerShell's `>` writes."""
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
 def read_lines(path: Path) -> list[str]:
     """The file's lines, without BOM or outer spaces. Raises ValueError with a sentence."""
     try:
         data = path.read_bytes()
-        # PowerShell's `>` writes UTF-16.
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_utf16 else "utf-8")
+        text = data.decode(encoding_of(data))
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:

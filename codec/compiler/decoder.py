@@ -79,8 +79,16 @@ class Decoder(Function):
                 number, read = self.local("number"), f"{varint_name(type_)}.read"
                 source(f"{number}, at = {read}(data, at, {place.end}, {place.quoted})")
                 self._assign(type_, target, place, number)
-            case Bytes() | Text():
-                self._assign(type_, target, place, _rest(type_, place))
+            case Bytes():
+                self._assign(type_, target, place, f"data[at:{place.end}]")
+                source(f"at = {place.end}")
+            case Text(encoding, strip):
+                named = "" if encoding == "utf-8" else literal(encoding)
+                text = f"data[at:{place.end}].decode({named})"
+                with source.block("try"):
+                    self._assign(type_, target, place, text + '.rstrip("\\0")' * strip)
+                with source.block("except UnicodeDecodeError as error"):
+                    source(f"raise bad_text(error, {place.quoted}, at) from None")
                 source(f"at = {place.end}")
             case Computed(value):
                 self._assign(type_, None, place, self.python(value))
@@ -315,13 +323,6 @@ def _fixed(type_: Int | Bool | Float) -> str:
         return "data[at] | data[at + 1] << 8" if type_.little else "data[at] << 8 | data[at + 1]"
     signed = ", signed=True" if type_.signed else ""
     return f"int.from_bytes(data[at : at + {type_.bits // 8}], {byte_order(type_.little)}{signed})"
-
-
-def _rest(type_: Bytes | Text, place: Place) -> str:
-    if isinstance(type_, Bytes):
-        return f"data[at:{place.end}]"
-    text = f"read_text(data, at, {place.end}, {literal(type_.encoding)}, {place.quoted})"
-    return text + ('.rstrip("\\0")' if type_.strip else "")
 
 
 def _uses_all(type_: Type) -> bool:

@@ -71,7 +71,7 @@ class Encoder(Function):
         source = self.source
         match type_:
             case Int() | VarInt() | Bool() | Float() | Text():
-                source(f"{out} += {_packed(type_, value, place)}")
+                source.append_to(out, _packed(type_, value, place))
                 self._remember(type_, value, place)
             case Bytes():
                 error = f'wrong_type({value}, "bytes", {place.quoted})'
@@ -209,9 +209,9 @@ class Encoder(Function):
     def _prefix(self, prefix: Prefixed, measured: str, out: str, outer: Place) -> None:
         amount, place = f"len({measured})", outer.of_prefix(prefix)
         if isinstance(prefix.type, VarInt) and is_plain_varint(prefix):
-            self.source(
-                f"{out} += {varint_name(prefix.type)}.write_length({amount}, {place.quoted})"
-            )
+            size, longer = self.local(f"{place.name}_size"), varint_name(prefix.type)
+            longer += f".write_length({size}, {place.quoted})"
+            self.source.append_to(out, f"BYTE[{size}] if ({size} := {amount}) < 0x80 else {longer}")
         else:
             amount += f" + {prefix.type.bits // 8}" if prefix.counts_itself else ""
             label = f"{place.label}'s length" if not prefix.name else place.label

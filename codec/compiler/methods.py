@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from tbus.spec.protocol import Protocol
 from tbus.spec.schema.analysis import length_field
-from tbus.spec.schema.model import Message, Schema, Type
+from tbus.spec.schema.model import Message, Schema, Type, VarInt
 
 from . import scan
 from .classes import annotation
 from .decoder import Decoder
 from .encoder import Encoder
-from .function import Place
+from .function import Place, varint_name
 from .messages import is_envelope, shortest_header, write_tag
 from .source import Source, docstring, literal
 
@@ -120,6 +120,10 @@ def _frame_end(schema: Schema, source: Source) -> None:
 
 
 def _encode_alone(type_: Type, source: Source) -> None:
+    if isinstance(type_, VarInt) and not type_.signed:
+        source("if 0 <= value < 0x80:", "    return BYTE[value]")
+        source(f'return {varint_name(type_)}.write_length(value, "value")')
+        return
     encoder = Encoder(source, type_)
     encoder.write(type_, "value", encoder.out, Place(label="value"))
     source(f"return {encoder.out}")

@@ -33,6 +33,13 @@ class Source:
         indent = "    " * self._depth
         self._lines += (line and indent + line for text in lines for line in text.split("\n"))
 
+    def append_to(self, buffer: str, value: str) -> None:
+        """`value` is an expression that gives bytes."""
+        is_new = self._lines[-1] == "    " * self._depth + f'{buffer} = b""'
+        if is_new:
+            self._lines.pop()
+        self(f"{buffer} {'=' if is_new else '+='} {value}")
+
     @contextmanager
     def block(self, head: str) -> Iterator[None]:
         self(head + ":")

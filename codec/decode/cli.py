@@ -1,6 +1,5 @@
 """tbus-decode: hex in, JSON out."""
 
-import codecs
 import io
 import json
 import sys
@@ -11,10 +10,11 @@ import typer
 
 from tbus.common import cli
 from tbus.common.errors import CannotDo
+from tbus.common.textfile import encoding_of
 from tbus.spec import Dialect
-from tbus.spec.protocols.tbus import extensions
 from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
 
+from ..plain import to_plain
 from ..runtime import MalformedPacket
 from ..tbus.dialects import codec_for
 from .hex_text import NotHex, Paste, pastes, unwrapped
@@ -63,14 +63,12 @@ def decode(
 
 def _layers(dialect: Dialect, names: tuple[str, ...]) -> list["Codec"]:
     """The codec of the frames, if there are any, and then that of TBus."""
-    framed = [name for name in names if extensions.load(name).framing_model(dialect)]
-    if len(framed) > 1:
-        raise CannotDo(f"{' and '.join(framed)} each have frames of their own: name only one")
-    if not framed:
-        return [codec_for(dialect, names)]
-    from ..framing import framing_wire
+    from tbus.spec.protocols.tbus.protocol import tbus  # `--help` must not wait for Construct
 
-    return [framing_wire(framed[0], dialect).CODEC, codec_for(dialect, names)]
+    from ..loading import load
+
+    carriers = tbus(dialect, names).carriers
+    return [*(load(each).CODEC for each in carriers), codec_for(dialect, names)]
 
 
 def _from_argument(text: str) -> list[Paste]:
@@ -91,8 +89,7 @@ def _from_stdin(codec: "Codec") -> Iterator[Paste]:
 def _input_lines() -> Iterator[str]:
     try:
         raw = io.BufferedReader(io.FileIO(sys.stdin.fileno(), closefd=False))
-        is_utf16 = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        yield from io.TextIOWrapper(raw, "utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+        yield from io.TextIOWrapper(raw, encoding_of(raw.peek(2)), errors="replace")
     except OSError as error:
         raise CannotDo(f"cannot read standard input: {error.strerror}") from None
 
@@ -130,8 +127,6 @@ def _payload_start(data: bytes) -> int | None:
 
 def _records(layers: list["Codec"], data: bytes) -> Iterator[dict[str, Any]]:
     """Up to the first malformed packet, where a peer too would stop."""
-    from ..tbus.plain import to_plain  # renders the wire module, which `--help` must not wait for
-
     (codec, *inner), at = layers, 0
     try:
         while at < len(data):
