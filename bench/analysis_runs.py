@@ -68,8 +68,8 @@ def run_warm(capture, truth, out, times=1):
 
 
 def _analyze_in_a_session(capture, out, record, times):
-    from tbus.spark.analysis import analyze
-    from tbus.spark.session import start_session
+    from tbus.spark.job.session import start_session
+    from tbus.spark.protocols.tbus.analysis import analyze
 
     runs = []
     with start_session() as spark:

@@ -17,7 +17,7 @@ import numpy as np
 from bench.analysis_protocols import Mqtt, TBus
 from tbus.common.address import Address
 from tbus.common.pcap import ACK, PSH, SYN, flows_between
-from tbus.spark.sample import formats
+from tbus.spark.protocols.tbus.sample import formats
 
 SHAPES = {"many": 1000, "single": 1}  # connections
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from tbus.common.textfile import nearest
 
-from .errors import AnalysisError
+from .common.errors import AnalysisError
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmg])i?)?b?", re.IGNORECASE)
 _EPOCH_SECONDS = re.compile(r"@?(\d{9,10})(?:\.(\d{1,9}))?")

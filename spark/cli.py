@@ -13,7 +13,7 @@ from tbus.common.cli import Exit, VersionOption, run
 from tbus.common.errors import CannotDo
 from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
 
-from .errors import AnalysisError
+from .common.errors import AnalysisError
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -39,8 +39,8 @@ def _terminate(*_: object) -> None:
 def _without_pipes(inputs: "list[Input]", temp_dir: Path | None, stack: ExitStack) -> "list[Input]":
     from .capture.inputs import STDIN
     from .capture.pipes import copy_pipes
-    from .progress import announce
-    from .session import is_submitted, scratch_folder
+    from .job.progress import announce
+    from .job.session import is_submitted, scratch_folder
 
     if not any(each.is_pipe for each in inputs):
         return inputs
@@ -120,14 +120,14 @@ def analyze_command(
     if not all(map(find_spec, ("pyspark", "pyarrow", "numpy"))):
         raise CannotDo("this command needs the spark extra: pip install '.[spark]' in the project")
     from . import arguments
-    from .analysis import analyze, find_captures
     from .capture.locations import is_s3a, shown
-    from .hadoop import with_s3a_settings
-    from .progress import announce, showing_progress
-    from .result import check_replaceable
-    from .session import check_java, start_session
-    from .sources import check_readable
-    from .summary.terminal import print_summary
+    from .job.hadoop import with_s3a_settings
+    from .job.progress import announce, showing_progress
+    from .job.result import check_replaceable
+    from .job.session import check_java, start_session
+    from .job.sources import check_readable
+    from .protocols.tbus.analysis import analyze, find_captures
+    from .protocols.tbus.summary.terminal import print_summary
 
     signal.signal(signal.SIGTERM, _terminate)
     try:

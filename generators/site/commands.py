@@ -15,7 +15,7 @@ from tbus.fuzz import cli as fuzz_cli
 from tbus.generators import cli as gen_cli
 from tbus.reference_broker import command as broker_cli
 from tbus.spark import cli as analyze_cli
-from tbus.spark.sample import cli as sample_cli
+from tbus.spark.protocols.tbus.sample import cli as sample_cli
 
 # Each with its page of the manual.
 _COMMANDS: dict[str, tuple[Callable[..., int | None], str]] = {

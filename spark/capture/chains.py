@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Ints
+from ..common.arrays import Ints
 from .records import Bytes, gather
 
 _SHORTEST_RECORD = 12

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..arrays import Ints, numbers, stable_order, whole
-from ..segments import ACK, SYN
+from ..common.arrays import Ints, numbers, stable_order, whole
+from ..common.segments import ACK, SYN
 from .tcp import Segments, distinct_rows
 
 

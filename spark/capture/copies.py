@@ -20,11 +20,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..arrays import Ints, Mask, mixed, numbers, run_edges, stable_order, whole
-from ..keys import key_order
-from ..parcels import batches
-from ..segments import FIN, FLOW_BYTES, SYN
-from ..tables import SECOND
+from ..common.arrays import Ints, Mask, mixed, numbers, run_edges, stable_order, whole
+from ..common.keys import key_order
+from ..common.segments import FIN, FLOW_BYTES, SYN
+from ..common.shuffle import batches
+from ..protocols.tbus.tables import SECOND
 
 _QUICK = SECOND // 1000  # no timer of TCP is this short
 _SHORTEST_ROUND_TRIP = SECOND // 100_000

@@ -8,15 +8,15 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Ints, numbers, run_edges
-from ..parcels import Parcel, note, pack
-from .census import Census
+from ..common.arrays import Ints, numbers, run_edges
+from ..common.shuffle import Parcel, note, pack
+from ..protocols.tbus.detection import Scout
+from .clock_samples import Sightings
 from .connections import choose_marks
 from .fragments import as_frames, join_in_order
 from .ip import Fragment, find_tcp
 from .records import LATEST, Frames, where
-from .scouting import Scout
-from .sightings import Sightings
+from .stats import Census
 from .tcp import Segments
 
 CENSUS, FRAGMENTS, SEGMENTS, MARKS = "census", "fragments", "segments", "marks"

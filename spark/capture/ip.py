@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Ints, Mask, mixed
-from ..segments import ADDRESS_BYTES
+from ..common.arrays import Ints, Mask, mixed
+from ..common.segments import ADDRESS_BYTES
 from .links import content_end, find_ip
 from .records import Bytes, Datagrams, Frames, gather, where
 from .tunnels import CARRIERS, UDP, is_udp_tunnel, unwrap

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Ints
-from ..tables import SECOND
+from ..common.arrays import Ints
+from ..protocols.tbus.tables import SECOND
 
 _MILLISECOND = SECOND // 1000
 _WIDEST_WINDOW = 64 << 20

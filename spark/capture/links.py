@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Ints, Mask, mixed
+from ..common.arrays import Ints, Mask, mixed
 from .records import Bytes, Frames, gather, where
 
 IPV4, IPV6 = 0x0800, 0x86DD

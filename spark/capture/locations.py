@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, quote, unquote
 import pyarrow as pa
 from pyarrow import fs
 
-from ..errors import AnalysisError
+from ..common.errors import AnalysisError
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://|hdfs:/")
 _HDFS = re.compile(r"(hdfs|viewfs):(?://([^/]*))?(.*)", re.IGNORECASE | re.DOTALL)

@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..arrays import mixed, numbers, whole
-from ..segments import ACK, FLOW_BYTES, SYN
+from ..common.arrays import mixed, numbers, whole
+from ..common.segments import ACK, FLOW_BYTES, SYN
 
 _NEAR = 16 << 20  # two numbers of one direction, captured at about one time
 _MOST_FLOWS, _MOST_CANDIDATES = 1 << 16, 64

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..arrays import Ints
-from ..segments import ACK, FIN, SYN
+from ..common.arrays import Ints
+from ..common.segments import ACK, FIN, SYN
 
 _WITNESSES = 16  # later segments of the flow
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Ints
+from ..common.arrays import Ints
 from .chains import Chain, first_confirmed
 from .records import Bytes, Contents, Frames, Scan, first_true, gather
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Ints, Mask
+from ..common.arrays import Ints, Mask
 from .chains import Chain, first_confirmed
 from .interfaces import Change, Clock, Interface, parse_interface, times_of
 from .records import Bytes, Contents, Frames, Scan, first_true, gather, where

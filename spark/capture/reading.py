@@ -4,15 +4,15 @@ import pickle
 from collections import deque
 from collections.abc import Iterator
 
-from ..parcels import Parcel, note
-from .census import Census, FileFacts
+from ..common.shuffle import Parcel, note
+from ..protocols.tbus.detection import Scout
 from .dispatch import CENSUS, Dispatch
 from .inputs import Input
 from .links import link_types
 from .pcap import Pcap
 from .records import Contents, Frames
-from .scouting import Scout
 from .splits import Split
+from .stats import Census, FileFacts
 from .walking import READ_ERRORS, NotACapture, Source, Walk, describe
 
 

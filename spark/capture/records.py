@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..arrays import Ints, Mask
+from ..common.arrays import Ints, Mask
 
 Bytes = NDArray[np.uint8]
 _Format = TypeVar("_Format")

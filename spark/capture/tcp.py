@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..arrays import Ints, Mask, mixed, numbers, slices
-from ..segments import ADDRESS_BYTES, ENDPOINT_BYTES, FLOW_BYTES, SEGMENTS
+from ..common.arrays import Ints, Mask, mixed, numbers, slices
+from ..common.segments import ADDRESS_BYTES, ENDPOINT_BYTES, FLOW_BYTES, SEGMENTS
 from .ip import long_addresses
 from .padding import unpadded_lengths
 from .records import Bytes, Datagrams, Frames, gather, where

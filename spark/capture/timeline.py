@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Ints, numbers
-from ..parcels import Parcel, from_bytes, pack
-from ..tables import SECOND
+from ..common.arrays import Ints, numbers
+from ..common.shuffle import Parcel, from_bytes, pack
+from ..protocols.tbus.tables import SECOND
+from .clock_samples import CONTEXT, SAMPLE, Sightings, breaks_in, jumps_in
 from .jumps import Jump
-from .sightings import CONTEXT, SAMPLE, Sightings, breaks_in, jumps_in
 
 _LEAST_OFFSET = SECOND // 1000
 _WIDEST_SPREAD = SECOND // 2  # of the delays between two capture points

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Ints, Mask, mixed
+from ..common.arrays import Ints, Mask, mixed
 from .links import ETHERNET, IPV4, IPV6, RAW_IP
 from .records import Bytes, Datagrams, Frames, gather
 

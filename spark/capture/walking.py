@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Ints
+from ..common.arrays import Ints
 from .compression import Damaged, Unpacked, is_compressed
 from .inputs import InputError
 from .locations import reason

@@ -7,14 +7,16 @@ from unittest.mock import patch
 
 
 def sample():
-    from tbus.spark.sample import cli, corpus
+    from tbus.spark.protocols.tbus.sample import cli, corpus
 
     with patch.object(corpus, "write_sample", partial(corpus.write_sample, pace=0.06)):
         cli.main()
 
 
 def analyze():
-    from tbus.spark import analysis, cli, progress, session
+    from tbus.spark import cli
+    from tbus.spark.job import progress, session
+    from tbus.spark.protocols.tbus import analysis
     from tests.spark.pipeline import run_stages
 
     def in_process(spark, paths, out, *, overwrite, zone, **options):

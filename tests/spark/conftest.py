@@ -1,6 +1,6 @@
 import pytest
 
-from tbus.spark.sample.corpus import write_sample
+from tbus.spark.protocols.tbus.sample.corpus import write_sample
 
 
 @pytest.fixture(scope="session")

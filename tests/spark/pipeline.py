@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo
 
 import pyarrow.parquet as pq
 
-from tbus.spark import analysis, stages
 from tbus.spark.capture.inputs import Input
 from tbus.spark.capture.splits import plan_splits
-from tbus.spark.result import TABLES
+from tbus.spark.job.result import TABLES
+from tbus.spark.protocols.tbus import analysis, stages
 
 
 def shuffled(parcels, work):

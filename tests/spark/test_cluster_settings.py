@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tbus.spark import cluster
 from tbus.spark.capture import locations
-from tbus.spark.hadoop import with_s3a_settings
+from tbus.spark.job import cluster
+from tbus.spark.job.hadoop import with_s3a_settings
 
 
 @pytest.mark.parametrize(

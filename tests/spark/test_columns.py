@@ -13,8 +13,8 @@ from tbus.codec.tbus.plain import to_plain
 from tbus.common.address import Address
 from tbus.common.pcap import Capture
 from tbus.fuzz.strategies import damaged_packets, packets
-from tbus.spark.plan import Schema
-from tbus.spark.tables import schema_fields
+from tbus.spark.protocols.tbus.plan import Schema
+from tbus.spark.protocols.tbus.tables import schema_fields
 from tbus.spec import Dialect
 from tbus.spec.protocols.tbus import packets as schema
 from tbus.spec.walker import model_for, walk

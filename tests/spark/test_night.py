@@ -6,8 +6,8 @@ from collections import Counter
 import pyarrow.parquet as pq
 import pytest
 
-from tbus.spark.result import TABLES
-from tbus.spark.tables import FORMAT_VERSION, schema_fields
+from tbus.spark.job.result import TABLES
+from tbus.spark.protocols.tbus.tables import FORMAT_VERSION, schema_fields
 from tbus.spec import Dialect
 from tbus.spec.walker import model_for
 from tests.shared_files import CHECKOUT

@@ -10,8 +10,9 @@ import pytest
 from pyarrow import fs
 
 from tbus.conformance.transport.spawn import free_port
-from tbus.spark import AnalysisError, result
-from tbus.spark.result import TABLES, check_replaceable
+from tbus.spark import AnalysisError
+from tbus.spark.job import result
+from tbus.spark.job.result import TABLES, check_replaceable
 from tests.conformance.running import BIN
 from tests.spark.pipeline import analyzed, run_stages
 from tests.spark.test_on_spark import ENV, run

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tbus.spark.result import TABLES
+from tbus.spark.job.result import TABLES
 from tests.spark.pipeline import run_stages
 
 RELEASED = Path(__file__).with_name("released")

@@ -8,9 +8,10 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from pyarrow import fs
 
-from tbus.spark import AnalysisError, replacing, result
-from tbus.spark.replacing import JOURNAL, REPORT, SUMMARY
-from tbus.spark.result import check_replaceable, drafting
+from tbus.spark import AnalysisError
+from tbus.spark.job import replacing, result
+from tbus.spark.job.replacing import JOURNAL, REPORT, SUMMARY
+from tbus.spark.job.result import check_replaceable, drafting
 
 WRITES = {"open_output_stream", "copy_file", "create_dir"}
 CHANGES = WRITES | {"move", "delete_file", "delete_dir"}

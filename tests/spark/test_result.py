@@ -6,8 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tbus.spark import AnalysisError, result
-from tbus.spark.result import REPORT, SUMMARY, Part, drafting, is_result_file
+from tbus.spark import AnalysisError
+from tbus.spark.job import result
+from tbus.spark.job.result import REPORT, SUMMARY, Part, drafting, is_result_file
 
 OURS = '{"format_version": 1, "frames": %d, "violations": 0}'
 

@@ -3,12 +3,12 @@
 import pickle
 from dataclasses import dataclass
 
-from tbus.spark.capture.arrival import Arrival
-from tbus.spark.capture.census import Census
 from tbus.spark.capture.inputs import find_inputs
 from tbus.spark.capture.reading import read_split
+from tbus.spark.capture.receiver import Arrival
 from tbus.spark.capture.splits import plan_splits
-from tbus.spark.segments import SEGMENTS
+from tbus.spark.capture.stats import Census
+from tbus.spark.common.segments import SEGMENTS
 
 PORT = 5035
 UNSPLIT = 1 << 40

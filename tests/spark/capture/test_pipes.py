@@ -11,7 +11,7 @@ import pytest
 
 from tbus.spark.capture.inputs import InputError, find_inputs
 from tbus.spark.capture.pipes import copy_pipes
-from tbus.spark.sources import check_readable
+from tbus.spark.job.sources import check_readable
 from tests.spark.capture import builders as build
 from tests.spark.pipeline import analyzed
 

@@ -7,7 +7,7 @@ import pytest
 WITHOUT_THE_SPARK_EXTRA = """
 import sys
 sys.modules.update(numpy=None, pyarrow=None, pyspark=None)
-from tbus.spark.sample.cli import main
+from tbus.spark.protocols.tbus.sample.cli import main
 main()
 """
 

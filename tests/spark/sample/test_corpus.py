@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from tbus.codec import wire
-from tbus.spark.sample.corpus import write_sample
+from tbus.spark.protocols.tbus.sample.corpus import write_sample
 from tbus.spec import Dialect
 
 pytestmark = pytest.mark.xdist_group("sample-corpus")

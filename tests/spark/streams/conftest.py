@@ -1,6 +1,6 @@
 import pytest
 
-from tbus.spark import analysis
+from tbus.spark.protocols.tbus import analysis
 
 pytest.register_assert_rewrite("tests.spark.streams.scene")
 

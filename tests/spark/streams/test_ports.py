@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from tbus.codec.wire import Bulk, Connack, Connect, Pingreq, Pingresp
-from tbus.spark import recognition, stages
+from tbus.spark.protocols.tbus import recognition, stages
 from tests.dialects import ALL_DIFFERENT
 from tests.spark.streams.scene import Scene, message, request, response, topics
 from tests.spark.streams.test_foreign import TALKS, assert_no_tbus

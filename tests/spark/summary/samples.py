@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 
-from tbus.spark.summary.document import summarize
-from tbus.spark.summary.tally import Tally
-from tbus.spark.tables import CONNECTIONS, FILES, REQUESTS, SECOND, VIOLATIONS
+from tbus.spark.protocols.tbus.summary.document import summarize
+from tbus.spark.protocols.tbus.summary.tally import Tally
+from tbus.spark.protocols.tbus.tables import CONNECTIONS, FILES, REQUESTS, SECOND, VIOLATIONS
 
 START = 1_700_000_000 * SECOND  # 2023-11-14 22:13:20 UTC
 SERVICES = {"billing": 8.0, "search": 40.0, "stock": 2.0, "users": 1.0}  # with their usual ms

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tbus.spark.streams.findings import MOST_PER_RULE
-from tbus.spark.summary.report import render_report
-from tbus.spark.summary.tally import Tally
-from tbus.spark.summary.terminal import print_summary, summary_lines
+from tbus.spark.protocols.tbus.rules.findings import MOST_PER_RULE
+from tbus.spark.protocols.tbus.summary.report import render_report
+from tbus.spark.protocols.tbus.summary.tally import Tally
+from tbus.spark.protocols.tbus.summary.terminal import print_summary, summary_lines
 from tbus.spec import RULES
 from tests.chromium import OFFLINE
 from tests.spark.summary import samples

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tbus.spark.summary.cells import WIDTHS
-from tbus.spark.summary.tally import Tally
-from tbus.spark.tables import SECOND
+from tbus.spark.protocols.tbus.summary.tally import Tally
+from tbus.spark.protocols.tbus.tables import SECOND
+from tbus.spark.report.cells import WIDTHS
 from tests.spark.summary import samples
 from tests.spark.summary.samples import START, Requests, summary_of, tally_of
 
@@ -157,7 +157,7 @@ def test_very_many_offenders_are_counted_in_bounded_space(monkeypatch):
     assert (rule["offender_count"], rule["offender_count_approximate"]) == (6001, False)
     assert (rule["offenders"][0]["offender"], rule["offenders"][0]["count"]) == ("loop", 18)
     assert rule["offenders"][0]["count_is_minimum"] and len(rule["offenders"]) == 200
-    monkeypatch.setattr("tbus.spark.summary.offenders._MOST_HASHES", 2000)
+    monkeypatch.setattr("tbus.spark.protocols.tbus.summary.offenders._MOST_HASHES", 2000)
     rule = rule_after(6000)
     assert rule["offender_count_approximate"]
     assert rule["offender_count"] == pytest.approx(6001, rel=0.05)
@@ -172,5 +172,5 @@ def test_the_summary_is_strict_json_with_times_in_the_zone():
 
 
 def test_executors_need_no_template_engine():
-    code = "import sys, tbus.spark.summary.tally; print('jinja2' in sys.modules)"
+    code = "import sys, tbus.spark.protocols.tbus.summary.tally; print('jinja2' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -1,0 +1,1 @@
+"""What all stages share: arrays, keys, times and the format of the shuffle."""

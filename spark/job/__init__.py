@@ -1,0 +1,1 @@
+"""Runs the stages on Spark, and writes the result folder."""

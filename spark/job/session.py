@@ -1,0 +1,157 @@
+"""Starts Spark without its noise, and turns its failures into sentences."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from ..common.errors import AnalysisError
+from .cluster import is_local
+
+_SETTINGS = {
+    "spark.app.name": "tbus-analyze",
+    "spark.ui.showConsoleProgress": "false",
+    # A row is a parcel of megabytes, and the plan has nothing to adapt.
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(4 << 20),
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.wholeStage": "false",
+}
+_LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+# Embedded, Java only copies bytes to a local disk and back. Compressing them, and optimising the
+# code that does, would take half of all the time.
+_EMBEDDED = {
+    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC",
+    "spark.shuffle.compress": "false",
+    "spark.shuffle.spill.compress": "false",
+    "spark.shuffle.checksum.enabled": "false",
+}
+_NEEDS_JAVA = "Spark needs Java 17 or later"
+_OWN_SENTENCE = re.compile(r"^\s*tbus\.spark\.[\w.]+Error: (.+)$", re.M)  # from an executor
+_CAUSE = re.compile(r"^\s*(?:Caused by: |: )?(?:[\w.]+\.)?(\w*(?:Error|Exception)\b: .+)$", re.M)
+
+
+def is_submitted() -> bool:
+    """Whether spark-submit has started us: Java runs already, and has a master."""
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def check_java() -> None:
+    if is_submitted():
+        return
+    home = os.environ.get("JAVA_HOME")
+    if home and not shutil.which("java", path=os.path.join(home, "bin")):
+        raise AnalysisError(f"{_NEEDS_JAVA}, and JAVA_HOME ({home}) holds none")
+    if not home and not shutil.which("java"):
+        raise AnalysisError(
+            f"{_NEEDS_JAVA}: install it, as with `apt install default-jre-headless`"
+        )
+
+
+@contextlib.contextmanager
+def start_session(
+    master: str | None = None,
+    conf: Mapping[str, str] | None = None,
+    temp_dir: Path | None = None,
+    show_log: bool = False,
+) -> Iterator[SparkSession]:
+    conf = dict(conf or {})
+    check_java()
+    if not is_submitted():
+        master = master or conf.get("spark.master", "local[*]")
+    with scratch_folder(temp_dir) as scratch:
+        place = {} if is_submitted() else _place(master or "", scratch, conf)
+        settings = _SETTINGS | place | conf
+        if master:
+            settings["spark.master"] = master
+        log = scratch / "spark.log"
+        try:
+            with contextlib.nullcontext() if show_log else _output_to(log):
+                spark = SparkSession.builder.config(map=dict(settings)).getOrCreate()
+        except KeyboardInterrupt as interrupt:
+            _end_starting_java(interrupt)
+            raise
+        except (PySparkException, Py4JError) as error:
+            said = log.read_text(errors="replace") if log.exists() else ""
+            if "UnsupportedClassVersionError" in said:
+                raise AnalysisError(f"{_NEEDS_JAVA}, and this one is older") from error
+            raise AnalysisError(f"Spark did not start: {_cause(f'{said}{error}')}") from error
+        try:
+            if is_submitted() and not show_log:
+                spark.sparkContext.setLogLevel("ERROR")
+            yield spark
+        except (PySparkException, Py4JError) as error:
+            if own := _OWN_SENTENCE.search(str(error)):
+                raise AnalysisError(own[1]) from error
+            raise AnalysisError(f"Spark failed: {_cause(str(error))}") from error
+        finally:
+            with contextlib.suppress(Py4JError, OSError):
+                spark.stop()
+
+
+def _end_starting_java(interrupt: KeyboardInterrupt) -> None:
+    """Until it has started, Java would outlive us, and only PySpark's frames know its process."""
+    for frame, _ in traceback.walk_tb(interrupt.__traceback__):
+        for value in frame.f_locals.values():
+            if isinstance(value, subprocess.Popen):
+                value.terminate()
+
+
+def _place(master: str, scratch: Path, conf: Mapping[str, str]) -> dict[str, str]:
+    """The settings that depend on where Spark runs."""
+    settings = {"spark.local.dir": str(scratch)}
+    if is_local(master):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        settings |= _LOOPBACK | {"spark.ui.enabled": "false"}
+    if master.startswith("local"):
+        os.environ["SPARK_LOCAL_DIRS"] = conf.get("spark.local.dir", str(scratch))
+        settings |= _EMBEDDED
+        settings["spark.driver.memory"] = f"{max(1024, 192 * (os.cpu_count() or 1))}m"
+    return settings
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path | None) -> Iterator[Path]:
+    try:
+        if parent:
+            parent.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix="tbus-spark-", dir=parent)).absolute()
+    except OSError as error:
+        where = parent or tempfile.gettempdir()
+        raise AnalysisError(f"cannot use {where} for temporary files: {error.strerror}") from error
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    """A process that is started meanwhile keeps writing there."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        with log.open("ab") as file:
+            for descriptor in saved:
+                os.dup2(file.fileno(), descriptor)
+        yield
+    finally:
+        for descriptor, copy in saved.items():
+            os.dup2(copy, descriptor)
+            os.close(copy)
+
+
+def _cause(report: str) -> str:
+    """The innermost error in a Java or Python stack trace."""
+    causes = _CAUSE.findall(report) or report.strip().splitlines()[:1] or ["no reason given"]
+    return f"{causes[-1][:400].rstrip('. ')} (--verbose shows Spark's log)"

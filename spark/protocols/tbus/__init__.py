@@ -1,0 +1,1 @@
+"""The analysis of TBus: brokers, ReTCP, requests and broken rules."""

@@ -1,0 +1,1 @@
+"""Follows each request from its requester to its responder and back."""

@@ -1,0 +1,1 @@
+"""Finds the MUST rules that captured traffic breaks."""

@@ -1,1 +1,0 @@
-"""From TCP segments to connections, packets, requests and broken rules."""

@@ -1,0 +1,1 @@
+"""TCP reassembly: from segments to the bytes of each stream, in order."""
