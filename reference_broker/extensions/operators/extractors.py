@@ -64,6 +64,6 @@ def _people_counter(model: str) -> Extractor:
     def count_people(payload: bytes) -> int:
         from . import people  # slow to import, so not before the first image
 
-        return people.count(payload, str(folder) if is_folder else model)
+        return people.count(payload, folder if is_folder else model)
 
     return count_people

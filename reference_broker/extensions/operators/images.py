@@ -30,7 +30,8 @@ def read_image(payload: bytes) -> NDArray[np.float32]:
     width, height = (round(side * scale) for side in image.size)
     if min(width, height) < _SHORTEST_SIDE:
         raise BadPayload(f"the image is narrower than 1 to {_LONGER_SIDE // _SHORTEST_SIDE}")
-    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR), np.float32) / 255
+    pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR), np.float32)
+    return pixels / np.float32(255)
 
 
 def _decoded(payload: bytes) -> Image.Image:

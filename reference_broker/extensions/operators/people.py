@@ -1,58 +1,30 @@
-"""Counts the people in a photograph with DETR (Carion et al., 2020). Needs the `vision` extra."""
+"""Counts the people in a photograph. It needs the `vision` extra."""
 
+import atexit
+import threading
 from functools import cache
-from typing import Any
+from pathlib import Path
 
-import torch
-from transformers import DetrConfig, DetrForObjectDetection
-from transformers.utils import logging
-from transformers.utils.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from huggingface_hub import hf_hub_download
 
+from .flags import WEIGHTS_FILE
 from .images import read_image
 
-_COCO_CLASSES = 91
-_PERSON = 1
-_CONFIDENCE = 0.9
-
-# The published weights name the ResNet's layers as timm does. Under the names of the ResNet in
-# transformers they load without timm and torchvision.
-_RESNET_NAMES = {
-    r"model\.conv1\.": "model.embedder.embedder.convolution.",
-    r"model\.bn1\.": "model.embedder.embedder.normalization.",
-} | {
-    rf"layer{stage + 1}\.(\d+)\.{old}\.": rf"encoder.stages.{stage}.layers.\1.{new}."
-    for stage in range(4)
-    for old, new in (
-        ("downsample.0", "shortcut.convolution"),
-        ("downsample.1", "shortcut.normalization"),
-        *((f"conv{n + 1}", f"layer.{n}.convolution") for n in range(3)),
-        *((f"bn{n + 1}", f"layer.{n}.normalization") for n in range(3)),
-    )
-}
+# The process aborts if Python ends while a thread is inside PyTorch, so the exit waits for that.
+_in_torch = threading.Lock()
+atexit.register(_in_torch.acquire)
 
 
-def count(payload: bytes, model: str) -> int:
+def count(payload: bytes, model: Path | str) -> int:
     """`model` is a folder, or a name on Hugging Face."""
-    pixels = torch.from_numpy(read_image(payload))  # first: a bad image must not start a download
-    pixels = (pixels - torch.tensor(IMAGENET_DEFAULT_MEAN)) / torch.tensor(IMAGENET_DEFAULT_STD)
-    detector = _detector(model)
-    with torch.inference_mode():
-        [logits] = detector(pixel_values=pixels.permute(2, 0, 1)[None]).logits
-    return int((logits.softmax(-1)[:, _PERSON] > _CONFIDENCE).sum())
+    image = read_image(payload)  # first: a bad image must not start a download
+    folder = model if isinstance(model, Path) else _download(model)
+    with _in_torch:
+        from . import detr
+
+        return detr.count_people(image, folder)
 
 
 @cache
-def _detector(model: str) -> Any:
-    logging.disable_progress_bar()
-    logging.set_verbosity_error()
-    detector, report = DetrForObjectDetection.from_pretrained(
-        model,
-        # Given here, so that a folder needs nothing but the weights.
-        config=DetrConfig(use_timm_backbone=False, num_labels=_COCO_CLASSES),
-        key_mapping=_RESNET_NAMES,
-        use_safetensors=True,
-        output_loading_info=True,
-    )
-    if report["missing_keys"]:  # these would be random, and so would the counts
-        raise ValueError(f"{model} does not hold the weights of DETR with ResNet-50")
-    return detector
+def _download(name: str) -> Path:
+    return Path(hf_hub_download(name, WEIGHTS_FILE)).parent

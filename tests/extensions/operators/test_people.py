@@ -54,6 +54,12 @@ def test_people_are_counted_while_the_broker_goes_on(monkeypatch, weights):
         assert subscriber.read() == Pingresp()
         assert [subscriber.read().payload for _ in range(2)] == [b"0", b"2"]
         assert "no image in JPEG" in broker.await_log("extraction failed")
+        camera.send(*[message("camera/1", images[-1])] * 3)
+        assert subscriber.read().payload == b"2"
+        for client in (subscriber, camera):
+            client.socket.close()
+        broker.process.terminate()  # in the middle of the next image
+        assert broker.process.wait(60) == 0
     finally:
         assert "Traceback" not in broker.kill()
 
