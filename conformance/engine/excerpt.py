@@ -94,8 +94,8 @@ def _context(steps: Sequence[Step], mark: int, decoder: Decoder) -> set[int]:
         for index, step in enumerate(steps)
         if step.event.what is event.what and step.event.connection is event.connection
     ]
-    place = alike.index(mark)
-    near = set(alike[max(0, place - _CONTEXT_STEPS) : place + _CONTEXT_STEPS + 1])
+    index_in_alike = alike.index(mark)
+    near = set(alike[max(0, index_in_alike - _CONTEXT_STEPS) : index_in_alike + _CONTEXT_STEPS + 1])
     if event.what is EventKind.SENT:
         for index in [each for each in near if key_of(steps[each].packet)]:
             key = key_of(steps[index].packet)

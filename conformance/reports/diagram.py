@@ -47,11 +47,11 @@ class Diagram:
 def lay_out(lines: list[Line], role: str) -> Diagram:
     names = list(dict.fromkeys(line.connection for line in lines if line.what))
     column = _COLUMN if len(names) < 3 else _NARROW_COLUMN
-    places = [_MARGIN + 50 + column * index for index in range(len(names) + 1)]
-    width = places[-1] + 52
+    positions = [_MARGIN + 50 + column * index for index in range(len(names) + 1)]
+    width = positions[-1] + 52
     # After the first connection, so that the usual two have the judged one between them.
-    judged = places.pop(min(1, len(names)))
-    x_of = dict(zip(names, places, strict=True))
+    judged = positions.pop(min(1, len(names)))
+    x_of = dict(zip(names, positions, strict=True))
     strokes = []
     for index, line in enumerate(lines):
         y, x = _HEAD + _ROW * index, x_of.get(line.connection, width // 2)

@@ -72,15 +72,15 @@ def rows(
 
 def _brief(lines: list[Line]) -> Iterator[Line]:
     """The marked steps with their neighbours, and as many of the last ones as fit."""
-    near = {place for place, line in enumerate(lines) if line.near}
-    rest = [place for place in range(len(lines)) if place not in near]
+    near = {index for index, line in enumerate(lines) if line.near}
+    rest = [index for index in range(len(lines)) if index not in near]
     # What follows the failure matters less than what led to it.
-    rest.sort(key=lambda place: (bool(near) and place > max(near), -place))
+    rest.sort(key=lambda index: (bool(near) and index > max(near), -index))
     kept = near | set(rest[: max(0, _BRIEF_STEPS - len(near))])
     gap = "other steps; --html and --json show more"
-    for place, line in enumerate(lines):
-        if line.what is not None and place in kept:
-            if place and (place - 1 not in kept or lines[place - 1].what is None):
+    for index, line in enumerate(lines):
+        if line.what is not None and index in kept:
+            if index and (index - 1 not in kept or lines[index - 1].what is None):
                 yield Line(line.time, "", None, gap)
                 gap = "other steps"
             yield line

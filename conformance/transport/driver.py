@@ -1,4 +1,4 @@
-"""The program that steers a client: commands to its stdin, JSON lines from its stdout."""
+"""The program that controls a client: commands to its stdin, JSON lines from its stdout."""
 
 import asyncio
 import json
@@ -111,8 +111,8 @@ class Driver(Program, asyncio.Protocol):
         else:
             what = f"did not print {GREETING} within {waited:g} s; flush stdout, or raise --wait"
         stray = b"".join(self.strays[-1:]) or self._line[:_TRACED_BYTES]
-        last_words = self.stderr.strip().rpartition("\n")[2] or stray.decode(errors="replace")
-        raise DidNotStart(what + (f" (it said {quote(last_words, 200)})" if last_words else ""))
+        last_line = self.stderr.strip().rpartition("\n")[2] or stray.decode(errors="replace")
+        raise DidNotStart(what + (f" (it said {quote(last_line, 200)})" if last_line else ""))
 
     async def stop(self) -> None:
         try:

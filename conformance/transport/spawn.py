@@ -147,8 +147,8 @@ class SpawnedServer(Program):
 
     def check_running(self) -> None:
         if ending := self.ending:
-            last_words = self.stderr.strip().rpartition("\n")[2][:200]
-            raise DidNotStart(ending + (f" ({last_words})" if last_words else ""))
+            last_line = self.stderr.strip().rpartition("\n")[2][:200]
+            raise DidNotStart(ending + (f" ({last_line})" if last_line else ""))
 
     async def listening(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

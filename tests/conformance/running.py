@@ -121,15 +121,15 @@ def judge_all(jobs, *, at_once, **settings):
         asked = TBusSettings(spawn=command, disruptive=True, selected=selected, **settings)
         return await check(BROKER_SUITE, asked)
 
-    async def verdict_if_any(places, job):
-        async with places:
+    async def verdict_if_any(slots, job):
+        async with slots:
             with contextlib.suppress(CannotDo):
                 report = await judge(*job)
                 return None if report.exit_code == Exit.NOT_DONE else report
 
     async def run():
-        places = asyncio.Semaphore(at_once)
-        first = await asyncio.gather(*(verdict_if_any(places, job) for job in jobs.values()))
+        slots = asyncio.Semaphore(at_once)
+        first = await asyncio.gather(*(verdict_if_any(slots, job) for job in jobs.values()))
         return {
             key: report or await judge(*jobs[key]) for key, report in zip(jobs, first, strict=True)
         }

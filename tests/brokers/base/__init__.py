@@ -1,12 +1,12 @@
 """The correct broker, as one layer per rule group. Every other broker is a subclass of it."""
 
 from ..catalog import correct
-from .link import Ending, Lane, Link
+from .link import Ending, Link, Urgency
 from .membership import Membership
 from .requests import SEPARATOR, reqack
 from .storage import LIMIT_TOPIC, Item
 
-__all__ = ["LIMIT_TOPIC", "SEPARATOR", "Ending", "Item", "Lane", "Link", "Plain", "reqack"]
+__all__ = ["LIMIT_TOPIC", "SEPARATOR", "Ending", "Item", "Link", "Plain", "Urgency", "reqack"]
 
 
 @correct

@@ -3,7 +3,7 @@
 import logging
 
 from ..wire import MIB, Codec, Cursor, Malformed, Packet, Reason, Truncated, Type
-from .link import Ending, Lane
+from .link import Ending, Urgency
 
 log = logging.getLogger("broker")
 
@@ -140,12 +140,12 @@ class Framing(Codec):
             self.transmit(link, packet)
 
     def transmit(self, link, packet):
-        link.write(self.encode(packet), self.lane(packet))
+        link.write(self.encode(packet), self.urgency(packet))
 
-    def lane(self, packet):
+    def urgency(self, packet):
         if packet.type is not Type.PUBLISH:
-            return Lane.CONTROL
-        return Lane.PRIORITY if packet.priority else Lane.NORMAL
+            return Urgency.CONTROL
+        return Urgency.PRIORITY if packet.priority else Urgency.NORMAL
 
     def on_congested(self, link):
         """The peer reads more slowly than the broker writes."""

@@ -8,7 +8,7 @@ from enum import Enum, auto
 LINGER_SECONDS = 2
 
 
-class Lane(Enum):
+class Urgency(Enum):
     """Waiting PRIORITY packets overtake NORMAL ones; nothing overtakes a CONTROL packet."""
 
     CONTROL = auto()
@@ -73,14 +73,14 @@ class Link(asyncio.Protocol):
         while self.waiting and not self.is_congested:
             self.write_next()
 
-    def write(self, data, lane):
+    def write(self, data, urgency):
         self.waiting.insert(
-            self.overtake_position if lane is Lane.PRIORITY else len(self.waiting), data
+            self.overtake_position if urgency is Urgency.PRIORITY else len(self.waiting), data
         )
         self.waiting_bytes += len(data)
-        if lane is Lane.PRIORITY:
+        if urgency is Urgency.PRIORITY:
             self.overtake_position += 1
-        elif lane is Lane.CONTROL:
+        elif urgency is Urgency.CONTROL:
             self.overtake_position = len(self.waiting)
         if not self.is_congested:
             self.write_next()

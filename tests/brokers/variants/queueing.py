@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from ..base import Lane, Plain
+from ..base import Plain, Urgency
 from ..catalog import variant
 from ..wire import MIB, Packet, Type
 
@@ -15,8 +15,8 @@ MESH_TRAFFIC = (Type.PUBLISH, Type.SUBSCRIBE, Type.MSGACK, Type.REQACK)  # MESH-
 class NoOvertaking(Plain):
     """Priority traffic waits in line with the rest."""
 
-    def lane(self, packet):
-        return Lane.NORMAL
+    def urgency(self, packet):
+        return Urgency.NORMAL
 
 
 class QueuesPublish(Plain):
@@ -83,7 +83,7 @@ class Bulks(Plain):
         if link in self.gathered:
             body, timer = self.gathered.pop(link)
             timer.cancel()
-            link.write(BULK_FIRST_BYTE + self.encode_varint(len(body)) + body, Lane.CONTROL)
+            link.write(BULK_FIRST_BYTE + self.encode_varint(len(body)) + body, Urgency.CONTROL)
 
     def hang_up(self, link, ending):
         self.flush(link)
@@ -148,5 +148,5 @@ class EmptyBulkFirst(Plain):
 
     def transmit(self, link, packet):
         if packet.type not in (Type.CONNECT, Type.CONNACK):
-            link.write(self.encode(Packet(Type.BULK)), self.lane(packet))
+            link.write(self.encode(Packet(Type.BULK)), self.urgency(packet))
         super().transmit(link, packet)

@@ -101,7 +101,7 @@ def test_a_missing_mesh_fails_the_full_profile_with_a_hint(tmp_path):
 
 
 @pytest.mark.parametrize("skipped", ["STORE", "STORE-1"])
-def test_what_is_skipped_fails_no_case_that_leans_on_it(tmp_path, skipped):
+def test_what_is_skipped_fails_no_case_that_depends_on_it(tmp_path, skipped):
     selection = only("SUB-3/stored-messages.any-depth", "SUB-3/messages.any-depth")
     broker = command_for("messages-never-stored")
     run = conform(tmp_path, "--spawn", broker, "--timeout", "1", "--skip", skipped, *selection)

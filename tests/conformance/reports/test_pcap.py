@@ -47,8 +47,8 @@ def test_the_capture_holds_exactly_what_was_exchanged(tmp_path):
     dialed = {int(frame[1]) for frame in frames if int(frame[3], 16) == 2}
     assert sorted(dialed) == pcap.listening_ports(report)
     connections = {e.connection for r in report.results if r.trace for e in r.trace.events}
-    posed = {ends.suite.port for ends in connections if ends.is_incoming}
-    assert posed and posed <= dialed
+    simulated = {ends.suite.port for ends in connections if ends.is_incoming}
+    assert simulated and simulated <= dialed
 
 
 def test_a_display_filter_finds_one_case_although_another_had_its_ports(tmp_path):

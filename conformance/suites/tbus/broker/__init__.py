@@ -1,6 +1,6 @@
 """The cases, one file a topic of the specification. Importing a file registers its cases.
 
-What two rules both promise is filed under both, so that the verdict names each.
+If two rules promise the same thing, each has a case for it, so that the verdict names both.
 """
 
 import importlib

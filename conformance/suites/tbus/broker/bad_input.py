@@ -211,11 +211,11 @@ async def _is_not_delivered(bus: Bus, damage: Damage, *topic_filters: str) -> No
     offender = await bus.client("offender")
     data = damage(bus, offender)
     await bus.send_hostile(offender, data)
-    await _refused_or_dealt_with(bus, offender, subscriber)
+    await _wait_until_refused_or_handled(bus, offender, subscriber)
     await subscriber.expect_nothing(after=publisher, because="it is invalid")
 
 
-async def _refused_or_dealt_with(bus: Bus, offender: Client, witness: Client) -> None:
+async def _wait_until_refused_or_handled(bus: Bus, offender: Client, witness: Client) -> None:
     """Closing the connection is only a SHOULD: a broker that does not will pass a marker on."""
     await offender.pause_for_close(bus.slack)
     if not offender.link.closed:
@@ -247,7 +247,7 @@ async def wildcard_in_the_topic_is_not_stored(bus: Bus) -> None:
     """A PUBLISH with `#` in its topic does not reach a later subscriber either."""
     publisher, subscriber, offender = await bus.clients("publisher", "subscriber", "offender")
     await bus.send_hostile(offender, offender.message("a/#", timeout=bus.item_timeout))
-    await _refused_or_dealt_with(bus, offender, subscriber)
+    await _wait_until_refused_or_handled(bus, offender, subscriber)
     await subscriber.subscribe("a/#")
     await subscriber.expect_nothing(after=publisher, because="it is invalid")
 
@@ -266,7 +266,7 @@ async def both_flags_on_a_response(bus: Bus) -> None:
     data = bytearray(responder.encode(responder.response(seen)))
     data[0] |= responder.encode(replace(seen, priority=False))[0]
     await bus.send_hostile(responder, bytes(data))
-    await _refused_or_dealt_with(bus, responder, requester)
+    await _wait_until_refused_or_handled(bus, responder, requester)
     await requester.expect_nothing(after=publisher, because="it is invalid")
 
 

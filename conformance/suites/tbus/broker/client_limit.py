@@ -33,7 +33,7 @@ async def admit(bus: Bus, count: int, keep_alive: int = KEEP_ALIVE) -> list[Clie
     for _ in range(count):
         client, connack = await bus.retry_connect(_FULL, "client", keep_alive=keep_alive)
         if connack.reason != wire.ConnackReason.SUCCESS:
-            expected = "CONNACK 0 while a place is free (no other client may be connected)"
+            expected = "CONNACK 0 while a slot is free (no other client may be connected)"
             raise Breach(expected, describe(connack), Symptom.SILENCE)
         clients.append(client)
     return clients
@@ -58,7 +58,7 @@ async def limit_is_exact(bus: Bus) -> None:
 
 @case("CONN-5", each=DEPARTURES, stage=Stage.CLIENT_LIMIT, inferred=True)
 async def freed_place_is_usable(bus: Bus, how: str) -> None:
-    """A departure frees exactly one place, also for an id that was turned away before."""
+    """A departure frees exactly one slot, also for an id that was turned away before."""
     clients = await admit(bus, await known_limit(bus))
     refused = await expect_full(bus)
     await clients[0].leave(how)
@@ -71,7 +71,7 @@ async def freed_place_is_usable(bus: Bus, how: str) -> None:
 
 @case("CONN-5", stage=Stage.CLIENT_LIMIT, seconds=1.3, inferred=True)
 async def timed_out_client_frees_its_place(bus: Bus) -> None:
-    """A connection that the keep-alive ends frees its place."""
+    """A connection that the keep-alive ends frees its slot."""
     await admit(bus, await known_limit(bus) - 1)
     (idle,) = await admit(bus, 1, keep_alive=1)
     idle.link.may_be_closed = True
@@ -82,7 +82,7 @@ async def timed_out_client_frees_its_place(bus: Bus) -> None:
 
 @case("CONN-5", stage=Stage.CLIENT_LIMIT)
 async def refused_connects_take_no_place(bus: Bus) -> None:
-    """Connections that got 129 or 132, or sent nothing, neither take a place nor free one."""
+    """Connections that got 129 or 132, or sent nothing, neither take a slot nor free one."""
     limit = await known_limit(bus)
     (first,) = await admit(bus, 1)
     twin, _ = await bus.try_connect("twin", first.id)
@@ -96,7 +96,7 @@ async def refused_connects_take_no_place(bus: Bus) -> None:
 
 @case("CONN-5", stage=Stage.CLIENT_LIMIT, mesh=True)
 async def neighbours_do_not_count(bus: Bus) -> None:
-    """A neighbour takes no place, and frees none when it leaves."""
+    """A neighbour takes no slot, and frees none when it leaves."""
     limit = await known_limit(bus)
     neighbour = await bus.neighbour()
     clients = await admit(bus, limit)

@@ -95,7 +95,7 @@ async def id_in_use(bus: Bus, row: tuple[bool, str]) -> None:
     await bus.expect_refusal(second, _IN_USE)
 
 
-async def _turn_away(bus: Bus, holder: Client) -> None:
+async def _refuse_second_connect(bus: Bus, holder: Client) -> None:
     intruder, _ = await bus.try_connect("intruder", holder.id)
     await bus.expect_refusal(intruder, _IN_USE)
     await intruder.go_offline("close")
@@ -106,7 +106,7 @@ async def first_keeps_its_id_and_subscriptions(bus: Bus) -> None:
     """When the refused socket closes, the first client loses nothing."""
     publisher, subscriber = await bus.pair("t")
     for _ in range(2):
-        await _turn_away(bus, subscriber)
+        await _refuse_second_connect(bus, subscriber)
         await deliver(publisher, subscriber)
     subscriber.rule_out(wire.Connack)
     subscriber.rule_out(wire.Disconnect)
@@ -117,7 +117,7 @@ async def first_keeps_its_requests(bus: Bus) -> None:
     """The CleanStart of a refused CONNECT cancels nothing."""
     requester, responder, _, seen = await open_request(bus)
     stored = await bus.store(requester, "later", kind=REQUEST)
-    await _turn_away(bus, requester)
+    await _refuse_second_connect(bus, requester)
     await answer(responder, seen, requester)
     await responder.subscribe("later")
     await responder.receive(stored)

@@ -1,4 +1,4 @@
-"""MSG-2: topic, payload and flags arrive unchanged, down every road through the broker."""
+"""MSG-2: topic, payload and flags arrive unchanged, on every route through the broker."""
 
 import random
 
@@ -31,7 +31,7 @@ _TOPICS = {
     "slashes": "/a//b/",
     "odd-characters": "a\0\n\\\"'%2F+$;",
 }
-# Two awkward payloads for the roads on which an item is stored.
+# Two awkward payloads for the routes on which an item is stored.
 _AWKWARD = (b"", bytes(range(256)) + b"\0\r\n ")
 
 

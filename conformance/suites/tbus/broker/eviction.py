@@ -1,4 +1,4 @@
-"""STORE-5 to STORE-7, and STORE-10: what gives way in a full store."""
+"""STORE-5 to STORE-7, and STORE-10: what a full store evicts."""
 
 from tbus.codec import wire
 from tbus.conformance.engine.case import Stage, cross

@@ -19,10 +19,10 @@ _BEAT = 0.3
 _IDLE_SECONDS = 6  # outlasts every small default that 0 might be mistaken for
 
 
-async def expect_timeout(client: Client, keep_alive: int, heard_by: float) -> None:
-    """The client's last packet left at `wrote_at`, and had reached the broker at `heard_by`."""
+async def expect_timeout(client: Client, keep_alive: int, received_by: float) -> None:
+    """The client's last packet left at `wrote_at`, and had reached the broker at `received_by`."""
     client.link.may_be_closed = True
-    left = heard_by + latest_timeout(keep_alive) - time.monotonic()
+    left = received_by + latest_timeout(keep_alive) - time.monotonic()
     try:
         farewell = await client.expect(
             wire.Disconnect, reason=wire.DisconnectReason.KEEP_ALIVE_TIMEOUT, within=left
@@ -94,7 +94,7 @@ async def timer_ends_with_its_connection(bus: Bus, how: str) -> None:
     _check_connected(successor, "the new connection has a keep-alive of its own")
 
 
-async def beat(bus: Bus, client: Client, send: Callable[[], Awaitable[object]]) -> None:
+async def keep_sending(bus: Bus, client: Client, send: Callable[[], Awaitable[object]]) -> None:
     """Send only this, for longer than the keep-alive could last without it."""
     keep_alive = bus.short_timer
     end = time.monotonic() + latest_timeout(keep_alive) + bus.slack
@@ -122,7 +122,7 @@ _BEATS: dict[str, Callable[[Client], wire.Packet]] = {
 async def packet_restarts_the_timer(bus: Bus, make: Callable[[Client], wire.Packet]) -> None:
     """A client that sends only this kind of packet stays connected."""
     client = await bus.client("client", keep_alive=bus.short_timer)
-    await beat(bus, client, lambda: client.send(make(client)))
+    await keep_sending(bus, client, lambda: client.send(make(client)))
 
 
 _ENOUGH_BEATS = 100
@@ -138,7 +138,7 @@ async def response_restarts_the_timer(bus: Bus) -> None:
         seen = await responder.receive_all(
             [await requester.request("service") for _ in range(_ENOUGH_BEATS)]
         )
-    await beat(bus, responder, lambda: responder.respond(seen.pop()))
+    await keep_sending(bus, responder, lambda: responder.respond(seen.pop()))
 
 
 @case("CONN-9", clients=2, seconds=2.8)
@@ -147,7 +147,7 @@ async def cancel_restarts_the_timer(bus: Bus) -> None:
     await bus.subscriber("service", name="responder")
     requester = await bus.client("requester", keep_alive=bus.short_timer)
     sent = [await requester.request("service") for _ in range(_ENOUGH_BEATS)]
-    await beat(bus, requester, lambda: requester.cancel(sent.pop()))
+    await keep_sending(bus, requester, lambda: requester.cancel(sent.pop()))
 
 
 @case("CONN-9", clients=1, seconds=1.9)
@@ -220,7 +220,7 @@ async def bytes_of_an_unfinished_packet(bus: Bus) -> str:
 
     await send(len(unsent) - _ENOUGH_BEATS)
     try:
-        await beat(bus, client, lambda: send(1))
+        await keep_sending(bus, client, lambda: send(1))
     except Breach:
         return "ends a connection on which the bytes of a packet are still arriving"
     await send(len(unsent))

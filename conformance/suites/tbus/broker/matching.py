@@ -1,7 +1,7 @@
 """SUB-2 to SUB-4, and SUB-9: which topics a filter matches.
 
 A broker may match in different code for live messages, for requests, for its store and for a
-neighbour's SUBSCRIBE, so the same tables go down each road.
+neighbour's SUBSCRIBE, so the same tables are tried on each route.
 """
 
 from collections.abc import Sequence

@@ -20,7 +20,7 @@ from ..harness.traffic import (
 from ..probes.room import ask_room
 from ..registry import Feature, case
 from .small_store import Store, limited
-from .steps import outlive
+from .steps import wait_for_expiry
 
 STORE = Stage.STORE
 _MEASURABLE_LIMIT = 1200
@@ -96,7 +96,7 @@ async def one_limit_for_all_clients(bus: Bus) -> None:
 
 @case("STORE-4", stage=STORE, stored=1, inferred=True)
 async def responses_count(bus: Bus) -> None:
-    """A stored response takes one of the places."""
+    """A stored response counts towards the limit."""
     store = await limited(bus, 2)
     requester, response = await store.put_response()
     items = await store.put(REQUEST, REQUEST)
@@ -137,7 +137,7 @@ async def limit_set_another_way(bus: Bus, in_bulk: bool) -> None:
 )
 @case("STORE-4", each={"expiry": "expiry"}, stage=STORE, stored=1, seconds=2.2)
 async def place_is_free_again(bus: Bus, after: str) -> None:
-    """An item that has left the store no longer takes a place."""
+    """An item that has left the store no longer counts towards the limit."""
     store = await limited(bus, 2)
     publisher, collector = store.publisher, store.collector
     if after == "response":
@@ -154,7 +154,7 @@ async def place_is_free_again(bus: Bus, after: str) -> None:
         elif after == "cancel":
             await publisher.cancel(old)
         else:
-            await outlive(bus, 1)
+            await wait_for_expiry(bus, 1)
     await store.expect_count(await store.put(MESSAGE, MESSAGE), 2)
 
 

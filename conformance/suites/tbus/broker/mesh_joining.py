@@ -93,9 +93,9 @@ async def _accept(neighbour: Client, others: list[str]) -> wire.Connect:
 async def joined(
     bus: Bus, count: int, also: Sequence[str] = ()
 ) -> AsyncIterator[dict[Client, wire.Connect]]:
-    """A new broker that has joined a posed mesh of `count`, with the CONNECT that each got.
+    """A new broker that has joined a simulated mesh of `count`, with the CONNECT that each got.
 
-    The members `also` list these ids, whose calls are the case's business.
+    The members `also` list these ids, and the case answers the calls to those.
     """
     assert bus.target.launcher
     if bus.target.tls:

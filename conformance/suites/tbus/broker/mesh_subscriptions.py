@@ -10,7 +10,7 @@ from ..harness.describe import describe
 from ..harness.traffic import KINDS, PLAIN_KINDS, Kind
 from ..registry import case
 from .mesh_steps import expect_deleted, expect_stored, fetch
-from .steps import DEPARTURES, NON_ASCII, answer, deliver, open_request, outlive
+from .steps import DEPARTURES, NON_ASCII, answer, deliver, open_request, wait_for_expiry
 
 MESH = Stage.MESH
 
@@ -96,7 +96,7 @@ async def expired_item_is_not_given_to_a_neighbour(bus: Bus, kind: Kind) -> None
     """A neighbour's SUBSCRIBE gets no item whose Timeout is over."""
     publisher = await bus.client()
     await bus.store(publisher, "t", kind=kind, timeout=1)
-    await outlive(bus, 1)
+    await wait_for_expiry(bus, 1)
     neighbour = await bus.neighbour()
     await neighbour.send(neighbour.subscription("t"))
     await publisher.catch_up(neighbour)

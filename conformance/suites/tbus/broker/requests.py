@@ -1,4 +1,4 @@
-"""REQ-1 to REQ-3, and REQ-8: a request's way out, and its response's way back."""
+"""REQ-1 to REQ-3, and REQ-8: delivering a request, and routing its response back."""
 
 import time
 from dataclasses import replace
@@ -12,7 +12,16 @@ from ..harness.client import Client
 from ..harness.describe import describe
 from ..harness.traffic import REQUEST, REQUESTS, Kind
 from ..registry import Feature, case
-from .steps import DEPARTURES, NON_ASCII, U16_EDGES, answer, ask, open_request, outlive, service
+from .steps import (
+    DEPARTURES,
+    NON_ASCII,
+    U16_EDGES,
+    answer,
+    ask,
+    open_request,
+    service,
+    wait_for_expiry,
+)
 
 _SLOW_SERVICE_SECONDS = 5.5  # longer than a request without Timeout usually lives
 
@@ -238,7 +247,7 @@ async def number_is_free_after(bus: Bus, ending: str) -> None:
 async def number_is_free_after_expiry(bus: Bus) -> None:
     """The PacketId of a request that timed out serves again."""
     requester, responder, _, _ = await open_request(bus, timeout=1)
-    await outlive(bus, 1)
+    await wait_for_expiry(bus, 1)
     await answer(responder, await ask(requester, responder, packet_id=7), requester)
 
 
@@ -259,7 +268,7 @@ async def old_timeout_spares_the_new_request(bus: Bus, ending: str) -> None:
     await responder.catch_up(requester)
     seen = await ask(requester, responder, packet_id=7)
     bus.check_in_time(end)
-    await outlive(bus, timeout)
+    await wait_for_expiry(bus, timeout)
     await answer(responder, seen, requester)
 
 
@@ -304,7 +313,7 @@ async def response_after_a_cancel(bus: Bus) -> None:
 async def response_after_the_timeout(bus: Bus) -> None:
     """A response to an expired request is dropped."""
     requester, responder, _, seen = await open_request(bus, timeout=1)
-    await outlive(bus, 1)
+    await wait_for_expiry(bus, 1)
     await _is_dropped(responder, responder.response(seen), requester, "the request has expired")
 
 

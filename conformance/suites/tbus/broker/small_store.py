@@ -22,7 +22,7 @@ class Store(NamedTuple):
     collector: Client
 
     async def put(self, *kinds: Kind) -> list[wire.Publish]:
-        """In this order, which within one write only holds for one priority."""
+        """Store them in this order. One write keeps the order only within a priority."""
         items = [
             self.publisher.message("t", kind=each, timeout=self.bus.item_timeout) for each in kinds
         ]

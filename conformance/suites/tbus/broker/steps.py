@@ -77,7 +77,7 @@ async def store_response(
     return response
 
 
-async def outlive(bus: Bus, timeout: int) -> None:
+async def wait_for_expiry(bus: Bus, timeout: int) -> None:
     """Wait until a Timeout that the broker has just started is over for certain (STORE-3)."""
     await bus.wait_for_timer(time.monotonic() + timeout + wire.EXPIRY_GRACE_SECONDS + 0.1)
 

@@ -19,7 +19,7 @@ from ..harness.traffic import (
     Kind,
 )
 from ..registry import Feature, case
-from .steps import DEPARTURES, NON_ASCII, answer, expect_absent, outlive
+from .steps import DEPARTURES, NON_ASCII, answer, expect_absent, wait_for_expiry
 
 _LONG_LIVED = "would leave items behind for long if it failed"
 _PAST_SMALL_DEFAULTS = 5.5  # seconds: longer than a request without Timeout usually lives
@@ -202,7 +202,7 @@ async def expires(bus: Bus, kind: Kind) -> None:
     """An item with Timeout 1 is not delivered two seconds later."""
     publisher, subscriber = await bus.clients("publisher", "subscriber")
     await bus.store(publisher, "t", kind=kind, timeout=1)
-    await outlive(bus, 1)
+    await wait_for_expiry(bus, 1)
     await subscriber.subscribe("t")
     await subscriber.expect_nothing(after=publisher, because="it has expired")
 
@@ -215,7 +215,7 @@ async def expires_between_two_that_stay(bus: Bus) -> None:
         publisher.message("t", timeout=each) for each in (bus.item_timeout, 1, bus.item_timeout)
     )
     await bus.store_all(publisher, [first, brief, last])
-    await outlive(bus, 1)
+    await wait_for_expiry(bus, 1)
     await subscriber.subscribe("t")
     await subscriber.receive_all([first, last])
     await subscriber.expect_nothing(after=publisher, because="the second has expired")
@@ -258,7 +258,7 @@ async def long_timeouts_do_not_wrap(bus: Bus, kind: Kind) -> None:
     publisher, subscriber = await bus.clients("publisher", "subscriber")
     items = [publisher.message("t", kind=kind, timeout=each) for each in _HUGE_TIMEOUTS]
     await bus.store_all(publisher, items)
-    await outlive(bus, 1)
+    await wait_for_expiry(bus, 1)
     await subscriber.subscribe("t")
     for seen in await subscriber.receive_all(items):
         if kind.request:
@@ -293,7 +293,7 @@ async def old_timeout_spares_a_new_item(bus: Bus, kind: Kind) -> None:
     await subscriber.unsubscribe("t")
     second = await bus.store(publisher, "t", kind=kind, packet_id=packet_id)
     bus.check_in_time(end)
-    await outlive(bus, timeout)
+    await wait_for_expiry(bus, timeout)
     await subscriber.subscribe("t")
     await subscriber.receive(second)
 
@@ -337,12 +337,12 @@ async def priority_first_then_oldest(bus: Bus, kinds: tuple[Kind, ...]) -> None:
     publisher, subscriber = await bus.clients("publisher", "subscriber")
     items = [
         publisher.message(
-            f"a/{'zaz'[place % 3]}",
+            f"a/{'zaz'[position % 3]}",
             kind=kind,
-            timeout=bus.item_timeout + (3, 1, 4, 0, 2)[place],
-            packet_id=9 - place if kind.request else None,
+            timeout=bus.item_timeout + (3, 1, 4, 0, 2)[position],
+            packet_id=9 - position if kind.request else None,
         )
-        for place, kind in enumerate(kinds)
+        for position, kind in enumerate(kinds)
     ]
     await bus.store_all(publisher, items)
     await subscriber.subscribe("a/#")

@@ -1,4 +1,4 @@
-"""The test rig that a case for a client is handed: it plays the broker, and steers the driver."""
+"""The test rig that a case for a client is handed: it plays the broker, and controls the driver."""
 
 import asyncio
 import time

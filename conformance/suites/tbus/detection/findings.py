@@ -27,7 +27,7 @@ _SHOWN_TO_NEIGHBOURS = {SEPARATOR, SERVER_REFERENCE, MESSAGE_ID, TOPIC, STATE}
 
 
 class Findings:
-    """Values by key of the dialect file. Where the broker contradicts itself, it has a fault."""
+    """Values by key of the dialect file. A broker that shows two values has a fault."""
 
     def __init__(self, assumed: Dialect) -> None:
         self.assumed_ids = {each.field.title: each.id for each in tbus(assumed).schema.entries}

@@ -9,7 +9,7 @@ from .findings import CONNECT_PROPERTIES, SUBSCRIBE_PROPERTIES, VARINT_ORDER
 from .prober import CannotProceed, Prober
 
 # 130 with the high group first, and 257 with the low one first.
-_TWO_FACED_LENGTH = b"\x81\x02"
+_AMBIGUOUS_LENGTH = b"\x81\x02"
 _SHORTER, _LONGER = 130, 257
 _LONG_TEXT = 200
 
@@ -49,7 +49,7 @@ async def find_subscribe_properties(prober: Prober) -> None:
     raise CannotProceed
 
 
-async def avoid_bystanders(prober: Prober) -> None:
+async def avoid_wildcard_subscribers(prober: Prober) -> None:
     """Move to a `$` topic if one works: a subscriber to `#` takes requests and stored items."""
     topic = wire.SYSTEM_TOPIC_PREFIX + prober.topic
     with contextlib.suppress(CannotProceed):
@@ -67,7 +67,7 @@ async def find_varint_order(prober: Prober) -> None:
     first = _body(prober, prober.topic).ljust(_SHORTER, b".")
     second = _body(prober, stray_topic).ljust(_LONGER - _SHORTER - 2, b".")
     header = prober.encode(wire.Publish(topic=prober.topic))[:1]
-    data = header + _TWO_FACED_LENGTH + first + header + bytes([len(second)]) + second
+    data = header + _AMBIGUOUS_LENGTH + first + header + bytes([len(second)]) + second
     if not await _arrives(prober, data):
         raise CannotProceed
     order = "low-first" if stray_topic.encode() in prober.watcher.received else "high-first"

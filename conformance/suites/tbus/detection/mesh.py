@@ -1,4 +1,4 @@
-"""What a broker shows only to its neighbours. Posing as one is disruptive."""
+"""What a broker shows only to its neighbours. Simulating one is disruptive."""
 
 from dataclasses import replace
 

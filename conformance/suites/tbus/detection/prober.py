@@ -139,7 +139,7 @@ class Prober:
         codec: RawCodec | None = None,
         patient: bool = True,
     ) -> Session | None:
-        """A connection that the broker has accepted; if `patient`, once it has a place for it."""
+        """A connection that the broker has accepted; if `patient`, once it has a slot for it."""
         deadline = time.monotonic() + patient * (wire.RELEASE_SECONDS + self.reply_seconds)
         pause = 0.01
         while True:

@@ -9,7 +9,7 @@ from .findings import DESTINATION, PACKET_ID, TIMEOUT
 from .prober import CannotProceed, Prober, Session
 from .scan import Experiment, find_id
 
-_COPIES = 3  # REQ-10: a request may go to one subscriber only, who may be a bystander
+_COPIES = 3  # REQ-10: a request may go to one subscriber only, perhaps not ours
 
 
 def new_requests(prober: Prober) -> list[wire.Publish]:

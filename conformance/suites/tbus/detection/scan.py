@@ -104,7 +104,7 @@ class _Scan:
                     sender.close()
             elif is_last:
                 raise CannotProceed
-            elif self._senders > 1:  # the broker has fewer places than there are senders
+            elif self._senders > 1:  # the broker has fewer client slots than there are senders
                 break
         self._senders -= 1
 

@@ -12,7 +12,7 @@ from .prober import CannotProceed, Prober
 _ESSENTIAL = (
     handshake.find_connect_properties,
     handshake.find_subscribe_properties,
-    handshake.avoid_bystanders,
+    handshake.avoid_wildcard_subscribers,
     handshake.find_varint_order,
 )
 _AS_CLIENT = (

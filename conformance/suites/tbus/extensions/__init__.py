@@ -29,7 +29,7 @@ def extension_cases() -> tuple[Case, ...]:
 
 @contextlib.asynccontextmanager
 async def asking_capabilities(target: TBusTarget) -> AsyncIterator[None]:
-    """Fills `target.capabilities`. A plain broker never answers, so the block is the wait."""
+    """Fills `target.capabilities`. A plain broker never answers, so this waits during the block."""
     bus, client = Bus(target), None
     try:
         with contextlib.suppress(Breach, ServerFull, Skip):
@@ -44,7 +44,7 @@ async def asking_capabilities(target: TBusTarget) -> AsyncIterator[None]:
                 if answers := client.unread(wire.Publish, response=True):
                     target.capabilities = _read(answers[0].payload)
                     break
-                # It must not take one of a few client places for long.
+                # It must not take one of a few client slots for long.
                 if target.client_limit and time.monotonic() > earliest_end:
                     break
                 await asyncio.sleep(0.01)
@@ -63,7 +63,7 @@ async def asking_capabilities(target: TBusTarget) -> AsyncIterator[None]:
 
 
 def _read(payload: bytes) -> dict[str, dict[str, object]]:
-    """Whatever else answers on that topic lists nothing."""
+    """An answer that is no list of capabilities counts as an empty one."""
     try:
         return {name: dict(facts) for name, facts in json.loads(payload)["extensions"].items()}
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):

@@ -195,7 +195,7 @@ class Bus(TBusHarness[Link]):
         as_neighbour: bool = False,
         longer: float = 0,
     ) -> tuple[Client, wire.Connack]:
-        """Knock for as long as a broker may take to free an id or a place."""
+        """Try again for as long as a broker may take to free an id or a client slot."""
         seconds = wire.RELEASE_SECONDS + longer + self.target.pace.backlog
         deadline = time.monotonic() + seconds + self.slack
         pause = 0.002
@@ -219,7 +219,7 @@ class Bus(TBusHarness[Link]):
         return await self.target.listeners.open(local_address(self.address), port)
 
     async def neighbour(self, listener: Listener | None = None) -> Client:
-        """Pose as another broker of the mesh."""
+        """Simulate another broker of the mesh."""
         if not self.has_mesh:
             raise OutsideProfile
         self.used.add(Feature.NEIGHBOURS)
@@ -311,16 +311,16 @@ class Bus(TBusHarness[Link]):
         if not (stored or self.changed_memory_limit):
             return
         for peer in self.peers:
-            # The clean-up needs places too, and must not be cut short by old trouble.
+            # The clean-up needs client slots too, and must not trip over an earlier fault.
             if peer.link.closed or peer.link.malformed or peer.link.may_be_closed:
                 peer.link.may_be_closed = True
                 peer.link.close()
         with contextlib.suppress(Breach, ServerFull, Skip):
             # MSG-8 lets a broker withhold a client's own items from it.
-            sweeper = await self.witness(*(peer for peer in self.peers if peer.may_have_stored))
+            collector = await self.witness(*(peer for peer in self.peers if peer.may_have_stored))
             if self.changed_memory_limit:
-                await self.set_memory_limit(sweeper, self.target.memory_limit)
-            await sweeper.subscribe(wire.WILDCARD)
+                await self.set_memory_limit(collector, self.target.memory_limit)
+            await collector.subscribe(wire.WILDCARD)
             for client_id in sorted(self.offline_ids):
                 if all(peer.link.closed for peer in self.peers if peer.id == client_id):
                     cleaner, _ = await self.try_connect("cleaner", client_id)

@@ -1,4 +1,4 @@
-"""A connected peer that publishes and subscribes: a client, or a posed neighbour."""
+"""A connected peer that publishes and subscribes: a client, or a simulated neighbour."""
 
 import itertools
 import re
@@ -32,7 +32,7 @@ class Client(Peer):
         self._subscription_ids = itertools.count(1)
         self._packet_ids = itertools.count(1)
         self._marker_topic: str | None = None
-        self._place = next(harness.client_numbers)
+        self._number = next(harness.client_numbers)
 
     def topic(self, name: str) -> str:
         if isinstance(name, Verbatim):
@@ -50,7 +50,7 @@ class Client(Peer):
         timeout: int | None = None,
         packet_id: int | None = None,
     ) -> wire.Publish:
-        """A PUBLISH, not yet sent. Left to itself, its payload is unlike any other of the case."""
+        """A PUBLISH, not yet sent. By default, its payload is unique in the case."""
         if kind.request and packet_id is None:
             packet_id = next(self._packet_ids)
         return wire.Publish(
@@ -83,7 +83,7 @@ class Client(Peer):
         )
 
     def destination(self, client_id: str) -> str:
-        """The ResponseDestination that this posed neighbour gives a client of its own."""
+        """The ResponseDestination that this simulated neighbour gives a client of its own."""
         return self.id + self.link.codec.destination_separator + client_id
 
     def forwarded_request(
@@ -208,7 +208,7 @@ class Client(Peer):
         return packet
 
     def _altered(self, sent: wire.Publish) -> wire.Publish | None:
-        """The unread packet that is most likely `sent`, changed: one that nobody sent as it is."""
+        """The unread packet that is most likely `sent`, changed: nobody sent it in this form."""
         due = Counter((each.topic, each.payload) for each in self.harness.published)
         due.subtract((each.topic, each.payload) for each in self.taken)
         surplus = []
@@ -229,8 +229,8 @@ class Client(Peer):
 
     def _has_later_than(self, sent: wire.Publish) -> bool:
         published = self.harness.published
-        place = next((n for n, each in enumerate(published) if each is sent), len(published))
-        return any(map(self.has, published[place + 1 : place + 4]))
+        position = next((n for n, each in enumerate(published) if each is sent), len(published))
+        return any(map(self.has, published[position + 1 : position + 4]))
 
     async def acknowledged(
         self, sent: Sequence[wire.Subscribe | wire.Unsubscribe], reason: int = 0
@@ -264,9 +264,9 @@ class Client(Peer):
         """These, as they were received, came in this order."""
         if len(got) < 2:
             return
-        place = {id(each.packet): index for index, each in enumerate(self.link.arrivals)}
+        position = {id(each.packet): index for index, each in enumerate(self.link.arrivals)}
         for earlier, later in itertools.pairwise(got):
-            if place[id(later)] < place[id(earlier)]:
+            if position[id(later)] < position[id(earlier)]:
                 expected = f"{self.name} gets {describe(earlier)} before {describe(later)}"
                 raise Breach(expected, "the opposite order", got=later)
 
@@ -300,7 +300,7 @@ class Client(Peer):
     async def _markers_topic(self) -> Verbatim:
         if self._marker_topic is None:
             first_level = self.topic("").removesuffix("/")
-            self._marker_topic = f"{first_level}{_MARKER_MARK}{self._place}"
+            self._marker_topic = f"{first_level}{_MARKER_MARK}{self._number}"
             if not self.is_neighbour:
                 await self.subscribe(Verbatim(self._marker_topic))
         return Verbatim(self._marker_topic)
@@ -338,7 +338,7 @@ class Client(Peer):
         return any(_is_delivery_of(sent, each) for each in self.link.inbox)
 
     async def expect_nothing(self, *, after: "Client", because: str = "") -> None:
-        """No further PUBLISH has come. Second copies are `expect_no_copy`'s business."""
+        """No further PUBLISH has come. `expect_no_copy` checks for second copies."""
         await self.catch_up(after)
         self.check_no_delivery(because=because)
 
@@ -374,7 +374,7 @@ class Client(Peer):
         return left
 
     async def go_offline(self, how: str = "disconnect") -> None:
-        """Leave, and wait until the broker has most likely noticed; on a retry, surely."""
+        """Leave, and wait until the broker has most likely noticed; on a retry, for certain."""
         await self.until_noticed(await self.leave(how))
 
     async def until_noticed(self, left: float) -> None:

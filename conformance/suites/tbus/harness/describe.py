@@ -58,8 +58,8 @@ def difference(sent: bytes, got: bytes) -> str:
     if sent == got:
         return ""
     pairs = enumerate(zip(sent, got, strict=False))
-    place = next((at for at, (one, other) in pairs if one != other), min(len(sent), len(got)))
-    if place == len(got):
-        return f"; its payload ends after {place:,} of {len(sent):,} bytes"
-    has, wanted = (each[place : place + 8].hex(" ") or "nothing" for each in (got, sent))
-    return f"; at byte {place:,} its payload has {has} in place of {wanted}"
+    position = next((at for at, (one, other) in pairs if one != other), min(len(sent), len(got)))
+    if position == len(got):
+        return f"; its payload ends after {position:,} of {len(sent):,} bytes"
+    has, wanted = (each[position : position + 8].hex(" ") or "nothing" for each in (got, sent))
+    return f"; at byte {position:,} its payload has {has} in place of {wanted}"

@@ -45,7 +45,7 @@ class Link(asyncio.Protocol):
         self.name = name
         self.codec = harness.codec
         self.login = Login(harness.target.secret, harness.target.dialect)
-        self.heard_a_token = False
+        self.received_a_token = False
         self.arrivals: list[Arrival] = []
         self.inbox: list[wire.Packet] = []  # arrived, and not yet taken by an expectation
         self.is_neighbour = is_incoming
@@ -202,7 +202,7 @@ class Link(asyncio.Protocol):
         if self._is_incoming and self.login.secret:
             frame = without_token(frame, self.harness.target.dialect)
         if (concealed := conceal(frame)) != frame:
-            frame, self.heard_a_token = concealed, True
+            frame, self.received_a_token = concealed, True
         try:
             outer = self.codec.decode(frame)
         except wire.MalformedPacket as error:

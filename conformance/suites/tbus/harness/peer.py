@@ -54,7 +54,7 @@ class Peer:
                 self.sent_priority |= packet.priority
                 self.may_have_stored |= bool(packet.timeout)
                 is_limit = packet.topic == wire.MEMORY_LIMIT_TOPIC
-                used |= _abilities(packet.priority, packet.request, packet.response, is_limit)
+                used |= _features(packet.priority, packet.request, packet.response, is_limit)
             case wire.Bulk():
                 used.add(Feature.BULK)
                 for inner in packet.packets:
@@ -150,8 +150,8 @@ class Peer:
 
 
 @cache
-def _abilities(priority: bool, request: bool, response: bool, is_limit: bool) -> frozenset[Feature]:
-    """What a PUBLISH leans on."""
+def _features(priority: bool, request: bool, response: bool, is_limit: bool) -> frozenset[Feature]:
+    """The features that a PUBLISH depends on."""
     kinds = {
         Feature.DELIVERY: True,
         Feature.CONTENT: True,
@@ -160,7 +160,7 @@ def _abilities(priority: bool, request: bool, response: bool, is_limit: bool) ->
         Feature.RESPONSES: response,
         Feature.MEMORY_LIMIT: is_limit,
     }
-    return frozenset(ability for ability, applies in kinds.items() if applies)
+    return frozenset(feature for feature, applies in kinds.items() if applies)
 
 
 @contextlib.contextmanager

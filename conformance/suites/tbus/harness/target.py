@@ -37,7 +37,7 @@ class TBusTarget(Target):
     answers_pings: bool = False
     # Another client takes what matches `#`, so the run keeps to `$` topics.
     has_wildcard_subscriber: bool = False
-    # Its clients suffer when a neighbour leaves, so each case that poses as one runs alone.
+    # Its clients suffer when a neighbour leaves, so each case that simulates one runs alone.
     fails_on_neighbour_loss: bool = False
     memory_limit: int = DEFAULT_MEMORY_LIMIT  # as found, and as it will be left
     capabilities: dict[str, dict[str, object]] = field(default_factory=dict)  # by extension

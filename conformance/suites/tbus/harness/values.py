@@ -72,7 +72,7 @@ ALL_WORDS = tuple(dict.fromkeys(word for family in WORDS.values() for word in fa
 
 # PacketId 0 is a FREE choice (REQ-10). Others here read as NUL, CR LF, `#`, `/` or a surrogate.
 PACKET_IDS = (*around(_powers_of_two(1, 16), 1, 0xFFFF), 0x0D0A, 0x2323, 0x2F2F, 0xD800, 0xFF00)
-# Long enough never to run out in a test. Made milliseconds, or half as long again, some overflow.
+# Long enough never to run out in a test. Some overflow in milliseconds, or times 1.5.
 KEEP_ALIVES = around([*_powers_of_two(6, 16), 2148, 4295, 21846, 43691], 30, 0xFFFF)
 TIMEOUTS = around(
     [*_powers_of_two(6, 32), 2148, 4295, 3600, 86400, 2_147_484, 4_294_968], 30, 0xFFFF_FFFF

@@ -1,4 +1,4 @@
-"""Finds out whether one case's posed neighbour could fail another case just by leaving."""
+"""Finds out whether one case's simulated neighbour could fail another case just by leaving."""
 
 import contextlib
 

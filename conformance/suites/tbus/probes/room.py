@@ -15,7 +15,7 @@ from ..harness.target import GENTLE_STORED_ITEMS, TBusTarget
 from ..harness.traffic import REQUEST, Verbatim
 
 _GENTLE_STORED_BYTES = 256 << 10
-_TRIES = 40  # to find a free client place
+_TRIES = 40  # to find a free client slot
 FULL = "the broker's store has too little room, and storing would evict what others keep there"
 UNKNOWN = (
     "the broker is on another machine and does not say how much room its store has; "
@@ -46,7 +46,7 @@ async def why_not_store(target: TBusTarget, *, may_store: bool) -> str:
 
 
 async def has_room(target: TBusTarget, items: int) -> bool:
-    """Ask again a broker that says: its owner goes on using it meanwhile."""
+    """Ask again before each case, because other clients go on storing meanwhile."""
     room, _ = await _ask(target, target.timeout)
     return room is not None and room.holds(items)
 

@@ -53,7 +53,7 @@ async def _timed(batch: Callable[[int], Awaitable[None]], count: int) -> float:
 
 
 async def _seconds_a_packet(batch: Callable[[int], Awaitable[None]]) -> float:
-    """What one more packet adds to a batch. The least of a few tries, as a stall is no pace."""
+    """What one more packet adds to a batch. It takes the least of a few tries, to ignore stalls."""
     found = []
     for _ in range(_TRIES):
         latency = await _timed(batch, 1)

@@ -11,12 +11,12 @@ from ..harness.bus import Bus
 from ..harness.target import TBusTarget
 from ..harness.traffic import Verbatim
 
-_TRIES = 40  # to find two free client places
+_TRIES = 40  # to find two free client slots
 REASON = "another client is subscribed to '#' and takes what should be stored; disconnect it"
 
 
 async def has_wildcard_subscriber(target: TBusTarget) -> bool:
-    """True if an item under a `$` topic is stored, while its twin under a plain topic is not."""
+    """True if an item under a `$` topic is stored, while a like one under a plain topic is not."""
     for _ in range(_TRIES):
         with contextlib.suppress(ServerFull):
             return await _probe(target)

@@ -21,14 +21,14 @@ from .rounds import PAST, Rounds
 WINDOW = 300  # held at once: as many filters as SUB-1/many-filters holds
 LONG = PAST[65536]  # for one cycle through each table and counter that a broker is likely to have
 OLD_TOPIC = "kept/old"
-_LONGEST = 16  # that the rounds can take, in multiples of --depth-seconds
+_LONGEST = 16  # the most that the rounds can take, in multiples of --depth-seconds
 _OLD_IDS = 0xFFFF, 0xFFFE
-_SPARE_PLACES = 2  # in the store, for the old items
+_SPARE_SLOTS = 2  # in the store, for the old items
 
 
 @dataclass
-class Cast:
-    """`subscriber` holds the filter `t/#`."""
+class Clients:
+    """The connections that a cycle uses. `subscriber` holds the filter `t/#`."""
 
     bus: Bus
     publisher: Client
@@ -65,7 +65,7 @@ class Cast:
         return seen
 
 
-Cycle = Callable[[Cast, range], Awaitable[None]]
+Cycle = Callable[[Clients, range], Awaitable[None]]
 
 
 def cycle(
@@ -87,28 +87,28 @@ def cycle(
     while one old item of each kind stays alive. A `numbered` one starts with ever-new PacketIds.
     """
 
-    # The counts from which only a quick broker goes on, and its share of time for that.
+    # Only a quick broker goes past these counts. The value is its share of time for that.
     further = {PAST[4096]: 1.0} if goal == LONG else {PAST[1024]: 0.1, PAST[4096]: 0.2}
 
     def register(turn: Cycle) -> Cycle:
         async def script(bus: Bus) -> None:
-            cast = Cast(bus, *await bus.pair("t/#"))
-            cast.others += [await bus.neighbour()] if mesh else []
-            for client in (cast.publisher, cast.subscriber):
+            clients = Clients(bus, *await bus.pair("t/#"))
+            clients.others += [await bus.neighbour()] if mesh else []
+            for client in (clients.publisher, clients.subscriber):
                 await client.prepare_markers()
             if store:
-                await bus.empty_store(cast.publisher, limit=window + _SPARE_PLACES)
+                await bus.empty_store(clients.publisher, limit=window + _SPARE_SLOTS)
             most = goal if bus.target.disruptive else min(goal, PAST[4096])
             rounds = Rounds(bus, most, "times")
-            play = partial(turn, cast)
+            play = partial(turn, clients)
             await rounds.run(play, window=1, until=singles, renumber_at=1, share=0.15)
             if store:  # the cycle may have changed it
-                await bus.set_memory_limit(cast.publisher, window + _SPARE_PLACES)
-            check_old_items = await _old_items(cast, store=store, priority=evicts)
+                await bus.set_memory_limit(clients.publisher, window + _SPARE_SLOTS)
+            check_old_items = await _old_items(clients, store=store, priority=evicts)
             until = max(
                 bus.min_depth, bus.target.pace.depth(most, most if goal == LONG else reduced_goal)
             )
-            # A broker that one of them was too long for would only just make the others.
+            # Each goal that the broker has missed so far shrinks the time for the next ones.
             shares = {
                 at: share / (1 + bus.target.pace.missed_goals) for at, share in further.items()
             }
@@ -119,7 +119,7 @@ def cycle(
             bus.target.pace.missed_goals += most == LONG and rounds.done < LONG
             await check_old_items()
             if store:
-                await _check_every_place_is_free(cast)
+                await _check_store_count(clients)
 
         case(
             rule,
@@ -138,28 +138,32 @@ def cycle(
     return register
 
 
-async def _old_items(cast: Cast, *, store: bool, priority: bool) -> Callable[[], Awaitable[None]]:
+async def _old_items(
+    clients: Clients, *, store: bool, priority: bool
+) -> Callable[[], Awaitable[None]]:
     """A filter, an open request and two stored items. Gives the check that they still work."""
-    bus, publisher, subscriber = cast.bus, cast.publisher, cast.subscriber
-    life = bus.item_timeout + math.ceil(_LONGEST * bus.target.depth_seconds) + 30 * bus.careful
-    end = time.monotonic() + life
+    bus, publisher, subscriber = clients.bus, clients.publisher, clients.subscriber
+    timeout = bus.item_timeout + math.ceil(_LONGEST * bus.target.depth_seconds) + 30 * bus.careful
+    end = time.monotonic() + timeout
     await subscriber.subscribe("s/old")
     with given("REQ-1"):
-        sent = await publisher.request("s/old", packet_id=_OLD_IDS[0], timeout=life)
+        sent = await publisher.request("s/old", packet_id=_OLD_IDS[0], timeout=timeout)
         open_request = await subscriber.receive(sent)
     if store:
         for kind in (Kind(False, priority), Kind(True, priority)):
             number = _OLD_IDS[1] if kind.request else None
-            item = await bus.store(publisher, OLD_TOPIC, kind=kind, timeout=life, packet_id=number)
-            cast.old_items.append(item)
+            item = await bus.store(
+                publisher, OLD_TOPIC, kind=kind, timeout=timeout, packet_id=number
+            )
+            clients.old_items.append(item)
 
     async def check() -> None:
         bus.check_in_time(end - bus.target.timeout)
         await deliver(publisher, subscriber, "s/old")
         await answer(subscriber, open_request, publisher)
         if store:
-            bus.published += cast.old_items
-            _, request = await cast.take(OLD_TOPIC, cast.old_items)
+            bus.published += clients.old_items
+            _, request = await clients.take(OLD_TOPIC, clients.old_items)
             await answer(subscriber, request, publisher)
         await subscriber.expect_nothing(after=publisher)
         await deliver(await bus.client("newcomer"), subscriber, "t/last")
@@ -167,13 +171,13 @@ async def _old_items(cast: Cast, *, store: bool, priority: bool) -> Callable[[],
     return check
 
 
-async def _check_every_place_is_free(cast: Cast) -> None:
+async def _check_store_count(clients: Clients) -> None:
     """A count of stored items that has drifted either way shows as a wrong limit."""
-    bus, limit = cast.bus, 3
-    await cast.subscriber.subscribe("#")
-    await cast.subscriber.unsubscribe("#")
-    await bus.set_memory_limit(cast.publisher, limit)
-    store = Store(bus, cast.publisher, await bus.client("collector"))
-    await cast.subscriber.unsubscribe("t/#")
+    bus, limit = clients.bus, 3
+    await clients.subscriber.subscribe("#")
+    await clients.subscriber.unsubscribe("#")
+    await bus.set_memory_limit(clients.publisher, limit)
+    store = Store(bus, clients.publisher, await bus.client("collector"))
+    await clients.subscriber.unsubscribe("t/#")
     with given("STORE-4"):
         await store.expect_count(await store.put(*[MESSAGE] * (limit + 2)), limit)

@@ -18,17 +18,17 @@ from ...registry import Feature, case
 from ..client_limit import admit, expect_full, known_limit
 from ..connection import check_connack_came_first
 from ..steps import answer, ask, deliver, store_response
+from .departures import ENDINGS, Ending
 from .floods import MIB, flood, stall
-from .ways_out import ENDINGS, Ending
 
 _IN_USE = wire.ConnackReason.CLIENT_ID_IN_USE
 _TIMER_SECONDS = 1.4
-# A broker may read nothing from a stalled client, and so miss its last words until it cuts it off.
+# A broker may read nothing from a stalled client, and so not notice that it has left.
 _CUT_OFF_SECONDS = 2 * wire.SLOWEST_READER_SECONDS
 
 
 @dataclass
-class Scene:
+class Scenario:
     """`leaver` is about to go. `subscriber` holds the filter `t`."""
 
     bus: Bus
@@ -72,7 +72,7 @@ class Scene:
         await answer(self.subscriber, seen, successor)
 
 
-State = Callable[[Scene], Awaitable[Client | None]]
+State = Callable[[Scenario], Awaitable[Client | None]]
 
 
 def state(
@@ -94,10 +94,10 @@ def state(
             leaver = await (
                 bus.neighbour() if mesh else bus.client("leaver", keep_alive=keep_alive)
             )
-            scene = Scene(bus, ending, leaver, publisher, subscriber)
-            successor = await play(scene)
+            scenario = Scenario(bus, ending, leaver, publisher, subscriber)
+            successor = await play(scenario)
             if not mesh:
-                await scene.check_everyone(successor or await scene.successor())
+                await scenario.check_everyone(successor or await scenario.successor())
 
         for name in endings:
             ending = ENDINGS[name]
@@ -125,90 +125,90 @@ _AT_ONCE = tuple(name for name, ending in ENDINGS.items() if not ending.by_timer
 
 # Serving a DISCONNECT behind the CONNECT is only a SHOULD, so the socket has to end too.
 @state("CONN-6", endings=tuple(name for name in _AT_ONCE if ENDINGS[name].socket != "open"))
-async def connecting(scene: Scene) -> None:
+async def connecting(scenario: Scenario) -> None:
     """A client leaves right behind its CONNECT, without waiting for the CONNACK."""
-    scene.leaver = leaver = await scene.bus.socket("hasty")
-    await leaver.send(scene.bus.connect_packet(leaver))
-    await scene.go_offline()
+    scenario.leaver = leaver = await scenario.bus.socket("hasty")
+    await leaver.send(scenario.bus.connect_packet(leaver))
+    await scenario.go_offline()
 
 
 @state("CONN-3", endings=_AT_ONCE)
-async def being_refused(scene: Scene) -> Client:
+async def being_refused(scenario: Scenario) -> Client:
     """A second client with a connected id leaves right behind its CONNECT. The first goes on."""
-    holder = scene.leaver
-    scene.leaver = twin = await scene.bus.socket("twin", holder.id)
-    await twin.send(scene.bus.connect_packet(twin))
-    await scene.leave()
-    await asyncio.sleep(0.005 + scene.bus.target.round_trip)
+    holder = scenario.leaver
+    scenario.leaver = twin = await scenario.bus.socket("twin", holder.id)
+    await twin.send(scenario.bus.connect_packet(twin))
+    await scenario.leave()
+    await asyncio.sleep(0.005 + scenario.bus.target.round_trip)
     twin.link.close()
     return holder
 
 
 @state("CONN-6", stored=3)
-async def subscribing(scene: Scene) -> Client:
+async def subscribing(scenario: Scenario) -> Client:
     """A subscriber leaves right behind one more SUBSCRIBE, and its filters take nothing."""
-    bus, leaver = scene.bus, scene.leaver
+    bus, leaver = scenario.bus, scenario.leaver
     await leaver.subscribe("t", "old/#")
-    await deliver(scene.publisher, leaver, "old/a")
+    await deliver(scenario.publisher, leaver, "old/a")
     await leaver.send(leaver.subscription("new", 9))
-    await scene.go_offline()
-    items = [await bus.store(scene.publisher, topic) for topic in ("old/a", "new", "behind")]
-    successor = await scene.successor()
-    await scene.subscriber.subscribe("old/a", "new", "behind")
-    await scene.subscriber.receive_all(items)
+    await scenario.go_offline()
+    items = [await bus.store(scenario.publisher, topic) for topic in ("old/a", "new", "behind")]
+    successor = await scenario.successor()
+    await scenario.subscriber.subscribe("old/a", "new", "behind")
+    await scenario.subscriber.receive_all(items)
     return successor
 
 
 @state("CONN-6")
-async def receiving(scene: Scene) -> None:
+async def receiving(scenario: Scenario) -> None:
     """A subscriber leaves amid a stream of messages, of which another misses none."""
-    publisher, count = scene.publisher, scene.bus.target.pace.affordable(30, 0.1)
-    await scene.leaver.subscribe("t")
+    publisher, count = scenario.publisher, scenario.bus.target.pace.affordable(30, 0.1)
+    await scenario.leaver.subscribe("t")
     sent = [publisher.message("t") for _ in range(2 * count)]
     await publisher.send(*sent[:count])
-    await scene.leave()
+    await scenario.leave()
     await publisher.send(*sent[count:])
-    await scene.subscriber.receive_in_order(sent)
+    await scenario.subscriber.receive_in_order(sent)
 
 
 @state("MSG-1")
-async def publishing(scene: Scene) -> None:
+async def publishing(scenario: Scenario) -> None:
     """A publisher leaves right behind its messages. Unless it resets, they all arrive."""
-    leaver, count = scene.leaver, scene.bus.target.pace.affordable(30, 0.1)
-    await scene.subscriber.subscribe("words", "unfinished")
+    leaver, count = scenario.leaver, scenario.bus.target.pace.affordable(30, 0.1)
+    await scenario.subscriber.subscribe("words", "unfinished")
     sent = [leaver.message("words") for _ in range(count)]
     await leaver.send(*sent)
-    await scene.leave()
-    if scene.ending.is_orderly:
-        await scene.subscriber.receive_in_order(sent)
-    await scene.subscriber.catch_up(scene.publisher)
-    scene.subscriber.rule_out(wire.Publish, topic=leaver.topic("unfinished"))
+    await scenario.leave()
+    if scenario.ending.is_orderly:
+        await scenario.subscriber.receive_in_order(sent)
+    await scenario.subscriber.catch_up(scenario.publisher)
+    scenario.subscriber.rule_out(wire.Publish, topic=leaver.topic("unfinished"))
 
 
 @state("REQ-6", stored=1)
-async def requesting(scene: Scene) -> Client:
+async def requesting(scenario: Scenario) -> Client:
     """A requester leaves with two requests open. Its id gets one response stored, and one live."""
-    responder = scene.subscriber
+    responder = scenario.subscriber
     await responder.subscribe("service")
     with given("REQ-1"):
-        first, second = [await ask(scene.leaver, responder) for _ in range(2)]
-    await scene.go_offline()
-    response = await store_response(scene.bus, responder, first)
-    successor = await scene.successor()
+        first, second = [await ask(scenario.leaver, responder) for _ in range(2)]
+    await scenario.go_offline()
+    response = await store_response(scenario.bus, responder, first)
+    successor = await scenario.successor()
     await successor.receive(response)
     await answer(responder, second, successor)
     return successor
 
 
 @state("STORE-1", stored=3)
-async def storing(scene: Scene) -> Client:
+async def storing(scenario: Scenario) -> Client:
     """A client leaves with items in the store and one on its way there. They stay, and work."""
-    bus, leaver, subscriber = scene.bus, scene.leaver, scene.subscriber
+    bus, leaver, subscriber = scenario.bus, scenario.leaver, scenario.subscriber
     items = [await bus.store(leaver, "kept"), await bus.store(leaver, "kept", kind=REQUEST)]
-    if scene.ending.is_orderly:
+    if scenario.ending.is_orderly:
         items.append(await leaver.publish("kept", timeout=bus.item_timeout))
-    await scene.leave()
-    successor = await scene.successor()
+    await scenario.leave()
+    successor = await scenario.successor()
     await subscriber.subscribe("kept")
     _, request, *_ = await subscriber.receive_all(items)
     await answer(subscriber, request, successor)
@@ -216,18 +216,18 @@ async def storing(scene: Scene) -> Client:
 
 
 @state("CONN-6")
-async def responding(scene: Scene) -> Client:
+async def responding(scenario: Scenario) -> Client:
     """A responder answers one request and leaves. The other is canceled, and is asked again."""
-    requester, leaver, other = scene.publisher, scene.leaver, scene.subscriber
+    requester, leaver, other = scenario.publisher, scenario.leaver, scenario.subscriber
     await leaver.subscribe("service")
     sent = [await requester.request("service") for _ in range(2)]
     with given("REQ-1"):
         seen = await leaver.receive_all(sent)
     response = await leaver.respond(seen[0])
-    await scene.leave()
-    if scene.ending.is_orderly:
+    await scenario.leave()
+    if scenario.ending.is_orderly:
         await requester.receive(response)
-    successor = await scene.successor()
+    successor = await scenario.successor()
     await requester.cancel(sent[1])
     await other.subscribe("service")
     await answer(other, await ask(requester, other, sent[1].packet_id), requester)
@@ -242,48 +242,50 @@ _OF_A_STALLED_CLIENT = (
 
 
 @state("MSG-3", endings=_OF_A_STALLED_CLIENT, floods=True)
-async def stalled(scene: Scene) -> None:
+async def stalled(scenario: Scenario) -> None:
     """A subscriber that has stopped reading leaves, and the publisher of its flood goes on."""
-    bus, leaver, flooder = scene.bus, scene.leaver, scene.publisher
+    bus, leaver, flooder = scenario.bus, scenario.leaver, scenario.publisher
     await leaver.subscribe("flood")
     leaver.link.may_be_closed = True
     stall(leaver)
-    await flood(bus, flooder, "flood", (72 if scene.ending is ENDINGS["close"] else 18) * MIB)
-    await scene.leave()
-    patience = bus.wait_seconds(None) + _CUT_OFF_SECONDS * scene.ending.leaves_the_socket_open
+    await flood(bus, flooder, "flood", (72 if scenario.ending is ENDINGS["close"] else 18) * MIB)
+    await scenario.leave()
+    patience = bus.wait_seconds(None) + _CUT_OFF_SECONDS * scenario.ending.leaves_the_socket_open
     sent = await flooder.publish("t")
-    await bus.poll(lambda: scene.subscriber.has(sent) or flooder.link.closed or None, patience)
+    await bus.poll(lambda: scenario.subscriber.has(sent) or flooder.link.closed or None, patience)
     with judging():
-        await scene.subscriber.receive(sent, within=bus.slack + flooder.link.unsent / MIB)
-    if scene.ending.leaves_the_socket_open:
+        await scenario.subscriber.receive(sent, within=bus.slack + flooder.link.unsent / MIB)
+    if scenario.ending.leaves_the_socket_open:
         probe, _ = await bus.retry_connect(_IN_USE, "probe", leaver.id, longer=_CUT_OFF_SECONDS)
         await probe.leave()
 
 
 @state("CONN-6", endings=("close", "reset"), floods=True)
-async def held_up(scene: Scene) -> None:
+async def held_up(scenario: Scenario) -> None:
     """A publisher leaves while its flood waits for a stalled subscriber, which then leaves too."""
-    bus = scene.bus
+    bus = scenario.bus
     reader = await bus.subscriber("flood", name="stalled")
     reader.link.may_be_closed = True
     stall(reader)
-    await flood(bus, scene.leaver, "flood", 18 * MIB)
-    await scene.leave()
+    await flood(bus, scenario.leaver, "flood", 18 * MIB)
+    await scenario.leave()
     await asyncio.sleep(0.02)
     reader.link.close()
     # What the broker has not read yet comes before the end.
-    probe, _ = await bus.retry_connect(_IN_USE, "probe", scene.leaver.id, longer=bus.target.timeout)
+    probe, _ = await bus.retry_connect(
+        _IN_USE, "probe", scenario.leaver.id, longer=bus.target.timeout
+    )
     await probe.leave()
 
 
 @state("MESH-10", endings=_AT_ONCE, stored=2, mesh=True)
-async def a_neighbour(scene: Scene) -> None:
+async def a_neighbour(scenario: Scenario) -> None:
     """A neighbour leaves with requests open both ways. Clients go on, and it can join again."""
     bus, neighbour, publisher, subscriber = (
-        scene.bus,
-        scene.leaver,
-        scene.publisher,
-        scene.subscriber,
+        scenario.bus,
+        scenario.leaver,
+        scenario.publisher,
+        scenario.subscriber,
     )
     theirs = neighbour.forwarded_request("t")
     await neighbour.send(theirs)
@@ -291,7 +293,7 @@ async def a_neighbour(scene: Scene) -> None:
     with given("MESH-5"):
         seen = await subscriber.receive(theirs)
         await neighbour.receive_all(items)
-    await scene.go_offline()
+    await scenario.go_offline()
     await subscriber.respond(seen)
     await publisher.cancel(items[1])
     await deliver(publisher, subscriber)
@@ -308,13 +310,13 @@ async def a_neighbour(scene: Scene) -> None:
 
 
 @state("MESH-10", endings=("close", "disconnect-and-reset"), floods=True, mesh=True)
-async def a_stalled_neighbour(scene: Scene) -> None:
+async def a_stalled_neighbour(scenario: Scenario) -> None:
     """A neighbour that has stopped reading leaves, and the publisher of its flood goes on."""
-    scene.leaver.link.may_be_closed = True
-    stall(scene.leaver)
-    await flood(scene.bus, scene.publisher, "flood", 18 * MIB)
-    await scene.leave()
-    await deliver(scene.publisher, scene.subscriber)
+    scenario.leaver.link.may_be_closed = True
+    stall(scenario.leaver)
+    await flood(scenario.bus, scenario.publisher, "flood", 18 * MIB)
+    await scenario.leave()
+    await deliver(scenario.publisher, scenario.subscriber)
 
 
 @case("CONN-5", each=ENDINGS, stage=Stage.CLIENT_LIMIT, inferred=True)

@@ -87,23 +87,25 @@ async def end_of_flood(bus: Bus, publisher: Client, subscriber: Client, topic: s
 def check_intact(subscriber: Client, sent: Sequence[wire.Publish], *, may_lose: bool) -> int:
     """Each of `sent` that came is unchanged, and came once and in order. Gives how many did not."""
     topics = {each.topic for each in sent}
-    places = {each.payload.partition(b" ")[0]: place for place, each in enumerate(sent)}
+    positions = {each.payload.partition(b" ")[0]: position for position, each in enumerate(sent)}
     came = [each for each in subscriber.unread(wire.Publish) if each.topic in topics]
     last = -1
     for packet in came:
-        place = places.get(packet.payload[:64].partition(b" ")[0], min(last + 1, len(sent) - 1))
-        due = sent[last + 1] if place > last + 1 and not may_lose else sent[place]
+        position = positions.get(
+            packet.payload[:64].partition(b" ")[0], min(last + 1, len(sent) - 1)
+        )
+        due = sent[last + 1] if position > last + 1 and not may_lose else sent[position]
         expected = f"{subscriber.name} gets {describe(due)}"
-        if (packet.payload, packet.priority) != (sent[place].payload, sent[place].priority):
-            observed = describe(packet) + difference(sent[place].payload, packet.payload)
-            raise Breach(expected, observed, Symptom.ALTERED, sent=sent[place], got=packet)
-        if place <= last:
+        if (packet.payload, packet.priority) != (sent[position].payload, sent[position].priority):
+            observed = describe(packet) + difference(sent[position].payload, packet.payload)
+            raise Breach(expected, observed, Symptom.ALTERED, sent=sent[position], got=packet)
+        if position <= last:
             raise Breach(f"{expected} once, and in order", "it after a later one", got=packet)
-        if due is not sent[place]:
+        if due is not sent[position]:
             raise Breach(
                 expected, f"the later {describe(packet)}", Symptom.SILENCE, sent=due, got=packet
             )
-        last = place
+        last = position
     if len(came) < len(sent) and not may_lose:
         due = sent[len(came)]
         raise Breach(

@@ -1,4 +1,4 @@
-"""What a broker must hold and send, for as long as its clients keep to what the rules settle.
+"""A model of what a broker must store and send, as long as its clients avoid FREE behaviour.
 
 Each method does one thing on the bus, and checks what everyone is due. Where a FREE rule leaves a
 delivery open, the model looks at what happened, and goes on from there.
@@ -49,9 +49,9 @@ class Item:
 
     sent: wire.Publish
     sender: Party
-    # As each connection got it. One that is not `firm` need not hear of a cancel.
+    # As each connection got it. Only those in `owed_cancel` must be told of a cancel.
     seen: dict[Client, wire.Publish] = field(default_factory=dict)
-    firm: set[Client] = field(default_factory=set)
+    owed_cancel: set[Client] = field(default_factory=set)
     was_offered: bool = False  # to a neighbour that asked, after which keeping it is a SHOULD
 
     @property
@@ -117,7 +117,7 @@ class Model:
             )
         party.filters = [each for each in party.filters if each != topic_filter]
         for item in self.requests:
-            item.firm.discard(client)
+            item.owed_cancel.discard(client)
         if count > 1:  # so that what follows does not rest on a SHOULD
             party.unsure.add(topic_filter)
             await self.unsubscribe(party, name)
@@ -184,7 +184,7 @@ class Model:
     async def _receive(self, party: Party, item: Item) -> None:
         client = party.client
         item.seen[client] = await client.receive(item.sent)
-        item.firm.add(client)
+        item.owed_cancel.add(client)
         if len(party.matches(item.topic)) > 1:
             await client.catch_up(self.witness)
             if client.has(item.sent):
@@ -240,7 +240,7 @@ class Model:
         await requester.client.send(sent := requester.client.cancellation(item.sent))
         self._end(item)
         for party in self.parties:
-            if party.is_online and party.client in item.firm and party is not requester:
+            if party.is_online and party.client in item.owed_cancel and party is not requester:
                 has_high_latency = requester.client.is_neighbour or party.client.is_neighbour
                 with under("MESH-8" if has_high_latency else "REQ-4"), about(sent):
                     await party.client.expect_cancel(item.seen[party.client])

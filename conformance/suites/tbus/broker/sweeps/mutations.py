@@ -27,9 +27,11 @@ def _mutants(bus: Bus, packet: wire.Packet) -> Iterator[bytes]:
     data = bus.codec.encode(packet)
     body = data[bus.codec.body_start(data) :]
     bodies = [body[:size] for size in range(len(body))]
-    for place, byte in enumerate(body):
+    for position, byte in enumerate(body):
         others = {(byte + 1) % 0x100, (byte - 1) % 0x100, 0x7F, 0xFF}
-        bodies += [body[:place] + bytes([each]) + body[place + 1 :] for each in sorted(others)]
+        bodies += [
+            body[:position] + bytes([each]) + body[position + 1 :] for each in sorted(others)
+        ]
     seen = set()
     for each in bodies:
         mutant = data[:1] + bus.codec.encode_varint(len(each)) + each

@@ -1,4 +1,4 @@
-"""Every cycle that takes and releases something, on the paths that fail and those that succeed."""
+"""Every cycle that takes and releases something, whether it succeeds or is refused."""
 
 from tbus.codec import wire
 from tbus.conformance.engine.case import Stage
@@ -12,7 +12,7 @@ from ...harness.traffic import MESSAGE, PRIORITY_MESSAGE, REQUEST, Kind
 from ...registry import case
 from ..small_store import limited
 from ..steps import EVICTED, expect_absent
-from .cycles import LONG, OLD_TOPIC, Cast, cycle
+from .cycles import LONG, OLD_TOPIC, Clients, cycle
 from .floods import KIB, filled, of_size
 from .rounds import PAST, Rounds
 
@@ -25,183 +25,185 @@ _LARGE = 32 * KIB
 
 
 @cycle("SUB-1", goal=LONG, inferred=True)
-async def new_filters(cast: Cast, numbers: range) -> None:
+async def new_filters(clients: Clients, numbers: range) -> None:
     """Ever-new filters are subscribed, work, and are ended."""
-    subscriber = cast.subscriber
-    names = {n: cast.fresh("s", n) + "/#" * (n % 2) for n in numbers}
+    subscriber = clients.subscriber
+    names = {n: clients.fresh("s", n) + "/#" * (n % 2) for n in numbers}
     await subscriber.send(*(sent := [subscriber.subscription(names[n], n) for n in numbers]))
     await subscriber.acknowledged(sent)
     topic = names[numbers[-1]].replace("#", "a")
-    await subscriber.receive(await cast.publisher.publish(topic))
+    await subscriber.receive(await clients.publisher.publish(topic))
     await subscriber.send(*(ended := [subscriber.unsubscription(names[n], n) for n in numbers]))
     await subscriber.acknowledged(ended)
-    await cast.publisher.publish(topic)
-    await subscriber.catch_up(cast.publisher)
+    await clients.publisher.publish(topic)
+    await subscriber.catch_up(clients.publisher)
 
 
 @cycle("SUB-6")
-async def one_filter(cast: Cast, numbers: range) -> None:
+async def one_filter(clients: Clients, numbers: range) -> None:
     """One filter is subscribed and ended by turns, while another client holds it."""
-    client = cast.publisher
+    client = clients.publisher
     sent = [
         make("t/#", n) for n in numbers for make in (client.subscription, client.unsubscription)
     ]
     await client.send(*sent)
     await client.acknowledged(sent)
-    await cast.subscriber.receive(await client.publish("t/a"))
+    await clients.subscriber.receive(await client.publish("t/a"))
 
 
 @cycle("SUB-8")
-async def a_held_filter(cast: Cast, numbers: range) -> None:
+async def a_held_filter(clients: Clients, numbers: range) -> None:
     """A filter is subscribed again and again, and stays one subscription."""
-    subscriber = cast.subscriber
+    subscriber = clients.subscriber
     await subscriber.send(*(sent := [subscriber.subscription("t/#", n) for n in numbers]))
     await subscriber.acknowledged(sent)
-    await subscriber.receive(await cast.publisher.publish("t/a"))
-    await subscriber.catch_up(cast.publisher)
+    await subscriber.receive(await clients.publisher.publish("t/a"))
+    await subscriber.catch_up(clients.publisher)
 
 
 @cycle("SUB-5")
-async def refused_filters(cast: Cast, numbers: range) -> None:
+async def refused_filters(clients: Clients, numbers: range) -> None:
     """Invalid filters are refused, and cost the client nothing."""
-    subscriber = cast.subscriber
-    sent = [subscriber.subscription(cast.fresh("s", n) + "/#/a", n) for n in numbers]
+    subscriber = clients.subscriber
+    sent = [subscriber.subscription(clients.fresh("s", n) + "/#/a", n) for n in numbers]
     await subscriber.send(*sent)
     await subscriber.acknowledged(sent, wire.SubackReason.INVALID_TOPIC_FILTER)
-    await cast.take("s/valid", [])
+    await clients.take("s/valid", [])
 
 
 @cycle("SUB-6")
-async def filters_not_held(cast: Cast, numbers: range) -> None:
+async def filters_not_held(clients: Clients, numbers: range) -> None:
     """Filters that the client does not hold are ended, and it can still subscribe."""
-    subscriber = cast.subscriber
+    subscriber = clients.subscriber
     await subscriber.send(
-        *(sent := [subscriber.unsubscription(cast.fresh("s", n), n) for n in numbers])
+        *(sent := [subscriber.unsubscription(clients.fresh("s", n), n) for n in numbers])
     )
     await subscriber.acknowledged(sent, wire.UnsubackReason.NO_SUBSCRIPTION_EXISTED)
-    await cast.take("s/valid", [])
+    await clients.take("s/valid", [])
 
 
 # Messages
 
 
-async def _pass_on(cast: Cast, sent: list[wire.Publish]) -> None:
-    await cast.publisher.send(*sent)
-    await cast.subscriber.receive_in_order(sent)
+async def _pass_on(clients: Clients, sent: list[wire.Publish]) -> None:
+    await clients.publisher.send(*sent)
+    await clients.subscriber.receive_in_order(sent)
 
 
 @cycle("MSG-3", goal=LONG, window=_BURST)
-async def messages(cast: Cast, numbers: range) -> None:
+async def messages(clients: Clients, numbers: range) -> None:
     """Messages on one topic all arrive, in order."""
-    await _pass_on(cast, [cast.publisher.message("t/a") for _ in numbers])
+    await _pass_on(clients, [clients.publisher.message("t/a") for _ in numbers])
 
 
 @cycle("MSG-3")
-async def priority_messages(cast: Cast, numbers: range) -> None:
+async def priority_messages(clients: Clients, numbers: range) -> None:
     """Priority messages with a Timeout all arrive, in order."""
-    publisher, life = cast.publisher, cast.bus.item_timeout
+    publisher, life = clients.publisher, clients.bus.item_timeout
     await _pass_on(
-        cast, [publisher.message("t/a", kind=PRIORITY_MESSAGE, timeout=life) for _ in numbers]
+        clients, [publisher.message("t/a", kind=PRIORITY_MESSAGE, timeout=life) for _ in numbers]
     )
 
 
 @cycle("MSG-1")
-async def new_topics(cast: Cast, numbers: range) -> None:
+async def new_topics(clients: Clients, numbers: range) -> None:
     """Of messages on ever-new topics, those that match arrive, and no others."""
-    publisher = cast.publisher
-    heard = [publisher.message(cast.fresh("t", n)) for n in numbers]
-    await publisher.send(*(publisher.message(cast.fresh("s", n)) for n in numbers), *heard)
-    await cast.subscriber.receive_in_order(heard)
+    publisher = clients.publisher
+    heard = [publisher.message(clients.fresh("t", n)) for n in numbers]
+    await publisher.send(*(publisher.message(clients.fresh("s", n)) for n in numbers), *heard)
+    await clients.subscriber.receive_in_order(heard)
 
 
 @cycle(
     "MSG-3", goal=PAST[2048], reduced_goal=PAST[512], window=8, singles=1, disruptive="sends 64 MiB"
 )
-async def large_messages(cast: Cast, numbers: range) -> None:
+async def large_messages(clients: Clients, numbers: range) -> None:
     """Large messages, a few at a time, add up to more than any queue holds."""
-    await _pass_on(cast, [of_size(cast.publisher, "t/a", _LARGE) for _ in numbers])
+    await _pass_on(clients, [of_size(clients.publisher, "t/a", _LARGE) for _ in numbers])
 
 
 @cycle(
     "SUB-8", goal=PAST[1024], reduced_goal=PAST[256], window=8, singles=1, disruptive="sends 64 MiB"
 )
-async def large_messages_for_two_filters(cast: Cast, numbers: range) -> None:
+async def large_messages_for_two_filters(clients: Clients, numbers: range) -> None:
     """Copies that are not sent, for a second filter or for nobody, take up no room for good."""
-    publisher, subscriber = cast.publisher, cast.subscriber
+    publisher, subscriber = clients.publisher, clients.subscriber
     await subscriber.send(subscribe := subscriber.subscription("t/a"))
     await subscriber.acknowledged([subscribe])
     await publisher.send(*(of_size(publisher, "unheard", _LARGE) for _ in numbers))
-    await _pass_on(cast, [of_size(publisher, "t/a", _LARGE) for _ in numbers])
+    await _pass_on(clients, [of_size(publisher, "t/a", _LARGE) for _ in numbers])
     await subscriber.catch_up(publisher)
     await subscriber.send(unsubscribe := subscriber.unsubscription("t/a"))
     await subscriber.acknowledged([unsubscribe])
 
 
 @cycle("MSG-5")
-async def bulks(cast: Cast, numbers: range) -> None:
+async def bulks(clients: Clients, numbers: range) -> None:
     """The messages of BULK after BULK all arrive, in order."""
-    sent = [cast.publisher.message("t/a") for _ in range(2 * len(numbers))]
+    sent = [clients.publisher.message("t/a") for _ in range(2 * len(numbers))]
     pairs = zip(sent[::2], sent[1::2], strict=True)
-    await cast.publisher.send(*(wire.Bulk(packets=[*pair]) for pair in pairs))
-    await cast.subscriber.receive_in_order(sent)
+    await clients.publisher.send(*(wire.Bulk(packets=[*pair]) for pair in pairs))
+    await clients.subscriber.receive_in_order(sent)
 
 
 @cycle("CONN-7", goal=LONG, window=_BURST)
-async def pings(cast: Cast, numbers: range) -> None:
+async def pings(clients: Clients, numbers: range) -> None:
     """Each ping is answered."""
-    await cast.publisher.send(*[wire.Pingreq()] * len(numbers))
+    await clients.publisher.send(*[wire.Pingreq()] * len(numbers))
     for _ in numbers:
-        await cast.publisher.expect(wire.Pingresp, within=wire.PING_SECONDS)
+        await clients.publisher.expect(wire.Pingresp, within=wire.PING_SECONDS)
 
 
 # Requests
 
 
-async def _asked(cast: Cast, sent: list[wire.Publish]) -> list[wire.Publish]:
-    await cast.publisher.send(*sent)
-    return await cast.subscriber.receive_all(sent)
+async def _asked(clients: Clients, sent: list[wire.Publish]) -> list[wire.Publish]:
+    await clients.publisher.send(*sent)
+    return await clients.subscriber.receive_all(sent)
 
 
-async def _answer(cast: Cast, seen: list[wire.Publish]) -> list[wire.Publish]:
-    responses = [cast.subscriber.response(each) for each in seen]
-    await cast.subscriber.send(*responses)
-    await cast.publisher.receive_all(responses)
+async def _answer(clients: Clients, seen: list[wire.Publish]) -> list[wire.Publish]:
+    responses = [clients.subscriber.response(each) for each in seen]
+    await clients.subscriber.send(*responses)
+    await clients.publisher.receive_all(responses)
     return responses
 
 
 @cycle("REQ-3", goal=LONG, numbered=True, inferred=True)
-async def answered_requests(cast: Cast, numbers: range) -> None:
+async def answered_requests(clients: Clients, numbers: range) -> None:
     """Requests are answered, and their numbers are used again."""
-    await _answer(cast, await _asked(cast, cast.requests("t/a", numbers)))
+    await _answer(clients, await _asked(clients, clients.requests("t/a", numbers)))
 
 
 @cycle("REQ-4", goal=LONG, numbered=True)
-async def canceled_requests(cast: Cast, numbers: range) -> None:
+async def canceled_requests(clients: Clients, numbers: range) -> None:
     """Requests are canceled, and their subscriber is told of each."""
-    seen = await _asked(cast, sent := cast.requests("t/a", numbers))
-    await cast.publisher.send(*(cancels := [cast.publisher.cancellation(each) for each in sent]))
+    seen = await _asked(clients, sent := clients.requests("t/a", numbers))
+    await clients.publisher.send(
+        *(cancels := [clients.publisher.cancellation(each) for each in sent])
+    )
     for cancel, request in zip(cancels, seen, strict=True):
         with about(cancel):
-            await cast.subscriber.expect_cancel(request)
+            await clients.subscriber.expect_cancel(request)
 
 
 @cycle("REQ-1", goal=_FEW, singles=1, numbered=True)
-async def unheard_requests(cast: Cast, numbers: range) -> None:
+async def unheard_requests(clients: Clients, numbers: range) -> None:
     """Requests that nobody takes and nobody stores do not keep later ones from being served."""
-    publisher = cast.publisher
+    publisher = clients.publisher
     await publisher.send(
         *(publisher.message("unheard", kind=REQUEST, packet_id=n) for n in numbers)
     )
-    await _answer(cast, await _asked(cast, cast.requests("t/a", range(0x8000, 0x8001))))
+    await _answer(clients, await _asked(clients, clients.requests("t/a", range(0x8000, 0x8001))))
 
 
 @cycle("REQ-8")
-async def unwanted_responses(cast: Cast, numbers: range) -> None:
+async def unwanted_responses(clients: Clients, numbers: range) -> None:
     """Second responses, and cancels of what has ended, are dropped and cost nothing."""
-    publisher, subscriber = cast.publisher, cast.subscriber
+    publisher, subscriber = clients.publisher, clients.subscriber
     with given("REQ-2"):
-        seen = await _asked(cast, sent := cast.requests("t/a", numbers))
-        await _answer(cast, seen)
+        seen = await _asked(clients, sent := clients.requests("t/a", numbers))
+        await _answer(clients, seen)
     await subscriber.send(*map(subscriber.response, seen))
     await publisher.catch_up(subscriber)
     await publisher.send(*map(publisher.cancellation, sent))
@@ -211,111 +213,115 @@ async def unwanted_responses(cast: Cast, numbers: range) -> None:
 # The store
 
 
-def _items(cast: Cast, numbers: range, kind: Kind = MESSAGE) -> list[wire.Publish]:
-    publisher, life = cast.publisher, cast.bus.item_timeout
-    return [publisher.message(cast.fresh("kept/new", n), kind=kind, timeout=life) for n in numbers]
+def _items(clients: Clients, numbers: range, kind: Kind = MESSAGE) -> list[wire.Publish]:
+    publisher, life = clients.publisher, clients.bus.item_timeout
+    return [
+        publisher.message(clients.fresh("kept/new", n), kind=kind, timeout=life) for n in numbers
+    ]
 
 
-async def _store(cast: Cast, items: list[wire.Publish]) -> None:
-    await cast.bus.store_all(cast.publisher, items, at_once=True)
+async def _store(clients: Clients, items: list[wire.Publish]) -> None:
+    await clients.bus.store_all(clients.publisher, items, at_once=True)
 
 
 @cycle("STORE-1", goal=LONG, store=True)
-async def stored_messages(cast: Cast, numbers: range) -> None:
+async def stored_messages(clients: Clients, numbers: range) -> None:
     """Messages are stored and delivered."""
-    await _store(cast, items := _items(cast, numbers))
-    await cast.take("kept/new/#", items)
+    await _store(clients, items := _items(clients, numbers))
+    await clients.take("kept/new/#", items)
 
 
 @cycle("STORE-1", goal=PAST[1024], reduced_goal=PAST[256], window=8, singles=1, store=True)
-async def large_stored_messages(cast: Cast, numbers: range) -> None:
+async def large_stored_messages(clients: Clients, numbers: range) -> None:
     """Large messages are stored and delivered, and add up to more than the store ever holds."""
-    await _store(cast, items := [filled(each, 2 * _LARGE) for each in _items(cast, numbers)])
-    await cast.take("kept/new/#", items)
+    await _store(clients, items := [filled(each, 2 * _LARGE) for each in _items(clients, numbers)])
+    await clients.take("kept/new/#", items)
 
 
 @cycle("STORE-1", numbered=True, store=True)
-async def stored_requests(cast: Cast, numbers: range) -> None:
+async def stored_requests(clients: Clients, numbers: range) -> None:
     """Requests are stored, delivered and answered."""
-    await _store(cast, items := cast.requests("kept/new", numbers))
-    await _answer(cast, await cast.take("kept/new", items))
+    await _store(clients, items := clients.requests("kept/new", numbers))
+    await _answer(clients, await clients.take("kept/new", items))
 
 
 @cycle("REQ-5", numbered=True, store=True)
-async def canceled_stored_requests(cast: Cast, numbers: range) -> None:
+async def canceled_stored_requests(clients: Clients, numbers: range) -> None:
     """Requests are stored and canceled, and none is delivered."""
-    await _store(cast, items := cast.requests("kept/new", numbers))
-    await cast.publisher.send(*map(cast.publisher.cancellation, items))
-    await cast.subscriber.catch_up(cast.publisher)
-    await cast.take("kept/new", [])
+    await _store(clients, items := clients.requests("kept/new", numbers))
+    await clients.publisher.send(*map(clients.publisher.cancellation, items))
+    await clients.subscriber.catch_up(clients.publisher)
+    await clients.take("kept/new", [])
 
 
 @cycle("STORE-5", store=True, evicts=True)
-async def evictions(cast: Cast, numbers: range) -> None:
+async def evictions(clients: Clients, numbers: range) -> None:
     """Messages push each other out of a small store, and spare its priority items."""
-    await cast.bus.set_memory_limit(cast.publisher, len(cast.old_items) + 1)
-    await _store(cast, _items(cast, numbers))
+    await clients.bus.set_memory_limit(clients.publisher, len(clients.old_items) + 1)
+    await _store(clients, _items(clients, numbers))
 
 
 @cycle("STORE-6", numbered=True, store=True, evicts=True, inferred=True)
-async def evicted_requests(cast: Cast, numbers: range) -> None:
+async def evicted_requests(clients: Clients, numbers: range) -> None:
     """Priority messages push requests out of the store, and each is reported."""
-    await cast.bus.set_memory_limit(cast.publisher, len(cast.old_items) + len(numbers))
-    await _store(cast, requests := cast.requests("kept/evicted", numbers))
-    await _store(cast, urgent := _items(cast, numbers, PRIORITY_MESSAGE))
+    await clients.bus.set_memory_limit(clients.publisher, len(clients.old_items) + len(numbers))
+    await _store(clients, requests := clients.requests("kept/evicted", numbers))
+    await _store(clients, urgent := _items(clients, numbers, PRIORITY_MESSAGE))
     with given("STORE-5"):
-        await cast.take("kept/new/#", urgent)
+        await clients.take("kept/new/#", urgent)
     for request in requests:
         with about(request):
-            await cast.publisher.find(
+            await clients.publisher.find(
                 wire.Reqack, packet_id=request.packet_id, request_state=EVICTED
             )
 
 
-async def _leave_responses(cast: Cast, numbers: range) -> tuple[wire.Publish, ...]:
+async def _leave_responses(clients: Clients, numbers: range) -> tuple[wire.Publish, ...]:
     """A visitor asks and goes offline, and the responses are stored."""
-    visitor = cast.others[0]
-    await visitor.send(*(sent := cast.requests("t/a", numbers, visitor)))
-    seen = await cast.subscriber.receive_all(sent)
+    visitor = clients.others[0]
+    await visitor.send(*(sent := clients.requests("t/a", numbers, visitor)))
+    seen = await clients.subscriber.receive_all(sent)
     await visitor.go_offline()
-    await cast.subscriber.send(*(responses := [cast.subscriber.response(each) for each in seen]))
-    await cast.publisher.catch_up(cast.subscriber)
+    await clients.subscriber.send(
+        *(responses := [clients.subscriber.response(each) for each in seen])
+    )
+    await clients.publisher.catch_up(clients.subscriber)
     return tuple(responses)
 
 
 @cycle("REQ-6", goal=_FEW, singles=1, store=True, inferred=True)
-async def stored_responses(cast: Cast, numbers: range) -> None:
+async def stored_responses(clients: Clients, numbers: range) -> None:
     """Responses are stored, and their requester comes back for them."""
-    cast.others = cast.others or [await cast.bus.client("visitor")]
-    responses = await _leave_responses(cast, numbers)
-    cast.others[0] = await cast.bus.reconnect(cast.others[0])
-    await cast.others[0].receive_all(responses)
+    clients.others = clients.others or [await clients.bus.client("visitor")]
+    responses = await _leave_responses(clients, numbers)
+    clients.others[0] = await clients.bus.reconnect(clients.others[0])
+    await clients.others[0].receive_all(responses)
 
 
 @cycle("REQ-7", goal=_FEW, window=150, singles=1, store=True)
-async def clean_starts(cast: Cast, numbers: range) -> None:
-    """CleanStart deletes an id's stored requests and responses, and frees their places."""
-    bus = cast.bus
-    cast.others = cast.others or [await bus.client("visitor")]
-    await bus.set_memory_limit(cast.publisher, len(cast.old_items) + 2 * len(numbers))
+async def clean_starts(clients: Clients, numbers: range) -> None:
+    """CleanStart deletes an id's stored requests and responses, and frees their room."""
+    bus = clients.bus
+    clients.others = clients.others or [await bus.client("visitor")]
+    await bus.set_memory_limit(clients.publisher, len(clients.old_items) + 2 * len(numbers))
     others = range(numbers.start + 0x8000, numbers.stop + 0x8000)
-    await bus.store_all(cast.others[0], cast.requests("kept/new", others, cast.others[0]))
-    await _leave_responses(cast, numbers)
-    cast.others[0] = await bus.reconnect(cast.others[0], clean_start=True)
-    await cast.others[0].catch_up(cast.subscriber)
-    await cast.take("kept/new", [])
+    await bus.store_all(clients.others[0], clients.requests("kept/new", others, clients.others[0]))
+    await _leave_responses(clients, numbers)
+    clients.others[0] = await bus.reconnect(clients.others[0], clean_start=True)
+    await clients.others[0].catch_up(clients.subscriber)
+    await clients.take("kept/new", [])
 
 
 # The mesh
 
 
 @cycle("MESH-3", store=True, mesh=True)
-async def acknowledged_messages(cast: Cast, numbers: range) -> None:
+async def acknowledged_messages(clients: Clients, numbers: range) -> None:
     """Stored messages are forwarded and acknowledged, beside an old one on their topic."""
-    publisher, neighbour, life = cast.publisher, cast.neighbour, cast.bus.item_timeout
+    publisher, neighbour, life = clients.publisher, clients.neighbour, clients.bus.item_timeout
     await publisher.send(*(sent := [publisher.message(OLD_TOPIC, timeout=life) for _ in numbers]))
     await neighbour.send(*map(neighbour.acknowledgement, await neighbour.receive_all(sent)))
-    await cast.subscriber.catch_up(neighbour)
+    await clients.subscriber.catch_up(neighbour)
 
 
 @case("MESH-3", stage=Stage.STORE, stored=1, mesh=True, repeats=LONG)
@@ -345,32 +351,32 @@ async def numbers_run_out(bus: Bus) -> None:
 
 
 @cycle("MESH-4", numbered=True, mesh=True)
-async def messages_from_a_neighbour(cast: Cast, numbers: range) -> None:
+async def messages_from_a_neighbour(clients: Clients, numbers: range) -> None:
     """A neighbour's numbered messages are delivered, and each is acknowledged."""
-    neighbour, life = cast.neighbour, cast.bus.item_timeout
+    neighbour, life = clients.neighbour, clients.bus.item_timeout
     sent = [neighbour.message("t/a", timeout=life, packet_id=number) for number in numbers]
     await neighbour.send(*sent)
-    await cast.subscriber.receive_in_order(sent)
+    await clients.subscriber.receive_in_order(sent)
     for message in sent:
         with about(message):
             await neighbour.find(wire.Msgack, message_id=message.packet_id)
 
 
 @cycle("MESH-7", numbered=True, store=True, mesh=True)
-async def forwarded_requests(cast: Cast, numbers: range) -> None:
+async def forwarded_requests(clients: Clients, numbers: range) -> None:
     """Requests are forwarded, and a neighbour acknowledges and answers them."""
-    neighbour = cast.neighbour
-    await cast.publisher.send(*(sent := cast.requests("kept/new", numbers)))
+    neighbour = clients.neighbour
+    await clients.publisher.send(*(sent := clients.requests("kept/new", numbers)))
     seen = await neighbour.receive_all(sent)
     responses = [neighbour.response(each) for each in seen]
     await neighbour.send(*map(neighbour.acknowledgement, seen), *responses)
-    await cast.publisher.receive_all(responses)
+    await clients.publisher.receive_all(responses)
 
 
 @cycle("MESH-7", numbered=True, mesh=True)
-async def requests_from_a_neighbour(cast: Cast, numbers: range) -> None:
+async def requests_from_a_neighbour(clients: Clients, numbers: range) -> None:
     """A neighbour's requests are delivered, and the responses go back to it."""
-    neighbour, subscriber = cast.neighbour, cast.subscriber
+    neighbour, subscriber = clients.neighbour, clients.subscriber
     await neighbour.send(
         *(sent := [neighbour.forwarded_request("t/a", packet_id=n) for n in numbers])
     )
@@ -380,9 +386,9 @@ async def requests_from_a_neighbour(cast: Cast, numbers: range) -> None:
 
 
 @cycle("MESH-8", numbered=True, mesh=True)
-async def cancels_from_a_neighbour(cast: Cast, numbers: range) -> None:
+async def cancels_from_a_neighbour(clients: Clients, numbers: range) -> None:
     """A neighbour's requests are delivered and canceled."""
-    neighbour, subscriber = cast.neighbour, cast.subscriber
+    neighbour, subscriber = clients.neighbour, clients.subscriber
     await neighbour.send(
         *(sent := [neighbour.forwarded_request("t/a", packet_id=n) for n in numbers])
     )

@@ -16,7 +16,7 @@ from .replay import Recording
 
 T = TypeVar("T")
 
-# Deals with these numbers, and leaves no packet of theirs on its way.
+# Plays one round with these item numbers, and leaves none of its packets in flight.
 Turn = Callable[[range], Awaitable[None]]
 
 # Each is some way past a power of two, as a fault may show only a little after it begins.
@@ -24,8 +24,8 @@ PAST = {count: count + count // 16 + 6 if count < 4096 else count + 464 for coun
 _FIRST_ROUND, _FIRST_BATCH, _GROWTH = 4, 48, 4
 _QUICK_ROUND_SECONDS = 0.1
 _MOST_DIFFERENCES = 3
-_SLUGGISH_SHARE, _QUICK_SHARE = 0.3, 2
-_CROWDED = 4  # how many times as long a case may take beside others
+_SLOW_SHARE, _QUICK_SHARE = 0.3, 2
+_SLOWDOWN_BESIDE_OTHERS = 4  # how many times as long a case may take beside others
 
 
 def _waited() -> float:
@@ -63,21 +63,21 @@ class Rounds:
         """
         bus, seconds = self._bus, self._bus.target.depth_seconds
         # A second attempt goes as far as the first, unless these rounds only lead up to others.
-        owed = max(self.done + 1, bus.min_depth * (share >= 1 or not until))
+        at_least = max(self.done + 1, bus.min_depth * (share >= 1 or not until))
         until = min(until or self._goal, self._goal)
         size = min(window, _FIRST_ROUND if bus.target.pace.is_slow or renumber_at else _FIRST_BATCH)
         before, waits = math.inf, list[float]()
-        # A quick broker needs far less, unless the machine is busy, and then it should get it.
-        share *= _SLUGGISH_SHARE if bus.target.pace.is_slow_or_distant else _QUICK_SHARE
+        # A quick broker gets a larger share, which it uses only when the machine is busy.
+        share *= _SLOW_SHARE if bus.target.pace.is_slow_or_distant else _QUICK_SHARE
         allowed, waiting_since, started = share * seconds, _waited(), time.monotonic()
         self._kept, self._recording, self._differences = len(bus.trace.events), None, 0
 
         def has_time() -> bool:
-            in_time = time.monotonic() - started < _CROWDED * allowed
+            in_time = time.monotonic() - started < _SLOWDOWN_BESIDE_OTHERS * allowed
             return in_time and _waited() - waiting_since < allowed
 
         try:
-            while self.done < until and (self.done < owed or has_time()):
+            while self.done < until and (self.done < at_least or has_time()):
                 # A first round may do things that later ones need not.
                 repeats = (
                     bool(waits) and 0 < renumber_at <= self.done + 1 < until and size == window
@@ -93,14 +93,14 @@ class Rounds:
                 before = waited
                 for mark, end in itertools.pairwise([*further, until]):
                     if self.done < mark <= self.done + count:
-                        # One of the quickest of the last rounds, as other load only adds to them.
+                        # Estimate from a quick recent round, since other load only slows rounds.
                         more = further[mark] * seconds
                         is_in_reach = sorted(waits[-5:])[:2][-1] * (end - mark) < more
                         allowed = allowed + 2 * more if is_in_reach else 0
                 self.done += count
         except Breach as breach:
             if self.done and self._unit == "times":
-                breach.observed += f" (after {self.done:,} times that went well)"
+                breach.observed += f" (after {self.done:,} successful repetitions)"
             raise
         finally:
             bus.round_tag, bus.numbers, bus.was_sent = "", bus.target.numbers, None
@@ -137,7 +137,7 @@ class Rounds:
         bus.drop_closed()
 
     def _gap(self, start: int, end: int) -> list[Event]:
-        """What stands for these events: the opening of each connection that is needed later."""
+        """A marker to replace these events, and the opening of each connection still in use."""
         events = self._bus.trace.events
         if start == end:
             return []

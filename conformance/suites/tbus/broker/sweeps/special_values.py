@@ -37,7 +37,7 @@ class Name(NamedTuple):
 async def _match(bus: Bus, clients: Sequence[Client], names: Sequence[Name]) -> None:
     """Neighbouring names go to different subscribers. Nothing matches before or afterwards."""
     publisher, *subscribers = clients
-    shares = [(each, names[place::2]) for place, each in enumerate(subscribers)]
+    shares = [(each, names[index::2]) for index, each in enumerate(subscribers)]
 
     async def publish() -> list[wire.Publish]:
         await publisher.send(*(sent := [publisher.message(name.topic) for name in names]))
@@ -61,8 +61,8 @@ async def _match(bus: Bus, clients: Sequence[Client], names: Sequence[Name]) -> 
         await change(Client.unsubscription, _NOT_HELD)
     await change(Client.subscription)
     sent = await publish()
-    for place, client in enumerate(subscribers):
-        await client.receive_all(sent[place::2])
+    for index, client in enumerate(subscribers):
+        await client.receive_all(sent[index::2])
         await client.expect_nothing(after=publisher, because="its other filters differ")
     with given("SUB-6"):
         await change(Client.unsubscription)
@@ -76,7 +76,7 @@ async def _match_all(bus: Bus, make: Callable[[Client], list[Name]], window: int
     await in_batches(bus, make(clients[0]), partial(_match, bus, clients), window=window)
 
 
-def _is_free(word: str) -> bool:
+def _may_start_topic(word: str) -> bool:
     """Whether a topic may start with it, and mean nothing to a broker's extensions."""
     return not word.startswith(wire.SYSTEM_TOPIC_PREFIX)
 
@@ -87,7 +87,7 @@ async def special_levels(bus: Bus, words: Sequence[str]) -> None:
 
     def names(client: Client) -> list[Name]:
         topics = [form.replace("{}", word) for form in ("x/{}", "{}/y") for word in words]
-        topics += [Verbatim(f"{word}/{bus.namespace}") for word in words if _is_free(word)]
+        topics += [Verbatim(f"{word}/{bus.namespace}") for word in words if _may_start_topic(word)]
         return [Name(topic, topic) for topic in topics]
 
     await _match_all(bus, names, 128)
@@ -130,7 +130,7 @@ async def special_levels_in_the_store(bus: Bus, form: str) -> None:
 @case("SUB-2", stage=Stage.BANDWIDTH, disruptive=_NOT_OUR_OWN)
 async def special_topics(bus: Bus) -> None:
     """Each such word is an ordinary topic by itself."""
-    words = [Verbatim(word) for word in values.ALL_WORDS if _is_free(word)]
+    words = [Verbatim(word) for word in values.ALL_WORDS if _may_start_topic(word)]
     bus.claimed.update(words)
     await _match_all(bus, lambda _: [Name(word, word) for word in words], 256)
 
@@ -163,7 +163,7 @@ async def special_depths(bus: Bus, is_very_deep: bool) -> None:
     await _match_all(bus, names, 2 if is_very_deep else 64)
 
 
-# Contents, down every road through the broker
+# Contents, on every route through the broker
 
 
 class Content(NamedTuple):
@@ -206,20 +206,20 @@ _FAMILIES = {
 _PACKET_IDS = Family([Content(packet_id=n) for n in values.PACKET_IDS], 64)
 
 Batch = Callable[[Sequence[Content]], Awaitable[None]]
-Road = Callable[[Bus], Awaitable[Batch]]
+Route = Callable[[Bus], Awaitable[Batch]]
 
 
-def road(
+def route(
     rule: str,
     *,
     numbered: bool = False,
     stored: bool = False,
     mesh: bool = False,
     large: bool = True,
-) -> Callable[[Road], Road]:
-    """Register a case for each family of contents. The road prepares, and gives its turn."""
+) -> Callable[[Route], Route]:
+    """Register a case for each family of contents. The route prepares, and returns one round."""
 
-    def register(prepare: Road) -> Road:
+    def register(prepare: Route) -> Route:
         async def script(bus: Bus, family: Family) -> None:
             turn = await prepare(bus)
             await in_batches(bus, family.contents, turn, window=family.window)
@@ -242,7 +242,7 @@ def road(
     return register
 
 
-@road("MSG-2")
+@route("MSG-2")
 async def messages(bus: Bus) -> Batch:
     """Messages with each special content arrive unchanged: alone, and with priority in a BULK."""
     publisher, subscriber = await bus.pair("t/#")
@@ -268,7 +268,7 @@ def _responses(
     return [content.sized(bus, client.response(each, content.payload)) for each, content in pairs]
 
 
-@road("REQ-2", numbered=True)
+@route("REQ-2", numbered=True)
 async def requests(bus: Bus) -> Batch:
     """Requests with each special content arrive, and so do their responses and cancels."""
     requester, responder = await service(bus, "t/#")
@@ -290,7 +290,7 @@ async def requests(bus: Bus) -> Batch:
     return turn
 
 
-@road("STORE-1", numbered=True, stored=True)
+@route("STORE-1", numbered=True, stored=True)
 async def stored_items(bus: Bus) -> Batch:
     """Messages and requests with each special content come back from the store, by name."""
     store = await limited(bus, wire.DEFAULT_MEMORY_LIMIT)
@@ -315,7 +315,7 @@ async def stored_items(bus: Bus) -> Batch:
     return turn
 
 
-@road("MESH-2", numbered=True, mesh=True)
+@route("MESH-2", numbered=True, mesh=True)
 async def messages_in_a_mesh(bus: Bus) -> Batch:
     """Messages with each special content cross the mesh both ways, and are acknowledged."""
     client, neighbour = await bus.client("client"), await bus.neighbour()
@@ -339,7 +339,7 @@ async def messages_in_a_mesh(bus: Bus) -> Batch:
     return turn
 
 
-@road("MESH-6", numbered=True, stored=True, mesh=True, large=False)
+@route("MESH-6", numbered=True, stored=True, mesh=True, large=False)
 async def fetched_items(bus: Bus) -> Batch:
     """A neighbour fetches stored items with each special content, and answers the requests."""
     publisher, neighbour = (
@@ -366,7 +366,7 @@ async def fetched_items(bus: Bus) -> Batch:
     return turn
 
 
-@road("REQ-6", numbered=True, stored=True, large=False)
+@route("REQ-6", numbered=True, stored=True, large=False)
 async def stored_responses(bus: Bus) -> Batch:
     """Responses with each special content wait for their requester."""
     responder = (await limited(bus, wire.DEFAULT_MEMORY_LIMIT)).collector

@@ -21,7 +21,7 @@ from ...harness.client import Client
 from ...harness.traffic import MESSAGE, PRIORITY_MESSAGE, REQUEST, Kind
 from ...harness.values import LARGE_SIZES, SIZES
 from ...registry import Feature, case
-from ..steps import deliver, outlive, service
+from ..steps import deliver, service, wait_for_expiry
 from .floods import KIB, MIB, check_intact, end_of_flood, filled, flood, is_taken, of_size, stall
 from .rounds import PAST, Rounds
 
@@ -41,7 +41,7 @@ _SOME_SHAPES = {name: SHAPES[name] for name in ("many-small", "mixed")}
 _HEAVY = Stage.BANDWIDTH
 
 
-def _afforded(bus: Bus, sizes: Sizes) -> Sizes:
+def _scaled_to_pace(bus: Bus, sizes: Sizes) -> Sizes:
     return sizes[: bus.scale_to_pace(len(sizes), "items", 0.5)]
 
 
@@ -83,7 +83,7 @@ async def queued_in_volume(bus: Bus, sizes: Sizes) -> str:
     """One subscriber reads at once. Another reads late, and has other packets due meanwhile."""
     publisher, subscriber = await bus.pair("t", "urgent", "end")
     other = await bus.subscriber("t", "other-end", name="other")
-    sent = [of_size(publisher, "t", size) for size in _afforded(bus, sizes)]
+    sent = [of_size(publisher, "t", size) for size in _scaled_to_pace(bus, sizes)]
     urgent = [other.message("urgent", kind=PRIORITY_MESSAGE) for _ in range(3)]
     is_guaranteed = max(sizes) == _SMALL
     stall(subscriber)
@@ -104,7 +104,7 @@ async def queued_in_volume(bus: Bus, sizes: Sizes) -> str:
 async def pings_in_volume(bus: Bus) -> None:
     """A subscriber's pings are answered between the large messages that wait for it."""
     publisher, subscriber = await bus.pair("t")
-    sent = [of_size(publisher, "t", size) for size in _afforded(bus, [MIB] * 8)]
+    sent = [of_size(publisher, "t", size) for size in _scaled_to_pace(bus, [MIB] * 8)]
     stall(subscriber)
     await publisher.send(*sent)
     await is_taken(bus, publisher)
@@ -131,22 +131,22 @@ _CROSSINGS = {
 async def crossing_in_volume(bus: Bus, receivers: list[list[int]]) -> None:
     """Several streams of large and small messages share connections, and each stays whole."""
     clients = await bus.clients(*["client"] * len(receivers))
-    senders = [place for place, each in enumerate(receivers) if each]
-    for place in senders:
-        for receiver in receivers[place]:
-            await clients[receiver].subscribe(f"t{place}")
-    sizes = _afforded(bus, _MIXED[: len(_MIXED) if len(senders) < 3 else len(_MIXED) // 3])
+    senders = [position for position, each in enumerate(receivers) if each]
+    for position in senders:
+        for receiver in receivers[position]:
+            await clients[receiver].subscribe(f"t{position}")
+    sizes = _scaled_to_pace(bus, _MIXED[: len(_MIXED) if len(senders) < 3 else len(_MIXED) // 3])
     sent = {n: [of_size(clients[n], f"t{n}", size) for size in sizes] for n in senders}
     for client in clients:
         stall(client)
-    for place in senders:
-        await clients[place].send(*sent[place])
+    for position in senders:
+        await clients[position].send(*sent[position])
     await _read_late(bus, clients, *clients)
-    for place in senders:
-        for receiver in receivers[place]:
-            if receiver != place:  # MSG-8 lets a broker withhold a client's own messages
-                await end_of_flood(bus, clients[place], clients[receiver], f"t{place}")
-                check_intact(clients[receiver], sent[place], may_lose=True)
+    for position in senders:
+        for receiver in receivers[position]:
+            if receiver != position:  # MSG-8 lets a broker withhold a client's own messages
+                await end_of_flood(bus, clients[position], clients[receiver], f"t{position}")
+                check_intact(clients[receiver], sent[position], may_lose=True)
 
 
 @case(
@@ -163,7 +163,7 @@ async def forwarded_in_volume(bus: Bus, row: tuple[bool, Sizes]) -> str:
     if not is_outward:
         await client.subscribe("t")
     sender, receiver = (client, neighbour) if is_outward else (neighbour, client)
-    sent = [of_size(sender, "t", size) for size in _afforded(bus, sizes)]
+    sent = [of_size(sender, "t", size) for size in _scaled_to_pace(bus, sizes)]
     stall(receiver)
     await sender.send(*sent)
     await _read_late(bus, [receiver], sender)
@@ -175,7 +175,7 @@ async def forwarded_in_volume(bus: Bus, row: tuple[bool, Sizes]) -> str:
 async def bulk_in_volume(bus: Bus, sizes: Sizes) -> None:
     """The messages of one very long BULK stay whole and in order."""
     publisher, subscriber = await bus.pair("t")
-    sent = [of_size(publisher, "t", size) for size in _afforded(bus, sizes)]
+    sent = [of_size(publisher, "t", size) for size in _scaled_to_pace(bus, sizes)]
     await publisher.send(wire.Bulk(packets=[*sent]))
     await end_of_flood(bus, publisher, subscriber, "t")
     check_intact(subscriber, sent, may_lose=max(sizes) > _SMALL)
@@ -203,7 +203,7 @@ async def longest_bulk(bus: Bus) -> None:
 async def last_words_in_volume(bus: Bus, says_goodbye: bool) -> None:
     """A burst of 2,000 small messages arrives although its publisher leaves right behind it."""
     publisher, subscriber = await bus.pair("t")
-    sent = [of_size(publisher, "t", size) for size in _afforded(bus, SHAPES["many-small"])]
+    sent = [of_size(publisher, "t", size) for size in _scaled_to_pace(bus, SHAPES["many-small"])]
     publisher.link.may_be_closed = True
     await publisher.send(*sent, *[wire.Disconnect(reason=0)] * says_goodbye)
     publisher.link.half_close()
@@ -236,7 +236,7 @@ async def stored_in_volume(bus: Bus, row: tuple[Kind, Sizes]) -> None:
     make = publisher.message
     items = [
         filled(make(f"t/{n % 7}", kind=kind, timeout=bus.item_timeout), size)
-        for n, size in enumerate(_afforded(bus, sizes))
+        for n, size in enumerate(_scaled_to_pace(bus, sizes))
     ]
     await _store_in_time(bus, publisher, items)
     stall(subscriber)
@@ -295,7 +295,7 @@ async def responses_in_volume(bus: Bus, sizes: Sizes) -> None:
     """A store full of responses goes to their requester when it comes back."""
     requester, responder = await service(bus)
     await bus.empty_store(responder, limit=len(sizes))
-    sizes = _afforded(bus, sizes)
+    sizes = _scaled_to_pace(bus, sizes)
     sent = [requester.message("service", kind=REQUEST, timeout=bus.item_timeout) for _ in sizes]
     await requester.send(*sent)
     with given("REQ-3"):
@@ -322,7 +322,8 @@ async def offered_in_volume(bus: Bus, sizes: Sizes) -> None:
     publisher, subscriber = await bus.clients("publisher", "subscriber")
     await bus.empty_store(publisher, limit=len(sizes))
     items = [
-        filled(publisher.message("t", timeout=bus.item_timeout), n) for n in _afforded(bus, sizes)
+        filled(publisher.message("t", timeout=bus.item_timeout), n)
+        for n in _scaled_to_pace(bus, sizes)
     ]
     await _store_in_time(bus, publisher, items)
     neighbour = await bus.neighbour()
@@ -347,7 +348,7 @@ async def expiring_in_volume(bus: Bus) -> None:
         for n in range(bus.scale_to_pace(100, "items", 0.15))
     ]
     await bus.store_all(publisher, items)
-    await outlive(bus, 1)
+    await wait_for_expiry(bus, 1)
     await subscriber.subscribe("t/#")
     await subscriber.receive_all([each for each in items if each.timeout != 1])
     await subscriber.expect_nothing(after=publisher, because="the others have expired")
@@ -364,7 +365,7 @@ async def requests_expire_in_volume(bus: Bus) -> None:
         await requester.send(*sent)
         if timeout == 1:
             await responder.catch_up(requester)  # those that waited too long may have expired
-            await outlive(bus, 1)
+            await wait_for_expiry(bus, 1)
             responder.link.forget()
     responses = [responder.response(each) for each in await responder.receive_all(sent)]
     await responder.send(*responses)

@@ -9,10 +9,10 @@ from tbus.conformance.engine.harness import given, judging
 from ...harness.bus import Bus, together
 from ...harness.traffic import KINDS, MESSAGE, REQUEST
 from ...registry import Feature, case
-from ..keep_alive import beat, expect_timeout
+from ..keep_alive import expect_timeout, keep_sending
 from ..mesh_joining import await_call, joined
 from ..small_store import limited
-from ..steps import answer, ask, deliver, open_request, outlive, store_response
+from ..steps import answer, ask, deliver, open_request, store_response, wait_for_expiry
 from .floods import KIB, filled, stall
 
 _PAST_SMALL_DEFAULTS = wire.DEFAULT_REQUEST_TIMEOUT + 0.3
@@ -86,7 +86,7 @@ async def segments_that_end_inside_packets(bus: Bus) -> None:
     client = await bus.client("client", keep_alive=bus.short_timer)
     packet = client.encode(client.message("t"))
     await client.send(packet[:9])
-    await beat(bus, client, lambda: client.send(packet[9:] + packet[:9]))
+    await keep_sending(bus, client, lambda: client.send(packet[9:] + packet[:9]))
     await client.send(packet[9:])
 
 
@@ -111,7 +111,7 @@ async def expired_items_free_their_places(bus: Bus) -> None:
     items = await store.put(MESSAGE)
     for kind in KINDS.values():
         await bus.store(store.publisher, "brief", kind=kind, timeout=1)
-    await outlive(bus, 1)
+    await wait_for_expiry(bus, 1)
     items += await store.put(*[MESSAGE] * len(KINDS))
     await store.expect_count(items, len(items))
 

@@ -24,9 +24,9 @@ from ...harness.traffic import MESSAGE, Kind
 from ...registry import Feature, case
 from ..mesh_joining import joined
 from ..small_store import Store
+from .departures import ENDINGS
 from .floods import filled
 from .model import Item, Model, Party, under
-from .ways_out import ENDINGS
 
 T = TypeVar("T")
 
@@ -132,7 +132,9 @@ class Walk:
 
     async def _publish(self) -> bool:
         party, count = self._sender(), self._random.choice((1, 1, 2, 3))
-        packets = [self._packet(party, may_store=place < self._room) for place in range(count)]
+        packets = [
+            self._packet(party, may_store=position < self._room) for position in range(count)
+        ]
         for packet in packets:  # or MSG-8 would leave the order in which they are stored open
             packet.priority = packets[0].priority
         await self._model.publish(party, packets, in_bulk=self._sometimes("bulk"))
@@ -267,7 +269,7 @@ async def _walk(
 
 
 def _seeds(first: int, count: int) -> dict[str, int]:
-    return {str(place + 1): first + place for place in range(count)}
+    return {str(position + 1): first + position for position in range(count)}
 
 
 @case("MSG-1", each=_seeds(100, 4), clients=7, stage=Stage.BANDWIDTH, repeats=_STEPS)

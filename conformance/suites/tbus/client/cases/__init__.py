@@ -3,13 +3,22 @@
 from tbus.conformance.engine.case import Case
 
 from ...registry import REGISTRY
-from . import bulking, losses, patience, pinging, requesting, responding, tolerance, well_formed
+from . import (
+    acknowledgements,
+    bulking,
+    losses,
+    pinging,
+    requesting,
+    responding,
+    tolerance,
+    well_formed,
+)
 
 __all__ = [
     "CASES",
+    "acknowledgements",
     "bulking",
     "losses",
-    "patience",
     "pinging",
     "requesting",
     "responding",

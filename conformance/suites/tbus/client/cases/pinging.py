@@ -38,7 +38,7 @@ async def _expect_cadence(rig: Rig, keep_alive: int, count: int) -> None:
 
 
 @contextlib.contextmanager
-def _every_beat(action: Callable[[], None]) -> Iterator[None]:
+def _periodically(action: Callable[[], None]) -> Iterator[None]:
     async def repeat() -> None:
         while True:
             action()
@@ -83,7 +83,7 @@ async def pings_while_it_receives(rig: Rig) -> None:
     """Messages from the broker do not put the pings off."""
     await steps.connect(rig, keep_alive=2)
     await steps.subscribe(rig)
-    with _every_beat(lambda: rig.send(steps.message())):
+    with _periodically(lambda: rig.send(steps.message())):
         await _expect_cadence(rig, 2, 3)
 
 
@@ -122,7 +122,7 @@ async def messages_are_no_pingresp(rig: Rig) -> None:
     """While messages come but no PINGRESP does, the client stays, or closes no sooner than 5 s."""
     await steps.connect(rig, keep_alive=1)
     await steps.subscribe(rig)
-    with _every_beat(lambda: rig.send(steps.message())):
+    with _periodically(lambda: rig.send(steps.message())):
         pinged_at = await _unanswered_ping(rig, 1)
         end = pinged_at + _PATIENCE
         while not rig.connection.closed_at and time.monotonic() < end:
@@ -140,7 +140,7 @@ async def slow_pingresp_is_enough(rig: Rig) -> None:
     expected, connection = "an open connection, as each PINGRESP came within 5 s", rig.connection
     await steps.connect(rig, keep_alive=1)
     await steps.subscribe(rig)
-    with _every_beat(lambda: rig.send(steps.message())):
+    with _periodically(lambda: rig.send(steps.message())):
         answered = len(connection.pings)
         pinged_at = await _unanswered_ping(rig, 1)
         await rig.stay_connected(_PATIENCE - 1, expected)

@@ -15,7 +15,7 @@ from ...harness.bus import Bus
 from ...harness.client import Client
 from ...harness.traffic import REQUEST
 from ...registry import case
-from .steps import knock_with, log_in, main_token, restricted, restricted_token
+from .steps import connect_with, log_in, main_token, restricted, restricted_token
 
 _STARTS = {"clean-start": True, "no-clean-start": False}
 
@@ -59,21 +59,21 @@ async def no_token(bus: Bus) -> None:
     """A plain CONNECT gets CONNACK 134 and a close, and what is behind it is not served."""
     publisher, subscriber = await bus.pair("t")
     behind = publisher.encode(publisher.message("t"))
-    await bus.expect_refusal(await knock_with(bus, None, "stranger", behind=behind), BAD_TOKEN)
+    await bus.expect_refusal(await connect_with(bus, None, "stranger", behind=behind), BAD_TOKEN)
     await subscriber.expect_nothing(after=publisher, because="its sender was refused")
 
 
 @case("AUTH-2", each={name: name for name in _FORGERIES}, clients=1)
 async def forged_token(bus: Bus, how: str) -> None:
     """A damaged copy of a valid token gets CONNACK 134 and a close."""
-    await bus.expect_refusal(await knock_with(bus, _forged(bus, how), "forger"), BAD_TOKEN)
+    await bus.expect_refusal(await connect_with(bus, _forged(bus, how), "forger"), BAD_TOKEN)
 
 
 @case("AUTH-2", clients=2)
 async def token_is_checked_before_the_id(bus: Bus) -> None:
     """Without a token, an id that is connected gets 134 like any other."""
     holder = await bus.client("holder")
-    await bus.expect_refusal(await knock_with(bus, None, "stranger", holder.id), BAD_TOKEN)
+    await bus.expect_refusal(await connect_with(bus, None, "stranger", holder.id), BAD_TOKEN)
     await holder.subscribe("t")
 
 
@@ -81,7 +81,7 @@ async def token_is_checked_before_the_id(bus: Bus) -> None:
 async def neighbour_without_a_token(bus: Bus) -> None:
     """BrokerConnect is no way round the token."""
     broker_id = (await bus.listener()).broker_id
-    stranger = await knock_with(bus, None, "stranger", broker_id, as_neighbour=True)
+    stranger = await connect_with(bus, None, "stranger", broker_id, as_neighbour=True)
     await bus.expect_refusal(stranger, BAD_TOKEN)
 
 
@@ -89,13 +89,13 @@ async def neighbour_without_a_token(bus: Bus) -> None:
 async def neighbour_without_the_right(bus: Bus) -> None:
     """An identity that may only be a client gets CONNACK 135 and a close."""
     secret, broker_id = restricted_token(bus), (await bus.listener()).broker_id
-    poser = await knock_with(bus, secret, "restricted", broker_id, as_neighbour=True)
-    await bus.expect_refusal(poser, NOT_AUTHORIZED)
+    impostor = await connect_with(bus, secret, "restricted", broker_id, as_neighbour=True)
+    await bus.expect_refusal(impostor, NOT_AUTHORIZED)
 
 
 async def _expect_no_takeover(bus: Bus, owner: Client, clean_start: bool) -> None:
     secret = restricted_token(bus)
-    thief = await knock_with(bus, secret, "restricted", owner.id, clean_start=clean_start)
+    thief = await connect_with(bus, secret, "restricted", owner.id, clean_start=clean_start)
     await bus.expect_refusal(thief, NOT_AUTHORIZED)
     thief.rule_out(wire.Publish)
 
@@ -135,16 +135,16 @@ async def idle_id(bus: Bus, prefix: str) -> None:
 
 @case("AUTH-9", clients=3)
 async def refusals_do_not_quote_the_token(bus: Bus) -> None:
-    """Neither a welcome nor a refusal holds a token, or 15 characters of one."""
+    """No answer to a CONNECT holds a token, or 15 characters of one."""
     with given("AUTH-1"):
         holder = await log_in(bus, main_token(bus), "holder")
-    await knock_with(bus, main_token(bus), "twin", holder.id)
-    await knock_with(bus, _forged(bus, "wrong-signature"), "forger")
+    await connect_with(bus, main_token(bus), "twin", holder.id)
+    await connect_with(bus, _forged(bus, "wrong-signature"), "forger")
     if bus.target.credentials.restricted:
         client = await restricted(bus)
         client.link.may_be_closed = True
         await client.send(client.subscription("t"), client.message("t"))
         await client.pause_for_close(bus.slack)
     for link in bus.links:
-        if link.heard_a_token:
+        if link.received_a_token:
             raise Breach(f"{link.name} is sent no token", "one, shown here as asterisks")

@@ -29,7 +29,7 @@ def under(bus: Bus, right: str, name: str = "t") -> Verbatim:
     return Verbatim(f"{right}/{bus.namespace}/{name}")
 
 
-async def knock_with(
+async def connect_with(
     bus: Bus,
     secret: Secret | None,
     name: str,
@@ -51,7 +51,7 @@ async def knock_with(
 
 
 async def log_in(bus: Bus, secret: Secret, name: str) -> Client:
-    client = await knock_with(bus, secret, name)
+    client = await connect_with(bus, secret, name)
     assert client.connack
     bus.check_accepted(client, client.connack)
     return client
@@ -59,7 +59,7 @@ async def log_in(bus: Bus, secret: Secret, name: str) -> Client:
 
 async def restricted(bus: Bus) -> Client:
     with given("AUTH-1"):
-        client = await knock_with(bus, restricted_token(bus), "restricted")
+        client = await connect_with(bus, restricted_token(bus), "restricted")
         assert client.connack
         if refusal := refusal_of(client.connack.reason, restricted_token(bus)):
             raise Skip(f"check --restricted-token-file: the broker {refusal}")

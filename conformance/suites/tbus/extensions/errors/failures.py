@@ -110,7 +110,7 @@ async def last_recipient_decides(bus: Bus, end: str) -> None:
 
 @case("ERR-8")
 async def stranger_cannot_fail_a_request(bus: Bus) -> None:
-    """A client that subscribed too late to get a request reports on it in vain."""
+    """An error from a client that subscribed too late to get the request is ignored."""
     requester, responder, _, seen = await open_request(bus)
     stranger = await responder_of(bus)
     await report(stranger, seen, reason="not mine")

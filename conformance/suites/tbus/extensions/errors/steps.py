@@ -86,7 +86,7 @@ async def expect_no_error(peer: Client, *, after: Client, because: str) -> None:
 
 
 async def only_neighbour(bus: Bus) -> Client:
-    """Pose as a neighbour, if the broker has no other that might take a request."""
+    """Simulate a neighbour, if the broker has no other that might take a request."""
     deadline = time.monotonic() + wire.RELEASE_SECONDS  # that of an earlier case may linger
     while True:
         neighbour = await bus.neighbour()

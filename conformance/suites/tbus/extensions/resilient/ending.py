@@ -17,7 +17,7 @@ async def expired_session_is_reset(bus: Bus) -> None:
     client = await connected(bus, validity=1)
     client.cut()
     await bus.wait_for_timer(client.expires + VALIDITY_GRACE_SECONDS + bus.slack)
-    again = await client.knock_again()
+    again = await client.reconnect_link()
     await again.expect_reset(again.retcp.ResetReason.UNKNOWN_SESSION)
     with judging():
         await bus.reconnect(client, clean_start=True)
@@ -32,7 +32,7 @@ async def validity_counts_from_the_break(bus: Bus) -> None:
     await client.ping()
     client.cut()
     await bus.sleep_until(client.expires - validity / 2)
-    again = await client.knock_again()
+    again = await client.reconnect_link()
     bus.check_in_time(client.expires)
     again.check_accepted(reconn=True)
 
@@ -73,5 +73,5 @@ async def broker_closes_after_disconnect(bus: Bus) -> None:
     await client.expect_frame(client.retcp.Disconn, ack=False)
     client.link.write_frames(client.retcp.Disconn(ack=True))
     await client.expect_close()
-    again = await client.knock_again()
+    again = await client.reconnect_link()
     await again.expect_reset(again.retcp.ResetReason.UNKNOWN_SESSION)

@@ -64,9 +64,9 @@ async def bad_token_leaves_the_session(bus: Bus) -> None:
     client = await extended(bus)
     client.cut()
     client.session.token = "not.a.token"
-    (await client.knock_again()).cut()
+    (await client.reconnect_link()).cut()
     client.session.token = ""
-    again = await client.knock_again()
+    again = await client.reconnect_link()
     bus.check_in_time(client.expires)
     again.check_accepted(reconn=True)
     await again.ping()

@@ -78,7 +78,7 @@ async def bad_frame_ends_only_the_link(bus: Bus, bad: Callable[[Resilient], Any]
     client = await connected(bus)
     client.link.write_frames(bad(client))
     await client.expect_close()
-    again = await client.knock_again()
+    again = await client.reconnect_link()
     again.check_accepted(reconn=True)
     await again.ping()
 
@@ -137,7 +137,7 @@ async def other_sessions_are_left_alone(bus: Bus, same_name: bool) -> None:
     first.cut()
     twin = {"peer_name": first.session.peer_name, "connection_id": 9} if same_name else {}
     await begun(bus, "second", None, **twin)
-    again = await first.knock_again()
+    again = await first.reconnect_link()
     again.check_accepted(reconn=True)
     await again.ping()
 
@@ -156,7 +156,7 @@ async def session_that_was_closed(bus: Bus) -> None:
     client = await connected(bus)
     with given("RETCP-7"):
         await client.disconn()
-    again = await client.knock_again()
+    again = await client.reconnect_link()
     await again.expect_reset(again.retcp.ResetReason.UNKNOWN_SESSION)
 
 
@@ -168,10 +168,10 @@ async def ack_number_out_of_step(bus: Bus, steps: int) -> None:
     client = await client.resume()  # whose answer proves that the broker has our ack number
     client.cut()
     client.session.received = after(client.session.received, steps)
-    again = await client.knock_again()
+    again = await client.reconnect_link()
     await again.expect_reset(again.retcp.ResetReason.OUT_OF_STEP)
     client.session.received = after(client.session.received, -steps)
-    again = await client.knock_again()
+    again = await client.reconnect_link()
     await again.expect_reset(again.retcp.ResetReason.UNKNOWN_SESSION)
 
 

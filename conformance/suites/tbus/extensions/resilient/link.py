@@ -1,4 +1,4 @@
-"""One link of a session: frames below, and above them what every other case sees of a link."""
+"""One TCP connection of a session. It speaks ReTCP, and looks like any other link to a case."""
 
 import asyncio
 import secrets

@@ -150,7 +150,7 @@ class Resilient(Client):
         self.cut()
         await self.bus.sleep_until(time.monotonic() + self.bus.slack)
 
-    async def knock_again(self, *, reconn: bool = True) -> "Resilient":
+    async def reconnect_link(self, *, reconn: bool = True) -> "Resilient":
         """A new link for this session, after the handshake, whatever came of that."""
         again = await open_link(self.bus, self.session, self.name, self.address, self.id)
         await again.handshake(reconn=reconn)
@@ -158,7 +158,7 @@ class Resilient(Client):
 
     async def resume(self) -> "Resilient":
         with given("RETCP-3"):
-            again = await self.knock_again()
+            again = await self.reconnect_link()
             self.bus.check_in_time(self.expires)
             again.check_accepted(reconn=True)
         return again

@@ -80,7 +80,7 @@ async def keep_alive_does_not_end_it(bus: Bus, is_cut: bool) -> None:
     silence = wire.KEEP_ALIVE_FACTOR * keep_alive + wire.KEEP_ALIVE_GRACE_SECONDS
     await bus.sleep_until(time.monotonic() + silence + bus.slack)
     client.rule_out(wire.Disconnect)
-    again = await client.knock_again()
+    again = await client.reconnect_link()
     bus.check_in_time(client.expires)
     again.check_accepted(reconn=True)
     await again.ping()

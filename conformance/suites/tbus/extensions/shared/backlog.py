@@ -19,7 +19,7 @@ from .steps import join, shared
 _COUNT, _SIZE = 96, 64 * 1024
 
 
-async def _swamped(bus: Bus) -> tuple[Client, Client]:
+async def _with_backlog(bus: Bus) -> tuple[Client, Client]:
     """A publisher, and the only member, which has not read what it sent."""
     [member], publisher = await join(bus, 1), await bus.client()
     await member.prepare_markers()
@@ -34,7 +34,7 @@ async def _swamped(bus: Bus) -> tuple[Client, Client]:
 @case("SHARE-11", clients=2, stage=Stage.BANDWIDTH, disruptive=FLOODS)
 async def unsuback_is_behind_the_work(bus: Bus) -> None:
     """A member unsubscribes with megabytes unread, and none of them comes after the UNSUBACK."""
-    publisher, member = await _swamped(bus)
+    publisher, member = await _with_backlog(bus)
     await member.send(member.unsubscription(shared(member)))
     await bus.sleep_until(time.monotonic() + bus.slack)
     member.link.transport.resume_reading()
@@ -50,7 +50,7 @@ async def unsuback_is_behind_the_work(bus: Bus) -> None:
 @case("SHARE-16", stage=Stage.BANDWIDTH, disruptive=FLOODS)
 async def unsent_messages(bus: Bus) -> str:
     """Whether another member gets any of the megabytes that one has left unread."""
-    publisher, leaver = await _swamped(bus)
+    publisher, leaver = await _with_backlog(bus)
     [heir] = await join(bus, 1)
     await leaver.go_offline("reset")
     await heir.catch_up(publisher)

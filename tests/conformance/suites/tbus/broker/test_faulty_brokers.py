@@ -35,7 +35,7 @@ def test_each_fault_is_caught_under_its_rule(group):
     assert missed == {}
 
 
-def test_a_basic_fault_blocks_the_cases_that_lean_on_it(tmp_path):
+def test_a_basic_fault_blocks_the_cases_that_depend_on_it(tmp_path):
     run = conform(
         tmp_path,
         "--spawn",

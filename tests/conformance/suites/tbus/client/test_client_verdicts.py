@@ -70,7 +70,7 @@ def test_each_fault_is_caught_under_its_rule():
     assert broken == {name: [RULE_OF[name]] for name in FAULTS}
 
 
-def test_one_fault_blocks_what_leans_on_it():
+def test_one_fault_blocks_what_depends_on_it():
     names = "CLI-3/any-packet-id", "CLI-3/priority-is-kept", "CLI-5/bulk-of-every-kind"
     report = asyncio.run(judge(command_for("OmitsDestination"), *names))
     (root,) = breaches(report)

@@ -220,7 +220,7 @@ def accepts_with(data, delay=0):
     class Faulty(Plain):
         def transmit(self, link, packet):
             if packet.type is Type.CONNACK and not packet.reason:
-                self.later(delay, link.write, data, self.lane(packet))
+                self.later(delay, link.write, data, self.urgency(packet))
             else:
                 super().transmit(link, packet)
 

@@ -18,7 +18,7 @@ Act = Callable[[Bus, Client], Awaitable[object]]
 
 
 class Ending(NamedTuple):
-    last_words: Act | None = None
+    before_closing: Act | None = None
     socket: str = "close"  # or "reset", "half-close", "open", or "wait" for the broker to close
     is_orderly: bool = True  # all that the client sent before is sure to be read
     is_hostile: bool = False
@@ -27,8 +27,8 @@ class Ending(NamedTuple):
     async def end(self, bus: Bus, client: Client) -> None:
         link = client.link
         link.may_be_closed, link.stays_open = True, self.leaves_the_socket_open
-        if self.last_words:
-            await self.last_words(bus, client)
+        if self.before_closing:
+            await self.before_closing(bus, client)
         if self.socket in ("half-close", "wait"):
             link.half_close()
         if self.socket == "wait" and link.is_reading:
