@@ -89,10 +89,10 @@ def fuzz(
     """
     from tbus.conformance.suites.tbus.settings import TBusSettings
 
-    from .cache import move_hypothesis_cache
+    from .engine.cache import move_hypothesis_cache
 
     move_hypothesis_cache()  # before any strategy is made
-    from . import finding, jobs
+    from .tbus import finding, jobs
 
     gc.freeze()  # or each collection during a workload would walk through all the libraries
     check_above_zero({"--seconds": seconds, "--timeout": timeout, "--wait": wait or None})

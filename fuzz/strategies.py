@@ -11,7 +11,7 @@ from tbus.spec import Dialect
 from tbus.spec.model import Field, Kind, Model, PacketType, Property
 from tbus.spec.walker import model_for
 
-from .damage import DAMAGE, damaged
+from .packets.damage import DAMAGE, damaged
 
 __all__ = ["DAMAGE_KINDS", "DamagedPacket", "damaged_packets", "packets"]
 

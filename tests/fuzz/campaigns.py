@@ -3,7 +3,7 @@
 import asyncio
 
 from tbus.conformance.suites.tbus.settings import TBusSettings
-from tbus.fuzz.jobs import open_trials, prepare
+from tbus.fuzz.tbus.jobs import open_trials, prepare
 
 
 async def until_first_finding(command, seconds, seed=1, **more):

@@ -7,10 +7,10 @@ from itertools import islice
 import pytest
 
 from tbus.conformance.suites.tbus.settings import TBusSettings
-from tbus.fuzz import machine
-from tbus.fuzz.choices import Scope
-from tbus.fuzz.jobs import open_trials
-from tbus.fuzz.script import Life, Message, Op, Script, Step, from_json, to_json
+from tbus.fuzz.tbus import machine
+from tbus.fuzz.tbus.choices import Scope
+from tbus.fuzz.tbus.jobs import open_trials
+from tbus.fuzz.tbus.script import Life, Message, Op, Script, Step, from_json, to_json
 from tests.brokers import CATALOG
 from tests.conformance.running import REFERENCE, command_for
 from tests.dialects import ALL_DIFFERENT, DEFAULT, write_dialect

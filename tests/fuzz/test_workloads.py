@@ -13,12 +13,12 @@ from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.conformance.suites.tbus.harness.values import WORDS
 from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.conformance.transport.credentials import Credentials
-from tbus.fuzz.damage import cut_short
-from tbus.fuzz.examining import Examiner
-from tbus.fuzz.jobs import open_trials
-from tbus.fuzz.ledger import Ledger
-from tbus.fuzz.plan import CONVERSATIONS, Plan
-from tbus.fuzz.script import Op, Script, Step, from_json, to_json
+from tbus.fuzz.packets.damage import cut_short
+from tbus.fuzz.tbus.examining import Examiner
+from tbus.fuzz.tbus.jobs import open_trials
+from tbus.fuzz.tbus.ledger import Ledger
+from tbus.fuzz.tbus.plan import CONVERSATIONS, Plan
+from tbus.fuzz.tbus.script import Op, Script, Step, from_json, to_json
 from tbus.spec.protocols.tbus.rules import Profile
 from tbus.spec.protocols.tbus.urls import parse_url
 from tbus.spec.walker import model_for

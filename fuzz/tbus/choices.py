@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from tbus.conformance.suites.tbus.harness import values
 from tbus.spec import Dialect
 
-from . import strategies
+from .. import strategies
 from .oracle.endings import ENDINGS
 from .script import GENTLE_LENGTH, PLACEHOLDER, Life, Message
 

@@ -10,26 +10,26 @@ from random import Random
 from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.spec.protocols.tbus.rules import Profile
 
-from . import machine, repertoire
+from . import machine, workload_steps
 from .choices import Scope
-from .deadlines import deadlines
 from .script import GENTLE_BURST, GENTLE_CLIENTS, GENTLE_LENGTH, Op, Option, Script, Step
+from .timeouts import deadlines
 from .workloads.cycles import CYCLES
 from .workloads.extensions import RUNNERS
 
 CONVERSATIONS = "conversations"
-LONG_CYCLES = repertoire.long_cycles.__name__
+LONG_CYCLES = workload_steps.long_cycles.__name__
 _SHARES: dict[Callable[[Random], Iterator[Step]], float] = {
-    repertoire.sweeps: 8,
-    repertoire.names: 9,
-    repertoire.cycles: 6,
-    repertoire.long_cycles: 20,
-    repertoire.sizes: 5,
-    repertoire.visits: 8,
-    repertoire.long_visits: 6,
-    repertoire.crowds: 5,
-    repertoire.floods: 7,
-    repertoire.fillings: 6,
+    workload_steps.sweeps: 8,
+    workload_steps.names: 9,
+    workload_steps.cycles: 6,
+    workload_steps.long_cycles: 20,
+    workload_steps.sizes: 5,
+    workload_steps.visits: 8,
+    workload_steps.long_visits: 6,
+    workload_steps.crowds: 5,
+    workload_steps.floods: 7,
+    workload_steps.fillings: 6,
 }
 _CONVERSATION_SHARE = 24
 _DAMAGE_SHARE = 6
@@ -53,12 +53,12 @@ class Plan:
         for steps, share in _SHARES.items():
             self.sources[steps.__name__] = self._scripts(steps)
             self._shares[steps.__name__] = share
-        damages = repertoire.damages(Random(f"{seed}/damages"), scope.dialect)
+        damages = workload_steps.damages(Random(f"{seed}/damages"), scope.dialect)
         self.sources["damages"] = (Script(steps=tuple(islice(damages, 10))) for _ in count())
         self._shares["damages"] = _DAMAGE_SHARE
         if self.extensions:
             self.sources["extensions"] = self._scripts(
-                lambda dice: repertoire.extensions(dice, self.extensions)
+                lambda dice: workload_steps.extensions(dice, self.extensions)
             )
             self._shares["extensions"] = _EXTENSION_SHARE * len(self.extensions)
         # The longest wait a little, so that a shallow fault is found at once.
@@ -69,9 +69,9 @@ class Plan:
         planned = deadlines(Random(f"{seed}/deadlines"), has_mesh=has_mesh)
         drawn = machine.scripts(seed, replace(scope, has_mesh=has_mesh, has_timers=True))
         self.timeouts = (next(each) for each in cycle((planned, drawn)))
-        self.timers = self._scripts(repertoire.timers)
-        self.with_own_brokers = self._scripts(repertoire.with_own_brokers)
-        self.meshes = self._scripts(repertoire.meshes)
+        self.timers = self._scripts(workload_steps.timers)
+        self.with_own_brokers = self._scripts(workload_steps.with_own_brokers)
+        self.meshes = self._scripts(workload_steps.meshes)
 
     def next(self) -> tuple[str, Script]:
         """A script of the dimension that is furthest behind. Add its time to `spent`."""

@@ -14,8 +14,8 @@ from tbus.conformance.suites.tbus.harness import values
 from tbus.spec import Dialect
 from tbus.spec.walker import model_for
 
+from ..packets.damage import DAMAGE, cut_short, damaged, with_bad_utf8
 from .choices import PREFIX_BYTES
-from .damage import DAMAGE, cut_short, damaged, with_bad_utf8
 from .oracle.endings import ENDINGS
 from .script import PLACEHOLDER, RUN, Op, Option, Step
 from .workloads.cycles import CYCLES

@@ -1,0 +1,1 @@
+"""What fuzzing any server needs. It knows no protocol."""

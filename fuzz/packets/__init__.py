@@ -1,0 +1,1 @@
+"""Valid and damaged packets of any protocol, made from its model alone."""
