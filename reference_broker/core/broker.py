@@ -7,7 +7,7 @@ from tbus.codec import wire
 from .clients import Clients
 from .connection import Connection, Transport
 from .context import Context
-from .early_pingresp import Reassurance
+from .early_pingresp import EarlyPingresp
 from .flow import Flow
 from .intake import Intake
 from .lifecycle import ConnectRefusal, Lifecycle, Refusal
@@ -16,7 +16,7 @@ from .mesh import Mesh
 from .messages import Messages
 from .requests import Requests
 from .settings import Settings
-from .system_requests import Questions
+from .system_requests import SystemRequests
 
 _HANDSHAKE_SECONDS = 5  # CONN-10
 _SHUTTING_DOWN = "the broker is shutting down"
@@ -39,14 +39,14 @@ class Broker:
         self.is_stopping = False
         self.on_stopping: list[Callable[[], None]] = []  # before any connection is closed
         self.lifecycle = lifecycle = Lifecycle(context, self._forget)
-        self._reassurance = Reassurance(context)
-        self.flow = Flow(context, self._reassurance, self._drop_slow_reader)
+        self._early_pingresp = EarlyPingresp(context)
+        self.flow = Flow(context, self._early_pingresp, self._drop_slow_reader)
         self._intake = Intake(context, lifecycle)
         self.mesh = Mesh(context, lifecycle, dial)
         self.messages = messages = Messages(context)
         self.requests = requests = Requests(context)
         self.clients = Clients(context, lifecycle, self.mesh, requests)
-        self.questions = Questions(context)
+        self.system_requests = SystemRequests(context)
         lifecycle.install(
             {
                 "admit_client": self.clients.admit,
@@ -58,7 +58,7 @@ class Broker:
                 "publish": messages.publish,
                 "relay_message": messages.relay,
                 "delete_message": messages.delete,
-                "open_request": self.questions.ahead_of(requests.open),
+                "open_request": self.system_requests.intercept(requests.open),
                 "relay_request": requests.open_for_neighbor,
                 "respond": requests.respond,
                 "relay_response": requests.respond_for_neighbor,
@@ -73,10 +73,12 @@ class Broker:
         pending, limit = self.context.pending, self.context.settings.max_pending
         pending[connection] = None
         if len(pending) > limit:
-            self.shed(f"{limit} connections have sent no CONNECT, and this is the oldest", now)
+            self.drop_oldest_pending(
+                f"{limit} connections have sent no CONNECT, and this is the oldest", now
+            )
         return connection
 
-    def shed(self, why: str, now: float) -> None:
+    def drop_oldest_pending(self, why: str, now: float) -> None:
         """Turn away the connection that has been longest without a CONNECT."""
         self._timers.now = now
         refusal = ConnectRefusal(wire.ConnackReason.CLIENT_LIMIT_REACHED, why)
@@ -112,9 +114,9 @@ class Broker:
         if connection.state != "closed":
             connection.last_heard = self._timers.now = now
             connection.read += len(data)
-            connection.inflation = 0
+            connection.added_bytes = 0
             self._intake.receive(connection, data)
-            self._reassurance.note_read(connection, has_more)
+            self._early_pingresp.note_read(connection, has_more)
             self.flow.flush(connection)
 
     def writable(self, connection: Connection) -> None:
@@ -135,14 +137,14 @@ class Broker:
         self._timers.run_due()
         self.flow.flush()
 
-    def thawed(self, seconds: float, now: float) -> None:
+    def note_freeze(self, seconds: float, now: float) -> None:
         """The broker has been frozen for so long, which is no peer's fault."""
         self._timers.now = now
         for connection in self._connections:
             connection.last_heard = min(connection.last_heard + seconds, now)
             if connection.id is None:
                 connection.since = min(connection.since + seconds, now)
-        for observer in self.context.on_thawed:
+        for observer in self.context.after_freeze:
             observer(seconds)
 
     def act(self, action: Callable[[], None], now: float) -> None:
@@ -151,7 +153,7 @@ class Broker:
         action()
         self.flow.flush()
 
-    def dismiss(self, client: Connection) -> None:
+    def disconnect_early(self, client: Connection) -> None:
         """Ahead of `stop`, say DISCONNECT to a client that only sends, and go on reading from it.
 
         What crosses that packet on the wire then still finds its subscribers connected.
@@ -159,7 +161,7 @@ class Broker:
         if client.state == "client" and not client.filters:
             self.lifecycle.disconnect(client, wire.DisconnectReason.NORMAL, _SHUTTING_DOWN)
             self.flow.flush()
-            client.is_dismissed = True
+            client.disconnect_sent = True
 
     def stop(self) -> None:
         """Say DISCONNECT to every peer that is connected, and close every connection."""

@@ -95,7 +95,7 @@ class Clients:
         is_listening = wire.LISTEN_PREFIX + packet.topic_filter in client.filters
         for item in context.store.match(fetched):
             if not (is_listening and item.packet.request):
-                item.keeper.restore(item, client)
+                item.owner.restore(item, client)
         if context.neighbors:  # MESH-6
             frame = self._encode(replace(packet, topic_filter=fetched))
             for neighbor in context.neighbors.values():

@@ -44,11 +44,38 @@ class Connection:
     """
 
     __slots__ = (
-        "_batch", "_batched", "_unflushed", "_waiting", "_waiting_size", "backed_up", "congested",
-        "dialed", "filters", "filters_size", "id", "inflation", "is_dismissed", "last_heard",
-        "max_packet", "messages_in", "messages_out", "missing", "overdraft", "partial", "patience",
-        "paused", "peer", "pinged", "read", "reassured", "routes", "since", "state", "timer",
-        "transport", "written",
+        "_batch",
+        "_batched",
+        "_unflushed",
+        "_waiting",
+        "_waiting_size",
+        "added_bytes",
+        "backed_up",
+        "burst",
+        "congested",
+        "dialed",
+        "disconnect_sent",
+        "filters",
+        "filters_size",
+        "id",
+        "idle_timeout",
+        "last_early_pingresp",
+        "last_heard",
+        "max_packet",
+        "messages_in",
+        "messages_out",
+        "missing",
+        "partial",
+        "paused",
+        "peer",
+        "pinged",
+        "read",
+        "routes",
+        "since",
+        "state",
+        "timer",
+        "transport",
+        "written",
     )  # fmt: skip
 
     def __init__(
@@ -70,7 +97,7 @@ class Connection:
         self.read = self.messages_in = self.messages_out = 0
 
         self.last_heard = 0.0
-        self.patience = 0.0  # seconds of silence that end the connection
+        self.idle_timeout = 0.0  # seconds of silence that end the connection
         self.timer: Timer | None = None
 
         self.max_packet = max_packet
@@ -78,14 +105,14 @@ class Connection:
         self.missing = 0  # bytes to wait for before `partial` is worth another look
         self.routes: dict[bytes, Route] = {}
         self.paused = False
-        self.overdraft = 0  # bytes added to long queues since the last pause
-        self.reassured = 0.0  # when it last got a PINGRESP ahead of its PINGREQ
+        self.burst = 0  # bytes added to long queues since the last pause
+        self.last_early_pingresp = 0.0  # when it last got a PINGRESP ahead of its PINGREQ
         self.pinged = 0.0  # when its last PINGREQ came
         # The time and `read` since when every read has ended inside a packet.
         self.backed_up: tuple[float, int] | None = None
-        self.inflation = 0  # bytes that the broker has added to the packets of this read
+        self.added_bytes = 0  # bytes that the broker has added to the packets of this read
 
-        self.is_dismissed = False  # it has had its DISCONNECT, and is only read from
+        self.disconnect_sent = False  # it has had its DISCONNECT, and is only read from
         self.congested = False
         self.written = 0
         self._unflushed = unflushed
@@ -127,15 +154,15 @@ class Connection:
         """Write what the transport has room for, and return the size of the batch."""
         ordinary, urgent = self._batch
         size, self._batched = self._batched, 0
-        if self.is_dismissed:
+        if self.disconnect_sent:
             size = 0
         elif self._waiting is None and not self.congested and size <= _WRITE_SIZE:
             self.written += size
             self.transport.write(b"".join(urgent + ordinary if urgent else ordinary))
         else:
             self._waiting = self._waiting or (deque(), deque())
-            for lane, batch in zip(self._waiting, self._batch, strict=True):
-                lane.extend(batch)  # joined only when written, so that readers share the bytes
+            for queue, batch in zip(self._waiting, self._batch, strict=True):
+                queue.extend(batch)  # joined only when written, so that readers share the bytes
             self._waiting_size += size
             self.drain()
         ordinary.clear()
@@ -168,25 +195,25 @@ class Connection:
 
     def drop_backlog(self) -> None:
         """What was sent as a subclass of bytes stays, for its owner to withdraw."""
-        for lane in self._waiting or ():
-            kept = [piece for piece in lane if type(piece) is not bytes]
-            self._waiting_size -= sum(map(len, lane)) - sum(map(len, kept))
-            lane.clear()
-            lane.extend(kept)
+        for queue in self._waiting or ():
+            kept = [piece for piece in queue if type(piece) is not bytes]
+            self._waiting_size -= sum(map(len, queue)) - sum(map(len, kept))
+            queue.clear()
+            queue.extend(kept)
 
 
-def _remove_all(kind: type[_B], lane: list[bytes] | deque[bytes]) -> list[_B]:
-    found = [piece for piece in lane if isinstance(piece, kind)]
+def _remove_all(kind: type[_B], queue: list[bytes] | deque[bytes]) -> list[_B]:
+    found = [piece for piece in queue if isinstance(piece, kind)]
     if found:
-        kept = [piece for piece in lane if not isinstance(piece, kind)]
-        lane.clear()
-        lane.extend(kept)
+        kept = [piece for piece in queue if not isinstance(piece, kind)]
+        queue.clear()
+        queue.extend(kept)
     return found
 
 
-def _take_up_to(limit: int, lane: deque[bytes]) -> bytes:
-    pieces = [lane.popleft()]
+def _take_up_to(limit: int, queue: deque[bytes]) -> bytes:
+    pieces = [queue.popleft()]
     limit -= len(pieces[0])
-    while lane and (limit := limit - len(lane[0])) >= 0:
-        pieces.append(lane.popleft())
+    while queue and (limit := limit - len(queue[0])) >= 0:
+        pieces.append(queue.popleft())
     return b"".join(pieces)

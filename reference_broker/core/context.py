@@ -7,7 +7,7 @@ from typing import Protocol
 from tbus.codec import wire
 
 from .connection import Connection
-from .delivery import Dealer
+from .delivery import Planner
 from .log import Log
 from .meter import Meter
 from .routes import RouteCache
@@ -30,7 +30,7 @@ class Counts:
 
 
 @dataclass(slots=True)
-class Wanted:
+class WantedNeighbor:
     """An address that this broker keeps itself linked to."""
 
     broker_id: str  # the address, until the broker's own id is known
@@ -38,7 +38,7 @@ class Wanted:
 
 
 @dataclass(slots=True)
-class Lost:
+class LostNeighbor:
     """The end of the last link to a neighbour."""
 
     peer: str
@@ -69,18 +69,19 @@ class Context:
         self.observers = Observers(self.codec.encode, self.meter)
         # Hook: a subscriber that may not answer on a topic sees its requests, and takes none.
         self.may_answer: Callable[[Connection, str], bool] | None = None
-        self.dealer = Dealer()
+        self.planner = Planner()
         self.extensions: list[FilterOwner] = []  # in the order of their installation
         self.routes = RouteCache()
         self.pending: dict[Connection, None] = {}  # without a CONNECT yet, oldest first
         self.clients: dict[str, Connection] = {}
         self.neighbors: dict[str, Connection] = {}
-        self.wanted_neighbors: dict[str, Wanted] = {}
-        self.lost_neighbors: dict[str, Lost] = {}  # oldest first, and only if there is a meter
+        self.wanted_neighbors: dict[str, WantedNeighbor] = {}
+        # Oldest first, and only if there is a meter.
+        self.lost_neighbors: dict[str, LostNeighbor] = {}
         self.unflushed: dict[Connection, None] = {}
         self.on_closed: list[Callable[[Connection], None]] = []  # once the core has forgotten it
         # After a freeze of so many seconds, which no peer's deadline may count.
-        self.on_thawed: list[Callable[[float], None]] = []
+        self.after_freeze: list[Callable[[float], None]] = []
         self.counts = Counts()
         self._warnings = (0, 0)  # in which second, and how many
 

@@ -7,7 +7,7 @@ from tbus.codec import wire
 from .connection import Connection
 
 
-class Deal:
+class Plan:
     """Who takes one PUBLISH, and what each of them is sent."""
 
     clients: tuple[Connection, ...] = ()
@@ -19,17 +19,17 @@ class Deal:
         return frame
 
 
-class Dealer:
+class Planner:
     """Without an extension's, every subscriber takes everything."""
 
-    def deal(
+    def plan(
         self, sender: Connection | None, packet: wire.Publish, subscribers: tuple[Connection, ...]
-    ) -> Deal | None:
+    ) -> Plan | None:
         """None if `subscribers` take it as it is. A request that starts anew has no `sender`."""
         return None
 
-    def preface(self, neighbor: Connection, packet: wire.Publish, *, is_repeat: bool) -> bytes:
-        """What goes just before a PUBLISH that is sent to a neighbour without a deal."""
+    def prefix(self, neighbor: Connection, packet: wire.Publish, *, is_repeat: bool) -> bytes:
+        """What goes just before a PUBLISH that is sent to a neighbour without a plan."""
         return b""
 
     def set_away(self, client: Connection, is_away: bool) -> None:

@@ -13,18 +13,22 @@ from .mesh import KEEP_ALIVE_GRACE
 
 _SECONDS = 1.5
 # Between two PINGRESPs. Less is no backlog, and behind more a ping comes through in time.
-_FEWEST_BYTES, _MOST_BYTES = 1 * KIB, 1.5 * MIB
+_FEWEST_BYTES, _MAX_BYTES = 1 * KIB, 1.5 * MIB
 
 
-class Reassurance:
+class EarlyPingresp:
     def __init__(self, context: Context) -> None:
         self._timers = context.timers
         self._pingresp = context.codec.encode(wire.Pingresp())
 
-    def offer(self, sender: Connection) -> None:
+    def send_if_due(self, sender: Connection) -> None:
         now = self._timers.now
-        if sender.dialed is None and sender.id is not None and now >= sender.reassured + _SECONDS:
-            sender.reassured = now
+        if (
+            sender.dialed is None
+            and sender.id is not None
+            and now >= sender.last_early_pingresp + _SECONDS
+        ):
+            sender.last_early_pingresp = now
             sender.send_control(self._pingresp)
 
     def note_read(self, sender: Connection, has_more: bool) -> None:
@@ -40,6 +44,6 @@ class Reassurance:
             if now >= since + _SECONDS and size >= _FEWEST_BYTES:
                 sender.backed_up = now, sender.read
                 is_one_packet = size < len(sender.partial)
-                is_ping_due = 0 < sender.patience / KEEP_ALIVE_GRACE / 2 < now - sender.pinged
-                if size < _MOST_BYTES or is_one_packet or is_ping_due:
-                    self.offer(sender)
+                is_ping_due = 0 < sender.idle_timeout / KEEP_ALIVE_GRACE / 2 < now - sender.pinged
+                if size < _MAX_BYTES or is_one_packet or is_ping_due:
+                    self.send_if_due(sender)

@@ -13,13 +13,13 @@ from tbus.codec import wire
 
 from .connection import Connection
 from .context import Context
-from .early_pingresp import Reassurance
+from .early_pingresp import EarlyPingresp
 from .limits import MIB
 
 WATCHED_BACKLOG = 1 * MIB  # above this, the reader's pace is measured
 _SLOWING_SHARE = 8  # above this part of the most that may be queued, whoever adds to it is paused
-FREE_OVERDRAFT = 64 * 1024  # lets a light publisher, and its pings, pass a full queue
-_LAST_OVERDRAFT = 16 * MIB  # at the end: room for what waits in the kernels of both sides
+FREE_BURST_BYTES = 64 * 1024  # lets a light publisher, and its pings, pass a full queue
+_SHUTDOWN_BURST_BYTES = 16 * MIB  # at the end: room for what waits in the kernels of both sides
 
 # Bytes a second that a publisher may add as a queue begins to be long, and from when it is half
 # full. At the lower rate a ping still gets through the kernel's buffers in time (CONN-7).
@@ -55,23 +55,26 @@ class Flow:
     """Writes out each batch, slows the senders to a long queue, and reports overflowing ones."""
 
     def __init__(
-        self, context: Context, reassurance: Reassurance, on_overflow: Callable[[Connection], None]
+        self,
+        context: Context,
+        early_pingresp: EarlyPingresp,
+        on_overflow: Callable[[Connection], None],
     ) -> None:
         self._unflushed = context.unflushed
         self._timers = context.timers
         self._log = context.log
-        self._reassurance = reassurance
+        self._early_pingresp = early_pingresp
         self._on_overflow = on_overflow
         self._full = context.settings.max_queued
         self._slowing = self._full // _SLOWING_SHARE
         self._watched = min(WATCHED_BACKLOG, self._slowing)
-        self._most_in_all = context.settings.max_total
-        self._free_overdraft = FREE_OVERDRAFT
+        self._max_total = context.settings.max_total
+        self._free_burst = FREE_BURST_BYTES
         self._paces: dict[Connection, _Pace] = {}
-        self._in_all = 0  # the backlogs of the watched readers, as last seen
+        self._total = 0  # the backlogs of the watched readers, as last seen
         # Readers whose transport keeps their backlog itself, and has no room. It adds and removes.
         self.overfull: set[Connection] = set()
-        context.on_thawed.append(self._extend_deadlines)
+        context.after_freeze.append(self._extend_deadlines)
 
     def flush(self, sender: Connection | None = None) -> None:
         """Write what was queued while input from `sender` was handled."""
@@ -88,19 +91,19 @@ class Flow:
                 long_queues.append(reader)
                 largest = max(largest, added)
         if long_queues and sender is not None:
-            self._charge(sender, largest, long_queues)
+            self._slow_down(sender, largest, long_queues)
 
-    def wind_down(self) -> None:
+    def prepare_to_stop(self) -> None:
         """The broker is about to stop: take in what publishers have sent already."""
-        self._free_overdraft = _LAST_OVERDRAFT
+        self._free_burst = _SHUTDOWN_BURST_BYTES
 
     def _is_long(self, reader: Connection, backlog: int, added: int) -> bool:
         pace = self._watch(reader, backlog)
         if not pace.is_lagging:
-            return backlog > self._slowing or self._in_all > self._most_in_all
-        if backlog - added > self._full or self._in_all - added > self._most_in_all:
+            return backlog > self._slowing or self._total > self._max_total
+        if backlog - added > self._full or self._total - added > self._max_total:
             pace.overflow += added
-            if pace.overflow > self._free_overdraft:
+            if pace.overflow > self._free_burst:
                 self._make_room(reader)
         else:
             pace.overflow = 0
@@ -109,32 +112,28 @@ class Flow:
 
     def _make_room(self, reader: Connection) -> None:
         if reader.backlog() > self._full:
-            self._give_up(reader)
+            self._disconnect(reader)
             return
         lagging = (each for each, pace in self._paces.items() if pace.is_lagging)
         for each in sorted(lagging, key=Connection.backlog, reverse=True):
-            if self._in_all <= self._most_in_all:
+            if self._total <= self._max_total:
                 break
-            self._give_up(each)
+            self._disconnect(each)
 
-    def _give_up(self, reader: Connection) -> None:
+    def _disconnect(self, reader: Connection) -> None:
         self._count(self._paces[reader], 0)
         if reader.state != "closed":
             self._on_overflow(reader)
 
-    def _charge(self, sender: Connection, size: int, readers: list[Connection]) -> None:
-        sender.overdraft += size
-        if (
-            sender.overdraft > self._free_overdraft
-            and not sender.paused
-            and sender.state != "closed"
-        ):
+    def _slow_down(self, sender: Connection, size: int, readers: list[Connection]) -> None:
+        sender.burst += size
+        if sender.burst > self._free_burst and not sender.paused and sender.state != "closed":
             self._log.trace("publisher paused", id=sender.id, reader=readers[0].id)
             sender.paused = True
             sender.transport.pause_reading()
             excess = max(0, max(map(Connection.backlog, readers)) - self._slowing)
             rate = _FIRST_RATE * (_LOWEST_RATE / _FIRST_RATE) ** min(1, 2 * excess / self._full)
-            until = self._timers.now + min(sender.overdraft / rate, _LONGEST_PAUSE)
+            until = self._timers.now + min(sender.burst / rate, _LONGEST_PAUSE)
             self._timers.start(_TICK, self._check_pause, _Pause(sender, readers, until))
 
     def _check_pause(self, pause: _Pause) -> None:
@@ -143,17 +142,17 @@ class Flow:
             return
         sender.last_heard = now  # CONN-8: this silence is of the broker's making
         readers = [reader for reader in pause.readers if reader.state != "closed"]
-        if sender.overdraft <= self._free_overdraft:
+        if sender.burst <= self._free_burst:
             is_over = True
         elif any(self._holds_back(reader, sender) for reader in readers):
             is_over = False
             if now >= pause.until:
-                self._reassurance.offer(sender)
+                self._early_pingresp.send_if_due(sender)
         else:
             is_over = now >= pause.until or all(each.backlog() <= self._slowing for each in readers)
         if is_over:
             sender.paused = False
-            sender.overdraft = 0
+            sender.burst = 0
             sender.transport.resume_reading()
         else:
             self._timers.start(_TICK, self._check_pause, pause)
@@ -166,8 +165,8 @@ class Flow:
         # Two brokers that flood each other must not both stop reading over acknowledgements.
         if reader is sender and sender.state == "neighbor":
             return reader.backlog() > 2 * self._full
-        is_crowded = self._in_all > self._most_in_all
-        return reader.backlog() > (self._watched if is_crowded else self._full)
+        is_over_total = self._total > self._max_total
+        return reader.backlog() > (self._watched if is_over_total else self._full)
 
     def _watch(self, reader: Connection, backlog: int) -> _Pace:
         pace = self._paces.get(reader)
@@ -181,7 +180,7 @@ class Flow:
         return pace
 
     def _count(self, pace: _Pace, backlog: int) -> None:
-        self._in_all += backlog - pace.backlog
+        self._total += backlog - pace.backlog
         pace.backlog = backlog
 
     def _check_pace(self, reader: Connection) -> None:

@@ -73,7 +73,7 @@ class Lifecycle:
             if frame and event != wire.Disconnect.NAME:
                 raise Refusal(f"{event} is not allowed in state {connection.state}")
             return None
-        if connection.is_dismissed and event == wire.Subscribe.NAME:
+        if connection.disconnect_sent and event == wire.Subscribe.NAME:
             return None  # it would take what it can no longer be sent
         action, next_state = row
         route = action(connection, cause, frame) if action else None
@@ -114,23 +114,23 @@ class Lifecycle:
         self._context.counts.closed_bytes_in += connection.read
         self._context.counts.closed_bytes_out += connection.written
 
-    def expect_input(self, connection: Connection, patience: float) -> None:
-        """Fire `silence` once the peer has been quiet for `patience` seconds; 0 means never."""
+    def expect_input(self, connection: Connection, idle_timeout: float) -> None:
+        """Fire `silence` once the peer has been quiet for `idle_timeout` seconds; 0 means never."""
         self._timers.cancel(connection.timer)
-        connection.patience = patience
+        connection.idle_timeout = idle_timeout
         connection.last_heard = self._timers.now
-        if patience:
-            connection.timer = self._timers.start(patience, self._check_silence, connection)
+        if idle_timeout:
+            connection.timer = self._timers.start(idle_timeout, self._check_silence, connection)
 
     def _check_silence(self, connection: Connection) -> None:
         # A handshake has a fixed deadline, which trickling bytes do not move (CONN-10).
         start = connection.since if connection.id is None else connection.last_heard
-        if (left := start + connection.patience - self._timers.now) > 0:
+        if (left := start + connection.idle_timeout - self._timers.now) > 0:
             connection.timer = self._timers.start(left, self._check_silence, connection)
         elif connection.id is not None:
             self.fire(connection, "silence", "the keep-alive ran out")
         else:
-            self.fire(connection, "silence", f"no handshake in {connection.patience:g} s")
+            self.fire(connection, "silence", f"no handshake in {connection.idle_timeout:g} s")
 
     def _send_connack(self, connection: Connection, refusal: ConnectRefusal, _: bytes) -> None:
         packet = wire.Connack(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tbus.codec import wire
 
 from .connection import Connection
-from .context import Context, Lost, Wanted
+from .context import Context, LostNeighbor, WantedNeighbor
 from .lifecycle import ConnectRefusal, Lifecycle, Refusal
 from .log import Level
 from .settings import split_address
@@ -16,9 +16,9 @@ _KEEP_ALIVE = 10  # MESH-11
 _FIRST_RETRY = 0.25
 _SLOWEST_RETRY = 2.0
 _ADDED_PROPERTIES_SIZE = 1024
-_MOST_TARGETS = 1024
+_MAX_TARGETS = 1024
 _LONGEST_KEPT = 300  # of a lost neighbour's id, which is more than any address has
-_FAREWELL = [wire.Disconnect.NAME, f"{wire.DisconnectReason.NORMAL:d}"]
+_NORMAL_DISCONNECT = [wire.Disconnect.NAME, f"{wire.DisconnectReason.NORMAL:d}"]
 # In the ReasonString of a CONNACK, before the id of a broker that may be dialed under another.
 _ANNOUNCEMENT = "this is broker "
 # An invalid filter: no client can have it forwarded, and to other brokers it matches nothing.
@@ -37,13 +37,13 @@ class Mesh:
         self._targets = context.wanted_neighbors
         self._handshakes: dict[str, Connection] = {}
         # Hooks: what becomes of this broker's CONNECT, and why not to dial a hearsay address.
-        self.dress_connect: Callable[[Connection, wire.Connect], wire.Packet] = lambda _, it: it
+        self.extend_connect: Callable[[Connection, wire.Connect], wire.Packet] = lambda _, it: it
         self.objection_to: Callable[[str], str | None] = lambda _: None
         self.on_dialed: list[Callable[[Connection], None]] = []  # just behind this broker's CONNECT
 
     def join(self, address: str) -> None:
         if address not in self._targets and address != self._context.broker_id:
-            self._targets[address] = Wanted(address)
+            self._targets[address] = WantedNeighbor(address)
             self._try(address)
 
     def server_reference(self) -> str | None:
@@ -65,7 +65,7 @@ class Mesh:
                 keep_alive=_KEEP_ALIVE,
                 client_id=self._context.broker_id,
             )
-            link.send_control(self._encode(self.dress_connect(link, packet)))
+            link.send_control(self._encode(self.extend_connect(link, packet)))
             for observer in self.on_dialed:
                 observer(link)
 
@@ -77,8 +77,8 @@ class Mesh:
             raise ConnectRefusal(wire.ConnackReason.MALFORMED_PACKET, why)
         announcement = _ANNOUNCEMENT + own_id if self._context.settings.announces_id else None
         # When two brokers dial each other at once, the call of the lower id wins on both sides.
-        own_call = self._handshakes.get(broker_id)
-        if broker_id == own_id or broker_id in self._neighbors or (own_call and own_id < broker_id):
+        own_link = self._handshakes.get(broker_id)
+        if broker_id == own_id or broker_id in self._neighbors or (own_link and own_id < broker_id):
             why = "; ".join(
                 filter(None, (f"the broker id is in use: {broker_id[:80]}", announcement))
             )
@@ -90,8 +90,8 @@ class Mesh:
         )
         link.send_control(self._encode(answer))
         self._register(link, broker_id, packet.keep_alive * KEEP_ALIVE_GRACE)
-        if own_call:
-            self._lifecycle.close(own_call, "there is a link already")
+        if own_link:
+            self._lifecycle.close(own_link, "there is a link already")
 
     def complete_handshake(self, link: Connection, packet: wire.Connack, _: bytes) -> None:
         assert link.dialed is not None
@@ -101,10 +101,10 @@ class Mesh:
         if packet.reason != wire.ConnackReason.SUCCESS:
             raise Refusal(f"CONNACK {int(packet.reason)} {packet.reason_string or ''}".rstrip())
         # Calls that crossed under other addresses show only now.
-        if rival := self._neighbors.get(broker_id):
-            if rival.dialed is not None or broker_id < self._context.broker_id:
+        if other := self._neighbors.get(broker_id):
+            if other.dialed is not None or broker_id < self._context.broker_id:
                 raise Refusal("there is a link already")
-            self._lifecycle.close(rival, "two calls crossed")
+            self._lifecycle.close(other, "two calls crossed")
         del self._handshakes[link.peer]
         self._targets[link.dialed].failures = 0
         listed = set((packet.server_reference or "").split(wire.SERVER_REFERENCE_SEPARATOR))
@@ -122,25 +122,25 @@ class Mesh:
                         "offer cut short", id=link.id, why="its queue is full"
                     )
                     break
-                item.keeper.offer(item, link)
+                item.owner.offer(item, link)
         elif packet.topic_filter.startswith(_INTRODUCTION):
             self._learn_of(packet.topic_filter.removeprefix(_INTRODUCTION))
 
-    def _introduce(self, newcomer: str, strangers: list[str]) -> None:
+    def _introduce(self, newcomer: str, others: list[str]) -> None:
         """Neighbours that joined us before we joined `newcomer` have no CONNACK to tell of it."""
         frame = self._encode(wire.Subscribe(packet_id=1, topic_filter=_INTRODUCTION + newcomer))
-        for stranger in strangers:
-            self._neighbors[stranger].send_control(frame)
+        for other in others:
+            self._neighbors[other].send_control(frame)
 
     def _learn_of(self, address: str) -> None:
         known = (target.broker_id for target in self._targets.values())
         if split_address(address) and address not in self._neighbors and address not in known:
             if why := self.objection_to(address):
                 self._context.note_refusal("neighbor ignored", address=address, why=why)
-            elif len(self._targets) < _MOST_TARGETS:
+            elif len(self._targets) < _MAX_TARGETS:
                 self.join(address)
             else:
-                why = f"{_MOST_TARGETS} brokers are known already"
+                why = f"{_MAX_TARGETS} brokers are known already"
                 self._context.note_refusal("neighbor ignored", address=address, why=why)
 
     def forget(self, link: Connection, why: str) -> None:
@@ -160,11 +160,11 @@ class Mesh:
             self._retry_later(link.dialed)
 
     def _note_loss(self, link: Connection, broker_id: str, why: str) -> None:
-        lost, has_left = self._context.lost_neighbors, why.split()[:2] == _FAREWELL
-        lost[broker_id[:_LONGEST_KEPT]] = Lost(
+        lost, has_left = self._context.lost_neighbors, why.split()[:2] == _NORMAL_DISCONNECT
+        lost[broker_id[:_LONGEST_KEPT]] = LostNeighbor(
             link.peer, self._timers.now, why[:_LONGEST_KEPT], link.dialed is not None, has_left
         )
-        if len(lost) > _MOST_TARGETS:
+        if len(lost) > _MAX_TARGETS:
             del lost[next(iter(lost))]
 
     def dial_failed(self, address: str, why: str) -> None:
@@ -180,7 +180,7 @@ class Mesh:
             target.failures += 1
         self._retry_later(address)
 
-    def _register(self, link: Connection, broker_id: str, patience: float) -> None:
+    def _register(self, link: Connection, broker_id: str, idle_timeout: float) -> None:
         link.id = broker_id
         link.routes = self._context.routes.from_neighbors
         # A neighbour adds properties, a client's id among them, to packets of the largest size.
@@ -188,7 +188,7 @@ class Mesh:
         self._neighbors[broker_id] = link
         self._context.lost_neighbors.pop(broker_id[:_LONGEST_KEPT], None)
         self._context.routes.clear()
-        self._lifecycle.expect_input(link, patience)
+        self._lifecycle.expect_input(link, idle_timeout)
         self._log.info("neighbor connected", id=broker_id)
 
     def _retry_later(self, address: str) -> None:

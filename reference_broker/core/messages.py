@@ -7,7 +7,7 @@ from tbus.codec import wire
 
 from .connection import Connection, Route
 from .context import Context
-from .delivery import Deal
+from .delivery import Plan
 from .lifecycle import Refusal
 from .store import Item
 from .timers import Timer
@@ -77,32 +77,32 @@ class Messages:
         if not unchanged:  # MSG-8
             packet = replace(packet, packet_id=None)
             frame = self._encode(packet)
-        subscribers, deal = self._takers(client, topic, packet)
-        if packet.timeout and not subscribers and deal is None:
+        subscribers, plan = self._takers(client, topic, packet)
+        if packet.timeout and not subscribers and plan is None:
             self._keep(topic, packet, packet.timeout, frame)
             return None
         route = Route((*subscribers, *self._context.neighbors.values()), packet.priority, topic)
         for target in route.targets:
-            target.send(deal.frame_for(target, frame) if deal else frame, packet.priority)
+            target.send(plan.frame_for(target, frame) if plan else frame, packet.priority)
         if self._meter:
             self._meter.delivered(topic, route.targets)
-        return route if unchanged and not is_watched and deal is None else None
+        return route if unchanged and not is_watched and plan is None else None
 
     def relay(self, neighbor: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
         topic = topic_to_route(self._context, neighbor, packet)
         if topic is None:
             return None
-        subscribers, deal = self._takers(neighbor, topic, packet)
+        subscribers, plan = self._takers(neighbor, topic, packet)
         is_watched = self._context.observers.show_message(topic, packet)
         if packet.packet_id is not None and subscribers:  # MESH-4
             frame = self._encode(replace(packet, packet_id=None))
             answer = wire.Msgack(message_id=packet.packet_id, topic=topic)
             neighbor.send_control(self._encode(answer))
         for subscriber in subscribers:
-            subscriber.send(deal.frame_for(subscriber, frame) if deal else frame, packet.priority)
+            subscriber.send(plan.frame_for(subscriber, frame) if plan else frame, packet.priority)
         if self._meter:
             self._meter.delivered(topic, subscribers)
-        if deal or is_watched or packet.packet_id is not None:
+        if plan or is_watched or packet.packet_id is not None:
             return None
         return Route(subscribers, packet.priority, topic)
 
@@ -118,8 +118,8 @@ class Messages:
             self._meter.delivered(item.packet.topic, (subscriber,))
 
     def offer(self, item: Item, neighbor: Connection) -> None:
-        preface = self._context.dealer.preface(neighbor, item.packet, is_repeat=False)
-        neighbor.send(preface + self._numbered_frame(item), item.packet.priority)
+        prefix = self._context.planner.prefix(neighbor, item.packet, is_repeat=False)
+        neighbor.send(prefix + self._numbered_frame(item), item.packet.priority)
         if self._meter:
             self._meter.delivered(item.packet.topic, (neighbor,))
 
@@ -138,12 +138,12 @@ class Messages:
         self._stored[item] = _Stored(topic, self._context.timers.start(timeout, self._expire, item))
         self._log.debug("message stored", topic=topic, timeout=timeout)
         self._store.trim()
-        is_stored, dealer = item in self._stored, self._context.dealer
+        is_stored, planner = item in self._stored, self._context.planner
         if self._context.neighbors and is_stored:  # MESH-3
             frame = self._numbered_frame(item)
         for neighbor in self._context.neighbors.values():
-            preface = dealer.preface(neighbor, packet, is_repeat=False) if is_stored else b""
-            neighbor.send(preface + frame if preface else frame, packet.priority)
+            prefix = planner.prefix(neighbor, packet, is_repeat=False) if is_stored else b""
+            neighbor.send(prefix + frame if prefix else frame, packet.priority)
         if self._meter:
             self._meter.delivered(topic, self._context.neighbors.values())
 
@@ -170,12 +170,12 @@ class Messages:
 
     def _takers(
         self, sender: Connection, topic: str, packet: wire.Publish
-    ) -> tuple[tuple[Connection, ...], Deal | None]:
+    ) -> tuple[tuple[Connection, ...], Plan | None]:
         subscribers = self._context.readers_of(topic)
-        if deal := self._context.dealer.deal(sender, packet, subscribers):
-            subscribers = deal.clients
+        if plan := self._context.planner.plan(sender, packet, subscribers):
+            subscribers = plan.clients
         if self._log.debugging:
             self._log.debug("message received", id=sender.id, topic=topic, size=len(packet.payload))
             for subscriber in subscribers:
                 self._log.debug("message delivered", topic=topic, to=subscriber.id)
-        return subscribers, deal
+        return subscribers, plan

@@ -10,8 +10,8 @@ from .connection import Connection
 from .rates import Rates
 from .timers import Timers
 
-_MOST_TOPICS = 10_000
-_MOST_TOPIC_TEXT = 4 << 20
+_MAX_TOPICS = 10_000
+_MAX_TOPIC_TEXT = 4 << 20
 TRAFFIC_COUNTERS = ("messages", "bytes", "deliveries", "forwards")
 read_traffic = attrgetter(*TRAFFIC_COUNTERS)
 read_link = attrgetter("messages_in", "messages_out", "read", "written")
@@ -77,7 +77,7 @@ class Meter:
     def _of(self, topic: str) -> Traffic:
         traffic = self.topics.get(topic)
         if traffic is None:
-            if len(self.topics) >= _MOST_TOPICS or self._text > _MOST_TOPIC_TEXT:
+            if len(self.topics) >= _MAX_TOPICS or self._text > _MAX_TOPIC_TEXT:
                 self._forget_quiet_topics()
             traffic = self.topics[topic] = Traffic(self._timers.now)
             self._text += len(topic)
@@ -85,7 +85,7 @@ class Meter:
 
     def _forget_quiet_topics(self) -> None:
         for topic in sorted(self.topics, key=self._activity):
-            if len(self.topics) <= _MOST_TOPICS // 2 and self._text <= _MOST_TOPIC_TEXT // 2:
+            if len(self.topics) <= _MAX_TOPICS // 2 and self._text <= _MAX_TOPIC_TEXT // 2:
                 return
             traffic, other = self.topics.pop(topic), self.other_topics
             other.messages += traffic.messages

@@ -4,7 +4,7 @@ from tbus.codec import wire
 
 from .connection import Connection
 from .context import Context
-from .delivery import Deal
+from .delivery import Plan
 from .limits import RECORD_SIZE
 from .store import Item
 from .timers import Timer
@@ -17,8 +17,20 @@ class Request:
     """An open request, known by its ResponseDestination and PacketId."""
 
     __slots__ = (
-        "deal", "destination", "expiry", "forwarded_to", "has_timeout", "item", "origin", "packet",
-        "packet_id", "priority", "recipients", "size", "state", "topic",
+        "destination",
+        "expiry",
+        "forwarded_to",
+        "has_timeout",
+        "item",
+        "origin",
+        "packet",
+        "packet_id",
+        "plan",
+        "priority",
+        "recipients",
+        "size",
+        "state",
+        "topic",
     )  # fmt: skip
 
     def __init__(self, origin: str, destination: str, topic: str, packet: wire.Publish) -> None:
@@ -32,18 +44,18 @@ class Request:
         self.priority = packet.priority
         self.has_timeout = bool(packet.timeout)
         self.packet: wire.Publish | None = packet  # the request, or later its response, until sent
-        self.deal: Deal | None = None  # while it is being delivered
+        self.plan: Plan | None = None  # while it is being delivered
         self.item: Item | None = None
         self.expiry: Timer | None = None
         self.recipients: tuple[Connection, ...] = ()
         self.forwarded_to: tuple[str, ...] = ()
 
 
-class Watcher:
+class RequestObserver:
     """What an extension can learn of requests: see `Requests.watch`."""
 
     def delivered(self, request: Request, packet: wire.Publish) -> None:
-        """It has new recipients, or a deal that names neighbours."""
+        """It has new recipients, or a plan that names neighbours."""
 
     def forwarding(self, request: Request, neighbor: Connection) -> None:
         """It is about to be sent to a neighbour."""

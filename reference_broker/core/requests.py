@@ -8,10 +8,10 @@ from tbus.codec import wire
 
 from .connection import Connection
 from .context import Context
-from .delivery import Deal
+from .delivery import Plan
 from .lifecycle import bind
 from .messages import topic_to_route
-from .request_table import Request, RequestTable, Watcher
+from .request_table import Request, RequestObserver, RequestTable
 from .store import Item
 
 _Response = tuple[wire.Publish, bytes]  # decoded, and as it came
@@ -31,7 +31,7 @@ class Requests:
         self.table = self._requests = RequestTable(context)
         self._open, self._find = self._requests.by_destination, self._requests.find
         self._stored: dict[Item, Request] = {}
-        self._watchers: list[Watcher] = []
+        self._observers: list[RequestObserver] = []
         self._arriving: Request | None = None  # on its way into the store
         actions: dict[str, Callable[[Request, Any], None]] = {
             "deliver": self._deliver,
@@ -54,12 +54,12 @@ class Requests:
             return
         packet.response_destination = destination = f"{self._prefix}{client.id}"  # REQ-9
         own = self._open.get(destination, ())
-        client.inflation += len(destination)
+        client.added_bytes += len(destination)
         if len(own) >= self._settings.max_open_requests and packet.packet_id not in own:
             why = f"the limit of {self._settings.max_open_requests} open requests is reached"
-            return self._turn_away(client, packet, why)
-        if client.inflation > self._settings.max_queued:
-            return self._turn_away(client, packet, "with so long an id, so many are too large")
+            return self._refuse(client, packet, why)
+        if client.added_bytes > self._settings.max_queued:
+            return self._refuse(client, packet, "with so long an id, so many are too large")
         request = self._begin(client, destination, topic, packet)
         self._route(request, *self._announce(client, topic, packet))
 
@@ -72,10 +72,10 @@ class Requests:
             why = "its ResponseDestination does not lead back to the neighbor"
             self._log.warn("request dropped", id=neighbor.id, topic=topic, why=why)
             return
-        subscribers, deal = self._announce(neighbor, topic, packet)
+        subscribers, plan = self._announce(neighbor, topic, packet)
         if subscribers:
             request = self._begin(neighbor, destination, topic, packet)
-            request.deal = deal
+            request.plan = plan
             self._fire(request, "from_neighbor", subscribers)
 
     def respond(self, sender: Connection, packet: wire.Publish, frame: bytes) -> None:
@@ -122,26 +122,26 @@ class Requests:
 
     # For extensions.
 
-    def watch(self, watcher: Watcher, *, is_first: bool = False) -> None:
+    def observe(self, observer: RequestObserver, *, is_first: bool = False) -> None:
         """Before any client connects. Others than the first are called as they came."""
-        if not self._watchers:
+        if not self._observers:
             self._context.on_closed.append(self._release_all)
-        self._watchers.insert(0 if is_first else len(self._watchers), watcher)
+        self._observers.insert(0 if is_first else len(self._observers), observer)
 
     def release(self, request: Request, recipient: Connection, *, is_gone: bool = False) -> None:
         """Stop counting on one of the request's recipients."""
         self._requests.let_go(request, (recipient,))
-        for watcher in self._watchers:
-            watcher.released(request, recipient, is_gone=is_gone)
+        for observer in self._observers:
+            observer.released(request, recipient, is_gone=is_gone)
         self.reconsider(request)
 
     def reconsider(self, request: Request) -> None:
-        for watcher in self._watchers:
-            watcher.reconsider(request)
+        for observer in self._observers:
+            observer.reconsider(request)
 
     def is_expected(self, request: Request) -> bool:
-        """Whether a recipient, or someone that a watcher knows of, has yet to answer."""
-        expected = (watcher.expects_response(request) for watcher in self._watchers)
+        """Whether a recipient, or someone that an observer knows of, has yet to answer."""
+        expected = (observer.expects_response(request) for observer in self._observers)
         return bool(request.recipients) or any(expected)
 
     def hand_over(self, request: Request, packet: wire.Publish, recipient: Connection) -> None:
@@ -154,17 +154,17 @@ class Requests:
         """Treat a client's request that has no recipient left as new. Its Timeout runs on."""
         request.state, request.packet = "new", packet
         plain = self._responders(self._context.subscribers.takers(request.topic), request.topic)
-        deal = self._context.dealer.deal(None, packet, plain)
-        self._route(request, deal.clients if deal else plain, deal)
+        plan = self._context.planner.plan(None, packet, plain)
+        self._route(request, plan.clients if plan else plain, plan)
 
-    def deal_out(self, request: Request, packet: wire.Publish, deal: Deal) -> None:
-        """Deliver a request that is stored, or was delivered before, to those of a deal."""
-        request.packet, request.deal = packet, deal
+    def deliver_by_plan(self, request: Request, packet: wire.Publish, plan: Plan) -> None:
+        """Deliver a request that is stored, or was delivered before, to those of a plan."""
+        request.packet, request.plan = packet, plan
         if request.state == "stored":
             self._note("request restored", request)
-            self._fire(request, "subscriber", deal.clients)
+            self._fire(request, "subscriber", plan.clients)
         else:
-            self._deliver(request, deal.clients)
+            self._deliver(request, plan.clients)
             request.packet = None
 
     def end(self, request: Request) -> None:
@@ -173,33 +173,33 @@ class Requests:
 
     def _announce(
         self, sender: Connection, topic: str, packet: wire.Publish
-    ) -> tuple[tuple[Connection, ...], Deal | None]:
+    ) -> tuple[tuple[Connection, ...], Plan | None]:
         """Show a new request to those who cannot answer it, and give those who can."""
         plain = self._context.subscribers.takers(topic)
         responders = self._responders(plain, topic)
-        deal = self._context.dealer.deal(sender, packet, responders)
-        takers, observers = deal.clients if deal else responders, self._context.observers
-        if deal is None and len(responders) == len(plain):
+        plan = self._context.planner.plan(sender, packet, responders)
+        takers, observers = plan.clients if plan else responders, self._context.observers
+        if plan is None and len(responders) == len(plain):
             observers.show_request(topic, packet, plain)
-        elif not (deal and deal.is_repeat):
+        elif not (plan and plan.is_repeat):
             listeners = observers.listeners.match(topic)
             observers.show_request(topic, packet, listeners)  # to the watchers
-            self._show(packet, set(plain).difference(responders, takers), deal)
+            self._show(packet, set(plain).difference(responders, takers), plan)
             unanswerable = replace(packet, response_destination=None)
-            self._show(unanswerable, set(listeners).difference(plain, takers), deal)
-        return takers, deal
+            self._show(unanswerable, set(listeners).difference(plain, takers), plan)
+        return takers, plan
 
-    def _show(self, packet: wire.Publish, readers: set[Connection], deal: Deal | None) -> None:
+    def _show(self, packet: wire.Publish, readers: set[Connection], plan: Plan | None) -> None:
         frame = self._encode(packet) if readers else b""
         for reader in readers:
-            reader.send(deal.frame_for(reader, frame) if deal else frame, packet.priority)
+            reader.send(plan.frame_for(reader, frame) if plan else frame, packet.priority)
 
-    def _route(self, request: Request, takers: tuple[Connection, ...], deal: Deal | None) -> None:
-        if takers or (deal and deal.neighbors):
-            request.deal = deal
+    def _route(self, request: Request, takers: tuple[Connection, ...], plan: Plan | None) -> None:
+        if takers or (plan and plan.neighbors):
+            request.plan = plan
             self._fire(request, "subscriber", takers)
         else:
-            self._leave_unheard(request)
+            self._route_without_subscriber(request)
 
     def _responders(self, clients: tuple[Connection, ...], topic: str) -> tuple[Connection, ...]:
         may_answer = self._context.may_answer
@@ -209,7 +209,7 @@ class Requests:
         for request in list(self._requests.held.get(client, ())):
             self.release(request, client, is_gone=True)
 
-    def _leave_unheard(self, request: Request) -> None:
+    def _route_without_subscriber(self, request: Request) -> None:
         self._arriving = request
         self._fire(request, "no_subscriber" if request.has_timeout else "no_subscriber_no_timeout")
         self._arriving = None
@@ -235,7 +235,7 @@ class Requests:
             self._note("request received", request, size=len(packet.payload))
         return request
 
-    def _turn_away(self, client: Connection, packet: wire.Publish, why: str) -> None:
+    def _refuse(self, client: Connection, packet: wire.Publish, why: str) -> None:
         assert packet.packet_id is not None
         state = wire.RequestState.DELETED_FROM_STORAGE
         client.send_control(
@@ -277,10 +277,10 @@ class Requests:
         if action is not None:
             action(request, cause)
         request.state = next_state or request.state
-        if self._watchers and next_state in ("answered", "ended"):
+        if self._observers and next_state in ("answered", "ended"):
             self._requests.let_go(request, request.recipients)
-            for watcher in self._watchers:
-                watcher.settled(request)
+            for observer in self._observers:
+                observer.settled(request)
         if old_item is not None and next_state is not None:
             self._context.store.discard(old_item)
             del self._stored[old_item]
@@ -302,20 +302,20 @@ class Requests:
         if held:
             newcomers = tuple(each for each in subscribers if each not in held)
         request.recipients += newcomers
-        if self._watchers:
+        if self._observers:
             self._requests.hold(request, newcomers)
-            for watcher in self._watchers:
-                watcher.delivered(request, request.packet)
-        deal, request.deal = request.deal, None
+            for observer in self._observers:
+                observer.delivered(request, request.packet)
+        plan, request.plan = request.plan, None
         if self._meter:
             self._meter.delivered(request.topic, subscribers)
         for subscriber in subscribers:
-            subscriber.send(deal.frame_for(subscriber, frame) if deal else frame, request.priority)
+            subscriber.send(plan.frame_for(subscriber, frame) if plan else frame, request.priority)
             if self._log.debugging:
                 self._note("request delivered", request, to=subscriber.id)
-        if deal:
-            for neighbor in deal.neighbors:
-                self._send_to_neighbor(request, neighbor, deal.frame_for(neighbor, frame))
+        if plan:
+            for neighbor in plan.neighbors:
+                self._send_to_neighbor(request, neighbor, plan.frame_for(neighbor, frame))
 
     def _relay(self, request: Request, subscribers: tuple[Connection, ...]) -> None:
         self._deliver(request, subscribers)
@@ -378,7 +378,7 @@ class Requests:
 
     def _report_eviction(self, request: Request, _: None) -> None:
         if request is self._arriving and any(
-            watcher.reports_unstorable(request) for watcher in self._watchers
+            observer.reports_unstorable(request) for observer in self._observers
         ):
             return
         if requester := self._context.clients.get(request.origin):
@@ -392,17 +392,17 @@ class Requests:
         self._note(event, request)
 
     def _offer(self, request: Request, packet: wire.Publish, links: Iterable[Connection]) -> None:
-        frame, dealer = self._encode(packet), self._context.dealer
+        frame, planner = self._encode(packet), self._context.planner
         for link in links:
-            preface = dealer.preface(link, packet, is_repeat=link.id in request.forwarded_to)
-            self._send_to_neighbor(request, link, preface + frame)
+            prefix = planner.prefix(link, packet, is_repeat=link.id in request.forwarded_to)
+            self._send_to_neighbor(request, link, prefix + frame)
 
     def _send_to_neighbor(self, request: Request, neighbor: Connection, frame: bytes) -> None:
         assert neighbor.id is not None
         if neighbor.id not in request.forwarded_to:
             request.forwarded_to += (neighbor.id,)
-        for watcher in self._watchers:
-            watcher.forwarding(request, neighbor)
+        for observer in self._observers:
+            observer.forwarding(request, neighbor)
         neighbor.send(frame, request.priority)
         if self._meter:
             self._meter.delivered(request.topic, (neighbor,))

@@ -17,7 +17,7 @@ from .topics import TopicIndex
 _SECONDS_BETWEEN_WARNINGS = 5.0
 
 
-class Keeper(Protocol):
+class Owner(Protocol):
     """The owner of stored items, which decides what happens to them."""
 
     def restore(self, item: "Item", subscriber: Connection) -> None: ...
@@ -28,12 +28,12 @@ class Keeper(Protocol):
 class Item:
     """A stored PUBLISH: a message, a request or a response."""
 
-    __slots__ = ("keeper", "packet", "rank", "sequence", "since", "size")
+    __slots__ = ("owner", "packet", "rank", "sequence", "since", "size")
 
-    def __init__(self, packet: wire.Publish, keeper: Keeper, sequence: int, since: float) -> None:
+    def __init__(self, packet: wire.Publish, owner: Owner, sequence: int, since: float) -> None:
         self.since = since
         self.packet = packet
-        self.keeper = keeper
+        self.owner = owner
         self.sequence = sequence
         texts = len(packet.topic or "") + len(packet.response_destination or "")
         self.size = RECORD_SIZE + texts + len(packet.payload)
@@ -69,9 +69,9 @@ class Store:
     def count_by_rank(self) -> list[int]:
         return [len(rank) for rank in self._ranks]
 
-    def add(self, packet: wire.Publish, keeper: Keeper) -> Item:
-        """Take an item even beyond the limit; the keeper calls `trim` once it is ready."""
-        item = Item(packet, keeper, next(self._sequence), self._timers.now)
+    def add(self, packet: wire.Publish, owner: Owner) -> Item:
+        """Take an item even beyond the limit; the owner calls `trim` once it is ready."""
+        item = Item(packet, owner, next(self._sequence), self._timers.now)
         self._ranks[item.rank][item] = None
         self.size += item.size
         if item.size > self.byte_limit:
@@ -102,7 +102,7 @@ class Store:
             self._too_large = None
             self.discard(victim)
             self._count_eviction()
-            victim.keeper.evicted(victim)
+            victim.owner.evicted(victim)
 
     def _count_eviction(self) -> None:
         self.evictions += 1

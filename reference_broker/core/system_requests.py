@@ -10,7 +10,7 @@ from .context import Context
 from .lifecycle import Action
 
 
-class Questions:
+class SystemRequests:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.by_topic: dict[str | None, Callable[[], object]] = {wire.STORE_ROOM_TOPIC: self._room}
@@ -20,7 +20,7 @@ class Questions:
         store = self._context.store
         return {"free_items": store.limit - len(store), "free_bytes": store.byte_limit - store.size}
 
-    def ahead_of(self, proceed: Action) -> Action:
+    def intercept(self, proceed: Action) -> Action:
         def open_request(client: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
             answer = self.by_topic.get(packet.topic)
             if answer is None:

@@ -54,6 +54,6 @@ def install(
     for name in sorted(names, key=lambda each: kinds[each].layer):
         installed[name] = kinds[name](broker, flags)
     if names:  # outermost: any client that is connected may ask
-        broker.questions.by_topic[extensions.CAPABILITIES_TOPIC] = capabilities
-        broker.lifecycle.wrap("open_request", broker.questions.ahead_of)
+        broker.system_requests.by_topic[extensions.CAPABILITIES_TOPIC] = capabilities
+        broker.lifecycle.wrap("open_request", broker.system_requests.intercept)
     return list(installed.values())

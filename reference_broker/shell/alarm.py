@@ -48,7 +48,7 @@ class Alarm:
     def _ring(self, expected: float, has_read: bool) -> None:
         now = self._now()
         if now - expected > _SHORTEST_FREEZE:
-            self._broker.thawed(now - expected, now)
+            self._broker.note_freeze(now - expected, now)
             if not has_read:
                 self._time = -math.inf
                 self._set(_READING_SECONDS, has_read=True)

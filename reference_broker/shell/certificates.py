@@ -16,7 +16,7 @@ _PEM = re.compile(rb"-----BEGIN (?:TRUSTED |X509 )?CERTIFICATE-----([^-]*)-----E
 _VERSION_TAG, _UTC_TIME_TAG = 0xA0, 0x17
 
 # A subject and its public key, which stay the same when an authority's certificate is renewed.
-Holder = tuple[bytes, bytes]
+Authority = tuple[bytes, bytes]
 
 
 class TlsFiles(NamedTuple):
@@ -31,7 +31,7 @@ class Tls(NamedTuple):
     dialing: ssl.SSLContext
     files: TlsFiles
     expires: datetime
-    authorities: frozenset[Holder]  # those of the CA file
+    authorities: frozenset[Authority]  # those of the CA file
 
     def reloaded(self) -> "Tls":
         """From the same files as they are now. Raises CannotStart."""
@@ -41,7 +41,7 @@ class Tls(NamedTuple):
             raise CannotStart(f"{self.files.certfile} expired on {new.expires:%Y-%m-%d}")
         return new
 
-    def vouching_for(self, peer: ssl.SSLObject) -> frozenset[Holder]:
+    def authorities_of(self, peer: ssl.SSLObject) -> frozenset[Authority]:
         """The authorities of the CA file without which this handshake would have failed."""
         if not self.authorities or peer.getpeercert(binary_form=True) is None:
             return frozenset()
@@ -51,7 +51,7 @@ class Tls(NamedTuple):
         except AttributeError:
             return self.authorities
         needed = [each for each in chain[:-1] if each not in shown] + chain[-1:]
-        return _holders("".join(each.public_bytes() for each in needed).encode())
+        return _authorities_in("".join(each.public_bytes() for each in needed).encode())
 
 
 def load_tls(files: TlsFiles) -> Tls | None:
@@ -86,7 +86,7 @@ def load_tls(files: TlsFiles) -> Tls | None:
     with _loading(certfile):
         expires = _expiry(own)
     with _loading(cafile or "--cafile"):
-        return Tls(accepting, dialing, files, expires, _holders(trusted))
+        return Tls(accepting, dialing, files, expires, _authorities_in(trusted))
 
 
 def _read(name: str, flag: str) -> bytes:
@@ -111,7 +111,7 @@ def _loading(names: str) -> Iterator[None]:
         raise CannotStart(f"cannot load {names}: a certificate in it is damaged") from None
 
 
-def _holders(pem: bytes) -> frozenset[Holder]:
+def _authorities_in(pem: bytes) -> frozenset[Authority]:
     return frozenset((subject, key) for _, subject, key in _certificates(pem))
 
 

@@ -11,10 +11,10 @@ from ..core.broker import Broker
 _SAMPLE_SECONDS = 0.25
 # TCP shows a slow reader's progress in steps of 64 KiB and more, which can be far apart.
 _STALLED_SECONDS = 60
-_HURRIED_SECONDS = 8  # without input either; service managers kill after 10 s or more
+_URGENT_STALLED_SECONDS = 8  # without input either; service managers kill after 10 s or more
 _CLOSE_SECONDS = 5  # for the peer to close, once it has everything
-_HURRIED_CLOSE_SECONDS = 1
-_FAREWELL_BYTES = 128  # a DISCONNECT alone, to a peer that has vanished, is not worth a wait
+_URGENT_CLOSE_SECONDS = 1
+_DISCONNECT_BYTES = 128  # a DISCONNECT alone, to a peer that has vanished, is not worth a wait
 
 
 class ClosedLink(Protocol):
@@ -90,16 +90,16 @@ class Closing:
         wait.silent = (
             0 if link.read > wait.read else min(wait.silent + _SAMPLE_SECONDS, wait.stalled)
         )
-        wait.was_behind |= undelivered > _FAREWELL_BYTES
+        wait.was_behind |= undelivered > _DISCONNECT_BYTES
         self._buffered += link.unsent() - wait.buffered
         wait.buffered, wait.undelivered, wait.read = link.unsent(), undelivered, link.read
 
     def _has_run_out(self, wait: _Wait) -> bool:
-        is_hurried = self._broker.is_stopping or self._is_short_of_descriptors()
+        is_urgent = self._broker.is_stopping or self._is_short_of_descriptors()
         if wait.stalled >= _STALLED_SECONDS:
             return True
         if wait.undelivered and wait.was_behind:
-            return is_hurried and wait.silent >= _HURRIED_SECONDS
-        seconds = _HURRIED_CLOSE_SECONDS if is_hurried else _CLOSE_SECONDS
+            return is_urgent and wait.silent >= _URGENT_STALLED_SECONDS
+        seconds = _URGENT_CLOSE_SECONDS if is_urgent else _CLOSE_SECONDS
         # A slow reader still has its own buffer to read, and a closed socket resets its pings.
         return wait.silent >= 2 * seconds if wait.was_behind else wait.stalled >= seconds

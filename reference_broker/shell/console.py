@@ -15,7 +15,7 @@ from tbus.common.text import printable
 from ..core.log import Level
 
 _LONGEST_TEXT = 200
-_MOST_WAITING_LINES = 20_000
+_MAX_WAITING_LINES = 20_000
 _CLOSING_SECONDS = 1.0
 
 
@@ -64,7 +64,7 @@ class Console:
         self._writer.start()
 
     def __call__(self, level: Level, event: str, fields: Mapping[str, object]) -> None:
-        if self._lines.qsize() >= _MOST_WAITING_LINES:
+        if self._lines.qsize() >= _MAX_WAITING_LINES:
             self._dropped += 1
             return
         now = time.time()

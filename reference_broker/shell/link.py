@@ -36,7 +36,7 @@ class Receiver(Protocol):
     def writable(self, connection: Any) -> None: ...
     def lost(self, connection: Any, why: str, now: float) -> None: ...
     def refuse(self, connection: Any, why: str, now: float) -> None: ...
-    def shed(self, why: str, now: float) -> None: ...
+    def drop_oldest_pending(self, why: str, now: float) -> None: ...
 
 
 class LinkOwner(Protocol):
@@ -86,7 +86,9 @@ class Link(asyncio.Protocol):
         if self._dialed is None:
             self._connection = self._broker.accepted(self, peer, server.now())
             if server.is_short_of_descriptors():
-                self._broker.shed("the broker has no file descriptor to spare", server.now())
+                self._broker.drop_oldest_pending(
+                    "the broker has no file descriptor to spare", server.now()
+                )
         else:
             self._connection = server.broker.dialed(self._dialed, self, peer, server.now())
         server.schedule_wake()
@@ -139,12 +141,12 @@ class Link(asyncio.Protocol):
             return False
         return bool(self._rest) or (not self._is_paused and sockets.unread(self._socket) > 0)
 
-    def dismiss(self) -> bool:
-        """Whether this is a client that the core could dismiss ahead of the others."""
+    def disconnect_early(self) -> bool:
+        """Whether this is a client that the core could disconnect ahead of the others."""
         if self._broker is not self._server.broker:
             return False
-        self._server.broker.dismiss(self._connection)
-        return bool(self._connection.is_dismissed)
+        self._server.broker.disconnect_early(self._connection)
+        return bool(self._connection.disconnect_sent)
 
     def pause_reading(self) -> None:
         self._is_paused = True

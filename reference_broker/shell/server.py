@@ -25,10 +25,10 @@ from .process import descriptors_for_links, fill_standard_descriptors, loop_fact
 from .tls import TlsLink
 
 _DIAL_SECONDS = 5.0
-_TURN_SECONDS = 0.02  # of a broker that is stopping, between two looks at its links
-_LAST_WORDS_SECONDS = 0.5  # for dismissed clients to close, and for the others to fall quiet
-_MOST_READING_SECONDS = 5
-_INSISTING_TURNS = 50  # a signal that comes twice at once was only passed on by a parent
+_POLL_SECONDS = 0.02  # of a broker that is stopping, between two looks at its links
+_DRAIN_SECONDS = 0.5  # for publishers to close, and for the others to fall quiet
+_MAX_READING_SECONDS = 5
+_SAME_SIGNAL_POLLS = 50  # a signal that comes twice at once was only passed on by a parent
 
 
 def serve(
@@ -76,7 +76,7 @@ class Server:
         self._log = log
         self.tls = tls
         self._most_links = descriptors_for_links()
-        self._calls: set[asyncio.Task[None]] = set()
+        self._dials: set[asyncio.Task[None]] = set()
         self.closing = Closing(loop, self.broker, self.is_short_of_descriptors)
         self._alarm = Alarm(loop, self.broker, self.now)
         self.schedule_wake: Callable[[], None] = self._alarm.schedule
@@ -149,10 +149,10 @@ class Server:
                     self.broker.join(join_address(*neighbor), self.now())
                 await stop.wait()
             self._log.info("shutting down")
-            self.broker.flow.wind_down()
-            await asyncio.sleep(_TURN_SECONDS)  # accepts, reads and answers what is there
-        await self._read_last_words()
-        await self._say_goodbye(stop)
+            self.broker.flow.prepare_to_stop()
+            await asyncio.sleep(_POLL_SECONDS)  # accepts, reads and answers what is there
+        await self._drain_input()
+        await self._close_connections(stop)
 
     @contextlib.asynccontextmanager
     async def _status_page(self, listener: socket.socket | None) -> AsyncIterator[None]:
@@ -176,22 +176,22 @@ class Server:
     def _link(self, dialed: str | None = None, host: str | None = None) -> Link:
         return TlsLink(self, self.tls, dialed, host) if self.tls else Link(self, dialed)
 
-    async def _read_last_words(self) -> None:
+    async def _drain_input(self) -> None:
         """Serve what publishers have sent, while its subscribers are still connected."""
-        dismissed = {link for link in list(self.links) if link.dismiss()}
+        publishers = {link for link in list(self.links) if link.disconnect_early()}
         began = self.now()
-        while self.now() < began + _MOST_READING_SECONDS:
+        while self.now() < began + _MAX_READING_SECONDS:
             before = sum(link.read for link in self.links)
-            await asyncio.sleep(_TURN_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             is_quiet = before == sum(link.read for link in self.links)
-            is_late = self.now() >= began + _LAST_WORDS_SECONDS
-            is_over = is_late or (is_quiet and dismissed.isdisjoint(self.links))
+            is_late = self.now() >= began + _DRAIN_SECONDS
+            is_over = is_late or (is_quiet and publishers.isdisjoint(self.links))
             if is_over and not any(link.has_input() for link in self.links):
                 return
 
-    async def _say_goodbye(self, stop: asyncio.Event) -> None:
+    async def _close_connections(self, stop: asyncio.Event) -> None:
         """Wait while readers take their queues, unless the signal comes again."""
-        for call in self._calls:
+        for call in self._dials:
             call.cancel()
         self._alarm.cancel()
         self.broker.stop()
@@ -201,21 +201,21 @@ class Server:
         last = set(self.links)
         for link in last:
             link.close()
-        for turn in itertools.count():
-            if turn <= _INSISTING_TURNS:
+        for poll in itertools.count():
+            if poll <= _SAME_SIGNAL_POLLS:
                 stop.clear()
             if stop.is_set() or last.isdisjoint(self.links):
                 break
-            await asyncio.sleep(_TURN_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
         for link in list(self.links):
             self.closing.give_up(link)
 
     def _dial(self, address: str) -> None:
-        call = self.loop.create_task(self._call(address))
-        self._calls.add(call)
-        call.add_done_callback(self._calls.discard)
+        call = self.loop.create_task(self._connect_to(address))
+        self._dials.add(call)
+        call.add_done_callback(self._dials.discard)
 
-    async def _call(self, address: str) -> None:
+    async def _connect_to(self, address: str) -> None:
         try:
             if (target := split_address(address)) is None:
                 raise ValueError("that is not an address")

@@ -5,7 +5,7 @@ import contextlib
 import ssl
 
 from ..errors import explain
-from .certificates import Holder, Tls
+from .certificates import Authority, Tls
 from .link import Link, LinkOwner, Receiver
 
 _RECORD_SIZE = 16 * 1024
@@ -29,7 +29,7 @@ class TlsLink(Link):
         self._early: list[bytes] | None = []  # what was written before the handshake ended
         self._has_ended = False
         self._made_with = tls
-        self._vouchers: frozenset[Holder] = frozenset()
+        self._authorities: frozenset[Authority] = frozenset()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -77,7 +77,7 @@ class TlsLink(Link):
     def check_trust(self) -> None:
         """End the connection if the CA file no longer has the authority that admitted the peer."""
         tls = self._server.tls
-        if tls and not self._has_ended and not self._vouchers <= tls.authorities:
+        if tls and not self._has_ended and not self._authorities <= tls.authorities:
             why = "TLS: the authority of its certificate is no longer trusted"
             self._broker.refuse(self._connection, why, self._server.now())
 
@@ -85,7 +85,7 @@ class TlsLink(Link):
         if self._early is not None:
             self._tls.do_handshake()
             early, self._early = self._early, None
-            self._vouchers = self._made_with.vouching_for(self._tls)
+            self._authorities = self._made_with.authorities_of(self._tls)
             self.check_trust()  # the files may have been reloaded since the handshake began
             self.write(b"".join(early))
 

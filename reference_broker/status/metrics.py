@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from .snapshot import LONGEST_TEXT, Json
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
-_MOST_LABELLED_TOPICS = 500  # in the broker's whole life, since Prometheus keeps each series
+_MAX_LABELLED_TOPICS = 500  # in the broker's whole life, since Prometheus keeps each series
 
 # Name, place in the snapshot, and help. A name that ends with `_total` is a counter.
 _UNLABELLED = (
@@ -89,7 +89,7 @@ class Metrics:
     def _has_series(self, topic: str) -> bool:
         """Gives a new topic its series, if there is room."""
         was_cut = len(topic) > LONGEST_TEXT  # and so may stand for several topics
-        if topic not in self._topics and not was_cut and len(self._topics) < _MOST_LABELLED_TOPICS:
+        if topic not in self._topics and not was_cut and len(self._topics) < _MAX_LABELLED_TOPICS:
             self._topics[topic] = {key: _Counter() for key in _OF_A_TOPIC}
         return topic in self._topics
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-MOST_ROWS = 200
+MAX_ROWS = 200
 _LEADERS = 10  # of each figure
 _Row = TypeVar("_Row")
 
@@ -15,10 +15,10 @@ def ranked(figures: Mapping[_Row, tuple[float, ...]]) -> list[_Row]:
     starts with the right rows.
     """
     order = sorted(figures, key=figures.__getitem__, reverse=True)
-    if len(order) <= MOST_ROWS:
+    if len(order) <= MAX_ROWS:
         return order
     places, kept = list(range(len(order))), set[int]()
     for column in zip(*(figures[row] for row in order), strict=True):
         kept.update(sorted(places, key=column.__getitem__, reverse=True)[:_LEADERS])
-    others = [place for place in places[:MOST_ROWS] if place not in kept]
-    return [order[place] for place in sorted([*kept, *others[: MOST_ROWS - len(kept)]])]
+    others = [place for place in places[:MAX_ROWS] if place not in kept]
+    return [order[place] for place in sorted([*kept, *others[: MAX_ROWS - len(kept)]])]

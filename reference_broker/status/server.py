@@ -12,7 +12,7 @@ from ..core.log import Log
 from .exchange import Exchange
 from .routes import Admit, Request, Response, Routes, TakeSnapshot, plain
 
-_MOST_CONNECTIONS = 32
+_MAX_CONNECTIONS = 32
 _CONNECTION_SECONDS = 10.0  # for the handshake, the request and the response together
 _SECONDS_BETWEEN_ACCEPTS = 0.005
 _SECONDS_AFTER_FAILED_ACCEPT = 0.25
@@ -50,7 +50,7 @@ class StatusServer:
                 await asyncio.sleep(_SECONDS_AFTER_FAILED_ACCEPT)
                 continue
             self._connections = [task for task in self._connections if not task.done()]
-            if len(self._connections) >= _MOST_CONNECTIONS:
+            if len(self._connections) >= _MAX_CONNECTIONS:
                 self._connections.pop(0).cancel()  # so that silent peers cannot fail a health check
             self._connections.append(asyncio.create_task(self._serve(peer, tls())))
             await asyncio.sleep(_SECONDS_BETWEEN_ACCEPTS)

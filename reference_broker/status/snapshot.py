@@ -12,18 +12,18 @@ from tbus.codec import wire
 from tbus.common.text import told_apart
 
 from ..core.connection import Connection
-from ..core.context import Context, Lost
+from ..core.context import Context, LostNeighbor
 from ..core.meter import TRAFFIC_COUNTERS, Meter, Traffic, read_link, read_traffic
 from ..core.rates import WINDOW_SECONDS
 from ..core.topics import FilterIndex
-from .ranking import MOST_ROWS, ranked
+from .ranking import MAX_ROWS, ranked
 
 Json = dict[str, Any]
 
 FORMAT_VERSION = 1
 LONGEST_TEXT = 120  # of a longer text, so many characters are kept, and its length is added
 _LINK_COUNTERS = ("messages_in", "messages_out", "bytes_in", "bytes_out")
-_MOST_NAMES_IN_A_ROW = 10
+_MAX_NAMES_IN_A_ROW = 10
 _MATCHING_BUDGET = 400_000  # subscribers found, over all listed topics
 _KINDS_BY_RANK = (
     "messages",
@@ -66,9 +66,9 @@ def snapshot(context: Context, now: float, by_rate: bool = True) -> Json:
             _link(each, meter, now) for each in _busiest(context.neighbors.values(), meter, now)
         ],
         "down_neighbor_count": len(down),
-        "down_neighbors": down[:MOST_ROWS],
+        "down_neighbors": down[:MAX_ROWS],
         "departed_neighbor_count": len(departed),
-        "departed_neighbors": departed[:MOST_ROWS],
+        "departed_neighbors": departed[:MAX_ROWS],
     }
     shown = told_apart(_texts(status))
     return status | {"escaped": {text: each for text, each in shown.items() if each != text}}
@@ -135,7 +135,7 @@ def _client(client: Connection, meter: Meter, now: float) -> Json:
 def _absent_neighbors(context: Context, now: float) -> tuple[list[Json], list[Json]]:
     """Those that are down, and those that had joined this broker and then left on purpose."""
 
-    def row(broker_id: str, address: str, lost: Lost | None) -> Json:
+    def row(broker_id: str, address: str, lost: LostNeighbor | None) -> Json:
         return {
             "id": _cut(broker_id),
             "address": _cut(address),
@@ -166,7 +166,7 @@ def _topics(context: Context, meter: Meter, now: float, by_rate: bool) -> Iterat
     if by_rate:
         busiest = ranked({name: rates(each) + read_traffic(each) for name, each in topics.items()})
     else:
-        busiest = nlargest(MOST_ROWS, topics, key=lambda name: topics[name].messages)
+        busiest = nlargest(MAX_ROWS, topics, key=lambda name: topics[name].messages)
     for topic in busiest:
         audience: Json = {"subscriber_count": None, "subscribers": None}
         if budget > 0:
@@ -192,7 +192,7 @@ def _filters(context: Context) -> list[Json]:
         for prefix, index in _indexes(context)
         for text, holders in index.items()
     )
-    most_held = nlargest(MOST_ROWS, held, key=lambda each: len(each[1]))
+    most_held = nlargest(MAX_ROWS, held, key=lambda each: len(each[1]))
     return [{"filter": _cut(text), **_audience(holders)} for text, holders in most_held]
 
 
@@ -218,7 +218,7 @@ def _audience(subscribers: Collection[Connection]) -> Json:
 
 
 def _some(names: Iterable[str]) -> list[str]:
-    return sorted(map(_cut, islice(names, _MOST_NAMES_IN_A_ROW)))
+    return sorted(map(_cut, islice(names, _MAX_NAMES_IN_A_ROW)))
 
 
 def _cut(text: str) -> str:

@@ -18,7 +18,7 @@ from .keys import read_signing_key
 from .revoking import revoke
 from .tokens import FINGERPRINT, fingerprint_of
 
-_MOST_HOURS = 1_000_000
+_MAX_HOURS = 1_000_000
 
 
 def mint(
@@ -49,8 +49,8 @@ def mint(
         return _revoke(revoked, rights)
     if key_file is None or identity is None or revoked is not None or rights is not None:
         raise CannotDo("give either KEY and IDENTITY, or --revoke FILE and --rights FILE")
-    if not 0 < hours <= _MOST_HOURS:
-        raise CannotDo(f"--hours must be above 0 and at most {_MOST_HOURS}, not {hours:g}")
+    if not 0 < hours <= _MAX_HOURS:
+        raise CannotDo(f"--hours must be above 0 and at most {_MAX_HOURS}, not {hours:g}")
     if new_key:
         _write_secret(key_file)
     try:

@@ -5,7 +5,7 @@ from .rights import Identity, Rights
 
 _SPARE_USERS = 1024
 # For each identity, so that none can make the broker forget the ids of another.
-_MOST_CLAIMED_BYTES = 1 << 20
+_MAX_CLAIMED_BYTES = 1 << 20
 _CLAIM_BYTES = 200
 
 
@@ -72,7 +72,7 @@ class ClientIds:
         own = self._claimed.setdefault(name, {})
         own[client_id] = None
         self._claimed_bytes[name] = self._claimed_bytes.get(name, 0) + _size(client_id)
-        while self._claimed_bytes[name] > _MOST_CLAIMED_BYTES:
+        while self._claimed_bytes[name] > _MAX_CLAIMED_BYTES:
             self._release(next(iter(own)))
 
     def _release(self, client_id: str) -> None:

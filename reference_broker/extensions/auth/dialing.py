@@ -31,14 +31,16 @@ class Dialing:
         self._token = read_token(_FLAG, Path(name)) if name else None
         # A pipe can be read only once.
         self._token_file = Path(name) if name and Path(name).is_file() else None
-        self._may_go_far = bool(flags.get("certfile") or flags["allow_plain_token"])
+        self._may_leave_machine = bool(flags.get("certfile") or flags["allow_plain_token"])
         self._names: set[str] = set()
         self._networks: set[ipaddress.IPv4Network | ipaddress.IPv6Network] = set()
         for host in (*(flags["auth_mesh_host"] or ()), *filter(None, [first])):
             self._trust(host.strip().strip("[]"))
-        if self._token and not (self._may_go_far or all(it.is_loopback for it in self._networks)):
+        if self._token and not (
+            self._may_leave_machine or all(it.is_loopback for it in self._networks)
+        ):
             raise ValueError(_IN_CLEAR)
-        broker.mesh.dress_connect = self._add_token
+        broker.mesh.extend_connect = self._add_token
         broker.mesh.objection_to = self._objection_to
         broker.lifecycle.wrap("join_mesh", self._guard_joining)
 
@@ -73,11 +75,11 @@ class Dialing:
         except ValueError as error:
             self._context.log.warn("own token not renewed", why=str(error))
         connect = extended_wire(self._context.codec).Connect
-        dressed: wire.Packet = connect(**asdict(packet), has_token=True, token=self._token)
-        return dressed
+        extended: wire.Packet = connect(**asdict(packet), has_token=True, token=self._token)
+        return extended
 
     def _is_exposed(self, link: Connection) -> bool:
-        return not (self._may_go_far or is_loopback(_host_of(link.peer)))
+        return not (self._may_leave_machine or is_loopback(_host_of(link.peer)))
 
     def _guard_joining(self, proceed: Action) -> Action:
         """Where a name leads shows only once it is dialed. That call went without the token."""

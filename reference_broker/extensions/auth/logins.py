@@ -78,14 +78,14 @@ class Logins:
     def recheck(self, objection_to: Callable[[Connection], str | None]) -> None:
         """End the connections that could not log in now, or to which there is an objection."""
         self._context.routes.clear()
-        verdicts = []
+        endings = []
         for connection, login in self._logins.items():
             if why := self._lost_right(connection, login.claims) or objection_to(connection):
-                verdicts.append((self._end, connection, why))
+                endings.append((self._end, connection, why))
             elif why := self._policy.objection_to(login.claims):
-                verdicts.append((self._lapse, connection, why))
-        self.ending = {connection for _, connection, _ in verdicts}
-        for act, connection, why in verdicts:
+                endings.append((self._token_failed, connection, why))
+        self.ending = {connection for _, connection, _ in endings}
+        for act, connection, why in endings:
             if connection.state != "closed":
                 act(connection, why)
         self.ending = set()
@@ -160,9 +160,9 @@ class Logins:
 
     def _expire(self, connection: Connection) -> None:
         name = self._logins[connection].claims.identity
-        self._lapse(connection, f"the token of {name} has expired")
+        self._token_failed(connection, f"the token of {name} has expired")
 
-    def _lapse(self, connection: Connection, why: str) -> None:
+    def _token_failed(self, connection: Connection, why: str) -> None:
         if not self._is_held(connection, why):
             self._end(connection, why)
 

@@ -7,7 +7,7 @@ shows to be that service:
 - One that may only read it is the service if it stands out from every other reader.
 
 An identity that may publish and read anywhere, such as an administrator, is in most files and says
-nothing about any one topic. It counts as a rival from the moment at which it subscribes to the
+nothing about any one topic. It counts as a competitor from the moment at which it subscribes to the
 topic, or joins the group. In a mesh it may have done so elsewhere, so there it always counts.
 """
 
@@ -20,10 +20,10 @@ from ...core.context import Context
 from ...core.topics import FilterIndex
 from .rights import Identity, Rights
 
-_MOST_REMEMBERED = 10_000
+_MAX_REMEMBERED = 10_000
 
 
-class _Standing(Enum):
+class _Access(Enum):
     DENIED = auto()
     UNLESS_CONTESTED = auto()
     GRANTED = auto()
@@ -34,7 +34,7 @@ class Version1:
         self._context = context
         self._served: FilterIndex[None] = FilterIndex()  # by trusted identities, since the start
         self._joined: set[str] = set()
-        self._standing = lru_cache(1024)(_standing)
+        self._access = lru_cache(1024)(_access)
 
     def may_answer(self, rights: Rights, identity: Identity, topic: str) -> bool:
         return self._decide(rights, identity, topic, bool(self._served.match(topic)))
@@ -46,36 +46,36 @@ class Version1:
         """Of a plain or shared filter. Whether others may have lost their place in a group."""
         if not identity.may_publish(inner):
             return False
-        if inner != wire.WILDCARD and len(self._served) < _MOST_REMEMBERED:  # `#` is a monitor's
+        if inner != wire.WILDCARD and len(self._served) < _MAX_REMEMBERED:  # `#` is a monitor's
             self._served.add(inner, None)
         is_new = topic_filter != inner and topic_filter not in self._joined
-        if is_new and len(self._joined) < _MOST_REMEMBERED:
+        if is_new and len(self._joined) < _MAX_REMEMBERED:
             self._joined.add(topic_filter)
         return is_new
 
     def _decide(self, rights: Rights, identity: Identity, text: str, is_contested: bool) -> bool:
-        standing = self._standing(rights, identity, text)
-        if standing is not _Standing.UNLESS_CONTESTED:
-            return standing is _Standing.GRANTED
-        has_forgotten = max(len(self._served), len(self._joined)) >= _MOST_REMEMBERED
+        access = self._access(rights, identity, text)
+        if access is not _Access.UNLESS_CONTESTED:
+            return access is _Access.GRANTED
+        has_forgotten = max(len(self._served), len(self._joined)) >= _MAX_REMEMBERED
         is_meshed = self._context.neighbors or self._context.wanted_neighbors
         return not (is_contested or has_forgotten or is_meshed)
 
 
-def _standing(rights: Rights, identity: Identity, text: str) -> _Standing:
+def _access(rights: Rights, identity: Identity, text: str) -> _Access:
     if not identity.may_read(text):
-        return _Standing.DENIED
+        return _Access.DENIED
     if identity.may_publish(text):
-        return _Standing.GRANTED
-    standing, signs = _Standing.GRANTED, _signs_of_service(identity, text)
-    for rival in rights.identities.values():
-        if rival is identity or not rival.may_read(text):
+        return _Access.GRANTED
+    access, signs = _Access.GRANTED, _signs_of_service(identity, text)
+    for other in rights.identities.values():
+        if other is identity or not other.may_read(text):
             continue
-        if rival.may_publish(text) and not _names(rival, text) and _names(identity, text):
-            standing = _Standing.UNLESS_CONTESTED
-        elif rival.may_answer(text) or not signs > _signs_of_service(rival, text):
-            return _Standing.DENIED
-    return standing
+        if other.may_publish(text) and not _names(other, text) and _names(identity, text):
+            access = _Access.UNLESS_CONTESTED
+        elif other.may_answer(text) or not signs > _signs_of_service(other, text):
+            return _Access.DENIED
+    return access
 
 
 def _signs_of_service(identity: Identity, text: str) -> set[str]:

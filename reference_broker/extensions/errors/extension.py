@@ -11,7 +11,7 @@ from ...core.broker import Broker
 from ...core.connection import Connection, Route
 from ...core.lifecycle import Action, Refusal
 from ...shell.extension import Extension
-from .reporter import Verdicts, has_opted_in
+from .reporter import Reporter, has_opted_in
 
 
 class Errors(Extension):
@@ -19,11 +19,11 @@ class Errors(Extension):
 
     def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:
         super().__init__(broker, flags)
-        self._verdicts = Verdicts(broker)
+        self._reporter = Reporter(broker)
         self._find = broker.requests.table.find
         self._greeting = self.context.codec.encode(wire.Publish(topic=ERRORS_TOPIC, payload=b""))
-        broker.requests.watch(self._verdicts)
-        self.context.on_closed.append(self._verdicts.closed)
+        broker.requests.observe(self._reporter)
+        self.context.on_closed.append(self._reporter.closed)
         fetched_by = broker.clients.fetched_by
         broker.clients.fetched_by = lambda text: None if text == ERRORS_TOPIC else fetched_by(text)
         for action, method in (
@@ -49,14 +49,14 @@ class Errors(Extension):
             return proceed(client, packet, frame)
         client.send_control(self._greeting)  # ERR-1
         proceed(client, packet, frame)
-        self._verdicts.opted_in(client)
+        self._reporter.opted_in(client)
         return None
 
     def _subscribe_for_neighbor(
         self, proceed: Action, neighbor: Connection, packet: wire.Subscribe, frame: bytes
     ) -> Route | None:
         if packet.topic_filter == NEIGHBOR_FILTER:
-            self._verdicts.asking.add(neighbor)
+            self._reporter.asking.add(neighbor)
         return proceed(neighbor, packet, frame)
 
     def _publish(
@@ -74,36 +74,36 @@ class Errors(Extension):
         self, proceed: Action, neighbor: Connection, packet: wire.Publish, frame: bytes
     ) -> None:
         self._publish(proceed, neighbor, packet, frame)
-        if neighbor in self._verdicts.asking and self._find(packet) is None:
+        if neighbor in self._reporter.asking and self._find(packet) is None:
             self._say_no_responder(neighbor, packet, packet.response_destination)
 
     def _report(
         self, proceed: Action, client: Connection, packet: wire.Reqack, frame: bytes
     ) -> Route | None:
         reason = _reason_in(packet, is_allowed=has_opted_in(client))
-        if packet.request_state != self._verdicts.handler_failed or not has_opted_in(client):
+        if packet.request_state != self._reporter.handler_failed or not has_opted_in(client):
             return proceed(client, packet, frame)
         if request := self._find(packet):
-            self._verdicts.failed(request, client, reason)
+            self._reporter.failed(request, client, reason)
         return None
 
     def _report_for_neighbor(
         self, proceed: Action, neighbor: Connection, packet: wire.Reqack, frame: bytes
     ) -> Route | None:
-        is_asked = neighbor in self._verdicts.asked
+        is_asked = neighbor in self._reporter.asked
         reason = _reason_in(packet, is_allowed=is_asked)
         if request := self._find(packet):
             if packet.request_state == wire.RequestState.DELIVERED:
-                self._verdicts.taken(request, neighbor)
-            elif is_asked and packet.request_state in self._verdicts.states:
-                self._verdicts.given_up(request, neighbor, packet.request_state, reason)
+                self._reporter.taken(request, neighbor)
+            elif is_asked and packet.request_state in self._reporter.states:
+                self._reporter.given_up(request, neighbor, packet.request_state, reason)
         return proceed(neighbor, packet, frame)
 
     def _say_no_responder(
         self, peer: Connection, request: wire.Publish, destination: str | None
     ) -> None:
-        state = self._verdicts.no_responder
-        self._verdicts.send(peer, state, request.packet_id, destination, request.topic)
+        state = self._reporter.no_responder
+        self._reporter.send(peer, state, request.packet_id, destination, request.topic)
 
 
 def _reason_in(packet: wire.Reqack, *, is_allowed: bool) -> str | None:

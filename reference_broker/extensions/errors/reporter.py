@@ -14,7 +14,7 @@ from tbus.spec.protocols.tbus.extensions.errors import (
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.limits import RECORD_SIZE
-from ...core.request_table import Request, Watcher
+from ...core.request_table import Request, RequestObserver
 from ...core.timers import Timer
 
 
@@ -23,7 +23,7 @@ def has_opted_in(client: Connection) -> bool:
 
 
 @dataclass(slots=True)
-class _Prospects:
+class _Progress:
     """What is known of a request beside its local recipients."""
 
     state: int  # to report, if nobody is left
@@ -34,7 +34,7 @@ class _Prospects:
     timer: Timer | None = None
 
 
-class Verdicts(Watcher):
+class Reporter(RequestObserver):
     def __init__(self, broker: Broker) -> None:
         self._context = broker.context
         self._requests = broker.requests
@@ -47,14 +47,14 @@ class Verdicts(Watcher):
         self.states = (self.handler_failed, self.responder_gone, self.no_responder)
         self.asked: set[Connection] = set()  # neighbours that we have asked for errors
         self.asking: set[Connection] = set()  # neighbours that have asked us
-        self._prospects: dict[Request, _Prospects] = {}
-        self._untold: dict[str, dict[Request, None]] = {}  # by requester, until it opts in
+        self._progress: dict[Request, _Progress] = {}
+        self._unreported: dict[str, dict[Request, None]] = {}  # by requester, until it opts in
 
     # What the core tells.
 
     def forwarding(self, request: Request, neighbor: Connection) -> None:
         self._of(request).silent[neighbor] = self._context.timers.now + NEIGHBOR_PATIENCE_SECONDS
-        if neighbor not in self.asked and self._listener_of(request):  # ERR-10
+        if neighbor not in self.asked and self._peer_to_notify(request):  # ERR-10
             self.asked.add(neighbor)
             question = wire.Subscribe(packet_id=1, topic_filter=NEIGHBOR_FILTER)
             neighbor.send_control(self._context.codec.encode(question))
@@ -66,31 +66,31 @@ class Verdicts(Watcher):
     def reconsider(self, request: Request) -> None:
         if request.state not in ("sent", "relayed") or self._requests.is_expected(request):
             return
-        prospects = self._of(request)
-        if prospects.takers or self._awaits_silent_neighbors(request, prospects):
+        progress = self._of(request)
+        if progress.takers or self._awaits_silent_neighbors(request, progress):
             return
-        if self._tell(request):
+        if self._notify(request):
             self._requests.end(request)
         elif request.state == "sent":
-            self._untold.setdefault(request.origin, {})[request] = None
+            self._unreported.setdefault(request.origin, {})[request] = None
 
     def reports_unstorable(self, request: Request) -> bool:
-        prospects = self._of(request)
-        return not (prospects.silent or prospects.takers) and self._tell(request)
+        progress = self._of(request)
+        return not (progress.silent or progress.takers) and self._notify(request)
 
     def settled(self, request: Request) -> None:
-        if prospects := self._prospects.pop(request, None):
-            self._context.timers.cancel(prospects.timer)
-        if untold := self._untold.get(request.origin):
-            untold.pop(request, None)
-            if not untold:
-                del self._untold[request.origin]
+        if progress := self._progress.pop(request, None):
+            self._context.timers.cancel(progress.timer)
+        if unreported := self._unreported.get(request.origin):
+            unreported.pop(request, None)
+            if not unreported:
+                del self._unreported[request.origin]
 
     # What peers tell.
 
     def opted_in(self, client: Connection) -> None:
         """ERR-9."""
-        for request in self._untold.pop(client.id or "", {}):
+        for request in self._unreported.pop(client.id or "", {}):
             self.reconsider(request)
 
     def failed(self, request: Request, client: Connection, reason: str | None) -> None:
@@ -99,18 +99,18 @@ class Verdicts(Watcher):
             self._requests.release(request, client)
 
     def taken(self, request: Request, neighbor: Connection) -> None:
-        prospects = self._prospects.get(request)
-        if prospects and neighbor.id in request.forwarded_to:
-            prospects.silent.pop(neighbor, None)
-            prospects.takers.add(neighbor)
+        progress = self._progress.get(request)
+        if progress and neighbor.id in request.forwarded_to:
+            progress.silent.pop(neighbor, None)
+            progress.takers.add(neighbor)
 
     def given_up(
         self, request: Request, neighbor: Connection, state: int, reason: str | None = None
     ) -> None:
-        prospects = self._prospects.get(request)
-        if prospects and (neighbor in prospects.silent or neighbor in prospects.takers):
-            prospects.silent.pop(neighbor, None)
-            prospects.takers.discard(neighbor)
+        progress = self._progress.get(request)
+        if progress and (neighbor in progress.silent or neighbor in progress.takers):
+            progress.silent.pop(neighbor, None)
+            progress.takers.discard(neighbor)
             self._note(request, state, reason)
             self.reconsider(request)
 
@@ -118,7 +118,7 @@ class Verdicts(Watcher):
         if connection.state == "neighbor":
             self.asked.discard(connection)
             self.asking.discard(connection)
-            for request in list(self._prospects):
+            for request in list(self._progress):
                 self.given_up(request, connection, self.responder_gone)
 
     def send(
@@ -142,32 +142,32 @@ class Verdicts(Watcher):
             "request failed", to=peer.id, packet_id=packet_id, topic=topic, state=int(state)
         )
 
-    def _of(self, request: Request) -> _Prospects:
-        if request not in self._prospects:
-            self._prospects[request] = _Prospects(self.no_responder)
+    def _of(self, request: Request) -> _Progress:
+        if request not in self._progress:
+            self._progress[request] = _Progress(self.no_responder)
             self._requests.table.charge(request, RECORD_SIZE)
-        return self._prospects[request]
+        return self._progress[request]
 
     def _note(self, request: Request, state: int, reason: str | None = None) -> None:
-        prospects = self._of(request)
-        prospects.state = min(prospects.state, state, key=self.states.index)
-        if reason and state == self.handler_failed and prospects.reason is None:
-            prospects.reason = reason[:REASON_CHARACTERS]
-            self._requests.table.charge(request, len(prospects.reason.encode()))
+        progress = self._of(request)
+        progress.state = min(progress.state, state, key=self.states.index)
+        if reason and state == self.handler_failed and progress.reason is None:
+            progress.reason = reason[:REASON_CHARACTERS]
+            self._requests.table.charge(request, len(progress.reason.encode()))
 
-    def _awaits_silent_neighbors(self, request: Request, prospects: _Prospects) -> bool:
+    def _awaits_silent_neighbors(self, request: Request, progress: _Progress) -> bool:
         """ERR-11. A plain neighbour says nothing of a request that it has no subscriber for."""
-        if not prospects.silent:
+        if not progress.silent:
             return False
-        if prospects.state == self.no_responder:
+        if progress.state == self.no_responder:
             return True
         timers = self._context.timers
-        timers.cancel(prospects.timer)
-        if (left := max(prospects.silent.values()) - timers.now) > 0:
-            prospects.timer = timers.start(left, self.reconsider, request)
+        timers.cancel(progress.timer)
+        if (left := max(progress.silent.values()) - timers.now) > 0:
+            progress.timer = timers.start(left, self.reconsider, request)
         return left > 0
 
-    def _listener_of(self, request: Request) -> Connection | None:
+    def _peer_to_notify(self, request: Request) -> Connection | None:
         """The peer that sent the request, if it is here and wants errors."""
         if request.state == "relayed":
             neighbor = self._context.neighbors.get(request.origin)
@@ -175,8 +175,8 @@ class Verdicts(Watcher):
         client = self._context.clients.get(request.origin)
         return client if client and has_opted_in(client) else None
 
-    def _tell(self, request: Request) -> bool:
-        if (listener := self._listener_of(request)) is None:
+    def _notify(self, request: Request) -> bool:
+        if (listener := self._peer_to_notify(request)) is None:
             return False
         found = self._of(request)
         destination = request.destination if request.state == "relayed" else request.origin

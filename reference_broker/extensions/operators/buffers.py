@@ -28,24 +28,24 @@ _TICKS_A_SECOND = 64  # a window keeps the readings of one tick as one entry
 _EXTREMES = ("MIN", "MAX")
 
 
-class Tally(NamedTuple):
+class Summary(NamedTuple):
     size: int = 0
     total: Decimal = _ZERO
     lowest: Decimal | None = None
     highest: Decimal | None = None
 
     @classmethod
-    def of(cls, value: Decimal) -> "Tally":
+    def of(cls, value: Decimal) -> "Summary":
         return cls(1, value, value, value)
 
-    def merged(self, other: "Tally") -> "Tally":
+    def merged(self, other: "Summary") -> "Summary":
         if self.lowest is None or self.highest is None:
             return other
         if other.lowest is None or other.highest is None:
             return self
         total = _EXACT.add(self.total, other.total)
         extremes = min(self.lowest, other.lowest), max(self.highest, other.highest)
-        return Tally(self.size + other.size, total, *extremes)
+        return Summary(self.size + other.size, total, *extremes)
 
     def statistic(self, name: str) -> Decimal | Missing:
         """Of nothing, there is only a count."""
@@ -58,12 +58,12 @@ class Tally(NamedTuple):
         return {"SUM": self.total, "MIN": self.lowest, "MAX": self.highest}[name]
 
 
-def pooled(tallies: Iterable[Tally]) -> Tally:
-    return reduce(Tally.merged, tallies, Tally())
+def pooled(summaries: Iterable[Summary]) -> Summary:
+    return reduce(Summary.merged, summaries, Summary())
 
 
 @dataclass(slots=True)
-class Room:
+class BufferLimits:
     """The limits that all buffers share."""
 
     most_topics: int | None
@@ -81,7 +81,7 @@ class Reading(NamedTuple):
 
 
 class Buffer(ABC):
-    def __init__(self, room: Room) -> None:
+    def __init__(self, room: BufferLimits) -> None:
         self._room = room
         self.used = 0
 
@@ -114,7 +114,7 @@ class Buffer(ABC):
 class Sliding(Buffer):
     """Readings that count for `seconds`, that moment included."""
 
-    def __init__(self, room: Room, statistic: str, seconds: float) -> None:
+    def __init__(self, room: BufferLimits, statistic: str, seconds: float) -> None:
         super().__init__(room)
         self.seconds = seconds
         self.topics: OrderedDict[str, Reading] = OrderedDict()  # the last of each, oldest first
@@ -162,7 +162,7 @@ class Sliding(Buffer):
 class LastValues(Sliding):
     """A topic whose last payload is unreadable has an unknown value until it sends another."""
 
-    def __init__(self, room: Room, statistic: str, seconds: float) -> None:
+    def __init__(self, room: BufferLimits, statistic: str, seconds: float) -> None:
         super().__init__(room, statistic, seconds)
         self._unknown: OrderedDict[str, Missing] = OrderedDict()
         # For an extreme: how often each value is held, and a heap that may have former ones too.
@@ -200,11 +200,11 @@ class LastValues(Sliding):
         if self._unknown:
             return next(reversed(self._unknown.values()))
         if not self.topics:
-            return Tally().statistic(self._statistic)
+            return Summary().statistic(self._statistic)
         while self._heap and self._heap[0] not in self._counts:
             heapq.heappop(self._heap)
         extreme = self._key(self._heap[0]) if self._heap else _ZERO
-        return Tally(len(self.topics), self._total, extreme, extreme).statistic(self._statistic)
+        return Summary(len(self.topics), self._total, extreme, extreme).statistic(self._statistic)
 
     def _key(self, value: Decimal) -> Decimal:
         """The extreme has the lowest key. This is its own inverse."""
@@ -226,7 +226,9 @@ class LastValues(Sliding):
 class Window(Sliding):
     """It keeps a sum for each tick, or for an extreme, the readings that no later one beats."""
 
-    def __init__(self, room: Room, statistic: str, seconds: float, *, has_topics: bool) -> None:
+    def __init__(
+        self, room: BufferLimits, statistic: str, seconds: float, *, has_topics: bool
+    ) -> None:
         super().__init__(room, statistic, seconds)
         self._has_topics = has_topics
         self._pick = {"MIN": min, "MAX": max}.get(statistic)
@@ -289,37 +291,37 @@ class Window(Sliding):
 
     def _result(self) -> Decimal | Missing:
         if self._tick is None:
-            return Tally().statistic(self._statistic)
+            return Summary().statistic(self._statistic)
         extreme = self._entries.first.value
         if self._pick:
             return extreme
-        return Tally(self._size, self._total, extreme, extreme).statistic(self._statistic)
+        return Summary(self._size, self._total, extreme, extreme).statistic(self._statistic)
 
 
 class Period(Buffer):
-    """A tally for each topic. That of the empty topic is of readings that are not kept apart."""
+    """A summary for each topic. That of the empty topic is of readings that are not kept apart."""
 
-    def __init__(self, room: Room, *, has_topics: bool) -> None:
+    def __init__(self, room: BufferLimits, *, has_topics: bool) -> None:
         super().__init__(room)
         self._has_topics = has_topics
-        self._tallies: dict[str, Tally | Missing] = {}
+        self._summaries: dict[str, Summary | Missing] = {}
 
     def add(self, reading: Reading) -> Missing | None:
         topic, value = reading.topic if self._has_topics else "", reading.value
-        is_new = topic and topic not in self._tallies
-        if is_new and (objection := self._admit(_size(topic), topics=len(self._tallies) + 1)):
-            self._tallies[""] = objection
+        is_new = topic and topic not in self._summaries
+        if is_new and (objection := self._admit(_size(topic), topics=len(self._summaries) + 1)):
+            self._summaries[""] = objection
             return objection
-        tally = self._tallies.get(topic, Tally())
-        if isinstance(tally, Tally):
-            merged = value if isinstance(value, Missing) else tally.merged(Tally.of(value))
-            self._tallies[topic] = merged
+        summary = self._summaries.get(topic, Summary())
+        if isinstance(summary, Summary):
+            merged = value if isinstance(value, Missing) else summary.merged(Summary.of(value))
+            self._summaries[topic] = merged
         return None
 
-    def close(self) -> dict[str, Tally | Missing]:
-        tallies, self._tallies = self._tallies, {}
+    def close(self) -> dict[str, Summary | Missing]:
+        summaries, self._summaries = self._summaries, {}
         self.release()
-        return tallies
+        return summaries
 
 
 def _size(topic: str) -> int:

@@ -10,10 +10,20 @@ from tbus.spec.protocols.tbus.extensions.operators import syntax
 from tbus.spec.protocols.tbus.extensions.operators.expression import Expression
 
 from ...core.context import Context
-from .buffers import Buffer, LastValues, Period, Reading, Room, Sliding, Tally, Window, pooled
+from .buffers import (
+    Buffer,
+    BufferLimits,
+    LastValues,
+    Period,
+    Reading,
+    Sliding,
+    Summary,
+    Window,
+    pooled,
+)
 from .payloads import Missing, quoted
 from .periods import Calendar
-from .result_topics import Naming
+from .result_topics import ResultTopics
 from .subscribers import Subscribers, Subscription
 
 _TESTS: dict[str, Callable[[Decimal, Decimal], bool]] = {
@@ -26,23 +36,23 @@ _TESTS: dict[str, Callable[[Decimal, Decimal], bool]] = {
 }
 # How often idle buffers give back their room, and a set wall clock or a stuck extractor is noticed.
 _CHECK_SECONDS = 60
-_MOST_IN_LINE = 256  # past this, dropped payloads are no longer told apart by topic
+_MAX_PENDING = 256  # past this, dropped payloads are no longer told apart by topic
 _ONE = Decimal(1)
 
 
 @dataclass(frozen=True)
-class Setting:
+class Environment:
     """What all computations of one broker share."""
 
     context: Context
-    room: Room
+    room: BufferLimits
     calendar: Calendar
     last_value_seconds: int
     lists_participants: bool
 
 
 @dataclass(slots=True)
-class Awaited:
+class Pending:
     """A payload's place in line, so that it counts as of its arrival, however slow an extractor."""
 
     time: float
@@ -57,15 +67,15 @@ class Computation:
     buffer: Buffer | None = None
     seconds: float = 0  # for how long a reading counts, at most
 
-    def __init__(self, topic_filter: str, expression: Expression, setting: Setting) -> None:
+    def __init__(self, topic_filter: str, expression: Expression, environment: Environment) -> None:
         self.filter = topic_filter
         self.expression = expression
         self.is_stopped = False
-        self._context = setting.context
-        self._timers = setting.context.timers
-        self._naming = Naming(expression, lists_participants=setting.lists_participants)
+        self._context = environment.context
+        self._timers = environment.context.timers
+        self._naming = ResultTopics(expression, lists_participants=environment.lists_participants)
         self.subscribers = Subscribers(self._context, topic_filter, self._naming.topic(()))
-        self._line: deque[Awaited] = deque()
+        self._pending: deque[Pending] = deque()
         self._timer = self._timers.start(0, self._check, None)
 
     def take_text(self, topic: str, payload: bytes) -> None:
@@ -79,31 +89,31 @@ class Computation:
     def take(self, topic: str, value: Decimal | Missing) -> None:
         self._take_at(self._clock(), topic, value)
 
-    def wait_for(self, topic: str) -> Awaited:
-        self._line.append(awaited := Awaited(self._clock(), topic))
-        return awaited
+    def wait_for(self, topic: str) -> Pending:
+        self._pending.append(pending := Pending(self._clock(), topic))
+        return pending
 
-    def resolve(self, awaited: Awaited, value: Decimal | Missing | None) -> None:
-        awaited.value, awaited.is_done = value, True
-        while self._line and self._line[0].is_done and not self.is_stopped:
-            first = self._line.popleft()
+    def resolve(self, pending: Pending, value: Decimal | Missing | None) -> None:
+        pending.value, pending.is_done = value, True
+        while self._pending and self._pending[0].is_done and not self.is_stopped:
+            first = self._pending.popleft()
             if first.value is not None:
                 self._take_at(first.time, first.topic, first.value)
         if not self.is_stopped:
-            self._advance(self._horizon())
+            self._advance(self._complete_until())
 
     def miss(self, topic: str, missing: Missing) -> None:
         """A payload that no extractor will see."""
-        line = self._line
+        line = self._pending
         if not line:
             self.take(topic, missing)
             return
         self.subscribers.explain(missing.why)  # now, for the line may never move
         if self.buffer:
-            is_long = len(line) >= _MOST_IN_LINE
+            is_long = len(line) >= _MAX_PENDING
             if is_long and not (line[-1].topic or line[-2].topic):
                 line.pop()  # the first and the last of a run say enough
-            line.append(Awaited(self._clock(), "" if is_long else topic, missing, True))
+            line.append(Pending(self._clock(), "" if is_long else topic, missing, True))
 
     def resume(self, subscription: Subscription, *, is_certain: bool) -> None:
         """For a subscriber whose statistic was not kept. Unless `is_certain`, it may be new."""
@@ -117,14 +127,14 @@ class Computation:
     def _clock(self) -> float:
         return self._timers.now
 
-    def _horizon(self) -> float:
+    def _complete_until(self) -> float:
         """The time up to which all readings are in."""
-        return self._line[0].time if self._line else self._clock()
+        return self._pending[0].time if self._pending else self._clock()
 
     def _check(self, _: None) -> None:
-        if (waited := self._clock() - self._horizon()) >= _CHECK_SECONDS:
+        if (waited := self._clock() - self._complete_until()) >= _CHECK_SECONDS:
             self.subscribers.explain(f"a payload has waited {waited:.0f} s for the extractor")
-        self._advance(self._horizon())
+        self._advance(self._complete_until())
         self._timer = self._timers.start(
             min(self._next_change(), _CHECK_SECONDS), self._check, None
         )
@@ -167,10 +177,10 @@ class SlidingStatistic(Computation):
 
     buffer: Sliding
 
-    def __init__(self, topic_filter: str, expression: Expression, setting: Setting) -> None:
-        super().__init__(topic_filter, expression, setting)
+    def __init__(self, topic_filter: str, expression: Expression, environment: Environment) -> None:
+        super().__init__(topic_filter, expression, environment)
         assert expression.statistic is not None
-        self.buffer = self._new_buffer(expression.statistic, setting)
+        self.buffer = self._new_buffer(expression.statistic, environment)
         self.seconds = self.buffer.seconds
         self._whole_after = self._timers.now + self.seconds
 
@@ -183,8 +193,8 @@ class SlidingStatistic(Computation):
             why = "the statistic was interrupted, and later results leave out what came before"
             self.subscribers.announce(why, [subscription])
 
-    def _new_buffer(self, what: syntax.Statistic, setting: Setting) -> Sliding:
-        return Window(setting.room, what.name, what.seconds, has_topics=self._naming.lists)
+    def _new_buffer(self, what: syntax.Statistic, environment: Environment) -> Sliding:
+        return Window(environment.room, what.name, what.seconds, has_topics=self._naming.lists)
 
     def _advance(self, now: float) -> None:
         self.buffer.expire(now)
@@ -209,8 +219,8 @@ class LastValueStatistic(SlidingStatistic):
         # Results are not withheld: one round of readings mends them, and its end cannot be known.
         super().resume(subscription, is_certain=False)
 
-    def _new_buffer(self, what: syntax.Statistic, setting: Setting) -> Sliding:
-        return LastValues(setting.room, what.name, setting.last_value_seconds)
+    def _new_buffer(self, what: syntax.Statistic, environment: Environment) -> Sliding:
+        return LastValues(environment.room, what.name, environment.last_value_seconds)
 
     def _advance(self, now: float) -> None:
         if expired := self.buffer.expire(now):
@@ -236,13 +246,13 @@ class PeriodicStatistic(Computation):
     buffer: Period
     seconds = 24 * 3600
 
-    def __init__(self, topic_filter: str, expression: Expression, setting: Setting) -> None:
-        super().__init__(topic_filter, expression, setting)
+    def __init__(self, topic_filter: str, expression: Expression, environment: Environment) -> None:
+        super().__init__(topic_filter, expression, environment)
         assert expression.statistic is not None
         self._what = expression.statistic
-        self._calendar = setting.calendar
+        self._calendar = environment.calendar
         self._is_by_topic = bool(expression.member_rules or expression.reduction)
-        self.buffer = Period(setting.room, has_topics=self._is_by_topic or self._naming.lists)
+        self.buffer = Period(environment.room, has_topics=self._is_by_topic or self._naming.lists)
         self._began = self._clock()
         self._end = self._calendar.end_of(self._what.span, self._began)
         self._is_whole = self._has_warned = False
@@ -260,7 +270,7 @@ class PeriodicStatistic(Computation):
 
     def _next_change(self) -> float:
         left = self._end - self._clock()
-        return _CHECK_SECONDS if left <= 0 and self._line else max(0, left)
+        return _CHECK_SECONDS if left <= 0 and self._pending else max(0, left)
 
     def _add(self, reading: Reading) -> None:
         missing = self._store(self.buffer, reading) or reading.value
@@ -277,9 +287,9 @@ class PeriodicStatistic(Computation):
             self._conclude(self.buffer.close())
             self._is_whole, self._has_warned = True, False
 
-    def _conclude(self, closed: dict[str, Tally | Missing]) -> None:
+    def _conclude(self, closed: dict[str, Summary | Missing]) -> None:
         name, reduction = self._what.name, self.expression.reduction
-        tallies = {topic: each for topic, each in closed.items() if isinstance(each, Tally)}
+        summaries = {topic: each for topic, each in closed.items() if isinstance(each, Summary)}
         if losses := [each for each in closed.values() if isinstance(each, Missing)]:
             others = f", as of {len(losses) - 1} more topics" if losses[1:] else ""
             self._report(Missing(f"{losses[0].why}; the period lacked a reading{others}"), ())
@@ -287,16 +297,16 @@ class PeriodicStatistic(Computation):
             if reduction or not self._is_by_topic or "" in closed:
                 return
         if not self._is_by_topic:
-            self._report(pooled(tallies.values()).statistic(name), tallies)
+            self._report(pooled(summaries.values()).statistic(name), summaries)
             return
         members = {
             topic: value
-            for topic in sorted(tallies)
-            if isinstance(value := tallies[topic].statistic(name), Decimal)
+            for topic in sorted(summaries)
+            if isinstance(value := summaries[topic].statistic(name), Decimal)
             and _passes(value, self.expression.member_rules)
         }
         if reduction:
-            self._report(pooled(map(Tally.of, members.values())).statistic(reduction), members)
+            self._report(pooled(map(Summary.of, members.values())).statistic(reduction), members)
         else:
             for topic, value in members.items():
                 self._report(value, (topic,))
@@ -309,12 +319,12 @@ class PeriodicStatistic(Computation):
             self.subscribers.report(topic, _written(result), is_whole=self._is_whole, is_kept=True)
 
 
-def start(topic_filter: str, expression: Expression, setting: Setting) -> Computation:
+def start(topic_filter: str, expression: Expression, environment: Environment) -> Computation:
     if expression.statistic is None:
-        return Computation(topic_filter, expression, setting)
+        return Computation(topic_filter, expression, environment)
     kinds = {"": LastValueStatistic, syntax.WINDOW: SlidingStatistic}
     kind = kinds.get(expression.statistic.span, PeriodicStatistic)
-    return kind(topic_filter, expression, setting)
+    return kind(topic_filter, expression, environment)
 
 
 def _passes(value: Decimal, rules: list[syntax.Comparison]) -> bool:

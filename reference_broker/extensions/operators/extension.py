@@ -18,8 +18,8 @@ from ...core.connection import Connection, Route
 from ...core.lifecycle import Action
 from ...errors import CannotStart
 from ...shell.extension import Extension, Host
-from .buffers import Room
-from .computation import Setting
+from .buffers import BufferLimits
+from .computation import Environment
 from .extraction import Extraction
 from .extractors import find_extractors, why_missing
 from .inputs import Inputs
@@ -44,9 +44,9 @@ class Operators(Extension):
             raise CannotStart(
                 f"--result-topics must be {KEYWORD} or {PARTICIPANTS}, not {self._naming!r}"
             )
-        self.setting = Setting(
+        self.environment = Environment(
             self.context,
-            Room(
+            BufferLimits(
                 flags["max_expression_topics"], flags["max_window_readings"], flags["max_buffered"]
             ),
             Calendar(flags["period_zone"]),
@@ -57,7 +57,7 @@ class Operators(Extension):
             self.context, find_extractors(flags), flags["max_waiting_images"], flags["max_image"]
         )
         self._inputs = Inputs(self.context, self.extraction)
-        self._registry = Registry(self.setting, self._inputs, flags["absence_seconds"])
+        self._registry = Registry(self.environment, self._inputs, flags["absence_seconds"])
         self.computations = self._registry.computations
         self._resuming: dict[Connection, str] = {}  # the filter that each has last announced
 
@@ -74,8 +74,8 @@ class Operators(Extension):
         return {
             "result_topics": self._naming,
             "extractors": sorted(self.extraction.extractors),
-            "period_zone": str(self.setting.calendar.zone),
-            "last_value_seconds": self.setting.last_value_seconds,
+            "period_zone": str(self.environment.calendar.zone),
+            "last_value_seconds": self.environment.last_value_seconds,
         }
 
     def reads(self, topic_filter: str) -> list[str] | None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tbus.spec.protocols.tbus.extensions.operators.syntax import NoNumber, read_number
 
 from ...core.context import Context
-from .computation import Awaited, Computation
+from .computation import Computation, Pending
 from .extractors import Extractor
 from .payloads import BadPayload, Missing, quoted
 
@@ -27,7 +27,7 @@ class _Job(NamedTuple):
     name: str
     topic: str
     payload: bytes
-    takers: dict[Computation, Awaited]
+    takers: dict[Computation, Pending]
 
     @property
     def is_wanted(self) -> bool:
@@ -112,8 +112,8 @@ class Extraction:
         if failure:
             note = self._context.note_refusal
             note("extraction failed", extractor=job.name, topic=job.topic, why=failure)
-        for taker, awaited in job.takers.items():
-            taker.resolve(awaited, value)
+        for taker, pending in job.takers.items():
+            taker.resolve(pending, value)
 
 
 def _number(answer: float) -> Decimal:

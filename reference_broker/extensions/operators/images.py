@@ -9,8 +9,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from .payloads import BadPayload
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
-_MOST_PIXELS = 25_000_000  # a small file can hold a huge image
-_TOO_LARGE = f"the image is over the limit of {_MOST_PIXELS} pixels"
+_MAX_PIXELS = 25_000_000  # a small file can hold a huge image
+_TOO_LARGE = f"the image is over the limit of {_MAX_PIXELS} pixels"
 _NARROW_RANGE = 1 << 12
 _LONGER_SIDE = 640
 _SHORTEST_SIDE = 32  # the network's stride
@@ -36,7 +36,7 @@ def read_image(payload: bytes) -> NDArray[np.float32]:
 
 def _decoded(payload: bytes) -> Image.Image:
     image = Image.open(io.BytesIO(payload), formats=_FORMATS)
-    if image.width * image.height > _MOST_PIXELS:
+    if image.width * image.height > _MAX_PIXELS:
         raise BadPayload(_TOO_LARGE)
     # The further frames of a camera's JPEG (MPO) are previews of the first.
     if getattr(image, "is_animated", False) and image.format != "MPO":

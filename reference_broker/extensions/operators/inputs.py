@@ -10,7 +10,7 @@ from ...core.topics import FilterIndex
 from .computation import Computation
 from .extraction import Extraction
 from .payloads import Payload
-from .repeats import Offers
+from .repeats import Repeats
 
 _LINK_LOST = (
     "the link to a broker that supplied readings is lost, and later results leave out what is"
@@ -22,7 +22,7 @@ class Inputs:
     def __init__(self, context: Context, extraction: Extraction) -> None:
         self._extraction = extraction
         self._index: FilterIndex[Computation] = FilterIndex()
-        self._offers = Offers(context)
+        self._repeats = Repeats(context)
         self._supplied: dict[Connection, WeakSet[Computation]] = {}  # by neighbour
 
     def add(self, computation: Computation) -> None:
@@ -36,7 +36,7 @@ class Inputs:
     def feed(self, sender: Connection, topic: str, packet: wire.Publish) -> bool:
         """Whether the topic concerns any computation."""
         is_relayed = sender.state == "neighbor"
-        is_repeat = is_relayed and self._offers.is_repeat(sender, topic, packet)
+        is_repeat = is_relayed and self._repeats.is_repeat(sender, topic, packet)
         if not (candidates := self._index.match(topic)):
             return False
         levels = topic.split(wire.LEVEL_SEPARATOR)
@@ -50,7 +50,7 @@ class Inputs:
         return bool(takers)
 
     def forget(self, connection: Connection) -> None:
-        self._offers.forget(connection)
+        self._repeats.forget(connection)
         for computation in self._supplied.pop(connection, ()):
             if computation.buffer:
                 computation.subscribers.announce(_LINK_LOST)

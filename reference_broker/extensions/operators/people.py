@@ -2,6 +2,7 @@
 
 import atexit
 import threading
+import traceback
 from functools import cache
 from pathlib import Path
 
@@ -20,9 +21,13 @@ def count(payload: bytes, model: Path | str) -> int:
     image = read_image(payload)  # first: a bad image must not start a download
     folder = model if isinstance(model, Path) else _download(model)
     with _in_torch:
-        from . import detr
+        try:
+            from . import detr
 
-        return detr.count_people(image, folder)
+            return detr.count_people(image, folder)
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # freeing a tensor enters PyTorch too
+            raise
 
 
 @cache

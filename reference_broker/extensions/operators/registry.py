@@ -12,19 +12,19 @@ from tbus.spec.protocols.tbus.extensions.operators.expression import Expression
 from ...core.connection import Connection
 from ...core.timers import Timer
 from .buffers import Buffer
-from .computation import Computation, Setting, start
+from .computation import Computation, Environment, start
 from .inputs import Inputs
 from .subscribers import Subscription
 
-_MOST_ABSENT = 16_384
-_MOST_GIVEN_UP = 65_536
+_MAX_ABSENT = 16_384
+_MAX_GIVEN_UP = 65_536
 
 
 class Registry:
-    def __init__(self, setting: Setting, inputs: Inputs, absence_seconds: int) -> None:
+    def __init__(self, environment: Environment, inputs: Inputs, absence_seconds: int) -> None:
         self.computations: dict[str, Computation] = {}
-        self._setting = setting
-        self._timers = setting.context.timers
+        self._environment = environment
+        self._timers = environment.context.timers
         self._inputs = inputs
         self._absence_seconds = absence_seconds
         self._held: dict[Connection, dict[str, Subscription]] = {}
@@ -32,7 +32,7 @@ class Registry:
         self._unattended: dict[Computation, None] = {}  # likewise
         # By a hash of client id and filter: until when it matters that its statistic was not kept.
         self._given_up: OrderedDict[int, float] = OrderedDict()
-        setting.room.make_room = self._make_room
+        environment.room.make_room = self._make_room
 
     def held_by(self, client: Connection) -> Mapping[str, Subscription]:
         return self._held.get(client, {})
@@ -50,9 +50,9 @@ class Registry:
     ) -> None:
         assert client.id is not None
         if topic_filter not in self.computations:
-            self.computations[topic_filter] = start(topic_filter, expression, self._setting)
+            self.computations[topic_filter] = start(topic_filter, expression, self._environment)
             self._inputs.add(self.computations[topic_filter])
-            self._setting.context.routes.clear()
+            self._environment.context.routes.clear()
         computation = self.computations[topic_filter]
         self._unattended.pop(computation, None)
         kept = computation.subscribers.absent.get(client.id)
@@ -67,8 +67,8 @@ class Registry:
         held = self._held.setdefault(client, {})
         for other in held.values():
             if other.filter.startswith(expression.block + "/"):
-                subscription.rivals.append(other.filter)
-                other.rivals.append(topic_filter)
+                subscription.overlapping.append(other.filter)
+                other.overlapping.append(topic_filter)
                 other.clear_topic = subscription.clear_topic = None
         held[topic_filter] = subscription
 
@@ -77,8 +77,8 @@ class Registry:
         subscription = held.pop(topic_filter)
         if not held:
             del self._held[client]
-        for rival in subscription.rivals:
-            held[rival].rivals.remove(topic_filter)
+        for other_filter in subscription.overlapping:
+            held[other_filter].overlapping.remove(topic_filter)
         subscription.has_unsubscribed = has_unsubscribed
         computation.subscribers.leave(subscription)
         if not computation.subscribers.present:
@@ -87,14 +87,14 @@ class Registry:
         self._absent[subscription] = timer
         if not computation.buffer:
             self._give_up(subscription)
-        elif len(self._absent) > _MOST_ABSENT:
+        elif len(self._absent) > _MAX_ABSENT:
             self._give_up(next(iter(self._absent)))
 
     def note_restart(self) -> None:
         """Every present subscription is older than this process."""
         for computation in self.computations.values():
             for subscription in computation.subscribers.present.values():
-                if not subscription.owed:  # or it has been told
+                if not subscription.undelivered:  # or it has been told
                     computation.resume(subscription, is_certain=True)
 
     def _make_room(self, asker: Buffer) -> bool:
@@ -116,7 +116,7 @@ class Registry:
         if computation.buffer and not subscription.has_unsubscribed:
             key = hash((subscription.client_id, subscription.filter))
             self._given_up[key] = self._timers.now + computation.seconds
-            if len(self._given_up) > _MOST_GIVEN_UP:
+            if len(self._given_up) > _MAX_GIVEN_UP:
                 self._given_up.popitem(last=False)
         if not (subscribers.present or subscribers.absent):
             del self.computations[computation.filter], self._unattended[computation]

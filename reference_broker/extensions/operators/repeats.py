@@ -15,7 +15,7 @@ from ...core.connection import Connection
 from ...core.context import Context
 
 _NUMBERS = 0xFFFF
-_MOST_REMEMBERED = 2 * _NUMBERS
+_MAX_REMEMBERED = 2 * _NUMBERS
 _LONGEST_STEP = 1024  # a neighbour skips the numbers that it gives to others
 
 
@@ -32,7 +32,7 @@ class _Seen(NamedTuple):
     is_acknowledged: bool
 
 
-class Offers:
+class Repeats:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._links: dict[Connection, _Link] = {}
@@ -56,7 +56,7 @@ class Offers:
         link.count, link.number = link.count + 1, packet.packet_id
         until = now + packet.timeout + 1 if packet.timeout else float("inf")
         self._seen[key] = _Seen(until, link, link.count, is_read)
-        if len(self._seen) > _MOST_REMEMBERED:
+        if len(self._seen) > _MAX_REMEMBERED:
             self._seen.popitem(last=False)
         return False
 

@@ -6,10 +6,10 @@ from tbus.spec.protocols.tbus.extensions.operators.expression import Expression
 from tbus.spec.protocols.tbus.extensions.operators.syntax import ALL_LEVELS, ANY, ONE_LEVEL
 
 _LONGEST_WITH_PARTICIPANTS = 16 * 1024  # bytes
-_MOST_PARTICIPANTS = 1024  # listing them takes time whenever one comes or goes
+_MAX_PARTICIPANTS = 1024  # listing them takes time whenever one comes or goes
 
 
-class Naming:
+class ResultTopics:
     def __init__(self, expression: Expression, *, lists_participants: bool) -> None:
         self._expression = expression
         levels = [ANY if each in (ONE_LEVEL, ALL_LEVELS) else each for each in expression.levels]
@@ -19,7 +19,7 @@ class Naming:
 
     def topic(self, participants: Collection[str], revision: int | None = None) -> str:
         """With the same `revision` as last time, the participants are the same."""
-        if not (self.lists and 0 < len(participants) <= _MOST_PARTICIPANTS):
+        if not (self.lists and 0 < len(participants) <= _MAX_PARTICIPANTS):
             return self._with_keyword
         if revision is None or revision != self._latest[0]:
             listed = self._listing([each.split("/") for each in participants])

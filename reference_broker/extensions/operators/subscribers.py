@@ -15,8 +15,8 @@ from .payloads import quoted
 
 # A subscriber gets this many notices at once, and then one in each interval.
 _NOTICE_BURST, _NOTICE_SECONDS = 20, 10
-_MOST_OWED = 64 * 1024  # bytes kept for an absent subscriber
-_OWED_OVERHEAD = 64
+_MAX_UNDELIVERED = 64 * 1024  # bytes kept for an absent subscriber
+_MESSAGE_OVERHEAD = 64
 _INCOMPLETE = (
     "the statistic lacks the readings from before an interruption, such as a restart of the"
     " broker; wait until they no longer count, or unsubscribe and subscribe to do without them"
@@ -40,10 +40,10 @@ class Subscription:
     has_unsubscribed: bool = False
     expects_history: bool = False  # it is older than the computation
     # The client's other filters with these operators, and the last topic that none of them takes.
-    rivals: list[str] = field(default_factory=list)
+    overlapping: list[str] = field(default_factory=list)
     clear_topic: str | None = None
-    owed: list[_Message] = field(default_factory=list)
-    owed_size: int = 0
+    undelivered: list[_Message] = field(default_factory=list)
+    undelivered_size: int = 0
     is_overrun: bool = False
     has_result: bool = False  # the last thing that it got is one
     notices_until: float = 0.0  # when those sent so far would have ended, at one an interval
@@ -65,14 +65,14 @@ class Subscribers:
         self.absent.pop(subscription.client_id, None)
         self.present[subscription.client_id] = subscription
         subscription.client, subscription.is_overrun = client, False
-        if subscription.owed:
+        if subscription.undelivered:
             self._flush_in(0, subscription)
 
     def leave(self, subscription: Subscription) -> None:
         self.absent[subscription.client_id] = self.present.pop(subscription.client_id)
         self._timers.cancel(subscription.timer)
         subscription.client = subscription.timer = None
-        subscription.rivals, subscription.held_notices = [], 0
+        subscription.overlapping, subscription.held_notices = [], 0
 
     def pass_on(self, topic: str, payload: bytes) -> None:
         """An input that has passed the rules."""
@@ -92,7 +92,7 @@ class Subscribers:
             each.has_result = self._send_result(each, message)
         for each in self.absent.values() if is_kept else ():
             is_withheld = each.expects_history and not is_whole
-            self._owe(each, self._notice(_INCOMPLETE) if is_withheld else message)
+            self._keep_for(each, self._notice(_INCOMPLETE) if is_withheld else message)
 
     def explain(self, why: str) -> None:
         """A notice whose cause may come with every input."""
@@ -103,7 +103,7 @@ class Subscribers:
         """A notice of something rare, which even the absent will get."""
         notice = self._notice(why)
         for each in (*self.present.values(), *self.absent.values()) if to is None else to:
-            self._owe(each, notice)
+            self._keep_for(each, notice)
             if each.client:
                 self._flush_in(0, each)
 
@@ -127,10 +127,14 @@ class Subscribers:
 
     def _flush(self, subscription: Subscription) -> None:
         self._timers.cancel(subscription.timer)
-        owed, subscription.owed, subscription.owed_size = subscription.owed, [], 0
+        undelivered, subscription.undelivered, subscription.undelivered_size = (
+            subscription.undelivered,
+            [],
+            0,
+        )
         why, count = subscription.held_notice, subscription.held_notices
         subscription.timer, subscription.held_notices, subscription.has_result = None, 0, False
-        for message in owed:
+        for message in undelivered:
             is_notice = message.payload.startswith(NO_RESULT_PREFIX.encode())
             (self._send if is_notice else self._send_result)(subscription, message)
         if count:
@@ -140,17 +144,20 @@ class Subscribers:
             more = f" (and {count - 1} more since the last notice)" if count > 1 else ""
             self._send(subscription, self._notice(why + more))
 
-    def _owe(self, subscription: Subscription, message: _Message) -> None:
-        if subscription.owed_size <= _MOST_OWED:
-            subscription.owed_size += _OWED_OVERHEAD + len(message.topic) + len(message.payload)
-            if subscription.owed_size > _MOST_OWED:
+    def _keep_for(self, subscription: Subscription, message: _Message) -> None:
+        if subscription.undelivered_size <= _MAX_UNDELIVERED:
+            subscription.undelivered_size += (
+                _MESSAGE_OVERHEAD + len(message.topic) + len(message.payload)
+            )
+            if subscription.undelivered_size > _MAX_UNDELIVERED:
                 message = self._notice("more results fell due during the absence than are kept")
-            subscription.owed.append(message)
+            subscription.undelivered.append(message)
 
     def _send_result(self, subscription: Subscription, message: _Message) -> bool:
-        if subscription.rivals and (rival := _rival_for(subscription, message.topic)):  # OP-22
+        if subscription.overlapping and (other := _overlapping_filter(subscription, message.topic)):
+            # OP-22
             why = (
-                f"a result of {quoted(self._filter)} would be taken for one of {quoted(rival)}:"
+                f"a result of {quoted(self._filter)} would be taken for one of {quoted(other)}:"
                 " use a client with labels, or a connection for each"
             )
             self._explain(subscription, why)
@@ -169,7 +176,7 @@ class Subscribers:
             if was_overrun:
                 return False
             message = self._notice(f"results are dropped from here on, while {why} to be read")
-        # Always labelled: it may still be on its way when the client adds a rival.
+        # Always labelled: it may still be on its way when the client adds a similar filter.
         has_label = wants_labels(client)
         if has_label not in message.frames:
             topic = labelled(message.topic, (self._filter,)) if has_label else message.topic
@@ -184,13 +191,13 @@ class Subscribers:
         return _Message(self._notice_topic, (NO_RESULT_PREFIX + why).encode())
 
 
-def _rival_for(subscription: Subscription, topic: str) -> str | None:
+def _overlapping_filter(subscription: Subscription, topic: str) -> str | None:
     """Another filter to which the client would give a result with this topic."""
     assert subscription.client is not None
     if topic == subscription.clear_topic or wants_labels(subscription.client):
         return None
-    for rival in subscription.rivals:
-        if delivers(rival, topic):
-            return rival
+    for other in subscription.overlapping:
+        if delivers(other, topic):
+            return other
     subscription.clear_topic = topic
     return None

@@ -14,10 +14,10 @@ from tbus.spec.protocols.tbus.extensions.operators.syntax import is_operator_fil
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.lifecycle import Action, Refusal
-from .endpoint import Carrier
+from .endpoint import Endpoint
 
 if TYPE_CHECKING:
-    from .logins import KeptLogins
+    from .logins import SessionLogins
 
 _GRANTED = wire.SubackReason.SUCCESS
 
@@ -25,7 +25,7 @@ _GRANTED = wire.SubackReason.SUCCESS
 class Clients:
     """Made after every other extension, for these may serve a SUBSCRIBE without passing it on."""
 
-    def __init__(self, broker: Broker, store: Store, logins: "KeptLogins | None") -> None:
+    def __init__(self, broker: Broker, store: Store, logins: "SessionLogins | None") -> None:
         self._logins = logins
         self._broker = broker
         self._codec = broker.context.codec
@@ -37,36 +37,38 @@ class Clients:
         broker.lifecycle.wrap("unsubscribe", self._watch_unsubscribe)
         broker.context.on_closed.append(self._watch_end)
 
-    def note(self, carrier: Carrier, **facts: object) -> None:
-        carrier.facts |= facts
-        self._store.update("sessions", carrier.session.row, client=json.dumps(carrier.facts))
+    def note(self, endpoint: Endpoint, **facts: object) -> None:
+        endpoint.client_state |= facts
+        self._store.update(
+            "sessions", endpoint.session.row, client=json.dumps(endpoint.client_state)
+        )
 
-    def renew(self, carrier: Carrier, token: str | None) -> str | None:
+    def renew(self, endpoint: Endpoint, token: str | None) -> str | None:
         """RETCP-20. Why the session must go on waiting for a token, if it must."""
-        if not (carrier.lapse and token and self._logins) or carrier.is_closed:
-            return carrier.lapse
-        if why := self._logins.renew(carrier, token):
+        if not (endpoint.token_problem and token and self._logins) or endpoint.is_closed:
+            return endpoint.token_problem
+        if why := self._logins.renew(endpoint, token):
             return why
-        carrier.lapse = None
-        self.note(carrier, login=self._logins.proof_of(carrier))
+        endpoint.token_problem = None
+        self.note(endpoint, login=self._logins.proof_of(endpoint))
         return None
 
-    def restore(self, carrier: Carrier) -> None:
+    def restore(self, endpoint: Endpoint) -> None:
         """The client has had the answers to all this. A refusal now ends its connection."""
-        facts, now = carrier.facts, self._broker.context.timers.now
+        facts, now = endpoint.client_state, self._broker.context.timers.now
         query = "SELECT filter FROM filters WHERE session = ? ORDER BY rowid"
-        filters = [name for (name,) in self._store.read(query, carrier.session.row)]
+        filters = [name for (name,) in self._store.read(query, endpoint.session.row)]
         self._is_replaying = True
-        refused = None if self._connect(carrier, facts) else "its log-in or its CONNECT"
+        refused = None if self._connect(endpoint, facts) else "its log-in or its CONNECT"
         for name in filters:
             if is_computed := is_operator_filter(name) and not self._broker.clients.is_plain(
                 name
             ):  # OP-23
-                self._subscribe(carrier, RESUME_PREFIX + name)
-            answers = self._subscribe(carrier, name)
+                self._subscribe(endpoint, RESUME_PREFIX + name)
+            answers = self._subscribe(endpoint, name)
             for frame in packets_in(self._codec, b"".join(answers)) if is_computed else ():
                 if self._codec.packet_type(frame, 0) == wire.Publish.TYPE:
-                    carrier.write(frame)  # that its statistic was interrupted
+                    endpoint.write(frame)  # that its statistic was interrupted
             if not (refused or self._is_granted(answers)):
                 refused = f"its subscription to '{printable(name, 80)}'"
         self._is_replaying = False
@@ -74,42 +76,42 @@ class Clients:
             why = f"the broker has restarted, and now refuses {refused}"
             self._broker.context.log.error("session ended", id=facts["id"], why=why)
             reason = wire.DisconnectReason.UNSPECIFIED_ERROR
-            carrier.write(self._codec.encode(wire.Disconnect(reason=reason, reason_string=why)))
-            carrier.hang_up(why, now)
+            endpoint.write(self._codec.encode(wire.Disconnect(reason=reason, reason_string=why)))
+            endpoint.disconnect(why, now)
 
-    def _subscribe(self, carrier: Carrier, topic_filter: str) -> list[bytes]:
+    def _subscribe(self, endpoint: Endpoint, topic_filter: str) -> list[bytes]:
         packet = wire.Subscribe(packet_id=1, topic_filter=topic_filter)
-        with carrier.muted() as answers:
-            carrier.feed(self._codec.encode(packet), self._broker.context.timers.now)
+        with endpoint.muted() as answers:
+            endpoint.feed(self._codec.encode(packet), self._broker.context.timers.now)
         return answers
 
-    def _connect(self, carrier: Carrier, facts: dict[str, Any]) -> bool:
+    def _connect(self, endpoint: Endpoint, facts: dict[str, Any]) -> bool:
         connect = wire.Connect(client_id=facts["id"], keep_alive=facts["keep_alive"])
         login = self._logins.replaying(facts.get("login")) if self._logins else nullcontext()
-        with login, carrier.muted():
-            carrier.feed(self._codec.encode(connect), self._broker.context.timers.now)
-        return not carrier.is_closed
+        with login, endpoint.muted():
+            endpoint.feed(self._codec.encode(connect), self._broker.context.timers.now)
+        return not endpoint.is_closed
 
     def _watch_connect(self, proceed: Action) -> Action:
         def admit(client: Connection, packet: wire.Connect, frame: bytes) -> None:
             proceed(client, packet, frame)
-            if isinstance(carrier := client.transport, Carrier):
-                carrier.client_id, carrier.patience = client.id, client.patience
+            if isinstance(endpoint := client.transport, Endpoint):
+                endpoint.client_id, endpoint.idle_timeout = client.id, client.idle_timeout
                 self._broker.lifecycle.expect_input(client, 0)  # RETCP-15
                 if not self._is_replaying:
-                    login = self._logins and self._logins.proof_of(carrier)
+                    login = self._logins and self._logins.proof_of(endpoint)
                     facts = {"id": client.id, "keep_alive": packet.keep_alive, "login": login}
-                    self.note(carrier, **facts, extended=carrier.is_extended)
+                    self.note(endpoint, **facts, extended=endpoint.is_extended)
 
         return admit
 
     def _watch_end(self, client: Connection) -> None:
-        if isinstance(carrier := client.transport, Carrier) and carrier.facts:
-            self.note(carrier, ended=True)
+        if isinstance(endpoint := client.transport, Endpoint) and endpoint.client_state:
+            self.note(endpoint, ended=True)
 
     def _refuse_neighbors(self, proceed: Action) -> Action:
         def admit(neighbor: Connection, packet: wire.Connect, frame: bytes) -> None:
-            if isinstance(neighbor.transport, Carrier):
+            if isinstance(neighbor.transport, Endpoint):
                 raise Refusal("a session carries a client, not a neighbor")
             proceed(neighbor, packet, frame)
 
@@ -117,22 +119,22 @@ class Clients:
 
     def _watch_subscribe(self, proceed: Action) -> Action:
         def subscribe(client: Connection, packet: wire.Subscribe, frame: bytes) -> None:
-            if self._is_replaying or not isinstance(carrier := client.transport, Carrier):
+            if self._is_replaying or not isinstance(endpoint := client.transport, Endpoint):
                 proceed(client, packet, frame)
                 return
-            with carrier.watched() as answers:
+            with endpoint.watched() as answers:
                 proceed(client, packet, frame)
             if self._is_granted(answers) and not packet.topic_filter.startswith(RESUME_PREFIX):
-                self._store.put("filters", carrier.session.row, packet.topic_filter, True)
+                self._store.put("filters", endpoint.session.row, packet.topic_filter, True)
 
         return subscribe
 
     def _watch_unsubscribe(self, proceed: Action) -> Action:
         def unsubscribe(client: Connection, packet: wire.Unsubscribe, frame: bytes) -> None:
             proceed(client, packet, frame)
-            if isinstance(carrier := client.transport, Carrier):
+            if isinstance(endpoint := client.transport, Endpoint):
                 statement = "DELETE FROM filters WHERE session = ? AND filter = ?"
-                self._store.write(statement, carrier.session.row, packet.topic_filter)
+                self._store.write(statement, endpoint.session.row, packet.topic_filter)
 
         return unsubscribe
 

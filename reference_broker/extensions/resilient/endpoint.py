@@ -16,7 +16,7 @@ from ...core.timers import Timer
 _FRAME_BYTES = 64 * 1024  # writes are joined up to this size
 
 
-class Carrier:
+class Endpoint:
     """The core's output gathers here until the commit. Flow sees no queue: it is on disk."""
 
     def __init__(
@@ -24,7 +24,7 @@ class Carrier:
         broker: Broker,
         session: Session,
         key: bytes,
-        on_change: "Callable[[Carrier], None]",
+        on_change: "Callable[[Endpoint], None]",
     ) -> None:
         self._broker = broker
         self._codec = broker.context.codec
@@ -35,10 +35,10 @@ class Carrier:
         self.peer = "away"
         self.connection: Connection | None = None  # from the first DATA on
         self.client_id: str | None = None
-        self.facts: dict[str, Any] = {}  # of its client, for a restart
+        self.client_state: dict[str, Any] = {}  # of its client, for a restart
         self.is_extended = False  # from the first CONN that says so
-        self.lapse: str | None = None  # why its token no longer holds (RETCP-20)
-        self.patience = 0.0  # seconds of silence that close a link
+        self.token_problem: str | None = None  # why its token no longer holds (RETCP-20)
+        self.idle_timeout = 0.0  # seconds of silence that close a link
         self.written: list[bytes] = []
         self.is_paused = self.is_closed = False
         self.expiry: Timer | None = None
@@ -76,11 +76,11 @@ class Carrier:
             return self._hand_over(payload, now)
         for packet in packets:
             if why := self._objection_to(packet):
-                self.give_back(packet, why)
+                self.return_refused(packet, why)
             else:
                 self._hand_over(packet, now)
 
-    def give_back(
+    def return_refused(
         self, packet: bytes, why: str, code: int = wire.DisconnectReason.UNSPECIFIED_ERROR
     ) -> None:
         """RETCP-19."""
@@ -113,10 +113,10 @@ class Carrier:
             self._broker.refuse(connection, "a DATA frame must hold whole packets", now)
 
     def await_token(self, why: str) -> None:
-        self.lapse = why
+        self.token_problem = why
         self._on_change(self)
 
-    def hang_up(self, why: str, now: float) -> None:
+    def disconnect(self, why: str, now: float) -> None:
         """End the TBus connection as if its socket had dropped."""
         if self.connection is not None:
             self._broker.lost(self.connection, why, now)
@@ -138,7 +138,7 @@ class Carrier:
             yield seen
         del self.written[len(self.written) - len(seen) :]
 
-    def spool(self) -> None:
+    def queue_frames(self) -> None:
         """Put what the core has written into frames."""
         session, written, self.written = self.session, self.written, []
         if session.is_closing or session.is_over:

@@ -20,7 +20,7 @@ from ...core.settings import join_address
 from ...errors import CannotStart
 from ...shell.extension import Extension, Host
 from .links import Links
-from .sessions import Bounds, Sessions
+from .sessions import SessionLimits, Sessions
 
 
 class Resilient(Extension):
@@ -44,15 +44,17 @@ class Resilient(Extension):
     def start(self, on_change: Callable[[], None], wall_clock: Callable[[], float]) -> Links:
         """Once every extension is installed. Each `on_change` asks for a `settle` of the result."""
         frames, log = self._frames, self.context.log
-        bounds = Bounds(*(self._flags[f"retcp_max_{name}"] for name in Bounds._fields))
+        limits = SessionLimits(
+            *(self._flags[f"retcp_max_{name}"] for name in SessionLimits._fields)
+        )
         broker, logins = self.broker, None
         if self._flags.get("auth_rights"):
-            from .logins import KeptLogins  # which needs PyJWT
+            from .logins import SessionLogins  # which needs PyJWT
 
-            logins = KeptLogins(broker, wall_clock)
+            logins = SessionLogins(broker, wall_clock)
         try:
             self.store.check_dialect(dialect_sample(wire, self.context.codec))
-            sessions = Sessions(broker, frames, self.store, bounds, logins, wall_clock, on_change)
+            sessions = Sessions(broker, frames, self.store, limits, logins, wall_clock, on_change)
             self._links.serve(sessions)
             sessions.restore()
             self._links.settle()

@@ -14,11 +14,11 @@ from ...core.lifecycle import Action, Refusal
 from ...core.request_table import Request
 from ...core.store import Item
 from ...core.topics import FilterIndex
-from .endpoint import Carrier
+from .endpoint import Endpoint
 
 
 @dataclass(slots=True)
-class _Mirror:
+class _Record:
     row: int | None
     since: float
     packet: wire.Publish
@@ -41,12 +41,12 @@ class Items:
         self._on_change = on_change
         self.is_from_session = False  # whether the packets being handled are a session's
         self._messages: dict[Item, int] = {}
-        self._requests: dict[Request, _Mirror] = {}
+        self._requests: dict[Request, _Record] = {}
         self._last_row: int = store.read("SELECT coalesce(max(id), 0) FROM items")[0][0]
         self._restoring: int | None = None
         self._limit = context.store.limit = int(store.fact("memory_limit", context.store.limit))
         self._find = broker.requests.table.find
-        self._nobody = Connection(cast(Transport, None), "the session store", "closed", 0, {})
+        self._no_sender = Connection(cast(Transport, None), "the session store", "closed", 0, {})
         context.store.on_added.append(self._on_added)
         context.store.on_discarded.append(self._on_discarded)
         broker.lifecycle.wrap("open_request", self._watch_requests)
@@ -57,17 +57,17 @@ class Items:
             self._limit = self._context.store.limit
             self._store.set_fact("memory_limit", str(self._limit))
         changed = [
-            (request, mirror)
-            for request, mirror in self._requests.items()
-            if mirror.saved != (request.state, request.recipients)
+            (request, record)
+            for request, record in self._requests.items()
+            if record.saved != (request.state, request.recipients)
         ]
-        for request, mirror in changed:
+        for request, record in changed:
             if request.state != "ended":
-                self._save_request(request, mirror)
+                self._save_request(request, record)
                 continue
             del self._requests[request]
-            if mirror.row is not None:
-                self._store.write("DELETE FROM items WHERE id = ?", mirror.row)
+            if record.row is not None:
+                self._store.write("DELETE FROM items WHERE id = ?", record.row)
 
     def restore(self, *, needs_owner: bool) -> None:
         """Once the sessions are back. Each item gets what is left of its Timeout.
@@ -87,7 +87,7 @@ class Items:
                 timers.now = now
             elif left > 0 and not is_orphan:
                 self._restoring = None
-                self._restore_request(_Mirror(row, since, packet), facts, response, left)
+                self._restore_request(_Record(row, since, packet), facts, response, left)
             if self._restoring is not None:
                 self._store.write("DELETE FROM items WHERE id = ?", row)
         self._restoring = None
@@ -96,27 +96,27 @@ class Items:
         observers = self._context.observers
         watchers, observers.watchers = observers.watchers, FilterIndex()  # they have seen it
         try:
-            self._broker.messages.publish(self._nobody, packet, data)
+            self._broker.messages.publish(self._no_sender, packet, data)
         except Refusal as refusal:  # a limit has been lowered
             self._context.log.error("stored message dropped", why=str(refusal))
         observers.watchers = watchers
 
     def _restore_request(
-        self, mirror: _Mirror, facts: dict[str, Any], response: bytes | None, left: float
+        self, record: _Record, facts: dict[str, Any], response: bytes | None, left: float
     ) -> None:
-        requests, packet = self._broker.requests, mirror.packet
+        requests, packet = self._broker.requests, record.packet
         assert packet.response_destination and packet.topic
         request = Request(facts["origin"], packet.response_destination, packet.topic, packet)
         requests.table.add(request)
         request.expiry = self._context.timers.start(left, requests.end, request)
-        self._requests[request] = mirror
+        self._requests[request] = record
         if facts["state"] == "stored":
             return requests.reopen(request, packet)
         request.state, request.packet = "sent", None
         if response is not None:
-            return requests.respond(self._nobody, self._decode(response), response)
+            return requests.respond(self._no_sender, self._decode(response), response)
         for recipient in filter(None, map(self._context.clients.get, facts["recipients"])):
-            with cast(Carrier, recipient.transport).muted():  # its window has had it
+            with cast(Endpoint, recipient.transport).muted():  # its window has had it
                 requests.hand_over(request, packet, recipient)
 
     def _decode(self, data: bytes) -> wire.Publish:
@@ -127,21 +127,21 @@ class Items:
             proceed(client, packet, frame)
             request = self._find(packet) if self.is_from_session else None
             if request and request.origin == client.id and request not in self._requests:
-                self._requests[request] = _Mirror(None, self._wall_clock(), packet)
+                self._requests[request] = _Record(None, self._wall_clock(), packet)
 
         return open_request
 
-    def _save_request(self, request: Request, mirror: _Mirror) -> None:
-        mirror.row = mirror.row or self._next_row()
-        mirror.saved = request.state, request.recipients
-        names = [it.id for it in request.recipients if isinstance(it.transport, Carrier)]
+    def _save_request(self, request: Request, record: _Record) -> None:
+        record.row = record.row or self._next_row()
+        record.saved = request.state, request.recipients
+        names = [it.id for it in request.recipients if isinstance(it.transport, Endpoint)]
         facts = {"origin": request.origin, "state": request.state, "recipients": names}
         response = request.packet if request.state == "answered" else None
         self._store.put(
             "items",
-            mirror.row,
-            mirror.since,
-            self._encode(mirror.packet),
+            record.row,
+            record.since,
+            self._encode(record.packet),
             json.dumps(facts),
             response and self._encode(response),
         )

@@ -12,7 +12,7 @@ from tbus.sessions.session import LinkFault
 from ...core.connection import Transport
 from ...core.context import Context
 from ...core.timers import Timer
-from .endpoint import Carrier
+from .endpoint import Endpoint
 from .sessions import Sessions
 
 _HANDSHAKE_SECONDS = 5
@@ -27,7 +27,7 @@ class _Link:
     peer: str
     framer: Framer[Any]
     last_heard: float
-    carrier: Carrier | None = None
+    endpoint: Endpoint | None = None
     answer: bytes = b""  # to its CONN, until the commit
     timer: Timer | None = None
     wake_at: float = math.inf
@@ -48,10 +48,10 @@ class Links:
         self._timers, self._log = context.timers, context.log
         self._frames = frames
         self._pending: dict[_Link, None] = {}  # without a CONN yet, oldest first
-        self._attached: dict[Carrier, _Link] = {}
+        self._attached: dict[Endpoint, _Link] = {}
         self._unfinished = 0  # bytes of frames that have not all arrived
         self._is_stopped = False
-        context.on_thawed.append(self._on_thawed)
+        context.after_freeze.append(self._after_freeze)
 
     def serve(self, sessions: Sessions) -> None:
         """Before any bytes come. Until the port is open, it may not be known which store to use."""
@@ -63,7 +63,9 @@ class Links:
         self._pending[link] = None
         link.timer = self._timers.start(_HANDSHAKE_SECONDS, self._on_timer, link)
         if len(self._pending) > (limit := self._context.settings.max_pending):
-            self.shed(f"{limit} links have sent no CONN, and this is the oldest", now)
+            self.drop_oldest_pending(
+                f"{limit} links have sent no CONN, and this is the oldest", now
+            )
         return link
 
     def received(self, link: _Link, data: bytes, now: float) -> None:
@@ -73,52 +75,52 @@ class Links:
         link.framer.feed(data)
         try:
             for frame in link.framer:
-                if link.carrier is None:
+                if link.endpoint is None:
                     self._greet(link, frame)
-                elif not link.carrier.session.is_over:
-                    link.carrier.session.receive(frame, now)
-                    self._sessions.consume(link.carrier)
+                elif not link.endpoint.session.is_over:
+                    link.endpoint.session.receive(frame, now)
+                    self._sessions.consume(link.endpoint)
                 if link.is_closed:
                     return
             self._count_unfinished(link, link.framer.pending)
         except (MalformedPacket, LinkFault) as fault:
             self.refuse(link, str(fault), now)
-        if link.carrier:
-            link.carrier.session.note_bytes(now, is_unfinished=link.framer.pending > 0)
-            self._sessions.note_change(link.carrier)
+        if link.endpoint:
+            link.endpoint.session.note_bytes(now, is_unfinished=link.framer.pending > 0)
+            self._sessions.note_change(link.endpoint)
 
     def writable(self, link: _Link) -> None:
         link.congested = False
-        if link.carrier:
-            self._sessions.note_change(link.carrier)
+        if link.endpoint:
+            self._sessions.note_change(link.endpoint)
 
     def lost(self, link: _Link, why: str, now: float) -> None:
         self._timers.now = now
-        carrier = link.carrier
+        endpoint = link.endpoint
         self._close(link)
-        if carrier is None or self._is_stopped:
+        if endpoint is None or self._is_stopped:
             return
-        if carrier.session.is_over:
-            self._sessions.forget(carrier)
-            self._sessions.note_change(carrier)
+        if endpoint.session.is_over:
+            self._sessions.forget(endpoint)
+            self._sessions.note_change(endpoint)
         else:
-            self._log.info("session away", id=carrier.client_id, peer=link.peer, why=why)
-            self._sessions.start_expiry(carrier, carrier.validity)
+            self._log.info("session away", id=endpoint.client_id, peer=link.peer, why=why)
+            self._sessions.start_expiry(endpoint, endpoint.validity)
 
     def refuse(self, link: _Link, why: str, now: float) -> None:
         if not link.is_closed:
             self._context.note_refusal("link refused", peer=link.peer, why=why)
             self.lost(link, why, now)
 
-    def shed(self, why: str, now: float) -> None:
+    def drop_oldest_pending(self, why: str, now: float) -> None:
         if oldest := next(iter(self._pending), None):
             self.refuse(oldest, why, now)
 
     def settle(self) -> None:
         """Commit, and only then let out what has gathered."""
-        for carrier in self._sessions.commit():
-            if link := self._attached.get(carrier):
-                self._write(link, carrier)
+        for endpoint in self._sessions.commit():
+            if link := self._attached.get(endpoint):
+                self._write(link, endpoint)
 
     def stop(self) -> None:
         """The sessions stay as they were last committed."""
@@ -126,24 +128,24 @@ class Links:
         for link in (*self._pending, *self._attached.values()):
             self._close(link)
 
-    def _write(self, link: _Link, carrier: Carrier) -> None:
-        session = carrier.session
-        if carrier.lapse and not session.is_over:  # RETCP-20
-            return self.lost(link, carrier.lapse, self._timers.now)
+    def _write(self, link: _Link, endpoint: Endpoint) -> None:
+        session = endpoint.session
+        if endpoint.token_problem and not session.is_over:  # RETCP-20
+            return self.lost(link, endpoint.token_problem, self._timers.now)
         if not link.congested:
             data, link.answer = link.answer + session.output(self._timers.now), b""
             if data:
                 link.transport.write(data)
         unsent_before, link.unsent = link.unsent, link.transport.unsent()
-        carrier.has_read |= link.unsent < unsent_before
+        endpoint.has_read |= link.unsent < unsent_before
         if session.is_over:
-            self._sessions.forget(carrier)
+            self._sessions.forget(endpoint)
             self._close(link)
             return
         if link.is_reading != session.has_room:
             link.is_reading = session.has_room
             (link.transport.resume_reading if link.is_reading else link.transport.pause_reading)()
-        self._set_timer(link, carrier)
+        self._set_timer(link, endpoint)
 
     def _greet(self, link: _Link, conn: Any) -> None:
         frames, sessions = self._frames, self._sessions
@@ -155,49 +157,49 @@ class Links:
             return self._reset(link, conn, frames.ResetReason.BAD_HANDSHAKE)
         # The name is a credential, so the file has only its hash.
         key = hashlib.sha256(conn.connection_id.to_bytes(4) + name).digest()
-        if (carrier := sessions.by_key.get(key)) and (older := self._attached.get(carrier)):
+        if (endpoint := sessions.by_key.get(key)) and (older := self._attached.get(endpoint)):
             self.lost(older, "a newer link took over", self._timers.now)
         if not conn.reconn:
-            if (carrier := sessions.begin(key, conn.first_sequence)) is None:
+            if (endpoint := sessions.begin(key, conn.first_sequence)) is None:
                 return self._reset(link, conn, frames.ResetReason.UNAVAILABLE)
-        elif carrier is None or carrier.session.is_over:
+        elif endpoint is None or endpoint.session.is_over:
             return self._reset(link, conn, frames.ResetReason.UNKNOWN_SESSION)
-        elif objection := sessions.clients.renew(carrier, conn.token):
+        elif objection := sessions.clients.renew(endpoint, conn.token):
             return self._reset(link, conn, frames.ResetReason.TOKEN_NEEDED, objection)
-        elif not carrier.session.can_resume_at(conn.ack_number):
-            count = carrier.session.resume_gap(conn.ack_number)
+        elif not endpoint.session.can_resume_at(conn.ack_number):
+            count = endpoint.session.resume_gap(conn.ack_number)
             why = (
                 f"the {'broker' if count > 0 else 'client'}'s store has lost {abs(count)} frames:"
                 " it is damaged, or an older copy"
             )
-            sessions.end(carrier, why, is_fault=True)
+            sessions.end(endpoint, why, is_fault=True)
             return self._reset(link, conn, frames.ResetReason.OUT_OF_STEP, why)
-        self._attach(link, carrier, conn)
+        self._attach(link, endpoint, conn)
 
-    def _attach(self, link: _Link, carrier: Carrier, conn: Any) -> None:
+    def _attach(self, link: _Link, endpoint: Endpoint, conn: Any) -> None:
         del self._pending[link]
         self._timers.cancel(link.timer)
-        link.carrier, self._attached[carrier], carrier.peer = carrier, link, link.peer
-        if carrier.connection:
-            carrier.connection.peer = link.peer
+        link.endpoint, self._attached[endpoint], endpoint.peer = endpoint, link, link.peer
+        if endpoint.connection:
+            endpoint.connection.peer = link.peer
         largest = max(self._context.settings.max_packet, wire.GUARANTEED_PACKET_BYTES)
         link.framer.max_packet = largest + _HEADER_BYTES
-        carrier.session.attach(conn.window, self._timers.now, conn.ack_number)
-        self._sessions.grant(carrier, conn.validity)
+        endpoint.session.attach(conn.window, self._timers.now, conn.ack_number)
+        self._sessions.grant(endpoint, conn.validity)
         limits = {}
         if conn.extended:  # RETCP-18
-            self._sessions.extend(carrier)
+            self._sessions.extend(endpoint)
             for name in ("max_packet", "max_topic_length", "max_topic_depth"):
                 limits[name] = min(getattr(self._context.settings, name), _LARGEST_U32)
         link.answer = self._answer(
             conn,
-            validity=carrier.validity,
+            validity=endpoint.validity,
             window=self._frames.DEFAULT_WINDOW,
-            ack_number=carrier.session.ack_number if conn.reconn else None,
+            ack_number=endpoint.session.ack_number if conn.reconn else None,
             **limits,
         )
         event = "session resumed" if conn.reconn else "session begun"
-        self._log.info(event, id=carrier.client_id, peer=link.peer, validity=carrier.validity)
+        self._log.info(event, id=endpoint.client_id, peer=link.peer, validity=endpoint.validity)
 
     def _reset(self, link: _Link, conn: Any, reason: Any, why: str = "") -> None:
         fields = {"reason": reason, "why": why if conn.extended else None}
@@ -223,36 +225,36 @@ class Links:
         if size > _LARGEST_CONN and self._unfinished > max(limit, size):
             raise LinkFault(f"unfinished frames are over the limit of {limit} bytes")
 
-    def _set_timer(self, link: _Link, carrier: Carrier) -> None:
-        due = min(carrier.session.deadline, link.last_heard + (carrier.patience or math.inf))
+    def _set_timer(self, link: _Link, endpoint: Endpoint) -> None:
+        due = min(endpoint.session.deadline, link.last_heard + (endpoint.idle_timeout or math.inf))
         if due < link.wake_at:
             self._timers.cancel(link.timer)
             link.timer = self._timers.start(due - self._timers.now, self._on_timer, link)
             link.wake_at = due
 
-    def _on_thawed(self, seconds: float) -> None:
+    def _after_freeze(self, seconds: float) -> None:
         """The broker was frozen, which is no client's fault."""
         for link in self._pending:
             self._timers.cancel(link.timer)
             link.timer = self._timers.start(_HANDSHAKE_SECONDS, self._on_timer, link)
-        for carrier, link in self._attached.items():
+        for endpoint, link in self._attached.items():
             link.last_heard = min(link.last_heard + seconds, self._timers.now)
-            carrier.has_read = True
+            endpoint.has_read = True
 
     def _on_timer(self, link: _Link) -> None:
-        carrier, now = link.carrier, self._timers.now
+        endpoint, now = link.endpoint, self._timers.now
         link.wake_at = math.inf
-        if carrier is None:
+        if endpoint is None:
             return self.refuse(link, f"no CONN in {_HANDSHAKE_SECONDS} s", now)
-        if carrier.is_paused:
+        if endpoint.is_paused:
             link.last_heard = now  # this silence is of the broker's making
-        if carrier.patience and now >= link.last_heard + carrier.patience:
+        if endpoint.idle_timeout and now >= link.last_heard + endpoint.idle_timeout:
             return self.lost(link, "the keep-alive ran out", now)
         try:
-            carrier.session.tick(now, is_write_blocked=link.transport.unsent() > 0)
+            endpoint.session.tick(now, is_write_blocked=link.transport.unsent() > 0)
         except LinkFault as fault:
             self.refuse(link, str(fault), now)
-        self._sessions.note_change(carrier)
+        self._sessions.note_change(endpoint)
 
     def _close(self, link: _Link) -> None:
         if link.is_closed:
@@ -261,8 +263,8 @@ class Links:
         self._pending.pop(link, None)
         self._timers.cancel(link.timer)
         self._count_unfinished(link, 0)
-        if link.carrier:
-            del self._attached[link.carrier]
-            link.carrier.session.detach()
-            link.carrier = None
+        if link.endpoint:
+            del self._attached[link.endpoint]
+            link.endpoint.session.detach()
+            link.endpoint = None
         link.transport.close()

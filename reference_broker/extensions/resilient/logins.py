@@ -8,10 +8,10 @@ from ...core.broker import Broker
 from ...core.connection import Connection
 from ..auth.extension import Auth
 from ..auth.tokens import BadToken
-from .endpoint import Carrier
+from .endpoint import Endpoint
 
 
-class KeptLogins:
+class SessionLogins:
     """Keys, revocations and rights are checked anew at each restart, against what was proved."""
 
     def __init__(self, broker: Broker, wall_clock: Callable[[], float]) -> None:
@@ -20,8 +20,8 @@ class KeptLogins:
         self._logins.wall_clock = wall_clock
         self._logins.hold = _hold
 
-    def proof_of(self, carrier: Carrier) -> dict[str, Any]:
-        return self._logins.proof_of(cast(Connection, carrier.connection))
+    def proof_of(self, endpoint: Endpoint) -> dict[str, Any]:
+        return self._logins.proof_of(cast(Connection, endpoint.connection))
 
     @contextmanager
     def replaying(self, proof: Mapping[str, Any] | None) -> Iterator[None]:
@@ -29,10 +29,10 @@ class KeptLogins:
         yield
         self._logins.replayed = None
 
-    def renew(self, carrier: Carrier, token: str) -> str | None:
+    def renew(self, endpoint: Endpoint, token: str) -> str | None:
         """Why this token will not do, or None if it does."""
         try:
-            self._logins.renew(cast(Connection, carrier.connection), token)
+            self._logins.renew(cast(Connection, endpoint.connection), token)
         except BadToken as error:
             return str(error)
         return None
@@ -40,8 +40,8 @@ class KeptLogins:
 
 def _hold(connection: Connection, why: str) -> bool:
     """RETCP-20. The client of any other session could never bring a new token."""
-    carrier = connection.transport
-    if isinstance(carrier, Carrier) and carrier.is_extended:
-        carrier.await_token(why)
+    endpoint = connection.transport
+    if isinstance(endpoint, Endpoint) and endpoint.is_extended:
+        endpoint.await_token(why)
         return True
     return False

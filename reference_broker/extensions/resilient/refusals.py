@@ -6,7 +6,7 @@ from tbus.spec.protocols.retcp.constants import REFUSED_TOPIC
 from ...core.broker import Broker
 from ...core.connection import Connection, Route
 from ...core.lifecycle import Action, Refusal
-from .endpoint import Carrier
+from .endpoint import Endpoint
 
 
 def return_refusals(broker: Broker) -> None:
@@ -19,10 +19,10 @@ def return_refusals(broker: Broker) -> None:
                     raise Refusal(f"the topic {REFUSED_TOPIC} is reserved for the broker")
                 return proceed(client, packet, frame)
             except Refusal as refusal:
-                carrier = client.transport
-                if not (isinstance(carrier, Carrier) and carrier.is_extended):
+                endpoint = client.transport
+                if not (isinstance(endpoint, Endpoint) and endpoint.is_extended):
                     raise
-                carrier.give_back(frame, str(refusal), refusal.disconnect_reason)
+                endpoint.return_refused(frame, str(refusal), refusal.disconnect_reason)
                 return None
 
         return publish

@@ -1,4 +1,4 @@
-"""The broker's sessions: their beginning, their bounds, their end, and the commit for them all."""
+"""The broker's sessions: their beginning, their limits, their end, and the commit for them all."""
 
 import itertools
 import json
@@ -14,15 +14,15 @@ from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 from ...core.broker import Broker
 from ...core.limits import MIB
 from .clients import Clients
-from .endpoint import Carrier
+from .endpoint import Endpoint
 from .items import Items
 from .refusals import return_refusals
 
 if TYPE_CHECKING:
-    from .logins import KeptLogins
+    from .logins import SessionLogins
 
 
-class Bounds(NamedTuple):
+class SessionLimits(NamedTuple):
     """Each is described by its flag."""
 
     sessions: int
@@ -41,8 +41,8 @@ class Sessions:
         broker: Broker,
         frames: Any,
         store: Store,
-        bounds: Bounds,
-        logins: "KeptLogins | None",
+        limits: SessionLimits,
+        logins: "SessionLogins | None",
         wall_clock: Callable[[], float],
         on_change: Callable[[], None],
     ) -> None:
@@ -50,11 +50,11 @@ class Sessions:
         self._timers, self._log = broker.context.timers, broker.context.log
         self._frames = frames
         self._store = store
-        self._bounds = bounds
+        self._limits = limits
         self._wall_clock = wall_clock
         self._on_change = on_change
-        self.by_key: dict[bytes, Carrier] = {}
-        self._changed: dict[Carrier, None] = {}
+        self.by_key: dict[bytes, Endpoint] = {}
+        self._changed: dict[Endpoint, None] = {}
         self._items = Items(broker, store, wall_clock, on_change)
         self.clients = Clients(broker, store, logins)
         return_refusals(broker)
@@ -67,29 +67,29 @@ class Sessions:
         rows = self._store.read("SELECT id, key, validity, expires, client FROM sessions")
         expired = []
         for row, key, validity, expires, client in rows:
-            carrier = self._add(Session.load(self._frames, self._store, row), key)
-            carrier.validity = validity
-            carrier.facts = facts = json.loads(client or "{}")
-            carrier.is_closed = carrier.session.is_closing or "ended" in facts
-            carrier.client_id, carrier.is_extended = facts.get("id"), facts.get("extended", False)
-            carrier.lapse = facts.get("lapse") if self._has_logins else None
+            endpoint = self._add(Session.load(self._frames, self._store, row), key)
+            endpoint.validity = validity
+            endpoint.client_state = facts = json.loads(client or "{}")
+            endpoint.is_closed = endpoint.session.is_closing or "ended" in facts
+            endpoint.client_id, endpoint.is_extended = facts.get("id"), facts.get("extended", False)
+            endpoint.token_problem = facts.get("lapse") if self._has_logins else None
             left = validity if expires is None else expires - self._wall_clock()
             if left <= 0:
-                expired.append(carrier)
+                expired.append(endpoint)
                 continue
-            self.start_expiry(carrier, min(left, validity))
-            if client is not None and not carrier.is_closed:
-                self.clients.restore(carrier)
-                self._tell_presence(carrier)
-        for carrier in expired:  # now that others can take their jobs
-            self._expire(carrier)
+            self.start_expiry(endpoint, min(left, validity))
+            if client is not None and not endpoint.is_closed:
+                self.clients.restore(endpoint)
+                self._tell_presence(endpoint)
+        for endpoint in expired:  # now that others can take their jobs
+            self._expire(endpoint)
         self._items.restore(needs_owner=self._has_logins)
 
-    def begin(self, key: bytes, first_sequence: int) -> Carrier | None:
+    def begin(self, key: bytes, first_sequence: int) -> Endpoint | None:
         """None if there is no room."""
         if older := self.by_key.get(key):
             self.end(older, "its client began afresh")  # RETCP-4
-        if len(self.by_key) >= self._bounds.sessions:
+        if len(self.by_key) >= self._limits.sessions:
             unused = [it for it in self.by_key.values() if it.client_id is None]
             if not unused:
                 return None
@@ -98,137 +98,139 @@ class Sessions:
         row = next(self._rows)
         return self._add(Session.begin(self._frames, self._store, row, key, first_sequence), key)
 
-    def extend(self, carrier: Carrier) -> None:
+    def extend(self, endpoint: Endpoint) -> None:
         """Its client keeps to RETCP-18 and the rules after it."""
-        if carrier.facts and not carrier.is_extended:
-            self.clients.note(carrier, extended=True)
-        carrier.is_extended = True
+        if endpoint.client_state and not endpoint.is_extended:
+            self.clients.note(endpoint, extended=True)
+        endpoint.is_extended = True
 
-    def grant(self, carrier: Carrier, validity: int) -> None:
+    def grant(self, endpoint: Endpoint, validity: int) -> None:
         """It has a link, and does not expire while that lasts (RETCP-6)."""
-        carrier.validity = min(validity or self._bounds.validity, self._bounds.validity)
-        self._timers.cancel(carrier.expiry)
-        carrier.expiry = None
-        self._tell_presence(carrier)
-        self._store.update("sessions", carrier.session.row, validity=carrier.validity, expires=None)
-        self.note_change(carrier)
+        endpoint.validity = min(validity or self._limits.validity, self._limits.validity)
+        self._timers.cancel(endpoint.expiry)
+        endpoint.expiry = None
+        self._tell_presence(endpoint)
+        self._store.update(
+            "sessions", endpoint.session.row, validity=endpoint.validity, expires=None
+        )
+        self.note_change(endpoint)
 
-    def start_expiry(self, carrier: Carrier, seconds: float) -> None:
-        self._timers.cancel(carrier.expiry)
-        carrier.expiry = self._timers.start(seconds, self._expire, carrier)
-        self._tell_presence(carrier)
+    def start_expiry(self, endpoint: Endpoint, seconds: float) -> None:
+        self._timers.cancel(endpoint.expiry)
+        endpoint.expiry = self._timers.start(seconds, self._expire, endpoint)
+        self._tell_presence(endpoint)
         expires = self._wall_clock() + seconds
-        self._store.update("sessions", carrier.session.row, expires=expires, sync=False)
-        self.note_change(carrier)
+        self._store.update("sessions", endpoint.session.row, expires=expires, sync=False)
+        self.note_change(endpoint)
 
-    def end(self, carrier: Carrier, why: str, *, is_fault: bool = False) -> None:
+    def end(self, endpoint: Endpoint, why: str, *, is_fault: bool = False) -> None:
         """At once, with whatever waits for it."""
-        lost = carrier.session.backlog
+        lost = endpoint.session.backlog
         tell = self._log.error if is_fault else self._log.warn if lost else self._log.info
-        tell("session ended", id=carrier.client_id, why=why, bytes_discarded=lost)
-        carrier.session.discard()
-        self.forget(carrier)
-        carrier.hang_up(why, self._timers.now)
-        self._hand_back_jobs(carrier)
+        tell("session ended", id=endpoint.client_id, why=why, bytes_discarded=lost)
+        endpoint.session.discard()
+        self.forget(endpoint)
+        endpoint.disconnect(why, self._timers.now)
+        self._hand_back_jobs(endpoint)
 
-    def forget(self, carrier: Carrier) -> None:
-        if self.by_key.get(carrier.key) is carrier:
-            del self.by_key[carrier.key]
-        self._timers.cancel(carrier.expiry)
-        self._set_full(carrier, False)
+    def forget(self, endpoint: Endpoint) -> None:
+        if self.by_key.get(endpoint.key) is endpoint:
+            del self.by_key[endpoint.key]
+        self._timers.cancel(endpoint.expiry)
+        self._set_full(endpoint, False)
 
-    def note_change(self, carrier: Carrier) -> None:
-        self._changed[carrier] = None
+    def note_change(self, endpoint: Endpoint) -> None:
+        self._changed[endpoint] = None
         self._on_change()
 
-    def consume(self, carrier: Carrier) -> None:
+    def consume(self, endpoint: Endpoint) -> None:
         """Handle the frames that are next, unless the core has paused this publisher."""
-        session, now = carrier.session, self._timers.now
+        session, now = endpoint.session, self._timers.now
         self._items.is_from_session = True
         try:
-            while session.has_input and not (carrier.is_paused or carrier.lapse):
-                carrier.feed(session.take() or b"", now)
+            while session.has_input and not (endpoint.is_paused or endpoint.token_problem):
+                endpoint.feed(session.take() or b"", now)
         finally:
             self._items.is_from_session = False
-        if session.peer_is_closing and not (session.has_input or carrier.is_closed):
-            carrier.hang_up("the client closed its session", now)
+        if session.peer_is_closing and not (session.has_input or endpoint.is_closed):
+            endpoint.disconnect("the client closed its session", now)
 
-    def commit(self) -> list[Carrier]:
+    def commit(self) -> list[Endpoint]:
         """One transaction for all that has happened. Gives those that may have output."""
-        changed: dict[Carrier, None] = {}
+        changed: dict[Endpoint, None] = {}
         self._broker.flow.flush()
         while self._changed:
-            carrier, _ = self._changed.popitem()
-            changed[carrier] = None
-            if carrier.lapse and carrier.is_closed and not carrier.session.is_over:
-                self.end(carrier, "it has lost both its token and its rights", is_fault=True)
-            if not carrier.session.is_over:
-                self.consume(carrier)
+            endpoint, _ = self._changed.popitem()
+            changed[endpoint] = None
+            if endpoint.token_problem and endpoint.is_closed and not endpoint.session.is_over:
+                self.end(endpoint, "it has lost both its token and its rights", is_fault=True)
+            if not endpoint.session.is_over:
+                self.consume(endpoint)
                 self._broker.flow.flush()
-                carrier.spool()
-                self._check_backlog(carrier)
-        for carrier in changed:
-            if carrier.lapse != carrier.facts.get("lapse"):
-                self.clients.note(carrier, lapse=carrier.lapse)
-            carrier.session.save()
+                endpoint.queue_frames()
+                self._check_backlog(endpoint)
+        for endpoint in changed:
+            if endpoint.token_problem != endpoint.client_state.get("lapse"):
+                self.clients.note(endpoint, lapse=endpoint.token_problem)
+            endpoint.session.save()
         self._items.save()
         self._store.commit()
         return list(changed)
 
-    def _add(self, session: Session, key: bytes) -> Carrier:
-        carrier = self.by_key[key] = Carrier(self._broker, session, key, self.note_change)
-        return carrier
+    def _add(self, session: Session, key: bytes) -> Endpoint:
+        endpoint = self.by_key[key] = Endpoint(self._broker, session, key, self.note_change)
+        return endpoint
 
-    def _tell_presence(self, carrier: Carrier) -> None:
-        if carrier.connection and not carrier.is_closed:
-            self._broker.context.dealer.set_away(carrier.connection, carrier.expiry is not None)
+    def _tell_presence(self, endpoint: Endpoint) -> None:
+        if endpoint.connection and not endpoint.is_closed:
+            self._broker.context.planner.set_away(endpoint.connection, endpoint.expiry is not None)
 
-    def _hand_back_jobs(self, carrier: Carrier) -> None:
+    def _hand_back_jobs(self, endpoint: Endpoint) -> None:
         """Other members of its groups get what it never acknowledged."""
         context = self._broker.context
-        rows = self._store.rows("filters", "WHERE session = ?", carrier.session.row)
+        rows = self._store.rows("filters", "WHERE session = ?", endpoint.session.row)
         if groups := [name for _, name, _ in rows if name.startswith(SHARE_PREFIX)]:
-            payloads = (payload for _, payload in carrier.session.unacknowledged())
-            for payload in itertools.chain(payloads, list(carrier.written)):
+            payloads = (payload for _, payload in endpoint.session.unacknowledged())
+            for payload in itertools.chain(payloads, list(endpoint.written)):
                 for frame in packets_in(context.codec, payload):
                     packet = context.codec.decode(frame)
                     if isinstance(packet, wire.Publish) and not (packet.request or packet.response):
-                        context.dealer.take_back(groups, packet)
+                        context.planner.take_back(groups, packet)
 
-    def _expire(self, carrier: Carrier) -> None:
-        self.end(carrier, f"its validity of {carrier.validity} s ran out")
+    def _expire(self, endpoint: Endpoint) -> None:
+        self.end(endpoint, f"its validity of {endpoint.validity} s ran out")
 
-    def _check_backlog(self, carrier: Carrier) -> None:
+    def _check_backlog(self, endpoint: Endpoint) -> None:
         """RETCP-15."""
-        backlog, bound = carrier.session.backlog, self._bounds.backlog
+        backlog, bound = endpoint.session.backlog, self._limits.backlog
         # Stored items, timers and each new publisher's first bytes pass a pause.
         settings = self._broker.context.settings
         if backlog > 2 * bound + max(settings.max_packet, MIB) + settings.max_stored:
-            self.end(carrier, f"its backlog is far over {bound} bytes", is_fault=True)
+            self.end(endpoint, f"its backlog is far over {bound} bytes", is_fault=True)
         else:
-            self._set_full(carrier, backlog > bound and not carrier.is_closed)
+            self._set_full(endpoint, backlog > bound and not endpoint.is_closed)
 
-    def _set_full(self, carrier: Carrier, is_full: bool) -> None:
-        if carrier.connection is None or is_full == (carrier.stall is not None):
+    def _set_full(self, endpoint: Endpoint, is_full: bool) -> None:
+        if endpoint.connection is None or is_full == (endpoint.stall is not None):
             return
         if is_full:
             self._broker.context.note_refusal(
-                "session full", id=carrier.client_id, why="its publishers are paused"
+                "session full", id=endpoint.client_id, why="its publishers are paused"
             )
-            self._broker.flow.overfull.add(carrier.connection)
-            self._watch_stall(carrier)
+            self._broker.flow.overfull.add(endpoint.connection)
+            self._watch_stall(endpoint)
         else:
-            self._broker.flow.overfull.discard(carrier.connection)
-            self._timers.cancel(carrier.stall)
-            carrier.stall = None
+            self._broker.flow.overfull.discard(endpoint.connection)
+            self._timers.cancel(endpoint.stall)
+            endpoint.stall = None
 
-    def _watch_stall(self, carrier: Carrier) -> None:
-        carrier.acked_at_stall, carrier.has_read = carrier.session.acked, False
-        carrier.stall = self._timers.start(self._bounds.stall, self._check_stall, carrier)
+    def _watch_stall(self, endpoint: Endpoint) -> None:
+        endpoint.acked_at_stall, endpoint.has_read = endpoint.session.acked, False
+        endpoint.stall = self._timers.start(self._limits.stall, self._check_stall, endpoint)
 
-    def _check_stall(self, carrier: Carrier) -> None:
-        if carrier.session.acked > carrier.acked_at_stall or carrier.has_read:
-            self._watch_stall(carrier)
+    def _check_stall(self, endpoint: Endpoint) -> None:
+        if endpoint.session.acked > endpoint.acked_at_stall or endpoint.has_read:
+            self._watch_stall(endpoint)
         else:
-            why = f"it is full, and has taken nothing for {self._bounds.stall} s"
-            self.end(carrier, why, is_fault=True)
+            why = f"it is full, and has taken nothing for {self._limits.stall} s"
+            self.end(endpoint, why, is_fault=True)

@@ -13,11 +13,11 @@ from ...core.connection import Connection, Route
 from ...core.lifecycle import Action
 from ...core.topics import is_valid_topic
 from ...shell.extension import Extension
-from .groups import Subscribers, fault_of, inner_filter
-from .jobs import Queued, Share
+from .groups import Subscribers, inner_filter, why_invalid
+from .jobs import Assignment, Queued
 from .loads import Loads
 from .peers import Peers
-from .planner import GroupDealer
+from .planner import GroupPlanner
 from .redelivery import Redelivery
 from .unsent import Unsent
 
@@ -30,19 +30,19 @@ class Shared(Extension):
         context = self.context
         self._subscribers = context.subscribers = subscribers = Subscribers()
         self._peers = peers = Peers(context, subscribers)
-        self._dealer = context.dealer = dealer = GroupDealer(broker, subscribers, peers)
-        self._redelivery = Redelivery(broker, subscribers, dealer, peers)
-        self._unsent = Unsent(broker, dealer)
+        self._planner = context.planner = planner = GroupPlanner(broker, subscribers, peers)
+        self._redelivery = Redelivery(broker, subscribers, planner, peers)
+        self._unsent = Unsent(broker, planner)
 
         subscribers.on_new_group.append(context.routes.clear)
-        dealer.job_of, dealer.on_unsent = self._redelivery.job_of, self._unsent.take_back
+        planner.job_of, planner.on_unsent = self._redelivery.job_of, self._unsent.take_back
         peers.on_joined = self._joined
         peers.on_taken, peers.on_returned = self._redelivery.failed_elsewhere, self._returned
         loads = Loads(broker.requests.table.held)
-        dealer.load_of = loads.of
-        broker.requests.watch(loads)
+        planner.load_of = loads.of
+        broker.requests.observe(loads)
         # Ahead of error replies: a request that another member can take has not failed.
-        broker.requests.watch(self._redelivery, is_first=True)
+        broker.requests.observe(self._redelivery, is_first=True)
         context.on_closed.insert(0, self._closed)
         broker.mesh.on_dialed.append(peers.greet)
         fetched_by = broker.clients.fetched_by
@@ -63,7 +63,7 @@ class Shared(Extension):
         return [] if self._objection_to(topic_filter) else [inner_filter(topic_filter)]
 
     def _objection_to(self, shared_filter: str) -> str | None:
-        if why := fault_of(shared_filter):
+        if why := why_invalid(shared_filter):
             return why
         inner = inner_filter(shared_filter)
         if not self.broker.clients.is_plain(inner):
@@ -105,20 +105,22 @@ class Shared(Extension):
     def _relay(
         self, proceed: Action, link: Connection, packet: wire.Publish, frame: bytes
     ) -> Route | None:
-        if (orders := self._peers.take_orders(link)) is None:
+        if (instructions := self._peers.take_instructions(link)) is None:
             return proceed(link, packet, frame)
-        self._dealer.orders = orders
+        self._planner.instructions = instructions
         try:
             if packet.request:
-                if not (orders.is_repeat and self._redelivery.extend(link, packet, orders)):
+                if not (
+                    instructions.is_repeat and self._redelivery.extend(link, packet, instructions)
+                ):
                     proceed(link, packet, frame)
-            elif not (orders.is_exclusive and is_valid_topic(packet.topic or "")):
+            elif not (instructions.is_exclusive and is_valid_topic(packet.topic or "")):
                 proceed(link, packet, frame)
-            elif deal := self._dealer.deal(link, packet, ()):
-                self._unsent.send(deal)
+            elif plan := self._planner.plan(link, packet, ()):
+                self._unsent.send(plan)
         finally:
-            self._dealer.orders = None
-        self._peers.hand_back(link, orders)
+            self._planner.instructions = None
+        self._peers.hand_back(link, instructions)
         return None
 
     def _joined(self, group: str, link: Connection | None = None) -> None:
@@ -126,21 +128,21 @@ class Shared(Extension):
         self._redelivery.joined(group, link)
         for item in self.context.store.match(inner_filter(group)):
             if item.packet.request:
-                self._redelivery.deal_stored(item.packet, item.since, group)
+                self._redelivery.deliver_stored(item.packet, item.since, group)
             else:
-                self._unsent.deal_stored(item, group)
+                self._unsent.deliver_stored(item, group)
 
-    def _returned(self, shares: list[Share]) -> None:
+    def _returned(self, assignments: list[Assignment]) -> None:
         if not self.broker.is_stopping:
-            self._unsent.returned(each for each in shares if each.job.request is None)
-            self._redelivery.returned(shares)
+            self._unsent.returned(each for each in assignments if each.job.request is None)
+            self._redelivery.returned(assignments)
 
     def _closed(self, connection: Connection) -> None:
         self._subscribers.set_away(connection, False)
         # At a shutdown the queues are written out, and the other members are next to go.
         unsent = [] if self.broker.is_stopping else connection.withdraw(Queued)
         if connection.state == "client":
-            self._unsent.returned(share for each in unsent for share in each.shares)
+            self._unsent.returned(assignment for each in unsent for assignment in each.assignments)
         else:
             self._peers.closed(connection)
 

@@ -19,7 +19,7 @@ def inner_filter(topic_filter: str) -> str:
     return topic_filter.removeprefix(SHARE_PREFIX).partition(wire.LEVEL_SEPARATOR)[2]
 
 
-def fault_of(shared_filter: str) -> str | None:
+def why_invalid(shared_filter: str) -> str | None:
     """SHARE-2."""
     name, _, inner = shared_filter.removeprefix(SHARE_PREFIX).partition(wire.LEVEL_SEPARATOR)
     if not name or any(character in name for character in NOT_IN_GROUP_NAMES):
@@ -30,7 +30,7 @@ def fault_of(shared_filter: str) -> str | None:
 
 
 @dataclass(slots=True, eq=False)
-class Site:
+class Location:
     """The members that a group has on one broker."""
 
     link: Connection | None  # None for this broker
@@ -52,10 +52,10 @@ class Group:
         self._away = away
         # In both, whoever has waited longest for a turn comes first.
         self.members: OrderedDict[Connection, None] = OrderedDict()
-        self.sites: OrderedDict[Connection | None, Site] = OrderedDict()
+        self.locations: OrderedDict[Connection | None, Location] = OrderedDict()
 
     def size(self) -> int:
-        return sum(site.count for site in self.sites.values())
+        return sum(location.count for location in self.locations.values())
 
     def member_among(self, clients: Collection[Connection]) -> Connection | None:
         members: Collection[Connection] = self.members
@@ -68,16 +68,16 @@ class Group:
         load_of: Callable[[Connection], int],
         *,
         is_relayed: bool,
-    ) -> tuple[Connection, Site | None] | None:
+    ) -> tuple[Connection, Location | None] | None:
         """SHARE-4, SHARE-13: a member, or the link to one. This uses up its turn."""
         member = self._least_busy(accepts, load_of)
-        site = None if is_relayed else self._next_site(accepts, member)
-        if site is not None and site.link is not None:
-            return site.link, site
+        location = None if is_relayed else self._next_location(accepts, member)
+        if location is not None and location.link is not None:
+            return location.link, location
         if member is None:
             return None
         self.members.move_to_end(member)
-        return member, site
+        return member, location
 
     def _least_busy(
         self, accepts: Callable[[Connection], bool] | None, load_of: Callable[[Connection], int]
@@ -91,23 +91,25 @@ class Group:
                 best, least = member, load
         return best
 
-    def _next_site(
+    def _next_location(
         self, accepts: Callable[[Connection], bool] | None, member: Connection | None
-    ) -> Site | None:
-        if len(self.sites) == 1 and None in self.sites:
-            return self.sites[None]
+    ) -> Location | None:
+        if len(self.locations) == 1 and None in self.locations:
+            return self.locations[None]
         able = (
             it
-            for it in self.sites.values()
+            for it in self.locations.values()
             if (member if it.link is None else accepts is None or accepts(it.link))
         )
-        site = min(able, key=lambda it: (it.is_away, it.open_requests // it.count), default=None)
-        if site is not None:
-            site.turns += 1
-            if site.turns >= site.count:
-                site.turns = 0
-                self.sites.move_to_end(site.link)
-        return site
+        location = min(
+            able, key=lambda it: (it.is_away, it.open_requests // it.count), default=None
+        )
+        if location is not None:
+            location.turns += 1
+            if location.turns >= location.count:
+                location.turns = 0
+                self.locations.move_to_end(location.link)
+        return location
 
 
 class Subscribers(FilterIndex[Connection]):
@@ -116,7 +118,7 @@ class Subscribers(FilterIndex[Connection]):
     def __init__(self) -> None:
         super().__init__()
         self.groups: dict[str, Group] = {}
-        self.on_recounted: list[Callable[[str, Site], None]] = []  # of the members here
+        self.on_recounted: list[Callable[[str, Location], None]] = []  # of the members here
         self.on_new_group: list[Callable[[], None]] = []
         self._by_filter: FilterIndex[Group] = FilterIndex()
         self._away: set[Connection] = set()
@@ -148,16 +150,18 @@ class Subscribers(FilterIndex[Connection]):
             for name in client.filters & self.groups.keys():
                 self._recount(self.groups[name])
 
-    def set_site(self, name: str, link: Connection | None, count: int, is_away: bool) -> Site:
+    def set_location(
+        self, name: str, link: Connection | None, count: int, is_away: bool
+    ) -> Location:
         group = self._group(name)
-        site = group.sites.setdefault(link, Site(link))
-        site.count, site.is_away = count, is_away
+        location = group.locations.setdefault(link, Location(link))
+        location.count, location.is_away = count, is_away
         if not count:
-            del group.sites[link]
-        if not group.sites:
+            del group.locations[link]
+        if not group.locations:
             del self.groups[name]
             self._by_filter.remove(inner_filter(name), group)
-        return site
+        return location
 
     def groups_for(self, topic: str) -> tuple[Group, ...]:
         return self._by_filter.match(topic) if self.groups else ()
@@ -178,6 +182,8 @@ class Subscribers(FilterIndex[Connection]):
     def _recount(self, group: Group) -> None:
         away = sum(client in group.members for client in self._away)
         present = len(group.members) - away
-        site = self.set_site(group.filter, None, present or away, is_away=away > 0 and not present)
+        location = self.set_location(
+            group.filter, None, present or away, is_away=away > 0 and not present
+        )
         for observer in self.on_recounted:
-            observer(group.filter, site)
+            observer(group.filter, location)

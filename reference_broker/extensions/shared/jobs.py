@@ -6,7 +6,7 @@ from tbus.codec import wire
 
 from ...core.connection import Connection
 from ...core.request_table import Request
-from .groups import Site
+from .groups import Location
 
 
 @dataclass(slots=True, eq=False)
@@ -18,17 +18,17 @@ class Job:
 
 
 @dataclass(slots=True, eq=False)
-class Share:
+class Assignment:
     """What one group has of a job."""
 
     job: Job
     group: str
     taker: Connection  # a member, or the link to its broker
-    site: Site | None = None  # if it was this broker's turn to choose one
+    location: Location | None = None  # if it was this broker's turn to choose one
     number: int = 0  # on that link
 
 
 class Queued(bytes):
     """A message in a connection's queue, from where it is taken back if the connection ends."""
 
-    shares: list[Share]
+    assignments: list[Assignment]

@@ -7,11 +7,11 @@ from tbus.codec import wire
 
 from ...core.connection import Connection
 from ...core.labels import wants_labels
-from ...core.request_table import Request, Watcher
-from .planner import GroupDeal
+from ...core.request_table import Request, RequestObserver
+from .planner import GroupPlan
 
 
-class Loads(Watcher):
+class Loads(RequestObserver):
     """Open requests, without the plain copies of what a group works on.
 
     A member that also reads the group's topic has a copy of every request, so by those it would
@@ -27,10 +27,10 @@ class Loads(Watcher):
         return len(self._open_requests.get(member, ())) - self._copies.get(member, 0)
 
     def delivered(self, request: Request, packet: wire.Publish) -> None:
-        if not isinstance(deal := request.deal, GroupDeal):
+        if not isinstance(plan := request.plan, GroupPlan):
             return
-        takers = {share.taker for share in deal.shares}
-        for client in filter(wants_labels, deal.clients):
+        takers = {assignment.taker for assignment in plan.assignments}
+        for client in filter(wants_labels, plan.clients):
             self._forget(request, client)
             if client not in takers:
                 self._readers.setdefault(request, set()).add(client)

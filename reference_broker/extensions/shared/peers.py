@@ -16,12 +16,12 @@ from ...core.connection import Connection, Route
 from ...core.context import Context
 from ...core.lifecycle import Refusal
 from ...core.limits import RECORD_SIZE
-from .groups import Site, Subscribers, fault_of
-from .jobs import Share
+from .groups import Location, Subscribers, why_invalid
+from .jobs import Assignment
 
 
 @dataclass(slots=True)
-class Orders:
+class Instructions:
     """What a peer has said of its next PUBLISH."""
 
     routes: dict[bytes, Route]  # the link's, put aside so that this PUBLISH is decoded
@@ -41,9 +41,9 @@ class Orders:
 @dataclass(slots=True)
 class _Peer:
     groups: set[str] = field(default_factory=set)  # in which it has members
-    shares: dict[int, Share] = field(default_factory=dict)  # that it may yet hand back
+    assignments: dict[int, Assignment] = field(default_factory=dict)  # that it may yet hand back
     last_number: int = 0
-    orders: Orders | None = None
+    instructions: Instructions | None = None
 
 
 class Peers:
@@ -53,10 +53,10 @@ class Peers:
         self._peers: dict[Connection, _Peer] = {}
         self._groups_size = self._messages_size = 0
         self.on_joined: Callable[[str, Connection], None] = lambda group, link: None
-        self.on_taken: Callable[[Share], None] = lambda share: None
-        self.on_returned: Callable[[list[Share]], None] = lambda shares: None
+        self.on_taken: Callable[[Assignment], None] = lambda assignment: None
+        self.on_returned: Callable[[list[Assignment]], None] = lambda assignments: None
         subscribers.on_recounted.append(
-            lambda group, site: self._advertise(self._peers, group, site)
+            lambda group, location: self._advertise(self._peers, group, location)
         )
 
     def __contains__(self, link: Connection) -> bool:
@@ -75,50 +75,52 @@ class Peers:
             encode(wire.Subscribe(packet_id=1, topic_filter=each.as_filter())) for each in notes
         )
 
-    def entrust(self, share: Share) -> Note:
-        """Remember a share that is about to go to a peer, and give the note that says so."""
-        peer, size = self._peers[share.taker], _size_of(share)
+    def assign(self, assignment: Assignment) -> Note:
+        """Remember an assignment that is about to go to a peer, and give the note that says so."""
+        peer, size = self._peers[assignment.taker], _size_of(assignment)
         if self._messages_size + size > (limit := self._context.settings.max_total):
             why = f"messages that neighbors have yet to take are over the limit of {limit} bytes"
-            self._context.note_refusal("message not kept", id=share.taker.id, why=why)
+            self._context.note_refusal("message not kept", id=assignment.taker.id, why=why)
         else:
-            share.number = peer.last_number = peer.last_number + 1
-            peer.shares[share.number] = share
+            assignment.number = peer.last_number = peer.last_number + 1
+            peer.assignments[assignment.number] = assignment
             self._messages_size += size
-        return Note(Verb.TAKE, share.number, share.group)
+        return Note(Verb.TAKE, assignment.number, assignment.group)
 
-    def forget(self, share: Share) -> None:
-        if (peer := self._peers.get(share.taker)) and peer.shares.pop(share.number, None):
-            self._messages_size -= _size_of(share)
+    def forget(self, assignment: Assignment) -> None:
+        if (peer := self._peers.get(assignment.taker)) and peer.assignments.pop(
+            assignment.number, None
+        ):
+            self._messages_size -= _size_of(assignment)
 
-    def take_orders(self, link: Connection) -> Orders | None:
+    def take_instructions(self, link: Connection) -> Instructions | None:
         """Those for the PUBLISH that has just come."""
-        if (peer := self._peers.get(link)) is None or (orders := peer.orders) is None:
+        if (peer := self._peers.get(link)) is None or (instructions := peer.instructions) is None:
             return None
-        link.routes, peer.orders = orders.routes, None
-        return orders
+        link.routes, peer.instructions = instructions.routes, None
+        return instructions
 
-    def hand_back(self, link: Connection, orders: Orders) -> None:
-        """The groups of the orders that no member has got the job for."""
-        while orders.numbers:
-            self.tell(link, Note(Verb.BACK, orders.numbers.popitem()[1]))
+    def hand_back(self, link: Connection, instructions: Instructions) -> None:
+        """The groups of the instructions that no member has got the job for."""
+        while instructions.numbers:
+            self.tell(link, Note(Verb.BACK, instructions.numbers.popitem()[1]))
 
     def heard(self, link: Connection, note: Note) -> None:
         if (peer := self._peers.get(link)) is None:
             if note.verb == Verb.HELLO:
-                self._welcome(link)
+                self._add_peer(link)
             return
         match note.verb:
             case Verb.SKIP | Verb.TAKE | Verb.ONLY | Verb.AGAIN:
-                self._add_order(link, peer, note)
-            case Verb.TOOK | Verb.BACK if share := peer.shares.get(note.number):
-                self.forget(share)
+                self._add_instruction(link, peer, note)
+            case Verb.TOOK | Verb.BACK if assignment := peer.assignments.get(note.number):
+                self.forget(assignment)
                 if note.verb == Verb.TOOK:
-                    self.on_taken(share)
+                    self.on_taken(assignment)
                     return
-                if share.group in peer.groups:  # it has members, and none that can take this
-                    share.job.refused.add(link)
-                self.on_returned([share])
+                if assignment.group in peer.groups:  # it has members, and none that can take this
+                    assignment.job.refused.add(link)
+                self.on_returned([assignment])
             case Verb.MEMBERS | Verb.AWAY if self._is_group(note.group):
                 self._count(link, peer, note)
 
@@ -127,60 +129,62 @@ class Peers:
             return
         for group in list(peer.groups):
             self._count(link, peer, Note(Verb.MEMBERS, 0, group))
-        shares = list(peer.shares.values())
-        for share in shares:
-            self.forget(share)
+        assignments = list(peer.assignments.values())
+        for assignment in assignments:
+            self.forget(assignment)
         del self._peers[link]
-        self.on_returned(shares)
+        self.on_returned(assignments)
 
-    def _welcome(self, link: Connection) -> None:
+    def _add_peer(self, link: Connection) -> None:
         self._peers[link] = _Peer()
         if link.dialed is None:
             self.greet(link)
         for group in self._subscribers.groups.values():
-            if site := group.sites.get(None):
-                self._advertise((link,), group.filter, site)
+            if location := group.locations.get(None):
+                self._advertise((link,), group.filter, location)
 
-    def _advertise(self, links: Iterable[Connection], group: str, site: Site) -> None:
+    def _advertise(self, links: Iterable[Connection], group: str, location: Location) -> None:
         for link in links:
-            self.tell(link, Note(Verb.AWAY if site.is_away else Verb.MEMBERS, site.count, group))
+            self.tell(
+                link, Note(Verb.AWAY if location.is_away else Verb.MEMBERS, location.count, group)
+            )
 
     def _is_group(self, text: str) -> bool:
-        return text.startswith(SHARE_PREFIX) and fault_of(text) is None
+        return text.startswith(SHARE_PREFIX) and why_invalid(text) is None
 
     def _count(self, link: Connection, peer: _Peer, note: Note) -> None:
         name, limit = note.group, self._context.settings.max_total
         size, before = RECORD_SIZE + len(name), 0
         if name in peer.groups:
-            before = self._subscribers.groups[name].sites[link].count
+            before = self._subscribers.groups[name].locations[link].count
         elif self._groups_size + size > limit:
             why = f"the groups of neighbors are over the limit of {limit} bytes"
             self._context.note_refusal("group ignored", id=link.id, filter=name[:200], why=why)
             return
         self._groups_size += size * (bool(note.number) - bool(before))
         (peer.groups.add if note.number else peer.groups.discard)(name)
-        self._subscribers.set_site(name, link, note.number, note.verb == Verb.AWAY)
+        self._subscribers.set_location(name, link, note.number, note.verb == Verb.AWAY)
         if note.number > before:
             self.on_joined(name, link)
 
-    def _add_order(self, link: Connection, peer: _Peer, note: Note) -> None:
-        if peer.orders is None:
-            peer.orders, link.routes = Orders(link.routes), {}
-        orders, limit = peer.orders, self._context.settings.max_total
-        orders.size += RECORD_SIZE + len(note.group)
-        if orders.size > limit:
+    def _add_instruction(self, link: Connection, peer: _Peer, note: Note) -> None:
+        if peer.instructions is None:
+            peer.instructions, link.routes = Instructions(link.routes), {}
+        instructions, limit = peer.instructions, self._context.settings.max_total
+        instructions.size += RECORD_SIZE + len(note.group)
+        if instructions.size > limit:
             raise Refusal(f"the notes on one PUBLISH are over the limit of {limit} bytes")
         if note.verb == Verb.SKIP:
-            orders.skipped.add(note.group)
+            instructions.skipped.add(note.group)
         elif note.verb == Verb.TAKE:
-            orders.numbers[note.group] = note.number
-        orders.is_exclusive |= note.verb == Verb.ONLY
-        orders.is_repeat |= note.verb == Verb.AGAIN
+            instructions.numbers[note.group] = note.number
+        instructions.is_exclusive |= note.verb == Verb.ONLY
+        instructions.is_repeat |= note.verb == Verb.AGAIN
 
 
-def _size_of(share: Share) -> int:
+def _size_of(assignment: Assignment) -> int:
     """What a message counts as. A request is counted where it is kept."""
-    packet = share.job.packet
+    packet = assignment.job.packet
     if packet is None or packet.request:
         return 0
     return RECORD_SIZE + len(packet.topic or "") + len(packet.payload)

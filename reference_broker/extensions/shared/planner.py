@@ -10,21 +10,21 @@ from tbus.spec.protocols.tbus.extensions.shared import Note, Verb
 
 from ...core.broker import Broker
 from ...core.connection import Connection
-from ...core.delivery import Deal, Dealer
+from ...core.delivery import Plan, Planner
 from ...core.labels import labelled, wants_labels
 from .groups import Group, Subscribers
-from .jobs import Job, Queued, Share
-from .peers import Orders, Peers
+from .jobs import Assignment, Job, Queued
+from .peers import Instructions, Peers
 
 
 @dataclass(eq=False)
-class GroupDeal(Deal):
+class GroupPlan(Plan):
     codec: wire.Codec
     peers: Peers
     job: Job
     topic: str
     groups: tuple[Group, ...]  # all that match the topic
-    shares: list[Share]
+    assignments: list[Assignment]
     clients: tuple[Connection, ...] = ()
     neighbors: tuple[Connection, ...] = ()
     is_repeat: bool = False
@@ -35,7 +35,7 @@ class GroupDeal(Deal):
     numbers: dict[str, int] = field(default_factory=dict)
 
     def frame_for(self, target: Connection, frame: bytes) -> bytes:
-        own = [share for share in self.shares if share.taker is target]
+        own = [assignment for assignment in self.assignments if assignment.taker is target]
         if target.state == "neighbor":
             frame = self._notes_for(target, own) + frame if target in self.peers else frame
         elif wants_labels(target):
@@ -43,23 +43,25 @@ class GroupDeal(Deal):
         if not own or self.job.request is not None:  # a request is kept anyway
             return frame
         queued = Queued(frame)
-        queued.shares = own
+        queued.assignments = own
         return queued
 
-    def _labelled(self, frame: bytes, own: list[Share], *, for_plain: bool) -> bytes:
+    def _labelled(self, frame: bytes, own: list[Assignment], *, for_plain: bool) -> bytes:
         """Also for who is no member: it may have asked to be one, or not know yet that it left."""
         if for_plain and len(own) == len(self.groups):
             return frame
         packet = cast(wire.Publish, self.codec.decode(frame))
-        packet.topic = labelled(self.topic, (share.group for share in own), for_plain=for_plain)
+        packet.topic = labelled(
+            self.topic, (assignment.group for assignment in own), for_plain=for_plain
+        )
         return self.codec.encode(packet)
 
-    def _notes_for(self, link: Connection, own: list[Share]) -> bytes:
-        notes, request = [self.peers.entrust(share) for share in own], self.job.request
+    def _notes_for(self, link: Connection, own: list[Assignment]) -> bytes:
+        notes, request = [self.peers.assign(assignment) for assignment in own], self.job.request
         if self.is_exclusive:
             notes.append(Note(Verb.ONLY))
         else:
-            served = {share.group for share in own}
+            served = {assignment.group for assignment in own}
             notes += [
                 Note(Verb.SKIP, 0, it.filter) for it in self.groups if it.filter not in served
             ]
@@ -68,36 +70,36 @@ class GroupDeal(Deal):
         return self.peers.encode(*notes)
 
 
-class GroupDealer(Dealer):
+class GroupPlanner(Planner):
     def __init__(self, broker: Broker, subscribers: Subscribers, peers: Peers) -> None:
         self._context = broker.context
         self._subscribers = subscribers
         self._peers = peers
-        self.orders: Orders | None = None  # for the PUBLISH that is being relayed
+        self.instructions: Instructions | None = None  # for the PUBLISH that is being relayed
         self.load_of: Callable[[Connection], int] = lambda member: 0
         self.job_of: Callable[[wire.Publish], Job | None] = lambda request: None
         self.on_unsent: Callable[[Collection[str], wire.Publish], None] = lambda *_: None
 
-    def deal(
+    def plan(
         self, sender: Connection | None, packet: wire.Publish, subscribers: tuple[Connection, ...]
-    ) -> GroupDeal | None:
+    ) -> GroupPlan | None:
         groups = self._subscribers.groups_for(packet.topic or "")
-        if not groups and self.orders is None:
+        if not groups and self.instructions is None:
             return None
         if sender is not None and sender.state == "neighbor":
-            return self._deal_relayed(sender, packet, groups, subscribers)
+            return self._plan_relayed(sender, packet, groups, subscribers)
         job = (sender is None and self.job_of(packet)) or Job(packet, self._context.timers.now)
-        deal = self._deal(job, packet, groups, groups, subscribers, is_relayed=False)
+        plan = self._plan(job, packet, groups, groups, subscribers, is_relayed=False)
         if packet.request:  # MESH-5, as if a member here had got it
             members = (member for group in groups for member in group.members)
-            deal.is_exclusive = bool(subscribers) or any(
+            plan.is_exclusive = bool(subscribers) or any(
                 self._accepts(job, packet, it) for it in members
             )
-            if deal.shares and not deal.is_exclusive:
-                deal.neighbors = tuple(self._context.neighbors.values())
-        return deal
+            if plan.assignments and not plan.is_exclusive:
+                plan.neighbors = tuple(self._context.neighbors.values())
+        return plan
 
-    def deal_again(
+    def plan_again(
         self,
         job: Job,
         packet: wire.Publish,
@@ -105,22 +107,22 @@ class GroupDealer(Dealer):
         recipients: tuple[Connection, ...] = (),
         *,
         is_relayed: bool = False,
-    ) -> GroupDeal:
-        """A deal for these groups alone, of what everybody else has had."""
+    ) -> GroupPlan:
+        """A plan for these groups alone, of what everybody else has had."""
         matching = self._subscribers.groups_for(packet.topic or "")
         groups = [group for group in matching if group.filter in names]
-        deal = self._deal(job, packet, matching, groups, recipients, is_relayed=is_relayed)
-        takers = dict.fromkeys(share.taker for share in deal.shares)
-        deal.clients = tuple(
+        plan = self._plan(job, packet, matching, groups, recipients, is_relayed=is_relayed)
+        takers = dict.fromkeys(assignment.taker for assignment in plan.assignments)
+        plan.clients = tuple(
             each
             for each in takers
             if each.state != "neighbor" and (wants_labels(each) or each not in recipients)
         )
-        deal.is_exclusive = deal.is_repeat = True
-        deal.have_had_it = self._context.readers_of(deal.topic)
-        return deal
+        plan.is_exclusive = plan.is_repeat = True
+        plan.have_had_it = self._context.readers_of(plan.topic)
+        return plan
 
-    def preface(self, neighbor: Connection, packet: wire.Publish, *, is_repeat: bool) -> bytes:
+    def prefix(self, neighbor: Connection, packet: wire.Publish, *, is_repeat: bool) -> bytes:
         if neighbor not in self._peers:
             return b""
         notes = [Note(Verb.SKIP)]  # SHARE-15: it is stored, and a group gets it from the store
@@ -141,33 +143,33 @@ class GroupDealer(Dealer):
         may_answer = self._context.may_answer
         return not packet.request or may_answer is None or may_answer(taker, packet.topic or "")
 
-    def _deal_relayed(
+    def _plan_relayed(
         self,
         link: Connection,
         packet: wire.Publish,
         groups: tuple[Group, ...],
         subscribers: tuple[Connection, ...],
-    ) -> GroupDeal:
-        orders = self.orders or Orders({})
-        subscribers = () if orders.is_exclusive else subscribers
+    ) -> GroupPlan:
+        instructions = self.instructions or Instructions({})
+        subscribers = () if instructions.is_exclusive else subscribers
         is_numbered = packet.packet_id is not None and not packet.request  # MESH-3
         job = Job(
             replace(packet, packet_id=None) if is_numbered else packet, self._context.timers.now
         )
-        wanted = [group for group in groups if orders.is_for(group.filter)]
-        deal = self._deal(job, packet, groups, wanted, subscribers, is_relayed=True)
-        deal.is_repeat, deal.link = orders.is_repeat, link
-        if orders.is_repeat and orders.is_exclusive:
-            deal.have_had_it = self._context.readers_of(deal.topic)
-        for share in deal.shares:
-            if number := orders.numbers.pop(share.group, 0):
-                deal.numbers[share.group] = number
+        wanted = [group for group in groups if instructions.is_for(group.filter)]
+        plan = self._plan(job, packet, groups, wanted, subscribers, is_relayed=True)
+        plan.is_repeat, plan.link = instructions.is_repeat, link
+        if instructions.is_repeat and instructions.is_exclusive:
+            plan.have_had_it = self._context.readers_of(plan.topic)
+        for assignment in plan.assignments:
+            if number := instructions.numbers.pop(assignment.group, 0):
+                plan.numbers[assignment.group] = number
                 if not packet.request:
                     self._peers.tell(link, Note(Verb.TOOK, number))
-        self._peers.hand_back(link, orders)  # now, ahead of an error reply
-        return deal
+        self._peers.hand_back(link, instructions)  # now, ahead of an error reply
+        return plan
 
-    def _deal(
+    def _plan(
         self,
         job: Job,
         packet: wire.Publish,
@@ -176,7 +178,7 @@ class GroupDealer(Dealer):
         recipients: tuple[Connection, ...],
         *,
         is_relayed: bool,
-    ) -> GroupDeal:
+    ) -> GroupPlan:
         """Choose for `groups`, which are among those `matching` the topic."""
         accepts = None
         if job.refused or (packet.request and self._context.may_answer):
@@ -186,22 +188,22 @@ class GroupDealer(Dealer):
         if has_several := len(groups) > 1:
             # Small groups have least choice, and their member may serve a larger group too.
             groups = sorted(groups, key=Group.size)
-        shares: dict[Group, Share] = {}
+        assignments: dict[Group, Assignment] = {}
         for group in groups:
             if unlabelled and (member := group.member_among(unlabelled)):
-                shares[group] = Share(job, group.filter, member)
+                assignments[group] = Assignment(job, group.filter, member)
             elif found := group.next_taker(accepts, self.load_of, is_relayed=is_relayed):
-                shares[group] = Share(job, group.filter, *found)
+                assignments[group] = Assignment(job, group.filter, *found)
                 if has_several and found[0].state != "neighbor" and not wants_labels(found[0]):
                     unlabelled[found[0]] = None
         clients = dict.fromkeys(recipients)
         links: dict[Connection, None] = {}
-        for group, share in shares.items():
-            is_open = has_several and share.taker not in unlabelled  # to a later choice
+        for group, assignment in assignments.items():
+            is_open = has_several and assignment.taker not in unlabelled  # to a later choice
             if is_open and (member := group.member_among(unlabelled)):
-                share.taker, share.site = member, None
-            (links if share.taker.state == "neighbor" else clients)[share.taker] = None
-        codec, topic, chosen = self._context.codec, packet.topic or "", list(shares.values())
-        return GroupDeal(
+                assignment.taker, assignment.location = member, None
+            (links if assignment.taker.state == "neighbor" else clients)[assignment.taker] = None
+        codec, topic, chosen = self._context.codec, packet.topic or "", list(assignments.values())
+        return GroupPlan(
             codec, self._peers, job, topic, matching, chosen, tuple(clients), tuple(links)
         )

@@ -13,85 +13,85 @@ from tbus.spec.protocols.tbus.extensions.shared import Note, Verb
 from ...core.broker import Broker
 from ...core.connection import Connection
 from ...core.limits import RECORD_SIZE
-from ...core.request_table import Request, Watcher
+from ...core.request_table import Request, RequestObserver
 from .groups import Subscribers
-from .jobs import Job, Share
-from .peers import Orders, Peers
-from .planner import GroupDeal, GroupDealer
+from .jobs import Assignment, Job
+from .peers import Instructions, Peers
+from .planner import GroupPlan, GroupPlanner
 
-_SHARE_SIZE = 128
+_ASSIGNMENT_SIZE = 128
 
 
 @dataclass(slots=True)
 class _Kept:
     job: Job
     size: int = 0
-    shares: dict[str, Share] = field(default_factory=dict)
-    owed: set[str] = field(default_factory=set)  # the groups in which nobody has it
+    assignments: dict[str, Assignment] = field(default_factory=dict)
+    unassigned: set[str] = field(default_factory=set)  # the groups in which nobody has it
     has_failed: bool = False  # a recipient has tried it, and given up
     is_reopened: bool = False  # and nobody here has got it since
     link: Connection | None = None  # of a peer that has chosen this broker
     numbers: dict[str, int] = field(default_factory=dict)  # that peer's, by group
 
 
-class Redelivery(Watcher):
+class Redelivery(RequestObserver):
     def __init__(
-        self, broker: Broker, subscribers: Subscribers, dealer: GroupDealer, peers: Peers
+        self, broker: Broker, subscribers: Subscribers, planner: GroupPlanner, peers: Peers
     ) -> None:
         self._broker = broker
         self._context = broker.context
         self._requests = broker.requests
         self._subscribers = subscribers
-        self._dealer = dealer
+        self._planner = planner
         self._peers = peers
         self._kept: dict[Request, _Kept] = {}
-        self._owed: dict[str, dict[Request, None]] = {}  # by group, oldest first
+        self._unassigned: dict[str, dict[Request, None]] = {}  # by group, oldest first
         self._size = 0
         self._size_by_origin: Counter[str] = Counter()
 
     # What the core tells.
 
     def delivered(self, request: Request, packet: wire.Publish) -> None:
-        deal, kept = request.deal, self._kept.get(request)
-        if not isinstance(deal, GroupDeal):
-            return self._adopt(request, packet)
-        deal.job.request = request
-        if deal.shares:
-            kept = kept or self._keep(request, deal.job)
-            kept.link = deal.link or kept.link
-            kept.numbers |= deal.numbers
+        plan, kept = request.plan, self._kept.get(request)
+        if not isinstance(plan, GroupPlan):
+            return self._assign_existing(request, packet)
+        plan.job.request = request
+        if plan.assignments:
+            kept = kept or self._keep(request, plan.job)
+            kept.link = plan.link or kept.link
+            kept.numbers |= plan.numbers
         if kept is not None:
             kept.is_reopened = False
-            for share in deal.shares:
-                self._assign(request, kept, share)
+            for assignment in plan.assignments:
+                self._assign(request, kept, assignment)
 
     def released(self, request: Request, recipient: Connection, *, is_gone: bool) -> None:
         if (kept := self._kept.get(request)) is None:
             return
         kept.has_failed |= not is_gone
-        for share in [each for each in kept.shares.values() if each.taker is recipient]:
-            self._withdraw(kept, share)
+        for assignment in [each for each in kept.assignments.values() if each.taker is recipient]:
+            self._withdraw(kept, assignment)
             if is_gone:
-                self._owe(request, kept, share.group)
+                self._mark_unassigned(request, kept, assignment.group)
             else:
-                self._report(kept, share.group, Verb.TOOK)
+                self._report(kept, assignment.group, Verb.TOOK)
 
     def reconsider(self, request: Request) -> None:
         kept = self._kept.get(request)
         if kept is None or request.state == "stored" or self._broker.is_stopping:
             return
         packet = kept.job.packet
-        if packet is not None and kept.owed:  # SHARE-8
+        if packet is not None and kept.unassigned:  # SHARE-8
             is_relayed = request.state == "relayed"
-            deal = self._dealer.deal_again(
-                kept.job, packet, kept.owed, request.recipients, is_relayed=is_relayed
+            plan = self._planner.plan_again(
+                kept.job, packet, kept.unassigned, request.recipients, is_relayed=is_relayed
             )
-            if deal.shares:
-                self._requests.deal_out(request, packet, deal)
-        for group in kept.owed & kept.numbers.keys():  # SHARE-14
-            self._settle_debt(request, kept, group)
+            if plan.assignments:
+                self._requests.deliver_by_plan(request, packet, plan)
+        for group in kept.unassigned & kept.numbers.keys():  # SHARE-14
+            self._clear_unassigned(request, kept, group)
             self._report(kept, group, Verb.BACK)
-        if request.recipients or kept.shares or kept.is_reopened:
+        if request.recipients or kept.assignments or kept.is_reopened:
             return
         if packet is not None and request.state == "sent" and not kept.has_failed:  # SHARE-9
             kept.is_reopened = True
@@ -100,15 +100,15 @@ class Redelivery(Watcher):
             self.settled(request)
 
     def expects_response(self, request: Request) -> bool:
-        return request in self._kept and bool(self._kept[request].shares)
+        return request in self._kept and bool(self._kept[request].assignments)
 
     def settled(self, request: Request) -> None:
         if kept := self._kept.pop(request, None):
             self._count(request.origin, -kept.size)
-            for share in list(kept.shares.values()):
-                self._withdraw(kept, share)
-            for group in list(kept.owed):
-                self._settle_debt(request, kept, group)
+            for assignment in list(kept.assignments.values()):
+                self._withdraw(kept, assignment)
+            for group in list(kept.unassigned):
+                self._clear_unassigned(request, kept, group)
 
     # What members and peers do.
 
@@ -118,34 +118,34 @@ class Redelivery(Watcher):
 
     def joined(self, group: str, link: Connection | None = None) -> None:
         """A group has a new member, here or behind a link."""
-        for request in list(self._owed.get(group, ())):
+        for request in list(self._unassigned.get(group, ())):
             if kept := self._kept.get(request):
                 kept.job.refused.discard(link)
                 self.reconsider(request)
 
-    def deal_stored(self, packet: wire.Publish, since: float, group: str) -> None:
+    def deliver_stored(self, packet: wire.Publish, since: float, group: str) -> None:
         if request := self._requests.table.find(packet):
             job = self.job_of(packet) or Job(packet, since)
-            if (deal := self._dealer.deal_again(job, packet, (group,))).shares:
-                self._requests.deal_out(request, packet, deal)
+            if (plan := self._planner.plan_again(job, packet, (group,))).assignments:
+                self._requests.deliver_by_plan(request, packet, plan)
 
-    def failed_elsewhere(self, share: Share) -> None:
-        if share.job.request and (kept := self._kept.get(share.job.request)):
+    def failed_elsewhere(self, assignment: Assignment) -> None:
+        if assignment.job.request and (kept := self._kept.get(assignment.job.request)):
             kept.has_failed = True
-            self._withdraw(kept, share)
-            self.reconsider(share.job.request)
+            self._withdraw(kept, assignment)
+            self.reconsider(assignment.job.request)
 
-    def returned(self, shares: list[Share]) -> None:
+    def returned(self, assignments: list[Assignment]) -> None:
         requests = {}
-        for share in shares:
-            if (request := share.job.request) and (kept := self._kept.get(request)):
-                self._withdraw(kept, share)
-                self._owe(request, kept, share.group)
+        for assignment in assignments:
+            if (request := assignment.job.request) and (kept := self._kept.get(request)):
+                self._withdraw(kept, assignment)
+                self._mark_unassigned(request, kept, assignment.group)
                 requests[request] = kept
         for request in requests:
             self._requests.reconsider(request)
 
-    def extend(self, link: Connection, packet: wire.Publish, orders: Orders) -> bool:
+    def extend(self, link: Connection, packet: wire.Publish, instructions: Instructions) -> bool:
         """Serve more groups with a request that clients here still have. False if none has."""
         request = self._requests.table.find(packet)
         if not (request and request.recipients and request.origin == link.id):
@@ -158,27 +158,27 @@ class Redelivery(Watcher):
             topic=request.topic,
         )
         link.send_control(self._context.codec.encode(answer))
-        if orders.numbers:
+        if instructions.numbers:
             job = Job(packet, self._context.timers.now, request)
             kept = self._kept.get(request) or self._keep(request, job)
             if kept.link is not link:  # each link has numbers of its own
                 kept.link, kept.numbers = link, {}
-            while orders.numbers:
-                group, kept.numbers[group] = orders.numbers.popitem()
-                if group not in kept.shares:
-                    self._owe(request, kept, group)
+            while instructions.numbers:
+                group, kept.numbers[group] = instructions.numbers.popitem()
+                if group not in kept.assignments:
+                    self._mark_unassigned(request, kept, group)
             self.reconsider(request)
         return True
 
-    def _adopt(self, request: Request, packet: wire.Publish) -> None:
-        """It was delivered without a deal, as after a restart: a member stands for its groups."""
+    def _assign_existing(self, request: Request, packet: wire.Publish) -> None:
+        """It was delivered without a plan, as after a restart: a member stands for its groups."""
         kept, newest = self._kept.get(request), request.recipients[-1:]
         for group in self._subscribers.groups_for(request.topic):
             if (member := group.member_among(newest)) and not (
-                kept and group.filter in kept.shares
+                kept and group.filter in kept.assignments
             ):
                 kept = kept or self._keep(request, Job(packet, self._context.timers.now, request))
-                self._assign(request, kept, Share(kept.job, group.filter, member))
+                self._assign(request, kept, Assignment(kept.job, group.filter, member))
         if kept is not None:
             kept.is_reopened = False
 
@@ -199,31 +199,31 @@ class Redelivery(Watcher):
             self._count(request.origin, size)
         return kept
 
-    def _assign(self, request: Request, kept: _Kept, share: Share) -> None:
-        self._settle_debt(request, kept, share.group)
-        kept.shares[share.group] = share
-        self._requests.table.charge(request, _SHARE_SIZE)
-        if share.site is not None:
-            share.site.open_requests += 1
+    def _assign(self, request: Request, kept: _Kept, assignment: Assignment) -> None:
+        self._clear_unassigned(request, kept, assignment.group)
+        kept.assignments[assignment.group] = assignment
+        self._requests.table.charge(request, _ASSIGNMENT_SIZE)
+        if assignment.location is not None:
+            assignment.location.open_requests += 1
 
-    def _withdraw(self, kept: _Kept, share: Share) -> None:
+    def _withdraw(self, kept: _Kept, assignment: Assignment) -> None:
         assert kept.job.request is not None
-        del kept.shares[share.group]
-        self._requests.table.charge(kept.job.request, -_SHARE_SIZE)
-        self._peers.forget(share)
-        if share.site is not None:
-            share.site.open_requests -= 1
+        del kept.assignments[assignment.group]
+        self._requests.table.charge(kept.job.request, -_ASSIGNMENT_SIZE)
+        self._peers.forget(assignment)
+        if assignment.location is not None:
+            assignment.location.open_requests -= 1
 
-    def _owe(self, request: Request, kept: _Kept, group: str) -> None:
-        kept.owed.add(group)
-        self._owed.setdefault(group, {})[request] = None
+    def _mark_unassigned(self, request: Request, kept: _Kept, group: str) -> None:
+        kept.unassigned.add(group)
+        self._unassigned.setdefault(group, {})[request] = None
 
-    def _settle_debt(self, request: Request, kept: _Kept, group: str) -> None:
-        if group in kept.owed:
-            kept.owed.remove(group)
-            del self._owed[group][request]
-            if not self._owed[group]:
-                del self._owed[group]
+    def _clear_unassigned(self, request: Request, kept: _Kept, group: str) -> None:
+        if group in kept.unassigned:
+            kept.unassigned.remove(group)
+            del self._unassigned[group][request]
+            if not self._unassigned[group]:
+                del self._unassigned[group]
 
     def _report(self, kept: _Kept, group: str, verb: Verb) -> None:
         if (number := kept.numbers.pop(group, None)) and kept.link is not None:

@@ -15,8 +15,8 @@ from ...core.store import Item
 from ...core.timers import Timer
 from ...core.topics import FilterIndex
 from .groups import inner_filter
-from .jobs import Job, Share
-from .planner import GroupDeal, GroupDealer
+from .jobs import Assignment, Job
+from .planner import GroupPlan, GroupPlanner
 
 
 @dataclass(slots=True)
@@ -27,17 +27,17 @@ class _Stored:
 
 
 class Unsent:
-    """Also the keeper of such messages in the store, where they are for their group alone."""
+    """Also the owner of such messages in the store, where they are for their group alone."""
 
-    def __init__(self, broker: Broker, dealer: GroupDealer) -> None:
+    def __init__(self, broker: Broker, planner: GroupPlanner) -> None:
         self._broker = broker
         self._context = broker.context
-        self._dealer = dealer
+        self._planner = planner
         self._stored: dict[Item, _Stored] = {}
 
-    def returned(self, shares: Iterable[Share]) -> None:
-        for job, own in groupby(shares, key=lambda share: share.job):
-            self._pass_on(job, [share.group for share in own])
+    def returned(self, assignments: Iterable[Assignment]) -> None:
+        for job, own in groupby(assignments, key=lambda assignment: assignment.job):
+            self._pass_on(job, [assignment.group for assignment in own])
 
     def take_back(self, filters: Collection[str], packet: wire.Publish) -> None:
         topic, listed = unlabelled(packet.topic or "")
@@ -48,28 +48,28 @@ class Unsent:
         if topic and (groups := index.match(topic)):
             self._pass_on(Job(replace(packet, topic=topic), self._context.timers.now), groups)
 
-    def deal_stored(self, item: Item, group: str) -> None:
+    def deliver_stored(self, item: Item, group: str) -> None:
         """Give a stored message to a group that has a new member."""
         own = self._stored.get(item)
         if own is not None and own.group != group:
             return
         job = Job(item.packet, own.job.since if own else item.since)
-        deal = self._dealer.deal_again(job, item.packet, (group,))
-        if deal.shares:
+        plan = self._planner.plan_again(job, item.packet, (group,))
+        if plan.assignments:
             (self.evicted if own else self._broker.messages.take)(item)
-            self.send(deal)
+            self.send(plan)
 
-    def send(self, deal: GroupDeal) -> None:
-        context, packet = self._context, deal.job.packet
+    def send(self, plan: GroupPlan) -> None:
+        context, packet = self._context, plan.job.packet
         assert packet is not None
-        if packet.timeout and deal.neighbors:  # there, it is counted from its arrival
-            packet = replace(packet, timeout=max(0, math.ceil(self._time_left(deal.job))))
-        frame, targets = context.codec.encode(packet), deal.clients + deal.neighbors
+        if packet.timeout and plan.neighbors:  # there, it is counted from its arrival
+            packet = replace(packet, timeout=max(0, math.ceil(self._time_left(plan.job))))
+        frame, targets = context.codec.encode(packet), plan.clients + plan.neighbors
         for target in targets:
-            target.send(deal.frame_for(target, frame), packet.priority)
-            context.log.debug("message delivered", topic=deal.topic, to=target.id)
+            target.send(plan.frame_for(target, frame), packet.priority)
+            context.log.debug("message delivered", topic=plan.topic, to=target.id)
         if context.meter:
-            context.meter.delivered(deal.topic, targets)
+            context.meter.delivered(plan.topic, targets)
 
     def restore(self, item: Item, subscriber: Connection) -> None:
         """A plain subscriber has had its chance."""
@@ -84,9 +84,9 @@ class Unsent:
     def _pass_on(self, job: Job, groups: Collection[str]) -> None:
         context, packet = self._context, job.packet
         assert packet is not None
-        deal = self._dealer.deal_again(job, packet, groups)
-        self.send(deal)
-        for group in set(groups).difference(share.group for share in deal.shares):
+        plan = self._planner.plan_again(job, packet, groups)
+        self.send(plan)
+        for group in set(groups).difference(assignment.group for assignment in plan.assignments):
             if (left := self._time_left(job)) > 0:
                 item = context.store.add(packet, self)
                 expiry = context.timers.start(left, self.evicted, item)
@@ -94,7 +94,7 @@ class Unsent:
                 context.store.trim()
             else:
                 why = "its group has no member left, and it has no Timeout to wait in"
-                context.note_refusal("message dropped", topic=deal.topic, group=group, why=why)
+                context.note_refusal("message dropped", topic=plan.topic, group=group, why=why)
 
     def _time_left(self, job: Job) -> float:
         assert job.packet is not None

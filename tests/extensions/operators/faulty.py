@@ -12,10 +12,10 @@ from tbus.reference_broker.extensions.operators import (
     extension,
     payloads,
     registry,
+    repeats,
+    result_topics,
     subscribers,
 )
-from tbus.reference_broker.extensions.operators import repeats as offers
-from tbus.reference_broker.extensions.operators import result_topics as naming
 from tbus.spec.protocols.tbus.extensions.operators import expression, syntax
 
 FAULTS = {}
@@ -97,7 +97,7 @@ def second_period_is_taken(original, parsed, operation, given):
     return original(parsed, operation, given) or (given if given == expression._SET else None)
 
 
-@fault("OP-13", naming.Naming, "topic")
+@fault("OP-13", result_topics.ResultTopics, "topic")
 def keyword_is_misspelt(original, *given):
     return original(*given).replace("/$A", "/$ALL")
 
@@ -113,7 +113,7 @@ def requests_are_inputs(original, self, broker, flags):
     broker.lifecycle.wrap("open_request", self._feeding)
 
 
-@fault("OP-16", offers.Offers, "is_repeat")
+@fault("OP-16", repeats.Repeats, "is_repeat")
 def offers_count_again(original, *given):
     return False
 
@@ -142,8 +142,8 @@ def overlap_goes_unnoticed(original, subscription, topic):
 
 
 @fault("OP-23", registry.Registry, "__init__")
-def statistic_ends_with_the_connection(original, self, setting, inputs, absence_seconds):
-    original(self, setting, inputs, 0)
+def statistic_ends_with_the_connection(original, self, environment, inputs, absence_seconds):
+    original(self, environment, inputs, 0)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ class Bench(Rig):
         super().__init__(extensions=("operators",), flags=flags, **settings or {})
         [self.operators] = self.extensions
         self.offset = moment(start) - self.now
-        self.operators.setting.calendar.now = lambda: self.now + self.offset
+        self.operators.environment.calendar.now = lambda: self.now + self.offset
         self.sensor = self.client("sensor")
 
     def until(self, text):

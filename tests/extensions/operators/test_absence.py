@@ -65,7 +65,7 @@ def test_a_statistic_ends_an_hour_after_its_last_subscriber_and_a_rule_at_once()
     first.drop()
     assert len(bench.operators.computations) == 3
     bench.wait(3700)
-    assert (bench.operators.computations, bench.operators.setting.room.used) == ({}, 0)
+    assert (bench.operators.computations, bench.operators.environment.room.used) == ({}, 0)
     assert bench.broker.next_wake() is None
 
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from tbus.codec import wire
-from tbus.reference_broker.extensions.operators.buffers import Reading, Room, Window
+from tbus.reference_broker.extensions.operators.buffers import BufferLimits, Reading, Window
 from tests.extensions.operators.steps import NOTICE, Bench, outline, results
 from tests.reference_broker.rig import MIB, message
 
@@ -98,7 +98,7 @@ def test_12_000_topics_are_counted():
 
 @pytest.mark.parametrize(("name", "expected"), [("MAX", 999), ("SUM", 101_999)])
 def test_a_window_holds_101_000_readings_in_under_a_megabyte(name, expected):
-    window = Window(Room(None, None, 2 * MIB), name, 3600, has_topics=False)
+    window = Window(BufferLimits(None, None, 2 * MIB), name, 3600, has_topics=False)
     window.add(Reading(0, "t", Decimal(999)))
     for number in range(101_000):
         window.add(Reading(number / 30, "t", Decimal(1)))
@@ -107,7 +107,7 @@ def test_a_window_holds_101_000_readings_in_under_a_megabyte(name, expected):
 
 @pytest.mark.parametrize("name", ["MIN", "MAX", "SUM", "COUNT"])
 def test_long_windows_equal_those_computed_anew_and_count_their_bytes(name):
-    room, chance, history = Room(None, None, MIB), random.Random(2), []
+    room, chance, history = BufferLimits(None, None, MIB), random.Random(2), []
     window, value = Window(room, name, 500, has_topics=False), Decimal(0)
     for second in range(3000):
         value += Decimal(chance.randrange(1, 99)) / 10 * (-1) ** (second // 700)
@@ -123,7 +123,7 @@ def test_long_windows_equal_those_computed_anew_and_count_their_bytes(name):
 
 
 def test_a_window_takes_no_more_than_it_is_charged():
-    room = Room(None, None, MIB)
+    room = BufferLimits(None, None, MIB)
     tracemalloc.start()
     window = Window(room, "SUM", 86_400, has_topics=False)
     for second in range(10_000):
@@ -144,7 +144,7 @@ def test_a_limit_is_told_and_changes_no_number(block, limit):
     assert outline(subscriber).removeprefix("1 2 3 ").strip("? ") == ""
     assert "reading dropped" in bench.events
     bench.wait(3600)
-    assert bench.operators.setting.room.used == 0
+    assert bench.operators.environment.room.used == 0
     subscriber.got()
     bench.publish("z", 5)
     bench.wait(900)

@@ -3,7 +3,7 @@
 import sys
 
 from tbus.reference_broker.extensions.resilient.clients import Clients
-from tbus.reference_broker.extensions.resilient.endpoint import Carrier
+from tbus.reference_broker.extensions.resilient.endpoint import Endpoint
 from tbus.reference_broker.extensions.resilient.items import Items
 from tbus.reference_broker.extensions.resilient.links import Links
 from tbus.reference_broker.extensions.resilient.sessions import Sessions
@@ -24,8 +24,8 @@ def fault(owner, method):
 
 
 @fault(Sessions, "grant")
-def grants_more_than_asked(real, sessions, carrier, validity):
-    real(sessions, carrier, validity + 1 if validity == 5 else validity)
+def grants_more_than_asked(real, sessions, endpoint, validity):
+    real(sessions, endpoint, validity + 1 if validity == 5 else validity)
 
 
 @fault(Links, "_greet")
@@ -68,13 +68,13 @@ def gives_one_reason_for_all(real, links, link, conn, reason, why=""):
 
 
 @fault(Sessions, "_expire")
-def never_expires(real, sessions, carrier):
+def never_expires(real, sessions, endpoint):
     pass
 
 
 @fault(Sessions, "start_expiry")
-def expires_early(real, sessions, carrier, seconds):
-    real(sessions, carrier, seconds / 4)
+def expires_early(real, sessions, endpoint, seconds):
+    real(sessions, endpoint, seconds / 4)
 
 
 @fault(Session, "output")
@@ -84,10 +84,10 @@ def closes_before_the_acks(real, session, now):
     return real(session, now)
 
 
-@fault(Carrier, "feed")
-def handles_one_packet_a_frame(real, carrier, payload, now):
-    packets = list(packets_in(carrier._codec, payload))
-    real(carrier, packets[0] if len(packets) == 5 else payload, now)
+@fault(Endpoint, "feed")
+def handles_one_packet_a_frame(real, endpoint, payload, now):
+    packets = list(packets_in(endpoint._codec, payload))
+    real(endpoint, packets[0] if len(packets) == 5 else payload, now)
 
 
 @fault(Session, "_hold")
@@ -136,17 +136,17 @@ def retransmits_hastily(real, estimator, size):
     return 0.2
 
 
-@fault(Carrier, "write")
-def drops_during_a_break(real, carrier, data):
-    if carrier.expiry is None:
-        real(carrier, data)
+@fault(Endpoint, "write")
+def drops_during_a_break(real, endpoint, data):
+    if endpoint.expiry is None:
+        real(endpoint, data)
 
 
 @fault(Clients, "restore")
-def forgets_subscriptions(real, clients, carrier):
+def forgets_subscriptions(real, clients, endpoint):
     clients._store.write("DELETE FROM filters")
     clients._store.commit()
-    real(clients, carrier)
+    real(clients, endpoint)
 
 
 @fault(Items, "_on_discarded")
@@ -167,16 +167,16 @@ def has_no_extended_sessions(real, links, link, conn):
     real(links, link, conn)
 
 
-@fault(Carrier, "give_back")
-def returns_half_a_packet(real, carrier, packet, why, code):
-    real(carrier, packet[:5], why, code)
+@fault(Endpoint, "return_refused")
+def returns_half_a_packet(real, endpoint, packet, why, code):
+    real(endpoint, packet[:5], why, code)
 
 
 @fault(Links, "_attach")
-def bad_token_ends_the_session(real, links, link, carrier, conn):
-    real(links, link, carrier, conn)
+def bad_token_ends_the_session(real, links, link, endpoint, conn):
+    real(links, link, endpoint, conn)
     if conn.token:
-        links._sessions.forget(carrier)
+        links._sessions.forget(endpoint)
 
 
 def install(owner, method, faulty):

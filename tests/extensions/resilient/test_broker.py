@@ -214,7 +214,7 @@ def test_a_frozen_broker_blames_no_link(store):
     rig = SessionRig(store)
     client = rig.session("c", connect=Connect(client_id="c", keep_alive=2))
     rig.now += 10
-    rig.broker.thawed(10, rig.now)
+    rig.broker.note_freeze(10, rig.now)
     rig.wait(1)
     assert not client.closed
 

@@ -11,12 +11,12 @@ from tbus.reference_broker.core.clients import Clients
 from tbus.reference_broker.core.requests import Requests
 from tbus.reference_broker.core.topics import FilterIndex
 from tbus.reference_broker.extensions.errors import extension as errors
-from tbus.reference_broker.extensions.errors.reporter import Verdicts
+from tbus.reference_broker.extensions.errors.reporter import Reporter
 from tbus.reference_broker.extensions.shared import extension as shared
-from tbus.reference_broker.extensions.shared import planner as dealer
+from tbus.reference_broker.extensions.shared import planner
 from tbus.reference_broker.extensions.shared.groups import Group, Subscribers
 from tbus.reference_broker.extensions.shared.peers import Peers
-from tbus.reference_broker.extensions.shared.planner import GroupDealer
+from tbus.reference_broker.extensions.shared.planner import GroupPlanner
 from tbus.reference_broker.extensions.shared.redelivery import Redelivery
 
 
@@ -25,15 +25,15 @@ def nothing(*_, **__):
 
 
 def all_members(real, self, sender, packet, subscribers):
-    if deal := real(self, sender, packet, subscribers):
-        deal.clients = self._subscribers.match(packet.topic)
-    return deal
+    if plan := real(self, sender, packet, subscribers):
+        plan.clients = self._subscribers.match(packet.topic)
+    return plan
 
 
 def group_takes_it_from_the_rest(real, self, sender, packet, subscribers):
-    if deal := real(self, sender, packet, subscribers):
-        deal.clients = deal.clients[-1:]
-    return deal
+    if plan := real(self, sender, packet, subscribers):
+        plan.clients = plan.clients[-1:]
+    return plan
 
 
 def always_the_first(_, self, accepts, load_of):
@@ -102,9 +102,9 @@ def tells_every_neighbor(real, self, request):
 
 # What is replaced, and by what. The replacement is given the real one first.
 FAULTS = {
-    "SHARE-1": (GroupDealer, "deal", all_members),
+    "SHARE-1": (GroupPlanner, "plan", all_members),
     "SHARE-2": (shared, "fault_of", nothing),
-    "SHARE-3": (GroupDealer, "deal", group_takes_it_from_the_rest),
+    "SHARE-3": (GroupPlanner, "plan", group_takes_it_from_the_rest),
     "SHARE-4": (Group, "_least_busy", always_the_first),
     "SHARE-5": (Group, "member_among", nothing),
     "SHARE-6": (shared.Shared, "_joined", nothing),
@@ -116,19 +116,19 @@ FAULTS = {
     "SHARE-12": (Peers, "_advertise", nothing),
     "SHARE-13": (Peers, "encode", never_says_skip),
     "SHARE-14": (Peers, "hand_back", nothing),
-    "SHARE-15": (GroupDealer, "preface", lambda *_, **__: b""),
-    "SHARE-17": (dealer, "wants_labels", nothing),
+    "SHARE-15": (GroupPlanner, "preface", lambda *_, **__: b""),
+    "SHARE-17": (planner, "wants_labels", nothing),
     "ERR-1": (errors.Errors, "_subscribe", late_greeting),
     "ERR-2": (errors.Errors, "_publish", lambda _, self, proceed, *rest: proceed(*rest)),
-    "ERR-3": (Verdicts, "_listener_of", tells_every_client),
-    "ERR-4": (Verdicts, "failed", lambda real, self, it, client, _: real(self, it, client, None)),
-    "ERR-5": (Verdicts, "released", nothing),
-    "ERR-6": (Verdicts, "_tell", no_no_responder),
-    "ERR-7": (Verdicts, "failed", first_failure_decides),
-    "ERR-8": (Verdicts, "failed", anyone_can_fail_it),
-    "ERR-9": (Verdicts, "opted_in", nothing),
-    "ERR-10": (Verdicts, "_listener_of", tells_every_neighbor),
-    "ERR-11": (Verdicts, "_awaits_silent_neighbors", nothing),
+    "ERR-3": (Reporter, "_peer_to_notify", tells_every_client),
+    "ERR-4": (Reporter, "failed", lambda real, self, it, client, _: real(self, it, client, None)),
+    "ERR-5": (Reporter, "released", nothing),
+    "ERR-6": (Reporter, "_notify", no_no_responder),
+    "ERR-7": (Reporter, "failed", first_failure_decides),
+    "ERR-8": (Reporter, "failed", anyone_can_fail_it),
+    "ERR-9": (Reporter, "opted_in", nothing),
+    "ERR-10": (Reporter, "_peer_to_notify", tells_every_neighbor),
+    "ERR-11": (Reporter, "_awaits_silent_neighbors", nothing),
 }
 
 

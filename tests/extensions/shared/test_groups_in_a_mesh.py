@@ -1,5 +1,6 @@
 """A job runs once in each group, and is spread evenly, wherever the members are."""
 
+import functools
 import itertools
 import random
 from collections import Counter
@@ -270,7 +271,8 @@ def test_members_that_are_away_yield_to_those_of_another_broker():
     mesh = Mesh(SHARED, SHARED, SHARED)
     members, publisher = join(mesh, 1, 1, 1), mesh.rigs[0].client()
     for rig, member in zip(mesh.rigs[:2], members, strict=False):
-        rig.broker.act(lambda: rig.broker.context.dealer.set_away(member.connection, True), rig.now)  # noqa: B023
+        set_away = rig.broker.context.planner.set_away
+        rig.broker.act(functools.partial(set_away, member.connection, True), rig.now)
     mesh.carry()
     publisher.send(*[message()] * 6)
     mesh.carry()
@@ -392,4 +394,4 @@ def test_in_any_order_of_events_each_job_runs_once_and_leaves_nothing(seed):
         assert (table.room, table.held) == (rig.broker.context.settings.max_total, {})
         assert not (shared._redelivery._kept or shared._redelivery._owed or shared._unsent._stored)
         assert shared._peers._messages_size == len(rig.broker.context.store) == 0
-        assert not any(peer.shares for peer in shared._peers._peers.values())
+        assert not any(peer.assignments for peer in shared._peers._peers.values())

@@ -78,9 +78,9 @@ def test_a_shutdown_writes_the_queues_out(rig):
 
 def test_a_layer_below_can_hand_messages_back(rig):
     first, second = rig.subscriber(LABELS_FILTER, GROUP, "t"), rig.subscriber("$share/h/#")
-    held, dealer = [GROUP, "$share/h/#", "$share/h/u", "t"], rig.broker.context.dealer
+    held, planner = [GROUP, "$share/h/#", "$share/h/u", "t"], rig.broker.context.planner
     for topic in ("t", "$for//t", "$for/$share%2Fh%2F%23/t"):
-        rig.broker.act(lambda: dealer.take_back(held, message(topic)), rig.now)  # noqa: B023
+        rig.broker.act(lambda: planner.take_back(held, message(topic)), rig.now)  # noqa: B023
     assert [each.topic for each in first.got()] == ["$for/;$share%2Fg%2Ft/t"]
     assert [each.topic for each in second.got()] == ["t", "t"]
 
@@ -107,7 +107,7 @@ def test_a_member_that_may_not_answer_gets_messages_and_no_request(rig):
 
 def test_a_member_that_is_away_has_a_turn_only_if_none_is_present(rig):
     away, present, publisher = rig.subscriber(GROUP), rig.subscriber(GROUP), rig.client()
-    rig.broker.context.dealer.set_away(away.connection, True)
+    rig.broker.context.planner.set_away(away.connection, True)
     publisher.send(*jobs(4))
     present.drop()
     publisher.send(*jobs(1))

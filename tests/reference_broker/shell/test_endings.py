@@ -72,9 +72,9 @@ def test_stopping_takes_in_what_a_paused_publisher_has_sent():
     publisher.send(*numbered(2, MIB))
     rig.wait(1)
     assert publisher.paused
-    rig.broker.flow.wind_down()
+    rig.broker.flow.prepare_to_stop()
     rig.wait(0.1)
-    rig.broker.dismiss(publisher.connection)
+    rig.broker.disconnect_early(publisher.connection)
     publisher.send(*numbered(2, MIB), Pingreq(), Subscribe(packet_id=1, topic_filter="t"))
     assert not publisher.paused and not publisher.connection.filters
     rig.broker.stop()

@@ -14,7 +14,7 @@ from tests.reference_broker.test_command import WITHOUT_UVLOOP
 
 def freeze(rig, seconds):
     rig.now += seconds
-    rig.broker.thawed(seconds, rig.now)
+    rig.broker.note_freeze(seconds, rig.now)
     rig.wait(0)
 
 

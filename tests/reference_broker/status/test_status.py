@@ -268,7 +268,7 @@ def test_what_is_busy_now_leads_though_others_have_sent_more(rig, look, kind, jo
 
 
 def test_a_busy_topic_is_not_forgotten_for_those_that_once_were(rig, look, monkeypatch):
-    monkeypatch.setattr("tbus.reference_broker.core.meter._MOST_TOPICS", 10)
+    monkeypatch.setattr("tbus.reference_broker.core.meter._MAX_TOPICS", 10)
     writer = rig.client()
     writer.send(*(message(f"old/{number}") for number in range(9) for _ in range(50)))
     rig.wait(10)
@@ -411,7 +411,7 @@ def tls_contexts(folder):
 
 @pytest.mark.parametrize("private", [False, True])
 def test_oldest_silent_peer_makes_room(serve, tmp_path, monkeypatch, private):
-    monkeypatch.setattr(http, "_MOST_CONNECTIONS", 2)
+    monkeypatch.setattr(http, "_MAX_CONNECTIONS", 2)
     monkeypatch.setattr(http, "_CONNECTION_SECONDS", 2 * PATIENCE)
     server_tls, client_tls = tls_contexts(tmp_path) if private else (None, None)
     port = serve(lambda: {"large": "x" * 2_000_000}, tls=server_tls)
