@@ -136,7 +136,7 @@ def first_field_is_taken(original, self, path):
     return original(self, ("u",) if path == ("t",) else path)
 
 
-@fault("OP-22", subscribers, "_rival_for")
+@fault("OP-22", subscribers, "_overlapping_filter")
 def overlap_goes_unnoticed(original, subscription, topic):
     return None
 

@@ -103,7 +103,7 @@ def tells_every_neighbor(real, self, request):
 # What is replaced, and by what. The replacement is given the real one first.
 FAULTS = {
     "SHARE-1": (GroupPlanner, "plan", all_members),
-    "SHARE-2": (shared, "fault_of", nothing),
+    "SHARE-2": (shared, "why_invalid", nothing),
     "SHARE-3": (GroupPlanner, "plan", group_takes_it_from_the_rest),
     "SHARE-4": (Group, "_least_busy", always_the_first),
     "SHARE-5": (Group, "member_among", nothing),
@@ -116,7 +116,7 @@ FAULTS = {
     "SHARE-12": (Peers, "_advertise", nothing),
     "SHARE-13": (Peers, "encode", never_says_skip),
     "SHARE-14": (Peers, "hand_back", nothing),
-    "SHARE-15": (GroupPlanner, "preface", lambda *_, **__: b""),
+    "SHARE-15": (GroupPlanner, "prefix", lambda *_, **__: b""),
     "SHARE-17": (planner, "wants_labels", nothing),
     "ERR-1": (errors.Errors, "_subscribe", late_greeting),
     "ERR-2": (errors.Errors, "_publish", lambda _, self, proceed, *rest: proceed(*rest)),
