@@ -24,10 +24,11 @@ def broker(*, dialect: DialectOption = None, version: VersionOption = False, **g
     names = read_extensions(given["extension"])
     try:
         extensions.check_unused_flags(names, given)
+        chosen = read_dialect(dialect)
         launch(
-            codec=codec_for(read_dialect(dialect), names),
+            codec=codec_for(chosen, names),
             more_flags=extensions.extension_flags(),
-            extend=partial(extensions.install, names),
+            extend=partial(extensions.install, names, dialect=chosen),
             **given,
         )
     except CannotStart as error:

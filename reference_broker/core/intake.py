@@ -1,8 +1,10 @@
 """From bytes to events: framing, BULK, and the fast path for messages with a known route."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from tbus.codec import wire
+from tbus.codec.runtime import Fault
 
 from .connection import Connection, Route
 from .context import Context
@@ -11,6 +13,7 @@ from .lifecycle import ConnectRefusal, Lifecycle, Refusal
 _Run = tuple[bytes, int, int]  # the head that some packets share, their start and their end
 _SMALL_PARTIAL = 64 * 1024  # not worth counting
 _CONNECT_OVERHEAD = 16
+_NOT_IN_A_BULK = {each.TYPE for each in get_args(wire.Packet) if each.NAME in wire.Bulk.EXCLUDED}
 
 
 class Intake:
@@ -55,8 +58,9 @@ class Intake:
         for head, start, stop in runs:
             if head not in connection.routes:
                 for inner in self._frames(frame, start, stop):
-                    if self._codec.packet_type(inner, 0) in (wire.Bulk.TYPE, wire.Connect.TYPE):
-                        raise Refusal("malformed packet: a BULK holds a BULK or a CONNECT")
+                    if self._codec.packet_type(inner, 0) in _NOT_IN_A_BULK:
+                        excluded = " or a ".join(wire.Bulk.EXCLUDED)
+                        raise Refusal(f"malformed packet: a BULK holds a {excluded}")
                     self._decode(connection, inner)
         self._serve(connection, frame, runs)
 
@@ -111,8 +115,9 @@ class Intake:
     def _dispatch(self, connection: Connection, frame: bytes) -> Route | None:
         packet = None
         if self._codec.packet_type(frame, 0) == wire.Bulk.TYPE:
-            # The decoder judges its flags. The content stays encoded: `unpack` has the fast path.
-            event = self._codec.decode(frame[:1] + self._codec.encode_varint(0)).NAME
+            # Only its header is decoded here, so that its content can take the fast path.
+            _, length_offset = self._codec.length_field
+            event = self._codec.decode(frame[:length_offset] + self._codec.encode_varint(0)).NAME
         elif (packet := self._decode(connection, frame)) is None:
             return None
         else:
@@ -147,8 +152,9 @@ def _event_for(packet: wire.Packet) -> str:
 
 
 def _lacks_message_id(error: wire.MalformedPacket) -> bool:
-    """Whether that is a MSGACK's only fault: the decoder names any other first, or with it."""
-    return error.packet == wire.Msgack.NAME and error.why == "missing property MessageId"
+    """Whether it is a MSGACK with no other fault than that."""
+    found = error.packet, error.kind, error.missing
+    return found == (wire.Msgack.NAME, Fault.MISSING_PROPERTY, ("message_id",))
 
 
 def _refusal_for(connection: Connection, error: wire.MalformedPacket) -> Refusal:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tbus.spec import Dialect
 from tbus.spec.protocols.tbus import extensions
 
 from ..errors import CannotStart
@@ -40,8 +41,13 @@ def check_unused_flags(names: tuple[str, ...], given: Mapping[str, Any]) -> None
 
 
 def install(
-    names: tuple[str, ...], broker: "Broker", flags: Mapping[str, Any]
+    names: tuple[str, ...],
+    broker: "Broker",
+    flags: Mapping[str, Any],
+    dialect: Dialect | None = None,
 ) -> "list[Extension]":
+    """`dialect` is that of the broker's codec. Extensions find it among their flags."""
+    flags = {**flags, "dialect": dialect}
     kinds = {
         name: importlib.import_module(f"{__name__}.{name}.extension").EXTENSION for name in names
     }

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from tbus.codec import wire
-from tbus.codec.framing import framing_wire
+from tbus.codec.loading import load
 from tbus.sessions.packets import dialect_sample
 from tbus.sessions.paths import default_path
 from tbus.sessions.store import Store, StoreError
-from tbus.spec import Dialect
+from tbus.spec.protocols.retcp.protocol import retcp
+from tbus.spec.protocols.tbus.protocol import tbus
 
 from ...core.broker import Broker
 from ...core.settings import join_address
@@ -33,7 +34,7 @@ class Resilient(Extension):
         self._port: int = flags["retcp_port"]
         self._is_due = self._is_stopped = False
         self._failure: str | None = None
-        self._frames = framing_wire("resilient", _dialect_of(self.context.codec))
+        self._frames = load(retcp(tbus(flags["dialect"])))
         self._links = Links(self.context, self._frames)
         if flags["retcp_store"] is not None:
             self.store = _open(flags["retcp_store"], is_default=False)
@@ -137,16 +138,6 @@ def _open(path: str | Path, *, is_default: bool) -> Store:
         return Store(path, "a broker", is_default=is_default)
     except StoreError as error:
         raise CannotStart(str(error)) from None
-
-
-def _dialect_of(codec: wire.Codec) -> Dialect:
-    """As far as frames follow it."""
-    is_big = codec.encode(wire.Subscribe(packet_id=1, topic_filter="a"))[3] == 1
-    is_low_first = codec.encode_varint(0x80)[0] == 0x80
-    return Dialect(
-        byte_order="big" if is_big else "little",
-        varint_order="low-first" if is_low_first else "high-first",
-    )
 
 
 EXTENSION = Resilient

@@ -218,5 +218,5 @@ def test_in_any_order_of_events_a_request_ends_once_and_leaves_nothing(rig, seed
     rig.wait(6)
     table = rig.broker.requests.table
     assert (table.room, table.held) == (rig.broker.context.settings.max_total, {})
-    redelivery, verdicts, _ = rig.broker.requests._watchers
-    assert not (redelivery._kept or redelivery._size or verdicts._prospects or verdicts._untold)
+    redelivery, reporter, _ = rig.broker.requests._observers
+    assert not (redelivery._kept or redelivery._size or reporter._progress or reporter._unreported)

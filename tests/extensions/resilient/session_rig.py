@@ -1,11 +1,13 @@
 """The broker with sessions on an injected clock, and clients that speak frames to it."""
 
 from tbus.codec import Framer
-from tbus.codec.framing import framing_wire
+from tbus.codec.loading import load
 from tbus.codec.wire import Connect, Subscribe
+from tbus.spec.protocols.retcp.protocol import retcp
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.reference_broker.rig import Rig
 
-FRAMES = framing_wire("resilient")
+FRAMES = load(retcp(tbus()))
 
 
 class SessionRig(Rig):

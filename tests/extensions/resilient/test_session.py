@@ -5,12 +5,14 @@ import math
 import pytest
 
 from tbus.codec import Framer
-from tbus.codec.framing import framing_wire
+from tbus.codec.loading import load
 from tbus.sessions.session import LinkFault, Session
 from tbus.sessions.store import Store
 from tbus.sessions.timer import Estimator
+from tbus.spec.protocols.retcp.protocol import retcp
+from tbus.spec.protocols.tbus.protocol import tbus
 
-WIRE = framing_wire("resilient")
+WIRE = load(retcp(tbus()))
 
 
 def end(first=0, window=256, path=":memory:"):

@@ -392,6 +392,8 @@ def test_in_any_order_of_events_each_job_runs_once_and_leaves_nothing(seed):
     for rig in mesh.rigs:
         table, shared = rig.broker.requests.table, rig.extensions[-1]
         assert (table.room, table.held) == (rig.broker.context.settings.max_total, {})
-        assert not (shared._redelivery._kept or shared._redelivery._owed or shared._unsent._stored)
+        assert not (
+            shared._redelivery._kept or shared._redelivery._unassigned or shared._unsent._stored
+        )
         assert shared._peers._messages_size == len(rig.broker.context.store) == 0
         assert not any(peer.assignments for peer in shared._peers._peers.values())

@@ -44,7 +44,7 @@ def test_its_plain_copies_of_open_requests_are_no_load(rig):
     rig.client().send(*(request(number, "jobs/a") for number in range(1, 101)))
     assert (topics(both), len(other.got())) == (["jobs/a", FOR_PLAIN] * 50, 50)
     rig.wait(6)
-    assert rig.extensions[0]._dealer.load_of(both.connection) == 0
+    assert rig.extensions[0]._planner.load_of(both.connection) == 0
 
 
 def test_a_listener_gets_a_request_to_answer_only_in_its_turn(rig):

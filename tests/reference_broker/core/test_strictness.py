@@ -8,8 +8,8 @@ from tbus.codec import Framer, MalformedPacket, codec_for
 from tbus.codec.tbus.plain import from_plain
 from tbus.codec.wire import Bulk, Disconnect, Publish
 from tbus.reference_broker.core.log import Level
-from tbus.spec.model import VARINT_MAX
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.fields import VARINT_MAX
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.codec.damage import byte_damage, structural_damage
 from tests.codec.samples import examples, packets
 from tests.dialects import ALL_DIFFERENT, DEFAULT
@@ -89,10 +89,10 @@ def check(dialect, intact, data, *, role, warm, bulked, cut=0):
     ),
 )
 def test_broker_refuses_exactly_what_the_decoder_calls_malformed(data, dialect, way):
-    model, codec = model_for(dialect), codec_for(dialect)
-    packet = from_plain(data.draw(packets(model)))
+    protocol, codec = tbus(dialect), codec_for(dialect)
+    packet = from_plain(data.draw(packets(protocol)))
     encoded = codec.encode(packet)
-    structural = st.sampled_from(structural_damage(packet, model, codec))
+    structural = st.sampled_from(structural_damage(packet, protocol, codec))
     for sent in encoded, data.draw(structural), data.draw(byte_damage(encoded)):
         check(dialect, packet, sent, **way)
 
@@ -105,11 +105,11 @@ def test_broker_refuses_exactly_what_the_decoder_calls_malformed(data, dialect, 
 def test_each_edit_of_the_packets_with_a_fast_path_gets_the_decoders_verdict(
     dialect, role, warm, bulked
 ):
-    model, codec = model_for(dialect), codec_for(dialect)
-    fullest = next(from_plain(each) for each in examples(model) if each["type"] == "PUBLISH")
+    protocol, codec = tbus(dialect), codec_for(dialect)
+    fullest = next(from_plain(each) for each in examples(protocol) if each["type"] == "PUBLISH")
     fullest.packet_id = None  # one with a PacketId is never passed on as it came
     for packet in fullest, Bulk(packets=[message()]):
-        for data in structural_damage(packet, model, codec):
+        for data in structural_damage(packet, protocol, codec):
             check(dialect, packet, data, role=role, warm=warm, bulked=bulked)
 
 
