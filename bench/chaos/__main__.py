@@ -15,8 +15,7 @@ from bench.broker.run import BenchError
 from bench.broker.servers import version
 from tbus.generators import output
 from tbus.generators.targets import generate
-from tbus.spec import Dialect
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 
 from . import pace
 from .stage import Stage
@@ -92,7 +91,7 @@ def main() -> int:
         parser.error("counts must be above 0, and --messages 10 or more")
     parts = [part for part in (_chaos, _speed) if options.only in (None, part.__name__[1:])]
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        output.write(Path(folder, "client"), "python", generate("python", model_for(Dialect())))
+        output.write(Path(folder, "client"), "python", generate("python", tbus()))
         try:
             results = [part(Path(folder), options) for part in parts]
         except BenchError as error:

@@ -1,166 +1,192 @@
-"""Structure-aware damage. Each kind edits a packet's tree, or says that it does not apply."""
+"""Damage that follows a packet's structure. Each kind makes one edit, or says that it cannot."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
 
-from tbus.codec.anatomy import Part, anatomy, over_long_varint
-from tbus.codec.wire import Codec, MalformedPacket, Packet
-from tbus.spec.model import VARINT_BYTES, VARINT_MAX, Kind, Model, PacketType
+from tbus.codec.runtime import InvalidPacket, MalformedPacket
+from tbus.codec.tree import Part, encode_number, over_long_varint
+from tbus.spec.schema import model
+from tbus.spec.schema.analysis import bit_size, excluded_from, fields_of, walk
+from tbus.spec.schema.expressions import Expr
 
-T = TypeVar("T")
+from . import scalars
+from .codec import Codec
+from .editing import Editor, Length, Picker
+from .solving import is_one_of, solutions
 
 _BAD_UTF8 = (b"\xff", b"\x80", b"\xc3", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80")
+_MOST_TRIED = 100
 
 
-class Picker(Protocol):
-    def __call__(self, choices: Sequence[T], /) -> T: ...
+def _length_off_by_one(editor: Editor) -> bool:
+    if lengths := editor.lengths():
+        length = editor.pick(lengths)
+        near = (length.value + 1, length.value - 1)
+        length.set(editor.pick([each for each in near if scalars.fits(length.type, each)]))
+    return bool(lengths)
 
 
-@dataclass
-class Victim:
-    tree: Part
-    model: Model
-    codec: Codec
-    pick: Picker
-
-    def packets(self) -> list[tuple[Part, PacketType]]:
-        """The packet, and any packets inside it."""
-        layouts = {each.name: each for each in self.model.packets}
-        return [(part, layouts[part.name]) for part in self.tree.walk() if part.name in layouts]
-
-    def of_kind(self, kind: Kind) -> list[Part]:
-        names = {
-            field.name
-            for _, layout in self.packets()
-            for field in (*layout.body, *layout.values)
-            if field.kind is kind
-        }
-        return [part for part in self.tree.walk() if part.name in names]
-
-    def any_length(self) -> tuple[Part, int]:
-        part = self.pick([each for each in self.tree.walk() if each.sized])
-        return part, len(part.content(self.codec))
-
-    def any_property(self) -> tuple[Part, Part] | None:
-        pairs = [(block, each) for block in self.of_kind(Kind.PROPERTIES) for each in block.parts]
-        return self.pick(pairs) if pairs else None
+def _huge_length(editor: Editor) -> bool:
+    if lengths := editor.lengths():
+        length = editor.pick(lengths)
+        length.set(length.type.highest)
+    return bool(lengths)
 
 
-def _length_off_by_one(victim: Victim) -> bool:
-    part, length = victim.any_length()
-    part.false_length = victim.codec.encode_varint(length + victim.pick([1, -1] if length else [1]))
-    return True
+def _over_long_varint(editor: Editor) -> bool:
+    numbers = (it for message in editor.messages() for it in editor.scalars(message))
+    varints = [
+        *(it for it in editor.lengths() if isinstance(it.type, model.VarInt) and not it.field),
+        *(
+            Length(it.part, it.type, it.value, it)
+            for it in numbers
+            if isinstance(it.type, model.VarInt)
+        ),
+    ]
+    if varints:
+        varint = editor.pick(varints)
+        assert isinstance(varint.type, model.VarInt)
+        sizes = [None] * varint.type.shortest_only + [varint.type.max_bytes + 1]
+        varint.write(over_long_varint(varint.type, varint.value, editor.pick(sizes)))
+    return bool(varints)
 
 
-def _huge_length(victim: Victim) -> bool:
-    victim.any_length()[0].false_length = victim.codec.encode_varint(VARINT_MAX)
-    return True
-
-
-def _over_long_varint(victim: Victim) -> bool:
-    part, length = victim.any_length()
-    size = victim.pick([None, VARINT_BYTES + 1])
-    part.false_length = over_long_varint(length, victim.model, victim.codec, size)
-    return True
-
-
-def _cut(part: Part, victim: Victim, keep_at_least: int = 0) -> bool:
-    content = part.content(victim.codec)
+def _cut(part: Part, editor: Editor, keep_at_least: int = 0) -> bool:
+    content = part.content()
     if len(content) <= keep_at_least:
         return False
-    part.data, part.parts = content[: victim.pick(range(keep_at_least, len(content)))], []
+    part.data, part.parts = content[: editor.pick(range(keep_at_least, len(content)))], []
     return True
 
 
-def _cut_body(victim: Victim) -> bool:
-    return _cut(victim.pick(victim.packets())[0]["body"], victim)
+def _cut_body(editor: Editor) -> bool:
+    bodies = editor.bodies()
+    return bool(bodies) and _cut(editor.pick(bodies), editor)
 
 
-def _unfinished(victim: Victim) -> bool:
-    return _cut(victim.tree, victim, keep_at_least=1)
+def _unfinished(editor: Editor) -> bool:
+    return _cut(editor.tree, editor, keep_at_least=1)
 
 
-def _left_over_bytes(victim: Victim) -> bool:
-    extra = bytes(victim.pick(range(0x100)) for _ in range(victim.pick((1, 2))))
-    victim.pick(victim.packets())[0]["body"].parts.append(Part("extra", extra))
-    return True
+def _left_over_bytes(editor: Editor) -> bool:
+    if bodies := editor.bodies():
+        extra = bytes(editor.pick(range(0x100)) for _ in range(editor.pick((1, 2))))
+        editor.pick(bodies).parts.append(Part("extra", extra))
+    return bool(bodies)
 
 
-def _cut_property(victim: Victim) -> bool:
-    found = victim.any_property()
-    return found is not None and _cut(found[1], victim, keep_at_least=1)
+def _any_property(editor: Editor) -> tuple[Part, Part] | None:
+    pairs = [(block, each) for block in editor.blocks() for each in block.parts]
+    return editor.pick(pairs) if pairs else None
 
 
-def _repeated_property(victim: Victim) -> bool:
-    if found := victim.any_property():
+def _cut_property(editor: Editor) -> bool:
+    found = _any_property(editor)
+    return found is not None and _cut(found[1], editor, keep_at_least=1)
+
+
+def _repeated_property(editor: Editor) -> bool:
+    if found := _any_property(editor):
         found[0].parts.append(found[1])
     return found is not None
 
 
-def _missing_property(victim: Victim) -> bool:
-    if found := victim.any_property():
+def _missing_property(editor: Editor) -> bool:
+    if found := _any_property(editor):
         found[0].parts.remove(found[1])
     return found is not None
 
 
-def _unwanted_property(victim: Victim) -> bool:
-    blocks = victim.of_kind(Kind.PROPERTIES)
-    if blocks:
-        ids = victim.pick(([each.id for each in victim.model.properties], list(range(0x100))))
-        victim.pick(blocks).parts.append(Part("extra", bytes([victim.pick(ids), 0])))
+def _unwanted_property(editor: Editor) -> bool:
+    if blocks := editor.blocks():
+        known = [each.id for each in editor.schema.entries]
+        ids = editor.pick((known or [0], list(range(0x100))))
+        block = editor.pick(blocks)
+        assert isinstance(block.type, model.Tagged)
+        block.parts.append(Part("extra", encode_number(block.type.key, editor.pick(ids)) + b"\0"))
     return bool(blocks)
 
 
-def _set_header(victim: Victim, headers: Callable[[int, PacketType], list[int]]) -> bool:
-    part, layout = victim.pick(victim.packets())
-    choices = headers(part["header"].data[0], layout)
-    if choices:
-        part["header"].data = bytes([victim.pick(choices)])
-    return bool(choices)
+def _reserved_bit(editor: Editor) -> bool:
+    """Flip one bit of a constant, such as reserved flags or a magic number."""
+    flips: list[tuple[Any, Any]] = []
+    for each in editor.scalars(editor.pick(editor.messages())):
+        if each.const is None or each.ref == editor.schema.frame.tag:
+            continue
+        if isinstance(each.type, model.Int | model.Bool):
+            flips += [(each, each.value ^ 1 << bit) for bit in range(bit_size(each.type))]
+        elif isinstance(each.value, bytes) and each.value:
+            flips.append((each, bytes([each.value[0] ^ 1]) + each.value[1:]))
+    if flips := [(each, value) for each, value in flips if scalars.fits(each.type, value)]:
+        constant, value = editor.pick(flips)
+        constant.set(value)
+    return bool(flips)
 
 
-def _reserved_bit(victim: Victim) -> bool:
-    return _set_header(
-        victim,
-        lambda old, layout: [old | 1 << bit for bit in range(8) if layout.reserved_mask >> bit & 1],
+def _reserved_type(editor: Editor) -> bool:
+    """A type that no packet has, or else a key for which a switch has no case."""
+    message, schema = editor.pick(editor.messages()), editor.schema
+    for tag in (each for each in editor.scalars(message) if each.ref == schema.frame.tag):
+        used = {each.tag for each in schema.messages}
+        if free := [it for it in range(0x100) if it not in used and scalars.fits(tag.type, it)]:
+            tag.set(editor.pick(free))
+            return True
+    has_a_case = (
+        is_one_of(each.on, tuple(value for case in each.cases for value in case.values))
+        for _, each in walk(schema.message(message.name).struct)
+        if isinstance(each, model.Switch) and each.cases[-1].values
     )
+    return _make_one_false(editor, message, has_a_case)
 
 
-def _reserved_type(victim: Victim) -> bool:
-    model = victim.model
-    return _set_header(victim, lambda *_: [n << model.type_shift for n in model.reserved_types])
+def _conflicting_flags(editor: Editor) -> bool:
+    """Values that a check of the schema forbids."""
+    message = editor.pick(editor.messages())
+    types = (each for _, each in walk(editor.schema.message(message.name).struct))
+    fields = (
+        field for each in types if isinstance(each, model.Struct) for field in fields_of(each)
+    )
+    return _make_one_false(editor, message, (field.check for field in fields if field.check))
 
 
-def _conflicting_flags(victim: Victim) -> bool:
-    def conflicting(old: int, layout: PacketType) -> list[int]:
-        alternatives = layout.forbidden.alternatives
-        return [old | sum(flag.mask for flag, value in tests if value) for tests in alternatives]
+def _make_one_false(editor: Editor, message: Part, conditions: Iterator[Expr]) -> bool:
+    found = {each.ref: each for each in editor.scalars(message)}
+    values = {ref: each.value for ref, each in found.items()}
+    changes = [
+        change
+        for condition in conditions
+        for change in islice(solutions(condition, False, values), _MOST_TRIED)
+        if all(ref in found and scalars.fits(found[ref].type, it) for ref, it in change.items())
+    ]
+    for ref, value in editor.pick(changes).items() if changes else ():
+        found[ref].set(value)
+    return bool(changes)
 
-    return _set_header(victim, conflicting)
 
-
-def _nested(victim: Victim) -> bool:
-    """Wrap the packet in a container, twice over unless once is forbidden already."""
-    for layout in victim.model.packets:
-        if [field.kind for field in layout.body] == [Kind.PACKETS]:
-            for _ in range(1 if victim.tree.name in layout.body[0].excluded else 2):
-                body = Part("body", parts=[victim.tree], sized=True)
-                victim.tree = Part(
-                    layout.name, parts=[Part("header", bytes([layout.header])), body]
-                )
+def _nested(editor: Editor) -> bool:
+    """Put the packet in one that holds packets: twice over, unless once is forbidden already."""
+    for message in editor.schema.messages:
+        if enclose := getattr(editor.codec, f"enclose_{message.name.lower()}", None):
+            data = enclose(editor.tree.encode())
+            is_forbidden = editor.tree.name in (excluded_from(message) or ())
+            editor.tree = Part(message.name, data if is_forbidden else enclose(data))
             return True
     return False
 
 
-def _bad_utf8(victim: Victim) -> bool:
-    strings = victim.of_kind(Kind.STRING)
-    if strings:
-        victim.pick(strings).data += victim.pick(_BAD_UTF8)
-    return bool(strings)
+def _spoil(text: Part, bad: bytes) -> None:
+    """Without a prefix, its size may be fixed. Then the bad bytes replace its last ones."""
+    text.data = text.data + bad if text.prefix else text.data[: -len(bad)] + bad
 
 
-DAMAGE: dict[str, Callable[[Victim], bool]] = {
+def _bad_utf8(editor: Editor) -> bool:
+    if texts := editor.texts():
+        _spoil(editor.pick(texts), editor.pick(_BAD_UTF8))
+    return bool(texts)
+
+
+DAMAGE: dict[str, Callable[[Editor], bool]] = {
     "length-off-by-one": _length_off_by_one,
     "conflicting-flags": _conflicting_flags,
     "cut-property": _cut_property,
@@ -179,35 +205,41 @@ DAMAGE: dict[str, Callable[[Victim], bool]] = {
 }
 
 
-def damaged(packet: Packet, kind: str, model: Model, codec: Codec, pick: Picker) -> bytes | None:
+def damaged(
+    packet: Any, kind: str, schema: model.Schema, codec: Codec, pick: Picker
+) -> bytes | None:
     """None if that damage does not apply to the packet, or leaves it well-formed."""
-    victim = Victim(anatomy(packet, model), model, codec, pick)
-    return _if_malformed(victim.tree, codec) if DAMAGE[kind](victim) else None
+    editor = Editor(packet, schema, codec, pick)
+    return _if_malformed(editor) if DAMAGE[kind](editor) else None
 
 
-def cut_short(packet: Packet, model: Model, codec: Codec) -> Iterator[bytes | None]:
-    """Cut at each byte, with a true Remaining Length. One cut inside a name stands for all."""
-    content = anatomy(packet, model)["body"].content(codec)
-    for size in range(len(content)):
-        if size < 2 or len(set(content[size - 2 : size + 1])) > 1:
-            tree = anatomy(packet, model)
-            tree["body"].data, tree["body"].parts = content[:size], []
-            yield _if_malformed(tree, codec)
+def cut_short(packet: Any, schema: model.Schema, codec: Codec) -> Iterator[bytes | None]:
+    """The body cut at each byte, with its length corrected. A run of one byte is cut only once."""
+    editor = Editor(packet, schema, codec, lambda choices: choices[0])
+    for body in editor.bodies()[:1]:
+        content = body.content()
+        for size in range(len(content)):
+            if size < 2 or len(set(content[size - 2 : size + 1])) > 1:
+                body.data, body.parts = content[:size], []
+                yield _if_malformed(editor)
 
 
-def with_bad_utf8(packet: Packet, model: Model, codec: Codec) -> Iterator[bytes | None]:
+def with_bad_utf8(packet: Any, schema: model.Schema, codec: Codec) -> Iterator[bytes | None]:
     """Each sort of bad sequence, at the end of the packet's first string."""
     for bad in _BAD_UTF8:
-        victim = Victim(anatomy(packet, model), model, codec, lambda choices: choices[0])
-        for string in victim.of_kind(Kind.STRING)[:1]:
-            string.data += bad
-            yield _if_malformed(victim.tree, codec)
+        editor = Editor(packet, schema, codec, lambda choices: choices[0])
+        for text in editor.texts()[:1]:
+            _spoil(text, bad)
+            yield _if_malformed(editor)
 
 
-def _if_malformed(tree: Part, codec: Codec) -> bytes | None:
-    data = tree.encode(codec)
+def _if_malformed(editor: Editor) -> bytes | None:
     try:
-        codec.decode(data)
+        data = editor.tree.encode()
+    except InvalidPacket:  # a prefix has no room for the longer content
+        return None
+    try:
+        editor.codec.decode(data)
     except MalformedPacket:
         return data
     return None

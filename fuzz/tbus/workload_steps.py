@@ -12,7 +12,7 @@ from typing import TypeVar
 from tbus.codec import codec_for, wire
 from tbus.conformance.suites.tbus.harness import values
 from tbus.spec import Dialect
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 
 from ..packets.damage import DAMAGE, cut_short, damaged, with_bad_utf8
 from .choices import PREFIX_BYTES
@@ -136,7 +136,7 @@ def _is_refinement(step: Step) -> bool:
 
 def damages(dice: Random, dialect: Dialect) -> Iterator[Step]:
     """Each kind of damage to each packet. As in a conversation, they could store nothing."""
-    model, codec, name = model_for(dialect), codec_for(dialect), f"{PLACEHOLDER}!/a"
+    schema, codec, name = tbus(dialect).schema, codec_for(dialect), f"{PLACEHOLDER}!/a"
     message = wire.Publish(topic=name, payload=b"abcd")
     packets: list[wire.Packet] = [
         wire.Connect(keep_alive=60, client_id=name),
@@ -157,9 +157,9 @@ def damages(dice: Random, dialect: Dialect) -> Iterator[Step]:
         steps = [Step(op=Op.TOO_EARLY, how=each) for each in ("ping", "subscribe", "publish")]
         steps += [Step(op=Op.WILD_TOPIC, name=each) for each in ("a/#", "a/#/b", "a#")]
         for packet in packets:
-            found = [(it, damaged(packet, it, model, codec, dice.choice)) for it in kinds]
-            found += [("cut-body", each) for each in cut_short(packet, model, codec)]
-            found += [("bad-utf8", each) for each in with_bad_utf8(packet, model, codec)]
+            found = [(it, damaged(packet, it, schema, codec, dice.choice)) for it in kinds]
+            found += [("cut-body", each) for each in cut_short(packet, schema, codec)]
+            found += [("bad-utf8", each) for each in with_bad_utf8(packet, schema, codec)]
             how = "instead-of-connect" * isinstance(packet, wire.Connect)
             steps += [
                 Step(op=Op.DAMAGE, name=kind, data=data.hex(), how=how)

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
-from tbus.codec import MalformedPacket, codec_for
+from tbus.codec import Fault, MalformedPacket, codec_for, wire
 from tbus.codec.tbus.plain import to_plain
 from tbus.fuzz.strategies import DAMAGE_KINDS, damaged_packets, packets
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
+from tbus.spec.schema.analysis import members
 from tests.codec import oracle
 from tests.conformance.running import ROOT
 from tests.dialects import ALL_DIFFERENT, DEFAULT
@@ -37,8 +38,8 @@ def test_damaged_packets_are_not(dialect, data):
 
 
 def test_every_field_of_every_packet_is_reached():
-    for layout in model_for(DEFAULT).packets:
-        for field in (*layout.flags, *layout.values):
+    for layout in tbus().schema.messages:
+        for field in members(layout.struct):
             found = find(
                 packets(types=[layout.name]),
                 lambda packet, name=field.name: getattr(packet, name),
@@ -48,21 +49,21 @@ def test_every_field_of_every_packet_is_reached():
 
 
 ERRORS = {
-    "length-off-by-one": "runs past",
-    "conflicting-flags": "conflict",
-    "cut-property": "runs past",
-    "over-long-varint": "over-long",
-    "repeated-property": "repeated",
-    "cut-body": "runs past",
-    "missing-property": "missing",
-    "left-over-bytes": "left over",
-    "unwanted-property": "not allowed",
-    "reserved-bit": "reserved flag",
-    "bad-utf8": "UTF-8",
-    "reserved-type": "reserved type",
-    "nested-bulk": "BULK is not allowed",
-    "huge-length": "runs past",
-    "unfinished": "runs past",
+    "length-off-by-one": Fault.OVERRUN,
+    "conflicting-flags": Fault.BAD_VALUE,
+    "cut-property": Fault.OVERRUN,
+    "over-long-varint": Fault.BAD_VARINT,
+    "repeated-property": Fault.REPEATED_PROPERTY,
+    "cut-body": Fault.OVERRUN,
+    "missing-property": Fault.MISSING_PROPERTY,
+    "left-over-bytes": Fault.LEFT_OVER,
+    "unwanted-property": Fault.MISPLACED_PROPERTY,
+    "reserved-bit": Fault.BAD_VALUE,
+    "bad-utf8": Fault.BAD_TEXT,
+    "reserved-type": Fault.UNKNOWN_TYPE,
+    "nested-bulk": Fault.MISPLACED_PACKET,
+    "huge-length": Fault.TRUNCATED,
+    "unfinished": Fault.TRUNCATED,
 }
 
 
@@ -71,7 +72,7 @@ def test_each_damage_does_what_its_name_says(kind):
     def has_that_error(damaged):
         with pytest.raises(MalformedPacket) as error:
             codec_for().decode(damaged.data)
-        return ERRORS[kind] in error.value.why
+        return error.value.kind is ERRORS[kind]
 
     assert find(damaged_packets(kinds=[kind]), has_that_error, settings=FIRST_FOUND).kind == kind
 
@@ -79,6 +80,16 @@ def test_each_damage_does_what_its_name_says(kind):
 @given(packets(types=["BULK"], topic=st.just("t")))
 def test_a_field_can_be_given_even_inside_a_bulk(bulk):
     assert {getattr(each, "topic", None) for each in bulk.packets} <= {"t", None}
+
+
+@given(packets(types=["BULK"], packets=st.just([wire.Pingreq()])))
+def test_the_packets_of_a_bulk_can_be_given(bulk):
+    assert bulk.packets == [wire.Pingreq()]
+
+
+@given(packets(types=["PUBLISH"], packet_id=st.none()))
+def test_flags_give_way_to_a_property_that_is_given_as_absent(packet):
+    assert (packet.packet_id, packet.request, packet.response) == (None, False, False)
 
 
 def test_unknown_name_is_an_error():

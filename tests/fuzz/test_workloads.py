@@ -19,9 +19,9 @@ from tbus.fuzz.tbus.jobs import open_trials
 from tbus.fuzz.tbus.ledger import Ledger
 from tbus.fuzz.tbus.plan import CONVERSATIONS, Plan
 from tbus.fuzz.tbus.script import Op, Script, Step, from_json, to_json
+from tbus.spec.protocols.tbus.protocol import tbus
 from tbus.spec.protocols.tbus.rules import Profile
 from tbus.spec.protocols.tbus.urls import parse_url
-from tbus.spec.walker import model_for
 from tests.conformance.running import REFERENCE, command_for, odd_broker, serving
 from tests.extensions.auth.setting import command_flags
 from tests.fuzz import brokers
@@ -121,7 +121,7 @@ def test_filter_that_matches_too_much_is_singled_out():
 def test_packets_are_cut_with_a_true_length():
     dialect = TBusTarget(address=None).dialect
     codec, packet = codec_for(dialect), wire.Publish(topic="ab", timeout=0)
-    cuts = list(filter(None, cut_short(packet, model_for(dialect), codec)))
+    cuts = list(filter(None, cut_short(packet, tbus(dialect).schema, codec)))
     assert all(codec.frame_end(each) == len(each) for each in cuts)
     assert {0, 1, 2, 3, 4, 5} <= {len(each) - 2 for each in cuts}
 

@@ -104,8 +104,7 @@ async def damage(session: Session, step: Step) -> bool:
     session.tell(f"another {who} {len(data)} damaged bytes ({step.name}: {why})")
     offender = await _offender(session, connected=not is_first)
     offender.link.write(data)
-    in_body = error and error.field not in ("type", "flags", "length")
-    if is_first and error and in_body and error.packet == wire.Connect.NAME:
+    if is_first and error and _is_in_a_connects_body(session, data, error):
         with session.checking("CONN-4", "refusal"):
             await session.expect_refusal(offender, wire.ConnackReason.MALFORMED_PACKET)
     elif error and not is_first:
@@ -116,6 +115,14 @@ async def damage(session: Session, step: Step) -> bool:
     if error and step.name == "conflicting-flags" and error.packet == wire.Publish.NAME:
         _check_not_delivered(session, "MSG-4")
     return True
+
+
+def _is_in_a_connects_body(session: Session, data: bytes, error: wire.MalformedPacket) -> bool:
+    try:
+        is_past_the_header = error.offset >= session.codec.body_start(data)
+    except wire.MalformedPacket:
+        return False
+    return is_past_the_header and error.packet == wire.Connect.NAME
 
 
 def _first_error(session: Session, data: bytes) -> wire.MalformedPacket | None:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 MARKER = b"marker("
 _SPARE_BYTES = 8 << 20
-_EXCUSED = "missing property MessageId"  # MESH-11
+_EXCUSED = ("message_id",)  # MESH-11
 
 
 class Stream(asyncio.Protocol):
@@ -87,7 +87,7 @@ class Stream(asyncio.Protocol):
         try:
             packet = self.codec.decode(frame)
         except wire.MalformedPacket as error:
-            if not (self.is_neighbour and error.why == _EXCUSED):
+            if not (self.is_neighbour and error.missing == _EXCUSED):
                 raise
             if self.codec.packet_type(frame) == wire.Bulk.TYPE:
                 inner = wire.Framer(self.codec)

@@ -1,0 +1,109 @@
+"""Values of earlier fields that give an expression a wanted result.
+
+It undoes one operator at a time, with the other side kept or set to a simple value. That is enough
+for the lengths and conditions that schemas have. It may miss a solution, but gives no wrong one.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tbus.spec.schema.expressions import (
+    COMPARISONS,
+    LOGIC,
+    Binary,
+    Expr,
+    Literal,
+    Ref,
+    Unary,
+    binary,
+    evaluate,
+)
+
+Values = Mapping[Ref, Any]
+
+
+def solutions(expr: Expr, result: Any, values: Values) -> Iterator[Values]:
+    """Changes to `values`. The caller checks that each value fits its field."""
+    if evaluate(expr, values) == result:
+        yield {}
+        return
+    for change in _guesses(expr, result, values):
+        if evaluate(expr, {**values, **change}) == result:
+            yield change
+
+
+def is_one_of(expr: Expr, choices: tuple[Any, ...]) -> Expr:
+    """There must be at least one choice."""
+    if len(choices) == 1:
+        return binary("==", expr, Literal(choices[0]))
+    half = len(choices) // 2  # a chain of hundreds would be too deep to evaluate
+    return binary("or", is_one_of(expr, choices[:half]), is_one_of(expr, choices[half:]))
+
+
+def _guesses(expr: Expr, result: Any, values: Values) -> Iterator[Values]:
+    match expr:
+        case Ref():
+            yield {expr: result}
+        case Unary("-", operand):
+            yield from solutions(operand, -result, values)
+        case Unary(op, operand):
+            yield from solutions(operand, not result if op == "not" else bool(result), values)
+        case Binary(op, left, right) if op in LOGIC and result == (op == "or"):
+            yield from solutions(left, result, values)
+            yield from solutions(right, result, values)
+        case Binary(op, left, right):
+            sides = evaluate(left, values), evaluate(right, values)
+            for one, other in dict.fromkeys(_operands(op, result, *sides)):
+                is_possible = not isinstance(right, Literal) or other == right.value
+                if is_possible and binary(op, Literal(one), Literal(other)) == Literal(result):
+                    for first in solutions(left, one, values):
+                        for second in solutions(right, other, {**values, **first}):
+                            yield {**first, **second}
+
+
+def _operands(op: str, result: Any, left: Any, right: Any) -> Iterator[tuple[Any, Any]]:
+    """Pairs that might give the result, where the two sides are now `left` and `right`."""
+    if op in LOGIC:
+        yield result, result
+    elif op in COMPARISONS:
+        yield from ((each, right) for each in _near(right))
+        yield from ((left, each) for each in _near(left))
+    else:
+        yield from ((each, right) for each in _inverses(op, result, left, right))
+        yield from ((left, each) for each in (left - result, *_inverses(op, result, right, left)))
+        if op in ("+", "|", "^"):  # a number that is split over two fields
+            for low in (result & (1 << bits) - 1 for bits in range(17)):
+                yield from ((result - low, low), (low, result - low))
+
+
+def _near(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, bool):
+        return value, not value
+    if isinstance(value, int):
+        return value, value + 1, value - 1, *(value + (1 << bit) for bit in range(1, 64))
+    letter = "x" if isinstance(value, str) else b"x"
+    return value, value + letter, value[:-1] + letter
+
+
+def _inverses(op: str, result: int, unknown: int, known: int) -> tuple[int, ...]:
+    """Candidates for x in `x op known == result`. At present, x is `unknown`."""
+    match op:
+        case "+":
+            return (result - known,)
+        case "-":
+            return (result + known,)
+        case "*" if known:
+            return (result // known,)
+        case "//":
+            return (result * known,)
+        case "%" if known:
+            return result, unknown - unknown % known + result
+        case "<<" if 0 <= known <= 64:
+            return (result >> known,)
+        case ">>" if 0 <= known <= 64:
+            return (result << known,)
+        case "&":
+            return (unknown & ~known | result,)
+        case "|" | "^":
+            return (result ^ known,)
+    return ()
