@@ -13,7 +13,7 @@ from tbus.common.textfile import nearest
 from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
 
 from . import manifest, output
-from .targets import READERS, TARGETS, as_wanted, generate
+from .targets import READERS, TARGETS, generate
 
 _CHOICES = ", ".join(f"{name} ({what})" for name, (what, _) in TARGETS.items())
 
@@ -48,9 +48,9 @@ def gen(
         raise CannotDo(f"--extension is only for the targets {' and '.join(READERS)}")
     protocol = tbus(read_dialect(dialect), extensions)
     if target == "site":
-        from .site import build
+        from .tbus.site import build
 
-        built = build(as_wanted(build, protocol))
+        built = build(protocol)
         if check:
             return _check(out, manifest.compare(out, built))
         changed, total = manifest.write(out, target, built), len(built)

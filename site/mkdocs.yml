@@ -1,54 +1,15 @@
-# `tbus-gen site` builds this, after adding the pages that it renders from templates/.
+# `tbus-gen site` adds these settings to those of generators/site/static/mkdocs.yml.
 site_name: TBus
 site_description: The specification of the TBus protocol, and the manual of its toolkit.
 site_url: !ENV [TBUS_SITE_URL, null]
 copyright: TBus was published by Radim Červinka (Brno University of Technology, 2021).
-use_directory_urls: false
 
 theme:
-  name: material
-  font: false
   favicon: assets/logo.svg
   logo: assets/logo.svg
-  features:
-    - content.code.copy
-    - navigation.footer
-    - navigation.indexes
-    - navigation.tabs
-    - toc.follow
-  palette:
-    - media: "(prefers-color-scheme: light)"
-      scheme: default
-      primary: blue grey
-      toggle: { icon: material/weather-night, name: Dark }
-    - media: "(prefers-color-scheme: dark)"
-      scheme: slate
-      primary: blue grey
-      toggle: { icon: material/weather-sunny, name: Light }
+  features: [navigation.tabs]
 
 extra_css: [assets/tbus.css]
-extra_javascript: [assets/search-box.js]
-extra:
-  generator: false
-  # Under this name, it keeps the offline plugin from loading one from another host.
-  polyfills: [assets/iframe-worker.js]
-
-plugins:
-  - search # makes the index; the engine is generators/site/runtime/search.js
-  - offline
-
-markdown_extensions:
-  - admonition
-  - attr_list
-  - md_in_html
-  - tables
-  - pymdownx.highlight
-  - pymdownx.superfences
-  - toc: { permalink: true }
-
-validation:
-  nav: { omitted_files: warn }
-  links: { absolute_links: relative_to_docs, anchors: warn, unrecognized_links: warn }
 
 nav:
   - Home: index.md

@@ -10,7 +10,7 @@ from PIL import Image, ImageStat
 from playwright.sync_api import expect, sync_playwright
 
 from tbus.conformance.suites.tbus.catalog import cases_of
-from tbus.generators.site.commands import commands
+from tbus.generators.tbus.site.commands import commands
 from tbus.spec.protocols.tbus.extensions import all_rules
 from tests.chromium import OFFLINE
 

@@ -15,12 +15,13 @@ from tbus.conformance.reports.explain import explanation
 from tbus.conformance.suites.tbus.catalog import suite_for
 from tbus.conformance.suites.tbus.client.cases import CASES as CLIENT_CASES
 from tbus.conformance.suites.tbus.specification import TBUS
-from tbus.generators import manifest, site
-from tbus.generators.site.examples import vectors
-from tbus.generators.site.pages import generated_pages
+from tbus.generators import manifest
+from tbus.generators.tbus import site
+from tbus.generators.tbus.site.pages import generated_pages
+from tbus.generators.vectors import vectors
 from tbus.spec import RULES, Level
 from tbus.spec.protocols.tbus.extensions import all_rules
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.brokers import CATALOG
 from tests.codec import oracle
 from tests.conformance.running import BIN, command_for, conform
@@ -88,7 +89,7 @@ def test_the_reference_has_every_flag_of_every_command(built):
 
 @pytest.mark.parametrize("dialect", [DEFAULT, ALL_DIFFERENT], ids=["default", "all-different"])
 def test_the_schema_agrees_with_every_vector(dialect):
-    found = vectors(model_for(dialect))
+    found = vectors(tbus(dialect))
     assert len({each["name"] for each in found}) == len(found)
     assert min(sum(kind in each for each in found) for kind in ("packet", "malformed")) > 50
     for vector in found:
@@ -99,11 +100,11 @@ def test_the_schema_agrees_with_every_vector(dialect):
 
 def test_the_vectors_can_be_downloaded(built):
     lines = (built / "spec/vectors.jsonl").read_text().splitlines()
-    assert [*map(json.loads, lines)] == vectors(model_for(DEFAULT))
+    assert [*map(json.loads, lines)] == vectors(tbus(DEFAULT))
 
 
 def test_pages_follow_the_dialect_and_keep_its_text_as_text():
-    pages = generated_pages(model_for(replace(ALL_DIFFERENT, destination_separator="<q>|`")))
+    pages = generated_pages(tbus(replace(ALL_DIFFERENT, destination_separator="<q>|`")))
     assert "| 300 | `2c 01` |" in pages["spec/encoding.md"]
     assert "| 300 | `82 2c` |" in pages["spec/encoding.md"]
     assert "10.0.0.1:5035&lt;q&gt;|`" in pages["spec/exchanges.md"]
@@ -119,7 +120,7 @@ def test_a_dead_link_stops_the_build(tmp_path, monkeypatch):
         page.write("\n[gone](spec/rules.md#sub-99)\n")
     monkeypatch.setattr(site, "SOURCES", tmp_path / "site")
     with pytest.raises(CannotDo, match="sub-99"):
-        site.build(model_for(DEFAULT))
+        site.build(tbus(DEFAULT))
 
 
 def test_a_new_build_removes_only_the_old_builds_files(tmp_path):

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from tbus.codec import wire
-from tbus.generators.site.pages import SECTIONS
-from tbus.generators.site.stage import Note, Pause, Sent
+from tbus.generators.tbus.site.exchanges import SECTIONS
+from tbus.generators.tbus.site.exchanges.stage import Note, Pause, Sent
 from tbus.reference_broker.core.log import Log
 from tbus.reference_broker.core.requests import Requests
 from tbus.spec import Dialect

@@ -8,9 +8,9 @@ import pytest
 
 from tbus.codec import codec_for, wire
 from tbus.codec.framing import framing_wire
-from tbus.generators.framing import framings
-from tbus.generators.site.frames import FrameGuide
+from tbus.generators.site.annotation import annotated
 from tbus.generators.targets import READERS, generate
+from tbus.generators.vectors.examples import examples
 from tbus.spec import Dialect
 from tbus.spec.protocols.tbus.protocol import tbus
 from tbus.spec.walker import model_for
@@ -111,16 +111,20 @@ def test_the_command_writes_both_files_and_leaves_the_plain_one_alone(tmp_path):
 
 @pytest.mark.parametrize("dialect", [Dialect(), OTHER], ids=["default", "other"])
 def test_the_site_explains_every_frame_down_to_its_packets(dialect):
-    [framing] = framings(NAMES, dialect)
-    guide = FrameGuide(framing, model_for(dialect))
-    assert all(guide.examples(frame) and guide.rules(frame) for frame in framing.model.packets)
-    lines = guide.examples(framing.model.packet("DATA"))[0].lines
+    [carrier] = tbus(dialect, NAMES).carriers
+    assert all(examples(carrier, frame) for frame in carrier.schema.messages)
+    lines = annotated(carrier, examples(carrier, carrier.schema.message("DATA"))[0].content)
     meanings = {(line.name, line.depth): line.meaning for line in lines}
     assert (meanings["Sequence", 0], meanings["Topic", 1]) == ("42", '"a/b"')
 
 
 def test_no_generator_of_readers_or_pages_knows_this_extension():
-    folders = [ROOT / "site/templates", ROOT / "generators/dissectors", ROOT / "generators/site"]
+    folders = [
+        ROOT / "site/templates",
+        ROOT / "generators/dissectors",
+        ROOT / "generators/site",
+        ROOT / "generators/tbus/site",
+    ]
     paths = [path for folder in folders for path in folder.rglob("*.*") if path.suffix != ".pyc"]
     assert len(paths) > 30
     assert not [path for path in paths if re.search(rb"(?i)retcp|resilient", path.read_bytes())]

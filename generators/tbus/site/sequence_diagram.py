@@ -4,9 +4,10 @@ import json
 from html import escape
 
 from tbus.codec.wire import Packet
-from tbus.spec.model import Model
+from tbus.spec.schema.analysis import members
+from tbus.spec.schema.model import Int, Schema
 
-from .stage import Note, Pause, Sent, Stage, Step
+from .exchanges.stage import Note, Pause, Sent, Stage, Step
 
 _LONGEST_PAYLOAD = 60
 
@@ -34,7 +35,7 @@ def _step(step: Step, stage: Stage) -> str:
         case Sent(sender, receiver, packet):
             start, end = stage.actors.index(sender), stage.actors.index(receiver)
             style = f"arrow {'right' if end > start else 'left'}{'' if packet else ' closing'}"
-            words = _describe(packet, stage.model) if packet else "closes the socket"
+            words = _describe(packet, stage.protocol.schema) if packet else "closes the socket"
             return (
                 f'<li class="{style}" style="--from:{min(start, end)};--to:{max(start, end)}">'
                 f"<p>{_for_screen_readers(f'{sender} to {receiver}')}{words}</p></li>"
@@ -45,20 +46,18 @@ def _for_screen_readers(text: str) -> str:
     return f'<i aria-label="{escape(text)}:" role="img"></i>'
 
 
-def _describe(packet: Packet, model: Model) -> str:
-    layout = model.packet(packet.NAME)
-    flags = [flag.title for flag in layout.flags if getattr(packet, flag.name)]
-    details = []
-    for field in layout.values:
-        value = getattr(packet, field.name, None)
-        if value is None:
-            continue
-        if field.codes:
-            details.append(f"{field.codes.name_of(value)}({value})")
-        else:
-            details.append(f"{field.title}=<wbr>{escape(_shown(value))}")
+def _describe(packet: Packet, schema: Schema) -> str:
+    flags, details = [], []
+    for member in members(schema.message(packet.NAME).struct):
+        value = getattr(packet, member.name, None)
+        if isinstance(value, bool):
+            flags += [member.field.title] * value
+        elif isinstance(value, int) and isinstance(member.type, Int) and member.type.codes:
+            details.append(f"{member.type.codes.name_of(value)}({value})")
+        elif value is not None:
+            details.append(f"{member.field.title}=<wbr>{escape(_shown(value))}")
     spans = " ".join(f"<span>{each}</span>" for each in details)
-    return f"<b>{' '.join([layout.name, *flags])}</b><br>{spans}"
+    return f"<b>{' '.join([packet.NAME, *flags])}</b><br>{spans}"
 
 
 def _shown(value: object) -> str:

@@ -1,7 +1,7 @@
 // The site's search, in place of the theme's worker, whose messages it speaks.
 //
 // The theme's engine splits text into words and reads "-", "+" and ":" as operators, so it cannot
-// find --certfile, tbuss:// or CONN-1. The site is small enough to scan for each term as it is typed.
+// find --certfile, https:// or CONN-1. The site is small enough to scan for each term as it is typed.
 {
   const [SETUP, READY, QUERY, RESULT] = [0, 1, 2, 3];
   const MOST_TERMS = 12, LONGEST_QUERY = 300, TEASER_BEFORE = 60, TEASER_LENGTH = 260;
@@ -57,7 +57,7 @@
   const occurs = (term) => matches(everything, term).length > 0;
 
   // A word that is nowhere is cut down to its longest start that is somewhere. If that has marks in
-  // it, the rest is the user's own value, as in "--port=1", "tbuss://host" or a form of a case.
+  // it, the rest is the user's own value, as in "--port=1", "https://host" or a form of a case.
   // Otherwise the rest is a name too, as in "client.flush".
   function parts(word) {
     if (!word || occurs(word)) return word ? [word] : [];

@@ -19,7 +19,7 @@ from tbus.reference_broker.core.settings import Settings
 from tbus.reference_broker.extensions import install
 from tbus.spec import Dialect
 from tbus.spec.protocols.tbus.constants import DEFAULT_PORT
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 
 REQUEST_ID = 7
 # The events of the log that no packet shows.
@@ -141,7 +141,7 @@ class Client:
 class Stage:
     def __init__(self, dialect: Dialect, actors: list[str], extensions: tuple[str, ...]) -> None:
         self.actors, self._extensions = actors, extensions
-        self.model, self.codec = model_for(dialect, extensions), codec_for(dialect, extensions)
+        self.protocol, self.codec = tbus(dialect, extensions), codec_for(dialect, extensions)
         self.steps: list[Step] = []
         self.now = 0.0
         self.pending: deque[Callable[[], None]] = deque()
