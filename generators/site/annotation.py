@@ -76,7 +76,7 @@ class _Annotator:
     def _explained(self, part: Part, title: str) -> tuple[str, str]:
         if not isinstance(part.type, model.Bits):
             return title, self._meaning(part.field, part.type, part.value)
-        words = []
+        words: list[str] = []
         for field in part.type.fields if part.type.name else reversed(part.type.fields):
             value = part.value[field.name]
             if self._is_tag(field):

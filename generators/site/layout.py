@@ -154,7 +154,7 @@ def _label(field: model.Field) -> str:
     if field.hidden or (field.const == 0 and not field.label):
         return "Reserved"
     title = "<wbr>".join(word.capitalize() for word in field.name.split("_"))
-    return title if field.const is None else f"{title} = {field.const:d}"
+    return f"{title} = {field.const:d}" if isinstance(field.const, int) else title
 
 
 def _bit_value(field: model.Field, bit: int) -> str:

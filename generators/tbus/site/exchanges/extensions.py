@@ -1,7 +1,6 @@
 """The endings that extensions add."""
 
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
 import jwt
@@ -82,8 +81,7 @@ def _(stage: Stage) -> None:
         key, rights = Path(folder, "secret.key"), Path(folder, "rights.toml")
         key.write_text(secret)
         rights.write_text('version = 2\n[identity.sensor]\npublish = ["hall/#"]\n')
-        flags = {"auth_secret": [str(key)], "auth_rights": str(rights)}
-        stage.broker(flags=defaultdict(lambda: None, flags))
+        stage.broker(flags={"auth_secret": [str(key)], "auth_rights": str(rights)})
     sensor = stage.client("sensor", token=jwt.encode({"sub": "sensor", "exp": _FAR_FUTURE}, secret))
     stage.start_here()
     sensor.publish()

@@ -16,7 +16,7 @@ from tbus.reference_broker.core.broker import Broker
 from tbus.reference_broker.core.connection import Connection
 from tbus.reference_broker.core.log import Level, Log
 from tbus.reference_broker.core.settings import Settings
-from tbus.reference_broker.extensions import install
+from tbus.reference_broker.extensions import flags_of, install
 from tbus.spec import Dialect
 from tbus.spec.protocols.tbus.constants import DEFAULT_PORT
 from tbus.spec.protocols.tbus.protocol import tbus
@@ -168,7 +168,8 @@ class Stage:
 
         settings = Settings(codec=self.codec, **limits)
         self.brokers[name] = broker = Broker(address, settings, Log(Level.DEBUG, note), dial)
-        install(self._extensions, broker, flags or {})
+        defaults = {flag.name: flag.default for each in self._extensions for flag in flags_of(each)}
+        install(self._extensions, broker, {**defaults, **(flags or {})}, self.protocol.dialect)
         for target in (each for each, known in self._names.items() if known == joining):
             broker.join(target, self.now)
         self.settle()
