@@ -1,4 +1,4 @@
-"""The broker as its shell sees it: things happen at a given time, and transports are written to."""
+"""The core's interface: the shell reports events with their time, and the core writes packets."""
 
 from collections.abc import Callable
 
@@ -79,14 +79,14 @@ class Broker:
         return connection
 
     def drop_oldest_pending(self, why: str, now: float) -> None:
-        """Turn away the connection that has been longest without a CONNECT."""
+        """Refuse the connection that has gone longest without sending CONNECT."""
         self._timers.now = now
         refusal = ConnectRefusal(wire.ConnackReason.CLIENT_LIMIT_REACHED, why)
         if oldest := next(iter(self.context.pending), None):
             self.lifecycle.refuse(oldest, refusal)
 
     def refuse(self, connection: Connection, why: str, now: float) -> None:
-        """For what the shell finds wrong with a peer."""
+        """End a connection for a fault that the shell has found, such as a failed TLS handshake."""
         self._timers.now = now
         self.lifecycle.refuse(connection, Refusal(why))
 
@@ -96,7 +96,7 @@ class Broker:
         self.mesh.join(address)
 
     def dialed(self, address: str, transport: Transport, peer: str, now: float) -> Connection:
-        """The call to `address` got through; `peer` is that address with its host resolved."""
+        """The connection to `address` is open. `peer` is that address with its host resolved."""
         connection = self._open(transport, peer, "dialed", now)
         connection.dialed = address
         self.mesh.greet(connection)
@@ -138,7 +138,7 @@ class Broker:
         self.flow.flush()
 
     def note_freeze(self, seconds: float, now: float) -> None:
-        """The broker has been frozen for so long, which is no peer's fault."""
+        """The process did not run for `seconds`. That time does not count against any peer."""
         self._timers.now = now
         for connection in self._connections:
             connection.last_heard = min(connection.last_heard + seconds, now)
@@ -148,15 +148,15 @@ class Broker:
             observer(seconds)
 
     def act(self, action: Callable[[], None], now: float) -> None:
-        """Run something of an extension's that did not begin with a packet or a timer."""
+        """Run an extension's action that no packet and no timer has caused."""
         self._timers.now = now
         action()
         self.flow.flush()
 
     def disconnect_early(self, client: Connection) -> None:
-        """Ahead of `stop`, say DISCONNECT to a client that only sends, and go on reading from it.
+        """Before `stop`, send DISCONNECT to a client without subscriptions, and keep reading.
 
-        What crosses that packet on the wire then still finds its subscribers connected.
+        The messages that it has sent by then still find their subscribers connected.
         """
         if client.state == "client" and not client.filters:
             self.lifecycle.disconnect(client, wire.DisconnectReason.NORMAL, _SHUTTING_DOWN)
@@ -164,7 +164,7 @@ class Broker:
             client.disconnect_sent = True
 
     def stop(self) -> None:
-        """Say DISCONNECT to every peer that is connected, and close every connection."""
+        """Send DISCONNECT to every peer that is connected, and close every connection."""
         self.is_stopping = True
         for observer in self.on_stopping:
             observer()

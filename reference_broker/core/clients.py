@@ -1,4 +1,4 @@
-"""Clients: their admission, their subscriptions and their end."""
+"""Clients: connecting, subscribing and disconnecting."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,7 +26,8 @@ class Clients:
         self._mesh = mesh
         self._requests = requests
         self._filters_size = 0
-        # The filter by which a subscription fetches stored items, here and from neighbours, if any.
+        # Hook: the filter with which a new subscription fetches stored items, here and from
+        # neighbours. None means that it fetches nothing.
         self.fetched_by: Callable[[str], str | None] = lambda topic_filter: topic_filter
 
     def admit(self, client: Connection, packet: wire.Connect, _: bytes) -> None:
@@ -67,7 +68,7 @@ class Clients:
         assert client.id is not None
         del self._context.clients[client.id]
         for topic_filter in list(client.filters):
-            self._drop_filter(client, topic_filter)
+            self._set_subscribed(client, topic_filter, False)
         self._log.info("client disconnected", id=client.id, why=why)
 
     def subscribe(self, client: Connection, packet: wire.Subscribe, _: bytes) -> None:
@@ -79,7 +80,7 @@ class Clients:
             context.note_refusal("subscribe failed", id=client.id, filter=topic_filter, why=why)
             return
         if topic_filter not in client.filters:
-            self._add_filter(client, topic_filter)
+            self._set_subscribed(client, topic_filter, True)
         answer = wire.Suback(packet_id=packet.packet_id, reason=wire.SubackReason.SUCCESS)
         if topic_filter.startswith(wire.WATCH_PREFIX):
             answer.reason_string = wire.WATCHING_REASON
@@ -136,43 +137,33 @@ class Clients:
         was_held = topic_filter in client.filters
         reason = wire.UnsubackReason.NO_SUBSCRIPTION_EXISTED
         if was_held:
-            self._drop_filter(client, topic_filter)
+            self._set_subscribed(client, topic_filter, False)
             reason = wire.UnsubackReason.SUCCESS
             self._log.info("unsubscribed", id=client.id, filter=topic_filter)
         elif topic_filter != wire.FLUSH_FILTER:  # CLI-7
             self._log.warn(
                 "unsubscribe failed", id=client.id, filter=topic_filter, why="no such subscription"
             )
-        # Behind all that came for the filter, so that a client can finish that (SHARE-11).
+        # An UNSUBACK follows the filter's queued messages, so that the client knows when it has
+        # them all (SHARE-11).
         overtakes = not was_held
         answer = wire.Unsuback(packet_id=packet.packet_id, reason=reason)
         client.send_control(self._encode(answer), overtakes)
         if was_held and (inner := self._listened_filter(client, topic_filter)):
             self._fetch_stored(client, wire.Subscribe(packet_id=1, topic_filter=inner))
 
-    def _count_filter(self, client: Connection, topic_filter: str, change: int) -> None:
-        size = change * (RECORD_SIZE + len(topic_filter))
+    def _set_subscribed(self, client: Connection, topic_filter: str, is_subscribed: bool) -> None:
+        """`$listen/FILTER` is in no index itself: it moves FILTER from one index to another."""
+        indexed = topic_filter.removeprefix(wire.LISTEN_PREFIX)
+        pattern = indexed.removeprefix(wire.WATCH_PREFIX)
+        if indexed in client.filters:
+            self._index(client, indexed).remove(pattern, client)
+        (client.filters.add if is_subscribed else client.filters.remove)(topic_filter)
+        if indexed in client.filters:
+            self._index(client, indexed).add(pattern, client)
+        size = (RECORD_SIZE + len(topic_filter)) * (1 if is_subscribed else -1)
         client.filters_size += size
         self._filters_size += size
-
-    def _add_filter(self, client: Connection, topic_filter: str) -> None:
-        client.filters.add(topic_filter)
-        self._count_filter(client, topic_filter, +1)
-        if inner := self._listened_filter(client, topic_filter):
-            self._context.subscribers.remove(inner, client)
-            self._context.observers.listeners.add(inner, client)
-        elif not topic_filter.startswith(wire.LISTEN_PREFIX):
-            self._index(client, topic_filter).add(_matching_part(topic_filter), client)
-        self._context.routes.clear()
-
-    def _drop_filter(self, client: Connection, topic_filter: str) -> None:
-        client.filters.remove(topic_filter)
-        self._count_filter(client, topic_filter, -1)
-        if inner := self._listened_filter(client, topic_filter):
-            self._context.observers.listeners.remove(inner, client)
-            self._context.subscribers.add(inner, client)
-        elif not topic_filter.startswith(wire.LISTEN_PREFIX):
-            self._index(client, topic_filter).remove(_matching_part(topic_filter), client)
         self._context.routes.clear()
 
     def _listened_filter(self, client: Connection, topic_filter: str) -> str | None:
@@ -186,7 +177,3 @@ class Clients:
         if wire.LISTEN_PREFIX + topic_filter in client.filters:
             return self._context.observers.listeners
         return self._context.subscribers
-
-
-def _matching_part(topic_filter: str) -> str:
-    return topic_filter.removeprefix(wire.WATCH_PREFIX)

@@ -29,7 +29,7 @@ class Transport(Protocol):
 
 
 class Route(NamedTuple):
-    """Where a message goes whose bytes can be passed on as they came."""
+    """The recipients of a message that can be forwarded without being decoded."""
 
     targets: "tuple[Connection, ...]"
     priority: bool
@@ -39,8 +39,8 @@ class Route(NamedTuple):
 class Connection:
     """The core's state for one socket.
 
-    Output has two lanes, indexed by the Priority flag. It gathers in a batch while one read is
-    handled, so that it leaves in one write; what the transport cannot take then waits.
+    Output has two queues, indexed by the Priority flag. It is collected in a batch while one read
+    is handled, so that it leaves in one write. What the transport cannot take is the backlog.
     """
 
     __slots__ = (
@@ -194,7 +194,7 @@ class Connection:
         return found
 
     def drop_backlog(self) -> None:
-        """What was sent as a subclass of bytes stays, for its owner to withdraw."""
+        """Discard the backlog, except for subclasses of bytes, which an extension will withdraw."""
         for queue in self._waiting or ():
             kept = [piece for piece in queue if type(piece) is not bytes]
             self._waiting_size -= sum(map(len, queue)) - sum(map(len, kept))

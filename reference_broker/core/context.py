@@ -67,7 +67,8 @@ class Context:
         self.subscribers: FilterIndex[Connection] = FilterIndex()
         self.meter = Meter(self.codec, self.timers, self.links) if settings.is_metered else None
         self.observers = Observers(self.codec.encode, self.meter)
-        # Hook: a subscriber that may not answer on a topic sees its requests, and takes none.
+        # Hook: a subscriber that may not answer on a topic sees its requests, but does not count
+        # as their responder.
         self.may_answer: Callable[[Connection, str], bool] | None = None
         self.planner = Planner()
         self.extensions: list[FilterOwner] = []  # in the order of their installation
@@ -80,7 +81,7 @@ class Context:
         self.lost_neighbors: dict[str, LostNeighbor] = {}
         self.unflushed: dict[Connection, None] = {}
         self.on_closed: list[Callable[[Connection], None]] = []  # once the core has forgotten it
-        # After a freeze of so many seconds, which no peer's deadline may count.
+        # Called with the seconds for which the process did not run, so that deadlines can move.
         self.after_freeze: list[Callable[[float], None]] = []
         self.counts = Counts()
         self._warnings = (0, 0)  # in which second, and how many
@@ -89,12 +90,12 @@ class Context:
         return [*self.clients.values(), *self.neighbors.values()]
 
     def readers_of(self, topic: str) -> tuple[Connection, ...]:
-        """Who takes every message on a topic."""
+        """The clients that get every message on a topic."""
         takers, listeners = self.subscribers.takers(topic), self.observers.listeners
         return tuple(dict.fromkeys(takers + listeners.match(topic))) if listeners else takers
 
     def note_refusal(self, event: str, **fields: object) -> None:
-        """For a refusal that leaves the connection open, and so can come by the million."""
+        """Count and log a refusal that leaves the connection open. The log is rate-limited."""
         self.counts.refusals += 1
         second = int(self.timers.now)
         count = self._warnings[1] + 1 if self._warnings[0] == second else 1
@@ -103,7 +104,7 @@ class Context:
             self.log.warn(event, **fields)
 
     def excess_of(self, text: str, *, has_levels: bool = True) -> str | None:
-        """How a topic, filter or id passes a limit, if it does."""
+        """Which limit a topic, filter or id is over, in words; None if it is within them."""
         longest, deepest = self.settings.max_topic_length, self.settings.max_topic_depth
         if 4 * len(text) > longest and len(text.encode()) > longest:
             return f"is over the limit of {longest} bytes"

@@ -1,4 +1,4 @@
-"""The hook by which an extension gives a PUBLISH to some of those who could take it."""
+"""The hook by which an extension gives a PUBLISH to only some of its subscribers."""
 
 from collections.abc import Collection
 
@@ -8,10 +8,10 @@ from .connection import Connection
 
 
 class Plan:
-    """Who takes one PUBLISH, and what each of them is sent."""
+    """Who gets one PUBLISH, and which bytes each of them is sent."""
 
     clients: tuple[Connection, ...] = ()
-    neighbors: tuple[Connection, ...] = ()  # that a request goes to as well; a message goes to all
+    neighbors: tuple[Connection, ...] = ()  # for a request; a message goes to all neighbours
     is_repeat: bool = False  # it has passed this broker before
 
     def frame_for(self, target: Connection, frame: bytes) -> bytes:
@@ -20,20 +20,20 @@ class Plan:
 
 
 class Planner:
-    """Without an extension's, every subscriber takes everything."""
+    """The default: every subscriber gets every PUBLISH. An extension may replace it."""
 
     def plan(
         self, sender: Connection | None, packet: wire.Publish, subscribers: tuple[Connection, ...]
     ) -> Plan | None:
-        """None if `subscribers` take it as it is. A request that starts anew has no `sender`."""
+        """None if `subscribers` get it unchanged. A request that is retried has no `sender`."""
         return None
 
-    def prefix(self, neighbor: Connection, packet: wire.Publish, *, is_repeat: bool) -> bytes:
+    def prefix_for(self, neighbor: Connection, packet: wire.Publish, *, is_repeat: bool) -> bytes:
         """What goes just before a PUBLISH that is sent to a neighbour without a plan."""
         return b""
 
     def set_away(self, client: Connection, is_away: bool) -> None:
-        """The client stays connected, but for now nothing reaches it; or that has ended."""
+        """Whether a client counts as connected but cannot be reached, like a session's."""
 
     def take_back(self, filters: Collection[str], packet: wire.Publish) -> None:
-        """A message, as it was sent, never reached a client that held `filters` and is gone."""
+        """A client with these `filters` has gone, and this message never reached it."""

@@ -1,7 +1,8 @@
-"""A PINGRESP unasked, for a peer whose PINGREQ is stuck behind its own messages (CONN-7).
+"""Sends a PINGRESP early to a peer whose PINGREQ is stuck behind its own messages (CONN-7).
 
-It is sent sparingly: a program that only writes, and closes over unread input, resets its
-connection and so loses what it had not sent yet.
+Such a peer would otherwise take the broker for dead. The packet is sent only when needed: if a
+program that only writes closes its socket with unread input, TCP resets the connection, and the
+program loses what it had not sent yet.
 """
 
 from tbus.codec import wire
@@ -12,8 +13,8 @@ from .limits import KIB, MIB
 from .mesh import KEEP_ALIVE_GRACE
 
 _SECONDS = 1.5
-# Between two PINGRESPs. Less is no backlog, and behind more a ping comes through in time.
-_FEWEST_BYTES, _MAX_BYTES = 1 * KIB, 1.5 * MIB
+# Bytes read in that time. Fewer show no backlog, and at a higher rate a PINGREQ arrives in time.
+_MIN_BYTES, _MAX_BYTES = 1 * KIB, 1.5 * MIB
 
 
 class EarlyPingresp:
@@ -32,7 +33,7 @@ class EarlyPingresp:
             sender.send_control(self._pingresp)
 
     def note_read(self, sender: Connection, has_more: bool) -> None:
-        """While read after read ends inside a packet, more is waiting on the way."""
+        """If every read ends inside a packet, the sender has a backlog on its way to us."""
         now = self._timers.now
         if not (sender.partial or has_more):
             sender.backed_up = None
@@ -41,7 +42,7 @@ class EarlyPingresp:
         else:
             since, read_before = sender.backed_up
             size = sender.read - read_before
-            if now >= since + _SECONDS and size >= _FEWEST_BYTES:
+            if now >= since + _SECONDS and size >= _MIN_BYTES:
                 sender.backed_up = now, sender.read
                 is_one_packet = size < len(sender.partial)
                 is_ping_due = 0 < sender.idle_timeout / KEEP_ALIVE_GRACE / 2 < now - sender.pinged

@@ -1,9 +1,14 @@
 """Back-pressure (MSG-3, MSG-7): no live message is dropped, and no queue grows without bound.
 
-A reader that keeps the pace of MSG-3 slows its publishers as its queue grows, and stops them when
-it is full. One that lags behind that pace must not hold up the bus, so its queue takes all that
-comes. It is disconnected only when that overflows: within the limits nobody is, however slow,
-since TCP can hide a reader's progress for any length of time.
+There are two kinds of slow reader. One that still reads at the minimum rate of MSG-3 is protected:
+its publishers are slowed as its queue grows, and paused when the queue is full.
+
+One that reads below that rate is *lagging*. It must not hold up the bus, so its publishers go on
+and its queue grows. It is disconnected only when the queue overflows. Slowness alone is never a
+reason, because TCP can hide a reader's progress for any length of time.
+
+A publisher is slowed by not reading from its socket for a moment, and only after it has added
+`FREE_BURST_BYTES` to long queues.
 """
 
 from collections.abc import Callable
@@ -16,10 +21,10 @@ from .context import Context
 from .early_pingresp import EarlyPingresp
 from .limits import MIB
 
-WATCHED_BACKLOG = 1 * MIB  # above this, the reader's pace is measured
-_SLOWING_SHARE = 8  # above this part of the most that may be queued, whoever adds to it is paused
+WATCHED_BACKLOG = 1 * MIB  # above this, the reader's rate is measured
+_SLOWING_SHARE = 8  # publishers are slowed once a queue is an eighth full
 FREE_BURST_BYTES = 64 * 1024  # lets a light publisher, and its pings, pass a full queue
-_SHUTDOWN_BURST_BYTES = 16 * MIB  # at the end: room for what waits in the kernels of both sides
+_SHUTDOWN_BURST_BYTES = 16 * MIB  # room for what waits in the socket buffers of both sides
 
 # Bytes a second that a publisher may add as a queue begins to be long, and from when it is half
 # full. At the lower rate a ping still gets through the kernel's buffers in time (CONN-7).
@@ -27,7 +32,8 @@ _FIRST_RATE, _LOWEST_RATE = 16 * MIB, 1.5 * MIB
 _LONGEST_PAUSE = 0.5
 _TICK = 0.01
 
-# TCP shows a slow reader's progress in lumps, so being ahead of the pace earns a little time.
+# TCP shows a slow reader's progress in large steps. So a reader that is ahead of the minimum rate
+# may save up time, to at most this many measuring periods.
 _LONGEST_GRACE = 1.5
 # A neighbour may itself be waiting for its slowest subscriber.
 _NEIGHBOR_GRACE = 4
@@ -72,7 +78,7 @@ class Flow:
         self._free_burst = FREE_BURST_BYTES
         self._paces: dict[Connection, _Pace] = {}
         self._total = 0  # the backlogs of the watched readers, as last seen
-        # Readers whose transport keeps their backlog itself, and has no room. It adds and removes.
+        # Full readers whose backlog an extension keeps, such as sessions. It maintains this set.
         self.overfull: set[Connection] = set()
         context.after_freeze.append(self._extend_deadlines)
 
@@ -107,7 +113,7 @@ class Flow:
                 self._make_room(reader)
         else:
             pace.overflow = 0
-        # The last of the room is given out slowly, which leaves the reader time to catch up.
+        # Publishers fill the last eighth slowly, which leaves the reader time to catch up.
         return backlog > self._full - self._slowing
 
     def _make_room(self, reader: Connection) -> None:
@@ -140,7 +146,7 @@ class Flow:
         sender, now = pause.sender, self._timers.now
         if sender.state == "closed":
             return
-        sender.last_heard = now  # CONN-8: this silence is of the broker's making
+        sender.last_heard = now  # CONN-8: the broker's own pause is not the peer's silence
         readers = [reader for reader in pause.readers if reader.state != "closed"]
         if sender.burst <= self._free_burst:
             is_over = True
@@ -192,7 +198,7 @@ class Flow:
         if reader.dialed is not None and taken > pace.taken:
             reader.last_heard = now  # it is alive, though our ping may be stuck behind data
         earned = (taken - pace.taken) / wire.SLOWEST_READER_BYTES * pace.seconds
-        deadline = max(pace.deadline, now - pace.seconds) + earned  # arrears do not pile up
+        deadline = max(pace.deadline, now - pace.seconds) + earned  # at most one period behind
         pace.deadline = min(deadline, now + _LONGEST_GRACE * pace.seconds)
         pace.taken, pace.is_lagging = taken, now > deadline
         self._count(pace, reader.backlog())

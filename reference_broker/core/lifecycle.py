@@ -22,7 +22,7 @@ class Refusal(Exception):
 
 
 class ConnectRefusal(Refusal):
-    """A refusal that is told in a CONNACK."""
+    """A refusal that is sent as a CONNACK."""
 
     event = "bad_connect"
 
@@ -61,7 +61,7 @@ class Lifecycle:
         self._table = bind(wire.CONNECTION_LIFECYCLE, self.actions)
 
     def wrap(self, action: str, wrapper: Callable[[Action], Action]) -> None:
-        """Put `wrapper(the present action)` in the place of an action that the table names."""
+        """Replace an action of the table by `wrapper(action)`."""
         self.install({**self.actions, action: wrapper(self.actions[action])})
 
     def fire(
@@ -74,7 +74,7 @@ class Lifecycle:
                 raise Refusal(f"{event} is not allowed in state {connection.state}")
             return None
         if connection.disconnect_sent and event == wire.Subscribe.NAME:
-            return None  # it would take what it can no longer be sent
+            return None  # it would fetch stored items that can no longer be sent to it
         action, next_state = row
         route = action(connection, cause, frame) if action else None
         if next_state == "closed":

@@ -36,10 +36,11 @@ class Mesh:
         self._dial = dial
         self._targets = context.wanted_neighbors
         self._handshakes: dict[str, Connection] = {}
-        # Hooks: what becomes of this broker's CONNECT, and why not to dial a hearsay address.
+        # Hooks: additions to this broker's CONNECT, and a reason not to dial an address that a
+        # neighbour has told us of.
         self.extend_connect: Callable[[Connection, wire.Connect], wire.Packet] = lambda _, it: it
         self.objection_to: Callable[[str], str | None] = lambda _: None
-        self.on_dialed: list[Callable[[Connection], None]] = []  # just behind this broker's CONNECT
+        self.on_dialed: list[Callable[[Connection], None]] = []  # right after the CONNECT
 
     def join(self, address: str) -> None:
         if address not in self._targets and address != self._context.broker_id:
@@ -76,7 +77,7 @@ class Mesh:
             why = f"the broker id {excess or 'is empty'}"
             raise ConnectRefusal(wire.ConnackReason.MALFORMED_PACKET, why)
         announcement = _ANNOUNCEMENT + own_id if self._context.settings.announces_id else None
-        # When two brokers dial each other at once, the call of the lower id wins on both sides.
+        # When two brokers dial each other at once, both keep the link that the lower id opened.
         own_link = self._handshakes.get(broker_id)
         if broker_id == own_id or broker_id in self._neighbors or (own_link and own_id < broker_id):
             why = "; ".join(
@@ -100,11 +101,11 @@ class Mesh:
         self._targets[link.dialed].broker_id = broker_id
         if packet.reason != wire.ConnackReason.SUCCESS:
             raise Refusal(f"CONNACK {int(packet.reason)} {packet.reason_string or ''}".rstrip())
-        # Calls that crossed under other addresses show only now.
+        # If both dialed at once, at addresses other than their ids, that shows only now.
         if other := self._neighbors.get(broker_id):
             if other.dialed is not None or broker_id < self._context.broker_id:
                 raise Refusal("there is a link already")
-            self._lifecycle.close(other, "two calls crossed")
+            self._lifecycle.close(other, "both brokers dialed at once")
         del self._handshakes[link.peer]
         self._targets[link.dialed].failures = 0
         listed = set((packet.server_reference or "").split(wire.SERVER_REFERENCE_SEPARATOR))
@@ -127,7 +128,7 @@ class Mesh:
             self._learn_of(packet.topic_filter.removeprefix(_INTRODUCTION))
 
     def _introduce(self, newcomer: str, others: list[str]) -> None:
-        """Neighbours that joined us before we joined `newcomer` have no CONNACK to tell of it."""
+        """Tell older neighbours of `newcomer`, which was not in the CONNACK that they got."""
         frame = self._encode(wire.Subscribe(packet_id=1, topic_filter=_INTRODUCTION + newcomer))
         for other in others:
             self._neighbors[other].send_control(frame)
@@ -144,7 +145,7 @@ class Mesh:
                 self._context.note_refusal("neighbor ignored", address=address, why=why)
 
     def forget(self, link: Connection, why: str) -> None:
-        """Handle the end of a link, or of a call that never became one."""
+        """Handle the end of a link, or of a dialed connection whose handshake failed."""
         if link.id is None:
             assert link.dialed is not None
             if self._handshakes.get(link.peer) is link:

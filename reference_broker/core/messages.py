@@ -118,7 +118,7 @@ class Messages:
             self._meter.delivered(item.packet.topic, (subscriber,))
 
     def offer(self, item: Item, neighbor: Connection) -> None:
-        prefix = self._context.planner.prefix(neighbor, item.packet, is_repeat=False)
+        prefix = self._context.planner.prefix_for(neighbor, item.packet, is_repeat=False)
         neighbor.send(prefix + self._numbered_frame(item), item.packet.priority)
         if self._meter:
             self._meter.delivered(item.packet.topic, (neighbor,))
@@ -142,7 +142,7 @@ class Messages:
         if self._context.neighbors and is_stored:  # MESH-3
             frame = self._numbered_frame(item)
         for neighbor in self._context.neighbors.values():
-            prefix = planner.prefix(neighbor, packet, is_repeat=False) if is_stored else b""
+            prefix = planner.prefix_for(neighbor, packet, is_repeat=False) if is_stored else b""
             neighbor.send(prefix + frame if prefix else frame, packet.priority)
         if self._meter:
             self._meter.delivered(topic, self._context.neighbors.values())

@@ -52,7 +52,7 @@ class Request:
 
 
 class RequestObserver:
-    """What an extension can learn of requests: see `Requests.watch`."""
+    """The events of a request that an extension can follow: see `Requests.observe`."""
 
     def delivered(self, request: Request, packet: wire.Publish) -> None:
         """It has new recipients, or a plan that names neighbours."""
@@ -61,7 +61,7 @@ class RequestObserver:
         """It is about to be sent to a neighbour."""
 
     def released(self, request: Request, recipient: Connection, *, is_gone: bool) -> None:
-        """A recipient will not answer. Only take note: `reconsider` follows."""
+        """A recipient will not answer. Do not act yet: `reconsider` is called next."""
 
     def reconsider(self, request: Request) -> None:
         """It found no subscriber, or lost a recipient. An earlier watcher may have acted."""
@@ -75,7 +75,7 @@ class RequestObserver:
         return False
 
     def settled(self, request: Request) -> None:
-        """No response is due any more. This may be said twice."""
+        """No response is due any more. This may be called twice."""
 
 
 class RequestTable:
@@ -131,7 +131,7 @@ class RequestTable:
         request.recipients = tuple(each for each in request.recipients if each not in gone)
 
     def surplus(self) -> list[Request]:
-        """The oldest of those who are not here to be answered, then of those who hold the most."""
+        """The requests to drop: first of absent requesters, then of those that use most memory."""
         clients, limit = self._context.clients, self._context.settings.max_total
         holders = [list(own.values()) for own in self.by_destination.values()]
         holders.sort(key=lambda own: (own[0].origin in clients, -sum(each.size for each in own)))

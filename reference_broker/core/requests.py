@@ -59,7 +59,7 @@ class Requests:
             why = f"the limit of {self._settings.max_open_requests} open requests is reached"
             return self._refuse(client, packet, why)
         if client.added_bytes > self._settings.max_queued:
-            return self._refuse(client, packet, "with so long an id, so many are too large")
+            return self._refuse(client, packet, "too many requests at once for so long a client id")
         request = self._begin(client, destination, topic, packet)
         self._route(request, *self._announce(client, topic, packet))
 
@@ -123,7 +123,7 @@ class Requests:
     # For extensions.
 
     def observe(self, observer: RequestObserver, *, is_first: bool = False) -> None:
-        """Before any client connects. Others than the first are called as they came."""
+        """Call this before any client connects. Observers are called in the order of the list."""
         if not self._observers:
             self._context.on_closed.append(self._release_all)
         self._observers.insert(0 if is_first else len(self._observers), observer)
@@ -158,7 +158,7 @@ class Requests:
         self._route(request, plan.clients if plan else plain, plan)
 
     def deliver_by_plan(self, request: Request, packet: wire.Publish, plan: Plan) -> None:
-        """Deliver a request that is stored, or was delivered before, to those of a plan."""
+        """Deliver a request that is stored, or was delivered before, to a plan's recipients."""
         request.packet, request.plan = packet, plan
         if request.state == "stored":
             self._note("request restored", request)
@@ -394,7 +394,7 @@ class Requests:
     def _offer(self, request: Request, packet: wire.Publish, links: Iterable[Connection]) -> None:
         frame, planner = self._encode(packet), self._context.planner
         for link in links:
-            prefix = planner.prefix(link, packet, is_repeat=link.id in request.forwarded_to)
+            prefix = planner.prefix_for(link, packet, is_repeat=link.id in request.forwarded_to)
             self._send_to_neighbor(request, link, prefix + frame)
 
     def _send_to_neighbor(self, request: Request, neighbor: Connection, frame: bytes) -> None:

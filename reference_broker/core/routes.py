@@ -1,4 +1,4 @@
-"""A bounded memory of where messages went, so that the next like them need no decoding."""
+"""A bounded cache of where messages went, so that later ones with the same head skip decoding."""
 
 from .connection import Route
 
@@ -8,11 +8,11 @@ _TARGET_SIZE = 8
 
 
 class RouteCache:
-    """Routes by the raw bytes before the payload, apart for each kind of sender.
+    """Routes by the raw bytes before the payload, separate for each kind of sender.
 
     A head is remembered only after a packet with it was decoded and passed on unchanged, so a
-    hit also proves that the packet is well-formed and legal. Senders for whom other things are
-    legal get another dict as their `routes`: it is counted and cleared with the rest.
+    hit also proves that the packet is well-formed and legal. Senders with other rights get a dict
+    of their own as `Connection.routes`, which is counted and cleared with the rest.
     """
 
     def __init__(self) -> None:

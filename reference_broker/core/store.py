@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_WARNINGS = 5.0
 
 
 class Owner(Protocol):
-    """The owner of stored items, which decides what happens to them."""
+    """Whoever stored an item, and decides what happens to it."""
 
     def restore(self, item: "Item", subscriber: Connection) -> None: ...
     def offer(self, item: "Item", neighbor: Connection) -> None: ...

@@ -69,7 +69,7 @@ class FilterIndex(Generic[_T]):
                 found = found | holders
         return tuple(found)
 
-    # Those who get every PUBLISH on a topic. In a subclass, others that match may take turns.
+    # Those who get every PUBLISH on a topic. A subclass leaves out the members of shared groups.
     takers = match
 
     def _count_prefix(self, topic_filter: str, change: int) -> None:

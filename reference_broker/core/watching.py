@@ -1,4 +1,4 @@
-"""Subscriptions that take nothing away from anyone (SUB-10), or no requests (SUB-11)."""
+"""`$watch/` and `$listen/` subscriptions, which get copies and affect nobody (SUB-10, SUB-11)."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -19,7 +19,7 @@ def observed_filter(topic_filter: str) -> str | None:
 
 
 class Observers:
-    """Who sees traffic, and does not count as having taken it."""
+    """Clients that see traffic, but do not count as its recipients."""
 
     def __init__(self, encode: Callable[[wire.Packet], bytes], meter: Meter | None) -> None:
         self._encode = encode

@@ -1,8 +1,7 @@
 """Wakes the core for its timers, and notices when the process has been frozen.
 
-An alarm that rings late shows a time in which the broker could neither read nor answer: SIGSTOP,
-a suspended machine, swapping. That time is not held against any peer, and the sockets are read
-before a timer runs.
+If the alarm rings late, the process did not run for a while: it was stopped, suspended or swapped
+out. That time does not count against any peer, and the sockets are read before any timer runs.
 """
 
 import asyncio

@@ -11,7 +11,7 @@ from ..core.broker import Broker
 _SAMPLE_SECONDS = 0.25
 # TCP shows a slow reader's progress in steps of 64 KiB and more, which can be far apart.
 _STALLED_SECONDS = 60
-_URGENT_STALLED_SECONDS = 8  # without input either; service managers kill after 10 s or more
+_URGENT_STALLED_SECONDS = 8  # when stopping; service managers kill after 10 s or more
 _CLOSE_SECONDS = 5  # for the peer to close, once it has everything
 _URGENT_CLOSE_SECONDS = 1
 _DISCONNECT_BYTES = 128  # a DISCONNECT alone, to a peer that has vanished, is not worth a wait
@@ -37,7 +37,7 @@ class _Wait:
 
 
 class Closing:
-    """Gives up on a peer only when it takes nothing for long, or memory is short."""
+    """Aborts a connection only if its peer reads nothing for a long time, or memory is short."""
 
     def __init__(
         self,

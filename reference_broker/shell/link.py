@@ -16,7 +16,7 @@ from .closing import Closing
 
 # Megabytes in the kernel could not be overtaken, and would hide a slow reader's progress.
 _KERNEL_UNSENT_BYTES = 128 * 1024
-# Likewise, what a slowed publisher has in the kernel stands between us and its pings.
+# Likewise, what a slowed publisher has in the kernel delays its pings.
 _SLOWED_WINDOW_BYTES = 256 * 1024
 _NO_LIMIT = 2**31 - 1
 # One read can hold 40,000 packets, and seconds of work. It is served in slices of about this time.
@@ -26,9 +26,9 @@ _QUICK_READ = 1024  # not worth timing
 
 
 class Receiver(Protocol):
-    """Whom a link tells what happens: the broker, or a layer that an extension puts under it.
+    """Gets a link's events. It is the broker, or an extension's protocol that carries TBus.
 
-    What `accepted` returns is handed back to the others, and has its `congested` set.
+    The link passes what `accepted` returns to the other methods, and sets its `congested`.
     """
 
     def accepted(self, transport: Transport, peer: str, now: float) -> Any: ...
@@ -165,7 +165,7 @@ class Link(asyncio.Protocol):
     def close(self) -> None:
         """Finish writing, and read on until the peer closes too.
 
-        Closing over unread input would send RST, which can cost the peer our last packets.
+        Closing with unread input would send RST, which can cost the peer our last packets.
         """
         self._is_closed, self._rest = True, None
         if self._transport.is_closing():

@@ -10,7 +10,7 @@ _SPARE_DESCRIPTORS = 100  # for connections to neighbours, the status page and t
 
 
 def descriptors_for_links() -> int:
-    """Takes as many as the system allows."""
+    """Raises the limit on open files as far as the system allows, and keeps some spare."""
     if sys.platform == "win32":
         return sys.maxsize
     import resource

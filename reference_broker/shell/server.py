@@ -1,4 +1,4 @@
-"""The asyncio shell: the listening socket, the clock, calls to neighbours, and signals."""
+"""The asyncio shell: the listening socket, the clock, dialing neighbours, and shutdown."""
 
 import asyncio
 import contextlib
@@ -25,10 +25,10 @@ from .process import descriptors_for_links, fill_standard_descriptors, loop_fact
 from .tls import TlsLink
 
 _DIAL_SECONDS = 5.0
-_POLL_SECONDS = 0.02  # of a broker that is stopping, between two looks at its links
+_POLL_SECONDS = 0.02  # how often a stopping broker looks at its links
 _DRAIN_SECONDS = 0.5  # for publishers to close, and for the others to fall quiet
 _MAX_READING_SECONDS = 5
-_SAME_SIGNAL_POLLS = 50  # a signal that comes twice at once was only passed on by a parent
+_SAME_SIGNAL_POLLS = 50  # a second signal within this time is the first, forwarded by a parent
 
 
 def serve(
@@ -98,12 +98,12 @@ class Server:
         self._log.info("stopped")
 
     def act(self, action: Callable[[], None]) -> None:
-        """Let an extension change the broker from outside a packet or a timer, on the loop."""
+        """Run an extension's action, which may change the broker."""
         self.broker.act(action, self.now())
         self.schedule_wake()
 
     async def listen(self, ip: str, port: int, receiver: Receiver) -> asyncio.Server:
-        """Open a port of an extension's, with the broker's TLS. Raises CannotStart."""
+        """Open a port for an extension, with the broker's TLS settings. Raises CannotStart."""
 
         def link() -> Link:
             if self.tls:
@@ -113,7 +113,7 @@ class Server:
         return await self.loop.create_server(link, sock=listen_on(ip, port), backlog=LISTEN_BACKLOG)
 
     def _reload(self) -> None:
-        """The TLS files, and each extension's, are taken or left as a whole."""
+        """The TLS files are replaced all together or not at all, and so are each extension's."""
         if self.broker.is_stopping:
             return
         failures = 0

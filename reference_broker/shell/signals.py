@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def hold_hangups() -> None:
-    """A SIGHUP waits for `handled`: the files may have changed since they were first read."""
+    """Defer SIGHUP until `handled`. Ignoring it could miss a change to a file just read."""
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
 

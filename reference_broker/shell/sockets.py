@@ -1,4 +1,4 @@
-"""What the kernel holds for a socket. Where it does not tell, the answer is nothing."""
+"""How many bytes the kernel holds for a socket. Where the system does not say, this is 0."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""TLS under a link, on buffers of our own: so a handshake counts as a pending connection."""
+"""A link with TLS. It uses memory buffers, so that a handshake counts as a pending connection."""
 
 import asyncio
 import contextlib

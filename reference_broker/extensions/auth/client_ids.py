@@ -1,4 +1,4 @@
-"""Whose each client id is (AUTH-6, AUTH-11)."""
+"""Which identity each client id belongs to (AUTH-6, AUTH-11)."""
 
 from ...core.broker import Broker
 from .rights import Identity, Rights
@@ -14,7 +14,7 @@ class ClientIds:
         self._requests = broker.requests
         self._context = context = broker.context
         self._prefix = context.broker_id + context.codec.destination_separator
-        self._users: dict[str, str] = {}  # who last used an id, while it has something to lose
+        self._users: dict[str, str] = {}  # who last used an id, while it has open requests
         self._most_users = _SPARE_USERS
         self._claims: dict[str, str] = {}  # who first used one that a pattern gives to several
         self._claimed: dict[str, dict[str, None]] = {}  # by identity, least recently used first
@@ -38,7 +38,7 @@ class ClientIds:
         return None
 
     def prepare(self, identity: Identity, client_id: str) -> None:
-        """When a reload has given an id to another identity, what it held does not go along."""
+        """When a reload has given an id to another identity, the id's open requests are dropped."""
         is_anothers = self._users.get(client_id, identity.name) != identity.name
         if is_anothers and not (identity.take_over or client_id in self._context.clients):
             self._requests.requester_connected(client_id, clean_start=True)

@@ -20,7 +20,7 @@ _IN_CLEAR = "the broker's token would travel in clear: add --certfile, or --allo
 
 
 class Dialing:
-    """Whoever is dialed learns the token and becomes a neighbour, so hearsay is not enough."""
+    """A dialed host learns the token and becomes a neighbour, so only listed hosts are dialed."""
 
     def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:
         """Raises ValueError with a sentence."""
@@ -82,7 +82,7 @@ class Dialing:
         return not (self._may_leave_machine or is_loopback(_host_of(link.peer)))
 
     def _guard_joining(self, proceed: Action) -> Action:
-        """Where a name leads shows only once it is dialed. That call went without the token."""
+        """Ends a link that had to go without the token, since its host name led off this machine."""
 
         def join(link: Connection, packet: wire.Connack, frame: bytes) -> Any:
             if self._is_exposed(link):

@@ -42,7 +42,7 @@ class Logins:
         self.hold: Callable[[Connection, str], bool] | None = None
         self.replayed: Mapping[str, Any] | None = None  # a `proof_of`, to admit without a token
         self.wall_clock: Callable[[], float] = time.time
-        self.ending: set[Connection] = set()  # must not inherit each other's requests
+        self.ending: set[Connection] = set()  # ended by one reload; none gets another's requests
         self._logins: dict[Connection, _Login] = {}
         self._departed: dict[Connection, str] = {}  # may yet answer what they were asked
         self._most_departed = _SPARE_DEPARTED

@@ -16,7 +16,7 @@ from .policy import Policy
 from .rights import Identity, line_to_add
 from .version1 import Version1
 
-_TOPICS_TOLD = 10  # to the log for one identity, which may well be only a monitor
+_TOPICS_TOLD = 10  # warnings for one identity, which may well be only a monitor
 
 
 class Traffic:
@@ -138,7 +138,7 @@ class Traffic:
         return admit
 
     def _sources(self, topic_filter: str) -> list[str]:
-        """The plain filters that it draws on (AUTH-8), says the extension that will get it."""
+        """The plain filters behind a filter (AUTH-8). An extension says so for its own filters."""
         if topic_filter in OPEN_FILTERS or topic_filter == wire.LABELS_FILTER:
             return []
         if (observed := observed_filter(topic_filter)) is not None:

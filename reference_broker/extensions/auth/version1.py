@@ -7,7 +7,7 @@ shows to be that service:
 - One that may only read it is the service if it stands out from every other reader.
 
 An identity that may publish and read anywhere, such as an administrator, is in most files and says
-nothing about any one topic. It counts as a competitor from the moment at which it subscribes to the
+nothing about any one topic. It counts as a competitor only from when it subscribes to the
 topic, or joins the group. In a mesh it may have done so elsewhere, so there it always counts.
 """
 

@@ -24,11 +24,11 @@ def has_opted_in(client: Connection) -> bool:
 
 @dataclass(slots=True)
 class _Progress:
-    """What is known of a request beside its local recipients."""
+    """What is known about a request, apart from its local recipients."""
 
     state: int  # to report, if nobody is left
     reason: str | None = None
-    # Neighbours that have said nothing, with the time by which they should; those that took it.
+    # Neighbours that have not answered, each with its deadline, and those that delivered it.
     silent: dict[Connection, float] = field(default_factory=dict)
     takers: set[Connection] = field(default_factory=set)
     timer: Timer | None = None
@@ -50,7 +50,7 @@ class Reporter(RequestObserver):
         self._progress: dict[Request, _Progress] = {}
         self._unreported: dict[str, dict[Request, None]] = {}  # by requester, until it opts in
 
-    # What the core tells.
+    # Events from the core.
 
     def forwarding(self, request: Request, neighbor: Connection) -> None:
         self._of(request).silent[neighbor] = self._context.timers.now + NEIGHBOR_PATIENCE_SECONDS
@@ -86,7 +86,7 @@ class Reporter(RequestObserver):
             if not unreported:
                 del self._unreported[request.origin]
 
-    # What peers tell.
+    # Events from peers.
 
     def opted_in(self, client: Connection) -> None:
         """ERR-9."""

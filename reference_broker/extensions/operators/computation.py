@@ -1,4 +1,4 @@
-"""One operator filter at work, for all who subscribe to it."""
+"""The computation of one operator filter, shared by all its subscribers."""
 
 import operator
 from collections import deque
@@ -53,7 +53,7 @@ class Environment:
 
 @dataclass(slots=True)
 class Pending:
-    """A payload's place in line, so that it counts as of its arrival, however slow an extractor."""
+    """A payload that waits for an extractor. Its reading gets the time of its arrival."""
 
     time: float
     topic: str
@@ -104,16 +104,16 @@ class Computation:
 
     def miss(self, topic: str, missing: Missing) -> None:
         """A payload that no extractor will see."""
-        line = self._pending
-        if not line:
+        waiting = self._pending
+        if not waiting:
             self.take(topic, missing)
             return
-        self.subscribers.explain(missing.why)  # now, for the line may never move
+        self.subscribers.explain(missing.why)  # now, since the extractor may be stuck
         if self.buffer:
-            is_long = len(line) >= _MAX_PENDING
-            if is_long and not (line[-1].topic or line[-2].topic):
-                line.pop()  # the first and the last of a run say enough
-            line.append(Pending(self._clock(), "" if is_long else topic, missing, True))
+            is_long = len(waiting) >= _MAX_PENDING
+            if is_long and not (waiting[-1].topic or waiting[-2].topic):
+                waiting.pop()  # the first and the last of a run say enough
+            waiting.append(Pending(self._clock(), "" if is_long else topic, missing, True))
 
     def resume(self, subscription: Subscription, *, is_certain: bool) -> None:
         """For a subscriber whose statistic was not kept. Unless `is_certain`, it may be new."""
@@ -216,7 +216,8 @@ class LastValueStatistic(SlidingStatistic):
     """OP-7. Its subscribers are told when a topic drops out."""
 
     def resume(self, subscription: Subscription, *, is_certain: bool) -> None:
-        # Results are not withheld: one round of readings mends them, and its end cannot be known.
+        # Results are not withheld: they are whole once each topic has sent, and when that is
+        # cannot be known.
         super().resume(subscription, is_certain=False)
 
     def _new_buffer(self, what: syntax.Statistic, environment: Environment) -> Sliding:

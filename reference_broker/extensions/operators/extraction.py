@@ -76,7 +76,7 @@ class Extraction:
 
     @contextlib.contextmanager
     def working(self, hand_over: Callable[[Step], object]) -> Iterator[None]:
-        """`hand_over` is called on the worker's thread, and has its step run on the broker's."""
+        """The worker thread calls `hand_over`, which must run the step on the broker's thread."""
         jobs, stopped = self._jobs, threading.Event()
 
         def work() -> None:

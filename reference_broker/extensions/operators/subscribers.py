@@ -32,7 +32,7 @@ class _Message:
 
 @dataclass(slots=True, eq=False)
 class Subscription:
-    """One client id's hold on a filter. It outlasts the connection for a while (OP-23)."""
+    """One client id's subscription to a filter. It outlasts the connection for a while (OP-23)."""
 
     filter: str
     client_id: str
@@ -100,7 +100,7 @@ class Subscribers:
             self._explain(each, why)
 
     def announce(self, why: str, to: Iterable[Subscription] | None = None) -> None:
-        """A notice of something rare, which even the absent will get."""
+        """A notice of something rare, which is also kept for absent subscribers."""
         notice = self._notice(why)
         for each in (*self.present.values(), *self.absent.values()) if to is None else to:
             self._keep_for(each, notice)

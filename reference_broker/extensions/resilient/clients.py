@@ -1,4 +1,4 @@
-"""Who each session's client is and what it subscribes to: noted, and replayed after a restart."""
+"""Saves each session's CONNECT and subscriptions, and replays them after a restart."""
 
 import json
 from contextlib import nullcontext
@@ -23,7 +23,7 @@ _GRANTED = wire.SubackReason.SUCCESS
 
 
 class Clients:
-    """Made after every other extension, for these may serve a SUBSCRIBE without passing it on."""
+    """Hooks in after all other extensions, which may serve a SUBSCRIBE without passing it on."""
 
     def __init__(self, broker: Broker, store: Store, logins: "SessionLogins | None") -> None:
         self._logins = logins
@@ -54,16 +54,15 @@ class Clients:
         return None
 
     def restore(self, endpoint: Endpoint) -> None:
-        """The client has had the answers to all this. A refusal now ends its connection."""
+        """Replay its CONNECT and subscriptions silently. A refusal ends its connection."""
         facts, now = endpoint.client_state, self._broker.context.timers.now
         query = "SELECT filter FROM filters WHERE session = ? ORDER BY rowid"
         filters = [name for (name,) in self._store.read(query, endpoint.session.row)]
         self._is_replaying = True
         refused = None if self._connect(endpoint, facts) else "its log-in or its CONNECT"
         for name in filters:
-            if is_computed := is_operator_filter(name) and not self._broker.clients.is_plain(
-                name
-            ):  # OP-23
+            is_computed = is_operator_filter(name) and not self._broker.clients.is_plain(name)
+            if is_computed:  # OP-23
                 self._subscribe(endpoint, RESUME_PREFIX + name)
             answers = self._subscribe(endpoint, name)
             for frame in packets_in(self._codec, b"".join(answers)) if is_computed else ():

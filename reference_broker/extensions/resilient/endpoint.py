@@ -17,7 +17,7 @@ _FRAME_BYTES = 64 * 1024  # writes are joined up to this size
 
 
 class Endpoint:
-    """The core's output gathers here until the commit. Flow sees no queue: it is on disk."""
+    """Collects the core's output until the commit. The backlog is on disk, not in the core."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class Endpoint:
         self.peer = "away"
         self.connection: Connection | None = None  # from the first DATA on
         self.client_id: str | None = None
-        self.client_state: dict[str, Any] = {}  # of its client, for a restart
+        self.client_state: dict[str, Any] = {}  # saved as JSON, for a restart
         self.is_extended = False  # from the first CONN that says so
         self.token_problem: str | None = None  # why its token no longer holds (RETCP-20)
         self.idle_timeout = 0.0  # seconds of silence that close a link

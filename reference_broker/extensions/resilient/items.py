@@ -1,4 +1,4 @@
-"""The stored messages and open requests of sessions, mirrored on disk (RETCP-16)."""
+"""The stored messages and open requests of sessions, copied to disk (RETCP-16)."""
 
 import json
 from collections.abc import Callable

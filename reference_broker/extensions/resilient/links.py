@@ -117,7 +117,7 @@ class Links:
             self.refuse(oldest, why, now)
 
     def settle(self) -> None:
-        """Commit, and only then let out what has gathered."""
+        """Commit, and only then send the output that has been collected."""
         for endpoint in self._sessions.commit():
             if link := self._attached.get(endpoint):
                 self._write(link, endpoint)
@@ -247,7 +247,7 @@ class Links:
         if endpoint is None:
             return self.refuse(link, f"no CONN in {_HANDSHAKE_SECONDS} s", now)
         if endpoint.is_paused:
-            link.last_heard = now  # this silence is of the broker's making
+            link.last_heard = now  # the broker's own pause is not the peer's silence
         if endpoint.idle_timeout and now >= link.last_heard + endpoint.idle_timeout:
             return self.lost(link, "the keep-alive ran out", now)
         try:

@@ -1,4 +1,4 @@
-"""A PUBLISH that is refused goes back to its session, and takes no other with it (RETCP-19)."""
+"""A refused PUBLISH is returned to its session, and the connection goes on (RETCP-19)."""
 
 from tbus.codec import wire
 from tbus.spec.protocols.retcp.constants import REFUSED_TOPIC
@@ -10,7 +10,7 @@ from .endpoint import Endpoint
 
 
 def return_refusals(broker: Broker) -> None:
-    """After every other extension, for these may refuse too."""
+    """Call this after all other extensions have hooked in, since they may refuse too."""
 
     def returning(proceed: Action) -> Action:
         def publish(client: Connection, packet: wire.Publish, frame: bytes) -> Route | None:

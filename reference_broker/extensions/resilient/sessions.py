@@ -1,4 +1,4 @@
-"""The broker's sessions: their beginning, their limits, their end, and the commit for them all."""
+"""The broker's sessions: how they begin and end, their limits, and their common commit."""
 
 import itertools
 import json

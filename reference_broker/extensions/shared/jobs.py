@@ -19,7 +19,7 @@ class Job:
 
 @dataclass(slots=True, eq=False)
 class Assignment:
-    """What one group has of a job."""
+    """Who has a job for one group."""
 
     job: Job
     group: str

@@ -101,7 +101,7 @@ class Peers:
         return instructions
 
     def hand_back(self, link: Connection, instructions: Instructions) -> None:
-        """The groups of the instructions that no member has got the job for."""
+        """Tell the peer for which groups no member here took the job."""
         while instructions.numbers:
             self.tell(link, Note(Verb.BACK, instructions.numbers.popitem()[1]))
 

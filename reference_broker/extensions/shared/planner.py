@@ -47,7 +47,7 @@ class GroupPlan(Plan):
         return queued
 
     def _labelled(self, frame: bytes, own: list[Assignment], *, for_plain: bool) -> bytes:
-        """Also for who is no member: it may have asked to be one, or not know yet that it left."""
+        """A non-member gets labels too: its SUBSCRIBE or its UNSUBACK may be on the way."""
         if for_plain and len(own) == len(self.groups):
             return frame
         packet = cast(wire.Publish, self.codec.decode(frame))
@@ -108,7 +108,7 @@ class GroupPlanner(Planner):
         *,
         is_relayed: bool = False,
     ) -> GroupPlan:
-        """A plan for these groups alone, of what everybody else has had."""
+        """A plan for these groups alone: all other subscribers have had the PUBLISH."""
         matching = self._subscribers.groups_for(packet.topic or "")
         groups = [group for group in matching if group.filter in names]
         plan = self._plan(job, packet, matching, groups, recipients, is_relayed=is_relayed)
@@ -122,7 +122,7 @@ class GroupPlanner(Planner):
         plan.have_had_it = self._context.readers_of(plan.topic)
         return plan
 
-    def prefix(self, neighbor: Connection, packet: wire.Publish, *, is_repeat: bool) -> bytes:
+    def prefix_for(self, neighbor: Connection, packet: wire.Publish, *, is_repeat: bool) -> bytes:
         if neighbor not in self._peers:
             return b""
         notes = [Note(Verb.SKIP)]  # SHARE-15: it is stored, and a group gets it from the store

@@ -49,7 +49,7 @@ class Redelivery(RequestObserver):
         self._size = 0
         self._size_by_origin: Counter[str] = Counter()
 
-    # What the core tells.
+    # Events from the core.
 
     def delivered(self, request: Request, packet: wire.Publish) -> None:
         plan, kept = request.plan, self._kept.get(request)
@@ -110,7 +110,7 @@ class Redelivery(RequestObserver):
             for group in list(kept.unassigned):
                 self._clear_unassigned(request, kept, group)
 
-    # What members and peers do.
+    # Events from members and peers.
 
     def job_of(self, packet: wire.Publish) -> Job | None:
         request = self._requests.table.find(packet)
@@ -171,7 +171,7 @@ class Redelivery(RequestObserver):
         return True
 
     def _assign_existing(self, request: Request, packet: wire.Publish) -> None:
-        """It was delivered without a plan, as after a restart: a member stands for its groups."""
+        """It was delivered without a plan, as after a restart: assign it to the recipient's groups."""
         kept, newest = self._kept.get(request), request.recipients[-1:]
         for group in self._subscribers.groups_for(request.topic):
             if (member := group.member_among(newest)) and not (

@@ -116,7 +116,7 @@ FAULTS = {
     "SHARE-12": (Peers, "_advertise", nothing),
     "SHARE-13": (Peers, "encode", never_says_skip),
     "SHARE-14": (Peers, "hand_back", nothing),
-    "SHARE-15": (GroupPlanner, "prefix", lambda *_, **__: b""),
+    "SHARE-15": (GroupPlanner, "prefix_for", lambda *_, **__: b""),
     "SHARE-17": (planner, "wants_labels", nothing),
     "ERR-1": (errors.Errors, "_subscribe", late_greeting),
     "ERR-2": (errors.Errors, "_publish", lambda _, self, proceed, *rest: proceed(*rest)),
