@@ -138,7 +138,6 @@ BEFORE = {
     "cpp-client.md": write_the_cpp_sample,
     "fuzz.md": store_a_finding,
     "generate.md": write_a_dialect,
-    "run-a-broker.md": install_the_python_client,
 }
 
 

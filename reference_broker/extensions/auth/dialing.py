@@ -82,7 +82,7 @@ class Dialing:
         return not (self._may_leave_machine or is_loopback(_host_of(link.peer)))
 
     def _guard_joining(self, proceed: Action) -> Action:
-        """Ends a link that had to go without the token, since its host name led off this machine."""
+        """Ends a link that went without the token, because its host name led off this machine."""
 
         def join(link: Connection, packet: wire.Connack, frame: bytes) -> Any:
             if self._is_exposed(link):

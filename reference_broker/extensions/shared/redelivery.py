@@ -171,7 +171,7 @@ class Redelivery(RequestObserver):
         return True
 
     def _assign_existing(self, request: Request, packet: wire.Publish) -> None:
-        """It was delivered without a plan, as after a restart: assign it to the recipient's groups."""
+        """Delivered without a plan, as after a restart, it counts for its recipient's groups."""
         kept, newest = self._kept.get(request), request.recipients[-1:]
         for group in self._subscribers.groups_for(request.topic):
             if (member := group.member_among(newest)) and not (
