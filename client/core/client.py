@@ -236,7 +236,9 @@ class ClientCore(Connection):
     def next_deadline(self) -> float:
         outbox = self.outbox
         return min(
-            super().next_deadline(),
+            self._ping_at,
+            self._give_up_at,
+            self._progress.sample_at,
             self.requests.next_deadline,
             self._subscriptions.next_deadline,
             self.confirmations.barrier_due if self.state is State.OPEN else math.inf,
@@ -249,7 +251,8 @@ class ClientCore(Connection):
         self.outbox.tick(now)
         self.requests.expire(now)
         self._subscriptions.expire(now)
-        self._send_answers(now)
+        if self.inbox.answers:
+            self._send_answers(now)
         if self.state is not State.OPEN:
             return
         if now >= self.confirmations.barrier_due:
@@ -333,7 +336,7 @@ class ClientCore(Connection):
             self._subscriptions.suspend()
 
     def _awaits_reply(self) -> bool:
-        return super()._awaits_reply() or self._subscriptions.is_waiting
+        return self._give_up_at < math.inf or self._subscriptions.is_waiting
 
     def _awaits_close(self) -> bool:
         return self.confirmations.has_unconfirmed and not self.options.has_session

@@ -45,6 +45,9 @@ class State(Enum):
     LINGERING = auto()  # until the broker closes: a reset could lose the bytes that we sent
 
 
+_WITHOUT_SOCKET = (State.CLOSED, State.DIALING)
+
+
 class Connection:
     def __init__(self, options: Options, hooks: Hooks) -> None:
         self.options = options
@@ -61,7 +64,6 @@ class Connection:
         self.closed.finish()
         self._why_unusable = Disconnected("not connected: call connect_to_broker() first")
         self._connect = wire.Connect(keep_alive=0, client_id=options.client_id)
-        self._login = hooks.login
         self._pingresp = self.codec.encode(wire.Pingresp())
         self._decoder: Decoder[wire.Packet] = self.codec
         self._framer = wire.Framer(self._decoder)
@@ -79,7 +81,7 @@ class Connection:
 
     @property
     def needs_socket(self) -> bool:
-        return self.state is not State.CLOSED and self.state is not State.DIALING
+        return self.state not in _WITHOUT_SOCKET
 
     def why_unusable(self) -> Disconnected:
         return copy.copy(self._why_unusable)
@@ -91,7 +93,7 @@ class Connection:
             clean_start=clean_start, keep_alive=keep_alive, client_id=self.options.client_id
         )
         self.codec.encode(connect)  # a bad argument raises here, in the caller
-        if objection := self._login.objection_to(self.options.address.host):
+        if objection := self.hooks.login.objection_to(self.options.address.host):
             raise objection
         self._connect = connect
         self.dial_plan = DialPlan(self.options.address)
@@ -119,7 +121,7 @@ class Connection:
         self, now: float, peer: str = "", measure: Callable[[], SocketCounters] = SocketCounters
     ) -> None:
         """`peer` is the IP address at the other end."""
-        if objection := self._login.objection_to(peer):
+        if objection := self.hooks.login.objection_to(peer):
             return self._fail(
                 objection, now, is_final=self.dial_plan.address == self.options.address
             )
@@ -172,7 +174,7 @@ class Connection:
             self.socket_failed(OSError(channel.fault) if channel.fault else None, now)
 
     def _handshake(self) -> bytes:
-        return self._login.encode(self._connect)
+        return self.hooks.login.encode(self._connect)
 
     def _on_bytes(self, data: bytes, now: float) -> None:
         self._framer.feed(data)
@@ -222,11 +224,9 @@ class Connection:
             self._on_progress(now)
         self.is_reading = is_reading
 
-    def next_deadline(self) -> float:
-        return min(self._ping_at, self._give_up_at, self._progress.sample_at)
-
     def tick(self, now: float) -> None:
-        self.set_reading(self.is_reading, now)
+        if not self.is_reading:
+            self.set_reading(False, now)
         if now >= self._progress.sample_at and self._progress.has_moved(now):
             self._on_progress(now)
         if now >= self._give_up_at:
@@ -235,7 +235,7 @@ class Connection:
             self._urgent = self.codec.encode(wire.Pingreq())
             self._ping_at = now + (self._connect.keep_alive / 2 or math.inf)
             self._give_up_at = min(self._give_up_at, now + CLIENT_REPLY_SECONDS)
-        if self.needs_socket and self._awaits_reply():
+        if self._awaits_reply() and self.needs_socket:
             self._progress.expect(now)
         else:
             self._progress.rest()
@@ -266,8 +266,9 @@ class Connection:
 
     def _on_progress(self, now: float, *, is_pingresp: bool = False) -> None:
         """Bytes have moved, so the link is alive, and its deadlines start again (CLI-2)."""
-        is_waiting = self.state is not State.LINGERING or self._awaits_close()
-        if is_waiting and self._give_up_at < math.inf:
+        if self._give_up_at == math.inf:
+            return
+        if self.state is not State.LINGERING or self._awaits_close():
             self._give_up_at = now + CLIENT_REPLY_SECONDS
 
     def _on_loss(self, error: TBusError) -> None:
@@ -354,27 +355,28 @@ class Connection:
 
     def _on_refusal(self, connack: wire.Connack, now: float) -> None:
         address, code = self.dial_plan.address, connack.reason
-        reason = self._login.redact(connack.reason_string)
-        why = self._explain(wire.ConnackReason, code, reason) + self._login.hint(code)
+        reason = self.hooks.login.redact(connack.reason_string)
+        why = self._explain(wire.ConnackReason, code, reason) + self.hooks.login.hint(code)
         if code == wire.ConnackReason.MALFORMED_PACKET:
             why += f"; {dialect_hint(address)}"
         elif code == wire.ConnackReason.CLIENT_LIMIT_REACHED and self.options.follow_redirects:
             self.dial_plan.add_referrals(connack.server_reference or "", self._may_follow)
         error = Refused(f"{address} refused the connection: {why}", code=code, reason=reason)
-        if self._login.is_final_refusal(code):
+        if self.hooks.login.is_final_refusal(code):
             self.close(error)
         else:
             self._fail(error, now)
 
     def _may_follow(self, target: Address) -> bool:
-        if objection := self._login.objection_to(target.host):
+        if objection := self.hooks.login.objection_to(target.host):
             self.log.error(f"not following a redirect: {objection}")
         return objection is None
 
     def _on_bulk(self, bulk: wire.Bulk, now: float) -> None:
+        open_state, handlers = State.OPEN, self._on_packet  # this loop is hot
         for packet in bulk.packets:
-            if self.state is State.OPEN:
-                self._dispatch(packet, now)
+            if self.state is open_state and (on_packet := handlers.get(type(packet))):
+                on_packet(packet, now)
 
     def _on_pingresp(self, _: wire.Pingresp, now: float) -> None:
         self._give_up_at = math.inf
@@ -384,12 +386,12 @@ class Connection:
         if self.state is State.LINGERING and code == wire.DisconnectReason.NORMAL:
             self.close(None)
         elif self.needs_socket:
-            reason = self._login.redact(packet.reason_string)
+            reason = self.hooks.login.redact(packet.reason_string)
             why = self._explain(wire.DisconnectReason, code, reason)
             if code == wire.DisconnectReason.UNSPECIFIED_ERROR and _may_be_dialect(reason):
                 why += f"; {dialect_hint(address)}"
             text = f"{address} ended the connection: {why}"
-            is_final = self._login.is_final_disconnect(code)
+            is_final = self.hooks.login.is_final_disconnect(code)
             self._fail(Disconnected(text, code=code, reason=reason), now, is_final=is_final)
 
 

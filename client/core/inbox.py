@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from tbus.codec.wire import LABEL_PREFIX, SYSTEM_TOPIC_PREFIX, WATCH_PREFIX, WILDCARD, Publish
 
-from . import labels
 from .hooks import FilterMeaning
 from .topics import matching
 
@@ -22,10 +21,21 @@ handler_depth = ContextVar("handler_depth", default=0)
 class Message:
     """A message or a request, as its handler sees it."""
 
-    __slots__ = ("_answer", "_answered", "_canceled", "_failure", "_handlers", "_open", "_packet")
+    __slots__ = (
+        "_answer",
+        "_answered",
+        "_canceled",
+        "_failure",
+        "_handlers",
+        "_open",
+        "_packet",
+        "_size",
+    )
 
     def __init__(self, packet: Publish, handlers: int = 0) -> None:
         self._packet = packet
+        texts = len(packet.topic or "") + len(packet.response_destination or "")
+        self._size = len(packet.payload) + texts + _OVERHEAD_BYTES
         self._handlers = handlers  # that have yet to finish with it
         self._canceled = self._answered = False
         self._open: list[HandlerQueue] = []  # those of them that may answer
@@ -175,7 +185,7 @@ class Inbox:
 
     def _enqueue(self, packet: Publish, queues: list[HandlerQueue], depth: int) -> Message | None:
         message = Message(packet, len(queues))
-        self.size += memory_size(packet)
+        self.size += message._size
         if packet.request and packet.response_destination is not None:
             # REQ-3: a response to the older request would be taken for this one's.
             self.cancel(packet.response_destination, packet.packet_id)
@@ -209,6 +219,8 @@ class Inbox:
         return self._last_match[1]
 
     def _match_label(self, packet: Publish) -> tuple[Publish, list[HandlerQueue]]:
+        from . import labels  # late, because it needs urllib
+
         filters, is_for_plain, topic = labels.split(packet.topic or "")
         queues = [
             queue
@@ -240,7 +252,7 @@ class Inbox:
         packet = message._packet
         message._handlers -= 1
         if not message._handlers:
-            self.size -= memory_size(packet)
+            self.size -= message._size
         if not packet.request:
             self.unfinished_jobs -= queue.must_finish
             return
@@ -252,17 +264,14 @@ class Inbox:
             if answer is not None and (best is None or _outranks(queue, best[0])):
                 message._answer = queue, answer
         best = message._answer
-        if not any(best is None or _outranks(each, best[0]) for each in message._open):
-            message._answered = True
-            del self._serving[packet.response_destination, packet.packet_id]
-            if best or message._failure is not None:
-                self.answers.append(message)
+        for each in message._open:
+            if best is None or _outranks(each, best[0]):
+                return
+        message._answered = True
+        del self._serving[packet.response_destination, packet.packet_id]
+        if best or message._failure is not None:
+            self.answers.append(message)
 
 
 def _outranks(queue: HandlerQueue, other: HandlerQueue) -> bool:
     return queue.meaning.rank > other.meaning.rank
-
-
-def memory_size(packet: Publish) -> int:
-    texts = len(packet.topic or "") + len(packet.response_destination or "")
-    return len(packet.payload) + texts + _OVERHEAD_BYTES

@@ -31,7 +31,8 @@ class ProgressMonitor:
         self.sample_at = min(self.sample_at, now + _SAMPLE_SECONDS)
 
     def rest(self) -> None:
-        self.sample_at, self._last = math.inf, SocketCounters()
+        if self.sample_at != math.inf:
+            self.sample_at, self._last = math.inf, SocketCounters()
 
     def has_moved(self, now: float) -> bool:
         """What is acknowledged at once proves nothing: the kernel of a frozen peer does that."""

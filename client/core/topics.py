@@ -14,7 +14,8 @@ _TAIL = LEVEL_SEPARATOR + WILDCARD
 
 
 def check_topic(topic: str) -> None:
-    _check_text(topic, "topic")
+    if not (type(topic) is str and topic and topic.isascii()):
+        _check_text(topic, "topic")
     if WILDCARD in topic:
         raise InvalidTopic(f"cannot publish to {topic!r}: only a filter may hold {WILDCARD!r}")
 

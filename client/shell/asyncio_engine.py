@@ -53,8 +53,11 @@ class AsyncioEngine(Engine):
                     woken, wake = _future()
                     outcome.waiters.append(wake)
                 try:
-                    async with asyncio.timeout(seconds):
+                    if seconds is None:
                         await woken
+                    else:
+                        async with asyncio.timeout(seconds):
+                            await woken
                 except (TimeoutError, asyncio.CancelledError) as error:
                     with self._lock, contextlib.suppress(ValueError):
                         outcome.waiters.remove(wake)
@@ -166,7 +169,11 @@ class AsyncioEngine(Engine):
             result = None
             try:
                 returned = queue.handler(message)
-                if returned is not None and inspect.isawaitable(returned):
+                if (
+                    returned is not None
+                    and type(returned) is not bytes
+                    and inspect.isawaitable(returned)
+                ):
                     returned = await returned
                 if returned is not None and message.is_request and not core.may_publish():
                     await self.run(until(core.may_publish))

@@ -150,7 +150,8 @@ class Engine:
         request = self.core.find(packet_id, monotonic())
         if request.topic is None:
             self._wake()  # it is from an earlier run, so its timer may be new
-        yield request
+        if not request.done:
+            yield request
         return self.core.collect(request)
 
     def round_trip(
@@ -199,7 +200,13 @@ class Engine:
                     if not isinstance(step, Outcome):
                         self._changed.wait(step)
                         continue
-                self._wait(step)
+                    if step.done or self.core.state is State.CLOSED:
+                        continue
+                    # Each waiter has a lock of its own, so that no other thread is woken.
+                    gate = threading.Lock()
+                    gate.acquire()
+                    step.waiters.append(gate.release)
+                gate.acquire()
         except StopIteration as end:
             result: T = end.value
             return result
@@ -290,16 +297,6 @@ class Engine:
                 self.block(steps)
             except TBusError as error:
                 self.core.log.error(str(error))
-
-    def _wait(self, outcome: Outcome) -> None:
-        """Until it is done or the connection ends. Each waiter has a lock, so only it is woken."""
-        with self._lock:
-            if outcome.done or self.core.state is State.CLOSED:
-                return
-            gate = threading.Lock()
-            gate.acquire()
-            outcome.waiters.append(gate.release)
-        gate.acquire()
 
     def _send(self, now: float) -> None:
         """A lone message leaves at once; a burst waits a moment, and is joined."""

@@ -2,7 +2,6 @@
 
 from time import monotonic
 
-from ..core.inbox import HandlerQueue, Message
 from ..core.options import Options
 from .engine import Engine
 from .workers import Workers
@@ -29,7 +28,7 @@ class ThreadedEngine(Engine):
         return parents
 
     def _new_workers(self) -> Workers:
-        return Workers(self.core, self._lock, self._on_result, self._on_queue_done)
+        return Workers(self.core, self._lock, self._changed, self._on_result, self._on_queue_done)
 
     def _run_ready_queues(self) -> None:
         self._workers.start_if_needed()
@@ -42,8 +41,3 @@ class ThreadedEngine(Engine):
         super()._on_turn()
         if self._io is None:
             self._workers.wake_idle()
-
-    def _on_result(self, queue: HandlerQueue, message: Message, result: object) -> None:
-        if result is not None and message.is_request:
-            self._changed.wait_for(self.core.may_publish)
-        super()._on_result(queue, message, result)

@@ -20,11 +20,13 @@ class Workers:
         self,
         core: ClientCore,
         lock: threading.RLock,
+        changed: threading.Condition,
         on_result: Callable[[HandlerQueue, Message, object], None],
         on_progress: Callable[[], None],
     ) -> None:
         self._core = core
         self._lock = lock
+        self._changed = changed
         self._on_result = on_result
         self._on_progress = on_progress
         self._work = threading.Condition(lock)
@@ -85,7 +87,7 @@ class Workers:
             self._lock.release()
             try:
                 result = queue.handler(message)
-                if result is not None and inspect.isawaitable(result):
+                if result is not None and type(result) is not bytes and inspect.isawaitable(result):
                     result = _run_to_its_end(result)
             except BaseException as error:  # even sys.exit() must not stop the queue for good
                 if self.is_inherited:
@@ -95,6 +97,8 @@ class Workers:
             if self.is_inherited:
                 raise SystemExit  # the handler has forked, and the messages are the parent's
             self._lock.acquire()
+            if result is not None and message.is_request:
+                self._changed.wait_for(self._core.may_publish)
             self._on_result(queue, message, result)
         self._on_progress()
 

@@ -13,7 +13,7 @@ from typing import cast
 from tbus.codec.wire import Publish
 
 from ...core.hooks import FilterMeaning
-from ...core.inbox import Handler, HandlerQueue, Inbox, Message, memory_size
+from ...core.inbox import Handler, HandlerQueue, Inbox, Message
 from .client_store import ROW, ClientStore
 
 _GRANTED, _LISTENING = 1, 2  # the bits of a filter's state on disk
@@ -225,7 +225,7 @@ class DurableInbox(Inbox):
 
     def _restored(self, packet: Publish) -> Message:
         message = Message(packet)
-        self.size += memory_size(packet)
+        self.size += message._size
         self._rows[message] = {}
         if packet.request and packet.response_destination is not None:
             self.cancel(packet.response_destination, packet.packet_id)

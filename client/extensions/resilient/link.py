@@ -143,7 +143,7 @@ class LinkCore(ErrorRepliesCore):
         )
         if self._awaits_extended_answer:
             conn.extended = True
-            conn.token = self._login.token() if self._has_shown_token else ""
+            conn.token = self.hooks.login.token() if self._has_shown_token else ""
         if self._store.is_connected and client_store.session:
             conn.reconn, conn.ack_number = True, client_store.session.ack_number
         else:
@@ -185,7 +185,7 @@ class LinkCore(ErrorRepliesCore):
         elif not (isinstance(frame, self._retcp.Conn) and frame.ack):
             raise LinkFault(f"{frame.NAME} before the answer to CONN")
         elif frame.rset:
-            self._on_reset(session, frame.reason or 0, self._login.redact(frame.why), now)
+            self._on_reset(session, frame.reason or 0, self.hooks.login.redact(frame.why), now)
         elif not frame.window:
             raise LinkFault("a window of 0")
         elif frame.ack_number is not None and not session.can_resume_at(frame.ack_number):
@@ -301,7 +301,7 @@ class LinkCore(ErrorRepliesCore):
         """`_on_bytes` has already noted that the broker is alive."""
 
     def _on_disconnect(self, packet: wire.Disconnect, now: float) -> None:
-        reason = self._login.redact(packet.reason_string)
+        reason = self.hooks.login.redact(packet.reason_string)
         why = self._explain(wire.DisconnectReason, packet.reason, reason)
         text = f"{self.dial_plan.address} ended the connection: {why}"
         error = Disconnected(text, code=packet.reason, reason=reason)
@@ -405,7 +405,7 @@ class LinkCore(ErrorRepliesCore):
         text = f"{self.dial_plan.address} keeps the session for a new token: {why}"
         is_running = self.opened.done
         error = (Disconnected if is_running else Refused)(text, code=NOT_AUTHORIZED, reason=reason)
-        is_final = self._login.is_final_disconnect(NOT_AUTHORIZED)
+        is_final = self.hooks.login.is_final_disconnect(NOT_AUTHORIZED)
         is_late = now > self._token_wanted_since + _TOKEN_WAIT_SECONDS
         self._fail(error, now, is_final=is_final or is_late)
 
