@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 
 from tbus import spec
 from tbus.codec import codec_for
-from tbus.codec.framing import framing_wire
-from tbus.codec.tbus.layered import extended_wire
+from tbus.codec.loading import load
+from tbus.spec.protocols.retcp.protocol import retcp
 from tbus.spec.protocols.tbus.extensions import chosen, names
+from tbus.spec.protocols.tbus.protocol import tbus
 
 DialectChoice: TypeAlias = spec.Dialect | str | os.PathLike[str] | None
 ExtensionChoice: TypeAlias = Iterable[str] | None
@@ -35,10 +36,9 @@ class WireFormat:
 
         It always has those of `auth` and `errors`, so that their codes can be named in errors.
         """
-        extensions = tuple(sorted({"auth", "errors", *self.extensions}))
-        return extended_wire(codec_for(self._dialect, extensions))
+        return load(tbus(self._dialect, ("auth", "errors", *self.extensions)))
 
     @cached_property
     def retcp(self) -> Any:
         """A module like `wire`, with the frames of ReTCP."""
-        return framing_wire("resilient", self._dialect)
+        return load(retcp(tbus(self._dialect)))

@@ -22,10 +22,9 @@ class Outbox:
         self.held_until: float | None = None
         self.paused_until: float | None = None
         self.on_taken: Callable[[list[bytes]], None] | None = None
-        self._codec = codec
-        self._bulk_header = codec.encode(wire.Bulk(packets=[]))[:1]
-        self._bulking = bulking
-        self._window = bulking and window
+        self._enclose_bulk = codec.enclose_bulk
+        self._bulking = bulking and wire.Publish.NAME not in wire.Bulk.EXCLUDED
+        self._window = self._bulking and window
         self._recent: deque[float] = deque(maxlen=wire.BULK_GAP_COUNT + 1)
         self._express: deque[bytes] = deque()
         # The main queue. A batch is one packet of any kind, or several PUBLISH.
@@ -109,7 +108,7 @@ class Outbox:
         data = b"".join(frames)
         self.size -= len(data)
         if self._bulking and len(frames) > 1:
-            return self._bulk_header + self._codec.encode_varint(len(data)) + data
+            return self._enclose_bulk(data)
         return data
 
     def frames(self) -> list[bytes]:

@@ -30,6 +30,7 @@ class ErrorReplies:
     def __init__(self, wire_format: WireFormat) -> None:
         self._plain = wire_format.codec
         self._extended = wire_format.extended
+        self.length_field = self._plain.length_field
         self._failures = {self._extended.RequestState[name]: it for name, it in _FAILURES.items()}
         self.is_confirmed = False  # by the broker, on this connection
         self.awaited_id: int | None = None  # of the SUBACK

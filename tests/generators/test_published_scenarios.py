@@ -13,7 +13,7 @@ from tbus.codec import wire
 from tbus.generators import output
 from tbus.generators.targets import generate
 from tbus.spec import Dialect
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.conformance.running import REFERENCE, serving
 from tests.generators.cpp.building import driver_path
 from tests.generators.steering import PATIENCE, Steered
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.xdist_group("published-scenarios")
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clients")
-    output.write(folder, "python", generate("python", model_for(Dialect())))
+    output.write(folder, "python", generate("python", tbus(Dialect())))
     environment = os.environ | {"PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
     commands = {
         "python": [sys.executable, "-S", "-m", "tbus_client.driver"],

@@ -1,9 +1,10 @@
 """The broker target: a standalone copy of the reference broker, with one dialect built in."""
 
-from tbus.codec.render import wire_source
+from tbus.codec.compiler import module_source
+from tbus.common.errors import CannotDo
 from tbus.common.version import VERSION
 from tbus.generators.standalone import Standalone
-from tbus.spec.model import Model
+from tbus.spec.protocols.tbus.protocol import TBus
 
 _PACKAGE = "tbus.reference_broker"
 _COMMAND = f"{_PACKAGE}.standalone"
@@ -18,11 +19,13 @@ __all__: list[str] = []
 '''
 
 
-def render(model: Model) -> dict[str, str]:
+def render(protocol: TBus) -> dict[str, str]:
+    if protocol.extensions:
+        raise CannotDo("the standalone broker has no extensions")
     copy = Standalone(
         _PACKAGE,
         "tbus_broker",
-        replaced={_PACKAGE: _INIT, "tbus.codec.wire": wire_source(model)},
+        replaced={_PACKAGE: _INIT, "tbus.codec.wire": module_source(protocol)},
         moved={
             _COMMAND: "__main__",
             "tbus.codec.wire": "wire",

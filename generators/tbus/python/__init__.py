@@ -1,12 +1,12 @@
 """The python target: a standalone copy of `tbus.client`, which needs only the standard library."""
 
-from tbus.codec.framing import framing_source
-from tbus.codec.render import extended_wire_source, wire_source
-from tbus.generators import extended
+from tbus.codec.compiler import module_source
+from tbus.codec.compiler.source import literal
 from tbus.generators.rendering import templates
 from tbus.generators.standalone import Standalone
-from tbus.spec.model import Model
-from tbus.spec.protocols.tbus.extensions import names
+from tbus.spec.protocols.retcp.protocol import retcp
+from tbus.spec.protocols.tbus import extensions
+from tbus.spec.protocols.tbus.protocol import TBus
 
 _PACKAGE = "tbus.client"
 _NAME = "tbus_client"
@@ -14,12 +14,13 @@ _NAME = "tbus_client"
 _PRAGMA = '# mypy: disable-error-code="assignment, unused-ignore"\n'
 
 
-def render(model: Model) -> dict[str, str]:
-    environment = templates(__file__)
+def render(protocol: TBus) -> dict[str, str]:
+    """Like the installed client by default, the copy may use every extension."""
+    plain, extended = protocol.base or protocol, protocol.with_extensions(extensions.names())
+    environment = templates(__file__, literal=literal)
 
     def rendered(file_name: str) -> str:
-        template = environment.get_template(f"{file_name}.j2")
-        return template.render(name=_NAME, extensions=names(), byte_order=model.dialect.byte_order)
+        return environment.get_template(f"{file_name}.j2").render(name=_NAME, protocol=extended)
 
     copy = Standalone(
         _PACKAGE,
@@ -27,10 +28,9 @@ def render(model: Model) -> dict[str, str]:
         replaced={
             f"{_PACKAGE}.package": rendered("package.py"),
             f"{_PACKAGE}.wire_format": rendered("wire_format.py"),
-            "tbus.codec.wire": wire_source(model),
-            "tbus.codec.extended_wire": _PRAGMA
-            + extended_wire_source(extended.with_overlays(model)),
-            "tbus.codec.retcp_wire": framing_source("resilient", model.dialect),
+            "tbus.codec.wire": module_source(plain),
+            "tbus.codec.extended_wire": _PRAGMA + module_source(extended),
+            "tbus.codec.retcp_wire": module_source(retcp(plain)),
         },
         moved={"tbus.codec.wire": "wire", "tbus.codec.runtime": "runtime"},
     )

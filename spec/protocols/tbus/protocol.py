@@ -1,7 +1,7 @@
 """TBus, in one dialect and with some extensions, as a `Protocol`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -25,6 +25,17 @@ class TBus(Protocol):
     def carriers(self) -> tuple[Protocol, ...]:
         """The protocols in which its extensions carry it."""
         return tuple(filter(None, (load(name).carrier(self) for name in self.extensions)))
+
+    def with_extensions(self, names: Iterable[str]) -> "TBus":
+        """This very protocol, even if its packets were changed, with these extensions as well."""
+        added = sorted(set(names) - set(self.extensions))
+        overlays = [overlay for name in added if (overlay := load(name).overlay)]
+        return replace(
+            self,
+            packets=extended(self.packets, overlays),
+            base=self.base or (self if overlays else None),
+            extensions=tuple(sorted((*self.extensions, *added))),
+        )
 
 
 def tbus(dialect: Dialect | None = None, extensions: Iterable[str] = ()) -> TBus:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tbus.generators import output
 from tbus.generators.targets import generate
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.dialects import DIALECTS
 
 PATIENCE = 20
@@ -20,7 +20,7 @@ PATIENCE = 20
 def folder_for(dialect="default"):
     folder = Path(tempfile.mkdtemp(prefix="tbus-client-"))
     atexit.register(shutil.rmtree, folder)
-    output.write(folder, "python", generate("python", model_for(DIALECTS[dialect])))
+    output.write(folder, "python", generate("python", tbus(DIALECTS[dialect])))
     return folder
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tbus.codec.tbus.plain import to_plain
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.codec import oracle
 from tests.codec.damage import byte_damage
 from tests.codec.samples import packets
@@ -50,7 +50,7 @@ def test_codec_agrees_with_the_vectors():
 @given(st.data())
 def test_codec_agrees_with_the_schema_on_valid_and_damaged_packets(name, data):
     wire, dialect = load("wire", name), DIALECTS[name]
-    plain = data.draw(packets(model_for(dialect)))
+    plain = data.draw(packets(tbus(dialect)))
     encoded = oracle.build(plain, dialect)
     assert to_plain(wire.CODEC.decode(encoded)) == plain
     assert wire.CODEC.encode(wire.CODEC.decode(encoded)) == encoded
