@@ -4,6 +4,7 @@ import importlib.util
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,7 @@ from tbus.generators import output
 from tbus.generators.targets import generate
 from tbus.spec.protocols.tbus import packets
 from tbus.spec.protocols.tbus.dialect import Dialect
+from tbus.spec.protocols.tbus.protocol import tbus
 from tbus.spec.walker import walk
 from tests.generators.cpp import building
 from tests.generators.scapy import probe as scapy_probe
@@ -23,7 +25,7 @@ ROUND_TRIPS = [(plain, bytes.fromhex(text)) for text, plain in NEW_PACKETS.items
 
 ROUND_TRIP_PROGRAM = """
 import dataclasses, importlib, json, sys
-wire = importlib.import_module(sys.argv[1] + ".wire")
+wire = importlib.import_module(sys.argv[1])
 for text in sys.argv[2:]:
     try:
         packet = wire.CODEC.decode(bytes.fromhex(text))
@@ -44,15 +46,20 @@ def model():
         importlib.util.spec_from_loader(f"{packets.__name__}_copy", None)
     )
     exec(source, vars(copy))
-    return walk(copy.PACKETS, Dialect())
+    return replace(walk(copy.PACKETS, Dialect()), protocol=replace(tbus(), packets=copy.PACKETS))
 
 
 @pytest.mark.parametrize(
-    ("target", "package"), [("python", "tbus_client"), ("broker", "tbus_broker")]
+    ("target", "module"),
+    [
+        ("python", "tbus_client.wire"),
+        ("python", "tbus_client._toolkit.codec.extended_wire"),
+        ("broker", "tbus_broker.wire"),
+    ],
 )
-def test_python_targets(model, tmp_path, target, package):
+def test_python_targets(model, tmp_path, target, module):
     output.write(tmp_path, target, generate(target, model))
-    words = [sys.executable, "-SE", "-c", ROUND_TRIP_PROGRAM, package, *map(bytes.hex, INPUTS)]
+    words = [sys.executable, "-SE", "-c", ROUND_TRIP_PROGRAM, module, *map(bytes.hex, INPUTS)]
     lines = subprocess.check_output(words, cwd=tmp_path, text=True).splitlines()
     found = [each and (each[0], bytes.fromhex(each[1])) for each in map(json.loads, lines)]
     assert found == ROUND_TRIPS

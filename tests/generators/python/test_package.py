@@ -35,6 +35,13 @@ def test_package_passes_ruff_and_strict_mypy():
     assert checked.startswith("Success")
 
 
+def test_every_module_imports_without_the_toolkit():
+    paths = (path.relative_to(folder_for()) for path in folder_for().rglob("*.py"))
+    modules = {".".join(path.with_suffix("").parts).removesuffix(".__init__") for path in paths}
+    assert "tbus_client.extensions.resilient.client" in modules
+    python("-S", "-c", f"import {', '.join(modules)}", cwd=folder_for())
+
+
 def test_codec_agrees_with_the_vectors():
     wire = load("wire")
     for vector in read_vectors("packet"):
