@@ -219,7 +219,7 @@ def test_one_job_means_one_case_at_a_time(tmp_path, plain):
 
 def test_a_program_that_was_never_stopped_ends_with_the_process_that_started_it():
     script = (
-        "import asyncio; from tbus.conformance.spawn import Program\n"
+        "import asyncio; from tbus.conformance.transport.spawn import Program\n"
         "async def start(): print(Program('exec sleep 60').process.pid)\n"
         "asyncio.run(start())"
     )

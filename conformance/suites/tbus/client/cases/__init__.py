@@ -4,25 +4,25 @@ from tbus.conformance.engine.case import Case
 
 from ...registry import REGISTRY
 from . import (
-    acknowledgements,
     bulking,
     losses,
     pinging,
     requesting,
     responding,
     tolerance,
+    waiting,
     well_formed,
 )
 
 __all__ = [
     "CASES",
-    "acknowledgements",
     "bulking",
     "losses",
     "pinging",
     "requesting",
     "responding",
     "tolerance",
+    "waiting",
     "well_formed",
 ]
 
