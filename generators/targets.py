@@ -27,18 +27,12 @@ READERS = ("wireshark", "scapy")
 def generate(target: str, protocol: "TBus") -> dict[str, str]:
     """Those that read traffic get files for the protocols that carry this one, too."""
     protocol = getattr(protocol, "protocol", protocol)
-    module = importlib.import_module(
-        f"{__package__}.{'dissectors' if target in READERS else 'tbus'}.{target}"
-    )
+    module = importlib.import_module(f"{__package__}.tbus.{target}")
     files = module.render(as_wanted(module.render, protocol))
-    if hasattr(module, "render_framing"):
-        from .framing import framings
-
-        for framing in framings(protocol.extensions, protocol.dialect):
-            files |= module.render_framing(framing)
-    elif target in READERS:
+    if target in READERS:
+        generic = importlib.import_module(f"{__package__}.dissectors.{target}")
         for carrier in protocol.carriers:
-            files |= module.render(carrier)
+            files |= generic.render(carrier)
     return output.stamped(target, files)
 
 

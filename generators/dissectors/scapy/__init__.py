@@ -1,32 +1,45 @@
-"""The scapy target: one module, of the fixed code and a layer for each packet."""
+"""Scapy layers: one module, with the fixed code and a class for each message and record."""
 
 import ast
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
-from tbus.generators.framing import Framing
+from tbus.codec.compiler.source import docstring, literal, one_line
 from tbus.generators.rendering import sources, templates
-from tbus.spec.model import Model
+from tbus.spec.protocol import Protocol
 
-from .names import field_name
+from ..nested import lines
+from .layouts import Layouts
+from .names import ModuleNames
 
-
-def render(model: Model) -> dict[str, str]:
-    template = templates(__file__, field_name=field_name).get_template("tbus_scapy.py.j2")
-    return {"tbus_scapy.py": template.render(model=model, runtime=_runtime())}
-
-
-def render_framing(framing: Framing) -> dict[str, str]:
-    environment = templates(__file__, field_name=field_name)
-    text = environment.get_template("framing.py.j2").render(
-        framing=framing, shared=partial(framing.render_shared, environment), runtime=_runtime()
-    )
-    return {f"{framing.name}_scapy.py": text}
+_PARTS = ("reader", "values", "containers", "fields", "packets", "replies", "stream", "layer")
 
 
-def _runtime() -> dict[str, str]:
+@dataclass(frozen=True)
+class Additions:
+    """What a module knows about its protocol beyond the schema."""
+
+    example: str = ""  # an expression that makes a packet, for the module's docstring
+    replies: str = ""  # source that takes the place of runtime/replies.py
+
+
+def render(protocol: Protocol, additions: Additions | None = None) -> dict[str, str]:
+    additions = additions or Additions()
     files = sources(Path(__file__).with_name("runtime"))
-    return {name: _below_imports(source) for name, source in files.items()}
+    files["replies.py"] = additions.replies or files["replies.py"]
+    runtime = [files[f"{part}.py"] for part in _PARTS]
+    names = ModuleNames(protocol, runtime)
+    environment = templates(
+        __file__, docstring=docstring, literal=literal, one_line=one_line, lines=lines
+    )
+    text = environment.get_template("module.py.j2").render(
+        protocol=protocol,
+        names=names,
+        layouts=Layouts(protocol, names),
+        example=additions.example or f"{names.of_record(protocol.schema.messages[0].struct)}()",
+        runtime=map(_below_imports, runtime),
+    )
+    return {f"{protocol.name}_scapy.py": text}
 
 
 def _below_imports(source: str) -> str:

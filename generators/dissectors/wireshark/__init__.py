@@ -1,33 +1,38 @@
-"""The wireshark target: one Lua file, with the schema as tables and the code that reads them."""
+"""A Wireshark dissector: one Lua file, with the schema as tables and the code that reads them."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
-from tbus.generators.framing import Framing
+from tbus.codec.compiler.source import one_line
 from tbus.generators.rendering import sources, templates
-from tbus.spec.model import Model
+from tbus.spec.protocol import Protocol
 
-from .filter_fields import filter_fields
+from ..nested import lines
+from .lua import literal, quoted
+from .tables import Tables
 
-
-def render(model: Model) -> dict[str, str]:
-    template = templates(__file__, quoted=_quoted).get_template("tbus.lua.j2")
-    runtime = sources(Path(__file__).with_name("runtime"))
-    return {"tbus.lua": template.render(model=model, fields=filter_fields(model), runtime=runtime)}
+_OWN_NAMES = ("continuation", "malformed", "incomplete", "unlisted")
 
 
-def render_framing(framing: Framing) -> dict[str, str]:
-    environment = templates(__file__, quoted=_quoted)
-    text = environment.get_template("framing.lua.j2").render(
-        framing=framing,
-        schema=framing.render_shared(
-            environment, "schema.lua.j2", fields=filter_fields(framing.model)
-        ),
+@dataclass(frozen=True)
+class Additions:
+    """What a dissector knows about its protocol beyond the schema."""
+
+    description: str = ""  # the protocol's name in the packet details, if it is not the title
+    lua: str = ""  # source that fills in the table `hooks`, which runtime/hooks.lua describes
+    field_names: tuple[str, ...] = ()  # those that it registers, without the protocol's prefix
+
+
+def render(protocol: Protocol, additions: Additions | None = None) -> dict[str, str]:
+    additions = additions or Additions()
+    environment = templates(
+        __file__, literal=literal, quoted=quoted, one_line=one_line, lines=lines
+    )
+    text = environment.get_template("dissector.lua.j2").render(
+        protocol=protocol,
+        carried=list(dict.fromkeys(each.name for each in protocol.carries.values())),
+        additions=additions,
+        tables=Tables(protocol, (*_OWN_NAMES, *additions.field_names)),
         runtime=sources(Path(__file__).with_name("runtime")),
     )
-    return {f"{framing.name}.lua": text}
-
-
-def _quoted(text: str) -> str:
-    """A Lua string literal. Decimal escapes are the ones that every version of Lua reads."""
-    plain = set(range(0x20, 0x7F)) - set(b'"\\')
-    return '"' + "".join(chr(c) if c in plain else f"\\{c:03}" for c in text.encode()) + '"'
+    return {f"{protocol.name}.lua": text}

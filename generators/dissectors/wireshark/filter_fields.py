@@ -1,54 +1,77 @@
-"""Wireshark has one field a name, where the schema may use a name in several packets."""
+"""The fields that display filters can name.
 
-from collections import defaultdict
-from dataclasses import dataclass
+Wireshark has one type for a name, while a schema may use a name in many places. The uses that agree
+in their kind become one field. The first kind keeps the name, and any other kind is added to it, as
+in `id` and `id_uint`.
+"""
 
-from tbus.spec.model import CodeTable, Field, Flag, Kind, Model
-from tbus.spec.walker import SchemaError
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
 
-# The fields and expert infos that the fixed code registers.
-_TAKEN = {
-    *("length", "continuation", "request_in", "response_in", "response_time"),
-    *("malformed", "incomplete", "unlisted"),
-}
-_TYPES = {Kind.STRING: "string", Kind.BYTES: "bytes", Kind.PROPERTIES: "none", Kind.PACKETS: "none"}
+from tbus.spec.schema.model import CodeTable
+from tbus.spec.schema.names import unused
+
+from .lua import index
+
+Kind = Literal["uint", "int", "float", "bool", "string", "bytes", "group"]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class FilterField:
     name: str
+    kind: Kind
     title: str
-    doc: str
-    type: str  # the name of a ProtoField constructor
-    coded: bool  # some packet has names for its values
-    codes: CodeTable | None  # those names, if all packets agree on them
+    bits: int = 0
+    mask: int = 0  # with one, Wireshark reads the value itself and draws its bits
+    docs: list[str] = field(default_factory=list)
+    tables: set[CodeTable | None] = field(default_factory=set)
+    code_name: "FilterField | None" = None  # shows a code's name where Wireshark itself cannot
+
+    def __str__(self) -> str:
+        return index("FIELDS", self.name)
+
+    @property
+    def type(self) -> str:
+        """The name of its ProtoField constructor."""
+        if self.kind in ("uint", "int"):
+            return self.kind + str(next(size for size in (8, 16, 24, 32, 64) if size >= self.bits))
+        if self.kind == "float" and self.bits > 32:
+            return "double"
+        return "none" if self.kind == "group" else self.kind
+
+    @property
+    def doc(self) -> str:
+        return " Or: ".join(dict.fromkeys(filter(None, self.docs)))
+
+    @property
+    def codes(self) -> CodeTable | None:
+        """The names of its values, if all uses agree on them and a value string can hold them."""
+        fits = len(self.tables) == 1 and self.kind == "uint" and self.bits <= 32
+        return next(iter(self.tables)) if fits else None
 
 
-def filter_fields(model: Model) -> list[FilterField]:
-    uses: dict[str, list[Field | Flag]] = defaultdict(list)
-    for packet in model.packets:
-        blocks = (field for field in packet.body if field.kind is Kind.PROPERTIES)
-        named: list[Field | Flag] = [*packet.flags, *packet.values, *blocks]
-        for use in named:
-            uses[use.name].append(use)
-    return [_merged(name, each) for name, each in uses.items()]
+class FilterFields:
+    def __init__(self) -> None:
+        self._fields: dict[tuple[str, str], FilterField] = {}
 
+    def use(self, name: str, kind: Kind, title: str, is_tag: bool = False) -> FilterField:
+        """A tag shares its field with nothing else, because its values name the messages."""
+        key = name, "tag" if is_tag else kind
+        return self._fields.setdefault(key, FilterField(name, kind, title))
 
-def _merged(name: str, uses: list[Field | Flag]) -> FilterField:
-    if name in _TAKEN:
-        raise SchemaError(f"tbus.{name} is one of the dissector's own fields")
-    values = [use for use in uses if isinstance(use, Field)]
-    number = f"uint{8 * max((value.size for value in values), default=0)}"
-    types = {"bool" if isinstance(use, Flag) else _TYPES.get(use.kind, number) for use in uses}
-    if len(types) > 1:
-        raise SchemaError(f"tbus.{name} cannot be both {' and '.join(sorted(types))}")
-    tables = {value.codes for value in values}
-    docs = dict.fromkeys(use.doc for use in uses)
-    return FilterField(
-        name=name,
-        title=uses[0].title,
-        doc=" Or: ".join(docs),
-        type=types.pop(),
-        coded=any(tables),
-        codes=tables.pop() if len(tables) == 1 else None,
-    )
+    def find(self, name: str, kind: Kind) -> FilterField | None:
+        return self._fields.get((name, kind))
+
+    def named_apart(self, reserved: Iterable[str]) -> list[FilterField]:
+        """All the fields, once the last one is known. No two have the same name."""
+        fields, used = list(self._fields.values()), set(reserved)
+        taken = {name.lower() for name in (*used, *(each.name for each in fields))}
+        for each in fields:
+            if each.name in used:
+                each.name = unused(f"{each.name}_{each.kind}", taken)
+            used.add(each.name)
+        for each in fields:
+            if any(each.tables) and not each.codes:
+                each.code_name = FilterField(unused(f"{each.name}.name", taken), "string", "Name")
+        return fields

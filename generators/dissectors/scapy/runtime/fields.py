@@ -1,306 +1,193 @@
-"""The parts that packets are declared with."""
+"""The parts that are Scapy's fields, and those that decide whether a field is there."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 from scapy.fields import ConditionalField, Field, PacketListField, RawVal
 from scapy.packet import Packet
-from scapy.volatile import RandBin, RandNum, RandString
 
-from .primitives import Reader, TBusError, encode_varint
-from .schema import BYTE_ORDER, PROPERTY_TITLES, TYPE_NAMES, TYPE_SHIFT
+from .containers import Measured, Sequence, Switch
+from .reader import Expression, Reader, State
+from .schema import PROPERTY_TITLES, DissectionError
+from .values import Int, Part
 
-Condition = Callable[[Any], Any]  # of a layer, or of the values read so far
-LAYERS: dict[int, Any] = {}  # by type
+
+class Member(Part):
+    """Reads into the current layer, and writes from it. None leaves its value out."""
+
+    name: str
+    part: Part
+
+    def scapy_fields(self) -> list[Any]:
+        return [*self.part.scapy_fields(), self]
+
+    def read(self, reader: Reader, state: State) -> Any:
+        state.field_name = self.name
+        value = state.field_values[self.name] = self.part.read(reader, state)
+        return value
+
+    def value_in(self, state: State) -> Any:
+        return state.layers[-1].getfieldval(self.name)
+
+    def write(self, value: Any, state: State) -> bytes:
+        value, state.field_name = self.value_in(state), self.name
+        if value is None and not isinstance(self.part, Switch):
+            return b""
+        return bytes(value) if isinstance(value, RawVal) else self.part.write(value, state)
+
+
+class Value(Member, Field[Any, Any]):
+    def __init__(self, name: str, part: Part, default: Any = None) -> None:
+        self.part, self.is_flag = part, part.is_flag
+        self.islist, self.holds_packets = part.is_list, part.is_layer
+        super().__init__(name, part.blank() if default is None else default)
+
+    def any2i(self, pkt: Packet | None, x: Any) -> Any:
+        return x if x is None else self.part.accept(x, self.name)
+
+    def i2repr(self, pkt: Packet | None, x: Any) -> str:
+        return self.part.describe(x)
+
+    def randval(self) -> Any:
+        return self.part.random()
+
+    def do_copy(self, x: Any) -> Any:
+        return [self.do_copy(each) for each in x] if isinstance(x, list) else super().do_copy(x)
+
+
+class Layers(Member, PacketListField):
+    """A list of records or packets."""
+
+    def __init__(self, name: str, part: Part) -> None:
+        self.part = part
+        super().__init__(name, part.blank())
+
+    def do_copy(self, x: Any) -> Any:
+        return [each.copy() for each in x] if isinstance(x, list) else x
+
+
+class Constant(Value):
+    """It can be set to another value, to build a malformed packet."""
+
+    def __init__(self, name: str, part: Part, value: Any, why: str) -> None:
+        super().__init__(name, part, value)
+        self.why = why
+
+    def randval(self) -> Any:
+        return None  # fuzz() keeps a packet recognizable
+
+    def read(self, reader: Reader, state: State) -> None:
+        if super().read(reader, state) != self.default:
+            raise DissectionError(self.why)
+
+
+class Rebuilt(Value):
+    """A number that follows from other fields, unless it is set."""
+
+    def __init__(self, name: str, part: Part, expression: Expression) -> None:
+        super().__init__(name, part)
+        self.default, self.expression = None, expression
+
+    def read(self, reader: Reader, state: State) -> None:
+        state.field_values[self.name] = Measured(super().read(reader, state))
+
+    def value_in(self, state: State) -> Any:
+        value = super().value_in(state)
+        return self.expression(state) if value is None or isinstance(value, Measured) else value
+
+
+class LayerVariables:
+    """A layer's own fields, in the place of a State."""
+
+    def __init__(self, layer: Packet) -> None:
+        self.layer = layer
+
+    def __getitem__(self, key: str) -> Any:
+        value = self.layer.getfieldval(key.rpartition(".")[2])
+        return 0 if value is None or isinstance(value, RawVal) else value
+
+
+class WhenOuter(Sequence):
+    """Parts under a condition that takes more than their own layer to decide.
+
+    Scapy shows their fields in any case. Those that were not on the wire dissect as None.
+    """
+
+    def __init__(self, condition: Expression, *parts: Part) -> None:
+        super().__init__(*parts)
+        self.condition = condition
+        self.absent = dict.fromkeys(field.name for field in super().scapy_fields())
+
+    def read(self, reader: Reader, state: State) -> None:
+        if self.condition(state):
+            super().read(reader, state)
+        else:
+            state.field_values.update(self.absent)
+
+    def write(self, value: Any, state: State) -> bytes:
+        return super().write(value, state) if self.condition(state) else b""
+
+
+class When(WhenOuter):
+    """Parts under a condition on numbers of their own layer. Scapy hides them while it fails."""
+
+    def __init__(self, condition: Expression, *parts: Part) -> None:
+        super().__init__(condition, *parts)
+        self.absent = {}
+
+    def scapy_fields(self) -> list[Any]:
+        return conditional(super().scapy_fields(), lambda p: self.condition(LayerVariables(p)))
+
+
+def conditional(fields: list[Any], is_present: Callable[[Packet], Any]) -> list[Any]:
+    return [ConditionalField(field, is_present) for field in fields]
 
 
 def always(_: Any) -> bool:
     return True
 
 
-def never(_: Any) -> bool:
-    return False
-
-
-class Part:
-    """Parts nest as on the wire. Scapy is given their fields as one flat list."""
-
-    def flattened(self) -> list[Any]:
-        return [self]
-
-    def read(self, reader: Reader, values: SimpleNamespace) -> None:
-        raise NotImplementedError
-
-    def write(self, layer: Packet) -> bytes:
-        raise NotImplementedError
-
-
-class Value(Part, Field[Any, Any]):
-    def decode(self, reader: Reader) -> Any:
-        raise NotImplementedError
-
-    def encode(self, value: Any) -> bytes:
-        raise NotImplementedError
-
-    def read(self, reader: Reader, values: SimpleNamespace) -> None:
-        setattr(values, self.name, self.decode(reader))
-
-    def write(self, layer: Packet) -> bytes:
-        value = layer.getfieldval(self.name)
-        if value is None:
-            return b""
-        return bytes(value) if isinstance(value, RawVal) else self.encode(value)
-
-
-class Uint(Value):
-    """Takes the name of a code for its number."""
-
-    def __init__(self, name: str, size: int, codes: dict[int, str] | None = None) -> None:
-        self.codes = codes or {}
-        super().__init__(name, 0)
-        self.sz = size
-
-    def any2i(self, pkt: Packet | None, x: Any) -> Any:
-        if isinstance(x, list):
-            return [self.any2i(pkt, each) for each in x]
-        numbers = {name: number for number, name in self.codes.items()}
-        if isinstance(x, str) and x not in numbers:
-            raise ValueError(f"{self.name} is {' or '.join(['a number', *numbers])}, not {x!r}")
-        return numbers[x] if isinstance(x, str) else x
-
-    def i2repr(self, pkt: Packet | None, x: Any) -> str:
-        return self.codes[x] if isinstance(x, int) and x in self.codes else repr(x)
-
-    def randval(self) -> Any:
-        return RandNum(0, 256**self.sz - 1)
-
-    def decode(self, reader: Reader) -> int:
-        return int.from_bytes(reader.take(self.sz), BYTE_ORDER)
-
-    def encode(self, value: int) -> bytes:
-        if not 0 <= value < 256**self.sz:
-            raise ValueError(f"{self.name} is from 0 to {256**self.sz - 1}, not {value}")
-        return value.to_bytes(self.sz, BYTE_ORDER)
-
-
-class Bits(Uint):
-    """Some bits of the first byte."""
-
-    def __init__(
-        self, name: str, mask: int, default: int = 0, codes: dict[int, str] | None = None
-    ) -> None:
-        super().__init__(name, 1, codes)
-        self.default, self.mask, self.unit = default, mask, mask & -mask
-
-    def randval(self) -> Any:
-        return None  # fuzz() keeps a packet recognizable
-
-
-class Flag(Bits):
-    def randval(self) -> Any:
-        return RandNum(0, 1)
-
-
-class Measured(int):
-    """A length that was dissected, not chosen: it is computed anew when the packet changes."""
-
-
-class Length(Field[Any, Any]):
-    def __init__(self, name: str) -> None:
-        super().__init__(name, None)
-
-    def enter(self, reader: Reader, values: SimpleNamespace) -> Reader:
-        block = reader.block()
-        setattr(values, self.name, Measured(block.left))
-        return block
-
-    def before(self, content: bytes, layer: Packet) -> bytes:
-        length = layer.getfieldval(self.name)
-        if length is None or isinstance(length, Measured):
-            length = len(content)
-        return (bytes(length) if isinstance(length, RawVal) else encode_varint(length)) + content
-
-
-class Rest(Value):
-    """The bytes to the end of the packet."""
-
-    def __init__(self, name: str, default: str | bytes = b"") -> None:
-        super().__init__(name, default)
-
-    def i2repr(self, pkt: Packet | None, x: Any) -> str:
-        return repr(x)
-
-    def randval(self) -> Any:
-        return RandBin(RandNum(0, 300))
-
-    def decode(self, reader: Reader) -> Any:
-        return reader.take(reader.left)
-
-    def encode(self, value: str | bytes) -> bytes:
-        return value.encode() if isinstance(value, str) else bytes(memoryview(value))
-
-
-class Text(Rest):
-    """Dissects as `str`. Takes `bytes` too, which need not be UTF-8."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name, "")
-        self.length = Length(f"{name}_length")
-
-    def flattened(self) -> list[Any]:
-        return [self.length, self]
-
-    def randval(self) -> Any:
-        return RandString(RandNum(0, 200))
-
-    def read(self, reader: Reader, values: SimpleNamespace) -> None:
-        try:
-            setattr(values, self.name, self.decode(self.length.enter(reader, values)).decode())
-        except UnicodeDecodeError:
-            raise TBusError(f"bad UTF-8 in {self.name}") from None
-
-    def write(self, layer: Packet) -> bytes:
-        return self.length.before(super().write(layer), layer)
-
-
-class When(Part):
-    def __init__(self, condition: Condition, value: Value) -> None:
-        self.condition, self.value = condition, value
-
-    def flattened(self) -> list[Any]:
-        return [ConditionalField(field, self.condition) for field in self.value.flattened()]
-
-    def read(self, reader: Reader, values: SimpleNamespace) -> None:
-        if self.condition(values):
-            self.value.read(reader, values)
-
-    def write(self, layer: Packet) -> bytes:
-        return self.value.write(layer) if self.condition(layer) else b""
-
-
-class Property(When):
+class Property(Sequence):
     """On the wire unless it is None, which is the default of one that is not always required."""
 
-    def __init__(self, number: int, value: Value, required: Condition = never) -> None:
-        super().__init__(lambda layer: layer.getfieldval(value.name) is not None, value)
+    def __init__(self, number: int, *parts: Part, required: Expression | None = None) -> None:
+        super().__init__(*parts)
         self.number, self.required = number, required
+        self.field = super().scapy_fields()[-1]
         if required is not always:
-            value.default = None
+            self.field.default = None
 
-    def write(self, layer: Packet) -> bytes:
-        return bytes([self.number]) + self.value.write(layer) if self.condition(layer) else b""
+    def is_in(self, layer: Packet) -> bool:
+        return layer.getfieldval(self.field.name) is not None
+
+    def scapy_fields(self) -> list[Any]:
+        return conditional(super().scapy_fields(), self.is_in)
 
 
-class Properties(Part):
-    def __init__(self, name: str, *allowed: Property) -> None:
-        self.length = Length(f"{name}_length")
-        self.allowed = {each.number: each for each in allowed}
+class Properties(Sequence):
+    def __init__(self, key: Int, *allowed: Property) -> None:
+        super().__init__(*allowed)
+        self.key, self.allowed = key, {each.number: each for each in allowed}
 
-    def flattened(self) -> list[Any]:
-        return [
-            self.length,
-            *(field for each in self.allowed.values() for field in each.flattened()),
-        ]
-
-    def read(self, reader: Reader, values: SimpleNamespace) -> None:
-        block, unseen = self.length.enter(reader, values), dict(self.allowed)
-        while block.left:
-            [number] = block.take(1)
+    def read(self, reader: Reader, state: State) -> None:
+        unseen = dict(self.allowed)
+        while reader.left:
+            number = self.key.read(reader, state)
             if number not in PROPERTY_TITLES:
-                raise TBusError(f"unknown property 0x{number:02X}")
+                raise DissectionError(f"unknown property 0x{number:02X}")
             if number not in unseen:
                 why = "repeated property" if number in self.allowed else "property not allowed:"
-                raise TBusError(f"{why} {PROPERTY_TITLES[number]}")
-            unseen.pop(number).value.read(block, values)
+                raise DissectionError(f"{why} {PROPERTY_TITLES[number]}")
+            unseen.pop(number).read(reader, state)
         for number, each in unseen.items():
-            if each.required(values):
-                raise TBusError(f"missing property {PROPERTY_TITLES[number]}")
+            if each.required and each.required(state):
+                raise DissectionError(f"missing property {PROPERTY_TITLES[number]}")
 
-    def write(self, layer: Packet) -> bytes:
-        content = b"".join(each.write(layer) for each in self.allowed.values())
-        return self.length.before(content, layer)
-
-
-class Packets(Part, PacketListField):
-    """Reads the bytes of each packet; the layer makes layers of them."""
-
-    def __init__(self, name: str, excluded: list[str]) -> None:
-        super().__init__(name, [])
-        self.excluded = excluded
-
-    def read(self, reader: Reader, values: SimpleNamespace) -> None:
-        packets = []
-        while reader.left:
-            name = TYPE_NAMES.get(reader.data[reader.at] >> TYPE_SHIFT)
-            if name in self.excluded:
-                raise TBusError(f"a {name} is not allowed here")
-            packets.append(reader.packet())
-            valid_layer(packets[-1])
-        setattr(values, self.name, packets)
-
-    def write(self, layer: Packet) -> bytes:
-        packets = layer.getfieldval(self.name)
-        return bytes(packets) if isinstance(packets, RawVal) else b"".join(map(bytes, packets))
-
-
-class Layout(Part):
-    """A whole packet."""
-
-    def __init__(
-        self,
-        number: int,
-        flags: dict[str, int] | None = None,
-        forbidden: tuple[str, Condition] = ("", never),
-        body: list[Part] | None = None,
-    ) -> None:
-        flags, low_bits = flags or {}, (1 << TYPE_SHIFT) - 1
-        self.number, self.forbidden, self.body = number, forbidden, body or []
-        self.reserved = low_bits - sum(flags.values())
-        self.header = [
-            Bits("type", 0xFF - low_bits, number, TYPE_NAMES),
-            *([Bits("reserved", self.reserved)] if self.reserved else []),
-            *(Flag(name, mask) for name, mask in flags.items()),
-        ]
-        self.length = Length("length")
-
-    def flattened(self) -> list[Any]:
-        return [
-            *self.header,
-            self.length,
-            *(each for part in self.body for each in part.flattened()),
-        ]
-
-    def read(self, reader: Reader, values: SimpleNamespace) -> None:
-        [header] = reader.take(1)
-        if header >> TYPE_SHIFT != self.number:
-            raise TBusError(f"not a {TYPE_NAMES[self.number]}")
-        if header & self.reserved:
-            raise TBusError("reserved flag bit")
-        for bits in self.header:
-            setattr(values, bits.name, (header & bits.mask) // bits.unit)
-        conflict, is_forbidden = self.forbidden
-        if is_forbidden(values):
-            raise TBusError(f"flags that conflict: {conflict}")
-        body = self.length.enter(reader, values)
-        for part in self.body:
-            part.read(body, values)
-        if body.left:
-            raise TBusError("bytes left over")
-
-    def write(self, layer: Packet) -> bytes:
-        header = sum(layer.getfieldval(bits.name) * bits.unit & bits.mask for bits in self.header)
-        body = b"".join(part.write(layer) for part in self.body)
-        return bytes([header]) + self.length.before(body, layer)
-
-
-def valid_layer(data: bytes) -> Any:
-    """The layer for the packet that `data` begins with. Raises TBusError if that is malformed."""
-    [header] = Reader(data).take(1)
-    layer = LAYERS.get(header >> TYPE_SHIFT)
-    if layer is None:
-        raise TBusError(f"reserved type {header >> TYPE_SHIFT}")
-    layer.LAYOUT.read(Reader(data), SimpleNamespace())
-    return layer
+    def write(self, value: Any, state: State) -> bytes:
+        return b"".join(
+            self.key.write(number, state) + each.write(None, state)
+            for number, each in self.allowed.items()
+            if each.is_in(state.layers[-1])
+        )

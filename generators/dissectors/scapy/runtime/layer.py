@@ -3,90 +3,84 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from scapy.config import conf
-from scapy.fields import PacketListField, StrField
 from scapy.layers.inet import TCP
-from scapy.packet import Packet, bind_bottom_up
+from scapy.packet import Packet
 
-from .fields import Flag, Layout, Length, valid_layer
-from .primitives import PastEnd, Reader, TBusError
+from .containers import Length
+from .fields import Constant, Layers, Rebuilt
+from .packets import (
+    Decoded,
+    are_valid_packets,
+    decode,
+    decode_packet,
+    first_packet,
+    size_of_whole_packets,
+)
+from .reader import Reader, State
 from .replies import is_reply
-from .schema import TYPE_NAMES, TYPE_SHIFT
+from .schema import ANY_LAYER, BATCH_LAYER, MALFORMED_LAYER, DissectionError
 from .stream import SEQUENCE_SPACE, Stream, segment_data
+from .values import Part
 
 # Scapy recurses through layers, and a segment can hold thousands of packets.
 MOST_STACKED = 32
 SUMMARY_WIDTH = 48
 
 
-class TBus(Packet):
-    """Any TBus packet: `TBus(data)` gives the layer that fits. Further packets stack on it."""
+class Layer(Packet):
+    """A packet, or a record inside one."""
 
-    name = "TBus"
+    LAYOUT: ClassVar[Part]
+
+    def do_dissect(self, s: bytes) -> bytes:
+        decoded = decode(type(self), Reader(s), State())
+        fill_layer(self, decoded)
+        return s[len(decoded.data) :]
+
+    def self_build(self) -> bytes:
+        return self.LAYOUT.write(None, State(self))
+
+
+class Message(Layer):
     match_subclass = True
-    LAYOUT: ClassVar[Layout]
-
-    @classmethod
-    def dispatch_hook(cls, _pkt: bytes = b"", *args: Any, **kwargs: Any) -> Any:
-        try:
-            return valid_layer(bytes(_pkt))
-        except TBusError:
-            return TBusMalformed
 
     @property
     def malformed(self) -> str | None:
         """Why this packet is malformed, or None. It judges packets that were built too."""
-        data = next(iter(self)).self_build()
-        reader = Reader(data)
+        reader = Reader(next(iter(self)).self_build())
         try:
-            valid_layer(data)
-            reader.packet()
-        except TBusError as error:
+            decode_packet(reader)
+        except DissectionError as error:
             return str(error)
         return "bytes left over" if reader.left else None
 
-    def do_dissect(self, s: bytes) -> bytes:
-        reader, values = Reader(s), SimpleNamespace()
-        self.LAYOUT.read(reader, values)
-        self.fields.update(vars(values))
-        for field in self.packetfields:
-            inner = self.fields[field.name]
-            self.fields[field.name] = [TBus(data, _parent=self) for data in inner]
-        if not self.packetfields:  # inner packets keep their own bytes, and may be edited
-            self.raw_packet_cache = s[: reader.at]
-        self.explicit = 1
-        return s[reader.at :]
-
     def self_build(self) -> bytes:
-        return self.raw_packet_cache or self.LAYOUT.write(self)
+        """A dissected packet keeps its very bytes until it is edited."""
+        original = self.raw_packet_cache
+        if original and not any(isinstance(each, (list, Packet)) for each in self.fields.values()):
+            return original
+        built = super().self_build()
+        # Scapy does not notice an edit inside a list or a record.
+        if original and built != original and built == Layer.self_build(type(self)(original)):
+            return original
+        return built
 
     def guess_payload_class(self, payload: bytes) -> type[Packet]:
         depth, layer = 1, self.underlayer
-        while isinstance(layer, TBus):
+        while isinstance(layer, Message):
             depth, layer = depth + 1, layer.underlayer
-        return TBus if depth < MOST_STACKED else TBusBatch
+        return ANY_LAYER if depth < MOST_STACKED else BATCH_LAYER
 
     def answers(self, other: Packet) -> int:
-        questions = [each for each in tbus_packets(other) if not isinstance(each, TBusMalformed)]
-        replies = [each for each in tbus_packets(self) if not isinstance(each, TBusMalformed)]
+        questions = [each for each in packets_in(other) if not isinstance(each, Malformed)]
+        replies = [each for each in packets_in(self) if not isinstance(each, Malformed)]
         return any(is_reply(reply, question) for reply in replies for question in questions)
 
     def mysummary(self) -> Any:
-        words = [self.name]
-        for field in self.fields_desc:
-            plain, value = getattr(field, "fld", field), getattr(self, field.name)
-            if isinstance(plain, Flag):
-                words += [field.name] if value == 1 else []
-            elif isinstance(plain, PacketListField):
-                words.append(f"{field.name}={len(value)}")
-            elif not (value is None or isinstance(plain, Length) or plain in self.LAYOUT.header):
-                text = field.i2repr(self, value)
-                ellipsis = "..." if len(text) > SUMMARY_WIDTH else ""
-                words.append(f"{field.name}={text[:SUMMARY_WIDTH]}{ellipsis}")
-        return " ".join(words), stacked_under(self)
+        return " ".join([self.name, *summary_words(self)]), stacked_under(self)
 
     @classmethod
     def tcp_reassemble(cls, data: bytes, metadata: dict[str, Any], session: Any) -> Packet | None:
@@ -96,15 +90,10 @@ class TBus(Packet):
         if "original" in metadata:
             return reassemble_segment(metadata, session)
         size = size_of_whole_packets(data)
-        return with_padding(TBus(data[:size]), data[size:]) if size else None
+        return with_padding(ANY_LAYER(data[:size]), data[size:]) if size else None
 
 
-class TBusMalformed(TBus):
-    """Bytes that are no valid packet, or only the start of one. `malformed` says why."""
-
-    name = "TBus malformed"
-    fields_desc = [StrField("load", b"")]  # noqa: RUF012
-
+class Malformed(Message):
     def do_dissect(self, s: bytes) -> bytes:
         self.load = first_packet(s)
         return s[len(self.load) :]
@@ -116,17 +105,12 @@ class TBusMalformed(TBus):
         return f"{self.name}: {self.malformed}", stacked_under(self)
 
 
-class TBusBatch(Packet):
-    """The packets of a segment that are too many to stack. It adds nothing to the wire."""
-
-    name = "TBus batch"
-    fields_desc = [PacketListField("packets", [], TBus)]  # noqa: RUF012
-
+class Batch(Packet):
     def do_dissect(self, s: bytes) -> bytes:
         packets, at = [], 0
         while at < len(s):
             data = first_packet(s, at)
-            packets.append(TBus(data, _parent=self))
+            packets.append(ANY_LAYER(data, _parent=self))
             at += len(data)
         self.packets = packets
         return b""
@@ -135,42 +119,51 @@ class TBusBatch(Packet):
         return f"and {len(self.packets)} more", stacked_under(self)
 
 
+def layer_for(data: bytes) -> Any:
+    """The class for the packet that `data` begins with."""
+    try:
+        return decode_packet(Reader(data)).layer
+    except DissectionError:
+        return MALFORMED_LAYER
+
+
+def fill_layer(layer: Layer, decoded: Decoded) -> None:
+    def with_layers(value: Any) -> Any:
+        if isinstance(value, list):
+            return [with_layers(each) for each in value]
+        if not isinstance(value, Decoded):
+            return value
+        inner = value.layer(_parent=layer)
+        inner.original = value.data
+        fill_layer(inner, value)
+        return inner
+
+    layer.fields = {name: with_layers(value) for name, value in decoded.field_values.items()}
+    layer.explicit = 1
+    if isinstance(layer, Message):
+        layer.raw_packet_cache = decoded.data
+
+
+def summary_words(layer: Layer) -> Iterator[str]:
+    for field in layer.fields_desc:
+        plain, value = getattr(field, "fld", field), getattr(layer, field.name)
+        if value is None or isinstance(plain, (Constant, Length, Rebuilt)):
+            continue
+        if plain.is_flag:
+            yield from [field.name] if value == 1 else []
+        elif isinstance(plain, Layers):
+            yield f"{field.name}={len(value)}"
+        elif isinstance(value, Layer):
+            yield from summary_words(value)
+        else:
+            text = field.i2repr(layer, value)
+            ellipsis = "..." if len(text) > SUMMARY_WIDTH else ""
+            yield f"{field.name}={text[:SUMMARY_WIDTH]}{ellipsis}"
+
+
 def stacked_under(layer: Packet) -> list[type[Packet]]:
     """Scapy summarizes the top layer alone, unless that asks for others."""
-    return [type(layer.underlayer)] if isinstance(layer.underlayer, TBus) else []
-
-
-def first_packet(data: bytes, at: int = 0) -> bytes:
-    """All the rest, if the length does not tell where the packet ends."""
-    try:
-        return Reader(data, at).packet()
-    except TBusError:
-        return data[at:]
-
-
-def size_of_whole_packets(data: bytes) -> int:
-    """Bytes that cannot begin a packet count too: waiting would not mend them."""
-    reader = Reader(data)
-    while reader.left:
-        start = reader.at
-        try:
-            reader.skip(1)
-            reader.block()
-        except PastEnd:
-            return start if data[start] >> TYPE_SHIFT in TYPE_NAMES else len(data)
-        except TBusError:
-            break
-    return len(data)
-
-
-def are_valid_packets(data: bytes) -> bool:
-    reader = Reader(data)
-    try:
-        while reader.left:
-            valid_layer(reader.packet())
-    except TBusError:
-        return False
-    return bool(data)
+    return [type(layer.underlayer)] if isinstance(layer.underlayer, Message) else []
 
 
 def with_padding(packets: Packet, rest: bytes) -> Packet:
@@ -196,21 +189,19 @@ def reassemble_segment(metadata: dict[str, Any], session: dict[Any, Any]) -> Pac
     # TCPSession tells of a FIN only while its buffer holds something.
     is_plain = len(stream.seen) == 1 and data == frame[TCP].payload.original
     is_waiting = stream.unread and is_plain and seq + len(data) < SEQUENCE_SPACE
-    return with_padding(TBus(whole), b"\0" if is_waiting else b"")
+    return with_padding(ANY_LAYER(whole), b"\0" if is_waiting else b"")
 
 
-def tbus_packets(frame: Packet) -> Iterator[TBus]:
-    """Each TBus packet of a frame, in order. One that holds others comes before them."""
-    for layer in frame.iterpayloads():
-        if isinstance(layer, TBus):
-            yield layer
-        if isinstance(layer, (TBus, TBusBatch)):
-            for field in layer.packetfields:
-                for inner in layer.getfieldval(field.name):
-                    yield from tbus_packets(inner)
-
-
-def bind_tbus(port: int) -> None:
-    """Dissect this TCP port as TBus too."""
-    bind_bottom_up(TCP, TBus, dport=port)
-    bind_bottom_up(TCP, TBus, sport=port)
+def packets_in(value: Any) -> Iterator[Message]:
+    """Each packet in a frame, a list or a record, in order, and before those that it holds."""
+    if isinstance(value, list):
+        for item in value:
+            yield from packets_in(item)
+    elif isinstance(value, Packet):
+        for layer in value.iterpayloads():
+            if isinstance(layer, Message):
+                yield layer
+            if isinstance(layer, (Layer, Batch)):
+                for field in layer.fields_desc:
+                    if field.holds_packets or field.islist:
+                        yield from packets_in(layer.getfieldval(field.name))

@@ -16,7 +16,7 @@ from scapy.packet import Packet
 SEQUENCE_SPACE = 1 << 32
 CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end in their own
 SHORTEST_FRAME = 60
-MOST_HOLES = 256
+MOST_GAPS = 256
 
 
 def segment_data(frame: Packet) -> bytes:
@@ -34,7 +34,7 @@ def segment_data(frame: Packet) -> bytes:
 
 
 class Stream:
-    """Gives each byte once. Behind a hole, it goes on at a segment that begins with a packet."""
+    """Gives each byte once. After a gap, it goes on at a segment that begins with a packet."""
 
     def __init__(self, seq: int) -> None:
         self.latest = seq, b""  # positions are sequence numbers that do not wrap
@@ -43,7 +43,7 @@ class Stream:
         self.packet_starts = {seq}
 
     def is_contradicted_by(self, seq: int, data: bytes) -> bool:
-        """As by frames that were built without counting their sequence numbers."""
+        """Whether other bytes had this sequence number, as in frames that were built by hand."""
         position, known = self.latest
         size = min(len(data), len(known))
         return position % SEQUENCE_SPACE == seq and data[:size] != known[:size]
@@ -63,17 +63,17 @@ class Stream:
             *(span for span in self.seen if span[1] >= start and span[0] <= end),
         ]
         self.seen = sorted([*apart, (min(joined)[0], max(high for _, high in joined))])
-        if len(self.seen) > MOST_HOLES:
+        if len(self.seen) > MOST_GAPS:
             self.seen[:2] = [(self.seen[0][0], self.seen[1][1])]
 
-    def read(self, whole_size: Callable[[bytes], int], is_sound: Callable[[bytes], bool]) -> bytes:
+    def read(self, whole_size: Callable[[bytes], int], is_valid: Callable[[bytes], bool]) -> bytes:
         """The packets that have become whole."""
         packets = []
         for start in sorted(self.unread):
             data = self.unread.get(start)
             if data is None:
                 continue
-            if start not in self.packet_starts and not is_sound(data[: whole_size(data)]):
+            if start not in self.packet_starts and not is_valid(data[: whole_size(data)]):
                 continue
             del self.unread[start]
             while start + len(data) in self.unread:
@@ -84,7 +84,7 @@ class Stream:
             self.packet_starts.add(start + size)
             if size < len(data):
                 self.unread[start + size] = data[size:]
-        for start in sorted(self.unread)[:-MOST_HOLES]:
+        for start in sorted(self.unread)[:-MOST_GAPS]:
             del self.unread[start]
         return b"".join(packets)
 

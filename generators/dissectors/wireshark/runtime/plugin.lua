@@ -10,10 +10,57 @@ local function values_of(...)
     return values
 end
 
-tbus.fields = values_of(FIELDS, CODE_NAME_FIELDS, LINK_FIELDS, { CONTINUATION })
-tbus.experts = values_of(EXPERTS)
+proto.fields = values_of(FIELDS, CODE_NAME_FIELDS, hooks.fields, { CONTINUATION })
+proto.experts = values_of(EXPERTS)
 
-tbus.prefs.port = Pref.range("TCP ports", tostring(DEFAULT_PORT),
-    "The ports of brokers, such as 6000,6010-6019.", 0xFFFF)
-tbus.prefs.max_packet = Pref.uint("Largest packet to reassemble", 16 * 1024 * 1024,
+proto.prefs.port = Pref.range("TCP ports", tostring(DEFAULT_PORT),
+    "The ports of servers, such as 6000,6010-6019.", 0xFFFF)
+proto.prefs.max_packet = Pref.uint("Largest packet to reassemble", 16 * 1024 * 1024,
     "A packet that announces more bytes is shown as incomplete, and not waited for.")
+
+function proto.init()
+    forget_streams()
+    if hooks.init then hooks.init() end
+end
+
+-- If the other protocol's dissector is not loaded, its packets stay bytes.
+local function dissect_carried(packet, tvb, pinfo, tree)
+    for _, item in ipairs(packet.carried or {}) do
+        local dissector = Dissector.get(item.node.carries)
+        if dissector then
+            pinfo.private[summary_mark(item.node.carries)] = "yes" -- so that it adds to ours
+            dissector:call(tvb(item.at, item.stop - item.at):tvb(), pinfo, tree)
+        end
+    end
+    for _, inner in ipairs(packet.inner or {}) do
+        dissect_carried(inner, tvb, pinfo, tree)
+    end
+end
+
+function proto.dissector(tvb, pinfo, tree)
+    local captured = tvb:len()
+    local pieces = pieces_of(tvb, pinfo)
+    if #pieces > 0 then show_summary(pinfo, pieces) end
+    for _, piece in ipairs(pieces) do
+        add_piece(tree, { tvb = tvb, captured = captured, room = MOST_LIST_ITEMS }, piece)
+        local packet = piece.packet
+        if packet and packet.layout and not packet.fault then
+            if hooks.on_packet then hooks.on_packet(packet, pinfo) end
+            if packet.is_whole and (packet.carried or packet.inner) then
+                dissect_carried(packet, tvb, pinfo, tree)
+            end
+        end
+    end
+    return captured
+end
+
+local tcp_ports = DissectorTable.get("tcp.port")
+local ports = tostring(DEFAULT_PORT)
+tcp_ports:add(ports, proto)
+
+function proto.prefs_changed()
+    if ports == proto.prefs.port then return end
+    if ports ~= "" then tcp_ports:remove(ports, proto) end
+    ports = proto.prefs.port
+    if ports ~= "" then tcp_ports:add(ports, proto) end
+end

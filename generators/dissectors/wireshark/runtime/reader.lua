@@ -1,168 +1,181 @@
----- Reading packets -------------------------------------------------------------------------------
+---- Reading the nodes of a layout -----------------------------------------------------------------
 --
--- Offsets count from 0, and `stop` is the offset behind the container that is being read. It may
--- lie beyond the data: a packet is malformed as soon as the bytes at hand prove it, and incomplete
--- if they run out first.
+-- An item is what the packet details show of a node: its range, and its value or a list of the
+-- items in it. A packet is an item too.
 
-local INCOMPLETE = {}
-local PAST_END = "field runs past its container"
+local LARGEST_SIZE = 0x1000000000000 -- more than any capture holds, and exact when added up
 
-local function malformed(why, at)
-    error({ why = why, at = at })
-end
+-- By kind of node. Each adds its items to `parent`, and gives the offset behind what it has read.
+local READERS = {}
 
-local function require_bytes(data, at, size, stop)
-    if at + size > stop then malformed(PAST_END, at) end
-    if at + size > #data then error(INCOMPLETE) end
-end
-
-local function read_varint(data, at, stop)
-    local value, weight = 0, 1
-    for size = 1, VARINT_BYTES do
-        require_bytes(data, at, size, stop)
-        local byte = data:byte(at + size)
-        value = VARINT_LOW_FIRST and value + byte % 0x80 * weight or value * 0x80 + byte % 0x80
-        if byte < 0x80 then
-            if size > 1 and value < weight then malformed("over-long varint", at) end
-            return value, at + size
-        end
-        weight = weight * 0x80
+local function read_nodes(data, at, stop, nodes, packet, parent)
+    for index = 1, #nodes do
+        local node = nodes[index]
+        at = READERS[node.kind](data, at, stop, node, packet, parent)
     end
-    malformed("five-byte varint", at)
+    return at
 end
 
--- Where the bytes behind a length begin and end.
-local function read_block(data, at, stop)
-    local size, first = read_varint(data, at, stop)
-    if first + size > stop then malformed(PAST_END, at) end
-    return first, first + size
-end
-
--- An item is what the tree shows of a field.
-local function record(packet, items, field, at, stop, value)
-    local item = { field = field, at = at, stop = stop, value = value }
-    items[#items + 1] = item
-    packet.values[field.name] = value
+local function add_item(parent, node, at, stop, value)
+    local item = { node = node, at = at, stop = stop, value = value }
+    parent[#parent + 1] = item
     return item
 end
 
--- By kind of field. Each records an item, and gives the offset behind it.
-local READERS = {}
-
-function READERS.uint(data, at, stop, field, packet, items)
-    require_bytes(data, at, field.size, stop)
-    local value = 0
-    for index = 1, field.size do
-        value = value * 0x100 + data:byte(at + (BIG_ENDIAN and index or field.size + 1 - index))
-    end
-    return record(packet, items, field, at, at + field.size, value).stop
-end
-
-function READERS.string(data, at, stop, field, packet, items)
-    local first, last = read_block(data, at, stop)
-    local text = data:sub(first + 1, last)
-    if not is_utf8(text, last > #data) then malformed("bad UTF-8 in " .. field.name, first) end
-    require_bytes(data, first, last - first, stop)
-    return record(packet, items, field, first, last, text).stop
-end
-
-function READERS.bytes(_, at, stop, field, packet, items)
-    return record(packet, items, field, at, stop).stop
-end
-
-local function allowed_property(field, id, at)
-    for _, property in ipairs(field.allowed) do
-        if property.id == id then return property end
-    end
-    if PROPERTY_TITLES[id] then malformed("property not allowed: " .. PROPERTY_TITLES[id], at) end
-    malformed(("unknown property 0x%02X"):format(id), at)
-end
-
-function READERS.properties(data, start, stop, field, packet, items)
-    local at, last = read_block(data, start, stop)
-    local block = record(packet, items, field, start, last)
-    block.items = {}
-    while at < last do
-        require_bytes(data, at, 1, last)
-        local property = allowed_property(field, data:byte(at + 1), at)
-        if packet.values[property.name] then
-            malformed("repeated property " .. PROPERTY_TITLES[property.id], at)
-        end
-        at = READERS[property.kind](data, at + 1, last, property, packet, block.items)
-    end
-    for _, property in ipairs(field.allowed) do
-        local is_required = property.required and property.required(packet.flags)
-        if is_required and not packet.values[property.name] then
-            malformed("missing property " .. PROPERTY_TITLES[property.id], start)
-        end
+local function read_value(data, at, stop, node, packet, parent)
+    local value, last = DECODERS[node.kind](data, at, stop, node)
+    if node.key then packet.values[node.key] = value end
+    if node.field then add_item(parent, node, at, last, value) end
+    if node.only and value ~= node.only[1] then malformed(node.why, at) end
+    if node.carries and last > at then
+        packet.carried = packet.carried or {}
+        add_item(packet.carried, node, at, last)
     end
     return last
 end
 
--- Why the first byte is malformed, if it is.
-local function read_header(header, packet)
-    local number, reserved = math.floor(header / TYPE_UNIT), header % TYPE_UNIT
-    local layout = LAYOUTS[number]
-    if not layout then return "reserved type " .. number end
-    packet.layout = layout
-    for _, flag in ipairs(layout.flags) do
-        local is_set = header % (2 * flag.mask) >= flag.mask
-        packet.flags[flag.title] = is_set
-        if is_set then reserved = reserved - flag.mask end
-    end
-    if reserved ~= 0 then return "reserved flag bit" end
-    if layout.forbidden and layout.forbidden(packet.flags) then
-        return "flags that conflict: " .. layout.conflict
-    end
+for kind in pairs(DECODERS) do
+    READERS[kind] = read_value
 end
 
-local function new_packet(at)
-    return { at = at, flags = {}, values = {}, items = {} }
+function READERS.bits(data, at, stop, node, packet, parent)
+    local word, last = DECODERS.int(data, at, stop, node)
+    local parts, values, fault = node.parts, packet.values, nil
+    for index = 1, #parts do
+        local part = parts[index]
+        local value = bit_field(word, part)
+        if part.key then values[part.key] = value end
+        if part.field then add_item(parent, part, at, last, value) end
+        if part.only and value ~= part.only[1] then fault = fault or part.why end
+    end
+    if fault then malformed(fault, at) end
+    return last
 end
 
-local function fill_packet(data, stop, packet, excluded)
-    require_bytes(data, packet.at, 1, stop)
-    local fault = read_header(data:byte(packet.at + 1), packet)
-    if excluded and packet.layout and excluded[packet.layout.name] then
-        malformed(("a %s is not allowed here"):format(packet.layout.name), packet.at)
+function READERS.computed(_, at, _, node, packet)
+    packet.values[node.key] = node.value(packet.values)
+    return at
+end
+
+function READERS.check(_, at, _, node, packet)
+    if not node.test(packet.values) then malformed(node.why, packet.at) end
+    return at
+end
+
+function READERS.when(data, at, stop, node, packet, parent)
+    if not node.test(packet.values) then return at end
+    return read_nodes(data, at, stop, node.content, packet, parent)
+end
+
+function READERS.switch(data, at, stop, node, packet, parent)
+    local value = node.on(packet.values) or false
+    local case = node.cases[node.case_of[value] or node.default]
+    if not case then
+        local text = type(value) == "number" and decimal(value) or tostring(value)
+        malformed("no case for " .. (type(value) == "string" and quoted(value) or text), at)
     end
-    -- The length comes first: it tells where the stream goes on after a bad first byte too.
-    packet.body_at, packet.stop = read_block(data, packet.at + 1, stop)
-    if fault then malformed(fault, packet.at) end
-    local at = packet.body_at
-    for _, field in ipairs(packet.layout.body) do
-        if not field.when or field.when(packet.flags) then
-            at = READERS[field.kind](data, at, packet.stop, field, packet, packet.items)
+    return read_nodes(data, at, stop, case, packet, parent)
+end
+
+function READERS.group(data, at, stop, node, packet, parent)
+    local group = add_item(parent, node, at)
+    group.stop = read_nodes(data, at, stop, node.content, packet, group)
+    return group.stop
+end
+
+-- Where `size` bytes from `first` end. A fault is reported `at` the field that gave the size.
+local function block_end(first, size, stop, at)
+    if size < 0 then malformed("a length of " .. decimal(size), at) end
+    local last = first + (size < LARGEST_SIZE and size or LARGEST_SIZE)
+    if last > stop then malformed(PAST_END, at) end
+    return last
+end
+
+local function find_terminator(data, at, stop, terminator)
+    local found = at < #data and data:find(terminator, at + 1, true)
+    while found and (found - 1 - at) % #terminator ~= 0 do
+        found = data:find(terminator, found + 1, true)
+    end
+    if found and found - 1 + #terminator <= stop then return found - 1 end
+    if stop > #data then error(INCOMPLETE) end
+    malformed(PAST_END, at)
+end
+
+function READERS.sized(data, at, stop, node, packet, parent)
+    local first, prefix, last = at, node.prefix, nil
+    if prefix then
+        local size
+        size, first = DECODERS[prefix.kind](data, at, stop, prefix)
+        last = block_end(prefix.counts_itself and at or first, rounded(size), stop, at)
+        if last < first then malformed("a length of " .. decimal(last - first), at) end
+        if prefix.field then add_item(parent, prefix, at, first, size) end
+    elseif node.size then
+        last = block_end(at, node.size(packet.values), stop, at)
+    else
+        last = find_terminator(data, at, stop, node.terminator)
+    end
+    if last > #data then packet.least_stop = math.max(packet.least_stop or 0, last) end
+    if node.field then parent = add_item(parent, node, at, last) end
+    at = read_nodes(data, first, last, node.content, packet, parent)
+    if at < last and not node.padded then malformed("bytes left over", at) end
+    return node.terminator and last + #node.terminator or last
+end
+
+function READERS.aligned(data, first, stop, node, packet, parent)
+    local at = read_nodes(data, first, stop, node.content, packet, parent)
+    return block_end(at, (first - at) % node.modulus, stop, at)
+end
+
+function READERS.list(data, start, stop, node, packet, parent)
+    local at, prefix, values = start, node.prefix, packet.values
+    local count = node.count and node.count(values)
+    if prefix then
+        count, at = DECODERS[prefix.kind](data, start, stop, prefix)
+        if prefix.field then add_item(parent, prefix, start, at, count) end
+        count = rounded(count)
+    end
+    if count and count < 0 then malformed("a length of " .. decimal(count), start) end
+    local runs_to_end = not (count or node.is_last)
+    local list = add_item(parent, node, at, runs_to_end and stop or nil)
+    for _ = 1, count or math.huge do
+        if runs_to_end and at >= stop then break end
+        if at > #data then error(INCOMPLETE) end
+        for _, key in ipairs(node.keys) do
+            values[key] = nil
+        end
+        local last = read_nodes(data, at, stop, node.content, packet, list)
+        if last == at then malformed("an item of no bytes", at) end
+        at = last
+        if node.is_last and node.is_last(values) then break end
+    end
+    list.stop = at
+    return at
+end
+
+local function allowed_property(node, id, at)
+    for _, property in ipairs(node.allowed) do
+        if property.id == id then return property end
+    end
+    if PROPERTY_TITLES[id] then malformed("property not allowed: " .. PROPERTY_TITLES[id], at) end
+    local number = type(id) == "number" and ("0x%02X"):format(id) or decimal(id)
+    malformed("unknown property " .. number, at)
+end
+
+-- `block` is the item for all the properties. It also notes, by node, which of them have come.
+function READERS.properties(data, at, stop, node, packet, block)
+    while at < stop do
+        local id, first = DECODERS.int(data, at, stop, node.id)
+        local property = allowed_property(node, id, at)
+        if block[property] then malformed("repeated property " .. PROPERTY_TITLES[id], at) end
+        block[property] = true
+        at = read_nodes(data, first, stop, property.content, packet, block)
+    end
+    local allowed = node.allowed
+    for index = 1, #allowed do
+        local property = allowed[index]
+        if property.required and not block[property] and property.required(packet.values) then
+            malformed("missing property " .. PROPERTY_TITLES[property.id], block.at)
         end
     end
-    if at < packet.stop then malformed("bytes left over", at) end
-    if at > #data then error(INCOMPLETE) end
-end
-
-function READERS.packets(data, at, stop, field, packet, items)
-    packet.inner = {}
-    record(packet, items, field, at, stop).packets = packet.inner
-    while at < stop do
-        require_bytes(data, at, 1, stop)
-        local inner = new_packet(at)
-        packet.inner[#packet.inner + 1] = inner
-        fill_packet(data, stop, inner, field.excluded)
-        at = inner.stop
-    end
-    return stop
-end
-
--- As much of the packet at `at` as can be read, with a `fault` or `is_incomplete` if not all.
-local function read_packet(data, at)
-    local packet = new_packet(at)
-    local is_whole, problem = pcall(fill_packet, data, math.huge, packet)
-    if problem == INCOMPLETE then
-        packet.is_incomplete = true
-    elseif type(problem) == "table" then
-        packet.fault = problem
-    elseif not is_whole then
-        error(problem, 0)
-    end
-    packet.is_whole = is_whole
-    return packet
+    return at
 end

@@ -7,9 +7,8 @@ local MOST_BYTES_SEARCHED = 0x10000
 
 -- One packet can be read from noise by chance; one with a plausible successor hardly ever.
 local function is_boundary(data, at)
-    if not LAYOUTS[math.floor(data:byte(at + 1) / TYPE_UNIT)] then return false end
-    local packet = read_packet(data, at)
-    if not packet.is_whole then return false end
+    local packet = { at = at, values = {} }
+    if not pcall(read_layout, data, math.huge, packet) then return false end
     if packet.stop == #data then return true end
     local successor = read_packet(data, packet.stop)
     return successor.layout ~= nil and not successor.fault
@@ -28,49 +27,52 @@ local function is_framed(data, packet)
     return packet.stop == #data or not read_packet(data, packet.stop).fault
 end
 
--- Why the rest of an incomplete packet will not be waited for, if it will not.
-local function obstacle(tvb, pinfo, packet)
+-- Why the rest of an incomplete packet cannot be waited for, or nil if it can.
+local function why_not_wait(tvb, pinfo, packet)
     if tvb:len() < tvb:reported_len() then
         return "the frame was cut short in the capture"
     elseif pinfo.can_desegment == 0 then
         return "TCP does not reassemble this segment"
-    elseif packet.stop and packet.stop - packet.at > tbus.prefs.max_packet then
-        return counted(packet.stop - packet.at, "byte") .. " are more than tbus.max_packet"
+    end
+    local size = (packet.stop or packet.least_stop or tvb:len()) - packet.at
+    if (packet.stop or not FRAME.size) and size > proto.prefs.max_packet then
+        return ("%s are more than %s.max_packet"):format(counted(size, "byte"), NAME)
     end
 end
 
--- `is_adrift`: the data may begin inside a packet. Gives the pieces, and whether the next data may.
-local function cut(tvb, pinfo, is_adrift)
+-- The data may begin inside a packet if `is_unaligned`. Gives the pieces, and whether the next may.
+local function cut(tvb, pinfo, is_unaligned)
     local data, pieces, at = tvb:raw(), {}, 0
     while at < #data do
         local packet = read_packet(data, at)
         local piece = { at = at, stop = packet.stop, packet = packet }
         if packet.is_incomplete then
-            packet.cause = obstacle(tvb, pinfo, packet)
+            packet.cause = why_not_wait(tvb, pinfo, packet)
             if not packet.cause then
                 pinfo.desegment_offset = at
-                pinfo.desegment_len = packet.stop and packet.stop - #data
-                    or DESEGMENT_ONE_MORE_SEGMENT
+                local stop = packet.stop or packet.least_stop
+                pinfo.desegment_len = stop and stop - #data or DESEGMENT_ONE_MORE_SEGMENT
                 break
             end
-            piece.stop, is_adrift = #data, true
+            piece.stop, is_unaligned = #data, true
         elseif packet.is_whole or is_framed(data, packet) then
-            is_adrift = false
+            is_unaligned = false
         else
             piece.stop = next_boundary(data, at + 1)
-            if is_adrift then piece.packet = nil end
-            is_adrift = is_adrift or (packet.stop or 0) > #data
+            if is_unaligned then piece.packet = nil end
+            is_unaligned = is_unaligned or (packet.stop or 0) > #data
         end
         pieces[#pieces + 1] = piece
         at = piece.stop
     end
-    return pieces, is_adrift or #data < tvb:reported_len()
+    return pieces, is_unaligned or #data < tvb:reported_len()
 end
 
-local adrift_flows, adrift_frames
+-- The flows whose next data may begin inside a packet, and the frames in which that was so.
+local unaligned_flows, unaligned_frames
 
 local function forget_streams()
-    adrift_flows, adrift_frames = {}, {}
+    unaligned_flows, unaligned_frames = {}, {}
 end
 
 -- Names for this direction of the connection, and for the opposite one.
@@ -80,9 +82,14 @@ local function flows_of(pinfo)
     return source .. " " .. destination, destination .. " " .. source
 end
 
-local function pieces_of(tvb, pinfo, flow)
-    if not pinfo.visited and adrift_flows[flow] then adrift_frames[pinfo.number] = true end
-    local pieces, is_adrift = cut(tvb, pinfo, adrift_frames[pinfo.number])
-    if not pinfo.visited then adrift_flows[flow] = is_adrift or nil end
+local function pieces_of(tvb, pinfo)
+    local number, is_first_pass = pinfo.number, not pinfo.visited
+    -- Naming a flow is slow, and most captures never need it here.
+    local flow = is_first_pass and next(unaligned_flows) and flows_of(pinfo)
+    if flow and unaligned_flows[flow] then unaligned_frames[number] = true end
+    local pieces, is_unaligned = cut(tvb, pinfo, unaligned_frames[number])
+    if flow or is_first_pass and is_unaligned then
+        unaligned_flows[flow or flows_of(pinfo)] = is_unaligned or nil
+    end
     return pieces
 end

@@ -31,6 +31,44 @@ local function is_utf8(text, is_cut)
     return true
 end
 
+local function utf8_character(code)
+    if code < 0x80 then return string.char(code) end
+    local tail, room = "", 0x40 -- each further byte takes one bit from the first
+    while code >= room do
+        tail = string.char(0x80 + code % 0x40) .. tail
+        code, room = floor(code / 0x40), floor(room / 2)
+    end
+    return string.char(0x100 - 2 * room + code) .. tail
+end
+
+local function from_utf16(text, is_cut, little)
+    local characters, lead = {}, nil
+    for at = 1, #text - 1, 2 do
+        local high, low = text:byte(at, at + 1)
+        local unit = little and low * 0x100 + high or high * 0x100 + low
+        local is_trail = unit >= 0xDC00 and unit < 0xE000
+        if is_trail ~= (lead ~= nil) then return nil end
+        if unit >= 0xD800 and unit < 0xDC00 then
+            lead = unit
+        else
+            local code = lead and 0x10000 + (lead - 0xD800) * 0x400 + unit - 0xDC00 or unit
+            characters[#characters + 1], lead = utf8_character(code), nil
+        end
+    end
+    return (is_cut or not lead and #text % 2 == 0) and table.concat(characters)
+end
+
+-- By encoding. Each gives the text as UTF-8, unless it is not in that encoding.
+local AS_UTF8 = {
+    ["utf-8"] = function(text, is_cut) return is_utf8(text, is_cut) and text end,
+    ["ascii"] = function(text) return not text:find("[\128-\255]") and text end,
+    ["latin-1"] = function(text)
+        return (text:gsub("[\128-\255]", function(each) return utf8_character(each:byte()) end))
+    end,
+    ["utf-16-le"] = function(text, is_cut) return from_utf16(text, is_cut, true) end,
+    ["utf-16-be"] = function(text, is_cut) return from_utf16(text, is_cut, false) end,
+}
+
 -- Wireshark ends a string at NUL, so that "a\0b" would pass for "a". U+2400 stands in for it.
 local function without_nul(text)
     return (text:gsub("\0", "\226\144\128"))
@@ -52,5 +90,5 @@ local function quoted(text)
 end
 
 local function counted(count, noun)
-    return ("%d %s%s"):format(count, noun, count == 1 and "" or "s")
+    return ("%.0f %s%s"):format(count, noun, count == 1 and "" or "s")
 end

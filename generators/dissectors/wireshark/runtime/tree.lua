@@ -1,96 +1,116 @@
 ---- The packet details ----------------------------------------------------------------------------
+--
+-- A `view` is what one packet is shown from: the `tvb`, how many of its bytes were `captured`, and
+-- for how many more items of lists there is `room`.
 
 -- Wireshark gives up on a frame with a million items in its tree.
-local MOST_INNER_PACKETS = 20000
+local MOST_LIST_ITEMS = 20000
 
-local CONTINUATION = ProtoField.bytes("tbus.continuation", "Continuation", base.NONE,
+local CONTINUATION = ProtoField.bytes(NAME .. ".continuation", "Continuation", base.NONE,
     "The rest of a packet that could not be reassembled.")
 
 local EXPERTS = {
-    malformed = ProtoExpert.new("tbus.malformed", "Malformed packet",
+    malformed = ProtoExpert.new(NAME .. ".malformed", "Malformed packet",
         expert.group.MALFORMED, expert.severity.ERROR),
-    incomplete = ProtoExpert.new("tbus.incomplete", "Incomplete packet",
+    incomplete = ProtoExpert.new(NAME .. ".incomplete", "Incomplete packet",
         expert.group.UNDECODED, expert.severity.WARN),
-    unlisted = ProtoExpert.new("tbus.unlisted", "Too many packets to list them all",
+    unlisted = ProtoExpert.new(NAME .. ".unlisted", "Too many items to list them all",
         expert.group.UNDECODED, expert.severity.NOTE),
 }
 
--- The part of a range that was captured.
-local function span(tvb, at, stop)
-    local captured = tvb:len()
-    at = math.min(at, captured)
-    return tvb(at, math.min(stop, captured) - at)
+-- The part of a range that was captured. Without a `stop`, all that follows.
+local function span(view, at, stop)
+    local captured = view.captured
+    if at > captured then at = captured end
+    if not stop or stop > captured then stop = captured end
+    return view.tvb(at, stop - at)
 end
 
 local function name_of(packet)
     return packet.layout and packet.layout.name or "Unknown type"
 end
 
-local function add_number(tree, range, field, value)
-    local node = tree:add(FIELDS[field.name], range, value)
-    local name_field = CODE_NAME_FIELDS[field.name]
-    if name_field and field.codes then
-        local name = field.codes[value] or "Unknown"
-        node:append_text(" (" .. name .. ")")
-        node:add(name_field, range, name):set_generated()
-    end
-end
+-- By kind of node. Each adds an item to a tree.
+local ADDERS = {}
 
-local add_packet
-
-local function add_inner_packets(tree, tvb, packets)
-    tree:append_text(": " .. #packets)
-    for index = 1, math.min(#packets, MOST_INNER_PACKETS) do
-        add_packet(tree, tvb, packets[index], packets[index].stop or packets[index].at + 1)
-    end
-    if #packets > MOST_INNER_PACKETS then tree:add_proto_expert_info(EXPERTS.unlisted) end
-end
-
-local function add_items(tree, tvb, items)
-    for _, item in ipairs(items) do
-        local field, range = item.field, span(tvb, item.at, item.stop)
-        if field.kind == "uint" then
-            add_number(tree, range, field, item.value)
-        elseif field.kind == "string" then
-            tree:add(FIELDS[field.name], range, without_nul(item.value))
-        elseif field.kind == "properties" then
-            add_items(tree:add(FIELDS[field.name], range), tvb, item.items)
-        elseif field.kind == "packets" then
-            add_inner_packets(tree:add(FIELDS[field.name], range), tvb, item.packets)
-        elseif range:len() > 0 then
-            tree:add(FIELDS[field.name], range)
+local function add_items(tree, view, items)
+    local at, stop, range
+    for index = 1, #items do
+        local item = items[index]
+        if item.at ~= at or item.stop ~= stop then -- bit fields share their range
+            at, stop, range = item.at, item.stop, span(view, item.at, item.stop)
         end
+        ADDERS[item.node.kind](tree, view, item, range)
     end
 end
 
--- Leaves the packet's subtree in `packet.tree`.
-function add_packet(parent, tvb, packet, stop)
-    local tree = parent:add(tbus, span(tvb, packet.at, stop)):append_text(", " .. name_of(packet))
-    local header = tvb(packet.at, 1)
-    tree:add(FIELDS.type, header)
-    for _, flag in ipairs(packet.layout and packet.layout.flags or {}) do
-        tree:add(FIELDS[flag.name], header, packet.flags[flag.title])
-    end
-    if packet.stop then
-        local length = packet.stop - packet.body_at
-        tree:add(FIELDS.length, span(tvb, packet.at + 1, packet.body_at), length)
-    end
-    add_items(tree, tvb, packet.items)
+local function add_packet(parent, view, packet, range)
+    local tree = parent:add(proto, range):append_text(", " .. name_of(packet))
+    add_items(tree, view, packet)
     if packet.fault then
         local fault = packet.fault
-        local text = ("Malformed packet: %s, at byte %d"):format(fault.why, fault.at - packet.at)
-        tree:add_tvb_expert_info(EXPERTS.malformed, span(tvb, fault.at, fault.at + 1), text)
+        local text = ("Malformed packet: %s, at byte %.0f"):format(fault.why, fault.at - packet.at)
+        tree:add_tvb_expert_info(EXPERTS.malformed, span(view, fault.at, fault.at + 1), text)
     elseif packet.is_incomplete then
         tree:add_proto_expert_info(EXPERTS.incomplete, "Incomplete packet: " .. packet.cause)
     end
     packet.tree = tree
 end
 
-local function add_piece(parent, tvb, piece)
+function ADDERS.message(tree, view, packet, range)
+    add_packet(tree, view, packet, packet.stop and range or span(view, packet.at, packet.at + 1))
+end
+
+function ADDERS.int(tree, _, item, range)
+    local node, value = item.node, item.value
+    local field = node.field
+    if node.add then return tree[node.add](tree, field, range) end -- the field has a mask
+    if WIDE_FIELDS[field] then
+        local high, low = halves(value)
+        value = WIDE_FIELDS[field].new(low, high)
+    end
+    local added = tree:add(field, range, value)
+    if node.codes and CODE_NAME_FIELDS[field] then
+        local name = node.codes[item.value] or "Unknown"
+        added:append_text(" (" .. name .. ")")
+        added:add(CODE_NAME_FIELDS[field], range, name):set_generated()
+    end
+end
+
+function ADDERS.bool(tree, _, item, range)
+    tree:add(item.node.field, range, item.value)
+end
+
+function ADDERS.text(tree, _, item, range)
+    tree:add(item.node.field, range, without_nul(item.value))
+end
+
+function ADDERS.bytes(tree, view, item, range)
+    if item.at < item.stop and item.at < view.captured then tree:add(item.node.field, range) end
+end
+
+function ADDERS.group(tree, view, item, range)
+    add_items(tree:add(item.node.field, range), view, item)
+end
+
+function ADDERS.list(parent, view, list, range)
+    local node = list.node
+    local tree = node.field and parent:add(node.field, range) or parent:add(range, node.title)
+    tree:append_text(": " .. #list)
+    for _, item in ipairs(list) do
+        if view.room == 0 then return tree:add_proto_expert_info(EXPERTS.unlisted) end
+        view.room = view.room - 1
+        ADDERS[item.node.kind](tree, view, item, span(view, item.at, item.stop))
+    end
+end
+
+ADDERS.varint, ADDERS.float, ADDERS.sized = ADDERS.int, ADDERS.bool, ADDERS.group
+
+local function add_piece(parent, view, piece)
+    local range = span(view, piece.at, piece.stop)
     if piece.packet then
-        add_packet(parent, tvb, piece.packet, piece.stop)
+        add_packet(parent, view, piece.packet, range)
     else
-        local range = span(tvb, piece.at, piece.stop)
-        parent:add(tbus, range):append_text(", Continuation"):add(CONTINUATION, range)
+        parent:add(proto, range):append_text(", Continuation"):add(CONTINUATION, range)
     end
 end

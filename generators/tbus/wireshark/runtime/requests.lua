@@ -1,20 +1,20 @@
 ---- Requests and their responses ------------------------------------------------------------------
 --
--- The only part that knows TBus packets by name. The first pass makes the links; later passes, in
--- any order, look them up.
+-- The only part that knows TBus packets by name. The first pass over the capture makes the links.
+-- Later passes, which may visit frames in any order, look them up.
 
-local LINK_FIELDS = {
+hooks.fields = {
     ProtoField.framenum("tbus.response_in", "Response in frame", base.NONE, frametype.RESPONSE),
     ProtoField.framenum("tbus.request_in", "Request in frame", base.NONE, frametype.REQUEST),
     ProtoField.relative_time("tbus.response_time", "Response time",
         "The time since the request, on this connection."),
 }
-local RESPONSE_IN, REQUEST_IN, RESPONSE_TIME = table.unpack(LINK_FIELDS)
+local RESPONSE_IN, REQUEST_IN, RESPONSE_TIME = table.unpack(hooks.fields)
 
 local senders -- by flow: its open requests, and whether it comes from a client
 local exchanges -- by the place of a request or response in the capture
 
-local function forget_requests()
+function hooks.init()
     senders, exchanges = {}, {}
 end
 
@@ -54,7 +54,7 @@ local function duration(seconds)
 end
 
 local function add_links(packet, exchange)
-    if packet.flags.Response then
+    if packet.values.response then
         packet.tree:add(REQUEST_IN, exchange.request_frame):set_generated()
         packet.tree:add(RESPONSE_TIME, duration(exchange.seconds)):set_generated()
     elseif exchange.response_frame then
@@ -62,22 +62,24 @@ local function add_links(packet, exchange)
     end
 end
 
-local function link(packet, pinfo, flow, opposite)
-    local name, flags, values = packet.layout.name, packet.flags, packet.values
+function hooks.on_packet(packet, pinfo)
+    local name, values = packet.layout.name, packet.values
     if name == "CONNECT" and not pinfo.visited then
+        local flow, opposite = flows_of(pinfo)
         -- The pair of ports may have served an earlier connection.
-        senders[flow], senders[opposite] = { open = {}, is_client = not flags.BrokerConnect }, nil
-    elseif name == "PUBLISH" and (flags.Request or flags.Response) and values.packet_id then
-        local role = flags.Request and "request" or "response"
+        senders[flow], senders[opposite] = { open = {}, is_client = not values.broker_connect }, nil
+    elseif name == "PUBLISH" and (values.request or values.response) and values.packet_id then
+        local role = values.request and "request" or "response"
         local identity = request_key(values.packet_id, values.response_destination)
         local place = table.concat({ pinfo.number, packet.at, role, identity }, " ")
         if not pinfo.visited then
-            exchanges[place] = flags.Request and open_exchange(values, pinfo, sender_of(flow))
+            local flow, opposite = flows_of(pinfo)
+            exchanges[place] = values.request and open_exchange(values, pinfo, sender_of(flow))
                 or close_exchange(values, pinfo, sender_of(opposite))
         end
         if exchanges[place] and packet.tree then add_links(packet, exchanges[place]) end
     end
     for _, inner in ipairs(packet.inner or {}) do
-        if inner.layout then link(inner, pinfo, flow, opposite) end
+        if inner.layout then hooks.on_packet(inner, pinfo) end
     end
 end
