@@ -7,13 +7,13 @@ import sys
 import pytest
 
 from tbus.codec import codec_for, wire
-from tbus.codec.framing import framing_wire
+from tbus.codec.loading import load
 from tbus.generators.site.annotation import annotated
 from tbus.generators.targets import READERS, generate
 from tbus.generators.vectors.examples import examples
 from tbus.spec import Dialect
+from tbus.spec.protocols.retcp.protocol import retcp
 from tbus.spec.protocols.tbus.protocol import tbus
-from tbus.spec.walker import model_for
 from tests.conformance.running import BIN, ROOT
 from tests.generators.wireshark.probe import Bench
 
@@ -23,25 +23,24 @@ WITH_TOKEN = bytes.fromhex("1406000001610174")
 
 
 def record(folder, dialect):
-    model = model_for(dialect, NAMES)
-    bench = Bench(model, folder)
+    bench = Bench(tbus(dialect, NAMES), folder)
     for target in READERS:
         for name, text in generate(target, tbus(dialect, NAMES)).items():
             (folder / name).write_text(text, "utf-8")
-    retcp, encode = framing_wire("resilient", dialect), codec_for(dialect).encode
+    frames, encode = load(retcp(tbus(dialect))), codec_for(dialect).encode
     named = {"connection_id": 1, "validity": 0, "window": 0, "peer_name": "n"}
     request = wire.Publish(request=True, topic="t", packet_id=7, payload=bytes(2000))
     response = wire.Publish(response=True, response_destination="a", packet_id=7)
-    with bench.recording(retcp.DEFAULT_PORT) as connect:
+    with bench.recording(frames.DEFAULT_PORT) as connect:
         client, broker = connect(0)
-        for end, *frames in [
-            (broker, retcp.Conn(ack=True, reconn=True, rset=True, reason=1, **named)),
-            (client, retcp.Data(sequence=258, payload=WITH_TOKEN + encode(wire.Pingreq()))),
-            (client, retcp.Data(sequence=259, payload=encode(request))),  # two segments
-            (broker, retcp.Ack(ack_number=259), retcp.Data(sequence=1, payload=encode(response))),
-            (client, retcp.Data(sequence=260, payload=encode(request)[:9])),
+        for end, *sent in [
+            (broker, frames.Conn(ack=True, reconn=True, rset=True, reason=1, **named)),
+            (client, frames.Data(sequence=258, payload=WITH_TOKEN + encode(wire.Pingreq()))),
+            (client, frames.Data(sequence=259, payload=encode(request))),  # two segments
+            (broker, frames.Ack(ack_number=259), frames.Data(sequence=1, payload=encode(response))),
+            (client, frames.Data(sequence=260, payload=encode(request)[:9])),
         ]:
-            end.send(0, b"".join(map(retcp.CODEC.encode, frames)))
+            end.send(0, b"".join(map(frames.CODEC.encode, sent)))
         client.send(0, b"\x31\x02\0\0")
     return bench
 
@@ -101,7 +100,7 @@ def test_scapy_reads_and_builds_frames(tmp_path):
 def test_the_command_writes_both_files_and_leaves_the_plain_one_alone(tmp_path):
     command = [BIN / "tbus-gen", "wireshark", "--out", tmp_path, "--extension", "resilient"]
     assert "retcp.lua" in subprocess.check_output(command, text=True)
-    plain = generate("wireshark", model_for(Dialect()))["tbus.lua"]
+    plain = generate("wireshark", tbus())["tbus.lua"]
     assert (tmp_path / "tbus.lua").read_text("utf-8") == plain
     assert (tmp_path / "retcp.lua").exists()
     command[1] = "cpp"

@@ -1,11 +1,11 @@
 import pytest
 
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.dialects import DEFAULT
 from tests.generators.scapy.probe import imported
 
 
 @pytest.fixture
 def layers():
-    with imported(model_for(DEFAULT)) as module:
+    with imported(tbus(DEFAULT)) as module:
         yield module

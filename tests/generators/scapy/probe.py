@@ -1,63 +1,71 @@
-"""The generated Scapy layer, imported."""
+"""The generated Scapy module, imported."""
 
 from contextlib import contextmanager
 from types import ModuleType
 
 from scapy.layers.inet import TCP
+from scapy.packet import Packet
 
-from tbus.generators.dissectors.scapy.names import field_name
+from tbus.generators.dissectors import scapy
 from tbus.generators.targets import generate
-from tbus.spec.model import Kind
+from tbus.spec.protocols.tbus.protocol import TBus
+
+
+def source_of(protocol):
+    files = generate("scapy", protocol) if isinstance(protocol, TBus) else scapy.render(protocol)
+    return files[f"{protocol.name}_scapy.py"]
 
 
 @contextmanager
-def imported(model):
-    """The module of a model. Its binding to the port ends with the block."""
-    module, bindings = ModuleType("tbus_scapy"), TCP.payload_guess[:]
-    source = generate("scapy", model)["tbus_scapy.py"]
+def imported(protocol):
+    """The module's binding to its port ends with the block."""
+    module, bindings = ModuleType(f"{protocol.name}_scapy"), TCP.payload_guess[:]
     try:
-        exec(compile(source, "tbus_scapy.py", "exec"), vars(module))
+        exec(compile(source_of(protocol), module.__name__, "exec"), vars(module))
         yield module
     finally:
         TCP.payload_guess = bindings
 
 
-def roundtrip(model, packets):
-    """Each in the shape of the vectors and built anew from that, or None if it is malformed."""
-    with imported(model) as module:
-        return [_roundtrip(data, module, model) for data in packets]
+def roundtrip(protocol, packets):
+    """Each as `to_plain` gives it and built anew from its values, or None if it is malformed."""
+    with imported(protocol) as module:
+        return [_roundtrip(data, module) for data in packets]
 
 
-def _roundtrip(data, module, model):
-    layer = module.TBus(data)
+def _roundtrip(data, module):
+    layer = module.ANY_LAYER(data)
     assert bytes(layer) == data
-    assert bool(layer.malformed) == isinstance(layer, module.TBusMalformed)
+    assert bool(layer.malformed) == isinstance(layer, module.MALFORMED_LAYER)
     if layer.malformed or layer.payload:
         return None
-    plain = _plain(layer, model)
-    return plain, bytes(_built(plain, module, model))
+    return _plain(layer, module), bytes(_built(layer, module))
 
 
-def _plain(layer, model):
-    [layout] = [each for each in model.packets if each.type == layer.type]
-    plain = {"type": layout.name}
-    plain |= {flag.name: bool(getattr(layer, field_name(flag.name))) for flag in layout.flags}
-    for field in layout.values:
-        value = getattr(layer, field_name(field.name))
-        if field.kind is Kind.PACKETS:
-            plain[field.name] = [_plain(inner, model) for inner in value]
-        elif value is not None:
-            plain[field.name] = value.hex() if field.kind is Kind.BYTES else value
+def _members(layer, module):
+    """The fields that are no constants and no lengths."""
+    fields = (getattr(field, "fld", field) for field in layer.fields_desc)
+    names = [field.name for field in fields if type(field) in (module.Value, module.Layers)]
+    return {name: getattr(layer, name) for name in names if getattr(layer, name) is not None}
+
+
+def _plain(value, module):
+    if isinstance(value, list):
+        return [_plain(item, module) for item in value]
+    if not isinstance(value, Packet):
+        return value.hex() if isinstance(value, bytes) else value
+    plain = {}
+    if isinstance(value, module.Message) and len(module.LAYERS) > 1:
+        plain["type"] = value.name.split()[-1]
+    for name, member in _members(value, module).items():
+        plain["payload" if name == "load" else name.removesuffix("_")] = _plain(member, module)
     return plain
 
 
-def _built(plain, module, model):
-    layout = model.packet(plain["type"])
-    values = {name: value for name, value in plain.items() if name != "type"}
-    for field in layout.values:
-        if field.kind is Kind.PACKETS:
-            values[field.name] = [_built(inner, module, model) for inner in plain[field.name]]
-        elif field.kind is Kind.BYTES:
-            values[field.name] = bytes.fromhex(plain[field.name])
-    layer = getattr(module, f"TBus{layout.class_name}")
-    return layer(**{field_name(name): value for name, value in values.items()})
+def _built(value, module):
+    if isinstance(value, list):
+        return [_built(item, module) for item in value]
+    if not isinstance(value, Packet):
+        return value
+    members = _members(value, module)
+    return type(value)(**{name: _built(member, module) for name, member in members.items()})

@@ -12,7 +12,7 @@ from scapy.packet import fuzz
 from tbus.codec import codec_for
 from tbus.codec.tbus.plain import from_plain
 from tbus.generators.targets import generate
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.dialects import ALL_DIFFERENT, DEFAULT
 from tests.generators.scapy.probe import roundtrip
 from tests.generators.wireshark.corpus import corpus
@@ -22,7 +22,7 @@ from tests.shared_files import read_vectors
 def test_agrees_with_the_vectors():
     vectors = read_vectors("packet") + read_vectors("malformed")
     packets = [bytes.fromhex(each["hex"]) for each in vectors]
-    assert roundtrip(model_for(DEFAULT), packets) == [
+    assert roundtrip(tbus(DEFAULT), packets) == [
         (each["packet"], data) if "packet" in each else None
         for each, data in zip(vectors, packets, strict=True)
     ]
@@ -35,26 +35,26 @@ def test_agrees_with_the_vectors():
 )
 def test_agrees_with_the_schema_on_valid_and_damaged_packets(dialect):
     verdicts, encode = corpus(dialect), codec_for(dialect).encode
-    assert roundtrip(model_for(dialect), [*verdicts]) == [
+    assert roundtrip(tbus(dialect), [*verdicts]) == [
         plain and (plain, encode(from_plain(plain))) for plain in verdicts.values()
     ]
 
 
 def test_source_passes_ruff():
-    source = generate("scapy", model_for(DEFAULT))["tbus_scapy.py"]
+    source = generate("scapy", tbus(DEFAULT))["tbus_scapy.py"]
     command = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F,E9,B", "-"]
     done = subprocess.run(command, input=source, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
 
 def test_every_layer_is_valid_and_shown_by_default(layers):
-    for layout in model_for(DEFAULT).packets:
-        packet = getattr(layers, f"TBus{layout.class_name}")()
+    for message in tbus(DEFAULT).schema.messages:
+        packet = getattr(layers, f"TBus{message.struct.name}")()
         assert packet.malformed is None
         frame = IP(bytes(IP(src="127.0.0.1") / TCP() / packet))
         assert type(frame[layers.TBus]) is type(packet)
-        assert f"TBus {layout.name}" in frame.summary()
-        assert f"type      = {layout.name}" in packet.show2(dump=True)
+        assert f"TBus {message.name}" in frame.summary()
+        assert f"type      = {message.name}" in packet.show2(dump=True)
 
 
 @pytest.mark.parametrize(

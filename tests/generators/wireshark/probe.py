@@ -9,16 +9,17 @@ from xml.etree import ElementTree
 from tbus.common.address import Address
 from tbus.common.pcap import Capture
 from tbus.generators.targets import generate
-from tbus.spec.model import Kind
 from tbus.spec.protocols.tbus.constants import DEFAULT_PORT
+from tbus.spec.schema.analysis import members
+from tbus.spec.schema.model import Bool, Bytes, Int, List
 
 
 class Bench:
-    """A folder with the dissector of a model, and one capture."""
+    """A folder with the dissector of some kind of TBus, and one capture."""
 
-    def __init__(self, model, folder):
+    def __init__(self, protocol, folder):
         self.script, self.pcap = folder / "tbus.lua", folder / "bus.pcap"
-        self.script.write_text(generate("wireshark", model)["tbus.lua"], encoding="utf-8")
+        self.script.write_text(generate("wireshark", protocol)["tbus.lua"], encoding="utf-8")
 
     @contextmanager
     def recording(self, port=DEFAULT_PORT):
@@ -48,10 +49,10 @@ class Bench:
         return [row[1:] for row in rows]
 
 
-def decode(model, packets):
+def decode(protocol, packets):
     """Each in the shape of the vectors, or None unless it is shown as one sound packet."""
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(model, Path(folder))
+        bench = Bench(protocol, Path(folder))
         with bench.recording() as connect:
             for number, data in enumerate(packets):
                 client, _ = connect(number)
@@ -66,38 +67,39 @@ def decode(model, packets):
         pdml = bench.tshark(*options)
     assert "_ws.lua.error" not in pdml
     frames = iter(ElementTree.fromstring(pdml))
-    return [_frame(next(frames), model) if data else None for data in packets]
+    return [_frame(next(frames), protocol) if data else None for data in packets]
 
 
-def _frame(frame, model):
+def _frame(frame, protocol):
     shown = frame.findall("proto[@name='tbus']")
     assert shown
     if {"tbus.malformed", "tbus.incomplete"} & {node.get("name") for node in frame.iter()}:
         return None
-    return _plain(shown[0], model) if len(shown) == 1 else None
+    return _plain(shown[0], protocol) if len(shown) == 1 else None
 
 
-def _plain(packet, model):
+def _plain(packet, protocol):
     nodes = {node.get("name").removeprefix("tbus."): node for node in packet}
-    [layout] = [each for each in model.packets if each.type == int(nodes["type"].get("show"))]
-    for block in (field for field in layout.body if field.kind is Kind.PROPERTIES):
-        nodes |= {node.get("name").removeprefix("tbus."): node for node in nodes[block.name]}
-    plain = {"type": layout.name}
-    plain |= {flag.name: nodes[flag.name].get("show") in ("1", "True") for flag in layout.flags}
-    for field in layout.values:
-        if field.name in nodes:
-            plain[field.name] = _value(nodes[field.name], field, model)
-        elif field.kind is Kind.BYTES:
-            plain[field.name] = ""
+    nodes |= {node.get("name").removeprefix("tbus."): node for node in nodes.get("properties", ())}
+    tag = int(nodes["type"].get("show"))
+    [message] = [each for each in protocol.schema.messages if each.tag == tag]
+    plain = {"type": message.name}
+    for member in members(message.struct):
+        if member.name in nodes:
+            plain[member.name] = _value(nodes[member.name], member.type, protocol)
+        elif isinstance(member.type, Bytes):
+            plain[member.name] = ""
     return plain
 
 
-def _value(node, field, model):
-    if field.kind is Kind.UINT:
+def _value(node, type_, protocol):
+    if isinstance(type_, Bool):
+        return node.get("show") in ("1", "True")
+    if isinstance(type_, Int):
         return int(node.get("show"))
-    if field.kind is Kind.PACKETS:
-        return [_plain(inner, model) for inner in node]
-    if field.kind is Kind.BYTES:
+    if isinstance(type_, List):
+        return [_plain(inner, protocol) for inner in node]
+    if isinstance(type_, Bytes):
         return node.get("value")
     text = bytes.fromhex(node.get("value", "")).decode()
     shown = text.replace("\0", "\N{SYMBOL FOR NULL}")

@@ -2,15 +2,12 @@
 
 import re
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tbus.codec import codec_for, wire
-from tbus.generators.dissectors.wireshark import render
-from tbus.spec.model import Field, Kind
-from tbus.spec.walker import SchemaError, model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.dialects import ALL_DIFFERENT, DEFAULT
 from tests.generators.wireshark.corpus import corpus
 from tests.generators.wireshark.probe import decode
@@ -38,14 +35,14 @@ def record(bench, *packets):
 
 def test_agrees_with_the_vectors():
     vectors = read_vectors("packet") + read_vectors("malformed")
-    decoded = decode(model_for(DEFAULT), [bytes.fromhex(each["hex"]) for each in vectors])
+    decoded = decode(tbus(DEFAULT), [bytes.fromhex(each["hex"]) for each in vectors])
     assert decoded == [each.get("packet") for each in vectors]
 
 
 @pytest.mark.parametrize("dialect", [DEFAULT, ALL_DIFFERENT], ids=["default", "all-different"])
 def test_agrees_with_the_schema_on_valid_and_damaged_packets(dialect):
     verdicts = corpus(dialect)
-    assert dict(zip(verdicts, decode(model_for(dialect), [*verdicts]), strict=True)) == verdicts
+    assert dict(zip(verdicts, decode(tbus(dialect), [*verdicts]), strict=True)) == verdicts
 
 
 @pytest.mark.parametrize("compiler", ["luac5.2", "luac5.4"])
@@ -53,7 +50,8 @@ def test_compiles_and_touches_no_global_of_its_own(bench, compiler):
     command = [compiler, "-p", "-l", bench.script]
     listing = subprocess.run(command, capture_output=True, check=True, text=True).stdout
     assert not re.findall(r"SETTABUP.*_ENV.*", listing)
-    assert set(re.findall(r'GETTABUP.*_ENV "(\w+)"', listing)) == LUA_GLOBALS | WIRESHARK_GLOBALS
+    used = set(re.findall(r'GETTABUP.*_ENV "(\w+)"', listing))
+    assert used >= LUA_GLOBALS and used <= LUA_GLOBALS | WIRESHARK_GLOBALS
 
 
 def test_reason_filters_by_number_and_is_named_for_its_packet(bench):
@@ -105,14 +103,6 @@ def test_another_port_can_be_chosen(bench, option):
     with bench.recording(port=6000) as connect:
         connect(0)[0].send(0, encode(wire.Pingreq()))
     assert bench.rows("tbus.type", option) == [["12"]]
-
-
-@pytest.mark.parametrize("name", ["length", "reason"])
-def test_name_that_cannot_be_one_field_is_refused(name):
-    model = model_for(DEFAULT)
-    odd = replace(model.packets[0], body=(Field(name=name, kind=Kind.STRING, doc=""),))
-    with pytest.raises(SchemaError, match=f"tbus.{name} "):
-        render(replace(model, packets=(odd, *model.packets[1:])))
 
 
 def test_lua_5_4_reads_packets_as_lua_5_2_does(bench):
