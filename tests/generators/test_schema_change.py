@@ -65,12 +65,13 @@ def test_python_targets(model, tmp_path, target, module):
     assert found == ROUND_TRIPS
 
 
-@pytest.mark.parametrize(
-    "roundtrip", [building.roundtrip, scapy_probe.roundtrip], ids=["cpp", "scapy"]
-)
-def test_other_codecs(model, roundtrip):
-    assert roundtrip(model, INPUTS) == ROUND_TRIPS
+def test_cpp(model):
+    assert building.roundtrip(model, INPUTS) == ROUND_TRIPS
+
+
+def test_scapy(model):
+    assert scapy_probe.roundtrip(model.protocol, INPUTS) == ROUND_TRIPS
 
 
 def test_dissector(model):
-    assert wireshark_probe.decode(model, INPUTS) == [*NEW_PACKETS.values(), None]
+    assert wireshark_probe.decode(model.protocol, INPUTS) == [*NEW_PACKETS.values(), None]
