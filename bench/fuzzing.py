@@ -22,14 +22,14 @@ from tests.fuzz.campaigns import until_first_finding
 
 def search(seconds, name):
     campaign = asyncio.run(until_first_finding(command_for(name), seconds))
-    for finding in campaign.ledger.findings[:1]:
+    for finding in campaign.log.findings[:1]:
         steps = len(finding.failure.play.story)
         what = f"{finding.rule} {finding.failure.check}, {steps} steps, {finding.found_after:.0f} s"
         print(f"{name:44}{CATALOG[name].rule or '':9}{what}", flush=True)
         if finding.found_after <= seconds:
             return finding.rule, steps, finding.found_after
         return None
-    flaky = f", {len(campaign.ledger.flaky)} flaky" * bool(campaign.ledger.flaky)
+    flaky = f", {len(campaign.log.flaky)} flaky" * bool(campaign.log.flaky)
     print(
         f"{name:44}{CATALOG[name].rule or '':9}nothing in {campaign.scripts} scripts{flaky}",
         flush=True,

@@ -92,11 +92,11 @@ def fuzz(
     from .engine.cache import move_hypothesis_cache
 
     move_hypothesis_cache()  # before any strategy is made
-    from .tbus import finding, jobs
+    from .tbus import finding_file, jobs
 
     gc.freeze()  # or each collection during a workload would walk through all the libraries
     check_above_zero({"--seconds": seconds, "--timeout": timeout, "--wait": wait or None})
-    stored = finding.load(replay) if replay else None
+    stored = finding_file.load(replay) if replay else None
     files = Tls(cafile, certfile, keyfile)
     first = TBusSettings(
         address=read_address(address, spawn),

@@ -78,9 +78,9 @@ class Scope:
 
 
 class Setting:
-    def __init__(self, dice: Random, scope: Scope) -> None:
-        self._dice = dice
-        self.features = {each for each in Feature if dice.random() < _CHANCES.get(each, 0.5)}
+    def __init__(self, rng: Random, scope: Scope) -> None:
+        self._rng = rng
+        self.features = {each for each in Feature if rng.random() < _CHANCES.get(each, 0.5)}
         if not (scope.disruptive and scope.has_mesh):
             self.features.discard(Feature.MESH)
         if not scope.disruptive:
@@ -88,78 +88,76 @@ class Setting:
         if scope.has_timers:
             self.features -= {Feature.LIMIT, Feature.HOSTILITY, Feature.ODDITIES, Feature.CONTENTS}
             self.features |= {Feature.STORAGE}
-        topics, wildcards = _vocabulary(dice)
-        self.topics = topics[: dice.choice((1, 2, 4, 4))]
+        topics, wildcards = _vocabulary(rng)
+        self.topics = topics[: rng.choice((1, 2, 4, 4))]
         self.filters = [*topics, *wildcards]
-        self.ids = dice.choice(_ID_STYLES)
-        self.id_words = _id_words(dice) if dice.random() < 0.3 else ()
-        self.packet_ids = (1, 1, 2, *dice.sample(values.PACKET_IDS, 2))
-        self.endings = ("disconnect", *dice.sample(list(ENDINGS), 2))
-        self._timeouts: tuple[int, ...] = dice.choice(_TIMERS) if scope.has_timers else (0,)
-        if scope.disruptive and dice.random() < 0.5:
-            self._timeouts += tuple(dice.sample(values.TIMEOUTS, 2 - scope.has_timers))
-        payloads = dice.choice(list(values.PAYLOADS.values()))
+        self.ids = rng.choice(_ID_STYLES)
+        self.id_words = _id_words(rng) if rng.random() < 0.3 else ()
+        self.packet_ids = (1, 1, 2, *rng.sample(values.PACKET_IDS, 2))
+        self.endings = ("disconnect", *rng.sample(list(ENDINGS), 2))
+        self._timeouts: tuple[int, ...] = rng.choice(_TIMERS) if scope.has_timers else (0,)
+        if scope.disruptive and rng.random() < 0.5:
+            self._timeouts += tuple(rng.sample(values.TIMEOUTS, 2 - scope.has_timers))
+        payloads = rng.choice(list(values.PAYLOADS.values()))
         self._contents: list[dict[str, Any]] = [
-            {"payload": dice.choice(("binary", "empty", "same"))},
-            {"data": dice.choice(payloads).hex()},
-            {"length": min(GENTLE_LENGTH, dice.choice(values.SIZES))},
-            {"length": dice.choice((127, 128, 16383, 16384, 70_000)) - dice.choice((0, 0, 25))},
+            {"payload": rng.choice(("binary", "empty", "same"))},
+            {"data": rng.choice(payloads).hex()},
+            {"length": min(GENTLE_LENGTH, rng.choice(values.SIZES))},
+            {"length": rng.choice((127, 128, 16383, 16384, 70_000)) - rng.choice((0, 0, 25))},
         ]
 
     def has(self, feature: Feature, chance: float = 1) -> bool:
-        return feature in self.features and self._dice.random() < chance
+        return feature in self.features and self._rng.random() < chance
 
     def travel(self) -> dict[str, Any]:
-        return self._dice.choice(_TRAVELS) if self.has(Feature.TRAVEL, 0.6) else {}
+        return self._rng.choice(_TRAVELS) if self.has(Feature.TRAVEL, 0.6) else {}
 
     def content(self) -> dict[str, Any]:
-        return self._dice.choice(self._contents) if self.has(Feature.CONTENTS, 0.6) else {}
+        return self._rng.choice(self._contents) if self.has(Feature.CONTENTS, 0.6) else {}
 
     def message(self, **fixed: Any) -> Message:
-        dice = self._dice
+        rng = self._rng
         is_request = fixed.get("request", self.has(Feature.REQUESTS, 0.3))
-        is_kept = dice.random() < 0.9 if is_request else self.has(Feature.STORAGE, 0.7)
+        is_kept = rng.random() < 0.9 if is_request else self.has(Feature.STORAGE, 0.7)
         life = fixed.get(
-            "life", Life.LONG if is_kept else dice.choice((Life.NONE, Life.NONE, Life.ZERO))
+            "life", Life.LONG if is_kept else rng.choice((Life.NONE, Life.NONE, Life.ZERO))
         )
         chosen = {
-            "topic": dice.choice(self.topics),
+            "topic": rng.choice(self.topics),
             "request": is_request,
-            "packet_id": dice.choice(self.packet_ids) if is_request else 1,
+            "packet_id": rng.choice(self.packet_ids) if is_request else 1,
             "priority": self.has(Feature.PRIORITY, 0.4),
             "life": life,
-            "timeout": dice.choice(self._timeouts) if life is Life.LONG else 0,
+            "timeout": rng.choice(self._timeouts) if life is Life.LONG else 0,
         }
         return Message(**chosen | self.content() | fixed)
 
 
-def _neighbours_in(dice: Random, count: int) -> list[str]:
-    family = dice.choice(list(values.WORDS.values()))
-    start = dice.randrange(len(family) - count + 1)
+def _neighbours_in(rng: Random, count: int) -> list[str]:
+    family = rng.choice(list(values.WORDS.values()))
+    start = rng.randrange(len(family) - count + 1)
     return list(family[start : start + count])
 
 
-def _long_name(dice: Random) -> int:
-    return dice.choice([each for each in values.LENGTHS if each < _LONGEST_NAME]) - PREFIX_BYTES
+def _long_name(rng: Random) -> int:
+    return rng.choice([each for each in values.LENGTHS if each < _LONGEST_NAME]) - PREFIX_BYTES
 
 
-def _vocabulary(dice: Random) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    kind = dice.random()
+def _vocabulary(rng: Random) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    kind = rng.random()
     if kind < 0.55:
-        return dice.choice(_VOCABULARIES)
+        return rng.choice(_VOCABULARIES)
     if kind < 0.88:
-        one, other = dice.sample(_neighbours_in(dice, 2), 2)
+        one, other = rng.sample(_neighbours_in(rng, 2), 2)
         return (one, other, f"{one}/{other}", f"{other}/{one}"), (f"{one}/#", f"{other}/#")
-    stem = (
-        f"{{{_long_name(dice) - 1}}}" if kind < 0.95 else f"{{{dice.choice(values.DEPTHS[:19])}/}}"
-    )
+    stem = f"{{{_long_name(rng) - 1}}}" if kind < 0.95 else f"{{{rng.choice(values.DEPTHS[:19])}/}}"
     return (f"{stem}a", f"{stem}b", f"{stem}a/b"), (f"{stem}a/#", "#")
 
 
-def _id_words(dice: Random) -> tuple[str, ...]:
-    if dice.random() < 0.7:
-        return tuple(_neighbours_in(dice, len(CLIENTS)))
-    size = _long_name(dice) - 2
+def _id_words(rng: Random) -> tuple[str, ...]:
+    if rng.random() < 0.7:
+        return tuple(_neighbours_in(rng, len(CLIENTS)))
+    size = _long_name(rng) - 2
     return tuple(f"{{{size}}}{each}" for each in CLIENTS)
 
 

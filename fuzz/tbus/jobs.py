@@ -10,8 +10,7 @@ from tbus.common.cli import Exit
 from tbus.common.errors import CannotDo
 from tbus.conformance.suites.tbus.extensions import asking_capabilities
 from tbus.conformance.suites.tbus.harness.bus import Bus
-from tbus.conformance.suites.tbus.harness.target import TBusTarget
-from tbus.conformance.suites.tbus.probes import wildcard_subscriber as bystander
+from tbus.conformance.suites.tbus.harness.target import GENTLE_STORED_ITEMS, TBusTarget
 from tbus.conformance.suites.tbus.probes.neighbour_loss import fails_on_neighbour_loss
 from tbus.conformance.suites.tbus.probes.preflight import preflight
 from tbus.conformance.suites.tbus.probes.room import ask_room, why_not_store
@@ -19,17 +18,19 @@ from tbus.conformance.suites.tbus.probes.timing import measure_pace
 from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.spec.protocols.tbus.rules import Profile
 
-from . import report
+from ..engine.campaign import INTERRUPTED
+from ..engine.findings import Finding, FindingLog
+from ..engine.outcome import PlayMode
+from ..engine.runner import Runner, ServerGone
+from . import finding_file, report
+from .adapter import TBusAdapter, TBusRunner, look_for_wildcard_subscriber
 from .blame import rule_of
 from .campaign import Campaign
-from .finding import Finding, Stored
-from .ledger import Ledger
 from .plan import Plan
 from .script import Script
-from .trial import BrokerGone, Trials
 
 
-async def _get_to_know(target: TBusTarget, settings: TBusSettings) -> None:
+async def _probe(target: TBusTarget, settings: TBusSettings) -> None:
     await preflight(target, 0 if target.launcher else settings.wait)
     async with asking_capabilities(target):
         await measure_pace(target)
@@ -41,51 +42,53 @@ async def _get_to_know(target: TBusTarget, settings: TBusSettings) -> None:
 
 
 @contextlib.asynccontextmanager
-async def open_trials(brokers: list[TBusSettings]) -> AsyncIterator[Trials]:
+async def open_runner(brokers: list[TBusSettings]) -> AsyncIterator[TBusRunner]:
     async with contextlib.AsyncExitStack() as stack:
         targets = [await stack.enter_async_context(TBusTarget.open(each)) for each in brokers]
         for target, settings in zip(targets, brokers, strict=True):
-            await _get_to_know(target, settings)
-        # The probes have been there, so the broker does not count as fresh.
-        yield Trials(targets, history=[Script()])
+            await _probe(target, settings)
+        # The probes have used the broker, so it does not count as fresh.
+        mode = PlayMode(most_stored=GENTLE_STORED_ITEMS)
+        yield Runner(TBusAdapter(), targets, mode, history=[Script()])
 
 
-async def _why_not_store(trials: Trials, settings: TBusSettings) -> str:
-    for target in trials.targets:
+async def _why_not_store(runner: TBusRunner, settings: TBusSettings) -> str:
+    for target in runner.targets:
         if why := await why_not_store(target, may_store=settings.may_store):
-            for each in trials.targets:
+            for each in runner.targets:
                 each.has_wildcard_subscriber = True  # finding out would store an item
-            trials.terms = replace(trials.terms, most_stored=0)
+            runner.mode = replace(runner.mode, most_stored=0)
             return why
     return ""
 
 
 async def prepare(
-    trials: Trials,
+    runner: TBusRunner,
     settings: TBusSettings,
     seconds: float,
     seed: int,
-    keep: Callable[[Finding], None],
+    keep: Callable[[Finding[Script]], None],
 ) -> Campaign:
-    plan = Plan(seed, trials.targets, disruptive=settings.disruptive)
-    campaign = Campaign(trials, plan, Ledger(keep, settings.strict), seconds)
-    campaign.why_not_stored = await _why_not_store(trials, settings)
-    if settings.disruptive and not trials.can_restart:
-        campaign.gentle_plan = Plan(seed, trials.targets, disruptive=False)
+    plan = Plan(seed, runner.targets, disruptive=settings.disruptive)
+    log = FindingLog(runner.adapter, keep, settings.strict)
+    campaign = Campaign(runner=runner, plan=plan, log=log, seconds=seconds)
+    campaign.why_not_stored = await _why_not_store(runner, settings)
+    if settings.disruptive and not runner.can_restart:
+        campaign.gentle_plan = Plan(seed, runner.targets, disruptive=False)
     return campaign
 
 
 async def run_campaign(brokers: list[TBusSettings], seconds: float, seed: int, out: Path) -> Exit:
     first = brokers[0]
 
-    def keep(finding: Finding) -> None:
-        finding.save(out, first.dialect, seed)
+    def keep(finding: Finding[Script]) -> None:
+        finding_file.save(finding, out, first.dialect, seed)
         against = ["--against", brokers[1].url] if brokers[1:] else []
         against += ["--disruptive"] * bool(against and first.spawn and first.disruptive)
         report.show_finding(finding, first.command(*against, "--replay", str(finding.path)))
 
-    async with open_trials(brokers) as trials:
-        campaign = await prepare(trials, first, seconds, seed, keep)
+    async with open_runner(brokers) as runner:
+        campaign = await prepare(runner, first, seconds, seed, keep)
         progress = asyncio.create_task(report.show_progress(campaign))
         try:
             await campaign.run()
@@ -93,40 +96,41 @@ async def run_campaign(brokers: list[TBusSettings], seconds: float, seed: int, o
             progress.cancel()
             await asyncio.wait([progress])
     report.summarise(campaign, out, seed, first)
-    if campaign.ledger.findings:
+    if campaign.log.findings:
         return Exit.AT_FAULT
-    if campaign.ending == "interrupted":
+    if campaign.ending == INTERRUPTED:
         raise CannotDo("the campaign was interrupted")
     if campaign.ending:
         raise CannotDo(campaign.ending)
-    if how := campaign.examiner.unexplained:
-        raise CannotDo(f"the broker stopped answering ({how}), and no script brings that about")
+    if how := campaign.triage.unexplained:
+        raise CannotDo(
+            f"the broker stopped answering ({how}), and no script makes that happen again"
+        )
     if not campaign.scripts:
         raise CannotDo("no script could be played to its end: the broker is full, or too slow")
     return Exit.FINE
 
 
-async def replay(brokers: list[TBusSettings], stored: Stored) -> Exit:
-    async with open_trials(brokers) as trials:
-        why_not_stored = await _why_not_store(trials, brokers[0])
+async def replay(brokers: list[TBusSettings], stored: finding_file.Stored) -> Exit:
+    async with open_runner(brokers) as runner:
+        why_not_stored = await _why_not_store(runner, brokers[0])
         if why_not_stored and stored.script.may_store:
             raise CannotDo(f"the script stores items, but {why_not_stored}")
-        for target in trials.targets:
-            if not (target.launcher or target.has_wildcard_subscriber):
-                target.has_wildcard_subscriber = await bystander.has_wildcard_subscriber(target)
-        trials.terms = replace(trials.terms, waived=stored.waived)
+        for target in runner.targets:
+            await look_for_wildcard_subscriber(target)
+        runner.mode = replace(runner.mode, waived=stored.waived)
         if stored.script.before or stored.script.is_workload:
-            await trials.restart()
+            await runner.restart()
         try:
-            failure = await trials.run(stored.script, None, thorough=True)
-        except BrokerGone as gone:
+            failure = await runner.run(stored.script, None, checks_alive=True)
+        except ServerGone as gone:
             failure = gone.failure
     if failure:
         report.show_failure("STILL FAILS", rule_of(failure, is_minimal=True), failure)
         return Exit.AT_FAULT
-    assert trials.last
-    if not trials.last.is_whole:
-        why = trials.last.skipped or "the broker is full, or too slow"
+    assert runner.last
+    if not runner.last.is_complete:
+        why = runner.last.skipped or "the broker is full, or too slow"
         raise CannotDo(f"the script could not be played to its end: {why}")
     print("The script now passes.")
     return Exit.FINE

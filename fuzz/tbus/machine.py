@@ -2,33 +2,31 @@
 
 It touches no socket. So a seed always gives the same scripts, whatever the broker does and
 however long it takes, and a deadline never interrupts Hypothesis inside a step. Hypothesis picks
-the rules and the damage. The details come from dice that it seeds, as a draw for each would take
+the rules and the damage. The details come from rng that it seeds, as a draw for each would take
 longer than playing the step.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import count
+from functools import partial
 from random import Random
-from typing import Any, ClassVar
+from typing import Any
 
-from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     precondition,
     rule,
-    run_state_machine_as_test,
 )
 
 from tbus.codec import wire
 from tbus.conformance.suites.tbus.harness import values
 
+from ..engine.batches import in_batches
 from .choices import BAD_FILTERS, CLIENTS, NEIGHBOURS, NEWEST, Feature, Scope, Setting, damage_in
 from .script import EVERYTHING, GENTLE_BURST, Life, Message, Op, Script, Step
 
-_SCRIPTS_A_BATCH = 8
 _RULES_A_SCRIPT = 24
 _RULES_WITH_TIMERS = 5
 
@@ -40,33 +38,30 @@ def _with(*features: Feature) -> Callable[[Any], Any]:
 class Conversation(RuleBasedStateMachine):
     """Knows just enough of the broker's state to choose steps that are likely to apply."""
 
-    finished: ClassVar[list[Script]]
-    scope: ClassVar[Scope]
-    salt: ClassVar[str]
-
-    def __init__(self) -> None:
+    def __init__(self, scope: Scope, batch_seed: str, finished: list[Script]) -> None:
         super().__init__()
+        self.scope, self.batch_seed, self.finished = scope, batch_seed, finished
         self.steps: list[Step] = []
         self.online: list[str] = []
         self.away: list[str] = []
         self.departed: set[str] = set()
         self.held: list[tuple[str, str]] = []
         self.requests = self.forwarded = 0
-        self.dice = Random(0)
-        self.setting = Setting(self.dice, self.scope)
+        self.rng = Random(0)
+        self.setting = Setting(self.rng, self.scope)
 
     @initialize(number=st.integers(0, 1 << 32))
     def begin(self, number: int) -> None:
-        self.dice = dice = Random(f"{self.salt}/{number}")
-        self.setting = setting = Setting(dice, self.scope)
-        neighbours = NEIGHBOURS[: dice.randint(1, 2) * setting.has(Feature.MESH)]
+        self.rng = rng = Random(f"{self.batch_seed}/{number}")
+        self.setting = setting = Setting(rng, self.scope)
+        neighbours = NEIGHBOURS[: rng.randint(1, 2) * setting.has(Feature.MESH)]
         self.away = [*CLIENTS, *neighbours]
-        if self.scope.disruptive and not self.scope.has_timers and dice.random() < 0.12:
+        if self.scope.disruptive and not self.scope.has_timers and rng.random() < 0.12:
             setting.filters.append(EVERYTHING)
-        for who in (*CLIENTS[:3], *neighbours[: dice.randint(1, 2)]):
+        for who in (*CLIENTS[:3], *neighbours[: rng.randint(1, 2)]):
             self.arrive(who)
         if setting.has(Feature.LIMIT):
-            self.add(Op.LIMIT, number=dice.choice((1, 2, 2, 0, 1, 2, 3)))
+            self.add(Op.LIMIT, number=rng.choice((1, 2, 2, 0, 1, 2, 3)))
 
     def teardown(self) -> None:
         if self.steps:
@@ -76,7 +71,7 @@ class Conversation(RuleBasedStateMachine):
                 self.arrive(who)
             self.add(Op.CONNECT, who="z")
             self.add(Op.SUBSCRIBE, who="z", name="#")
-            setting, dollar = self.setting, self.dice.random() < 0.1
+            setting, dollar = self.setting, self.rng.random() < 0.1
             script = Script(ids=setting.ids, words=setting.id_words, dollar=dollar)
             self.finished.append(replace(script, steps=tuple(self.steps)))
 
@@ -86,28 +81,28 @@ class Conversation(RuleBasedStateMachine):
         self.steps.append(Step(op=op, **values))
 
     def someone(self) -> str:
-        return self.dice.choice(self.online)
+        return self.rng.choice(self.online)
 
     def some_filter(self) -> str:
-        return self.dice.choice(self.setting.filters)
+        return self.rng.choice(self.setting.filters)
 
     def some_id(self) -> int:
-        return self.dice.choice(self.setting.packet_ids)
+        return self.rng.choice(self.setting.packet_ids)
 
     def candidate(self) -> int:
-        return self.dice.randint(0, NEWEST)
+        return self.rng.randint(0, NEWEST)
 
     def has_neighbour(self) -> bool:
         return any(each in self.online for each in NEIGHBOURS)
 
     def arrive(self, who: str, **more: Any) -> None:
-        seconds = self.dice.choice(values.KEEP_ALIVES) * (self.dice.random() < 0.5)
+        seconds = self.rng.choice(values.KEEP_ALIVES) * (self.rng.random() < 0.5)
         self.add(Op.CONNECT, who=who, seconds=seconds, **more)
         self.away.remove(who)
         self.online.append(who)
 
     def depart(self, who: str) -> None:
-        self.add(Op.LEAVE, who=who, how=self.dice.choice(self.setting.endings))
+        self.add(Op.LEAVE, who=who, how=self.rng.choice(self.setting.endings))
         self.online.remove(who)
         self.away.append(who)
         self.departed.add(who)
@@ -123,8 +118,8 @@ class Conversation(RuleBasedStateMachine):
         self.add(Op.RESPOND, number=number, messages=(response,), **self.setting.travel())
 
     def pause(self, chance: float = 0.5) -> None:
-        if self.scope.has_timers and self.dice.random() < chance:
-            self.add(Op.WAIT, how=self.dice.choice(("before", "after", "after")))
+        if self.scope.has_timers and self.rng.random() < chance:
+            self.add(Op.WAIT, how=self.rng.choice(("before", "after", "after")))
 
     # The rules
 
@@ -132,9 +127,9 @@ class Conversation(RuleBasedStateMachine):
     @rule()
     def connect(self) -> None:
         # The latest to leave is the likeliest to have something waiting.
-        who = self.dice.choice([*self.away, self.away[-1]])
+        who = self.rng.choice([*self.away, self.away[-1]])
         cuts = self.setting.travel().get("cuts", ())
-        self.arrive(who, clean_start=self.dice.random() < 0.35, cuts=cuts)
+        self.arrive(who, clean_start=self.rng.random() < 0.35, cuts=cuts)
 
     @_with(Feature.ENDINGS)
     @rule()
@@ -150,7 +145,7 @@ class Conversation(RuleBasedStateMachine):
         for _ in range(min(self.requests, 2)):
             self.answer(self.candidate())
         self.pause()
-        self.arrive(who, clean_start=self.dice.random() < 0.35)
+        self.arrive(who, clean_start=self.rng.random() < 0.35)
 
     @rule()
     def subscribe(self) -> None:
@@ -174,25 +169,25 @@ class Conversation(RuleBasedStateMachine):
     @rule()
     def unsubscribe(self) -> None:
         who, name = self.someone(), self.some_filter()
-        if self.held and self.dice.random() < 0.7:
-            who, name = self.held.pop(self.dice.randrange(len(self.held)))
+        if self.held and self.rng.random() < 0.7:
+            who, name = self.held.pop(self.rng.randrange(len(self.held)))
         self.add(Op.UNSUBSCRIBE, who=who, name=name, number=self.some_id())
         self.send(self.someone(), self.setting.message())
 
     @rule()
     def publish(self) -> None:
-        messages = (self.setting.message() for _ in range(self.dice.choice((1, 1, 2, 3, 4))))
+        messages = (self.setting.message() for _ in range(self.rng.choice((1, 1, 2, 3, 4))))
         self.send(self.someone(), *messages)
 
     @_with(Feature.REQUESTS)
     @rule()
     def call(self) -> None:
         """A request through its whole life, which single steps seldom bring together."""
-        dice, setting, requester = self.dice, self.setting, self.someone()
+        rng, setting, requester = self.rng, self.setting, self.someone()
         request = setting.message(request=True, life=Life.LONG)
         others = [each for each in self.online if each != requester and each in CLIENTS]
         responders, is_stored_first = (
-            others[: dice.randint(1, 2)],
+            others[: rng.randint(1, 2)],
             setting.has(Feature.STORAGE, 0.4),
         )
         if is_stored_first:
@@ -202,8 +197,8 @@ class Conversation(RuleBasedStateMachine):
             self.add(Op.SUBSCRIBE, who=who, name=request.topic)
         if not is_stored_first:
             self.send(requester, request)
-        if dice.random() < 0.35:  # its PacketId is used again
-            self.add(dice.choice((Op.CANCEL, Op.RESPOND)), number=NEWEST, **setting.travel())
+        if rng.random() < 0.35:  # its PacketId is used again
+            self.add(rng.choice((Op.CANCEL, Op.RESPOND)), number=NEWEST, **setting.travel())
             self.send(requester, replace(request, timeout=0))
             if self.scope.has_timers:
                 self.add(Op.WAIT, seconds=min(4, request.timeout + 1))
@@ -211,7 +206,7 @@ class Conversation(RuleBasedStateMachine):
         if is_away:
             self.depart(requester)
         self.pause(0.3)
-        if is_away or dice.random() < 0.6:
+        if is_away or rng.random() < 0.6:
             self.answer(NEWEST)
         else:
             self.add(Op.CANCEL, number=NEWEST, **setting.travel())
@@ -219,17 +214,17 @@ class Conversation(RuleBasedStateMachine):
             self.add(Op.UNSUBSCRIBE, who=who, name=request.topic)
         if is_away:
             self.send(self.someone(), setting.message())
-            self.add(Op.CONNECT, who=dice.choice((self.someone(), "e")), clean_start=True)
+            self.add(Op.CONNECT, who=rng.choice((self.someone(), "e")), clean_start=True)
             self.pause()
-            self.arrive(requester, clean_start=dice.random() < 0.25)
+            self.arrive(requester, clean_start=rng.random() < 0.25)
 
     @_with(Feature.STORAGE)
     @rule()
     def pile_up(self) -> None:
         """Stored items that are alike, of which one is then taken away."""
-        for _ in range(self.dice.randint(2, 3)):
+        for _ in range(self.rng.randint(2, 3)):
             self.send(self.someone(), self.setting.message(topic="unheard", life=Life.LONG))
-        is_acknowledged = self.has_neighbour() and self.dice.random() < 0.7
+        is_acknowledged = self.has_neighbour() and self.rng.random() < 0.7
         self.add(Op.ACKNOWLEDGE if is_acknowledged else Op.CANCEL, number=self.candidate())
         self.pause()
         self.add(Op.SUBSCRIBE, who=(who := self.someone()), name="unheard")
@@ -239,7 +234,7 @@ class Conversation(RuleBasedStateMachine):
     @rule()
     def respond_or_cancel(self) -> None:
         self.pause(0.3)
-        if self.dice.random() < 0.5:
+        if self.rng.random() < 0.5:
             self.answer(self.candidate())
         else:
             self.add(Op.CANCEL, number=self.candidate(), **self.setting.travel())
@@ -252,44 +247,44 @@ class Conversation(RuleBasedStateMachine):
     @_with(Feature.LIMIT)
     @rule()
     def limit(self) -> None:
-        self.add(Op.LIMIT, number=self.dice.choice((0, 1, 2, 2, 3, 3, 10)))
+        self.add(Op.LIMIT, number=self.rng.choice((0, 1, 2, 2, 3, 3, 10)))
 
     @_with(Feature.ODDITIES)
     @rule()
     def something_rare(self) -> None:
-        dice, who, name = self.dice, self.someone(), self.some_filter()
+        rng, who, name = self.rng, self.someone(), self.some_filter()
         heard = [each for _, each in self.held if each in self.setting.topics]
-        topic = dice.choice(heard or self.setting.topics)
-        message, oddity = Message(topic=topic, priority=dice.random() < 0.3), dice.randrange(23)
+        topic = rng.choice(heard or self.setting.topics)
+        message, oddity = Message(topic=topic, priority=rng.random() < 0.3), rng.randrange(23)
         if oddity < 3:
             self.add(Op.PING, who=who, **self.setting.travel())
         elif oddity < 6:
             for _ in range(2):
                 self.send(who, replace(message, payload="same"))
         elif oddity < 10:
-            self.add(Op.CONNECT, who=who, clean_start=dice.random() < 0.5)
+            self.add(Op.CONNECT, who=who, clean_start=rng.random() < 0.5)
         elif oddity < 15:
-            self.add(Op.SUBSCRIBE, who=who, name=dice.choice(BAD_FILTERS))
+            self.add(Op.SUBSCRIBE, who=who, name=rng.choice(BAD_FILTERS))
         elif oddity < 17:
             self.add(Op.SUBSCRIBE, who=who, name=name, repeat=20)
             self.held.append((who, name))
         elif oddity < 20:
-            repeat = dice.choice((20, 20, 20, 70, GENTLE_BURST))
+            repeat = rng.choice((20, 20, 20, 70, GENTLE_BURST))
             self.add(Op.PUBLISH, who=who, messages=(message,), repeat=repeat, bulk=oddity == 17)
         elif oddity == 20:
             self.add(Op.CROWD, name=topic, repeat=10)
             self.send(who, message)
             self.add(Op.CROWD, repeat=0)
         elif self.scope.disruptive and oddity == 21:
-            length = dice.choice((*values.LARGE_SIZES, wire.GUARANTEED_PACKET_BYTES - 5))
+            length = rng.choice((*values.LARGE_SIZES, wire.GUARANTEED_PACKET_BYTES - 5))
             self.add(Op.PUBLISH, who=who, messages=(replace(message, length=length),))
 
     @_with(Feature.HOSTILITY)
     @rule()
     def misbehave(self) -> None:
-        how = self.dice.choice(("publish", "subscribe", "ping", "a/#", "a/#/b", "a#"))
+        how = self.rng.choice(("publish", "subscribe", "ping", "a/#", "a/#/b", "a#"))
         if wire.WILDCARD in how:
-            self.add(Op.WILD_TOPIC, name=how, bulk=self.dice.random() < 0.3)
+            self.add(Op.WILD_TOPIC, name=how, bulk=self.rng.random() < 0.3)
         else:
             self.add(Op.TOO_EARLY, how=how)
 
@@ -303,21 +298,5 @@ class Conversation(RuleBasedStateMachine):
 
 
 def scripts(first_seed: int, scope: Scope) -> Iterator[Script]:
-    """Scripts without end, made in short seeded batches."""
-    finished: list[Script] = []
-    batch_settings = settings(
-        max_examples=_SCRIPTS_A_BATCH,
-        stateful_step_count=_RULES_WITH_TIMERS if scope.has_timers else _RULES_A_SCRIPT,
-        phases=[Phase.generate],
-        database=None,
-        deadline=None,
-        derandomize=False,
-        suppress_health_check=list(HealthCheck),
-        verbosity=Verbosity.quiet,
-    )
-    machine: Any = type("Conversation", (Conversation,), {"finished": finished, "scope": scope})
-    for batch in count():
-        machine.salt = f"{first_seed}/{scope.has_timers}/{batch}"
-        run_state_machine_as_test(seed(machine.salt)(machine), settings=batch_settings)
-        yield from finished[1:]  # the first of a batch is the simplest that there is
-        finished.clear()
+    most_rules = _RULES_WITH_TIMERS if scope.has_timers else _RULES_A_SCRIPT
+    return in_batches(partial(Conversation, scope), f"{first_seed}/{scope.has_timers}", most_rules)

@@ -1,7 +1,6 @@
 """Which script comes next: each dimension gets its share of the time, at the broker's pace."""
 
 import resource
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import count, cycle, islice
@@ -10,6 +9,7 @@ from random import Random
 from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.spec.protocols.tbus.rules import Profile
 
+from ..engine.budget import Budget
 from . import machine, workload_steps
 from .choices import Scope
 from .script import GENTLE_BURST, GENTLE_CLIENTS, GENTLE_LENGTH, Op, Option, Script, Step
@@ -34,37 +34,33 @@ _SHARES: dict[Callable[[Random], Iterator[Step]], float] = {
 _CONVERSATION_SHARE = 24
 _DAMAGE_SHARE = 6
 _EXTENSION_SHARE = 4  # for each
-_FRUITLESS = 300  # so many in a row that do not fit mean that none does
+_MOST_UNFIT = 300  # if this many steps in a row are not allowed, the source has none that is
 _SLOW_SECONDS = 1.5  # of work for a slow broker, in a step that cannot stop halfway
 _FILES_A_CLIENT = 4  # a broker that we start has our limit, and needs room below it
 
 
-class Plan:
+class Plan(Budget[Script]):
     def __init__(self, seed: int, targets: list[TBusTarget], *, disruptive: bool) -> None:
+        super().__init__()
         self._seed = seed
         first = targets[0]
         self._pace = max((each.pace for each in targets), key=lambda pace: pace.packet_seconds)
         has_mesh = first.profile is Profile.FULL
         self._scope = scope = Scope(dialect=first.dialect, disruptive=disruptive, has_mesh=has_mesh)
         self.extensions = [it for it in RUNNERS if all(it in t.capabilities for t in targets)]
-        conversations = map(self._paced, machine.scripts(seed, scope))
-        self._shares: dict[str, float] = {CONVERSATIONS: _CONVERSATION_SHARE}
-        self.sources: dict[str, Iterator[Script]] = {CONVERSATIONS: conversations}
+        self.add(CONVERSATIONS, map(self._paced, machine.scripts(seed, scope)), _CONVERSATION_SHARE)
         for steps, share in _SHARES.items():
-            self.sources[steps.__name__] = self._scripts(steps)
-            self._shares[steps.__name__] = share
+            self.add(steps.__name__, self._scripts(steps), share)
         damages = workload_steps.damages(Random(f"{seed}/damages"), scope.dialect)
-        self.sources["damages"] = (Script(steps=tuple(islice(damages, 10))) for _ in count())
-        self._shares["damages"] = _DAMAGE_SHARE
+        batches = (Script(steps=tuple(islice(damages, 10))) for _ in count())
+        self.add("damages", batches, _DAMAGE_SHARE)
         if self.extensions:
-            self.sources["extensions"] = self._scripts(
-                lambda dice: workload_steps.extensions(dice, self.extensions)
-            )
-            self._shares["extensions"] = _EXTENSION_SHARE * len(self.extensions)
-        # The longest wait a little, so that a shallow fault is found at once.
-        self.spent: dict[str, float] = defaultdict(float, long_cycles=3, long_visits=1, floods=0.1)
+            scripts = self._scripts(lambda rng: workload_steps.extensions(rng, self.extensions))
+            self.add("extensions", scripts, _EXTENSION_SHARE * len(self.extensions))
+        # The longest workloads start a little later, so that a shallow fault is found at once.
+        self.spent.update(long_cycles=3, long_visits=1, floods=0.1)
 
-        # What runs beside the others.
+        # These run in the background.
         has_mesh &= disruptive and not any(each.fails_on_neighbour_loss for each in targets)
         planned = deadlines(Random(f"{seed}/deadlines"), has_mesh=has_mesh)
         drawn = machine.scripts(seed, replace(scope, has_mesh=has_mesh, has_timers=True))
@@ -73,17 +69,9 @@ class Plan:
         self.with_own_brokers = self._scripts(workload_steps.with_own_brokers)
         self.meshes = self._scripts(workload_steps.meshes)
 
-    def next(self) -> tuple[str, Script]:
-        """A script of the dimension that is furthest behind. Add its time to `spent`."""
-        while True:
-            name = min(self.sources, key=lambda each: self.spent[each] / self._shares[each])
-            if script := next(self.sources[name], None):
-                return name, script
-            del self.sources[name]
-
     def _scripts(self, steps: Callable[[Random], Iterator[Step]]) -> Iterator[Script]:
-        fitted = map(self._fitted, steps(Random(f"{self._seed}/{steps.__name__}")))
-        while step := next(filter(None, islice(fitted, _FRUITLESS)), None):
+        allowed = map(self._within_limits, steps(Random(f"{self._seed}/{steps.__name__}")))
+        while step := next(filter(None, islice(allowed, _MOST_UNFIT)), None):
             yield Script(steps=(step,))
 
     def _paced(self, script: Script) -> Script:
@@ -96,7 +84,7 @@ class Plan:
     def _affordable(self, packets: int, seconds: float = _SLOW_SECONDS) -> int:
         return self._pace.affordable(packets, seconds)
 
-    def _fitted(self, step: Step) -> Step | None:
+    def _within_limits(self, step: Step) -> Step | None:
         """As much of the step as the broker and the user allow."""
         scope, step = self._scope, replace(step, options=tuple(dict.fromkeys(step.options)))
         if not (scope.disruptive and scope.has_mesh):

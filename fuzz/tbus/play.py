@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tbus.conformance.engine.outcome import Breach, Inconclusive, ServerFull, Skip
 from tbus.conformance.suites.tbus.harness.target import TBusTarget
-from tbus.conformance.transport.trace import Trace
 
+from ..engine.outcome import Coverage, PlayMode, PlayResult, Violation
 from . import workloads
 from .oracle import (
     connections,
@@ -20,7 +20,7 @@ from .oracle import (
     subscriptions,
 )
 from .oracle.deliveries import check_leftovers
-from .oracle.session import Coverage, Remark, Session, Terms, Violation
+from .oracle.session import Session
 from .script import Op, Script, Step
 
 # Each says whether the step applied.
@@ -43,42 +43,31 @@ _PLAYERS: dict[Op, Callable[[Session, Step], Awaitable[bool]]] = {
 }
 
 
-@dataclass
-class Play:
-    script: Script  # the steps that applied and the rounds that were begun, up to a failure
-    story: list[str]
-    remarks: list[Remark]
-    trace: Trace
-    waived: frozenset[str]
-    seconds: float = 0
-    violation: Violation | None = None
-    is_whole: bool = True  # false if the broker was full, or the script outlived its Timeouts
-    skipped: str = ""  # why it cannot be played on this broker
-
-
-async def play(target: TBusTarget, script: Script, coverage: Coverage, terms: Terms) -> Play:
-    session = Session(target, script, coverage, terms)
-    result = Play(script, session.story, session.remarks, session.trace, terms.waived)
+async def play(
+    target: TBusTarget, script: Script, coverage: Coverage, mode: PlayMode
+) -> PlayResult[Script]:
+    session = Session(target, script, coverage, mode)
+    result = PlayResult(script, session.story, session.observations, session.trace, mode.waived)
     played: list[Step] = []
     try:
         await _play(session, played)
         session.is_suspect = session.is_over
     except Violation as violation:
-        result.violation = _sharpened(session, violation)
+        result.violation = _root_cause(session, violation)
     except (ServerFull, Inconclusive):
-        result.is_whole = False
+        result.is_complete = False
     except Skip as skip:
-        result.is_whole, result.skipped = False, str(skip)
+        result.is_complete, result.skipped = False, str(skip)
         coverage.skipped.add(result.skipped)
     finally:
         session.trace.verdict_at = len(session.trace.events)
         result.seconds = time.monotonic() - session.began
         await session.finish()
     if result.seconds > session.item_timeout - 1 and not script.is_workload:
-        result.violation, result.is_whole = None, False  # items may have expired
+        result.violation, result.is_complete = None, False  # items may have expired
     result.script = replace(script, steps=tuple(played))
     coverage.steps += len(result.story)
-    for step in played if result.is_whole else ():
+    for step in played if result.is_complete else ():
         if step.is_workload:
             name = f"{step.op} {step.how}".strip()
             coverage.depths[name] = max(coverage.depths.get(name, 0), step.repeat, len(step.words))
@@ -113,7 +102,7 @@ async def _play(session: Session, played: list[Step]) -> None:
             return
 
 
-def _sharpened(session: Session, violation: Violation) -> Violation:
+def _root_cause(session: Session, violation: Violation) -> Violation:
     """A malformed packet explains whatever else went wrong."""
     for fault in session.wire_faults:
         return Violation("WIRE-1", "malformed", Breach("only well-formed packets", fault))

@@ -17,9 +17,11 @@ from tbus.spec import RULES, Level
 from tbus.spec.protocols.tbus.extensions import all_rules
 from tbus.spec.protocols.tbus.lifecycles import LIFECYCLES
 
+from ..engine.files import write_json
+from ..engine.findings import Finding
+from ..engine.outcome import Failure
 from .campaign import Campaign
-from .finding import Finding, write_json
-from .trial import Failure
+from .script import Script
 
 FORMAT_VERSION = 1
 _STDERR_LINES = 8
@@ -33,7 +35,7 @@ _TRANSITIONS = {
 
 
 def _reached(campaign: Campaign) -> str:
-    coverage = campaign.trials.coverage
+    coverage = campaign.runner.coverage
     return (
         f"{len(coverage.rules & _MUSTS)}/{len(_MUSTS)} MUST rules, "
         f"{len(coverage.transitions & _TRANSITIONS)}/{len(_TRANSITIONS)} transitions"
@@ -41,7 +43,7 @@ def _reached(campaign: Campaign) -> str:
 
 
 def _rate(campaign: Campaign) -> float:
-    return campaign.trials.coverage.steps / max(campaign.elapsed, 0.001)
+    return campaign.runner.coverage.steps / max(campaign.elapsed, 0.001)
 
 
 async def show_progress(campaign: Campaign) -> None:
@@ -58,21 +60,21 @@ async def show_progress(campaign: Campaign) -> None:
             text = (
                 f"{campaign.elapsed:.0f}/{campaign.seconds:g} s, {_rate(campaign):.0f} steps/s, "
                 f"{_reached(campaign)}\n"
-                f"{wording.counted(len(campaign.ledger.findings), 'finding')}, {campaign.activity}"
+                f"{wording.counted(len(campaign.log.findings), 'finding')}, {campaign.activity}"
             )
             live.update(Text(text, "dim"), refresh=True)
             await asyncio.sleep(0.25)
 
 
-def show_failure(heading: str, rule: str, failure: Failure, *more: tuple[str, str]) -> None:
+def show_failure(heading: str, rule: str, failure: Failure[Script], *more: tuple[str, str]) -> None:
     text = all_rules()[rule]
     rows = [("Rule", f"{rule} ({text.level}): {wording.plain(text.text)}")]
     if earlier := len(failure.play.script.before):
-        rows.append(("First", f"{wording.counted(earlier, 'script')} that the file holds too"))
+        rows.append(("First", f"{wording.counted(earlier, 'earlier script')}, also in the file"))
     rows += [("Script" * (n == 1), f"{n}. {line}") for n, line in enumerate(failure.play.story, 1)]
-    rows += [("Expected", failure.expected), ("Got", failure.observed), ("Broker", failure.broker)]
-    last_words = failure.stderr.splitlines()[-_STDERR_LINES:]
-    rows += [("Stderr" * (n == 0), line) for n, line in enumerate(last_words)]
+    rows += [("Expected", failure.expected), ("Got", failure.observed), ("Broker", failure.server)]
+    stderr = failure.stderr.splitlines()[-_STDERR_LINES:]
+    rows += [("Stderr" * (n == 0), line) for n, line in enumerate(stderr)]
     rows.append(("Page", wording.where_to_read(TBUS, text)))
     print(heading)
     for label, line in (*rows, *more):
@@ -80,8 +82,8 @@ def show_failure(heading: str, rule: str, failure: Failure, *more: tuple[str, st
     print(flush=True)
 
 
-def show_finding(finding: Finding, replay: str) -> None:
-    if not finding.doubt:
+def show_finding(finding: Finding[Script], replay: str) -> None:
+    if not finding.why_flaky:
         heading = f"{'WARNING' if finding.is_warning else 'FINDING'} {finding.name}"
         show_failure(heading, finding.rule, finding.failure, ("Replay", replay))
 
@@ -89,17 +91,19 @@ def show_finding(finding: Finding, replay: str) -> None:
 def _left_out(campaign: Campaign, settings: TBusSettings) -> list[str]:
     notes = []
     if not settings.disruptive:
-        notes.append("Floods, the mesh and the store's limit were left out; --disruptive has them.")
+        notes.append(
+            "Floods, the mesh and the store's limit were left out; --disruptive adds them."
+        )
     if campaign.why_not_stored:
         notes.append(f"Storage was not fuzzed: {campaign.why_not_stored}.")
     if campaign.why_no_timers:
         notes.append(f"Timers were not fuzzed: {campaign.why_no_timers}.")
-    flags = sorted(each for each in campaign.trials.coverage.skipped if "--spawn command" in each)
+    flags = sorted(each for each in campaign.runner.coverage.skipped if "--spawn command" in each)
     return notes + [f"Left out: {each}." for each in flags]
 
 
 def summarise(campaign: Campaign, out: Path, seed: int, settings: TBusSettings) -> None:
-    coverage, ledger = campaign.trials.coverage, campaign.ledger
+    coverage, log = campaign.runner.coverage, campaign.log
     left_out = _left_out(campaign, settings)
     write_json(
         out / "report.json",
@@ -119,15 +123,15 @@ def summarise(campaign: Campaign, out: Path, seed: int, settings: TBusSettings) 
             "left_out": left_out,
             "rules_reached": [rule for rule in all_rules() if rule in coverage.rules],
             "transitions_reached": sorted(coverage.transitions & _TRANSITIONS),
-            "findings": [_entry(each, out) for each in ledger.findings],
-            "warnings": [_entry(each, out) for each in ledger.warnings],
-            "flaky": [_entry(each, out) for each in ledger.flaky],
-            "duplicates": ledger.duplicates,
+            "findings": [_entry(each, out) for each in log.findings],
+            "warnings": [_entry(each, out) for each in log.warnings],
+            "flaky": [_entry(each, out) for each in log.flaky],
+            "duplicates": log.duplicates,
             "ended_early": campaign.ending,
         },
     )
-    for each in ledger.flaky:
-        print(printable(f"Flaky, as {each.doubt}: {each.path}"))
+    for each in log.flaky:
+        print(printable(f"Flaky, because {each.why_flaky}: {each.path}"))
     if campaign.ending:
         print(printable(f"Ended early: {campaign.ending}."))
     deepest = max((n for name, n in coverage.depths.items() if name.startswith("cycle")), default=0)
@@ -137,18 +141,20 @@ def summarise(campaign: Campaign, out: Path, seed: int, settings: TBusSettings) 
     )
     for note in left_out:
         print(printable(note))
-    if ledger.warnings:
-        print(printable(f"{_tally(ledger.warnings, 'warning', out)}; --strict makes them count."))
-    verdict = _tally(ledger.findings, "finding", out) if ledger.findings else "No finding"
+    if log.warnings:
+        print(
+            printable(f"{_count_by_rule(log.warnings, 'warning', out)}; --strict makes them count.")
+        )
+    verdict = _count_by_rule(log.findings, "finding", out) if log.findings else "No finding"
     print(printable(f"{verdict}. Profile: {settings.profile}."))
 
 
-def _tally(findings: list[Finding], noun: str, out: Path) -> str:
+def _count_by_rule(findings: list[Finding[Script]], noun: str, out: Path) -> str:
     rules = ", ".join(dict.fromkeys(each.rule for each in findings))
     return f"{wording.counted(len(findings), noun)} ({rules}) in {out / f'{noun}s'}"
 
 
-def _entry(finding: Finding, out: Path) -> dict[str, object]:
+def _entry(finding: Finding[Script], out: Path) -> dict[str, object]:
     assert finding.path
     return {
         "rule": finding.rule,

@@ -1,4 +1,4 @@
-"""A script: what the fuzzer does to a broker, as data that can be shrunk, stored and replayed.
+"""The steps of a script for a TBus broker, and their JSON form.
 
 A script is a conversation of small steps between a few clients, or a single step that is a whole
 workload. Any step can be left out. One that makes no sense when its turn comes is skipped.
@@ -8,6 +8,8 @@ import re
 from dataclasses import MISSING, dataclass, fields
 from enum import StrEnum
 from typing import Any
+
+from ..engine.script import BaseScript
 
 # Stands for the run's own first level inside damaged bytes. It is as long as that level.
 PLACEHOLDER = "@" * 15
@@ -159,12 +161,11 @@ _WORKLOADS = frozenset(list(Op)[list(Op).index(Op.NAMES) :])
 
 
 @dataclass(frozen=True, kw_only=True)
-class Script:
+class Script(BaseScript):
     steps: tuple[Step, ...] = ()
     ids: str = "plain"  # the style of the client ids
     words: tuple[str, ...] = ()  # what the ids of a, b, c and d end in
     dollar: bool = False  # whether the topics begin with `$`
-    # Played first and not judged: they bring a fresh broker into the state in which it fails.
     before: "tuple[Script, ...]" = ()
 
     @property
@@ -176,8 +177,8 @@ class Script:
         return any(step.is_disruptive for step in self.all_steps)
 
     @property
-    def is_workload(self) -> bool:
-        return any(step.is_workload for step in self.steps)
+    def workloads(self) -> tuple[str, ...]:
+        return tuple(f"{step.op} {step.how}" for step in self.steps if step.is_workload)
 
     @property
     def may_store(self) -> bool:

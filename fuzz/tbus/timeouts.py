@@ -18,24 +18,24 @@ def _publish(message: Message, timeout: int) -> Step:
     return Step(op=Op.PUBLISH, messages=(replace(message, timeout=timeout),))
 
 
-def _lives(dice: Random, has_mesh: bool) -> Iterator[list[Step]]:
-    message = Message(life=Life.LONG, priority=dice.random() < 0.3)
+def _lives(rng: Random, has_mesh: bool) -> Iterator[list[Step]]:
+    message = Message(life=Life.LONG, priority=rng.random() < 0.3)
     request = replace(message, request=True)
-    leave = Step(op=Op.LEAVE, how=dice.choice(("disconnect", "close", "reset")))
+    leave = Step(op=Op.LEAVE, how=rng.choice(("disconnect", "close", "reset")))
     before, after = (Step(op=Op.WAIT, how=each) for each in ("before", "after"))
     for wait, item in product((before, after), (message, request)):
-        older = _publish(replace(item, packet_id=2), dice.choice((0, 9)))
-        yield [older, _publish(item, dice.randint(1, 3)), wait, _SUBSCRIBE, _RESPOND]
+        older = _publish(replace(item, packet_id=2), rng.choice((0, 9)))
+        yield [older, _publish(item, rng.randint(1, 3)), wait, _SUBSCRIBE, _RESPOND]
     for wait in (before, after):
         # A response waits for what is left of its request's Timeout.
-        early = [before] * (wait is after and dice.random() < 0.5)
+        early = [before] * (wait is after and rng.random() < 0.5)
         away = [leave, *early, _RESPOND, wait, Step(op=Op.CONNECT)]
         yield [_SUBSCRIBE, _publish(request, 4), *away]
     yield [
         _SUBSCRIBE,
-        _publish(request, dice.choice((3, 8))),
+        _publish(request, rng.choice((3, 8))),
         before,
-        dice.choice((_RESPOND, _CANCEL)),
+        rng.choice((_RESPOND, _CANCEL)),
     ]
     yield [_publish(request, 3), before, _SUBSCRIBE, _RESPOND]
     # The timer of an item that has ended must not touch the next one that is like it.
@@ -47,12 +47,12 @@ def _lives(dice: Random, has_mesh: bool) -> Iterator[list[Step]]:
     yield [_publish(request, 1), after, _publish(request, 0), _SUBSCRIBE, _RESPOND]
     if has_mesh:
         asking = [Step(op=op, who="n1") for op in (Op.CONNECT, Op.SUBSCRIBE)]
-        yield [_publish(dice.choice((message, request)), 1), after, *asking]
+        yield [_publish(rng.choice((message, request)), 1), after, *asking]
 
 
-def deadlines(dice: Random, *, has_mesh: bool) -> Iterator[Script]:
+def deadlines(rng: Random, *, has_mesh: bool) -> Iterator[Script]:
     connects = [Step(op=Op.CONNECT, who=each) for each in "ab"]
     while True:
-        lives = list(_lives(dice, has_mesh))
-        for steps in dice.sample(lives, len(lives)):
+        lives = list(_lives(rng, has_mesh))
+        for steps in rng.sample(lives, len(lives)):
             yield Script(steps=(*connects, *steps))

@@ -203,8 +203,29 @@ class LosesEvery256th(Plain):
 class DiesOnConstructor(Plain):
     def add_filter(self, link, topic_filter):
         if "constructor" in topic_filter.split("/"):
+            print("children.push is not a function", file=sys.stderr, flush=True)
             os._exit(70)
         super().add_filter(link, topic_filter)
+
+
+@odd
+class TakesDotForSlash(Plain):
+    def matches(self, topic_filter, topic):
+        return super().matches(topic_filter.replace(".", "/"), topic.replace(".", "/"))
+
+
+@odd
+class WearsOut(Plain):
+    """Refuses every filter once clients named "a" have pinged it three times in all."""
+
+    pings = 0
+
+    def on_pingreq(self, link, packet):
+        self.pings += link.client_id.endswith("-a")
+        super().on_pingreq(link, packet)
+
+    def send_suback(self, link, packet_id, reason):
+        super().send_suback(link, packet_id, 128 if self.pings > 2 else reason)
 
 
 @odd

@@ -9,7 +9,7 @@ import pytest
 from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.fuzz.tbus import machine
 from tbus.fuzz.tbus.choices import Scope
-from tbus.fuzz.tbus.jobs import open_trials
+from tbus.fuzz.tbus.jobs import open_runner
 from tbus.fuzz.tbus.script import Life, Message, Op, Script, Step, from_json, to_json
 from tests.brokers import CATALOG
 from tests.conformance.running import REFERENCE, command_for
@@ -44,18 +44,18 @@ def test_only_disruptive_campaigns_write_disruptive_scripts():
     ],
 )
 def test_fault_is_found_named_and_shrunk(name):
-    (finding,) = asyncio.run(until_first_finding(command_for(name), seconds=120)).ledger.findings
+    (finding,) = asyncio.run(until_first_finding(command_for(name), seconds=120)).log.findings
     # A workload blames the rule of the check that failed, whatever led to it.
     assert finding.rule == CATALOG[name].rule or finding.failure.play.script.is_workload
     assert len(finding.failure.play.story) <= 8
 
 
 async def failures(command, scripts, dialect=DEFAULT):
-    async with open_trials(
+    async with open_runner(
         [TBusSettings(spawn=command, dialect=dialect, disruptive=True)]
-    ) as trials:
-        found = [await trials.run(script, patience=3) for script in scripts]
-        assert trials.coverage.steps > sum(len(each.steps) for each in scripts) / 2
+    ) as runner:
+        found = [await runner.run(script, short_wait=3) for script in scripts]
+        assert runner.coverage.steps > sum(len(each.steps) for each in scripts) / 2
     return [(each.rule, each.expected, each.observed, each.play.story) for each in found if each]
 
 
@@ -70,7 +70,7 @@ def test_reference_broker_passes_in_another_dialect(tmp_path):
 @pytest.mark.parametrize("name", ["contrary", "sloppy", "published", "slow-release"])
 def test_free_choices_and_broken_shoulds_are_no_finding(name):
     campaign = asyncio.run(until_first_finding(command_for(name), 30))
-    assert (campaign.ledger.findings, campaign.scripts > 0) == ([], True)
+    assert (campaign.log.findings, campaign.scripts > 0) == ([], True)
 
 
 @pytest.mark.parametrize(

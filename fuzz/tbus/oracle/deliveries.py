@@ -7,7 +7,8 @@ from tbus.conformance.engine.outcome import Breach, Symptom
 from tbus.conformance.suites.tbus.harness.client import Client
 from tbus.conformance.suites.tbus.harness.describe import describe
 
-from .session import Session, Violation
+from ...engine.outcome import Violation
+from .session import Session
 from .state import Item, Key, Match, Party, key_of, match, matching_rule
 
 

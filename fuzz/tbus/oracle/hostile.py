@@ -27,11 +27,11 @@ async def _offender(session: Session, *, connected: bool) -> Client:
 
 async def _see_off(session: Session, offender: Client, should: str | None) -> None:
     """If `should` names the rule that asks for a refusal, see whether one comes."""
-    if should and (session.terms.compares or session.heeds(should)):
+    if should and (session.mode.compares or session.heeds(should)):
         await session.wait_as_if_due(lambda: offender.link.closed)
         reasons = [each.reason for each in offender.unread(wire.Disconnect)]
         is_closed = offender.link.closed
-        session.remark(
+        session.observe(
             should, "the DISCONNECT reasons, and whether it closed", (reasons, is_closed)
         )
         await offender.leave("close")

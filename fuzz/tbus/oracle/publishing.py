@@ -10,9 +10,10 @@ from tbus.conformance.suites.tbus.broker.steps import padded
 from tbus.conformance.suites.tbus.harness.client import Client
 from tbus.conformance.suites.tbus.harness.describe import describe
 
+from ...engine.outcome import Violation
 from ..script import Life, Message, Step
 from . import deliveries, expiry, forwarding, stored
-from .session import Session, Violation
+from .session import Session
 from .state import Fate, Item, Match, Party, key_of, match, matching_rule
 
 _LONGEST_TIMEOUT = 0xFFFFFFFF
@@ -72,13 +73,13 @@ def _is_clear(session: Session, item: Item, batch: list[Item]) -> bool:
         return False
     if not packet.timeout:
         return True
-    if not session.terms.most_stored:
+    if not session.mode.most_stored:
         others = (each for each in session.online() if each is not item.owner)
         return any(each.match(item.topic) is Match.YES for each in others)
     waiting = sum(bool(each.packet.timeout) for each in batch)
     # Across priorities the order of arrival is open, and with it who evicts whom.
     is_crowded = waiting and stock.most + waiting >= stock.limit
-    return not is_crowded and len(stock.possible) + waiting < session.terms.most_stored
+    return not is_crowded and len(stock.possible) + waiting < session.mode.most_stored
 
 
 def _describe(message: Message, item: Item) -> str:
@@ -183,11 +184,11 @@ async def _judge_delivery(session: Session, publisher: Party, item: Item) -> boo
                 )
         else:
             copies = 1 + deliveries.more_copies(session, party.online, item)
-            session.remark(None, f"{party.name} gets item {item.serial}", True)
-            session.remark("SUB-8", f"the copies of item {item.serial} for {party.name}", copies)
+            session.observe(None, f"{party.name} gets item {item.serial}", True)
+            session.observe("SUB-8", f"the copies of item {item.serial} for {party.name}", copies)
             expected = f"{party.name} gets one copy of item {item.serial}"
             session.advise(copies == 1, "SUB-8", "copies", expected, f"{copies} copies")
-    session.remark(
+    session.observe(
         None, f"the receivers of item {item.serial}", [each.name for each in item.holders]
     )
     return bool(item.holders)

@@ -22,7 +22,7 @@ async def respond(session: Session, step: Step) -> bool:
     if not candidates:
         return False
     request, responder = candidates[step.number % len(candidates)]
-    if not request.owner.client and len(session.stock.possible) >= session.terms.most_stored:
+    if not request.owner.client and len(session.stock.possible) >= session.mode.most_stored:
         return False
     message, serial = (*step.messages, Message())[0], len(session.items) + 1
     packet = responder.response(request.holders[responder], payload_of(message, serial))

@@ -7,7 +7,6 @@ import math
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tbus.codec import wire
@@ -15,11 +14,11 @@ from tbus.conformance.engine.outcome import Breach, Inconclusive, Symptom
 from tbus.conformance.suites.tbus.harness.bus import Bus
 from tbus.conformance.suites.tbus.harness.client import Client
 from tbus.conformance.suites.tbus.harness.describe import describe
-from tbus.conformance.suites.tbus.harness.target import GENTLE_STORED_ITEMS, TBusTarget
+from tbus.conformance.suites.tbus.harness.target import TBusTarget
 from tbus.conformance.suites.tbus.harness.traffic import Verbatim
 from tbus.conformance.transport.listener import Listener
-from tbus.spec import RULES, Level
 
+from ...engine.outcome import Coverage, Observation, PlayMode, Violation
 from ..script import Script, Step, spelled_out
 from .state import Item, Key, Party
 from .store import Store
@@ -32,55 +31,13 @@ _BYTES_A_PACKET = 500  # what a packet costs a broker, as if it were so much mor
 _NEIGHBOUR_IDS = 200
 
 
-class Violation(Exception):
-    """`check` names what went wrong in words that do not change from script to script."""
-
-    def __init__(self, rule: str, check: str, breach: Breach) -> None:
-        self.rule = rule
-        self.check = check
-        self.breach = breach
-
-
-@dataclass
-class Coverage:
-    rules: set[str] = field(default_factory=set)
-    transitions: set[tuple[str, str, str]] = field(default_factory=set)
-    steps: int = 0
-    depths: dict[str, int] = field(default_factory=dict)  # the most rounds of each workload
-    skipped: set[str] = field(default_factory=set)  # why some could not be played
-
-
-@dataclass(frozen=True)
-class Remark:
-    """Something that the MUST rules leave open. `rule` is the SHOULD, if any, that settles it."""
-
-    rule: str | None
-    what: str
-    value: object
-
-
-@dataclass(frozen=True, kw_only=True)
-class Terms:
-    """How a script is played."""
-
-    # How long to wait for what is due. With none, as long as the rules allow.
-    patience: float | None = None
-    budget: float = math.inf  # seconds, after which a workload starts no further round
-    most_stored: int = GENTLE_STORED_ITEMS  # by a conversation, or by a gentle workload
-    waived: frozenset[str] = frozenset()  # SHOULD rules that are not checked
-    compares: bool = False  # whether its remarks will be set against another broker's
-
-
-SHOULDS = frozenset(each.id for each in RULES.values() if each.level is Level.SHOULD)
-
-
 class Session(Bus):
     def __init__(
-        self, target: TBusTarget, script: Script, coverage: Coverage, terms: Terms
+        self, target: TBusTarget, script: Script, coverage: Coverage, mode: PlayMode
     ) -> None:
-        super().__init__(target, careful=terms.patience is None)
-        self.terms = terms
-        self._hasty_patience = terms.patience or 0
+        super().__init__(target, careful=mode.short_wait is None)
+        self.mode = mode
+        self._short_wait = mode.short_wait or 0
         self.plain_namespace = self.namespace
         if script.dollar:
             self.namespace = wire.SYSTEM_TOPIC_PREFIX + self.namespace
@@ -91,7 +48,7 @@ class Session(Bus):
         self.requests: list[Item] = []
         self.stock = Store()
         self.story: list[str] = []  # a line for each step that was played
-        self.remarks: list[Remark] = []
+        self.observations: list[Observation] = []
         self.fresh: list[Item] = []  # what the step in hand has published
         self.mail: dict[Client, dict[Key, list[wire.Publish]]] = {}
         self.is_over = False  # the rules no longer say what state the broker is in
@@ -110,7 +67,7 @@ class Session(Bus):
 
     @property
     def slack(self) -> float:
-        return super().slack if self.careful else self._hasty_patience + 3 * self.target.round_trip
+        return super().slack if self.careful else self._short_wait + 3 * self.target.round_trip
 
     def wait_seconds(self, within: float | None) -> float:
         if self.careful:
@@ -148,8 +105,8 @@ class Session(Bus):
     def tell(self, line: str) -> None:
         self.story.append(line)
 
-    def remark(self, rule: str | None, what: str, value: object) -> None:
-        self.remarks.append(Remark(rule, f"step {len(self.story)}: {what}", value))
+    def observe(self, rule: str | None, what: str, value: object) -> None:
+        self.observations.append(Observation(rule, f"step {len(self.story)}: {what}", value))
 
     def reach(self, lifecycle: str, state: str, event: str) -> None:
         self.coverage.transitions.add((lifecycle, state, event))
@@ -174,7 +131,7 @@ class Session(Bus):
             raise Violation(rule, check, Breach(expected, describe(got)))
 
     def heeds(self, should: str) -> bool:
-        return should not in self.terms.waived
+        return should not in self.mode.waived
 
     def advise(
         self,

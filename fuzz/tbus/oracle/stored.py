@@ -3,9 +3,10 @@
 from tbus.codec import wire
 from tbus.conformance.engine.outcome import Breach
 
+from ...engine.outcome import Violation
 from ..script import Step
 from . import deliveries
-from .session import Session, Violation
+from .session import Session
 from .state import KEPT, Fate, Item, Party, key_of
 from .store import World
 
@@ -44,9 +45,9 @@ async def collect(
 
     place = {key: n for n, key in enumerate(deliveries.mail(session, client))}
     arrived = sorted(got, key=lambda item: place[key_of(item.packet)])
-    session.remark(None, "stored items", sorted(item.serial for item in got))
+    session.observe(None, "stored items", sorted(item.serial for item in got))
     if not party.is_neighbour and rule == "STORE-1":
-        session.remark("STORE-8", "order of stored items", [item.serial for item in arrived])
+        session.observe("STORE-8", "order of stored items", [item.serial for item in arrived])
     for item in arrived:
         item.holders.pop(client, None)
         deliveries.take(session, client, item)
@@ -103,7 +104,7 @@ async def admit(session: Session, items: list[Item]) -> None:
             # Its number is free if it surely went; a neighbour that has it may still answer.
             is_over = not stock.may_have(item) and not request.holders
             session.advance(request, "evicted", "ended" if is_over else "unknown")
-    session.remark(None, "stored items", [item.serial for item in stock.possible])
+    session.observe(None, "stored items", [item.serial for item in stock.possible])
 
 
 def _is_in_doubt(session: Session, item: Item, request: Item) -> bool:

@@ -44,13 +44,13 @@ async def subscribe(session: Session, step: Step) -> bool:
         party.ended[topic_filter] = "SUB-5"
         await session.fence(None)
     elif is_doubtful:
-        session.remark("SUB-7", f"the SUBACK for {step.name!a}", suback.reason)
+        session.observe("SUB-7", f"the SUBACK for {step.name!a}", suback.reason)
         is_refused = suback.reason == wire.SubackReason.INVALID_TOPIC_FILTER
         session.advise(is_refused, "SUB-7", "suback-143", "SUBACK 143", describe(suback))
         # No rule says what such a filter matches, so the script cannot go on.
         session.is_over = suback.reason == wire.SubackReason.SUCCESS
     elif topic_filter in party.filters:
-        session.remark("SUB-8", "the SUBACK for a second SUBSCRIBE", suback.reason)
+        session.observe("SUB-8", "the SUBACK for a second SUBSCRIBE", suback.reason)
         session.advise(not suback.reason, "SUB-8", "suback-0", "SUBACK 0", describe(suback))
         party.filters[topic_filter] = 2 * (suback.reason == wire.SubackReason.SUCCESS)
         await _deliver_stored(session, party, topic_filter, is_sure=False)
@@ -129,7 +129,7 @@ async def unsubscribe(session: Session, step: Step) -> bool:
     expected = describe(wire.Unsuback(packet_id=packet.packet_id, reason=allowed[0]))
     session.require(unsuback.reason in allowed, rule, "unsuback-reason", expected, unsuback)
     if count == 0:
-        session.remark("SUB-8", "the UNSUBACK for a filter subscribed twice", unsuback.reason)
+        session.observe("SUB-8", "the UNSUBACK for a filter subscribed twice", unsuback.reason)
     if count != 1 and count is not None and unsuback.reason == held:
         party.filters[topic_filter] = 0
     elif count is not None:

@@ -6,7 +6,7 @@ from tbus.codec import wire
 from tbus.conformance.engine.outcome import Breach
 from tbus.conformance.suites.tbus.harness.describe import describe
 
-from ..oracle.session import Violation
+from ...engine.outcome import Violation
 
 
 def wrong(rule: str, check: str, expected: str, got: wire.Packet) -> Violation:

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 from tbus.codec import wire
 from tbus.conformance.engine.outcome import Skip
 
-from ..oracle.session import Violation
+from ...engine.outcome import Violation
 from ..script import Option
 from . import calls
 from .comparing import content

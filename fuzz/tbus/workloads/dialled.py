@@ -9,7 +9,7 @@ from tbus.codec import wire
 from tbus.conformance.engine.outcome import Skip
 from tbus.conformance.transport.listener import Listener
 
-from ..oracle.session import Violation
+from ...engine.outcome import Violation
 from ..script import Option
 from . import calls
 from .comparing import wrong

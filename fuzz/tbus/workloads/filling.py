@@ -9,7 +9,7 @@ from tbus.conformance.engine.outcome import Breach, Skip
 from tbus.conformance.suites.tbus.harness.describe import describe
 from tbus.conformance.suites.tbus.probes.room import ask_room
 
-from ..oracle.session import Violation
+from ...engine.outcome import Violation
 from ..script import Option
 from . import calls
 from .comparing import check_same, content, wrong
@@ -41,13 +41,13 @@ def _items(work: Workload, numbers: range, base: str = "kept") -> list[wire.Publ
     urgent, asking = shares.choice((0.1, 0.3, 0.7)), shares.choice((0.1, 0.4, 0.8))
     items = []
     for number in numbers:
-        dice, is_mixed = random.Random(number), work.has(Option.MIXED)
-        asks = dice.random() < asking if is_mixed else work.has(Option.REQUESTS)
+        rng, is_mixed = random.Random(number), work.has(Option.MIXED)
+        asks = rng.random() < asking if is_mixed else work.has(Option.REQUESTS)
         request_id = number + 1 if asks and number < _MOST_REQUESTS else None
         topic = work.topic(f"{base}/{number if work.has(Option.NEW_NAMES) else ''}")
         items.append(work.item(topic, number, request_id=request_id, is_kept=True))
         if is_mixed:
-            items[-1].priority = dice.random() < urgent
+            items[-1].priority = rng.random() < urgent
     return items
 
 

@@ -14,8 +14,8 @@ from tbus.conformance.engine.outcome import Inconclusive
 from tbus.conformance.suites.tbus.broker.steps import latest_timeout
 from tbus.conformance.suites.tbus.harness.bus import KEEP_ALIVE
 
+from ...engine.outcome import Violation
 from ..oracle.endings import ENDINGS
-from ..oracle.session import Violation
 from ..script import Option
 from . import calls
 from .comparing import check_same

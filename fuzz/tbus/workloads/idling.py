@@ -12,7 +12,7 @@ from tbus.codec import wire
 from tbus.conformance.engine.outcome import Breach, Inconclusive, Symptom
 from tbus.conformance.suites.tbus.broker.steps import latest_timeout
 
-from ..oracle.session import Violation
+from ...engine.outcome import Violation
 from ..script import Option
 from . import calls
 from .stream import Stream

@@ -8,7 +8,7 @@ from tbus.codec import wire
 from tbus.conformance.engine.outcome import Skip
 from tbus.conformance.transport.spawn import SpawnedServer
 
-from ..oracle.session import Violation
+from ...engine.outcome import Violation
 from ..script import Option
 from . import calls
 from .own_brokers import own_launcher, start

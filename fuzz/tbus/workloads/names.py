@@ -12,7 +12,7 @@ from tbus.codec import wire
 from tbus.common.text import quote
 from tbus.conformance.engine.outcome import Breach
 
-from ..oracle.session import Violation
+from ...engine.outcome import Violation
 from ..oracle.state import Match, match
 from ..script import Option, spelled_out
 from . import calls

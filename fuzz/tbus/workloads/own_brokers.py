@@ -7,7 +7,7 @@ from tbus.conformance.engine.outcome import Breach, Skip
 from tbus.conformance.transport.spawn import DidNotStart, Launcher, SpawnedServer
 from tbus.conformance.transport.trace import EventKind
 
-from ..oracle.session import Violation
+from ...engine.outcome import Violation
 from .workload import Workload
 
 

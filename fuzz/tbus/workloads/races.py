@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from tbus.codec import wire
 from tbus.conformance.engine.outcome import Breach, ServerFull
 
-from ..oracle.session import Violation
+from ...engine.outcome import Violation
 from ..script import Option
 from . import calls
 from .comparing import check_same

@@ -7,7 +7,7 @@ import socket
 import struct
 import time
 from collections import defaultdict, deque
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Protocol, cast
 
 from tbus.codec import wire
 from tbus.common.address import Address
@@ -16,23 +16,31 @@ from tbus.conformance.suites.tbus.harness.login import Login
 from tbus.conformance.transport.credentials import conceal
 from tbus.conformance.transport.trace import Endpoints, EventKind
 
-from ..oracle.session import acknowledge_now
-
-if TYPE_CHECKING:
-    from .workload import Workload
+from ..oracle.session import Session, acknowledge_now
 
 MARKER = b"marker("
 _SPARE_BYTES = 8 << 20
 _EXCUSED = ("message_id",)  # MESH-11
 
 
+class Owner(Protocol):
+    """What a stream needs of its workload."""
+
+    session: Session
+    codec: wire.Codec
+    bytes_sent: int
+    streams: list["Stream"]
+
+    def record(self, ends: Endpoints, what: EventKind, data: bytes) -> None: ...
+
+
 class Stream(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, workload: "Workload", name: str, client_id: str) -> None:
+    def __init__(self, workload: Owner, name: str, client_id: str) -> None:
         self.name, self.id = name, client_id
         self.codec = workload.codec
-        self.login = Login(workload.target.secret, workload.target.dialect)
+        self.login = Login(workload.session.target.secret, workload.session.target.dialect)
         self.is_neighbour = False
         self.items: deque[wire.Publish] = deque()
         self.replies: defaultdict[type[Any], deque[Any]] = defaultdict(deque)

@@ -14,7 +14,7 @@ from tbus.codec import wire
 from tbus.common.text import quote
 from tbus.conformance.suites.tbus.harness import values
 
-from ..oracle.session import Violation
+from ...engine.outcome import Violation
 from ..oracle.state import Match, match, matching_rule
 from ..script import Option
 from . import calls

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from tbus.codec import wire
 from tbus.conformance.engine.outcome import Skip
 
+from ...engine.outcome import Violation
 from ..oracle.endings import ENDINGS, topic_behind
-from ..oracle.session import Violation
 from ..script import Option
 from . import calls
 from .stream import Stream

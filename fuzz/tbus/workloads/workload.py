@@ -17,8 +17,9 @@ from tbus.conformance.transport.credentials import conceal
 from tbus.conformance.transport.dialing import dial
 from tbus.conformance.transport.trace import Endpoints, EventKind
 
+from ...engine.outcome import Violation
 from ..oracle import endings
-from ..oracle.session import Session, Violation
+from ..oracle.session import Session
 from ..script import Op, Option, Step, spelled_out
 from .comparing import check_same, wrong
 from .stream import MARKER, Stream
@@ -46,7 +47,7 @@ class Workload:
         self._bytes_recorded = 0
         self.began = time.monotonic()
         self.life = _LONG_LIFE if self.target.launcher else session.item_timeout
-        self.most_stored = _MOST_STORED if self.target.disruptive else session.terms.most_stored
+        self.most_stored = _MOST_STORED if self.target.disruptive else session.mode.most_stored
         self._prefix = session.topic("")
         self._serials = itertools.count(1)
         self._witnesses: dict[Address, Stream] = {}
@@ -87,7 +88,7 @@ class Workload:
         """Limits are powers of two, so it is no use to go on unless the next can be passed."""
         spent, goal = time.monotonic() - self.began, min(1 << done.bit_length(), self.step.repeat)
         is_just_past = done <= (1 << done.bit_length() - 1) + _MOST_STORED
-        return spent * (1 if is_just_past else goal / done) < self.session.terms.budget
+        return spent * (1 if is_just_past else goal / done) < self.session.mode.budget
 
     def need_store(self, items: int = 1) -> None:
         if self.most_stored < items:

@@ -18,12 +18,12 @@ def _part(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).decode().rstrip("=")
 
 
-def _forged(token: str, dice: random.Random) -> tuple[str, str | None]:
+def _forged(token: str, rng: random.Random) -> tuple[str, str | None]:
     header, claims, signature = token.split(".")
-    unsigned = _part(b'{"alg":"%s","typ":"JWT"}' % dice.choice((b"none", b"None", b"")))
-    word, place = dice.choice(ALL_WORDS), dice.randrange(max(1, len(signature) - 2))
+    unsigned = _part(b'{"alg":"%s","typ":"JWT"}' % rng.choice((b"none", b"None", b"")))
+    word, place = rng.choice(ALL_WORDS), rng.randrange(max(1, len(signature) - 2))
     changed = "A" if signature[place : place + 1] != "A" else "B"
-    return dice.choice(
+    return rng.choice(
         (
             ("no token", None),
             ("an empty token", ""),
@@ -45,11 +45,11 @@ def _forged(token: str, dice: random.Random) -> tuple[str, str | None]:
 async def run(work: Workload) -> None:
     if work.target.secret is None:
         raise Skip("it needs --token-file")
-    dice, topic = random.Random(work.step.number), work.topic("t")
+    rng, topic = random.Random(work.step.number), work.topic("t")
     holder = await work.subscriber(topic, name="holder")
     for _ in work.windows(1, "a peer connects with a token that is not valid, and publishes"):
-        what, token = _forged(work.target.secret.text, dice)
-        peer = await work.socket("the peer", dice.choice((holder.id, None)))
+        what, token = _forged(work.target.secret.text, rng)
+        peer = await work.socket("the peer", rng.choice((holder.id, None)))
         peer.login.secret = None if token is None else Secret(token)
         work.hello(peer)
         if (connack := await work.connack(peer, "AUTH-2")).reason != BAD_TOKEN:

@@ -30,7 +30,7 @@ def _errors(client: Stream) -> list[wire.Reqack]:
 
 async def run(work: Workload) -> None:
     work.codec = codec_for(work.target.dialect, ("errors",))
-    dice, reason = random.Random(work.step.number), spelled_out(work.step.name)[:1000]
+    rng, reason = random.Random(work.step.number), spelled_out(work.step.name)[:1000]
     aware, plain = await _opted_in(work, "requester"), await work.client("plain requester")
     for (number,) in work.windows(1, "requests are answered, fail, or lose their responder"):
         topic = work.topic(f"service/{number}")
@@ -39,9 +39,9 @@ async def run(work: Workload) -> None:
         for requester in (plain, aware):
             # One that is not told cannot know when a PacketId is free again.
             first = 1 if requester is aware else number * 6 % 0xFFF0 + 1
-            sent = [work.item(topic, n, request_id=first + n) for n in range(dice.randint(1, 6))]
+            sent = [work.item(topic, n, request_id=first + n) for n in range(rng.randint(1, 6))]
             for seen in await calls.deliver(work, requester, responder, sent, "REQ-1"):
-                outcome = dice.choice((0, HANDLER_FAILED, RESPONDER_GONE))
+                outcome = rng.choice((0, HANDLER_FAILED, RESPONDER_GONE))
                 if not outcome:
                     await calls.answer(work, responder, requester, [seen])
                 if outcome != RESPONDER_GONE:  # after a response it is ignored (ERR-8)
@@ -51,7 +51,7 @@ async def run(work: Workload) -> None:
                         response_destination=seen.response_destination,
                         reason_string=reason,
                     )
-                    work.send(responder, [report] * dice.randint(1, 2))
+                    work.send(responder, [report] * rng.randint(1, 2))
                 if outcome and requester is aware:
                     due[seen.packet_id] = outcome
         await work.settle(responder)

@@ -47,30 +47,30 @@ def _results(watcher: Stream) -> list[wire.Publish]:
     return [each for each in watcher.items if not each.payload.startswith(prefix)]
 
 
-def _readings(dice: random.Random) -> list[tuple[str, str]]:
+def _readings(rng: random.Random) -> list[tuple[str, str]]:
     """A number follows what is none, so results agree whether or not a broker withholds any."""
     readings = []
-    for _ in range(dice.randint(1, 15)):
-        level = dice.choice(_SENSORS)
-        if dice.random() < 0.25:
-            readings.append((level, dice.choice(_NO_NUMBERS)))
-        readings.append((level, dice.choice(_NUMBERS)))
+    for _ in range(rng.randint(1, 15)):
+        level = rng.choice(_SENSORS)
+        if rng.random() < 0.25:
+            readings.append((level, rng.choice(_NO_NUMBERS)))
+        readings.append((level, rng.choice(_NUMBERS)))
     return readings
 
 
 async def run(work: Workload) -> None:
-    dice = random.Random(work.step.number)
+    rng = random.Random(work.step.number)
     sensor, watcher = await work.client("sensor"), await work.client("watcher")
     fresh = secrets.token_hex(4)  # a statistic may outlast its subscription (OP-23)
     for (number,) in work.windows(1, "a client holds an operator filter for a few readings"):
-        name, bound = dice.choice([*_COMPARISONS, *_STATISTICS]), dice.choice(_NUMBERS)
+        name, bound = rng.choice([*_COMPARISONS, *_STATISTICS]), rng.choice(_NUMBERS)
         block = f"${name};{bound}" if name in _COMPARISONS else f"${name}"
-        topic_filter = f"{block}/{work.topic(f'{fresh}{number}/')}{dice.choice('+#')}"
+        topic_filter = f"{block}/{work.topic(f'{fresh}{number}/')}{rng.choice('+#')}"
         rule = "OP-6" if name in _COMPARISONS else "OP-7"
         await work.subscribe(watcher, [topic_filter], rule=rule)
         last: dict[str, Decimal] = {}
         due: list[Decimal | int] = []
-        readings = _readings(dice)
+        readings = _readings(rng)
         for level, text in readings:
             if text in _NUMBERS:
                 last[level] = _value(text)

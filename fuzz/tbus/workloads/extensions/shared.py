@@ -30,23 +30,23 @@ async def _share_out(
 
 
 async def run(work: Workload) -> None:
-    dice, topic = random.Random(work.step.number), work.topic("jobs/a")
+    rng, topic = random.Random(work.step.number), work.topic("jobs/a")
     group = "".join(each for each in work.step.name if each not in NOT_IN_GROUP_NAMES + "/") or "g"
     plain_filter = work.topic("jobs/#") if work.has(Option.WILDCARD) else topic
     shared_filter = f"{SHARE_PREFIX}{group}/{plain_filter}"
     publisher, listener = await work.client("publisher"), await work.client("listener")
     members: list[Stream] = []
     for _ in work.windows(1, "a group gets items while members come and go"):
-        count = range(dice.randint(1, 6))
+        count = range(rng.randint(1, 6))
         kept = [work.item(topic, is_kept=True) for _ in count if not members][: work.most_stored]
         work.publish(publisher, kept)
         await work.settle(publisher)
-        while len(members) < 2 or (len(members) < _MOST_MEMBERS and dice.random() < 0.5):
+        while len(members) < 2 or (len(members) < _MOST_MEMBERS and rng.random() < 0.5):
             members.append(await work.subscriber(shared_filter, name="member"))
             await work.expect(members[-1], kept, "SHARE-6", is_live=False)
             kept = []
 
-        await work.subscribe(listener, [dice.choice((topic, f"{SHARE_PREFIX}{group}2/{topic}"))])
+        await work.subscribe(listener, [rng.choice((topic, f"{SHARE_PREFIX}{group}2/{topic}"))])
         messages = [work.item(topic, each) for each in count]
         await calls.deliver(work, publisher, listener, messages, "SHARE-3")
         await _share_out(work, publisher, members, messages, "SHARE-1")
@@ -56,13 +56,13 @@ async def run(work: Workload) -> None:
         requests = [work.item(topic, each, request_id=each + 1) for each in count]
         work.publish(publisher, requests)
         shares = await _share_out(work, publisher, members, requests, "SHARE-1")
-        leaver = members.pop(dice.randrange(len(members)))
+        leaver = members.pop(rng.randrange(len(members)))
         await work.leave(leaver, work.step.ending)
         moved = await _share_out(work, publisher, members, shares.pop(leaver), "SHARE-8")
         # That its id is free shows that the broker has noticed, even if it had no request.
         await work.leave(await work.client("successor", leaver.id))
         leaver.close()
-        quitters = members if dice.random() < 0.3 else members[:1]
+        quitters = members if rng.random() < 0.3 else members[:1]
         for member in quitters:
             await work.unsubscribe(member, [shared_filter], rule="SHARE-7")
         for member in members:
