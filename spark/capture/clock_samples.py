@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from ..common.arrays import Ints, mixed, numbers
 from ..common.segments import ACK, ADDRESS_BYTES, ENDPOINT_BYTES, FIN, SYN
-from ..protocols.tbus.plan import LAST_FRAME_TIME
-from ..protocols.tbus.tables import SECOND
+from ..common.times import LAST_FRAME_TIME, SECOND
 from .ip import find_tcp
 from .records import Frames
 from .tcp import Segments
@@ -21,7 +20,7 @@ _LEAST_BACK, _LEAST_FORWARD = SECOND // 100, SECOND * 9 // 10
 _NEIGHBOURS, _MOST_JUMPS = 32, 32
 _MOST_UNTIMED = 4  # frame numbers between two neighbours
 
-SIGHTING = np.dtype(
+SAMPLED_FRAME = np.dtype(
     [
         ("frame", "i8"),
         ("time", "i8"),
@@ -39,7 +38,7 @@ SIGHTING = np.dtype(
 SAMPLE = np.dtype([("fingerprint", "u8"), ("frame", "i8"), ("time", "i8"), ("sender", "u1")])
 
 
-class Sightings:
+class ClockSamples:
     """Of one file."""
 
     def __init__(self) -> None:
@@ -48,8 +47,8 @@ class Sightings:
 
     def see(self, frames: Frames) -> None:
         timed = np.flatnonzero((frames.time > 0) & (frames.time < LAST_FRAME_TIME))
-        chosen = timed[_telling(frames.time[timed], np.empty(0, np.int64))]
-        self._parts.append(_sight(frames.take(chosen)))
+        chosen = timed[_near_jumps(frames.time[timed], np.empty(0, np.int64))]
+        self._parts.append(_describe(frames.take(chosen)))
 
     def draw(self, segments: pa.Table) -> None:
         prints = numbers(segments["fingerprint"])
@@ -60,15 +59,15 @@ class Sightings:
             drawn[name] = numbers(segments[name])[rows]
         self._add_to_sample(drawn)
 
-    def merge(self, other: "Sightings") -> None:
+    def merge(self, other: "ClockSamples") -> None:
         self._parts += other._parts
         self._add_to_sample(other.sample)
 
-    def thinned(self) -> "Sightings":
+    def thinned(self) -> "ClockSamples":
         """Without the frames that were kept only because a part of the file ended there."""
-        rows = np.concatenate([np.empty(0, SIGHTING), *self._parts])
+        rows = np.concatenate([np.empty(0, SAMPLED_FRAME), *self._parts])
         rows = rows[np.argsort(rows["frame"], kind="stable")]
-        self._parts = [rows[_telling(rows["time"], breaks_in(rows), most=None)]]
+        self._parts = [rows[_near_jumps(rows["time"], breaks_in(rows), most=None)]]
         return self
 
     def frames(self) -> Ints:
@@ -82,7 +81,7 @@ class Sightings:
 
 
 def breaks_in(rows: Ints) -> Ints:
-    """The sightings of one file that do not follow straight on the one before."""
+    """The sampled frames of one file that do not follow straight on the one before."""
     return np.flatnonzero(np.diff(rows["frame"]) > _MOST_UNTIMED) + 1
 
 
@@ -102,17 +101,17 @@ def jumps_in(time: Ints, breaks: Ints, most: int | None = None) -> Ints:
     return np.sort(jumps[rank[:most]])
 
 
-def _telling(time: Ints, breaks: Ints, most: int | None = _MOST_JUMPS) -> Ints:
+def _near_jumps(time: Ints, breaks: Ints, most: int | None = _MOST_JUMPS) -> Ints:
     centres = np.concatenate(([0, len(time)], jumps_in(time, breaks, most)))
     rows = np.unique(centres[:, None] + np.arange(-CONTEXT, CONTEXT))
-    telling: Ints = rows[(rows >= 0) & (rows < len(time))]
-    return telling
+    chosen: Ints = rows[(rows >= 0) & (rows < len(time))]
+    return chosen
 
 
-def _sight(frames: Frames) -> Ints:
-    rows = np.zeros(len(frames.time), SIGHTING)
+def _describe(frames: Frames) -> Ints:
+    rows = np.zeros(len(frames.time), SAMPLED_FRAME)
     rows["frame"], rows["time"] = frames.number, frames.time
-    rows["interface"] = frames.vantage >> np.uint64(2)
+    rows["interface"] = frames.capture_point >> np.uint64(2)
     for datagrams, _ in find_tcp(frames):
         if not len(segments := Segments(frames, datagrams, buckets=1)):
             continue

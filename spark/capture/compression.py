@@ -74,7 +74,7 @@ def _streams(
         data = stream.unused_data
 
 
-class _Lent(io.RawIOBase):
+class _BorrowedFile(io.RawIOBase):
     """A file for Arrow to read and close, which stays open, and tells its errors from Arrow's."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -94,7 +94,7 @@ class _Lent(io.RawIOBase):
 
 
 def _with_arrow(name: str, file: BinaryIO) -> Iterator[bytes]:
-    lent, given, sound = _Lent(file), 0, 0
+    lent, given, sound = _BorrowedFile(file), 0, 0
     stream = pa.CompressedInputStream(lent, name)
     try:
         while piece := stream.read(_STEP):
@@ -106,7 +106,7 @@ def _with_arrow(name: str, file: BinaryIO) -> Iterator[bytes]:
             raise
     # Arrow has dropped the step that failed, so go there again and take it a byte at a time.
     file.seek(0)
-    lent = _Lent(file)
+    lent = _BorrowedFile(file)
     lent.small_from = sound - _STEP
     stream = pa.CompressedInputStream(lent, name)
     last = bytearray()

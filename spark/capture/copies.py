@@ -24,7 +24,7 @@ from ..common.arrays import Ints, Mask, mixed, numbers, run_edges, stable_order,
 from ..common.keys import key_order
 from ..common.segments import FIN, FLOW_BYTES, SYN
 from ..common.shuffle import batches
-from ..protocols.tbus.tables import SECOND
+from ..common.times import SECOND
 
 _QUICK = SECOND // 1000  # no timer of TCP is this short
 _SHORTEST_ROUND_TRIP = SECOND // 100_000
@@ -59,7 +59,7 @@ class _Rows:
             flow=mixed(*words.T),
             captured=numbers(pc.binary_length(table["payload"])),
             fingerprint=mixed(numbers(table["fingerprint"]), words[:, -1]),
-            place=mixed(numbers(table["vantage"]), numbers(table["file"]).view(np.uint32)),
+            place=mixed(numbers(table["capture_point"]), numbers(table["file"]).view(np.uint32)),
             **{name: numbers(table[name]) for name in plain},
         )
 
@@ -133,10 +133,10 @@ def _judge(every: _Rows, first_new: int) -> tuple[Mask, Mask]:
     groups = _Groups(alike.fingerprint, alike.time)
     has_moved = alike.place != alike.place[groups.member(np.arange(len(alike)), -1)]
     # Flows in which nothing repeats but duplicate ACKs are common, and need no closer look.
-    is_doubtful = (groups.rank > 0) & (~alike.is_bare | has_moved | (alike.ip_id != 0))
-    if not is_doubtful.any():
+    is_uncertain = (groups.rank > 0) & (~alike.is_bare | has_moved | (alike.ip_id != 0))
+    if not is_uncertain.any():
         return is_copy, is_known
-    flows = pc.index_in(pa.array(every.flow), pc.unique(pa.array(alike.flow[is_doubtful])))
+    flows = pc.index_in(pa.array(every.flow), pc.unique(pa.array(alike.flow[is_uncertain])))
     codes = numbers(flows.fill_null(-1))
     chosen = np.flatnonzero(codes >= 0)
     chosen = chosen[stable_order(codes[chosen])]
@@ -183,16 +183,14 @@ def _copies_in_one_place(rows: _Rows) -> Mask:
     was_asked_for &= (peer[reply] > first) | (own[reply] > first)
     was_asked_for &= groups.gap[quick] >= _SHORTEST_ROUND_TRIP
     is_copy[quick[~was_asked_for]] = True
-    is_copy |= _keeps_delay_of_needless_acks(rows, groups, peer) & (
-        (times == 0) | (groups.rank == 1)
-    )
+    is_copy |= _has_delay_of_repeated_acks(rows, groups, peer) & ((times == 0) | (groups.rank == 1))
     # Duplicate ACKs come in bursts, so equal ones prove nothing by themselves.
     has_copies = np.bincount(rows.flow, is_copy & ~is_bare)[rows.flow] > 0
     is_copy |= is_quick & is_bare & has_copies & (times == 0)
     return is_copy
 
 
-def _keeps_delay_of_needless_acks(rows: _Rows, groups: _Groups, peer: Ints) -> Mask:
+def _has_delay_of_repeated_acks(rows: _Rows, groups: _Groups, peer: Ints) -> Mask:
     """Finds the copies where only some frames, or those of one direction, have one."""
     index, count = np.arange(len(rows)), int(rows.flow[-1]) + 1
     is_soon, is_bare = (groups.rank > 0) & (groups.gap < _SOON), rows.is_bare

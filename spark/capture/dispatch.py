@@ -1,4 +1,4 @@
-"""From frames to parcels. A bucket gets notes first, then segments, then marks, file by file."""
+"""From frames to chunks. A bucket gets notes first, then segments, then marks, file by file."""
 
 import pickle
 from collections import defaultdict
@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from ..common.arrays import Ints, numbers, run_edges
-from ..common.shuffle import Parcel, note, pack
-from ..protocols.tbus.detection import Scout
-from .clock_samples import Sightings
+from ..common.shuffle import Chunk, note, pack
+from .clock_samples import ClockSamples
 from .connections import choose_marks
 from .fragments import as_frames, join_in_order
 from .ip import Fragment, find_tcp
+from .ports import Detector
 from .records import LATEST, Frames, where
-from .stats import Census
+from .stats import CaptureStats
 from .tcp import Segments
 
-CENSUS, FRAGMENTS, SEGMENTS, MARKS = "census", "fragments", "segments", "marks"
-SIGHTINGS = "sightings"
+STATS, FRAGMENTS, SEGMENTS, MARKS = "stats", "fragments", "segments", "marks"
+CLOCK_SAMPLES = "clock_samples"
 _AFTER_ALL = LATEST + 1
 _MOST_MARKS, _MOST_FRAGMENTS = 200_000, 2_000
 
@@ -33,43 +33,45 @@ class Dispatch:
         ports: frozenset[int],
         buckets: int,
         only: int | None = None,
-        scout: Scout | None = None,
+        detector: Detector | None = None,
     ) -> None:
-        self._scout = scout
+        self._detector = detector
         self._ports, self._buckets, self._only = ports, buckets, only
-        self.census = Census()
+        self.stats = CaptureStats()
         self._marks: list[tuple[pa.Table, Ints]] = []
-        self._strays: list[Fragment] = []
-        self._sightings: dict[int, Sightings] = defaultdict(Sightings)
+        self._unjoined: list[Fragment] = []
+        self._clock_samples: dict[int, ClockSamples] = defaultdict(ClockSamples)
 
-    def send(self, frames: Frames) -> Iterator[Parcel]:
+    def send(self, frames: Frames) -> Iterator[Chunk]:
         """`frames` are of one file."""
         if len(frames.file):
-            self._sightings[int(frames.file[0])].see(frames)
+            self._clock_samples[int(frames.file[0])].see(frames)
         fragments = yield from self._send_whole(frames)
         if fragments:
             # Their ports may show only in a bucket, too late for this.
-            self.census.files[int(frames.file[0])].has_our_ports = True
-            covers, strays = join_in_order(fragments)
-            self._strays += strays
+            self.stats.files[int(frames.file[0])].has_our_ports = True
+            covers, unjoined = join_in_order(fragments)
+            self._unjoined += unjoined
             yield from self.send_joined(as_frames(covers))
-        if len(self._strays) > _MOST_FRAGMENTS:
-            yield from self._flush_strays()
+        if len(self._unjoined) > _MOST_FRAGMENTS:
+            yield from self._flush_unjoined()
         if sum(len(marks) for marks, _ in self._marks) > _MOST_MARKS:
             yield from self._flush_marks()
 
-    def send_joined(self, datagrams: Frames) -> Iterator[Parcel]:
+    def send_joined(self, datagrams: Frames) -> Iterator[Chunk]:
         """Fragments inside a datagram that was itself fragmented are dropped."""
         yield from self._send_whole(datagrams)
 
-    def flush(self) -> Iterator[Parcel]:
-        yield from self._flush_strays()
+    def flush(self) -> Iterator[Chunk]:
+        yield from self._flush_unjoined()
         yield from self._flush_marks()
-        if self._sightings:
-            content = pickle.dumps({file: each.thinned() for file, each in self._sightings.items()})
-            yield from (note(bucket, SIGHTINGS, content) for bucket in range(self._buckets))
+        if self._clock_samples:
+            content = pickle.dumps(
+                {file: each.thinned() for file, each in self._clock_samples.items()}
+            )
+            yield from (note(bucket, CLOCK_SAMPLES, content) for bucket in range(self._buckets))
 
-    def _send_whole(self, frames: Frames) -> Generator[Parcel, None, list[Fragment]]:
+    def _send_whole(self, frames: Frames) -> Generator[Chunk, None, list[Fragment]]:
         fragments = []
         for datagrams, pieces in find_tcp(frames):
             fragments += pieces
@@ -84,15 +86,15 @@ class Dispatch:
     def _count(self, files: Ints) -> None:
         """`files` is sorted."""
         for start, stop in pairwise(run_edges(files).tolist()):
-            self.census.files[int(files[start])].tcp_segments += stop - start
+            self.stats.files[int(files[start])].tcp_segments += stop - start
 
-    def _send_segments(self, segments: Segments) -> Iterator[Parcel]:
-        if self._scout:
-            segments.keep_together(self._scout.retcp_ports, self._buckets)
+    def _send_segments(self, segments: Segments) -> Iterator[Chunk]:
+        if self._detector:
+            segments.keep_together(self._detector.carrier_ports, self._buckets)
         is_ours = (segments.directions.bucket == self._only) | (self._only is None)
-        if self._scout:
-            self._scout.look(segments, is_ours, self.census.signs)
-        self.census.count_ports(segments, where(is_ours[segments.direction]))
+        if self._detector:
+            self._detector.look(segments, is_ours, self.stats.scores)
+        self.stats.count_ports(segments, where(is_ours[segments.direction]))
         marks = choose_marks(segments)
         marks = marks[is_ours[segments.direction[marks]]]
         self._marks.append((pa.table(segments.headers(marks)), segments.buckets(marks)))
@@ -102,17 +104,17 @@ class Dispatch:
             table = segments.table(wanted)
             if self._only is None:
                 for file in table["file"].unique().to_pylist():
-                    self.census.files[file].has_our_ports = True
-                    self._sightings[file].draw(table)
+                    self.stats.files[file].has_our_ports = True
+                    self._clock_samples[file].draw(table)
             yield from pack(SEGMENTS, table, segments.buckets(wanted), ["flow"])
 
-    def _flush_strays(self) -> Iterator[Parcel]:
-        if self._strays:
-            content = pickle.dumps((self._buckets, self._strays))
-            self._strays = []
+    def _flush_unjoined(self) -> Iterator[Chunk]:
+        if self._unjoined:
+            content = pickle.dumps((self._buckets, self._unjoined))
+            self._unjoined = []
             yield from (note(bucket, FRAGMENTS, content) for bucket in range(self._buckets))
 
-    def _flush_marks(self) -> Iterator[Parcel]:
+    def _flush_marks(self) -> Iterator[Chunk]:
         if not self._marks:
             return
         tables, bucket_arrays = zip(*self._marks, strict=True)

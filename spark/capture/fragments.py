@@ -26,28 +26,30 @@ Cover = list[Fragment]
 def join_in_order(fragments: Iterable[Fragment]) -> tuple[list[Cover], list[Fragment]]:
     """The datagrams whose fragments follow each other within one file, and what is left.
 
-    A fragment extends the youngest train that it fits. Nothing before a train's first fragment
-    can therefore change it, and the trains are the same wherever a file is split.
+    A fragment extends the youngest sequence that it fits. Nothing before the first fragment of a
+    sequence can therefore change it, and the sequences are the same wherever a file is split.
     """
     covers, left = [], []
-    trains: dict[tuple[int, bytes, int, int, int], list[tuple[int, Cover]]] = defaultdict(list)
+    sequences: dict[tuple[int, bytes, int, int, int], list[tuple[int, Cover]]] = defaultdict(list)
     for fragment in sorted(fragments, key=lambda fragment: (fragment.file, fragment.frame)):
         datagram = fragment.file, *fragment.datagram
-        fitting = trains.get((*datagram, fragment.offset))
+        fitting = sequences.get((*datagram, fragment.offset))
         if fragment.offset == 0:
-            train = [fragment]
+            sequence = [fragment]
         elif fitting and abs(fragment.time - fitting[0][1][0].time) <= _EXPIRY:
-            train = heapq.heappop(fitting)[1]
-            train.append(fragment)
+            sequence = heapq.heappop(fitting)[1]
+            sequence.append(fragment)
         else:
             left.append(fragment)
             continue
         if fragment.is_last:
-            covers.append(train)
+            covers.append(sequence)
         else:
             end = fragment.offset + fragment.length
-            heapq.heappush(trains[*datagram, end], (-train[0].frame, train))
-    left += [fragment for heap in trains.values() for _, train in heap for fragment in train]
+            heapq.heappush(sequences[*datagram, end], (-sequence[0].frame, sequence))
+    left += [
+        fragment for heap in sequences.values() for _, sequence in heap for fragment in sequence
+    ]
     return covers, left
 
 
@@ -96,7 +98,7 @@ def as_frames(covers: list[Cover]) -> Frames:
         file=np.array([place.file for place in places], np.int32),
         number=np.array([place.frame for place in places], np.int64),
         fcs=np.zeros(len(packets), np.uint8),
-        vantage=np.array([place.vantage for place in places], np.uint64),
+        capture_point=np.array([place.capture_point for place in places], np.uint64),
         tunnel=np.array([place.tunnel for place in places], np.uint64),
         ip_id=np.array([place.ip_id for place in places], np.uint16),
     )

@@ -46,7 +46,7 @@ class Fragment(NamedTuple):
     content: bytes
     ip_id: int
     ttl: int
-    vantage: int
+    capture_point: int
     tunnel: int
 
     @property
@@ -73,8 +73,8 @@ def find_tcp(frames: Frames, depth: int = 0) -> Iterator[tuple[Datagrams, list[F
         if not is_chosen.any():
             continue
         rows = where(is_chosen & (link.start + shortest <= captured_end))
-        vantage = mixed(frames.vantage[rows], link.hop[rows])
-        found, fragments = parse(frames, rows, link.start[rows], captured_end[rows], vantage)
+        capture_point = mixed(frames.capture_point[rows], link.hop[rows])
+        found, fragments = parse(frames, rows, link.start[rows], captured_end[rows], capture_point)
         is_tcp = found.protocol == _TCP
         yield found.only(is_tcp), fragments
         if depth < _MOST_TUNNELS and not is_tcp.all():
@@ -92,7 +92,7 @@ def _wire_end(frames: Frames, rows: Ints, start: Ints, length: Ints) -> Ints:
 
 
 def _ipv4(
-    frames: Frames, chosen: Ints | slice, at: Ints, captured_end: Ints, vantage: Ints
+    frames: Frames, chosen: Ints | slice, at: Ints, captured_end: Ints, capture_point: Ints
 ) -> tuple[Datagrams, list[Fragment]]:
     rows = np.arange(len(frames.start))[chosen]
     header = gather(frames.data, at, _IPV4_HEADER)
@@ -113,7 +113,7 @@ def _ipv4(
         may_be_padded=may_be_padded,
         ip_id=header["id"].astype(np.uint16),
         ttl=header["ttl"].copy(),
-        vantage=vantage,
+        capture_point=capture_point,
         tunnel=frames.tunnel[chosen],
     )
     is_wanted = _IS_WANTED[found.protocol] & (header_bytes >= 20)
@@ -131,7 +131,7 @@ def _ipv4(
 
 
 def _ipv6(
-    frames: Frames, chosen: Ints | slice, at: Ints, captured_end: Ints, vantage: Ints
+    frames: Frames, chosen: Ints | slice, at: Ints, captured_end: Ints, capture_point: Ints
 ) -> tuple[Datagrams, list[Fragment]]:
     data, rows = frames.data, np.arange(len(frames.start))[chosen]
     length, protocol = gather(data, at + 4, ">u2"), data[at + 6]
@@ -165,7 +165,7 @@ def _ipv6(
         may_be_padded=np.zeros(len(at), np.bool_),
         ip_id=np.zeros(len(at), np.uint16) if frames.ip_id is None else frames.ip_id[chosen],
         ttl=data[at + 7],
-        vantage=vantage,
+        capture_point=capture_point,
         tunnel=frames.tunnel[chosen],
     )
     is_piece = (fragment != 0) & (_IS_WANTED[protocol] | _IS_EXTENSION[protocol])
@@ -219,7 +219,7 @@ def _fragments(
             (frames.data[start:end].tobytes() for start, end in spans),
             pieces.ip_id.tolist(),
             pieces.ttl.tolist(),
-            pieces.vantage.tolist(),
+            pieces.capture_point.tolist(),
             pieces.tunnel.tolist(),
         )
     )

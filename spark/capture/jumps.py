@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..common.arrays import Ints
-from ..protocols.tbus.tables import SECOND
+from ..common.times import SECOND
 
 _MILLISECOND = SECOND // 1000
 _WIDEST_WINDOW = 64 << 20
@@ -17,7 +17,7 @@ _MANY_HOSTS, _MANY_FRAMES = 3, 32
 
 
 class _Seen(NamedTuple):
-    """A row of SIGHTING."""
+    """A row of SAMPLED_FRAME."""
 
     frame: int
     time: int
@@ -33,7 +33,7 @@ class _Seen(NamedTuple):
 
 
 class Jump:
-    """`before` and `after` are sightings in the order of their capture."""
+    """`before` and `after` are sampled frames in the order of their capture."""
 
     def __init__(self, before: Ints, after: Ints) -> None:
         self.size = int(after["time"][0]) - int(before["time"][-1])

@@ -99,7 +99,7 @@ class Pcap:
             file=np.full(len(starts), file, np.int32),
             number=np.arange(frames_before + 1, frames_before + 1 + len(starts)),
             fcs=np.full(len(starts), self.fcs, np.uint8),
-            vantage=np.zeros(len(starts), np.uint64),
+            capture_point=np.zeros(len(starts), np.uint64),
             tunnel=np.zeros(len(starts), np.uint64),
         )
         return Contents(frames, time, len(starts))

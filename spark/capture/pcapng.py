@@ -36,11 +36,11 @@ class Pcapng:
         words = data[start : start + max(limit - start, 0) // 4 * 4].view(self.order + "u4")
         likely = start + 4 * np.flatnonzero(words == _PACKET)
         starts = Chain(self.order, length_at=4, overhead=0).follow(data, start, limit, likely)
-        ends, is_foreign, is_damaged = self._check(data, starts, size)
-        count = first_true(is_foreign | is_damaged | (ends > size))
+        ends, is_other, is_damaged = self._check(data, starts, size)
+        count = first_true(is_other | is_damaged | (ends > size))
         if count == len(starts):
             return Scan(starts, int(ends[-1]) if count else start, False, self)
-        stops_here = bool(is_damaged[count] and not is_foreign[count])
+        stops_here = bool(is_damaged[count] and not is_other[count])
         return Scan(starts[:count], int(starts[count]), stops_here, self)
 
     def guess(self, data: Bytes, limit: int, size: int) -> "tuple[int, Pcapng] | None":
@@ -82,20 +82,20 @@ class Pcapng:
         named[old] = gather(data, at[old] + 8, self.order + "u2")
         wire[simple], named[simple] = named[simple], 0
         named += lowest[rows]
-        is_sound = named < highest[rows]
-        named[~is_sound] = len(known) - 1
+        is_valid = named < highest[rows]
+        named[~is_valid] = len(known) - 1
         snap_lengths = np.array([interface.snap_length or 1 << 32 for interface in known])
         captured[simple] = np.minimum(wire[simple], snap_lengths[named[simple]])
         header_bytes = np.where(kinds == _SIMPLE_PACKET, 12, 28)
-        is_sound &= header_bytes + captured + 4 <= length
+        is_valid &= header_bytes + captured + 4 <= length
 
-        timed = where(is_sound & (kinds != _SIMPLE_PACKET))
+        timed = where(is_valid & (kinds != _SIMPLE_PACKET))
         time = np.zeros(len(at), np.int64)
         time[timed] = times_of((high << 32 | low)[timed].view(np.uint64), named[timed], known)
         flags = self._flags(data, at + 28 + (captured + 3 & ~3), at + length - 4, timed)
         declared = np.array([interface.fcs for interface in known], np.uint8)[named]
         fcs = (flags >> _FCS_SHIFT & 15).astype(np.uint8)
-        sound = where(is_sound)
+        sound = where(is_valid)
         frames = Frames(
             data,
             start=(at + header_bytes)[sound],
@@ -106,10 +106,10 @@ class Pcapng:
             file=np.full(len(at), file, np.int32)[sound],
             number=number[sound],
             fcs=np.where(fcs, fcs, declared)[sound],
-            vantage=((named - lowest[rows]) << 2 | flags & _DIRECTION).view(np.uint64)[sound],
+            capture_point=((named - lowest[rows]) << 2 | flags & _DIRECTION).view(np.uint64)[sound],
             tunnel=np.zeros(len(at), np.uint64)[sound],
         )
-        first_damaged = None if is_sound.all() else int(number[is_sound.argmin()])
+        first_damaged = None if is_valid.all() else int(number[is_valid.argmin()])
         return Contents(frames, time[timed], int(numbers[-1]) - frames_before, first_damaged)
 
     def _flags(self, data: Bytes, at: Ints, end: Ints, chosen: Ints | slice) -> Ints:
@@ -146,13 +146,13 @@ class Pcapng:
         last = size - _SHORTEST + 1
 
         def step(at: Ints) -> Ints:
-            ends, is_foreign, is_damaged = self._check(data, at, size)
+            ends, is_other, is_damaged = self._check(data, at, size)
             is_damaged |= (ends > size) & (at < limit)
-            return np.where(is_foreign, size, np.where(is_damaged, -1, ends))
+            return np.where(is_other, size, np.where(is_damaged, -1, ends))
 
         candidates = np.arange(min(limit, last))
-        _, is_foreign, is_damaged = self._check(data, candidates, size)
-        return first_confirmed(candidates[~is_foreign & ~is_damaged], step, last)
+        _, is_other, is_damaged = self._check(data, candidates, size)
+        return first_confirmed(candidates[~is_other & ~is_damaged], step, last)
 
     def _changes(self, data: Bytes, starts: Ints, kinds: Ints) -> Iterator[tuple[int, Change]]:
         for place in np.flatnonzero((kinds == _SECTION) | (kinds == _INTERFACE)).tolist():

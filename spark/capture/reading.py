@@ -4,28 +4,28 @@ import pickle
 from collections import deque
 from collections.abc import Iterator
 
-from ..common.shuffle import Parcel, note
-from ..protocols.tbus.detection import Scout
-from .dispatch import CENSUS, Dispatch
+from ..common.shuffle import Chunk, note
+from .dispatch import STATS, Dispatch
 from .inputs import Input
 from .links import link_types
 from .pcap import Pcap
+from .ports import Detector
 from .records import Contents, Frames
 from .splits import Split
-from .stats import Census, FileFacts
+from .stats import CaptureStats, FileFacts
 from .walking import READ_ERRORS, NotACapture, Source, Walk, describe
 
 
 def read_split(
-    split: Split, ports: frozenset[int], buckets: int, scout: Scout | None = None
-) -> Iterator[Parcel]:
-    """What is wrong with the file ends up in the census, and is never raised."""
-    dispatch = Dispatch(ports, buckets, scout=scout)
-    facts = dispatch.census.files[split.input.index]
+    split: Split, ports: frozenset[int], buckets: int, detector: Detector | None = None
+) -> Iterator[Chunk]:
+    """What is wrong with the file ends up in the statistics, and is never raised."""
+    dispatch = Dispatch(ports, buckets, detector=detector)
+    facts = dispatch.stats.files[split.input.index]
     for frames in _frames(split, facts):
         yield from dispatch.send(frames)
     yield from dispatch.flush()
-    yield note(0, CENSUS, pickle.dumps(dispatch.census))
+    yield note(0, STATS, pickle.dumps(dispatch.stats))
 
 
 def refusal(file: Input) -> str | None:
@@ -40,12 +40,12 @@ def refusal(file: Input) -> str | None:
     return None
 
 
-def survey_split(scout: Scout, split: Split) -> Census:
-    """Reads it only for what the scout sees."""
-    dispatch = Dispatch(frozenset(), 1, scout=scout)
-    for frames in _frames(split, dispatch.census.files[split.input.index]):
+def survey_split(detector: Detector | None, split: Split) -> CaptureStats:
+    """Reads it only for the statistics."""
+    dispatch = Dispatch(frozenset(), 1, detector=detector)
+    for frames in _frames(split, dispatch.stats.files[split.input.index]):
         deque(dispatch.send(frames), maxlen=0)
-    return dispatch.census
+    return dispatch.stats
 
 
 def _frames(split: Split, facts: FileFacts) -> Iterator[Frames]:

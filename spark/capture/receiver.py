@@ -1,4 +1,4 @@
-"""The receiving side of the shuffle: one bucket's parcels become segments in order of time."""
+"""The receiving side of the shuffle: one bucket's chunks become segments in order of time."""
 
 import heapq
 import pickle
@@ -9,81 +9,79 @@ from operator import attrgetter
 
 import pyarrow as pa
 
-from ..common.shuffle import ORDER, Parcel, from_bytes, merged
-from ..protocols.tbus.detection import Scout
-from .clock_samples import Sightings
+from ..common.shuffle import ORDER, Chunk, from_bytes, merged
+from .clock_samples import ClockSamples
 from .connections import count_connections
 from .copies import without_copies
-from .dispatch import CENSUS, FRAGMENTS, SEGMENTS, SIGHTINGS, Dispatch
+from .dispatch import CLOCK_SAMPLES, FRAGMENTS, SEGMENTS, STATS, Dispatch
 from .fragments import as_frames, join_all
 from .ip import Fragment
 from .networks import kept_apart
-from .stats import Census
+from .ports import Detector
+from .stats import CaptureStats
 from .timeline import Timeline
 
 _place = attrgetter(*ORDER)
 
 
-class Arrival:
-    """Takes the parcels of one bucket, sorted by time, file and frame."""
+class Receiver:
+    """Takes the chunks of one bucket, sorted by time, file and frame."""
 
     def __init__(
-        self, parcels: Iterable[Parcel], ports: Iterable[int], scout: Scout | None = None
+        self, chunks: Iterable[Chunk], ports: Iterable[int], detector: Detector | None = None
     ) -> None:
-        self._scout = scout
-        self._parcels = iter(parcels)
+        self._detector = detector
+        self._chunks = iter(chunks)
         self._ports = frozenset(ports)
-        self._census = Census()
-        self._sightings: dict[int, Sightings] = defaultdict(Sightings)
+        self._census = CaptureStats()
+        self._clock_samples: dict[int, ClockSamples] = defaultdict(ClockSamples)
 
     def segments(self) -> Iterator[pa.Table]:
         """Each as often as it was sent."""
-        parcels = self._after_notes()
-        timeline = Timeline(self._sightings)
+        chunks = self._after_notes()
+        timeline = Timeline(self._clock_samples)
         self._census.take_clocks(timeline)
-        tables = timeline.with_unproven_time(
-            merged(timeline.corrected(self._before_marks(parcels)))
-        )
+        tables = timeline.with_unproven_time(merged(timeline.corrected(self._before_marks(chunks))))
         yield from without_copies(kept_apart(tables), self._census.doubled)
 
     def as_captured(self) -> Iterator[pa.Table]:
         """With their copies, and by the captures' own clocks."""
         return merged(self._before_marks(self._after_notes()))
 
-    def _before_marks(self, rest: Iterable[Parcel]) -> Iterator[Parcel]:
-        """Gives the parcels of segments, and takes in the marks."""
-        for kind, parcels in groupby(rest, attrgetter("kind")):
+    def _before_marks(self, rest: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Gives the chunks of segments, and takes in the marks."""
+        for kind, chunks in groupby(rest, attrgetter("kind")):
             if kind == SEGMENTS:
-                yield from parcels
+                yield from chunks
                 continue
-            for file, own in groupby(parcels, attrgetter("file")):
-                marks = pa.concat_tables(from_bytes(parcel.content) for parcel in own)
+            for file, own in groupby(chunks, attrgetter("file")):
+                marks = pa.concat_tables(from_bytes(chunk.content) for chunk in own)
                 self._census.files[file].tcp_connections += count_connections(marks)
 
-    def census(self) -> Census:
+    def stats(self) -> CaptureStats:
         """This bucket's share, complete once `segments` is exhausted."""
         return self._census
 
-    def _after_notes(self) -> Iterator[Parcel]:
-        """Takes in the notes. Gives the other parcels, and those that the notes' fragments make."""
+    def _after_notes(self) -> Iterator[Chunk]:
+        """Takes in the notes. Gives the other chunks, and those that the notes' fragments make."""
         fragments: list[Fragment] = []
         dispatch, first = None, []
-        for parcel in self._parcels:
-            if parcel.kind == CENSUS:
-                self._census.merge(pickle.loads(parcel.content))
-            elif parcel.kind == SIGHTINGS:
-                for file, sightings in pickle.loads(parcel.content).items():
-                    self._sightings[file].merge(sightings)
-            elif parcel.kind == FRAGMENTS:
-                buckets, strays = pickle.loads(parcel.content)
-                fragments += strays
-                dispatch = dispatch or Dispatch(self._ports, buckets, parcel.bucket, self._scout)
+        for chunk in self._chunks:
+            if chunk.kind == STATS:
+                self._census.merge(pickle.loads(chunk.content))
+            elif chunk.kind == CLOCK_SAMPLES:
+                for file, clock_samples in pickle.loads(chunk.content).items():
+                    self._clock_samples[file].merge(clock_samples)
+            elif chunk.kind == FRAGMENTS:
+                buckets, unjoined = pickle.loads(chunk.content)
+                fragments += unjoined
+                dispatch = dispatch or Dispatch(self._ports, buckets, chunk.bucket, self._detector)
             else:
-                first.append(parcel)
+                first.append(chunk)
                 break
-        rest = chain(first, self._parcels)
+        rest = chain(first, self._chunks)
         if dispatch is None:
             return rest
         joined = [*dispatch.send_joined(as_frames(join_all(fragments))), *dispatch.flush()]
-        self._census.merge(dispatch.census)
+        self._census.merge(dispatch.stats)
         return heapq.merge(sorted(joined, key=_place), rest, key=_place)

@@ -14,7 +14,7 @@ _Format = TypeVar("_Format")
 # Buffers have this many spare bytes at the end, so that a header can be fetched first and its
 # length checked afterwards.
 PADDING = 256
-# The two ends of int64 are left to parcels that come before or after all rows.
+# The two ends of int64 are left to chunks that come before or after all rows.
 EARLIEST, LATEST = -(1 << 63) + 1, (1 << 63) - 2
 
 
@@ -41,7 +41,7 @@ def where(mask: Mask) -> Ints | slice:
 class Scan(Generic[_Format]):
     """The records that a format finds in `data[:size]`, from `start` on and before `limit`."""
 
-    starts: Ints  # of whole, sound records
+    starts: Ints  # of whole, valid records
     end: int  # of the last of them
     is_damaged: bool  # the record at `end` makes no sense
     format: _Format  # of these records
@@ -60,7 +60,7 @@ class Frames:
     file: Ints
     number: Ints
     fcs: Ints  # how many bytes of frame check sequence the file says that each ends in
-    vantage: Ints  # the interface above two bits of direction, or a hash with outer headers
+    capture_point: Ints  # the interface above two bits of direction, or a hash with outer headers
     tunnel: Ints  # as in SEGMENTS
     ip_id: Ints | None = None  # of datagrams that were joined from fragments
 
@@ -83,7 +83,7 @@ class Datagrams:
     may_be_padded: Mask  # nothing says where it ends, and its frame has the least size
     ip_id: Ints
     ttl: Ints
-    vantage: Ints
+    capture_point: Ints
     tunnel: Ints
 
     def only(self, mask: Mask) -> "Datagrams":

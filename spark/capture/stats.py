@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from ..common.arrays import Ints
 from ..common.segments import ACK, SYN
-from ..protocols.tbus.detection import Signs
-from ..protocols.tbus.tables import FILES, SECOND
+from ..common.tables import FILES
+from ..common.times import SECOND
 from .inputs import Input
 from .links import LINKS
+from .ports import PortScores
 from .tcp import Segments
 from .timeline import ClockStep, Timeline
 
@@ -57,22 +58,22 @@ class FileFacts:
         return " ".join(sentences) or None
 
 
-class Census:
+class CaptureStats:
     def __init__(self) -> None:
         self.files: dict[int, FileFacts] = defaultdict(FileFacts)
         self._port_pairs: Counter[int] = Counter()  # segments, by lower port << 16 | higher port
         self._listening: set[int] = set()
-        self.signs = Signs()
+        self.scores = PortScores()
         self.doubled: Counter[int] = Counter()  # copies of segments, by file
         self.clock_steps: list[ClockStep] = []
         self._corrected_spans: dict[int, tuple[int, int]] = {}
 
-    def merge(self, other: "Census") -> None:
+    def merge(self, other: "CaptureStats") -> None:
         for index, facts in other.files.items():
             self.files[index].merge(facts)
         self._port_pairs.update(other._port_pairs)
         self._listening |= other._listening
-        self.signs.merge(other.signs)
+        self.scores.merge(other.scores)
         self.doubled.update(other.doubled)
         self.clock_steps = self.clock_steps or other.clock_steps  # all buckets find the same
 
@@ -99,16 +100,19 @@ class Census:
         return any(facts.is_readable for facts in self.files.values())
 
     def time_ranges(self) -> list[tuple[int, int]]:
-        """For each file that shows the bus's ports. Frames without a time have the time 0."""
+        """For each file that shows a port that is read. Frames without a time have the time 0."""
         return [
             self._corrected_spans.get(file) or facts.span or (0, 0)
             for file, facts in sorted(self.files.items())
             if facts.has_our_ports
         ]
 
-    def broker_ports(self, expected: frozenset[int]) -> tuple[frozenset[int], frozenset[int]]:
-        """Those with signs of plain TBus, and of ReTCP."""
-        return self.signs.broker_ports(self._port_pairs, self._listening, expected)
+    def server_ports(self, expected: frozenset[int]) -> tuple[frozenset[int], frozenset[int]]:
+        """Those that use the protocol directly, and those that use it in a carrier."""
+        return self.scores.server_ports(self._port_pairs, self._listening, expected)
+
+    def has_traffic_on(self, ports: frozenset[int]) -> bool:
+        return any(not ports.isdisjoint(divmod(pair, 1 << 16)) for pair in self._port_pairs)
 
     def busiest_ports(self, count: int) -> list[tuple[int, int]]:
         """Ports and their segments, busiest first.

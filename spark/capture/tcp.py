@@ -44,12 +44,12 @@ class Segments:
     def __init__(self, frames: Frames, datagrams: Datagrams, buckets: int) -> None:
         header = gather(frames.data, datagrams.start, _HEADER)
         header_bytes = (header["words"] >> 4) * np.uint8(4)
-        is_sound = datagrams.start + _HEADER.itemsize <= datagrams.captured_end
-        is_sound &= header_bytes >= _SHORTEST_HEADER
+        is_valid = datagrams.start + _HEADER.itemsize <= datagrams.captured_end
+        is_valid &= header_bytes >= _SHORTEST_HEADER
         payload_start = datagrams.start + header_bytes
-        is_sound &= payload_start <= datagrams.wire_end
-        sound = where(is_sound)
-        self._frames, self._datagrams = frames, datagrams.only(is_sound)
+        is_valid &= payload_start <= datagrams.wire_end
+        sound = where(is_valid)
+        self._frames, self._datagrams = frames, datagrams.only(is_valid)
         self._header, self._payload_start = header[sound], payload_start[sound]
         self.flags: Ints = self._header["flags"].copy()
         addresses = self._datagrams.addresses.view(np.uint32)
@@ -108,7 +108,7 @@ class Segments:
         words = header.view(np.uint64).reshape(-1, 2)
         rest = length.astype(np.uint64) << np.uint64(16) | ip_id
         options = self._option_word(chosen, 4) << np.uint64(32) | self._option_word(chosen, 20)
-        vantage = mixed(datagrams.vantage[chosen], ttl) >> np.uint64(32)
+        capture_point = mixed(datagrams.capture_point[chosen], ttl) >> np.uint64(32)
         columns = self.headers(chosen) | {
             "window": header["window"].astype(np.uint16),
             "length": length,
@@ -118,7 +118,7 @@ class Segments:
             "ip_id": ip_id,
             "ttl": ttl,
             "fingerprint": mixed(self.keys(chosen), words[:, 0], words[:, 1], rest, options),
-            "vantage": vantage.astype(np.uint32),
+            "capture_point": capture_point.astype(np.uint32),
             "tunnel": datagrams.tunnel[chosen],
             "seen_elsewhere": np.zeros(len(start), np.bool_),
             "unproven_ms": np.zeros(len(start), np.uint32),

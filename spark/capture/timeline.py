@@ -1,8 +1,8 @@
-"""One clock for all the captures, although theirs were set while they ran, or differ.
+"""Puts all captures on one clock, even if theirs differ or were set during the capture.
 
-Every bucket gets all the sightings, and so comes to the same corrections. Files that go on from
-each other form a series, as rotation leaves them. A step of the clock shifts all that follows in
-its series. Then a series that shows the same frames as an earlier one is shifted to fit it.
+Every bucket gets all the sampled frames, and so computes the same corrections. Files that continue
+each other, as file rotation leaves them, form a series. A step of the clock shifts everything after
+it in its series. A series that shows the same frames as an earlier one is then shifted to fit it.
 """
 
 import tempfile
@@ -16,9 +16,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..common.arrays import Ints, numbers
-from ..common.shuffle import Parcel, from_bytes, pack
-from ..protocols.tbus.tables import SECOND
-from .clock_samples import CONTEXT, SAMPLE, Sightings, breaks_in, jumps_in
+from ..common.shuffle import Chunk, from_bytes, pack
+from ..common.times import SECOND
+from .clock_samples import CONTEXT, SAMPLE, ClockSamples, breaks_in, jumps_in
 from .jumps import Jump
 
 _LEAST_OFFSET = SECOND // 1000
@@ -37,15 +37,15 @@ class ClockStep(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, sightings: Mapping[int, Sightings]) -> None:
-        every = {file: sightings[file].frames() for file in sorted(sightings)}
+    def __init__(self, clock_samples: Mapping[int, ClockSamples]) -> None:
+        every = {file: clock_samples[file].frames() for file in sorted(clock_samples)}
         self._frames = {file: rows for file, rows in every.items() if len(rows)}
         self.steps: list[ClockStep] = []
         # For each file: from which frame on, and what is added to the times.
         self._shifts: dict[int, list[tuple[int, int]]] = defaultdict(lambda: [(0, 0)])
         self._suspects: list[ClockStep] = []
         common = _common_frames(
-            {file: self._sample(file, sightings[file]) for file in self._frames}
+            {file: self._sample(file, clock_samples[file]) for file in self._frames}
         )
         series = self._series(common.keys())
         for files in series:
@@ -60,26 +60,26 @@ class Timeline:
         times = self._times(file, self._frames[file])
         return int(times.min()), int(times.max())
 
-    def corrected(self, parcels: Iterable[Parcel]) -> Iterator[Parcel]:
-        """The sorted parcels of a bucket's segments, sorted by their true times."""
+    def corrected(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """The sorted chunks of a bucket's segments, sorted by their true times."""
         if not self.steps:
-            yield from parcels
+            yield from chunks
             return
         index = []
-        with tempfile.TemporaryFile() as spool:  # the last parcel may have become the first
-            for parcel in parcels:
-                rows = from_bytes(parcel.content)
+        with tempfile.TemporaryFile() as spool:  # the last chunk may have become the first
+            for chunk in chunks:
+                rows = from_bytes(chunk.content)
                 files, times = numbers(rows["file"]), numbers(rows["time"]).copy()
                 for file in np.unique(files).tolist():
                     times[files == file] += self._shift(file, numbers(rows["frame"])[files == file])
                 rows = rows.set_column(0, "time", pa.array(times))
-                for each in pack(parcel.kind, rows, np.full(len(rows), parcel.bucket), ["flow"]):
+                for each in pack(chunk.kind, rows, np.full(len(rows), chunk.bucket), ["flow"]):
                     index.append(
                         (each._replace(content=b""), spool.tell(), spool.write(each.content))
                     )
-            for parcel, at, size in sorted(index):
+            for chunk, at, size in sorted(index):
                 spool.seek(at)
-                yield parcel._replace(content=spool.read(size))
+                yield chunk._replace(content=spool.read(size))
 
     def with_unproven_time(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Fills in the column `unproven_ms`."""
@@ -93,7 +93,7 @@ class Timeline:
                 table = table.set_column(index, "unproven_ms", column)
             yield table
 
-    def _sample(self, file: int, sightings: Sightings) -> Ints:
+    def _sample(self, file: int, clock_samples: ClockSamples) -> Ints:
         """With the frames at its ends, which find a short overlap."""
         rows = self._frames[file]
         rows = np.concatenate((rows[:CONTEXT], rows[-CONTEXT:]))
@@ -102,7 +102,7 @@ class Timeline:
         for name in ("fingerprint", "frame", "time"):
             ends[name] = rows[name]
         ends["sender"] = rows["direction"] & np.uint64(1)
-        both = np.concatenate((sightings.sample, ends))
+        both = np.concatenate((clock_samples.sample, ends))
         sample: Ints = both[np.unique(both["fingerprint"], return_index=True)[1]]
         return sample
 

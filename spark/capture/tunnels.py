@@ -57,7 +57,7 @@ def unwrap(frames: Frames, datagrams: Datagrams) -> tuple[Ints, Frames]:
         wire=outer.wire_end - start,
         link=np.where(content == _BRIDGED, ETHERNET, RAW_IP),
         fcs=np.zeros(len(start), np.uint8),
-        vantage=mixed(outer.vantage, outer.ttl, path),
+        capture_point=mixed(outer.capture_point, outer.ttl, path),
         tunnel=np.where(is_mirror, around, own) << _HALF | path >> _HALF,
         ip_id=None,
     )

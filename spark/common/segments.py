@@ -26,7 +26,7 @@ SEGMENTS = pa.schema(
         ("ttl", pa.uint8()),
         # A hash of the headers that stay the same along the path, and so in each copy of a frame.
         ("fingerprint", pa.uint64()),
-        ("vantage", pa.uint32()),  # a hash of those that do not, and of the interface
+        ("capture_point", pa.uint32()),  # a hash of those that do not, and of the interface
         # 0 outside tunnels. The upper half names a virtual network, and is 0 for a mere mirror.
         ("tunnel", pa.uint64()),
         # These two are filled in behind the shuffle.

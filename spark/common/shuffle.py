@@ -1,7 +1,7 @@
-"""Rows travel through Spark's shuffle in parcels: many rows a value, as Arrow IPC bytes.
+"""Rows travel through Spark's shuffle in chunks: many rows a value, as Arrow IPC bytes.
 
-Spark sorts each bucket's parcels by their first row. `merged` finishes the sort, holding only the
-parcels that overlap in time.
+Spark sorts each bucket's chunks by their first row. `merged` finishes the sort, holding only the
+chunks that overlap in time.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,10 +16,10 @@ from .arrays import Ints, numbers, run_edges, stable_order
 
 ORDER = ("time", "file", "frame")
 BEFORE_ALL = -(1 << 63)
-_PARCEL_BYTES = 2 << 20
+_CHUNK_BYTES = 2 << 20
 
 
-class Parcel(NamedTuple):
+class Chunk(NamedTuple):
     bucket: int
     kind: str
     # No row inside comes before these three.
@@ -33,28 +33,26 @@ SPARK_SCHEMA = "bucket int, kind string, time long, file long, frame long, conte
 _ARROW_TYPES = (pa.int32(), pa.string(), pa.int64(), pa.int64(), pa.int64(), pa.binary())
 
 
-def note(bucket: int, kind: str, content: bytes) -> Parcel:
-    """A parcel of anything, which arrives before the bucket's rows."""
-    return Parcel(bucket, kind, BEFORE_ALL, 0, 0, content)
+def note(bucket: int, kind: str, content: bytes) -> Chunk:
+    """A chunk of anything, which arrives before the bucket's rows."""
+    return Chunk(bucket, kind, BEFORE_ALL, 0, 0, content)
 
 
-def pack(
-    kind: str, rows: pa.Table, buckets: Ints, repeated: Sequence[str] = ()
-) -> Iterator[Parcel]:
-    """Parcels of `rows`, each row bound for its bucket. `repeated` columns have few values."""
+def pack(kind: str, rows: pa.Table, buckets: Ints, repeated: Sequence[str] = ()) -> Iterator[Chunk]:
+    """Chunks of `rows`, each row bound for its bucket. `repeated` columns have few values."""
     order = _time_order(rows)
     order = stable_order(buckets) if order is None else order[stable_order(buckets[order])]
     rows, buckets = rows.take(order), buckets[order]
     for start, stop in pairwise(run_edges(buckets).tolist()):
         share = rows.slice(start, stop - start)
-        step = max(1, len(share) * _PARCEL_BYTES // share.nbytes)
+        step = max(1, len(share) * _CHUNK_BYTES // share.nbytes)
         for at in range(0, len(share), step):
             part = share.slice(at, step)
             for name in repeated:
                 index = part.schema.get_field_index(name)
                 part = part.set_column(index, name, pc.dictionary_encode(part[name]))
             time, file, frame = (part[name][0].as_py() for name in ORDER)
-            yield Parcel(int(buckets[start]), kind, time, file, frame, to_bytes(part))
+            yield Chunk(int(buckets[start]), kind, time, file, frame, to_bytes(part))
 
 
 def to_bytes(rows: pa.Table) -> bytes:
@@ -76,25 +74,25 @@ def from_bytes(content: bytes) -> pa.Table:
     return rows
 
 
-def merged(parcels: Iterable[Parcel]) -> Iterator[pa.Table]:
-    """The rows of sorted parcels of one schema, in order, in tables of any length."""
+def merged(chunks: Iterable[Chunk]) -> Iterator[pa.Table]:
+    """The rows of sorted chunks of one schema, in order, in tables of any length."""
     held: list[pa.Table] = []
     held_until = (BEFORE_ALL, 0, 0)
     fresh_bytes = kept_bytes = 0
-    for parcel in parcels:
-        first = parcel.time, parcel.file, parcel.frame
-        if held and (held_until < first or fresh_bytes > kept_bytes + 4 * _PARCEL_BYTES):
+    for chunk in chunks:
+        first = chunk.time, chunk.file, chunk.frame
+        if held and (held_until < first or fresh_bytes > kept_bytes + 4 * _CHUNK_BYTES):
             rows = _sorted(held)
             ready = len(rows) if held_until < first else _count_before(rows, first)
             if ready:
                 yield rows.slice(0, ready)
             held = [rows.slice(ready)] if ready < len(rows) else []
             fresh_bytes, kept_bytes = 0, sum(table.nbytes for table in held)
-        rows = from_bytes(parcel.content)
+        rows = from_bytes(chunk.content)
         time, file, frame = (rows[name][-1].as_py() for name in ORDER)
         held_until = max(held_until, (time, file, frame))
         held.append(rows)
-        fresh_bytes += len(parcel.content)
+        fresh_bytes += len(chunk.content)
     if held:
         yield _sorted(held)
 
@@ -121,27 +119,27 @@ def batches(
         yield pa.concat_tables(held)
 
 
-def to_spark(parcels: Iterable[Parcel]) -> Iterator[pa.RecordBatch]:
-    held: list[Parcel] = []
+def to_spark(chunks: Iterable[Chunk]) -> Iterator[pa.RecordBatch]:
+    held: list[Chunk] = []
     size = 0
-    for parcel in parcels:
-        held.append(parcel)
-        size += len(parcel.content)
-        if size >= _PARCEL_BYTES // 2:
+    for chunk in chunks:
+        held.append(chunk)
+        size += len(chunk.content)
+        if size >= _CHUNK_BYTES // 2:
             yield _record_batch(held)
             held, size = [], 0
     if held:
         yield _record_batch(held)
 
 
-def from_spark(record_batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
+def from_spark(record_batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
     for batch in record_batches:
-        yield from map(Parcel, *(column.to_pylist() for column in batch.columns))
+        yield from map(Chunk, *(column.to_pylist() for column in batch.columns))
 
 
-def _record_batch(parcels: list[Parcel]) -> pa.RecordBatch:
-    columns = map(pa.array, zip(*parcels, strict=True), _ARROW_TYPES)
-    return pa.record_batch(list(columns), names=Parcel._fields)
+def _record_batch(chunks: list[Chunk]) -> pa.RecordBatch:
+    columns = map(pa.array, zip(*chunks, strict=True), _ARROW_TYPES)
+    return pa.record_batch(list(columns), names=Chunk._fields)
 
 
 def _sorted(tables: list[pa.Table]) -> pa.Table:

@@ -21,7 +21,7 @@ from weakref import WeakSet
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from ..common.shuffle import ORDER, SPARK_SCHEMA, Parcel, from_spark, note, to_spark
+from ..common.shuffle import ORDER, SPARK_SCHEMA, Chunk, from_spark, note, to_spark
 
 if TYPE_CHECKING:
     from pyspark import SparkContext  # which the pyspark-client package lacks
@@ -79,7 +79,7 @@ def _choose_python(context: "SparkContext") -> None:
 
 
 def spread(
-    spark: SparkSession, work: Callable[[Any], Iterable[Parcel]], shares: Sequence[Any]
+    spark: SparkSession, work: Callable[[Any], Iterable[Chunk]], shares: Sequence[Any]
 ) -> DataFrame:
     """A task for each share."""
 
@@ -91,12 +91,12 @@ def spread(
     return spark.range(len(shares), numPartitions=len(shares)).mapInArrow(run, SPARK_SCHEMA)
 
 
-def by_bucket(parcels: DataFrame, buckets: int) -> DataFrame:
-    return parcels.repartitionById(buckets, "bucket").sortWithinPartitions(*ORDER)
+def by_bucket(chunks: DataFrame, buckets: int) -> DataFrame:
+    return chunks.repartitionById(buckets, "bucket").sortWithinPartitions(*ORDER)
 
 
 def then(
-    parcels: DataFrame, buckets: int, work: Callable[[int, Iterable[Parcel]], Iterable[Parcel]]
+    chunks: DataFrame, buckets: int, work: Callable[[int, Iterable[Chunk]], Iterable[Chunk]]
 ) -> DataFrame:
     """A shuffle, and a task for each bucket."""
 
@@ -105,7 +105,7 @@ def then(
         if first := next(arriving, None):
             yield from to_spark(work(first.bucket, chain([first], arriving)))
 
-    return by_bucket(parcels, buckets).mapInArrow(run, SPARK_SCHEMA)
+    return by_bucket(chunks, buckets).mapInArrow(run, SPARK_SCHEMA)
 
 
 def map_on(spark: SparkSession, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
@@ -118,7 +118,7 @@ def map_on(spark: SparkSession, function: Callable[[Any], Any], items: Sequence[
     return results
 
 
-def _map_share(function: Callable[[Any], Any], share: tuple[int, Sequence[Any]]) -> list[Parcel]:
+def _map_share(function: Callable[[Any], Any], share: tuple[int, Sequence[Any]]) -> list[Chunk]:
     start, items = share
     return [note(start, "results", pickle.dumps([function(item) for item in items]))]
 

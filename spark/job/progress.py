@@ -24,7 +24,7 @@ def announce(text: str) -> None:
 
 @contextlib.contextmanager
 def showing_progress(spark: SparkSession) -> Iterator[None]:
-    spark.sparkContext.setJobGroup(_GROUP, "Analyse TBus captures")
+    spark.sparkContext.setJobGroup(_GROUP, "Analyse captures")
     if not sys.stderr.isatty():
         yield
         return

@@ -56,7 +56,7 @@ def complete_unfinished(filesystem: fs.FileSystem, folder: str) -> None:
         journal = json.loads(read(filesystem, f"{folder}/{JOURNAL}"))
         steps = _steps(filesystem, folder, journal["draft"])
         steps.earlier_parts, steps.suffix = journal["earlier_parts"], journal["suffix"]
-        is_sound = journal["format_version"] == _VERSION and all(
+        is_valid = journal["format_version"] == _VERSION and all(
             [
                 re.fullmatch(rf"{DRAFT_PREFIX}[\w-]+", journal["draft"]),
                 re.fullmatch(r"(-[0-9a-f]+)?", steps.suffix),
@@ -64,8 +64,8 @@ def complete_unfinished(filesystem: fs.FileSystem, folder: str) -> None:
             ]
         )
     except (ValueError, TypeError, KeyError):
-        is_sound = False
-    if not is_sound or not exists(filesystem, f"{folder}/{journal['draft']}/{_EARLIER}/{JOURNAL}"):
+        is_valid = False
+    if not is_valid or not exists(filesystem, f"{folder}/{journal['draft']}/{_EARLIER}/{JOURNAL}"):
         raise OSError(f"its {JOURNAL} is damaged or has lost its draft: remove that file")
     steps.take(is_begun=True)
 

@@ -19,7 +19,7 @@ from pyarrow import fs
 
 from ..capture.locations import local_path, locate, reason, shown
 from ..common.errors import AnalysisError
-from ..protocols.tbus.tables import FORMAT_VERSION
+from ..common.tables import FORMAT_VERSION
 from .replacing import (
     DRAFT_PREFIX,
     ENTRIES,

@@ -21,7 +21,7 @@ from .cluster import is_local
 _SETTINGS = {
     "spark.app.name": "tbus-analyze",
     "spark.ui.showConsoleProgress": "false",
-    # A row is a parcel of megabytes, and the plan has nothing to adapt.
+    # A row is a chunk of megabytes, and the plan has nothing to adapt.
     "spark.sql.execution.arrow.maxBytesPerBatch": str(4 << 20),
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.codegen.wholeStage": "false",

@@ -9,21 +9,20 @@ from typing import NamedTuple
 from tbus.common.address import Address
 
 from ..common.segments import ADDRESS_BYTES, ENDPOINT_BYTES
-from ..protocols.tbus.plan import EARLIEST, LATEST
-from ..protocols.tbus.tables import SECOND
+from ..common.times import EARLIEST, LATEST, SECOND
 
 _MOST_PERIODS = 4096
 _MOST_TIMES = 1 << 16
 
 
-class Stamp(NamedTuple):
+class FrameRef(NamedTuple):
     time: int
     file: int
     frame: int
 
 
 class Periods:
-    """Stretches of time, added in order. When there are too many, the oldest merge."""
+    """Intervals of time, added in order. When there are too many, the oldest merge."""
 
     __slots__ = ("ends", "starts")
 
@@ -45,14 +44,14 @@ class Periods:
         return index < len(self.starts) and self.starts[index] <= end
 
 
-class Footing(Enum):
+class Sync(Enum):
     """How sure we are of where packets begin."""
 
-    SURE = auto()  # followed from the first byte
-    REGAINED = auto()  # found again, and borne out since
-    TRIAL = auto()  # found again, but it could be a payload that looks like packets
+    IN_SYNC = auto()  # followed from the first byte
+    RESYNCED = auto()  # found again, and confirmed since
+    TENTATIVE = auto()  # found again, but it could be a payload that looks like packets
     LOST = auto()
-    UNSEEN = auto()  # no handshake, and no byte yet
+    UNKNOWN = auto()  # no handshake, and no byte yet
 
 
 @dataclass(slots=True, eq=False)
@@ -65,34 +64,36 @@ class Stream:
     position: int = 0  # of `next_seq`, in bytes from the start
     waiting: list[tuple[int, int, bytes]] = field(default_factory=list)  # position, end, bytes
     waiting_since: int = 0
-    in_step: bool = True  # its latest segment ended at `next_seq`, and nothing waits
+    in_order: bool = True  # its latest segment ended at `next_seq`, and nothing waits
     has_finished: bool = False
     last_ack: int | None = None
     last_time: int = EARLIEST
-    level_time: int = EARLIEST  # of the latest segment that began where the last one ended
+    in_order_time: int = EARLIEST  # of the latest segment that began where the last one ended
     gap_bytes: int = 0
     gap_end: int = -1
 
-    footing: Footing = Footing.UNSEEN
-    leftover: list[tuple[bytes, Stamp]] = field(default_factory=list)  # not yet in a packet
+    sync: Sync = Sync.UNKNOWN
+    leftover: list[tuple[bytes, FrameRef]] = field(default_factory=list)  # not yet in a packet
     leftover_position: int = 0
     leftover_begins_segment: bool = True
     bytes_to_skip: int = 0  # the rest of a packet that a gap cut
     bytes_searched: int = 0
-    trial_since: int = 0
-    trial_packets: int = 0
+    tentative_since: int = 0
+    tentative_packets: int = 0
     last_data_time: int = EARLIEST
     packets: int = 0
     packet_bytes: int = 0
     holes: Periods = field(default_factory=Periods)  # when packets may have gone unseen
-    doubts: Periods = field(default_factory=Periods)  # those, and when packets may be illusions
-    belated: Periods = field(default_factory=Periods)  # when the peer had bytes that we had not
+    uncertain: Periods = field(default_factory=Periods)  # those, and when packets may be misread
+    captured_late: Periods = field(
+        default_factory=Periods
+    )  # when the peer had bytes that we had not
 
-    def is_doubtful(self, start: int, end: int) -> bool:
-        if self.doubts.touches(start, end) or self.belated.touches(start, end):
+    def is_uncertain(self, start: int, end: int) -> bool:
+        if self.uncertain.touches(start, end) or self.captured_late.touches(start, end):
             return True
-        is_astray = self.footing in (Footing.TRIAL, Footing.LOST)
-        return is_astray and end >= self.doubts.ends[-1]
+        is_out_of_sync = self.sync in (Sync.TENTATIVE, Sync.LOST)
+        return is_out_of_sync and end >= self.uncertain.ends[-1]
 
 
 @dataclass(slots=True, eq=False)
@@ -100,8 +101,8 @@ class Connection:
     serial: int  # unique in its bucket
     flow: bytes
     client_side: int  # which endpoint of the flow
-    first: Stamp
-    last: Stamp
+    first: FrameRef
+    last: FrameRef
     twin: int = 0  # tells apart connections on one port pair with one first time
     streams: tuple[Stream, Stream] = field(default_factory=lambda: (Stream(), Stream()))
     gaps: int = 0
@@ -109,19 +110,19 @@ class Connection:
     out_of_order: int = 0
     zero_windows: int = 0
     loss_times: list[int] = field(default_factory=list)
-    hindered: Periods = field(default_factory=Periods)  # by losses or a full window
+    stalled: Periods = field(default_factory=Periods)  # by losses or a full window
     unproven_ms: int = 0  # as of its latest segment
-    # The segments around each leap that the capture's clock may have made, and its size.
-    leaps: list[tuple[int, int, int]] = field(default_factory=list)
+    # The segments around each jump that the capture's clock may have made, and its size.
+    clock_jumps: list[tuple[int, int, int]] = field(default_factory=list)
     closed_at: int = LATEST  # the first FIN or RST
     closed_by: int | None = None
     was_reset: bool = False
     is_over: bool = False  # no more segments will come
-    foreign: str | None = None  # what it is, if not TBus
-    is_tbus: bool = False
-    is_retcp: bool = False
-    client_id: str | None = None  # of its ReTCP session
-    resent_frames: int = 0  # of ReTCP
+    other_protocol: str | None = None  # its name, if it is not the protocol that is read
+    is_recognised: bool = False  # as the protocol that is read
+    is_carried: bool = False  # inside the frames of another protocol
+    client_id: str | None = None  # of the carrier's session
+    resent_frames: int = 0  # of the carrier
     _name: str = ""
 
     @property
@@ -129,7 +130,7 @@ class Connection:
         return self.streams[self.client_side]
 
     @property
-    def broker(self) -> Stream:
+    def server(self) -> Stream:
         return self.streams[1 - self.client_side]
 
     @property
@@ -139,26 +140,28 @@ class Connection:
     @property
     def name(self) -> str:
         if not self._name:
-            client, broker = self.addresses()
+            client, server = self.addresses()
             seconds, rest = divmod(self.first.time, SECOND)
             twin = f"+{self.twin}" if self.twin else ""
-            self._name = f"{client}-{broker}@{seconds}.{rest // 1000:06}{twin}"
+            self._name = f"{client}-{server}@{seconds}.{rest // 1000:06}{twin}"
         return self._name
 
     def endpoint(self, side: int) -> bytes:
         return self.flow[side * ENDPOINT_BYTES : (side + 1) * ENDPOINT_BYTES]
 
     def addresses(self) -> tuple[Address, Address]:
-        """The client's and the broker's."""
+        """The client's and the server's."""
         side = self.client_side
         return _address(self.endpoint(side)), _address(self.endpoint(1 - side))
 
     def unproven(self, start: int, end: int) -> int:
         """How much of this time may not have passed."""
-        return sum(size for before, after, size in self.leaps if start < after and end > before)
+        return sum(
+            size for before, after, size in self.clock_jumps if start < after and end > before
+        )
 
     def note_loss(self, time: int) -> None:
-        self.hindered.add(time, time)
+        self.stalled.add(time, time)
         self.loss_times.append(time)
         if len(self.loss_times) > 2 * _MOST_TIMES:
             del self.loss_times[:_MOST_TIMES]

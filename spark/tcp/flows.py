@@ -6,9 +6,8 @@ import pyarrow.compute as pc
 
 from ..common.arrays import Ints, numbers, run_edges, stable_order, whole
 from ..common.segments import FIN, RST, SYN
-from ..protocols.tbus.plan import EARLIEST, LAST_FRAME_TIME
-from ..protocols.tbus.tables import SECOND
-from .connection import Stamp
+from ..common.times import EARLIEST, LAST_FRAME_TIME, SECOND
+from .connection import FrameRef
 
 SEQ_SPACE = 1 << 32
 LONGEST_WAIT = 120 * SECOND  # for a lost segment to be sent again
@@ -55,8 +54,8 @@ class Flows:
         self._syn_rows = np.flatnonzero(self.flags & SYN)
         self._sorted_data: dict[tuple[int, int], tuple[int, Ints, Ints, int]] = {}
 
-    def stamp(self, row: int) -> Stamp:
-        return Stamp(self.time.item(row), self.file.item(row), self.frame.item(row))
+    def stamp(self, row: int) -> FrameRef:
+        return FrameRef(self.time.item(row), self.file.item(row), self.frame.item(row))
 
     def payload(self, row: int) -> bytes:
         content: bytes = self.payloads[self.source.item(row)].as_py()

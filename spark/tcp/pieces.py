@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..common.arrays import Ints, stable_order
-from .connection import Connection, Stamp, Stream
+from .connection import Connection, FrameRef, Stream
 from .flows import Flows
 
 
@@ -18,28 +18,28 @@ class Extra(NamedTuple):
     side: int
     row: int  # during which it became readable; -1 for what an earlier batch left over
     gap: int
-    stamp: Stamp
+    stamp: FrameRef
     content: bytes
 
 
 @dataclass(frozen=True)
 class Pieces:
-    connections: list[Connection]  # by slot. A lane is 2 * slot + side.
+    connections: list[Connection]  # by slot. A stream id is 2 * slot + side.
     data: bytes
     edges: Ints  # piece i is data[edges[i]:edges[i + 1]]
-    lane_edges: Ints  # the pieces of lane n are lane_edges[n]:lane_edges[n + 1]
-    lane: Ints
+    stream_edges: Ints  # the pieces of stream n are lane_edges[n]:lane_edges[n + 1]
+    stream_id: Ints
     row: Ints  # orders the two directions of a connection
     gap: Ints  # bytes that are missing in front of the piece
     time: Ints
     file: Ints
     frame: Ints
 
-    def stream(self, lane: int) -> Stream:
-        return self.connections[lane >> 1].streams[lane & 1]
+    def stream(self, stream_id: int) -> Stream:
+        return self.connections[stream_id >> 1].streams[stream_id & 1]
 
-    def stamp(self, piece: int) -> Stamp:
-        return Stamp(self.time.item(piece), self.file.item(piece), self.frame.item(piece))
+    def stamp(self, piece: int) -> FrameRef:
+        return FrameRef(self.time.item(piece), self.file.item(piece), self.frame.item(piece))
 
     def holding(self, at: int) -> int:
         """The piece that holds the byte `at`."""
@@ -50,8 +50,8 @@ def gather(
     flows: Flows, connections: list[Connection], slot_of_row: Ints, rows: Ints, extras: list[Extra]
 ) -> Pieces:
     """The whole payloads of `rows`, and the extras."""
-    lane = 2 * slot_of_row[rows] + flows.sender[rows]
-    columns = [lane, rows, np.zeros_like(rows), flows.time[rows], flows.file[rows]]
+    stream_id = 2 * slot_of_row[rows] + flows.sender[rows]
+    columns = [stream_id, rows, np.zeros_like(rows), flows.time[rows], flows.file[rows]]
     columns += [flows.frame[rows], flows.source[rows]]
     payloads = flows.payloads
     if extras:
@@ -65,10 +65,10 @@ def gather(
         by_row = np.argsort(columns[1], kind="stable")
         order = by_row[stable_order(columns[0][by_row])]
     else:
-        order = stable_order(lane)
-    lane, row, gap, time, file, frame, source = (column[order] for column in columns)
+        order = stable_order(stream_id)
+    stream_id, row, gap, time, file, frame, source = (column[order] for column in columns)
     _, offsets, content = payloads.take(source).buffers()
     edges = np.frombuffer(offsets, np.int64, len(order) + 1)
     data = content[: edges[-1]].to_pybytes() if edges[-1] else b""
-    lane_edges = lane.searchsorted(np.arange(2 * len(connections) + 1))
-    return Pieces(connections, data, edges, lane_edges, lane, row, gap, time, file, frame)
+    stream_edges = stream_id.searchsorted(np.arange(2 * len(connections) + 1))
+    return Pieces(connections, data, edges, stream_edges, stream_id, row, gap, time, file, frame)

@@ -12,9 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..common.segments import ACK, ENDPOINT_BYTES, FIN, RST, SEGMENTS, SYN
-from ..protocols.tbus.plan import EARLIEST
-from ..protocols.tbus.tables import SECOND
-from .connection import Connection, Footing, Stream, port_of
+from ..common.times import EARLIEST, SECOND
+from .connection import Connection, Stream, Sync, port_of
 from .flows import LONGEST_WAIT, SEQ_SPACE, Flows, ahead
 from .pieces import Extra, Pieces, gather
 
@@ -67,7 +66,7 @@ class Reassembler:
                     return row
                 row += 1
                 one, other = connection.streams
-                if row < run_stop and one.in_step and other.in_step:
+                if row < run_stop and one.in_order and other.in_order:
                     self._take_run(connection, row, run_stop)
                     break
         return stop
@@ -124,7 +123,7 @@ class Reassembler:
                 if size and stream.next_seq is None:
                     stream.next_seq = stream.idle_seq
                 _advance(stream, size)
-                stream.last_time = stream.level_time = flows.time.item(row)
+                stream.last_time = stream.in_order_time = flows.time.item(row)
                 if flows.flags.item(row) & ACK:
                     stream.last_ack = flows.ack.item(row)
 
@@ -152,18 +151,20 @@ class Reassembler:
 
         self._slot_of_row[row] = self._slot(connection)
         if leap := flows.unproven_ms.item(row) - connection.unproven_ms:
-            connection.leaps.append((connection.last.time, flows.time.item(row), leap * 1_000_000))
+            connection.clock_jumps.append(
+                (connection.last.time, flows.time.item(row), leap * 1_000_000)
+            )
             connection.unproven_ms += leap
         connection.last = flows.stamp(row)
         self._read_flags(connection, row)
         start = stream.position + distance
         acknowledged = connection.streams[1 - side].last_ack
-        is_new = length and distance + length > 0 and stream.level_time != EARLIEST
+        is_new = length and distance + length > 0 and stream.in_order_time != EARLIEST
         known_to_peer = 0 if acknowledged is None else ahead(acknowledged, seq)
         if is_new and max(0, -distance) < known_to_peer < _WIDEST_WINDOW:
-            stream.belated.add(stream.level_time, connection.last.time)
+            stream.captured_late.add(stream.in_order_time, connection.last.time)
         if not distance and not stream.waiting:
-            stream.level_time = connection.last.time
+            stream.in_order_time = connection.last.time
         if length and not distance and not stream.waiting and flows.captured.item(row) == length:
             self._is_whole[row] = True
             _advance(stream, length)
@@ -171,8 +172,8 @@ class Reassembler:
             self._sort_in(connection, row, start, length)
             self._release(connection, side, row, stop, start)
         reached = 0 if stream.next_seq is None else ahead(seq + length, stream.next_seq)
-        is_level = reached == 0 or (reached == 1 and stream.has_finished)
-        stream.in_step = is_level and not stream.waiting
+        is_in_order = reached == 0 or (reached == 1 and stream.has_finished)
+        stream.in_order = is_in_order and not stream.waiting
         return True
 
     def _open_streams(self, connection: Connection, row: int) -> None:
@@ -188,8 +189,8 @@ class Reassembler:
             elif each != side:
                 continue
             stream.has_start = True
-            if stream.footing is Footing.UNSEEN:
-                stream.footing = Footing.SURE
+            if stream.sync is Sync.UNKNOWN:
+                stream.sync = Sync.IN_SYNC
 
     def _read_flags(self, connection: Connection, row: int) -> None:
         flows = self._flows
@@ -206,7 +207,7 @@ class Reassembler:
             connection.streams[1 - side].has_finished |= bool(flags & RST)
         elif not flags & SYN and not flows.window.item(row):
             connection.zero_windows += 1
-            connection.hindered.add(time, time)
+            connection.stalled.add(time, time)
         if connection.is_closed:
             self._closing[connection] = None
 
@@ -248,7 +249,7 @@ class Reassembler:
             if hole > 0:
                 missing, may_come = self._look_ahead(stream, row, stop, side)
                 if missing == 0 or may_come:
-                    connection.hindered.add(connection.last.time, connection.last.time)
+                    connection.stalled.add(connection.last.time, connection.last.time)
                     return
                 self._emit(connection, side, row, gap=min(hole, missing or hole))
                 continue

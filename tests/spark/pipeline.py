@@ -10,35 +10,48 @@ import pyarrow.parquet as pq
 
 from tbus.spark.capture.inputs import Input
 from tbus.spark.capture.splits import plan_splits
+from tbus.spark.job import stages as generic_stages
 from tbus.spark.job.result import TABLES
 from tbus.spark.protocols.tbus import analysis, stages
+from tbus.spec.protocols.tbus.protocol import tbus
 
 
-def shuffled(parcels, work):
+def shuffled(chunks, work):
     buckets = {}
-    for parcel in parcels:
-        buckets.setdefault(parcel.bucket, []).append(parcel)
+    for chunk in chunks:
+        buckets.setdefault(chunk.bucket, []).append(chunk)
     for bucket, own in sorted(buckets.items()):
-        yield from work(bucket, sorted(own, key=lambda parcel: parcel[2:5]))
+        yield from work(bucket, sorted(own, key=lambda chunk: chunk[2:5]))
 
 
 def run_stages(
-    paths, out, *, split_size=1 << 26, ports=None, dialect=None, extensions=(), **changes
+    paths,
+    out,
+    *,
+    split_size=1 << 26,
+    ports=None,
+    dialect=None,
+    extensions=(),
+    protocol=None,
+    **changes,
 ):
     """`changes` are fields of the plan: batch_rows, flow_buckets, request_buckets, since, until."""
     inputs = analysis.find_captures(
         [path if isinstance(path, Input) else str(path) for path in paths], str(out)
     )
     plan = replace(
-        analysis.make_plan(inputs, ports, dialect, cores=2, extensions=extensions), **changes
+        analysis.make_plan(
+            inputs, ports, protocol or tbus(dialect), cores=2, extensions=extensions
+        ),
+        **changes,
     )
     splits = plan_splits(inputs, split_size, lambda function, items: list(map(function, items)))
 
     def run(plan, draft):
-        exchanges = shuffled(stages.read(plan, splits), partial(stages.follow, plan, draft))
+        exchanges = shuffled(generic_stages.read(plan, splits), partial(stages.follow, plan, draft))
         totals = stages.Totals()
-        for parcel in shuffled(exchanges, partial(stages.join, plan, draft)):
-            totals.add(parcel.content)
+        for chunk in shuffled(exchanges, partial(stages.join, plan, draft)):
+            totals.add(chunk.content)
         return totals
 
     return analysis.write_result(plan, inputs, run, str(out), True, ZoneInfo("UTC"))

@@ -2,31 +2,28 @@
 
 import importlib.util
 import io
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tbus.codec import MalformedPacket, codec_for
-from tbus.codec.render import wire_source
 from tbus.codec.tbus.plain import to_plain
 from tbus.common.address import Address
 from tbus.common.pcap import Capture
 from tbus.fuzz.strategies import damaged_packets, packets
-from tbus.spark.protocols.tbus.plan import Schema
-from tbus.spark.protocols.tbus.tables import schema_fields
-from tbus.spec import Dialect
+from tbus.spark.decode.table import packet_table
+from tbus.spark.decode.wire import WireFormat
 from tbus.spec.protocols.tbus import packets as schema
-from tbus.spec.walker import model_for, walk
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.dialects import DIALECTS
 from tests.schema_change import NEW_PACKETS, with_additions
 from tests.shared_files import read_vectors
 from tests.spark.pipeline import analyzed
 
-DEFAULT_MODEL = model_for(Dialect())
 
-
-def read_each(folder, wires, model=None):
+def read_each(folder, wires, protocol=None):
     """What the table says of each packet, sent by a broker on a connection of its own."""
     content = io.BytesIO()
     capture = Capture(content)
@@ -37,12 +34,12 @@ def read_each(folder, wires, model=None):
         client.send(1, b"\xc0\x00")
         broker.send(1, wire)
     (folder / "each.pcap").write_bytes(content.getvalue())
-    changes = {} if model is None else {"tbus": Schema(model, wire_source(model))}
-    result, model = analyzed(folder / "each.pcap", **changes), model or DEFAULT_MODEL
+    result = analyzed(folder / "each.pcap", protocol=protocol)
+    fields = packet_table(WireFormat.of(protocol or tbus())).fields
     found = {row["connection"]: [] for row in result.connections}
     for row in result.packets:
         if not row["from_client"]:
-            names = ("type", *schema_fields(model))
+            names = ("type", *fields)
             values = {name: row[name] for name in names if row[name] is not None}
             if "payload" in values:
                 assert row["payload_size"] == len(values["payload"])
@@ -82,14 +79,17 @@ def test_valid_and_damaged_packets(tmp_path_factory, name, data):
         else:
             wires.append(wire[:end])
             expected.append(flat(to_plain(packet)))
-    assert read_each(tmp_path_factory.mktemp("each"), wires, model_for(dialect)) == expected
+    assert read_each(tmp_path_factory.mktemp("each"), wires, tbus(dialect)) == expected
 
 
 def test_an_addition_to_the_schema_becomes_columns(tmp_path):
     with open(schema.__file__, encoding="utf-8") as file:
         source = with_additions(file.read())
-    copy = importlib.util.module_from_spec(importlib.util.spec_from_loader("tbus.spec.copy", None))
+    copy = importlib.util.module_from_spec(importlib.util.spec_from_loader(f"{schema.__package__}.copy", None))
     exec(source, vars(copy))
-    model = walk(copy.PACKETS, Dialect())
+    protocol = replace(tbus(), packets=copy.PACKETS)
     wires = [*map(bytes.fromhex, NEW_PACKETS), bytes.fromhex("700100")]
-    assert read_each(tmp_path, wires, model) == [*([each] for each in NEW_PACKETS.values()), None]
+    assert read_each(tmp_path, wires, protocol) == [
+        *([each] for each in NEW_PACKETS.values()),
+        None,
+    ]

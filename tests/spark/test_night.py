@@ -6,10 +6,11 @@ from collections import Counter
 import pyarrow.parquet as pq
 import pytest
 
+from tbus.spark.common.tables import FORMAT_VERSION
+from tbus.spark.decode.table import packet_table
+from tbus.spark.decode.wire import WireFormat
 from tbus.spark.job.result import TABLES
-from tbus.spark.protocols.tbus.tables import FORMAT_VERSION, schema_fields
-from tbus.spec import Dialect
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.shared_files import CHECKOUT
 from tests.spark.pipeline import analyzed, read_tables, run_stages
 
@@ -60,7 +61,7 @@ def test_the_reference_names_every_column(result):
         section = page.partition(f"## {table}\n")[2].partition("\n## ")[0]
         named = set(re.findall(r"`(\w+)`", section))
         if table == "packets":
-            named |= set(schema_fields(model_for(Dialect())))
+            named |= set(packet_table(WireFormat.of(tbus())).fields)
         assert set(getattr(result, table)[0]) <= named
 
 

@@ -3,69 +3,67 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from tbus.spark.common.segments import SEGMENTS
-from tbus.spark.common.shuffle import batches
-from tbus.spark.decode import other_protocols as foreign
+from tbus.spark.decode import other_protocols
 from tbus.spark.decode.framing import frame_packets
-from tbus.spark.decode.parser import Grammar
 from tbus.spark.tcp.connection import Connection
+from tbus.spark.tcp.pieces import Pieces
 from tbus.spark.tcp.reassembly import Reassembler
 
+from .lookalikes import protocol_in
+from .parser import TBusParser
 from .plan import Plan
 from .requests.events import events_of
 from .requests.pairing import Pairing
 from .retcp import Links
 from .rows import connection_row, packet_rows, violation_row
 from .rules import keep_alive
-from .rules.checks import judge
+from .rules.checks import check_rules
 from .rules.extensions import Extensions, Observations
 from .rules.session import Session
 from .tables import CONNECTIONS, VIOLATIONS
 
 
-class Harvest(NamedTuple):
-    """What one batch brought to an end."""
+class BatchRows(NamedTuple):
+    """The rows that one batch of segments completed."""
 
     packets: pa.Table
     connections: pa.Table
     violations: pa.Table
     exchanges: list[pa.Table]
-    foreign: list[tuple[str, int]]  # the protocol and the bytes of each connection that is not TBus
+    # The protocol and the size of each connection that is not TBus.
+    other_protocols: list[tuple[str, int]]
 
 
-def harvests(
+def follow_flows(
     plan: Plan, segments: Iterable[pa.Table], observations: Observations
-) -> Iterator[Harvest]:
+) -> Iterator[BatchRows]:
     """`segments` are in time order. What they show of extensions is added to `observations`."""
     bucket = _Bucket(plan, observations)
-    held = SEGMENTS.empty_table()
-    for batch in batches(segments, plan.batch_rows, plan.batch_bytes, "length"):
-        if len(held):
-            yield bucket.feed(held, is_last=False)
-        held = batch
-    if len(held):
-        yield bucket.feed(held, is_last=True)
+    for batch, is_last in plan.batches(segments):
+        yield bucket.feed(batch, is_last)
 
 
 class _Bucket:
     def __init__(self, plan: Plan, observations: Observations) -> None:
         self._plan = plan
-        self._grammar = Grammar(plan.tbus)
-        self._links = Links(plan, self._grammar)
+        self._parser = TBusParser(plan.wire)
+        self._links = Links(plan, self._parser)
         self._observations = observations
         self._reassembler = Reassembler(plan.ports)
-        self._pairing = Pairing(plan.model)
+        self._pairing = Pairing(plan.wire)
         self._sessions: dict[int, Session] = {}
 
-    def feed(self, segments: pa.Table, is_last: bool) -> Harvest:
+    def feed(self, segments: pa.Table, is_last: bool) -> BatchRows:
         plan = self._plan
         pieces = self._reassembler.feed(segments, is_last)
         sessions = [self._session(connection) for connection in pieces.connections]
-        packets = frame_packets(self._grammar, self._links, pieces)
+        self._classify(pieces)
+        packets = frame_packets(self._parser, pieces, self._links)
         self._links.forget(pieces.connections)
-        judge(plan, packets, sessions)
+        check_rules(plan, packets, sessions)
         events = events_of(plan, packets, sessions)
         exchanges = list(self._pairing.feed(events, self._sessions))
 
@@ -79,21 +77,31 @@ class _Bucket:
             session.close()
             if connection.last.time < plan.since or connection.first.time >= plan.until:
                 continue
-            size = connection.client.position + connection.broker.position
-            if connection.is_tbus:
+            size = connection.client.position + connection.server.position
+            if connection.is_recognised:
                 found = self._violations(session)
                 violations += found
                 connections.append(connection_row(plan, session, len(found)))
             elif size or connection.client.has_start:
-                protocol = connection.foreign or (foreign.OTHER if size else foreign.EMPTY)
+                protocol = connection.other_protocol or (
+                    other_protocols.OTHER if size else other_protocols.EMPTY
+                )
                 others.append((protocol, size))
-        return Harvest(
+        return BatchRows(
             packet_rows(plan, packets),
             pa.Table.from_pylist(connections, CONNECTIONS),
             pa.Table.from_pylist(violations, VIOLATIONS),
             exchanges,
             others,
         )
+
+    def _classify(self, pieces: Pieces) -> None:
+        """Finds which of the new connections carry ReTCP, and which are not TBus at all."""
+        for slot in np.flatnonzero(np.diff(pieces.stream_edges[::2])).tolist():
+            connection = pieces.connections[slot]
+            if not connection.is_recognised and not connection.other_protocol:
+                connection.other_protocol = protocol_in(self._parser, pieces, slot)
+                connection.is_carried = self._links.is_link(pieces, slot)
 
     def _session(self, connection: Connection) -> Session:
         session = self._sessions.get(connection.serial)

@@ -1,53 +1,38 @@
-"""What the traffic says of itself, turned into a plan and into words.
+"""Puts the ports and extensions that the traffic shows into the plan, and explains an empty result.
 
-The heads of a few files give a first plan. The run itself looks at every segment, and is repeated
-in the rare case that it finds a port that the plan lacked, or disproves what it presumed.
+The start of a few files gives a first plan. The run itself looks at every segment. In the rare case
+that it finds a port that the plan lacked, or disproves what the plan presumed, it is repeated.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tbus.spark.capture.inputs import Input
-from tbus.spark.capture.reading import survey_split
-from tbus.spark.capture.splits import Split
-from tbus.spark.capture.stats import Census
+from tbus.spark.capture.stats import CaptureStats
+from tbus.spark.common.times import EARLIEST, LATEST
+from tbus.spark.job import survey
+from tbus.spark.job.survey import named_ports
+from tbus.spark.report.wording import counted
 
-from .detection import Scout
-from .plan import EARLIEST, LATEST, Plan
+from .detection import PortDetector
+from .plan import Plan
 from .rules.extensions import Observations
 
-_HEAD_BYTES, _MOST_HEADS = 4 << 20, 3
-_MOST_SMALL_FILES = 32
-_NAMED_PORTS = 5
+
+def survey_heads(plan: Plan, inputs: Sequence[Input]) -> CaptureStats:
+    return survey.survey_heads(inputs, PortDetector(plan.wire, plan.retcp))
 
 
-def scout_for(plan: Plan) -> Scout:
-    return Scout(plan.model, plan.retcp.model, plan.plain_ports, plan.retcp_ports, plan.ports)
-
-
-def survey_heads(plan: Plan, inputs: Sequence[Input]) -> Census:
-    """On the driver. Small captures are surveyed whole."""
-    scout, census = Scout(plan.model, plan.retcp.model), Census()
-    is_whole = are_small(inputs)
-    for each in inputs if is_whole else inputs[:: -(-len(inputs) // _MOST_HEADS)]:
-        census.merge(survey_split(scout, Split(each, stop=None if is_whole else _HEAD_BYTES)))
-    return census
-
-
-def are_small(inputs: Sequence[Input]) -> bool:
-    return len(inputs) <= _MOST_SMALL_FILES and sum(each.size for each in inputs) <= _HEAD_BYTES
-
-
-def with_ports(plan: Plan, census: Census) -> Plan:
-    plain, retcp = census.broker_ports(plan.ports)
+def with_ports(plan: Plan, stats: CaptureStats) -> Plan:
+    plain, retcp = stats.server_ports(plan.ports)
     plain, retcp = plan.plain_ports | plain, plan.retcp_ports | retcp
     ports = plan.ports if plan.are_ports_given else plan.ports | plain | retcp
     return replace(plan, ports=ports, plain_ports=plain, retcp_ports=retcp)
 
 
-def corrected(plan: Plan, census: Census, observations: Observations) -> Plan | None:
+def corrected(plan: Plan, stats: CaptureStats, observations: Observations) -> Plan | None:
     """The plan for another run, if the last one has shown this one to be wrong."""
-    wider = with_ports(plan, census)
+    wider = with_ports(plan, stats)
     if wider.ports != plan.ports or (wider.retcp_ports - plan.retcp_ports) & plan.ports:
         return wider
     if observations.has_presumed_wrongly and not (plan.extensions_on or plan.extensions_off):
@@ -56,22 +41,22 @@ def corrected(plan: Plan, census: Census, observations: Observations) -> Plan | 
     return None
 
 
-def notes(plan: Plan, census: Census, has_tbus: bool) -> list[str]:
+def notes(plan: Plan, stats: CaptureStats, has_tbus: bool) -> list[str]:
     """Sentences on what was seen and is in no table."""
-    plan, sentences = with_ports(plan, census), []
+    plan, sentences = with_ports(plan, stats), []
     if left_out := (plan.plain_ports | plan.retcp_ports) - plan.ports:
         sentences.append(
-            f"TBus was seen on {_ports(left_out)}, but only {_ports(plan.ports)} was read."
+            f"TBus was seen on {named_ports(left_out)},"
+            f" but only {named_ports(plan.ports)} was read."
         )
     elif not has_tbus and (plan.since, plan.until) != (EARLIEST, LATEST):
         sentences.append("No TBus was found in the chosen time.")
         if plan.plain_ports or plan.retcp_ports:
             return sentences
     elif not has_tbus:
-        sentences.append(_nothing_found(plan, census))
-    if not has_tbus and (busiest := census.busiest_ports(_NAMED_PORTS)):
-        named = ", ".join(_described(census, port, count) for port, count in busiest)
-        sentences.append(f"The busiest TCP ports: {named}.")
+        sentences.append(_nothing_found(plan, stats))
+    if not has_tbus and (busiest := survey.busiest_ports(stats)):
+        sentences += busiest
         if not left_out and not plan.are_ports_given:
             sentences.append(
                 "TBus inside TLS cannot be read. TBus in another dialect needs that dialect,"
@@ -80,23 +65,12 @@ def notes(plan: Plan, census: Census, has_tbus: bool) -> list[str]:
     return sentences
 
 
-def _nothing_found(plan: Plan, census: Census) -> str:
-    frames = sum(facts.frames for facts in census.files.values())
+def _nothing_found(plan: Plan, stats: CaptureStats) -> str:
+    frames = sum(facts.frames for facts in stats.files.values())
     if not frames:
         return "No TBus was found: no frame could be read."
-    if not census.busiest_ports(1):
-        return f"No TBus was found: there is no TCP in the {_counted(frames, 'frame')}."
-    return f"No TBus was found on {_ports(plan.ports) if plan.are_ports_given else 'any port'}."
-
-
-def _described(census: Census, port: int, segments: int) -> str:
-    protocols = sorted(name for seen, name in census.signs.protocols if seen == port)
-    return f"{port} ({', '.join([*protocols, _counted(segments, 'segment')])})"
-
-
-def _ports(ports: Collection[int]) -> str:
-    return f"port {', '.join(map(str, sorted(ports)))}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    if not stats.busiest_ports(1):
+        return f"No TBus was found: there is no TCP in the {counted(frames, 'frame')}."
+    return (
+        f"No TBus was found on {named_ports(plan.ports) if plan.are_ports_given else 'any port'}."
+    )

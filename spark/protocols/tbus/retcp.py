@@ -9,26 +9,31 @@ from typing import Any
 from zlib import crc32
 
 from tbus.codec.runtime import MalformedPacket
-from tbus.spark.decode.parser import Grammar
+from tbus.spark.common.times import EARLIEST, LATEST
+from tbus.spark.decode.parser import possible_first_bytes
 from tbus.spark.decode.reader import Reader
 from tbus.spark.tcp.connection import Connection, port_of
 from tbus.spark.tcp.pieces import Pieces
 from tbus.spec.protocols.retcp.constants import MAX_WINDOW, SEQUENCE_MODULUS
 
-from .plan import EARLIEST, LATEST, Plan
+from .parser import TBusParser
+from .plan import Plan
 
 _MOST_SESSIONS, _MOST_NAMELESS_FRAMES = 1 << 15, 1 << 17
+_HEAD_BYTES = 16  # enough of a DATA frame to reach its payload
 _WINDOW_BITS = (2 << MAX_WINDOW) - 1
 
 
-class _FrameGrammar(Grammar):
+class _FrameParser(TBusParser):
     """A DATA frame is well-formed only if the packets in it are."""
 
-    openings = ("CONN", "CONN")
-
-    def __init__(self, plan: Plan, packets: Grammar) -> None:
+    def __init__(self, plan: Plan, packets: TBusParser) -> None:
         super().__init__(plan.retcp)
         self._packets = packets
+        self._begins_data = possible_first_bytes(plan.retcp, "DATA")
+
+    def is_opening(self, packet: Any, from_client: bool) -> bool:
+        return bool(packet.NAME == "CONN")
 
     def decode(self, data: bytes) -> Any:
         frame = super().decode(data)
@@ -42,12 +47,10 @@ class _FrameGrammar(Grammar):
 
     def could_begin(self, data: bytes, at: int, stop: int) -> bool:
         """Any bytes can begin a DATA frame, so the packet at its front must be likely too."""
-        kind = self.packet_types[data[at]]
-        if stop - at < 16 or not kind or kind.name != "DATA":
+        if stop - at < _HEAD_BYTES or not self._begins_data[data[at]]:
             return super().could_begin(data, at, stop)
-        numbers = sum(each.size for each in kind.body if each.when.holds(data[at]))
-        inner = self.codec.body_start(data, at) + numbers
         try:
+            inner = at + _HEAD_BYTES - len(self.head(data, at, _HEAD_BYTES).payload)
             packet, end = self._packets.read(data, inner, stop)
         except MalformedPacket:
             return False
@@ -87,11 +90,11 @@ class _Session:
 class Links:
     """The ReTCP links of one bucket."""
 
-    def __init__(self, plan: Plan, packets: Grammar) -> None:
+    def __init__(self, plan: Plan, packets: TBusParser) -> None:
         self._ports = plan.retcp_ports
         self._packets = packets
-        self.grammar = _FrameGrammar(plan, packets)
-        self._names = {packet.name for packet in plan.model.packets}
+        self.parser = _FrameParser(plan, packets)
+        self._names = {message.name for message in plan.wire.schema.messages}
         self._by_name: dict[tuple[int, int, str], _Session] = {}
         self._by_link: dict[int, _Session] = {}
         # A link whose handshake was missed names no session, so its frames are known by content.
@@ -101,32 +104,34 @@ class Links:
         """For a connection's first bytes. Another host may have plain TBus on the same port."""
         if _port(pieces.connections[slot]) not in self._ports:
             return False
-        one, other, stop = pieces.edges[pieces.lane_edges[2 * slot : 2 * slot + 3]].tolist()
+        one, other, stop = pieces.edges[pieces.stream_edges[2 * slot : 2 * slot + 3]].tolist()
         spans = (one, other), (other, stop)
-        return not any(self._packets.is_telling(pieces.data, *span) for span in spans)
+        return not any(self._packets.has_text_packet(pieces.data, *span) for span in spans)
 
     def unwrap(self, pieces: Pieces, readers: dict[int, Reader]) -> None:
         """Put the packets of each new DATA frame in the place of the frames that were read."""
         frames = []
-        for lane, reader in readers.items():
+        for stream_id, reader in readers.items():
             places = (pieces.edges.searchsorted(reader.ends) - 1).tolist()
             spans = zip(places, reader.starts, reader.ends, strict=True)
-            if not pieces.connections[lane >> 1].foreign:
-                frames += [(pieces.stamp(piece), start, end, lane) for piece, start, end in spans]
+            if not pieces.connections[stream_id >> 1].other_protocol:
+                frames += [
+                    (pieces.stamp(piece), start, end, stream_id) for piece, start, end in spans
+                ]
             reader.starts, reader.ends = [], []
             # A bad frame breaks no MUST rule, and a bad packet does.
             reader.malformed = [
                 each for each in reader.malformed if each.error.packet in self._names
             ]
-        for _, start, end, lane in sorted(frames):
-            connection, stream = pieces.connections[lane >> 1], pieces.stream(lane)
-            frame = self.grammar.codec.decode(pieces.data[start:end])
+        for _, start, end, stream_id in sorted(frames):
+            connection, stream = pieces.connections[stream_id >> 1], pieces.stream(stream_id)
+            frame = self.parser.codec.decode(pieces.data[start:end])
             payload = self._take(connection, frame, stream is connection.client)
             stream.packet_bytes += end - start - len(payload)
             starts: list[int] = []
             self._packets.walk(pieces.data, end - len(payload), end, starts)
-            readers[lane].starts += starts
-            readers[lane].ends += [*starts[1:], end][: len(starts)]
+            readers[stream_id].starts += starts
+            readers[stream_id].ends += [*starts[1:], end][: len(starts)]
 
     def forget(self, connections: list[Connection]) -> None:
         """Those of them that are over."""
@@ -134,7 +139,7 @@ class Links:
             session = self._by_link.pop(link.serial, None) if link.is_over else None
             if session and session.client_id is None and link.closed_by is not None:
                 # Without an id, an answer on a later link cannot be matched to its request.
-                link.broker.holes.add(link.last.time, link.last.time)
+                link.server.holes.add(link.last.time, link.last.time)
 
     def _take(self, link: Connection, frame: Any, from_client: bool) -> bytes:
         """The packets that a frame brings for the first time."""
@@ -142,7 +147,7 @@ class Links:
             self._join(link, frame)
         if frame.NAME != "DATA":
             return b""
-        link.is_tbus = True
+        link.is_recognised = True
         session = self._by_link.get(link.serial) or self._attach(link, _Session(is_named=False))
         payload: bytes = frame.payload
         is_new = session.numbers[from_client].is_new(frame.sequence)
@@ -168,16 +173,16 @@ class Links:
             session = _Session(is_named=True, has_start=not conn.reconn)
         self._by_name[name] = self._attach(link, session)
         self._by_name = _latest(self._by_name, _MOST_SESSIONS)
-        link.is_tbus = True
+        link.is_recognised = True
         if conn.reconn:
             for stream in link.streams:
-                stream.doubts.add(EARLIEST, EARLIEST)
+                stream.uncertain.add(EARLIEST, EARLIEST)
 
     def _attach(self, link: Connection, session: _Session) -> _Session:
         self._by_link[link.serial] = session
         link.client_id = session.client_id
         # A session waits for its link, and no keep-alive ends it (RETCP-15): no wait is a fault.
-        link.hindered.add(EARLIEST, LATEST)
+        link.stalled.add(EARLIEST, LATEST)
         return session
 
 

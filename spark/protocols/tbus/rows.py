@@ -2,84 +2,40 @@
 
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tbus.spark.common.arrays import Ints, coded, optional, slices, timestamps
+from tbus.spark.common.arrays import coded
+from tbus.spark.decode import rows
 from tbus.spark.decode.framing import Packets
-from tbus.spec.model import Kind
 
 from .plan import Plan
 from .rules.extensions import RESILIENT
 from .rules.findings import Finding
 from .rules.session import Session
-from .tables import packets_schema
 
 _TOKEN = r"eyJ[\w-]{8,}(\.[\w-]*){0,2}"  # a JWT, or its start
-_AS_BUILT = {pa.string(): pa.dictionary(pa.int32(), pa.string()), pa.binary(): pa.large_binary()}
 
 
 def packet_rows(plan: Plan, packets: Packets) -> pa.Table:
-    """Text columns are dictionary-encoded."""
-    pieces, columns, model = packets.pieces, packets.columns, plan.model
-    names = [""] * (0x100 >> model.type_shift)
-    for packet in model.packets:
-        names[packet.type] = packet.name
-    file = pieces.file[packets.piece]
-    files = np.flatnonzero(np.bincount(pieces.file))
-    found: dict[str, Any] = {
-        "connection": coded(packets.lane >> 1, [each.name for each in pieces.connections]),
-        "time": timestamps(packets.time),
-        "time_ns": packets.time,
-        "from_client": packets.from_client,
-        "in_bulk": packets.in_bulk,
-        "type": coded(columns.types, names),
-        "size": packets.ends - packets.starts,
-        "offset": packets.offset,
-        "file": coded(files.searchsorted(file), [plan.paths[each] for each in files.tolist()]),
-        "frame": pieces.frame[packets.piece],
-    }
-    for packet in model.packets:
-        for flag in packet.flags:
-            if flag.name not in found and columns.has(flag.name):
-                values = columns.number(flag.name)
-                found[flag.name] = optional(values == 1, values >= 0)
-        for field in packet.values:
-            if (
-                field.name in found
-                or field.name in plan.unlisted_fields
-                or not columns.has(field.name)
-            ):
-                continue
-            if field.kind is Kind.STRING:
-                indices, texts = columns.text(field.name)
-                if field.name == "reason_string":  # a broker may quote the token that it refuses
-                    texts = pc.replace_substring_regex(texts, _TOKEN, "(a token)")
-                found[field.name] = coded(indices, texts)
-            elif field.kind is Kind.BYTES:
-                starts, ends = columns.span(field.name)
-                found[field.name] = _contents(pieces.data, starts, ends)
-                found[f"{field.name}_size"] = optional(ends - starts, starts >= 0)
-            else:
-                values = packets.held if field.kind is Kind.PACKETS else columns.number(field.name)
-                found[field.name] = optional(values, values >= 0)
-    schema = packets_schema(model, plan.unlisted_fields)
-    for column in schema:
-        if column.name not in found:
-            found[column.name] = pa.nulls(len(columns), _AS_BUILT.get(column.type, column.type))
-    table = pa.table([found[name] for name in schema.names], names=schema.names)
+    table = rows.packet_rows(plan.wire, packets, plan.paths, plan.hidden_columns)
+    indices, reasons = packets.columns.text("reason_string")
+    if len(reasons):  # a broker may quote the token that it refuses
+        column = coded(indices, pc.replace_substring_regex(reasons, _TOKEN, "(a token)"))
+        table = table.set_column(
+            table.schema.get_field_index("reason_string"), "reason_string", column
+        )
     is_wanted = plan.covers(packets.time)
     return table if is_wanted.all() else table.filter(is_wanted)
 
 
 def connection_row(plan: Plan, session: Session, violations: int) -> dict[str, Any]:
     connection = session.connection
-    client, broker = connection.client, connection.broker
+    client, broker = connection.client, connection.server
     client_address, broker_address = connection.addresses()
     gap_bytes = client.gap_bytes + broker.gap_bytes
     captured = client.position + broker.position - gap_bytes
-    extensions = session.extensions.used | ({RESILIENT} if connection.is_retcp else set())
+    extensions = session.extensions.used | ({RESILIENT} if connection.is_carried else set())
     return {
         "connection": connection.name,
         "client_id": session.client_id,
@@ -105,9 +61,9 @@ def connection_row(plan: Plan, session: Session, violations: int) -> dict[str, A
         **_ending(session),
         "file": plan.paths[connection.first.file],
         "frame": connection.first.frame,
-        "transport": "retcp" if connection.is_retcp else "tcp",
+        "transport": "retcp" if connection.is_carried else "tcp",
         "extensions": ",".join(sorted(extensions)) or None,
-        "retcp_resent": connection.resent_frames if connection.is_retcp else None,
+        "retcp_resent": connection.resent_frames if connection.is_carried else None,
     }
 
 
@@ -115,7 +71,7 @@ def violation_row(plan: Plan, session: Session, finding: Finding) -> dict[str, A
     client_address, broker_address = session.connection.addresses()
     rule, role, offender = finding.rule, "broker", str(broker_address)
     if finding.by_client:
-        # Without its CONNECT, a neighbour may have shown itself only after the breach.
+        # Without its CONNECT, a neighbour may have shown itself only after the violation.
         is_neighbour = session.is_neighbour if session.connect else session.has_forwarded
         rule, role = ("WIRE-1", "neighbour") if is_neighbour else (rule, "client")
         offender = session.client_id or str(client_address)
@@ -135,8 +91,8 @@ def violation_row(plan: Plan, session: Session, finding: Finding) -> dict[str, A
 
 def _ending(session: Session) -> dict[str, Any]:
     connection = session.connection
-    if session.farewell:
-        packet, by_client, _ = session.farewell
+    if session.closing_packet:
+        packet, by_client, _ = session.closing_packet
         ending = "refused" if packet.NAME == "CONNACK" else "disconnect"
         found = {"ending": ending, "end_reason": packet.reason}
     elif connection.closed_by is not None:
@@ -145,10 +101,3 @@ def _ending(session: Session) -> dict[str, Any]:
     else:
         return {"ending": "open"}
     return found | {"ended_by": "client" if by_client else "broker"}
-
-
-def _contents(data: bytes, starts: Ints, ends: Ints) -> pa.Array:
-    is_present = starts >= 0
-    _, offsets, content = slices(data, starts * is_present, ends * is_present).buffers()
-    validity = pa.py_buffer(np.packbits(is_present, bitorder="little"))
-    return pa.Array.from_buffers(pa.large_binary(), len(starts), [validity, offsets, content])

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from tbus.spark.capture.inputs import find_inputs
 from tbus.spark.capture.reading import read_split
-from tbus.spark.capture.receiver import Arrival
+from tbus.spark.capture.receiver import Receiver
 from tbus.spark.capture.splits import plan_splits
-from tbus.spark.capture.stats import Census
+from tbus.spark.capture.stats import CaptureStats
 from tbus.spark.common.segments import SEGMENTS
 
 PORT = 5035
@@ -18,7 +18,7 @@ UNSPLIT = 1 << 40
 class Result:
     files: list
     buckets: list  # the segments of each
-    census: Census
+    stats: CaptureStats
     splits: list
     jobs: int
 
@@ -34,7 +34,7 @@ class Result:
     @property
     def outcome(self):
         """All that must not depend on the split size."""
-        return self.files, self.buckets, self.census.busiest_ports(99), self.census.time_ranges()
+        return self.files, self.buckets, self.stats.busiest_ports(99), self.stats.time_ranges()
 
 
 def place(row):
@@ -55,17 +55,17 @@ def read(*paths, split_size=UNSPLIT, ports=(PORT,), buckets=2):
     inputs = find_inputs([str(path) for path in paths])
     splits = shipped(plan_splits(inputs, split_size, run))
     ports = frozenset(ports)
-    parcels = [parcel for split in splits for parcel in read_split(split, ports, buckets)]
-    parcels.sort(key=lambda parcel: (parcel.time, parcel.file, parcel.frame))
-    census, rows = Census(), []
+    chunks = [chunk for split in splits for chunk in read_split(split, ports, buckets)]
+    chunks.sort(key=lambda chunk: (chunk.time, chunk.file, chunk.frame))
+    stats, rows = CaptureStats(), []
     for bucket in range(buckets):
-        arrival = Arrival((parcel for parcel in parcels if parcel.bucket == bucket), ports)
-        tables = list(arrival.as_captured())
+        receiver = Receiver((chunk for chunk in chunks if chunk.bucket == bucket), ports)
+        tables = list(receiver.as_captured())
         assert all(table.schema == SEGMENTS for table in tables)
         rows.append([row for table in tables for row in table.to_pylist()])
         assert rows[-1] == sorted(rows[-1], key=place)
-        census.merge(shipped(arrival.census()))
+        stats.merge(shipped(receiver.stats()))
         if bucket == 0:
-            time_ranges = census.time_ranges()
-    assert census.time_ranges() == time_ranges
-    return Result(census.files_table(inputs).to_pylist(), rows, census, splits, len(jobs))
+            time_ranges = stats.time_ranges()
+    assert stats.time_ranges() == time_ranges
+    return Result(stats.files_table(inputs).to_pylist(), rows, stats, splits, len(jobs))

@@ -34,19 +34,19 @@ FRAMES = [build.frame(b"%02d" % number) for number in range(20)]
 )
 def test_unusable_file_is_named_and_stops_nothing_else(write, content, error):
     bad, good = write(content, "a"), write(build.pcap(FRAMES), "b")
-    assert not read(bad).census.is_readable
+    assert not read(bad).stats.is_readable
     result = read(bad, good, split_size=200)
     assert [row["error"] for row in result.files] == [error, None]
-    assert result.census.is_readable
+    assert result.stats.is_readable
     assert len(result.segments) == len(FRAMES)
 
 
 @pytest.mark.parametrize("content", [build.pcap([]), build.pcapng([])], ids=["pcap", "pcapng"])
 def test_capture_without_frames_is_readable(write, content):
     result = read(write(content))
-    assert result.census.is_readable
+    assert result.stats.is_readable
     assert (result.file["frames"], result.file["error"]) == (0, None)
-    assert result.census.time_ranges() == []
+    assert result.stats.time_ranges() == []
 
 
 def test_pipe_and_dangling_link_are_reported(tmp_path):

@@ -41,7 +41,7 @@ def test_fragments_in_any_order_give_one_segment_on_the_last(write, pieces, spli
         result = read(write(build.pcap(order)), split_size=split_size, buckets=3)
         assert found(result) == [(0, 3, PAYLOAD)]
         assert (result.file["tcp_segments"], result.file["tcp_connections"]) == (1, 1)
-        assert result.census.busiest_ports(2) == [(5035, 1)]
+        assert result.stats.busiest_ports(2) == [(5035, 1)]
 
 
 def test_joined_segment_takes_its_place_in_its_flow(write):

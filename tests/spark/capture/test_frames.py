@@ -100,7 +100,7 @@ def test_interface_clock_is_applied_and_clamped(write, resolution, offset, ticks
     path = write(build.section() + interface + build.packet(build.frame(), ticks))
     result = read(path)
     assert [row["time"] for row in result.segments] == [time]
-    assert result.census.time_ranges() == [(time, time)]
+    assert result.stats.time_ranges() == [(time, time)]
 
 
 def test_options_and_extension_headers_are_skipped(write):
@@ -163,8 +163,8 @@ def test_busiest_ports_name_the_service(write):
     frames = [build.frame(source=port, destination=50051) for port in range(40000, 40005)]
     frames += [build.frame(source=900, destination=2049, flags=flags) for flags in (2, 16, 16)]
     frames += [build.frame(source=33000, destination=443)] * 2 + [build.frame(destination=9)]
-    census = read(write(build.pcap(frames)), split_size=100).census
-    assert census.busiest_ports(3) == [(50051, 5), (2049, 3), (443, 2)]
+    stats = read(write(build.pcap(frames)), split_size=100).stats
+    assert stats.busiest_ports(3) == [(50051, 5), (2049, 3), (443, 2)]
 
 
 def test_flows_spread_evenly_and_keep_both_directions_together(write):
@@ -188,4 +188,4 @@ def test_files_are_interleaved_by_time_and_not_by_name(write):
     order = [(row["file"], row["frame"]) for row in result.buckets[0]]
     assert order == [(1, 1), (0, 2), (0, 3), (1, 2), (1, 3), (0, 1)]
     start = EPOCH * SECOND
-    assert result.census.time_ranges() == [(start + 1000, start + 5000), (start, start + 4000)]
+    assert result.stats.time_ranges() == [(start + 1000, start + 5000), (start, start + 4000)]

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from tbus.codec.wire import Bulk, Connack, Connect, Pingreq, Pingresp
-from tbus.spark.protocols.tbus import recognition, stages
+from tbus.spark.job import stages, survey
 from tests.dialects import ALL_DIFFERENT
 from tests.spark.streams.scene import Scene, message, request, response, topics
 from tests.spark.streams.test_foreign import TALKS, assert_no_tbus
@@ -16,7 +16,7 @@ from tests.spark.streams.test_foreign import TALKS, assert_no_tbus
 def runs(monkeypatch):
     """The ports of each run, with a first look that reaches only a few frames."""
     plans, read = [], stages.read
-    monkeypatch.setattr(recognition, "_HEAD_BYTES", 1000)
+    monkeypatch.setattr(survey, "_HEAD_BYTES", 1000)
     monkeypatch.setattr(stages, "read", lambda plan, rest: plans.append(plan) or read(plan, rest))
     return lambda: [sorted(plan.ports) for plan in plans]
 

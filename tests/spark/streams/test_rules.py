@@ -1,4 +1,4 @@
-"""A breach gives its rule and its frame; the nearest legal behaviour gives nothing."""
+"""A violation gives its rule and its frame; the nearest legal behaviour gives nothing."""
 
 import pytest
 

@@ -5,9 +5,11 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 
+from tbus.spark.common.tables import FILES
+from tbus.spark.common.times import SECOND
 from tbus.spark.protocols.tbus.summary.document import summarize
 from tbus.spark.protocols.tbus.summary.tally import Tally
-from tbus.spark.protocols.tbus.tables import CONNECTIONS, FILES, REQUESTS, SECOND, VIOLATIONS
+from tbus.spark.protocols.tbus.tables import CONNECTIONS, REQUESTS, VIOLATIONS
 
 START = 1_700_000_000 * SECOND  # 2023-11-14 22:13:20 UTC
 SERVICES = {"billing": 8.0, "search": 40.0, "stock": 2.0, "users": 1.0}  # with their usual ms
@@ -163,6 +165,6 @@ def eventful(text="billing"):
     )
     inner = {"in_bulk": True, "topic": text}
     tally.add_packets(packets({"type": "BULK", "size": 62}, inner, inner, inner))
-    tally.add_foreign("MQTT", 1234)
+    tally.add_other_protocol("MQTT", 1234)
     files = [{"path": "a.pcap", "frames": 90_000}, {"path": text, "frames": 3, "error": text}]
     return summary_of(tally, files, "Europe/Berlin")

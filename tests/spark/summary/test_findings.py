@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from tbus.spark.protocols.tbus.tables import SECOND
+from tbus.spark.common.times import SECOND
 from tests.spark.summary import samples
 from tests.spark.summary.samples import Requests
 

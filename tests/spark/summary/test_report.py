@@ -82,7 +82,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(visit):
 
 def test_without_tbus_the_busiest_ports_are_named(visit):
     tally = Tally()
-    tally.add_foreign("TLS", 5000)
+    tally.add_other_protocol("TLS", 5000)
     summary = summary_of(tally, busiest_ports=[(22, 3), (1883, 70)])
     page = visit(summary)
     assert page.locator("h1").inner_text() == "No TBus was found"

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tbus.spark.common.times import SECOND
 from tbus.spark.protocols.tbus.summary.tally import Tally
-from tbus.spark.protocols.tbus.tables import SECOND
 from tbus.spark.report.cells import WIDTHS
 from tests.spark.summary import samples
 from tests.spark.summary.samples import START, Requests, summary_of, tally_of

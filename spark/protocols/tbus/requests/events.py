@@ -11,7 +11,7 @@ import pyarrow as pa
 from tbus.spark.common.arrays import Ints, Mask
 from tbus.spark.common.keys import combined, text_keys
 from tbus.spark.decode.framing import Packets
-from tbus.spec.model import Model
+from tbus.spark.decode.wire import WireFormat
 from tbus.spec.protocols.tbus import codes
 
 from ..plan import Plan
@@ -68,8 +68,8 @@ class Events:
 class Requesters:
     """Takes the origin broker off the front of a forwarded ResponseDestination (MESH-7)."""
 
-    def __init__(self, model: Model) -> None:
-        separator = re.escape(model.dialect.destination_separator)
+    def __init__(self, wire: WireFormat) -> None:
+        separator = re.escape(wire.codec.destination_separator)
         self._origin = re.compile(rf"(\[[^]]+]|[\w.-]+):\d{{1,5}}{separator}")
 
     def is_forwarded(self, destination: str) -> bool:
@@ -82,7 +82,7 @@ class Requesters:
 
 
 def events_of(plan: Plan, packets: Packets, sessions: list[Session]) -> Events:
-    columns, pieces, requesters = packets.columns, packets.pieces, Requesters(plan.model)
+    columns, pieces, requesters = packets.columns, packets.pieces, Requesters(plan.wire)
     is_request, is_response = columns.number("request") == 1, columns.number("response") == 1
     # Who gets a request without ResponseDestination only listens, and is no responder (SUB-11).
     is_request &= packets.from_client | (columns.text("response_destination")[0] >= 0)
@@ -95,7 +95,7 @@ def events_of(plan: Plan, packets: Packets, sessions: list[Session]) -> Events:
     rows = rows[np.argsort(pieces.row[packets.piece[rows]], kind="stable")]
     is_request, is_response, state = is_request[rows], is_response[rows], state[rows]
     slot, from_client, piece = (
-        packets.lane[rows] >> 1,
+        packets.stream_id[rows] >> 1,
         packets.from_client[rows],
         packets.piece[rows],
     )

@@ -4,7 +4,9 @@ from enum import IntEnum
 
 import pyarrow as pa
 
-from ..tables import SECOND, Outcome
+from tbus.spark.common.times import SECOND
+
+from ..tables import Outcome
 
 NONE = -1
 LATE_REPLY = 60 * SECOND  # how long past its Timeout a request is still watched

@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 from tbus.spark.common.arrays import Ints, Mask, coded, numbers, optional, timestamps, whole
 from tbus.spark.common.keys import combined, latest_before
 from tbus.spark.common.shuffle import batches
+from tbus.spark.common.times import LATEST, SECOND
 
-from ..plan import LATEST, Plan
-from ..tables import REQUESTS, SECOND, Outcome
+from ..plan import Plan
+from ..tables import REQUESTS, Outcome
 from .exchanges import EXCHANGES, LATE_REPLY, NONE, OUTCOMES, Role
 
 _ANSWERED, _TIMED_OUT, _OPEN, _UNKNOWN = map(
@@ -128,16 +129,16 @@ class _Window:
         client, destination = self._column("client_key"), self._column("destination_key")
         # It names the client, or else it is what came back in the response.
         for names in (np.where(is_ask, client, destination), destination):
-            if (is_loose := is_delivery & (self._ask == NONE)).any():
-                self._match(combined(subject, names), is_ask & (names != 0), is_loose)
+            if (is_unmatched := is_delivery & (self._ask == NONE)).any():
+                self._match(combined(subject, names), is_ask & (names != 0), is_unmatched)
         # Failing both, the payload must leave only one request that it could be.
-        if (is_loose := is_delivery & (self._ask == NONE)).any():
+        if (is_unmatched := is_delivery & (self._ask == NONE)).any():
             is_free = is_ask.copy()
-            is_free[self._ask[is_delivery & ~is_loose]] = False
+            is_free[self._ask[is_delivery & ~is_unmatched]] = False
             keys = combined(subject, self._column("payload_key"))
             rival = latest_before(keys, is_free)
-            self._match(keys, is_free, is_loose)
-            rival = np.where(is_loose & (self._ask != NONE), rival[self._ask], NONE)
+            self._match(keys, is_free, is_unmatched)
+            rival = np.where(is_unmatched & (self._ask != NONE), rival[self._ask], NONE)
             rival_end = np.where(self._end != NONE, self._end, self._column("deadline"))[rival]
             self._ask[(rival != NONE) & (rival_end > self._time)] = NONE
 
@@ -155,8 +156,8 @@ class _Window:
         asks, replies = self._ask[rows], self._end[rows]
         is_too_late = (self._outcome[asks] == _ANSWERED) & (replies > self._end[asks])
         # One recipient's failure is no reply to a request that another has answered.
-        is_moot = (self._outcome[asks] == _ANSWERED) & (self._outcome[rows] == _FAILED)
-        replies = np.where(is_too_late | is_moot, NONE, replies)
+        is_superseded = (self._outcome[asks] == _ANSWERED) & (self._outcome[rows] == _FAILED)
+        replies = np.where(is_too_late | is_superseded, NONE, replies)
         if np.bincount(asks).max(initial=0) > 1:
             first_reply = np.where(replies == NONE, LATEST, replies)
             order = np.lexsort((self._column("is_relay")[rows], first_reply, asks))

@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from tbus.spark.common.arrays import Ints, Mask, run_edges, stable_order
 from tbus.spark.common.keys import key_order, text_keys
+from tbus.spark.common.times import EARLIEST, LATEST, SECOND
+from tbus.spark.decode.wire import WireFormat
 from tbus.spark.tcp.connection import Connection, Periods
-from tbus.spec.model import Model
 from tbus.spec.protocols.tbus.constants import DEFAULT_REQUEST_TIMEOUT
 
-from ..plan import EARLIEST, LATEST
 from ..rules.session import Session
-from ..tables import SECOND, Outcome
+from ..tables import Outcome
 from .events import Event, Events, Requesters
 from .exchanges import EXCHANGES, LATE_REPLY, NONE, OUTCOMES, Role
 
@@ -28,12 +28,12 @@ _OUTCOME_OF[Event.EVICT] = OUTCOMES.index(Outcome.EVICTED)
 class Pairing:
     """Holds the requests that are still open."""
 
-    def __init__(self, model: Model) -> None:
-        self._requesters = Requesters(model)
+    def __init__(self, wire: WireFormat) -> None:
+        self._requesters = Requesters(wire)
         self._open: Events | None = None
 
     def feed(self, events: Events, sessions: Mapping[int, Session]) -> Iterator[pa.Table]:
-        """What is now complete. Old exchanges come apart, to keep parcels short in time."""
+        """What is now complete. Old exchanges come apart, to keep chunks short in time."""
         carried = len(self._open) if self._open else 0
         if self._open:
             events = events.after(self._open)
@@ -45,8 +45,8 @@ class Pairing:
         ending = np.where(begins & (following != NONE) & ~begins[following], following, NONE)
         # A requester that takes a number again has given the older request up.
         is_given_up = (events.kind == Event.ASK) & (following != NONE) & begins[following]
-        is_loose = events.kind == Event.ANSWER
-        is_loose[ending[ending != NONE]] = False
+        is_unmatched = events.kind == Event.ANSWER
+        is_unmatched[ending[ending != NONE]] = False
 
         timeout = np.where(events.timeout > 0, events.timeout, DEFAULT_REQUEST_TIMEOUT)
         deadline = events.time + timeout * SECOND
@@ -59,7 +59,7 @@ class Pairing:
         waiting = waiting[~is_over & (heard <= deadline[waiting] + LATE_REPLY)]
         self._open = events.take(waiting)
 
-        is_complete = begins | is_loose
+        is_complete = begins | is_unmatched
         is_complete[waiting] = False
         rows = np.flatnonzero(is_complete)
         for some in (rows[rows < carried], rows[rows >= carried]):
@@ -93,7 +93,7 @@ class Pairing:
                 times = np.array(connection.loss_times)
                 losses[some] = times.searchsorted(until[some], "right")
                 losses[some] -= times.searchsorted(own.time[some])
-            if _has_blind_spots(connection):
+            if _may_have_missed_packets(connection):
                 is_seen = has_ended[some] & (events.kind[ending[some]] != Event.ASK)
                 is_unsure = _is_unsure(connection, own.time[some], until[some], is_seen)
                 outcome[some[is_unsure]], end[some[is_unsure]] = _UNKNOWN, NONE
@@ -126,17 +126,17 @@ class Pairing:
         return pa.table(arrays, schema=EXCHANGES)
 
 
-def _has_blind_spots(connection: Connection) -> bool:
-    is_one_way = connection.broker.last_time == EARLIEST
-    return is_one_way or bool(connection.client.holes.ends or connection.broker.holes.ends)
+def _may_have_missed_packets(connection: Connection) -> bool:
+    is_one_way = connection.server.last_time == EARLIEST
+    return is_one_way or bool(connection.client.holes.ends or connection.server.holes.ends)
 
 
 def _is_unsure(connection: Connection, start: Ints, until: Ints, has_ended: Mask) -> Mask:
     """Whether a gap may hide the true ending."""
     client, broker = (
-        _touch(each.holes, start, until) for each in (connection.client, connection.broker)
+        _touch(each.holes, start, until) for each in (connection.client, connection.server)
     )
-    is_one_way = connection.broker.last_time == EARLIEST
+    is_one_way = connection.server.last_time == EARLIEST
     # A long gap in both directions can hide an ending, and another request with the same number.
     may_be_anothers = client & broker & (until - start > SECOND)
     return np.where(has_ended, may_be_anothers, client | broker | is_one_way)

@@ -8,14 +8,14 @@ notes what it proved and what it presumed, and the driver has the captures read 
 import json
 from dataclasses import dataclass, field
 
+from tbus.spark.common.times import LATEST, SECOND
 from tbus.spark.tcp.connection import Connection
 from tbus.spec.protocols.tbus.constants import LEVEL_SEPARATOR, WILDCARD
 from tbus.spec.protocols.tbus.extensions.operators import RESUME_PREFIX
 from tbus.spec.protocols.tbus.extensions.operators.syntax import is_operator_filter
 from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 
-from ..plan import LATEST, BrokerExtension, Plan, Span
-from ..tables import SECOND
+from ..plan import BrokerExtension, Plan, Span
 
 AUTH, ERRORS, OPERATORS, RESILIENT, SHARED = "auth", "errors", "operators", "resilient", "shared"
 _QUICKEST_RESTART = SECOND  # of a broker, with other extensions

@@ -1,10 +1,10 @@
-"""A connection's suspected breaches. They count only if no gap casts doubt on their evidence."""
+"""A connection's suspected violations. They count only if no gap casts doubt on their evidence."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tbus.spark.tcp.connection import Stamp, Stream
+from tbus.spark.tcp.connection import FrameRef, Stream
 
 MOST_PER_RULE = 1000
 
@@ -19,13 +19,13 @@ class Evidence(NamedTuple):
 
 class Finding(NamedTuple):
     rule: str
-    stamp: Stamp
+    stamp: FrameRef
     detail: str
     evidence: Sequence[Evidence]
     by_client: bool  # the side that connected, which may be a neighbour
 
     def stands(self) -> bool:
-        return not any(stream.is_doubtful(start, end) for stream, start, end in self.evidence)
+        return not any(stream.is_uncertain(start, end) for stream, start, end in self.evidence)
 
 
 class Findings:
@@ -36,7 +36,7 @@ class Findings:
         self._counts: Counter[str] | None = None  # most connections never need one
 
     def add(
-        self, rule: str, stamp: Stamp, detail: str, *evidence: Evidence, by_client: bool = False
+        self, rule: str, stamp: FrameRef, detail: str, *evidence: Evidence, by_client: bool = False
     ) -> None:
         finding = Finding(rule, stamp, detail, evidence, by_client)
         if self.has_room(rule) and finding.stands():

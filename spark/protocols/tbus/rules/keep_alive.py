@@ -2,25 +2,26 @@
 
 import numpy as np
 
+from tbus.spark.common.times import EARLIEST, SECOND
 from tbus.spark.decode.framing import Packets
-from tbus.spark.tcp.connection import Stamp
+from tbus.spark.tcp.connection import FrameRef
 from tbus.spec.protocols.tbus import codes
 from tbus.spec.protocols.tbus.constants import KEEP_ALIVE_FACTOR, KEEP_ALIVE_GRACE_SECONDS
 
-from ..plan import EARLIEST
-from ..tables import SECOND
 from .session import Session
 
 _TIMED_OUT = codes.DISCONNECT_REASON.value_of("KeepAliveTimeout")
 _IN_FLIGHT = SECOND // 4  # by which the capture's view of a packet may differ from the broker's
 
 
-def check_batch(session: Session, packets: Packets, lane: int, first_row: int, stop: int) -> None:
-    """`lane` is the client's, and its packets are the rows from `first_row` up to `stop`."""
+def check_batch(
+    session: Session, packets: Packets, stream_id: int, first_row: int, stop: int
+) -> None:
+    """`stream_id` is the client's, and its packets are the rows from `first_row` up to `stop`."""
     if not session.connect or session.is_neighbour or not session.connect.keep_alive:
         return
     pieces, keep_alive = packets.pieces, session.connect.keep_alive * SECOND
-    first, last = pieces.lane_edges[lane : lane + 2].tolist()
+    first, last = pieces.stream_edges[stream_id : stream_id + 2].tolist()
     if first < last:
         if session.silent_since:
             _check_silence(session, session.silent_since, pieces.time.item(first))
@@ -41,7 +42,7 @@ def check_end(session: Session) -> None:
     _check_silence(session, session.silent_since, session.connection.last.time)
     dropped, heard = _dropped_at(session), session.last_client_packet
     keep_alive = session.connect.keep_alive
-    if not dropped or heard == EARLIEST or session.connection.hindered.touches(heard, dropped.time):
+    if not dropped or heard == EARLIEST or session.connection.stalled.touches(heard, dropped.time):
         return
     if _IN_FLIGHT <= dropped.time - heard < keep_alive * SECOND - _IN_FLIGHT:
         detail = (
@@ -51,7 +52,7 @@ def check_end(session: Session) -> None:
         session.findings.add("CONN-8", dropped, detail, *session.both(heard, dropped.time))
 
 
-def _check_silence(session: Session, since: Stamp, until: int) -> None:
+def _check_silence(session: Session, since: FrameRef, until: int) -> None:
     keep_alive, connection = session.connect.keep_alive, session.connection
     start, end = max(since.time, session.accepted_at), min(until, session.ended_at)
     dropped = _dropped_at(session)
@@ -60,20 +61,20 @@ def _check_silence(session: Session, since: Stamp, until: int) -> None:
     if end - start - unproven <= keep_alive * SECOND + tolerance:
         return
     silence = f"silent for {(end - start) / SECOND:.1f} s with a keep-alive of {keep_alive} s"
-    if not connection.hindered.touches(start, end):
+    if not connection.stalled.touches(start, end):
         detail = f"the client was {silence}"
         session.findings.add("CLI-2", since, detail, *session.both(start, end), by_client=True)
     limit = int((keep_alive * KEEP_ALIVE_FACTOR + KEEP_ALIVE_GRACE_SECONDS) * SECOND)
     deadline = start + unproven + limit + _IN_FLIGHT // 2
-    was_open = min(end, connection.broker.last_time) > deadline
-    if was_open and not connection.hindered.touches(start, end):
+    was_open = min(end, connection.server.last_time) > deadline
+    if was_open and not connection.stalled.touches(start, end):
         detail = f"the broker kept a client that was {silence}"
         session.findings.add("CONN-8", since, detail, *session.both(start, end))
 
 
-def _dropped_at(session: Session) -> Stamp | None:
-    if session.farewell:
-        packet, from_client, stamp = session.farewell
+def _dropped_at(session: Session) -> FrameRef | None:
+    if session.closing_packet:
+        packet, from_client, stamp = session.closing_packet
         if not from_client and packet.NAME == "DISCONNECT" and packet.reason == _TIMED_OUT:
             return stamp
     return None

@@ -6,19 +6,19 @@ from typing import Any
 
 from tbus.codec.runtime import MalformedPacket
 from tbus.common.text import printable
-from tbus.spark.tcp.connection import Connection, Stamp
+from tbus.spark.common.times import EARLIEST, LATEST, SECOND
+from tbus.spark.tcp.connection import Connection, FrameRef
 from tbus.spec.protocols.tbus import codes
+from tbus.spec.protocols.tbus.acknowledgements import ACKNOWLEDGED
 from tbus.spec.protocols.tbus.constants import PING_SECONDS, REPLY_SECONDS, WILDCARD
 from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC
 from tbus.spec.protocols.tbus.extensions.auth import NOT_AUTHORIZED
 from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC, NEIGHBOR_FILTER
 from tbus.spec.protocols.tbus.extensions.operators import RESUME_PREFIX
 
-from ..plan import EARLIEST, LATEST
-from ..tables import SECOND
 from .extensions import AUTH, ERRORS, Extensions
 from .findings import Evidence, Findings
-from .subscriptions import Interests
+from .subscriptions import ClientFilters
 
 _SUCCESS = codes.CONNACK_REASON.value_of("Success")
 _MALFORMED = codes.CONNACK_REASON.value_of("MalformedPacket")
@@ -26,20 +26,15 @@ _FULL = codes.CONNACK_REASON.value_of("ClientLimitReached")
 _INVALID_FILTER = codes.SUBACK_REASON.value_of("InvalidTopicFilter")
 _NOT_SUBSCRIBED = codes.UNSUBACK_REASON.value_of("NoSubscriptionExisted")
 _MOST_AWAITED = 1 << 16
-# What is asked: its acknowledgement, the rule that demands it, and within how many seconds.
-_DUES = {
-    "CONNECT": ("CONNACK", "CONN-1", REPLY_SECONDS),
-    "SUBSCRIBE": ("SUBACK", "SUB-1", REPLY_SECONDS),
-    "UNSUBSCRIBE": ("UNSUBACK", "SUB-6", REPLY_SECONDS),
-    "PINGREQ": ("PINGRESP", "CONN-7", PING_SECONDS),
-}
-_ASKED_BY = {answer: asked for asked, (answer, _, _) in _DUES.items()}
+_EXPECTED = {each.packet: each for each in ACKNOWLEDGED}
+_ASKED_BY = {each.answer: each.packet for each in ACKNOWLEDGED}
+CONTROL_PACKETS = (*_EXPECTED, *_ASKED_BY, "DISCONNECT")  # a Session must see all of these
 
 
 @dataclass(slots=True)
 class _Awaited:
     packet: Any
-    stamp: Stamp
+    stamp: FrameRef
     is_due: bool
     was_alone: bool = True  # no other packet about a subscription was under way
 
@@ -49,17 +44,19 @@ class Session:
         self.extensions = extensions
         self.connection = connection
         self.findings = Findings()
-        self.subscriptions = Interests(extensions)
+        self.subscriptions = ClientFilters(extensions)
         self.connect: Any = None
-        self._connected: Stamp | None = None
+        self._connected: FrameRef | None = None
         self.accepted_at = LATEST
         self.has_forwarded = False  # a request, from the side that connected
         self.wants_errors = [False, False]  # the broker, the client
         self.capability_requests: set[int] = set()  # the PacketIds of those that are open
-        self.farewell: tuple[Any, bool, Stamp] | None = None  # packet, from the client, when
+        self.closing_packet: tuple[Any, bool, FrameRef] | None = (
+            None  # packet, from the client, when
+        )
         self.last_client_packet = EARLIEST
         self.last_unsuback = LATEST
-        self.silent_since: Stamp | None = None
+        self.silent_since: FrameRef | None = None
         self._has_spoken = [False, False]  # the broker, the client
         self._malformed_connect = self._token_was_malformed = self._was_greeted = False
         self._awaited: dict[str, deque[_Awaited]] = {}
@@ -74,19 +71,22 @@ class Session:
 
     @property
     def ended_at(self) -> int:
-        return min(self.connection.closed_at, self.farewell[2].time if self.farewell else LATEST)
+        return min(
+            self.connection.closed_at,
+            self.closing_packet[2].time if self.closing_packet else LATEST,
+        )
 
     def both(self, start: int, end: int) -> tuple[Evidence, Evidence]:
         connection = self.connection
-        return Evidence(connection.client, start, end), Evidence(connection.broker, start, end)
+        return Evidence(connection.client, start, end), Evidence(connection.server, start, end)
 
     def may_be_overdue(self, time: int) -> bool:
         """Whether a delivery may have been held up since before an UNSUBACK."""
-        return self.last_unsuback <= time and self.connection.hindered.touches(
+        return self.last_unsuback <= time and self.connection.stalled.touches(
             self.last_unsuback - REPLY_SECONDS * SECOND, time
         )
 
-    def on_packet(self, packet: Any, from_client: bool, stamp: Stamp, in_bulk: bool) -> None:
+    def on_packet(self, packet: Any, from_client: bool, stamp: FrameRef, in_bulk: bool) -> None:
         name = packet.NAME
         is_first = not self._has_spoken[from_client]
         if is_first:
@@ -97,25 +97,25 @@ class Session:
         if name == "PUBLISH":
             self._on_publish(packet, from_client)
         elif name == "DISCONNECT":
-            self.farewell = self.farewell or (packet, from_client, stamp)
-        elif from_client and name in _DUES:
+            self.closing_packet = self.closing_packet or (packet, from_client, stamp)
+        elif from_client and name in _EXPECTED:
             self._on_question(packet, stamp, is_first, in_bulk)
         elif not from_client and name in _ASKED_BY:
             self._on_answer(packet, stamp)
 
     def on_malformed(
-        self, error: MalformedPacket, from_client: bool, stamp: Stamp, is_first: bool
+        self, error: MalformedPacket, from_client: bool, stamp: FrameRef, is_first: bool
     ) -> None:
         connection = self.connection
-        if self.is_neighbour is not False and error.why == "missing property MessageId":
+        if self.is_neighbour is not False and error.missing == ("message_id",):
             return  # MESH-11, in a BULK too
         self._has_spoken[from_client] = True
         if from_client and is_first:
             is_flag = error.field in ("flags", "token")  # one that is reserved (CONN-13)
             self._malformed_connect = error.packet == "CONNECT" and not is_flag
-        stream = connection.client if from_client else connection.broker
+        stream = connection.client if from_client else connection.server
         # An opening that was only presumed needs the other side's to bear it out.
-        is_presumed = not stream.has_start and not stream.is_doubtful(EARLIEST, EARLIEST)
+        is_presumed = not stream.has_start and not stream.is_uncertain(EARLIEST, EARLIEST)
         evidence = self.both(EARLIEST, EARLIEST) if is_presumed else ()
         rule = "CLI-1" if from_client and not self.is_neighbour else "WIRE-1"
         self.findings.add(
@@ -123,7 +123,7 @@ class Session:
         )
 
     def close(self) -> None:
-        until = min(self.ended_at, self.connection.broker.last_time)
+        until = min(self.ended_at, self.connection.server.last_time)
         for awaited in self._awaited.values():
             for each in awaited:
                 self._check_deadline(each, until, is_answered=False)
@@ -131,7 +131,7 @@ class Session:
             self._check_token(self._connected)
         self.extensions.close()
 
-    def _check_token(self, stamp: Stamp) -> None:
+    def _check_token(self, stamp: FrameRef) -> None:
         if self._token_was_malformed or not self.extensions.allow(AUTH, stamp.time, stamp.time):
             rule = "WIRE-1" if self.is_neighbour else "CLI-1"
             detail = "malformed packet: a CONNECT with a token, to a broker without auth"
@@ -151,7 +151,7 @@ class Session:
         elif packet.topic == ERRORS_TOPIC:
             self._was_greeted = True
 
-    def _on_first(self, packet: Any, from_client: bool, stamp: Stamp) -> None:
+    def _on_first(self, packet: Any, from_client: bool, stamp: FrameRef) -> None:
         history = self.both(EARLIEST, stamp.time)
         if from_client and packet.NAME != "CONNECT":
             detail = f"{packet.NAME} before CONNECT"
@@ -159,7 +159,7 @@ class Session:
         elif not from_client and packet.NAME != "CONNACK" and self.connect:
             self.findings.add("CONN-1", stamp, f"{packet.NAME} before CONNACK", *history)
 
-    def _on_question(self, packet: Any, stamp: Stamp, is_first: bool, in_bulk: bool) -> None:
+    def _on_question(self, packet: Any, stamp: FrameRef, is_first: bool, in_bulk: bool) -> None:
         name = packet.NAME
         if name == "CONNECT":
             if self.connect:
@@ -169,7 +169,7 @@ class Session:
             self.subscriptions.add(packet.topic_filter, stamp.time)
         if self.connect is None:
             # Joined late: only a ping is due whether this is a client or a neighbour.
-            is_due = name == "PINGREQ" and self.connection.client.is_doubtful(EARLIEST, EARLIEST)
+            is_due = name == "PINGREQ" and self.connection.client.is_uncertain(EARLIEST, EARLIEST)
         elif name == "CONNECT":
             is_due = bool(packet.client_id) and is_first
         else:  # CONN-12, MESH-11
@@ -181,7 +181,7 @@ class Session:
                     new.was_alone = under_way[-1].was_alone = False
         self._awaited.setdefault(name, deque(maxlen=_MOST_AWAITED)).append(new)
 
-    def _on_answer(self, packet: Any, stamp: Stamp) -> None:
+    def _on_answer(self, packet: Any, stamp: FrameRef) -> None:
         name = packet.NAME
         history = self.both(EARLIEST, stamp.time)
         if name == "CONNACK":
@@ -197,11 +197,11 @@ class Session:
         if asked is None:
             if number is not None and self.connect and not self.is_neighbour:
                 detail = f"{name} for packet id {number}, which no {_ASKED_BY[name]} is waiting on"
-                self.findings.add(_DUES[_ASKED_BY[name]][1], stamp, detail, *history)
+                self.findings.add(_EXPECTED[_ASKED_BY[name]].rule, stamp, detail, *history)
                 if awaited:
                     awaited[0].is_due = False  # one fault, not two
             return
-        if not asked.is_due or self.connection.broker.is_doubtful(asked.stamp.time, stamp.time):
+        if not asked.is_due or self.connection.server.is_uncertain(asked.stamp.time, stamp.time):
             for later in alike:  # the answer may as well be to one of these
                 later.is_due = False
         awaited.remove(asked)
@@ -214,9 +214,9 @@ class Session:
         elif name == "UNSUBACK":
             self._on_unsuback(asked, packet.reason, stamp)
 
-    def _on_connack(self, packet: Any, stamp: Stamp) -> None:
+    def _on_connack(self, packet: Any, stamp: FrameRef) -> None:
         if packet.reason != _SUCCESS:
-            self.farewell = self.farewell or (packet, False, stamp)
+            self.closing_packet = self.closing_packet or (packet, False, stamp)
         elif self.connect:
             self.accepted_at = min(self.accepted_at, stamp.time)
             self.extensions.show(AUTH, self.connect.has_token, is_used=True)
@@ -231,12 +231,12 @@ class Session:
             detail = f"a malformed CONNECT got CONNACK {packet.reason}, not {_MALFORMED}"
             self.findings.add("CONN-4", stamp, detail, self.both(EARLIEST, stamp.time)[1])
 
-    def _on_suback(self, asked: _Awaited, reason: int, stamp: Stamp) -> None:
-        topic_filter, broker = asked.packet.topic_filter, self.connection.broker
+    def _on_suback(self, asked: _Awaited, reason: int, stamp: FrameRef) -> None:
+        topic_filter, broker = asked.packet.topic_filter, self.connection.server
         if reason != _SUCCESS:
             self.subscriptions.end(topic_filter, stamp.time)
         elif topic_filter == ERRORS_TOPIC and not self.is_neighbour:  # ERR-1
-            was_seen = not broker.is_doubtful(asked.stamp.time, stamp.time)
+            was_seen = not broker.is_uncertain(asked.stamp.time, stamp.time)
             if self._was_greeted or was_seen:
                 self.extensions.show(ERRORS, self._was_greeted, is_used=True)
         # Either refusal may come first. A neighbour's filter registers nothing (MESH-6).
@@ -245,7 +245,7 @@ class Session:
             detail = f"the filter {shown(topic_filter)} got SUBACK {reason}, not {_INVALID_FILTER}"
             self.findings.add("SUB-5", stamp, detail, *self.both(EARLIEST, stamp.time))
 
-    def _on_unsuback(self, asked: _Awaited, reason: int, stamp: Stamp) -> None:
+    def _on_unsuback(self, asked: _Awaited, reason: int, stamp: FrameRef) -> None:
         topic_filter = asked.packet.topic_filter
         held = self.subscriptions.plain.count(topic_filter)
         if reason == _SUCCESS:
@@ -263,12 +263,13 @@ class Session:
             self.findings.add("SUB-6", stamp, detail, *self.both(EARLIEST, stamp.time))
 
     def _check_deadline(self, asked: _Awaited, until: int, is_answered: bool) -> None:
-        answer, rule, seconds = _DUES[asked.packet.NAME]
+        expected = _EXPECTED[asked.packet.NAME]
+        answer, rule, seconds = expected.answer, expected.rule, expected.seconds
         start = asked.stamp.time
         deadline = start + seconds * SECOND + self.connection.unproven(start, until)
         if not asked.is_due or min(until, self.ended_at) <= deadline:
             return
-        if self.connection.hindered.touches(start, until if is_answered else deadline):
+        if self.connection.stalled.touches(start, until if is_answered else deadline):
             return
         if is_answered:
             detail = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tbus.spark.common.times import LATEST
 from tbus.spec.protocols.tbus.constants import (
     LABEL_PREFIX,
     LABELS_FILTER,
@@ -10,7 +11,6 @@ from tbus.spec.protocols.tbus.constants import (
     WILDCARD,
 )
 
-from ..plan import LATEST
 from .extensions import Extensions, meaning_of
 
 _Holds = list[list[int]]  # from, until
@@ -76,7 +76,7 @@ class Subscriptions:
             yield from prefixes.get(as_parent[:length], ())
 
 
-class Interests:
+class ClientFilters:
     """A client's filters, each as it stands and as listening or an extension would read it."""
 
     __slots__ = ("_extensions", "_meant", "_reads_labels", "plain")

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tbus.common.version import VERSION
-from tbus.spark.report import wording
+from tbus.spark.common.tables import FORMAT_VERSION
 from tbus.spark.report.cells import MILLISECOND, Cells
 from tbus.spark.report.clock import iso
 from tbus.spark.report.columns import integers
@@ -20,7 +20,7 @@ from tbus.spark.report.wording import Json
 from tbus.spec.protocols.tbus.extensions import all_rules
 
 from ..rules.findings import MOST_PER_RULE
-from ..tables import FORMAT_VERSION
+from . import sentences
 from .findings import Finding, find
 from .headline import headline
 from .latency import latency, outcomes
@@ -112,7 +112,7 @@ def summarize(
     }
     name = Spelling(summary)
     for each in summary["findings"] + summary["unexplained"]:
-        each |= {"title": wording.title(each, name), "text": wording.sentence(each, name)}
+        each |= {"title": sentences.title(each, name), "text": sentences.sentence(each, name)}
     return summary | {"headline": headline(summary)}
 
 

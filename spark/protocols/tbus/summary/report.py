@@ -13,6 +13,7 @@ from tbus.spark.report.charts import Chart, Series, TimeAxis
 from tbus.spark.report.names import Spelling
 from tbus.spark.report.wording import Json, Name
 
+from . import sentences
 from .capture_notes import capture_notes, clock_step
 
 _CODE_SPAN = re.compile(r"`([^`]+)`")  # the only Markdown in rules
@@ -115,10 +116,10 @@ def _environment(spelled: Name) -> Environment:
         moment=wording.moment,
         name=name,
         markdown=_markdown,
-        finding_title=lambda finding: with_names(finding, wording.title),
-        finding_text=lambda finding: with_names(finding, wording.sentence),
-        offenders=wording.offenders,
-        times=wording.times,
+        finding_title=lambda finding: with_names(finding, sentences.title),
+        finding_text=lambda finding: with_names(finding, sentences.sentence),
+        offenders=sentences.offenders,
+        times=sentences.times,
         number="{:,}".format,
         path=Markup,  # of an SVG shape: only digits and commands
         period=wording.period,

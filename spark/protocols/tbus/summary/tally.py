@@ -99,7 +99,7 @@ class Tally:
             self._examples_of(rule).add(table, rows, *order)
             self.offenders[rule].add(table.take(rows))
 
-    def add_foreign(self, kind: str, size: int) -> None:
+    def add_other_protocol(self, kind: str, size: int) -> None:
         """Counts one connection on the TBus port that is not TBus."""
         self.foreign_connections[kind] += 1
         self.foreign_bytes[kind] += int(size)

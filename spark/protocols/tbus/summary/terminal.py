@@ -12,9 +12,10 @@ from rich.text import Text
 
 from tbus.common.text import printable
 from tbus.spark.report.names import Spelling
-from tbus.spark.report.wording import Json, Name, counted, duration, offenders, period, size, times
+from tbus.spark.report.wording import Json, Name, counted, duration, period, size
 
 from .capture_notes import capture_notes
+from .sentences import offenders, times
 
 _FINDINGS, _RULES, _OFFENDERS, _FILES, _PORTS, _TOPICS = 4, 6, 3, 3, 5, 3
 _TOTALS = ("file", "frame", "connection", "packet", "request", "violation")
