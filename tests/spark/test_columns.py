@@ -85,7 +85,9 @@ def test_valid_and_damaged_packets(tmp_path_factory, name, data):
 def test_an_addition_to_the_schema_becomes_columns(tmp_path):
     with open(schema.__file__, encoding="utf-8") as file:
         source = with_additions(file.read())
-    copy = importlib.util.module_from_spec(importlib.util.spec_from_loader(f"{schema.__package__}.copy", None))
+    copy = importlib.util.module_from_spec(
+        importlib.util.spec_from_loader(f"{schema.__package__}.copy", None)
+    )
     exec(source, vars(copy))
     protocol = replace(tbus(), packets=copy.PACKETS)
     wires = [*map(bytes.fromhex, NEW_PACKETS), bytes.fromhex("700100")]

@@ -9,8 +9,7 @@ import time
 
 import pytest
 
-from tbus.spec import Dialect
-from tbus.spec.walker import model_for
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.conformance.running import BIN, REFERENCE, conform, only, serving, written_cases
 from tests.shared_files import unavailable
 from tests.spark.pipeline import analyzed
@@ -79,7 +78,7 @@ def test_packets_agree_with_tshark_and_the_dissector(live):
     lines = subprocess.run(words, capture_output=True, text=True, check=True).stdout.splitlines()
     theirs = {int(line.split("\t")[0]): line.split("\t")[1:] for line in lines}
 
-    numbers = {packet.name: packet.type for packet in model_for(Dialect()).packets}
+    numbers = {message.name: message.tag for message in tbus().schema.messages}
     by_frame = {}
     for row in result.packets:
         by_frame.setdefault(row["frame"], []).append(row)

@@ -4,11 +4,13 @@ from itertools import pairwise
 
 import pytest
 
-from tbus.codec.framing import framing_wire
+from tbus.codec.loading import load
 from tbus.codec.wire import CODEC, Connack, Connect, Pingreq, Suback, Subscribe
+from tbus.spec.protocols.retcp.protocol import retcp
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.spark.streams.scene import assert_row, message, request, response, topics
 
-FRAMES = framing_wire("resilient")
+FRAMES = load(retcp(tbus()))
 NAME, TOKEN = "0123456789abcdef-the-key", "the-new-token"
 
 
