@@ -1,69 +1,74 @@
-"""The cpp target: a header-only C++17 codec and client."""
+"""The cpp target: a header-only C++17 client, on the codec that the generic back end renders."""
 
-import dataclasses
+from dataclasses import replace
 from pathlib import Path
 
-from tbus.generators import extended, rendering
-from tbus.spec.model import Model, PacketType
-from tbus.spec.protocols.tbus.extensions.operators import syntax
-from tbus.spec.walker import model_for
+from tbus.generators import rendering
+from tbus.generators.codecs import cpp as codec
+from tbus.generators.codecs.cpp.spelling import literal
+from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC, load
+from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
+from tbus.spec.protocols.tbus.extensions.operators import NO_RESULT_PREFIX, RESUME_PREFIX, syntax
+from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
+from tbus.spec.protocols.tbus.overlay import extended
+from tbus.spec.protocols.tbus.protocol import TBus
+from tbus.spec.schema.names import pascal_case
 
-from . import spelling
-
-_RENDERED = (
-    "CMakeLists.txt",
-    "include/tbus/codec.hpp",
-    "include/tbus/packets.hpp",
-    "include/tbus/detail/constants.hpp",
-    "include/tbus/detail/hide_macros.hpp",
-    "include/tbus/detail/restore_macros.hpp",
-)
-_PUBLIC_FOLDER = Path("include/tbus")
-_GUARD = "#pragma once\n\n"
-
-
-def render(model: Model) -> dict[str, str]:
-    templates = rendering.templates(__file__, **spelling.filters(model))
-    templates.globals["macro_names"] = spelling.macro_names(model, extended.with_overlays(model))
-    rendered = {
-        path: templates.get_template(f"{Path(path).name}.j2").render(model=model, layer="")
-        for path in _RENDERED
-    }
-    files = rendering.sources(Path(__file__).with_name("runtime")) | rendered | _extensions(model)
-    return {
-        path: _without_macros(text) if Path(path).parent == _PUBLIC_FOLDER else text
-        for path, text in files.items()
-    }
+_RUNTIME = Path(__file__).with_name("runtime")
+_HEADERS = "include/tbus/"
+_ON_THE_WIRE = ("auth", "errors")  # the client's extensions that add to packets
+_EXTENSION_TEXTS = {
+    "CAPABILITIES_TOPIC": CAPABILITIES_TOPIC,
+    "ERRORS_TOPIC": ERRORS_TOPIC,
+    "NO_RESULT_PREFIX": NO_RESULT_PREFIX,
+    "RESUME_PREFIX": RESUME_PREFIX,
+    "SHARE_PREFIX": SHARE_PREFIX,
+    "ONE_LEVEL": syntax.ONE_LEVEL,
+}
 
 
-def _without_macros(header: str) -> str:
-    """The header, out of reach of macros such as X11's `Success`."""
-    opened = header.replace(_GUARD, f'{_GUARD}#include "detail/hide_macros.hpp"\n\n', 1)
-    return f'{opened}\n#include "detail/restore_macros.hpp"\n'
-
-
-def _extensions(model: Model) -> dict[str, str]:
-    """Only the packets that gain a field, since each costs every user time to compile."""
-    plain = {packet.name: _field_names(packet) for packet in model_for(model.dialect).packets}
-    whole = extended.with_overlays(model)
-    changed = tuple(each for each in whole.packets if _field_names(each) != plain.get(each.name))
-    templates = rendering.templates(__file__, **spelling.filters(whole))
-    texts = {key: each for key, each in extended.constants(model).items() if isinstance(each, str)}
+def render(protocol: TBus) -> dict[str, str]:
+    templates = rendering.templates(__file__, constant=_constant, literal=literal)
     templates.globals.update(
-        model=dataclasses.replace(whole, packets=changed),
-        layer="extended",
-        texts=texts | {"ONE_LEVEL": syntax.ONE_LEVEL},
-        operator_names=sorted(syntax.NAMES),
+        protocol=protocol, texts=_EXTENSION_TEXTS, operator_names=sorted(syntax.NAMES)
     )
+    whole, changed = _with_extensions(protocol)
+    headers = {
+        **codec.headers(protocol),
+        **codec.layer_headers(whole, "extended", changed),
+        **rendering.sources(_RUNTIME / _HEADERS),
+        "detail/constants.hpp": templates.get_template("constants.hpp.j2").render(),
+        "extensions/constants.hpp": templates.get_template("extension_constants.hpp.j2").render(),
+    }
     return {
-        f"include/tbus/{path}": templates.get_template(name).render()
-        for path, name in (
-            ("extended_packets.hpp", "packets.hpp.j2"),
-            ("extended_codec.hpp", "codec.hpp.j2"),
-            ("extensions/constants.hpp", "extension_constants.hpp.j2"),
-        )
+        **rendering.sources(_RUNTIME),
+        **codec.as_library(protocol, headers, whole),
+        "CMakeLists.txt": templates.get_template("CMakeLists.txt.j2").render(),
     }
 
 
-def _field_names(packet: PacketType) -> set[str]:
-    return {flag.name for flag in packet.flags} | {value.name for value in packet.values}
+def _with_extensions(protocol: TBus) -> tuple[TBus, set[str]]:
+    """The protocol with the client's extensions, and the packets that gain a field from them.
+
+    Only those get a second struct, since each costs every user time to compile.
+    """
+    overlays = {name: overlay for name in _ON_THE_WIRE if (overlay := load(name).overlay)}
+    new = [overlay for name, overlay in overlays.items() if name not in protocol.extensions]
+    changed = {
+        packet
+        for each in overlays.values()
+        for packet in (*each.flags, *each.fields, *each.properties)
+    }
+    return replace(protocol, packets=extended(protocol.packets, new)), changed
+
+
+def _constant(name: str, value: str | float) -> str:
+    identifier = f"k{pascal_case(name)}"
+    if isinstance(value, str):
+        return f"std::string_view {identifier} = {literal(value)}"
+    if name.endswith("_SECONDS"):
+        milliseconds = round(value * 1000)
+        return (
+            f"std::chrono::milliseconds {identifier.removesuffix('Seconds')}Time{{{milliseconds}}}"
+        )
+    return f"{'double' if isinstance(value, float) else 'std::uint32_t'} {identifier} = {value}"

@@ -1,30 +1,13 @@
-// What the library throws.
+// What the client throws, beside the InvalidArgument and MalformedPacket of the codec.
 #pragma once
 
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <utility>
 
+#include "codec_errors.hpp"
+
 namespace tbus {
-
-class Error : public std::runtime_error {
-public:
-    explicit Error(const std::string& what, std::optional<unsigned> reason = std::nullopt)
-        : std::runtime_error(what), reason_(reason) {}
-
-    /// The broker's reason or state code, if it gave one.
-    std::optional<unsigned> reason() const noexcept { return reason_; }
-
-private:
-    std::optional<unsigned> reason_;
-};
-
-/// The call cannot be carried out as given. Nothing was sent.
-struct InvalidArgument : Error { using Error::Error; };
-
-/// Bytes that are not the packet or value that they were read as.
-struct MalformedPacket : Error { using Error::Error; };
 
 /// A payload that is no value of the type that a Topic or Service expects.
 struct InvalidPayload : MalformedPacket { using MalformedPacket::MalformedPacket; };

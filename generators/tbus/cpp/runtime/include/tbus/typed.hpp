@@ -36,10 +36,9 @@ template <>
 struct LengthPrefixed<std::string> {
     static Bytes encode(const std::string& value) { return encodeString(value); }
     static std::string decode(const Bytes& payload) try {
-        detail::Reader in(payload);
-        std::string text = in.text("the payload");
-        in.finish("the payload");
-        return text;
+        auto [text, size] = wire::unpackString(payload);
+        if (size < payload.size()) throw InvalidPayload("bytes left over in the payload");
+        return std::move(text);
     } catch (const MalformedPacket& error) {
         throw InvalidPayload(error.what());
     }

@@ -164,7 +164,7 @@ inline void Connection::receive(wire::Packet& packet) {
         receiveDisconnect(*last);
     } else if (phase_ == Phase::Greeting) {
         const auto* connack = std::get_if<wire::Connack>(&packet);
-        if (!connack) malformed("no CONNACK", "the first packet");
+        if (!connack) throw MalformedPacket("no CONNACK in the first packet");
         accept(*connack);
     } else if (std::holds_alternative<wire::Pingresp>(packet)) {
         static const std::size_t size = wire::encode(wire::Pingresp()).size();

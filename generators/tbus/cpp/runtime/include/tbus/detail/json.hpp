@@ -15,7 +15,9 @@
 #include <sstream>
 #endif
 
-#include "primitives.hpp"
+#include "../bytes.hpp"
+#include "../errors.hpp"
+#include "text.hpp"
 
 namespace tbus::detail::json {
 

@@ -12,6 +12,7 @@
 #include "../codec.hpp"
 #include "../options.hpp"
 #include "clock.hpp"
+#include "constants.hpp"
 
 namespace tbus::detail {
 
@@ -124,7 +125,7 @@ public:
 private:
     // Large enough to make a write's cost vanish, and small enough not to keep a ping waiting.
     static constexpr std::size_t kRunBytes = 64 << 10;
-    static_assert(kRunBytes + 1 + kVarintBytes <= kGuaranteedPacketBytes);  // WIRE-3
+    static_assert(kRunBytes + wire::kLongestHeader <= kGuaranteedPacketBytes);  // WIRE-3
     static constexpr std::size_t kMostKeptBytes = std::size_t{64} << 20;
 
     enum class Gate { Open, HoldingMessages, Closed };
@@ -219,11 +220,7 @@ private:
         queue_.pop_front();
         queuedBytes_ -= ready_.data.size();
         if (ready_.publishes < 2 || bulking_ == Bulking::Off) return;
-        Writer bulk;
-        bulk.byte(wire::encode(wire::Bulk()).front());
-        bulk.varint(ready_.data.size(), "BULK");
-        bulk.bytes(ready_.data);
-        const Bytes packets = std::exchange(ready_.data, bulk.take());
+        const Bytes packets = std::exchange(ready_.data, wire::encloseBulk(ready_.data));
         ready_.start = ready_.data.size() - packets.size();
     }
 

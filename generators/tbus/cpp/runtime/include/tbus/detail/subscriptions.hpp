@@ -9,7 +9,8 @@
 #include "../extensions/shared.hpp"
 #include "../message.hpp"
 #include "labels.hpp"
-#include "primitives.hpp"
+#include "constants.hpp"
+#include "text.hpp"
 #include "workers.hpp"
 
 namespace tbus::detail {

@@ -77,8 +77,8 @@ public:
     wire::Packet decode(const unsigned char* data, std::size_t size) {
         if (!confirmed_ && !awaitedId_) return wire::decode(data, size);
         reasons_.clear();
-        static const unsigned char bulkHeader = wire::encode(wire::Bulk()).front();
-        return *data == bulkHeader ? decodeBulk(data, size) : decodeOne(data, size);
+        const bool isBulk = wire::packetType(data, size) == wire::Bulk::kType;
+        return isBulk ? decodeBulk(data, size) : decodeOne(data, size);
     }
 
     // Empty for a state that is no failure.
@@ -117,8 +117,7 @@ private:
     }
 
     wire::Packet decodeOne(const unsigned char* data, std::size_t size) {
-        static const unsigned char reqackHeader = wire::encode(wire::Reqack()).front();
-        if (*data != reqackHeader) return wire::decode(data, size);
+        if (wire::packetType(data, size) != wire::Reqack::kType) return wire::decode(data, size);
         auto full = std::get<wire::extended::Reqack>(wire::extended::decode(data, size));
         if (full.reasonString) reasons_.emplace(full.packetId, std::move(*full.reasonString));
         wire::Reqack packet;
@@ -130,18 +129,10 @@ private:
     }
 
     wire::Packet decodeBulk(const unsigned char* data, std::size_t size) {
-        std::size_t at = size - Reader(data + 1, size - 1).block("BULK").remaining();
         wire::Bulk bulk;
-        while (at < size) {
-            const std::size_t length = wire::packetSize(data + at, size - at);
-            if (length == 0) malformed("a packet that is cut off", "BULK");
-            const wire::Packet& inner = bulk.packets.emplace_back(decodeOne(data + at, length));
-            if (std::holds_alternative<wire::Bulk>(inner) ||
-                std::holds_alternative<wire::Connect>(inner)) {
-                malformed("a packet that is not allowed", "BULK");
-            }
-            at += length;
-        }
+        wire::splitBulk(data, size, [&](const unsigned char* inner, std::size_t length) {
+            bulk.packets.push_back(decodeOne(inner, length));
+        });
         return bulk;
     }
 

@@ -1,0 +1,86 @@
+"""A schema's names as C++ identifiers. One that C++ or the codec has taken gets an underscore."""
+
+from collections.abc import Callable, Container, Iterable
+
+from tbus.spec.protocol import Protocol
+from tbus.spec.schema.analysis import members
+from tbus.spec.schema.model import CodeTable, Record
+from tbus.spec.schema.names import escaped, pascal_case
+
+_KEYWORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
+    char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr
+    constinit continue decltype default delete do double dynamic_cast else enum explicit export
+    extern false float for friend goto if inline int long mutable namespace new noexcept not not_eq
+    nullptr operator or or_eq private protected public register reinterpret_cast requires return
+    short signed sizeof static static_assert static_cast struct switch template this thread_local
+    throw true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t
+    while xor xor_eq
+"""
+# Those of the compiler and the C library, which a program cannot do without.
+_MACROS = """
+    EOF I NULL alloca assert be16toh be32toh be64toh complex defined errno htobe16 htobe32 htobe64
+    htole16 htole32 htole64 i386 imaginary le16toh le32toh le64toh linux mips noreturn offsetof
+    setjmp sparc stderr stdin stdout sun unix
+"""
+_CODEC_NAMES = """
+    Bytes Error Fault Framer InvalidArgument MalformedPacket Packet Reader Writer
+    kName kType
+"""
+_TAKEN = frozenset(f"{_KEYWORDS} {_MACROS} {_CODEC_NAMES}".split())
+# A namespace cannot share its name with a global function. These are the likely ones.
+_GLOBAL_NAMES = """
+    abort abs accept access alarm bind clock clone close connect div dup exit exp floor fork free
+    gamma index kill link listen log main nice open pause pipe poll posix pow raise rand random read
+    recv remove rename rewind round select send shutdown signal sin sleep socket stat std sync
+    syslog system tan tee time times timezone tm truncate wait write
+"""
+# What X11, curses, complex.h and Apple's headers define, and we or the standard library use.
+_FOREIGN_MACROS = """
+    I Time Window check clear complex erase index max min move refresh require timeout
+"""
+
+
+def namespace(protocol: Protocol) -> str:
+    return escaped(protocol.name, _TAKEN | set(_GLOBAL_NAMES.split()))
+
+
+def type_name(name: str) -> str:
+    return escaped(name, _TAKEN)
+
+
+def camel_case(name: str) -> str:
+    return pascal_case(name)[:1].lower() + pascal_case(name)[1:]
+
+
+def member_names(record: Record) -> dict[str, str]:
+    """By the name in the model."""
+    return _distinct((member.name for member in members(record)), camel_case, _TAKEN)
+
+
+def code_names(table: CodeTable) -> dict[str, str]:
+    """By the name in the model."""
+    taken = {"EOF", "I", "NULL", type_name(table.name)}
+    return _distinct((code.name for code in table.codes), pascal_case, taken)
+
+
+def macro_names(records: Iterable[Record], tables: Iterable[CodeTable]) -> list[str]:
+    """The names that a program may have defined as macros before it includes a header."""
+    names = set(_FOREIGN_MACROS.split())
+    for record in records:
+        names.update([type_name(record.name)], member_names(record).values())
+    for table in tables:
+        names.update([type_name(table.name)], code_names(table).values())
+    return sorted(names)
+
+
+def _distinct(
+    names: Iterable[str], spell: Callable[[str], str], taken: Container[str]
+) -> dict[str, str]:
+    """Spelling drops underscores, so two names of the model can come out the same."""
+    chosen: dict[str, str] = {}
+    for name in names:
+        wanted = spell(name)
+        candidates = (wanted, f"{wanted}_", *(f"{wanted}_{n + 2}" for n in range(len(chosen))))
+        chosen[name] = next(c for c in candidates if c not in taken and c not in chosen.values())
+    return chosen
