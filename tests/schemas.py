@@ -28,10 +28,10 @@ def samples(protocol):
     return [structs[name].build(value) for name, value in _VALUES[protocol]]
 
 
-def damaged(protocol):
+def damaged(protocol, packets=None):
     """Each sample cut short, and with each byte changed. Some of them are still valid."""
     found = []
-    for data in samples(protocol):
+    for data in packets or samples(protocol):
         for at, byte in enumerate(data[:80]):
             others = {0, 0xFF, byte ^ 1, byte ^ 0x80, (byte + 1) % 256} - {byte}
             found += [data[:at], *(data[:at] + bytes([new]) + data[at + 1 :] for new in others)]

@@ -8,10 +8,8 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from tbus.generators.rendering import environment_for
-from tbus.generators.tbus.cpp import render, spelling
-from tbus.spec import Dialect
-from tbus.spec.walker import model_for
+from tbus.generators.tbus.cpp import render
+from tbus.spec.protocols.tbus.protocol import tbus
 
 HERE = Path(__file__).resolve().parent
 CACHE = HERE.parents[2] / "build" / "cpp"
@@ -21,8 +19,8 @@ THREAD = ("-fsanitize=thread", "-g1")
 
 
 @cache
-def generated(model=None):
-    return render(model or model_for(Dialect()))
+def generated():
+    return render(tbus())
 
 
 @cache
@@ -65,23 +63,3 @@ def program(files, units, *flags):
 def driver_path(optimization="-O0"):
     """The driver in the default dialect."""
     return program(generated(), ["driver/driver.cpp"], optimization)
-
-
-def roundtrip(model, packets, *flags):
-    """For each input, the packet as plain data and its encoding, or None if it is malformed."""
-    lines = run(_probe(model, flags), input="".join(f"{data.hex()}\n" for data in packets))
-    answers = [json.loads(line) for line in lines.split("\n")[:-1]]
-    assert len(answers) == len(packets)
-    return [answer and (answer[0], bytes.fromhex(answer[1])) for answer in answers]
-
-
-@cache
-def _probe(model, flags):
-    environment = environment_for(HERE)
-    environment.filters.update(spelling.filters(model))
-    # Only what the codec needs, which shows that it stands alone.
-    needed = ("codec", "packets", "bytes", "errors", "primitives", "constants", "json", "hex")
-    needed += ("hide_macros", "restore_macros")
-    files = {name: text for name, text in generated(model).items() if Path(name).stem in needed}
-    files["probe.cpp"] = environment.get_template("probe.cpp.j2").render(model=model)
-    return program(files, ["probe.cpp"], "-O0", *flags)

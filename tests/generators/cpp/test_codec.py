@@ -1,20 +1,18 @@
 """The C++ codec agrees with the vectors and with the Construct schema."""
 
 import pytest
-from construct import Flag, GreedyBytes, Struct
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tbus.codec import codec_for
 from tbus.codec.tbus.plain import from_plain
-from tbus.spec.protocols.tbus.fields import U8, If, Properties, Property, String, UInt
-from tbus.spec.protocols.tbus.packets import Body, Header, flags
-from tbus.spec.walker import model_for, walk
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.codec import oracle
 from tests.codec.damage import byte_damage, structural_damage
 from tests.codec.samples import examples, packets
 from tests.dialects import ALL_DIFFERENT, DEFAULT
-from tests.generators.cpp.building import ADDRESS, roundtrip
+from tests.generators.cpp.building import ADDRESS
+from tests.generators.cpp.probing import ask, assert_as_in_python, roundtrip
 from tests.shared_files import read_vectors
 
 in_two_dialects = pytest.mark.parametrize(
@@ -22,8 +20,12 @@ in_two_dialects = pytest.mark.parametrize(
 )
 
 
+def sanitizers(dialect):
+    return ADDRESS if dialect == DEFAULT else ()
+
+
 def probed(dialect, inputs):
-    return roundtrip(model_for(dialect), inputs, *(ADDRESS if dialect == DEFAULT else ()))
+    return roundtrip(tbus(dialect), inputs, *sanitizers(dialect))
 
 
 def check_agreement(dialect, inputs):
@@ -48,38 +50,23 @@ def test_malformed_vectors_are_refused():
 
 @in_two_dialects
 def test_every_edit_of_every_packet_is_judged_as_the_schema_does(dialect):
-    model, codec = model_for(dialect), codec_for(dialect)
-    flat = [from_plain(each) for each in examples(model) if "packets" not in each]
-    inputs = [data for each in flat for data in structural_damage(each, model, codec)]
+    protocol, codec = tbus(dialect), codec_for(dialect)
+    flat = [from_plain(each) for each in examples(protocol) if "packets" not in each]
+    inputs = [data for each in flat for data in structural_damage(each, protocol, codec)]
     inputs += [codec.enclose_bulk(codec.encode(each)) for each in flat]
     answers = check_agreement(dialect, inputs)
     assert None in answers and any(answers)
+    for data, answer in zip(
+        inputs, ask((protocol,), protocol, inputs, *sanitizers(dialect)), strict=True
+    ):
+        assert_as_in_python(protocol, data, answer)
 
 
 @in_two_dialects
 @given(st.data())
 def test_drawn_packets_valid_and_damaged(dialect, data):
-    model, codec = model_for(dialect), codec_for(dialect)
-    valid = [oracle.build(data.draw(packets(model)), dialect) for _ in range(3)]
+    protocol, codec = tbus(dialect), codec_for(dialect)
+    valid = [oracle.build(data.draw(packets(protocol)), dialect) for _ in range(3)]
     damaged = [data.draw(byte_damage(each)) for each in valid]
     inside = [codec.enclose_bulk(each) for each in damaged]
     assert all(check_agreement(dialect, valid + damaged + inside)[: len(valid)])
-
-
-def test_names_that_cpp_has_taken_can_be_fields():
-    errno = Property(1, "Errno", U8, "Ends in a backslash \\")
-    awkward = "PACKET" / Struct(
-        Header(1, "new" / Flag, "linux" / Flag),
-        Body(
-            "delete" / If(flags.new & flags.linux | ~flags.linux, String),
-            "EOF" / UInt(3),
-            "st_mtime" / U8,
-            "stMtime" / U8,
-            "properties" / Properties(errno.required_if(flags.new)),
-            "stdin" / GreedyBytes,
-        ),
-    )
-    data = bytes.fromhex("130b 0178 010203 04 05 020106 ff")
-    plain = {"type": "PACKET", "new": True, "linux": True, "delete": "x", "EOF": 0x010203}
-    plain |= {"st_mtime": 4, "stMtime": 5, "errno": 6, "stdin": "ff"}
-    assert roundtrip(walk([awkward], DEFAULT), [data]) == [(plain, data)]
