@@ -9,15 +9,17 @@ def members_as_plain(value: Any) -> Any:
     if isinstance(value, bytes):
         return value.hex()
     if isinstance(value, list):
-        return [
-            to_plain(item) if hasattr(item, "NAME") else members_as_plain(item) for item in value
-        ]
+        return [_inner(item) for item in value]
     if not is_dataclass(value):
         return value
     members = (
         (field.name.removesuffix("_"), getattr(value, field.name)) for field in fields(value)
     )
-    return {name: members_as_plain(member) for name, member in members if member is not None}
+    return {name: _inner(member) for name, member in members if member is not None}
+
+
+def _inner(value: Any) -> Any:
+    return to_plain(value) if hasattr(value, "NAME") else members_as_plain(value)
 
 
 def to_plain(packet: Any) -> dict[str, Any]:

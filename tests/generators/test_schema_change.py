@@ -14,7 +14,7 @@ from tbus.spec.protocols.tbus import packets
 from tbus.spec.protocols.tbus.dialect import Dialect
 from tbus.spec.protocols.tbus.protocol import tbus
 from tbus.spec.walker import walk
-from tests.generators.cpp import building
+from tests.generators.cpp import probing as cpp_probe
 from tests.generators.scapy import probe as scapy_probe
 from tests.generators.wireshark import probe as wireshark_probe
 from tests.schema_change import NEW_PACKETS, with_additions
@@ -66,7 +66,7 @@ def test_python_targets(model, tmp_path, target, module):
 
 
 def test_cpp(model):
-    assert building.roundtrip(model, INPUTS) == ROUND_TRIPS
+    assert cpp_probe.roundtrip(model.protocol, INPUTS) == ROUND_TRIPS
 
 
 def test_scapy(model):

@@ -42,8 +42,9 @@ NESTED = (
         "bits" / c.PrefixedArray(c.Int8sb, c.Flag),
         "mark" / c.Bytes(1),
         "note" / c.If(this.mark != b"\0", c.Struct("text" / c.CString("utf_16_be"))),
-        "either" / c.If(this.size, c.Switch(this.mark, {
-            b"a": c.IfThenElse(this.size > 2, c.Int8ub, c.Float32b),
+        "level" / c.Int8ub,
+        "either" / c.If(this.level, c.Switch(this.mark, {
+            b"a": c.IfThenElse(this.level > 2, c.Int8ub, c.Float32b),
         })),
     ),
     "BOX" / c.Struct("kind" / c.Const(2, c.Int8ub), "inner" / c.Prefixed(c.Int8ub, Inner())),
@@ -65,10 +66,10 @@ SAMPLES = {each: schemas.samples(each) for each in schemas.PROTOCOLS.values()} |
     Protocol(title="Nested", port=1, packets=NESTED): [
         bytes.fromhex(text)
         for text in (
-            "02 05 01 00 01 01 00",
-            "01 04 02 0100 61 d83dde8c 0000 07",
-            "01 02 00 61 0041 0000 3f800000",
-            "01 02 00 62 0041 0000",
+            "02 06 01 00 01 01 00 00",
+            "01 04 02 0100 61 d83dde8c 0000 03 07",
+            "01 02 00 61 0041 0000 01 3f800000",
+            "01 02 00 62 0041 0000 01",
         )
     ],
 }
