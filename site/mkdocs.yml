@@ -48,6 +48,8 @@ nav:
           - manual/resilient.md
   - Reference:
       - reference/commands.md
+      - reference/api.md
       - reference/tables.md
       - architecture.md
       - figures.md
+      - contributing.md

@@ -208,6 +208,7 @@ def test_exchanges_layouts_and_tables_are_legible_on_a_phone(new_page, built):
     page = new_page(**PHONE)
     for name, kind in {
         "spec/exchanges.html": ".sequence",
+        "spec/life-cycles.html": "svg.narrow",
         "spec/packets/publish.html": ".layout",
     }.items():
         check_pages(page, built, [name])
@@ -240,6 +241,6 @@ def test_diagrams_follow_the_colour_scheme(new_page, served, scheme):
     page.goto(f"{served}/spec/life-cycles.html")
     paper = page.evaluate(BRIGHTNESS, ["body", "backgroundColor"])
     assert (paper > 0.5) == (scheme == "light")
-    for selector in (".diagram .strong", ".diagram .faint"):
+    for selector in (".diagram text[font-weight]", ".diagram .state text:not([font-weight])"):
         assert abs(page.evaluate(BRIGHTNESS, [selector, "fill"]) - paper) > 0.5
-    assert abs(page.evaluate(BRIGHTNESS, [".diagram .state", "fill"]) - paper) < 0.2
+    assert abs(page.evaluate(BRIGHTNESS, [".diagram .state path", "fill"]) - paper) < 0.2

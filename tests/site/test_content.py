@@ -1,4 +1,5 @@
 import html
+import importlib
 import json
 import os
 import re
@@ -87,6 +88,15 @@ def test_the_reference_has_every_flag_of_every_command(built):
         assert flags and flags <= set(re.findall(r"--[\w-]+", section)), name
 
 
+def test_the_api_reference_has_every_public_name(built):
+    page = (built / "reference/api.html").read_text()
+    for module in ("client", "codec", "spec", "fuzz.strategies", "spark"):
+        public = set(importlib.import_module(f"tbus.{module}").__all__) - {"__version__"}
+        assert set(re.findall(rf'<h3 id="tbus\.{module}\.(\w+)"', page)) == public
+    for name in ("codec.wire.Publish.topic", "codec.wire.CODEC", "client.TBusClient.connected"):
+        assert f'id="tbus.{name}"' in page
+
+
 @pytest.mark.parametrize("dialect", [DEFAULT, ALL_DIFFERENT], ids=["default", "all-different"])
 def test_the_schema_agrees_with_every_vector(dialect):
     found = vectors(tbus(dialect))
@@ -104,7 +114,7 @@ def test_the_vectors_can_be_downloaded(built):
 
 
 def test_pages_follow_the_dialect_and_keep_its_text_as_text():
-    pages = generated_pages(tbus(replace(ALL_DIFFERENT, destination_separator="<q>|`")))
+    pages = generated_pages(tbus(replace(ALL_DIFFERENT, destination_separator="<q>|`\\N")))
     assert "| 300 | `2c 01` |" in pages["spec/encoding.md"]
     assert "| 300 | `82 2c` |" in pages["spec/encoding.md"]
     assert "10.0.0.1:5035&lt;q&gt;|`" in pages["spec/exchanges.md"]

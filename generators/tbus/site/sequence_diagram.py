@@ -1,52 +1,85 @@
-"""A recording as arrows between lifelines. It is HTML, so that its text wraps on a phone."""
+"""A recorded exchange as arrows between lifelines.
+
+Graphviz draws it on a grid, with a column for each actor and a row for each step. The grid is as
+wide as a phone, so one drawing serves every screen.
+"""
 
 import json
-from html import escape
+import textwrap
+from typing import Any
 
 from tbus.codec.wire import Packet
 from tbus.spec.schema.analysis import members
 from tbus.spec.schema.model import Int, Schema
 
-from .exchanges.stage import Note, Pause, Sent, Stage, Step
+from .exchanges.stage import Note, Pause, Sent, Stage
+from .graphviz import inline_svg, label, new_graph
 
+_WIDTH, _MARGIN, _LINE_HEIGHT, _CHARACTER_WIDTH = 350, 38, 15, 7.5  # in points
+_COLUMNS = 32  # of a line of text
 _LONGEST_PAYLOAD = 60
 
 
 def sequence_diagram(title: str, stage: Stage) -> str:
-    actors = "".join(
-        f'<b style="--at:{place}">{escape(name)}</b>' for place, name in enumerate(stage.actors)
-    )
-    steps = "".join(_step(step, stage) for step in stage.steps)
-    return (
-        f'<div class="diagram sequence" role="group" aria-label="{escape(title)}"'
-        f' style="--gaps:{len(stage.actors) - 1}" data-search-exclude>'
-        f"<header>{actors}</header><ol>{steps}</ol></div>"
-    )
+    grid, told = _Grid(stage.actors), [title]
+    for step in stage.steps:
+        match step:
+            case Pause(seconds):
+                told.append(f"{seconds:g} s later")
+                grid.text(_WIDTH / 2, "pause", told[-1])
+            case Note(actor, text):
+                told.append(f"{actor}: {text}")
+                grid.text(grid.x[actor], "note", text)
+            case Sent(sender, receiver, packet):
+                schema = stage.protocol.schema
+                name, details = _describe(packet, schema) if packet else ("", "closes the socket")
+                told.append(f"{sender} to {receiver}: {name} {details}")
+                grid.text((grid.x[sender] + grid.x[receiver]) / 2, "packet", details, name)
+                grid.arrow(sender, receiver, "solid" if packet else "dashed")
+    return f'<div class="diagram sequence" data-search-exclude>{grid.finish(". ".join(told))}</div>'
 
 
-def _step(step: Step, stage: Stage) -> str:
-    match step:
-        case Pause(seconds):
-            return f'<li class="pause"><p>{seconds:g} s later</p></li>'
-        case Note(actor, text):
-            place = stage.actors.index(actor)
-            words = f"{_for_screen_readers(actor)}{escape(text)}"
-            return f'<li class="note" style="--from:{place};--to:{place}"><p>{words}</p></li>'
-        case Sent(sender, receiver, packet):
-            start, end = stage.actors.index(sender), stage.actors.index(receiver)
-            style = f"arrow {'right' if end > start else 'left'}{'' if packet else ' closing'}"
-            words = _describe(packet, stage.protocol.schema) if packet else "closes the socket"
-            return (
-                f'<li class="{style}" style="--from:{min(start, end)};--to:{max(start, end)}">'
-                f"<p>{_for_screen_readers(f'{sender} to {receiver}')}{words}</p></li>"
-            )
+class _Grid:
+    def __init__(self, actors: list[str]) -> None:
+        gap = (_WIDTH - 2 * _MARGIN) / (len(actors) - 1)
+        self.x = {actor: _MARGIN + index * gap for index, actor in enumerate(actors)}
+        self._y = 20.0
+        self._graph = new_graph(outputorder="edgesfirst", splines="line")
+        self._heads = [
+            self._node(x, 0, "state", label=label([], actor), style="rounded")
+            for actor, x in self.x.items()
+        ]
+
+    def text(self, x: float, css_class: str, text: str, heading: str = "") -> None:
+        """Centred on `x`, as far as the drawing's edges allow."""
+        lines = textwrap.wrap(text, _COLUMNS, break_on_hyphens=False)
+        half = max(map(len, [heading, *lines])) * _CHARACTER_WIDTH / 2 + 4
+        height = _LINE_HEIGHT * (len(lines) + bool(heading)) + 8
+        x = min(max(x, half), _WIDTH - half)
+        self._node(x, self._y + height / 2, css_class, label=label(lines, heading), margin=0.02)
+        self._y += height + 2
+
+    def arrow(self, sender: str, receiver: str, style: str) -> None:
+        ends = (self._point(self.x[actor]) for actor in (sender, receiver))
+        self._graph.add_edge(*ends, style=style)
+        self._y += 10
+
+    def finish(self, description: str) -> str:
+        for head, x in zip(self._heads, self.x.values(), strict=True):
+            self._graph.add_edge(head, self._point(x), dir="none", **{"class": "lifeline"})
+        return inline_svg(self._graph, "nop", description)  # this engine keeps our positions
+
+    def _point(self, x: float) -> int:
+        return self._node(x, self._y, "", shape="point", style="invis")
+
+    def _node(self, x: float, y: float, css_class: str, **attributes: Any) -> int:
+        number = len(self._graph)
+        self._graph.add_node(number, pos=f"{x},{-y}", **attributes, **{"class": css_class})
+        return number
 
 
-def _for_screen_readers(text: str) -> str:
-    return f'<i aria-label="{escape(text)}:" role="img"></i>'
-
-
-def _describe(packet: Packet, schema: Schema) -> str:
+def _describe(packet: Packet, schema: Schema) -> tuple[str, str]:
+    """Its name with the flags that are set, and its other values."""
     flags, details = [], []
     for member in members(schema.message(packet.NAME).struct):
         value = getattr(packet, member.name, None)
@@ -55,14 +88,12 @@ def _describe(packet: Packet, schema: Schema) -> str:
         elif isinstance(value, int) and isinstance(member.type, Int) and member.type.codes:
             details.append(f"{member.type.codes.name_of(value)}({value})")
         elif value is not None:
-            details.append(f"{member.field.title}=<wbr>{escape(_shown(value))}")
-    spans = " ".join(f"<span>{each}</span>" for each in details)
-    return f"<b>{' '.join([packet.NAME, *flags])}</b><br>{spans}"
+            detail = f"{member.field.title}={_shown(value)}"
+            details.append(detail.replace("=", "= ", 1) if len(detail) > _COLUMNS else detail)
+    return " ".join([packet.NAME, *flags]), " ".join(details)
 
 
 def _shown(value: object) -> str:
-    if isinstance(value, bytes):
-        return (
-            f"({len(value):,} bytes)" if len(value) > _LONGEST_PAYLOAD else _shown(value.decode())
-        )
-    return json.dumps(value)
+    if not isinstance(value, bytes):
+        return json.dumps(value)
+    return f"({len(value):,} bytes)" if len(value) > _LONGEST_PAYLOAD else _shown(value.decode())
