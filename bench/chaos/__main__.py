@@ -1,4 +1,4 @@
-"""`python -m bench.chaos`: exit 1 if a message went astray or the target of speed is missed."""
+"""`python -m bench.chaos`: exit 1 if a message is lost, repeated or reordered, or speed is low."""
 
 import argparse
 import random
@@ -17,9 +17,9 @@ from tbus.generators import output
 from tbus.generators.targets import generate
 from tbus.spec.protocols.tbus.protocol import tbus
 
-from . import pace
-from .stage import Stage
-from .storm import storm
+from . import speed
+from .faults import run_with_faults
+from .processes import Processes
 
 _TARGET = 2.0
 _IN_FLIGHT = (20, 200)  # the default of paho and Mosquitto, and more; the better one counts
@@ -33,20 +33,22 @@ Synced to disk:
 
 
 @contextmanager
-def _stage(home: Path, **environment: str) -> Iterator[Stage]:
+def _processes(home: Path, **environment: str) -> Iterator[Processes]:
     with (
         tempfile.TemporaryDirectory(dir=home) as folder,
-        Stage(Path(folder), home / "client", **environment) as stage,
+        Processes(Path(folder), home / "client", **environment) as processes,
     ):
-        yield stage
+        yield processes
 
 
 def _chaos(home: Path, options: argparse.Namespace) -> bool:
     began = time.monotonic()
-    with _stage(home) as stage:
-        verdict, struck = storm(stage, options.messages, options.rounds, options.seed)
+    with _processes(home) as processes:
+        verdict, happened = run_with_faults(
+            processes, options.messages, options.rounds, options.seed
+        )
     print(f"{options.messages:,} messages in {time.monotonic() - began:.0f} s, seed {options.seed}")
-    print("  killed or cut:", ", ".join(f"{name} {n}" for name, n in sorted(struck.items())))
+    print("  killed or cut:", ", ".join(f"{name} {n}" for name, n in sorted(happened.items())))
     print(
         f"  lost {verdict.lost}, out of order {verdict.out_of_order}, twice {verdict.twice};"
         f" repeated after a kill of the subscriber {verdict.repeated_after_kill}",
@@ -56,16 +58,16 @@ def _chaos(home: Path, options: argparse.Namespace) -> bool:
 
 
 def _speed(home: Path, options: argparse.Namespace) -> bool:
-    runs = {"TBus over ReTCP": (pace.ours, 0)}
-    for when, autosave in pace.AUTOSAVE.items():
+    runs = {"TBus over ReTCP": (speed.ours, 0)}
+    for when, autosave in speed.AUTOSAVE.items():
         for in_flight in _IN_FLIGHT:
-            run = partial(pace.mosquitto, autosave=autosave, in_flight=in_flight)
+            run = partial(speed.mosquitto, autosave=autosave, in_flight=in_flight)
             runs[f"Mosquitto QoS 2, saving {when}, {in_flight} in flight"] = run, in_flight
     rates: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(options.repeats):  # in turns, so that a busy machine weighs on all alike
+    for _ in range(options.repeats):  # in turns, so that a busy machine slows all alike
         for name, (run, in_flight) in runs.items():
-            with _stage(home, MQTT_IN_FLIGHT=str(in_flight)) as stage:
-                rates[name].append(run(stage, options.timed))
+            with _processes(home, MQTT_IN_FLIGHT=str(in_flight)) as processes:
+                rates[name].append(run(processes, options.timed))
     print(f"Messages a second, median of {options.repeats}; Mosquitto {version('mosquitto', '-h')}")
     for name, found in rates.items():
         print(

@@ -47,11 +47,11 @@ def _session(name: str, port: int, folder: Path) -> Any:
 
 def publisher(port: int, folder: Path, count: int) -> None:
     """FOLDER/allowed, if it is there, says how far to go for now."""
-    client, pace = _session("publisher", port, folder), folder / "allowed"
+    client, limit_file = _session("publisher", port, folder), folder / "allowed"
     (folder / "began").write_text(repr(time.monotonic()))
-    allowed = 0 if pace.exists() else count
+    allowed = 0 if limit_file.exists() else count
     for number in range(client.published, count):
-        while number >= allowed and number >= (allowed := int(pace.read_text())):
+        while number >= allowed and number >= (allowed := int(limit_file.read_text())):
             time.sleep(0.002)
         client.publish_message(TOPIC, _payload(number))
     client.wait_closed()

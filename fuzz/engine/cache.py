@@ -10,7 +10,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 
 
 def move_hypothesis_cache() -> None:
-    """To the user's cache, because the tables are slow to make; failing that, to a scrap folder."""
+    """The tables are slow to make, so use the user's cache, or else a temporary folder."""
     if os.environ.get("HYPOTHESIS_STORAGE_DIRECTORY"):
         return
     try:

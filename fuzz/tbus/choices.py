@@ -1,7 +1,7 @@
 """What the state machine draws its steps from.
 
-Each script has a setting: a few features, and a few values from the dictionary. With most features
-off, the rest meet each other often and go deep, as they would not in an even mix (swarm testing).
+Each script has a setting: a few features, and a few values from the dictionary. This is swarm
+testing: with most features off, the others are combined far more often than in an even mix.
 """
 
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ from .. import strategies
 from .oracle.endings import ENDINGS
 from .script import GENTLE_LENGTH, PLACEHOLDER, Life, Message
 
-# Topics that are each other's near misses, and filters to go with them.
-_VOCABULARIES = (
+# Topics that a broker might confuse, and filters to go with them.
+_TOPIC_SETS = (
     (("a", "b"), ("#",)),
     (("a/b", "a/b/c", "ab", "a"), ("a/#", "a/b/#")),
     (("a/", "a", "a/b", "ab/c"), ("a/#",)),
@@ -32,12 +32,12 @@ _VOCABULARIES = (
 BAD_FILTERS = ("a/#/b", "a/#/#", "a#b", "a/##", "a#", "#/", "a#/#")
 CLIENTS = ("a", "b", "c", "d")
 NEIGHBOURS = ("n1", "n2")
-NEWEST = 2519  # the last of any small number of candidates
+NEWEST = 2519  # modulo any number up to 10, this picks the last candidate
 PREFIX_BYTES = len(PLACEHOLDER) + 1  # that the run puts before each topic and client id
 _ID_STYLES = ("plain", "plain", "prefixes", "separator", "non-ascii", "long")
 _TIMERS = ((1, 3), (2, 2, 4), (1, 2, 3), (2, 8), (3, 9))
 _LONGEST_NAME = 17_000
-_TRAVELS: tuple[dict[str, Any], ...] = (
+_FRAMINGS: tuple[dict[str, Any], ...] = (
     *[{"bulk": True}] * 5,
     *({"reorder": each} for each in (1, 1, 3, 5, 14, 23)),
     *({"cuts": each} for each in ((1,), (2,), (3,), (9,), (1, 2, 3, 4))),
@@ -52,9 +52,9 @@ class Feature(Enum):
     ENDINGS = auto()
     UNSUBSCRIBING = auto()
     CONTENTS = auto()
-    TRAVEL = auto()
-    ODDITIES = auto()
-    HOSTILITY = auto()
+    FRAMING = auto()
+    RARE_STEPS = auto()
+    BAD_TRAFFIC = auto()
     MESH = auto()
     LIMIT = auto()
 
@@ -62,7 +62,7 @@ class Feature(Enum):
 _CHANCES = {
     Feature.STORAGE: 0.7,
     Feature.REQUESTS: 0.7,
-    Feature.HOSTILITY: 0.2,
+    Feature.BAD_TRAFFIC: 0.2,
     Feature.LIMIT: 0.25,
 }
 
@@ -86,9 +86,14 @@ class Setting:
         if not scope.disruptive:
             self.features.discard(Feature.LIMIT)
         if scope.has_timers:
-            self.features -= {Feature.LIMIT, Feature.HOSTILITY, Feature.ODDITIES, Feature.CONTENTS}
+            self.features -= {
+                Feature.LIMIT,
+                Feature.BAD_TRAFFIC,
+                Feature.RARE_STEPS,
+                Feature.CONTENTS,
+            }
             self.features |= {Feature.STORAGE}
-        topics, wildcards = _vocabulary(rng)
+        topics, wildcards = _topic_set(rng)
         self.topics = topics[: rng.choice((1, 2, 4, 4))]
         self.filters = [*topics, *wildcards]
         self.ids = rng.choice(_ID_STYLES)
@@ -109,8 +114,8 @@ class Setting:
     def has(self, feature: Feature, chance: float = 1) -> bool:
         return feature in self.features and self._rng.random() < chance
 
-    def travel(self) -> dict[str, Any]:
-        return self._rng.choice(_TRAVELS) if self.has(Feature.TRAVEL, 0.6) else {}
+    def framing(self) -> dict[str, Any]:
+        return self._rng.choice(_FRAMINGS) if self.has(Feature.FRAMING, 0.6) else {}
 
     def content(self) -> dict[str, Any]:
         return self._rng.choice(self._contents) if self.has(Feature.CONTENTS, 0.6) else {}
@@ -133,7 +138,7 @@ class Setting:
         return Message(**chosen | self.content() | fixed)
 
 
-def _neighbours_in(rng: Random, count: int) -> list[str]:
+def _adjacent_words(rng: Random, count: int) -> list[str]:
     family = rng.choice(list(values.WORDS.values()))
     start = rng.randrange(len(family) - count + 1)
     return list(family[start : start + count])
@@ -143,12 +148,12 @@ def _long_name(rng: Random) -> int:
     return rng.choice([each for each in values.LENGTHS if each < _LONGEST_NAME]) - PREFIX_BYTES
 
 
-def _vocabulary(rng: Random) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _topic_set(rng: Random) -> tuple[tuple[str, ...], tuple[str, ...]]:
     kind = rng.random()
     if kind < 0.55:
-        return rng.choice(_VOCABULARIES)
+        return rng.choice(_TOPIC_SETS)
     if kind < 0.88:
-        one, other = rng.sample(_neighbours_in(rng, 2), 2)
+        one, other = rng.sample(_adjacent_words(rng, 2), 2)
         return (one, other, f"{one}/{other}", f"{other}/{one}"), (f"{one}/#", f"{other}/#")
     stem = f"{{{_long_name(rng) - 1}}}" if kind < 0.95 else f"{{{rng.choice(values.DEPTHS[:19])}/}}"
     return (f"{stem}a", f"{stem}b", f"{stem}a/b"), (f"{stem}a/#", "#")
@@ -156,7 +161,7 @@ def _vocabulary(rng: Random) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 def _id_words(rng: Random) -> tuple[str, ...]:
     if rng.random() < 0.7:
-        return tuple(_neighbours_in(rng, len(CLIENTS)))
+        return tuple(_adjacent_words(rng, len(CLIENTS)))
     size = _long_name(rng) - 2
     return tuple(f"{{{size}}}{each}" for each in CLIENTS)
 

@@ -1,9 +1,8 @@
 """The Hypothesis state machine that writes conversations.
 
-It touches no socket. So a seed always gives the same scripts, whatever the broker does and
-however long it takes, and a deadline never interrupts Hypothesis inside a step. Hypothesis picks
-the rules and the damage. The details come from rng that it seeds, as a draw for each would take
-longer than playing the step.
+It uses no socket, so a seed always gives the same scripts, whatever the broker does and however
+long that takes. Hypothesis picks the rules and the damage. The other details come from a random
+generator that it seeds, because a Hypothesis draw for each would take longer than playing the step.
 """
 
 from collections.abc import Callable, Iterator
@@ -36,7 +35,7 @@ def _with(*features: Feature) -> Callable[[Any], Any]:
 
 
 class Conversation(RuleBasedStateMachine):
-    """Knows just enough of the broker's state to choose steps that are likely to apply."""
+    """It tracks just enough of the broker's state to choose steps that are likely to apply."""
 
     def __init__(self, scope: Scope, batch_seed: str, finished: list[Script]) -> None:
         super().__init__()
@@ -111,11 +110,11 @@ class Conversation(RuleBasedStateMachine):
     def send(self, who: str, *messages: Message) -> None:
         self.requests += sum(each.request for each in messages)
         self.forwarded += self.has_neighbour() and any(it.life is Life.LONG for it in messages)
-        self.add(Op.PUBLISH, who=who, messages=messages, **self.setting.travel())
+        self.add(Op.PUBLISH, who=who, messages=messages, **self.setting.framing())
 
     def answer(self, number: int) -> None:
         response = Message(**self.setting.content())
-        self.add(Op.RESPOND, number=number, messages=(response,), **self.setting.travel())
+        self.add(Op.RESPOND, number=number, messages=(response,), **self.setting.framing())
 
     def pause(self, chance: float = 0.5) -> None:
         if self.scope.has_timers and self.rng.random() < chance:
@@ -128,7 +127,7 @@ class Conversation(RuleBasedStateMachine):
     def connect(self) -> None:
         # The latest to leave is the likeliest to have something waiting.
         who = self.rng.choice([*self.away, self.away[-1]])
-        cuts = self.setting.travel().get("cuts", ())
+        cuts = self.setting.framing().get("cuts", ())
         self.arrive(who, clean_start=self.rng.random() < 0.35, cuts=cuts)
 
     @_with(Feature.ENDINGS)
@@ -150,7 +149,7 @@ class Conversation(RuleBasedStateMachine):
     @rule()
     def subscribe(self) -> None:
         who, name = self.someone(), self.some_filter()
-        self.add(Op.SUBSCRIBE, who=who, name=name, number=self.some_id(), **self.setting.travel())
+        self.add(Op.SUBSCRIBE, who=who, name=name, number=self.some_id(), **self.setting.framing())
         self.held.append((who, name))
         self.send(self.someone(), self.setting.message())
 
@@ -182,7 +181,7 @@ class Conversation(RuleBasedStateMachine):
     @_with(Feature.REQUESTS)
     @rule()
     def call(self) -> None:
-        """A request through its whole life, which single steps seldom bring together."""
+        """A request from start to end, as single random steps would seldom make one."""
         rng, setting, requester = self.rng, self.setting, self.someone()
         request = setting.message(request=True, life=Life.LONG)
         others = [each for each in self.online if each != requester and each in CLIENTS]
@@ -198,7 +197,7 @@ class Conversation(RuleBasedStateMachine):
         if not is_stored_first:
             self.send(requester, request)
         if rng.random() < 0.35:  # its PacketId is used again
-            self.add(rng.choice((Op.CANCEL, Op.RESPOND)), number=NEWEST, **setting.travel())
+            self.add(rng.choice((Op.CANCEL, Op.RESPOND)), number=NEWEST, **setting.framing())
             self.send(requester, replace(request, timeout=0))
             if self.scope.has_timers:
                 self.add(Op.WAIT, seconds=min(4, request.timeout + 1))
@@ -209,7 +208,7 @@ class Conversation(RuleBasedStateMachine):
         if is_away or rng.random() < 0.6:
             self.answer(NEWEST)
         else:
-            self.add(Op.CANCEL, number=NEWEST, **setting.travel())
+            self.add(Op.CANCEL, number=NEWEST, **setting.framing())
         for who in responders:
             self.add(Op.UNSUBSCRIBE, who=who, name=request.topic)
         if is_away:
@@ -237,49 +236,49 @@ class Conversation(RuleBasedStateMachine):
         if self.rng.random() < 0.5:
             self.answer(self.candidate())
         else:
-            self.add(Op.CANCEL, number=self.candidate(), **self.setting.travel())
+            self.add(Op.CANCEL, number=self.candidate(), **self.setting.framing())
 
     @precondition(lambda self: self.forwarded)
     @rule()
     def acknowledge(self) -> None:
-        self.add(Op.ACKNOWLEDGE, number=self.candidate(), **self.setting.travel())
+        self.add(Op.ACKNOWLEDGE, number=self.candidate(), **self.setting.framing())
 
     @_with(Feature.LIMIT)
     @rule()
     def limit(self) -> None:
         self.add(Op.LIMIT, number=self.rng.choice((0, 1, 2, 2, 3, 3, 10)))
 
-    @_with(Feature.ODDITIES)
+    @_with(Feature.RARE_STEPS)
     @rule()
     def something_rare(self) -> None:
         rng, who, name = self.rng, self.someone(), self.some_filter()
         heard = [each for _, each in self.held if each in self.setting.topics]
         topic = rng.choice(heard or self.setting.topics)
-        message, oddity = Message(topic=topic, priority=rng.random() < 0.3), rng.randrange(23)
-        if oddity < 3:
-            self.add(Op.PING, who=who, **self.setting.travel())
-        elif oddity < 6:
+        message, choice = Message(topic=topic, priority=rng.random() < 0.3), rng.randrange(23)
+        if choice < 3:
+            self.add(Op.PING, who=who, **self.setting.framing())
+        elif choice < 6:
             for _ in range(2):
                 self.send(who, replace(message, payload="same"))
-        elif oddity < 10:
+        elif choice < 10:
             self.add(Op.CONNECT, who=who, clean_start=rng.random() < 0.5)
-        elif oddity < 15:
+        elif choice < 15:
             self.add(Op.SUBSCRIBE, who=who, name=rng.choice(BAD_FILTERS))
-        elif oddity < 17:
+        elif choice < 17:
             self.add(Op.SUBSCRIBE, who=who, name=name, repeat=20)
             self.held.append((who, name))
-        elif oddity < 20:
+        elif choice < 20:
             repeat = rng.choice((20, 20, 20, 70, GENTLE_BURST))
-            self.add(Op.PUBLISH, who=who, messages=(message,), repeat=repeat, bulk=oddity == 17)
-        elif oddity == 20:
+            self.add(Op.PUBLISH, who=who, messages=(message,), repeat=repeat, bulk=choice == 17)
+        elif choice == 20:
             self.add(Op.CROWD, name=topic, repeat=10)
             self.send(who, message)
             self.add(Op.CROWD, repeat=0)
-        elif self.scope.disruptive and oddity == 21:
+        elif self.scope.disruptive and choice == 21:
             length = rng.choice((*values.LARGE_SIZES, wire.GUARANTEED_PACKET_BYTES - 5))
             self.add(Op.PUBLISH, who=who, messages=(replace(message, length=length),))
 
-    @_with(Feature.HOSTILITY)
+    @_with(Feature.BAD_TRAFFIC)
     @rule()
     def misbehave(self) -> None:
         how = self.rng.choice(("publish", "subscribe", "ping", "a/#", "a/#/b", "a#"))
@@ -288,7 +287,7 @@ class Conversation(RuleBasedStateMachine):
         else:
             self.add(Op.TOO_EARLY, how=how)
 
-    @_with(Feature.HOSTILITY)
+    @_with(Feature.BAD_TRAFFIC)
     @rule(data=st.data())
     def damage(self, data: st.DataObject) -> None:
         for is_first in (False, False, True):

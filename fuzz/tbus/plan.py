@@ -1,4 +1,4 @@
-"""Which script comes next: each dimension gets its share of the time, at the broker's pace."""
+"""Which script comes next: the dimensions share the time, and a slow broker gets smaller steps."""
 
 import resource
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from ..engine.budget import Budget
 from . import machine, workload_steps
 from .choices import Scope
 from .script import GENTLE_BURST, GENTLE_CLIENTS, GENTLE_LENGTH, Op, Option, Script, Step
-from .timeouts import deadlines
+from .timeouts import timeout_scripts
 from .workloads.cycles import CYCLES
 from .workloads.extensions import RUNNERS
 
@@ -62,7 +62,7 @@ class Plan(Budget[Script]):
 
         # These run in the background.
         has_mesh &= disruptive and not any(each.fails_on_neighbour_loss for each in targets)
-        planned = deadlines(Random(f"{seed}/deadlines"), has_mesh=has_mesh)
+        planned = timeout_scripts(Random(f"{seed}/deadlines"), has_mesh=has_mesh)
         drawn = machine.scripts(seed, replace(scope, has_mesh=has_mesh, has_timers=True))
         self.timeouts = (next(each) for each in cycle((planned, drawn)))
         self.timers = self._scripts(workload_steps.timers)

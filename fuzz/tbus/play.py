@@ -51,7 +51,7 @@ async def play(
     played: list[Step] = []
     try:
         await _play(session, played)
-        session.is_suspect = session.is_over
+        session.needs_clean_up = session.is_over
     except Violation as violation:
         result.violation = _root_cause(session, violation)
     except (ServerFull, Inconclusive):
@@ -79,13 +79,14 @@ async def _play(session: Session, played: list[Step]) -> None:
     if any(step.op is Op.LIMIT for step in session.script.steps):
         # Most brokers then drop what others have left in the store.
         limits = (
-            session.limit_message(session.bystander, each) for each in (0, session.stock.limit)
+            session.limit_message(session.bystander, each)
+            for each in (0, session.model_store.limit)
         )
         await session.bystander.send(*limits)
         await session.settle_bystander()
     for step in session.script.steps:
         played.append(step)
-        session.fresh, session.rounds = [], None
+        session.just_published, session.rounds = [], None
         expiry.age(session)
         try:
             has_applied = await _PLAYERS.get(step.op, workloads.run)(session, step)
@@ -97,7 +98,7 @@ async def _play(session: Session, played: list[Step]) -> None:
         elif session.is_over:
             return
         else:
-            check_leftovers(session, session.fresh)
+            check_leftovers(session, session.just_published)
         if time.monotonic() - session.began > session.item_timeout / 2:
             return
 

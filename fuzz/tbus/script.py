@@ -28,6 +28,8 @@ def spelled_out(name: str) -> str:
 
 
 class Op(StrEnum):
+    """The values are in stored findings, as are those of `Step.how`, so they never change."""
+
     CONNECT = "connect"  # with an id that is connected already, it must be turned away
     LEAVE = "leave"
     PING = "ping"
@@ -43,7 +45,7 @@ class Op(StrEnum):
     TOO_EARLY = "too-early"
     DAMAGE = "damage"
     WAIT = "wait"
-    # Workloads, which bring their own clients.
+    # Workloads, which connect clients of their own.
     NAMES = "names"
     SWEEP = "sweep"
     CYCLE = "cycle"
@@ -52,14 +54,14 @@ class Op(StrEnum):
     FLOOD = "flood"
     FILL = "fill"
     IDLE = "idle"
-    PLACES = "places"
+    CLIENT_SLOTS = "places"
     JOIN = "join"
     DIAL = "dial"
     EXTENSION = "extension"
 
 
 class Option(StrEnum):
-    """What a workload does besides. Each ignores those that mean nothing to it."""
+    """Variations of a workload. Each workload ignores those that mean nothing to it."""
 
     OLD_ITEMS = "old-items"  # one of each thing that a broker holds stays alive throughout
     NEW_NAMES = "new-names"  # each round has its own topic, PacketId or client id
@@ -124,7 +126,7 @@ class Step:
     size: int = 0  # of a payload
     words: tuple[str, ...] = ()
     options: tuple[Option, ...] = ()
-    # How the bytes travel.
+    # How the bytes are sent.
     bulk: bool = False
     reorder: int = 0  # which permutation of the properties
     cuts: tuple[int, ...] = ()  # counted from the start of the last packet
@@ -148,7 +150,7 @@ class Step:
         return (
             self.needs_mesh
             or is_crowd
-            or self.op in (Op.LIMIT, Op.FLOOD, Op.FILL, Op.PLACES)
+            or self.op in (Op.LIMIT, Op.FLOOD, Op.FILL, Op.CLIENT_SLOTS)
             or Option.BARE in self.options
             or self.name == EVERYTHING
             or self.repeat > GENTLE_BURST
@@ -187,7 +189,7 @@ class Script(BaseScript):
 
     @property
     def needs_spawn(self) -> bool:
-        return any(step.op in (Op.PLACES, Op.JOIN, Op.DIAL) for step in self.all_steps)
+        return any(step.op in (Op.CLIENT_SLOTS, Op.JOIN, Op.DIAL) for step in self.all_steps)
 
 
 _NESTED = {"steps": Step, "messages": Message, "before": Script}

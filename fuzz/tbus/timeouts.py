@@ -1,6 +1,7 @@
-"""Conversations that bring each kind of item to just before, or just after, the end of its Timeout.
+"""Conversations that ask for each kind of item just before, or just after, its Timeout runs out.
 
-The state machine gets there too, but seldom, as each such script takes seconds.
+The state machine writes such scripts too. But each takes seconds, so a campaign plays too few
+of them to leave these cases to chance.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ def _publish(message: Message, timeout: int) -> Step:
     return Step(op=Op.PUBLISH, messages=(replace(message, timeout=timeout),))
 
 
-def _lives(rng: Random, has_mesh: bool) -> Iterator[list[Step]]:
+def _cases(rng: Random, has_mesh: bool) -> Iterator[list[Step]]:
     message = Message(life=Life.LONG, priority=rng.random() < 0.3)
     request = replace(message, request=True)
     leave = Step(op=Op.LEAVE, how=rng.choice(("disconnect", "close", "reset")))
@@ -50,9 +51,9 @@ def _lives(rng: Random, has_mesh: bool) -> Iterator[list[Step]]:
         yield [_publish(rng.choice((message, request)), 1), after, *asking]
 
 
-def deadlines(rng: Random, *, has_mesh: bool) -> Iterator[Script]:
+def timeout_scripts(rng: Random, *, has_mesh: bool) -> Iterator[Script]:
     connects = [Step(op=Op.CONNECT, who=each) for each in "ab"]
     while True:
-        lives = list(_lives(rng, has_mesh))
-        for steps in rng.sample(lives, len(lives)):
+        cases = list(_cases(rng, has_mesh))
+        for steps in rng.sample(cases, len(cases)):
             yield Script(steps=(*connects, *steps))

@@ -1,7 +1,7 @@
-"""The workloads of a campaign, dimension by dimension.
+"""The workloads of a campaign, one generator for each dimension of the search.
 
-Each generator first goes once through everything that it crosses, and then repeats that with other
-options and larger numbers, without end. The options are a random few each time.
+Each generator is endless. It first goes once through all its combinations, and then repeats them
+with larger numbers. Each step gets a few options, chosen at random.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,13 +18,13 @@ from ..packets.damage import DAMAGE, cut_short, damaged, with_bad_utf8
 from .choices import PREFIX_BYTES
 from .oracle.endings import ENDINGS
 from .script import PLACEHOLDER, RUN, Op, Option, Step
+from .workloads.client_slots import DEPARTURES
 from .workloads.cycles import CYCLES
-from .workloads.idling import BEATS
-from .workloads.names import PLACES
-from .workloads.places import DEPARTURES
+from .workloads.departures import STATES
+from .workloads.keep_alive import PACKET_KINDS
+from .workloads.names import POSITIONS
 from .workloads.races import RACES
 from .workloads.sweeps import MISPLACED, TOPICS, WILDCARDS
-from .workloads.visits import STATES
 
 T = TypeVar("T")
 
@@ -111,7 +111,7 @@ def names(rng: Random) -> Iterator[Step]:
                         op=Op.NAMES,
                         how="topics",
                         words=words[:: -1 if (turn + place) % 2 else 1],
-                        number=place % len(PLACES),
+                        number=place % len(POSITIONS),
                         options=options + more,
                     )
                 )
@@ -125,17 +125,17 @@ def names(rng: Random) -> Iterator[Step]:
             options = (Option.STORED, *_few(rng, Option.BULK, Option.PRIORITY))
             words = tuple(each.hex() for each in family)
             steps.append(Step(op=Op.NAMES, how="payloads", words=words, options=options))
-        yield from sorted(_shuffled(rng, steps), key=_is_refinement)
+        yield from sorted(_shuffled(rng, steps), key=_is_variant)
 
 
-def _is_refinement(step: Step) -> bool:
-    """Each word has its turn in each role before any has a second."""
+def _is_variant(step: Step) -> bool:
+    """Variants come last, so that each word is first tried once in each role."""
     is_plain = Option.WILDCARD not in step.options and Option.NEIGHBOUR not in step.options
     return not is_plain or step.number > 0 or bool(RUN.search(step.words[0]))
 
 
 def damages(rng: Random, dialect: Dialect) -> Iterator[Step]:
-    """Each kind of damage to each packet. As in a conversation, they could store nothing."""
+    """Each kind of damage to each packet. A broker that accepts one has nothing to store."""
     schema, codec, name = tbus(dialect).schema, codec_for(dialect), f"{PLACEHOLDER}!/a"
     message = wire.Publish(topic=name, payload=b"abcd")
     packets: list[wire.Packet] = [
@@ -195,7 +195,7 @@ def long_cycles(rng: Random) -> Iterator[Step]:
 
 
 def sizes(rng: Random) -> Iterator[Step]:
-    """Every size near each boundary, and enough bytes in all to show one that is not given back."""
+    """Every size near each boundary, and enough bytes in all to show a leak."""
     kinds = [how for how, each in CYCLES.items() if each.has_payloads and not each.should]
     while True:
         steps = []
@@ -236,7 +236,7 @@ def visits(rng: Random) -> Iterator[Step]:
 
 
 def long_visits(rng: Random) -> Iterator[Step]:
-    """Enough connections to use up a table of them, or of their files."""
+    """Enough connections to fill a broker's table, or use up its file descriptors."""
     for limit in cycle((256, 1024)):
         pairs = [("connected", each) for each in ("reset", "disconnect", "close", "broken")]
         pairs += [("silent", "reset"), ("refused", "close"), ("subscribed", "reset")]
@@ -344,8 +344,8 @@ def timers(rng: Random) -> Iterator[Step]:
 
     while True:
         # Long enough for a timer that these packets fail to restart to have fired.
-        steps = [idle(how, 2, rng.randint(41, 50)) for how in BEATS]
-        # At each phase of a broker that looks at the clock only now and then.
+        steps = [idle(how, 2, rng.randint(41, 50)) for how in PACKET_KINDS]
+        # Varied, to meet each phase of a broker that checks its timers only now and then.
         steps += [idle("ping", seconds, rng.randint(0, 12)) for seconds in (1, 1, 2, 2, 3, 4, 5)]
         steps += [
             Step(op=Op.IDLE, how="ping", seconds=2, ending="mid-packet"),
@@ -361,7 +361,7 @@ def timers(rng: Random) -> Iterator[Step]:
 
 
 def meshes(rng: Random) -> Iterator[Step]:
-    """Brokers that join others. The idle links come early, as confirming takes as long again."""
+    """Brokers that join others. Idle links come early, as a failure must be played twice."""
     for repeat in cycle((3, 100)):
         options = _few(rng, Option.NEW_NAMES, Option.BULK, Option.MIXED)
         yield Step(op=Op.DIAL, repeat=repeat, options=options)
@@ -375,7 +375,7 @@ def with_own_brokers(rng: Random) -> Iterator[Step]:
     while True:
         yield Step(op=Op.FILL, how="overflow", number=40, options=(Option.EXPIRED,))
         words = tuple(_shuffled(rng, DEPARTURES))
-        yield Step(op=Op.PLACES, words=words, options=(Option.NEIGHBOUR,))
+        yield Step(op=Op.CLIENT_SLOTS, words=words, options=(Option.NEIGHBOUR,))
         yield _flood(rng, "late", Option.CHATTER, seconds=rng.choice((1, 2)))
         expired = (Option.EXPIRED, Option.MIXED)
         yield Step(op=Op.FILL, how="overflow", number=rng.choice((0, 40)), options=expired)

@@ -127,7 +127,7 @@ def test_default_campaign_is_gentle(tmp_path, monkeypatch):
     assert seen["stored"] <= 8 and seen["lifetime"] <= 60
 
 
-def test_core_profile_poses_as_no_neighbour_and_is_named(tmp_path, monkeypatch):
+def test_core_profile_simulates_no_neighbour_and_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("WATCHED", str(watched := tmp_path / "watched.json"))
     flags = ("--profile", "core", "--seed", 1, "--seconds", 2, "--out", tmp_path)
     done = fuzz("--spawn", odd_broker("watching"), *flags)

@@ -103,4 +103,4 @@ def test_the_manuals_sample_runs(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True
     )
-    assert "2 passed" in done.stdout
+    assert "3 passed" in done.stdout

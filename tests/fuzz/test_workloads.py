@@ -86,7 +86,7 @@ def test_reference_broker_refuses_each_forged_token(tmp_path, monkeypatch):
 
 
 def examined(command, *scripts, strict=False):
-    """The log after these scripts, of which one fails."""
+    """The log of findings after these scripts, of which one fails."""
 
     async def run():
         async with open_runner([TBusSettings(spawn=command, disruptive=True)]) as runner:

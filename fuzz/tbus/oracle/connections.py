@@ -8,7 +8,7 @@ from tbus.conformance.suites.tbus.harness.describe import describe
 from ..script import Op, Step, spelled_out
 from . import endings, stored
 from .session import Session
-from .state import KEPT, Fate, Party
+from .state import KEPT, Explanation, Peer
 from .subscriptions import subscribe
 
 _KEEP_ALIVES = (300, KEEP_ALIVE, 256, 32768, 65535)  # none runs out within a script
@@ -28,120 +28,124 @@ def _client_id(session: Session, name: str) -> str:
     return session.client_id(styles.get(session.script.ids, name))
 
 
-def party_of(session: Session, name: str) -> Party:
-    return session.parties.setdefault(name, Party(name, _client_id(session, name)))
+def peer_of(session: Session, name: str) -> Peer:
+    return session.peers_by_name.setdefault(name, Peer(name, _client_id(session, name)))
 
 
 async def connect(session: Session, step: Step) -> bool:
-    party = party_of(session, step.who)
-    if party.client:
-        return await _connect_again(session, party, step)
-    session.tell(f"{party.name} connects" + " with CleanStart" * step.clean_start)
-    if party.is_neighbour:
+    peer = peer_of(session, step.who)
+    if peer.client:
+        return await _connect_again(session, peer, step)
+    session.tell(f"{peer.name} connects" + " with CleanStart" * step.clean_start)
+    if peer.is_neighbour:
         # A new id each time: no rule says how soon a neighbour's is free again.
-        party.client_id = (await session.spare_listener()).broker_id
-    await _handshake(session, party, step)
-    if party.is_neighbour:
-        _check_server_reference(session, party)
+        peer.client_id = (await session.spare_listener()).broker_id
+    await _handshake(session, peer, step)
+    if peer.is_neighbour:
+        _check_server_reference(session, peer)
     else:
-        await session.enrol(party.online)
-        await _settle_requests(session, party, step.clean_start)
+        await session.subscribe_to_markers(peer.online)
+        await _settle_requests(session, peer, step.clean_start)
     return True
 
 
-async def _handshake(session: Session, party: Party, step: Step) -> None:
-    rule = "MESH-1" if party.is_neighbour else "CONN-1"
+async def _handshake(session: Session, peer: Peer, step: Step) -> None:
+    rule = "MESH-1" if peer.is_neighbour else "CONN-1"
     with session.checking(rule, "connack"):
-        client = await session.socket(party.name, party.client_id)
-        client.link.is_neighbour = client.link.gets_all_traffic = party.is_neighbour
+        client = await session.socket(peer.name, peer.client_id)
+        client.link.is_neighbour = client.link.gets_all_traffic = peer.is_neighbour
         keep_alive = step.seconds % 0x10000 or _KEEP_ALIVES[step.number % len(_KEEP_ALIVES)]
-        hello = session.connect_packet(client, clean_start=step.clean_start, keep_alive=keep_alive)
-        await session.transmit(client, step, hello)
+        packet = session.connect_packet(client, clean_start=step.clean_start, keep_alive=keep_alive)
+        await session.transmit(client, step, packet)
         client.connack = connack = await client.expect(wire.Connack)
-    if party.has_left and not party.is_neighbour:
+    if peer.has_left and not peer.is_neighbour:
         with session.checking("CONN-6", "id-free"):
-            if connack.reason == _IN_USE:  # a careful `leave` has waited for as long as is due
-                raise Breach(f"the id of {party.name} is free", describe(connack), Symptom.SILENCE)
+            if connack.reason == _IN_USE:  # with full waits, `leave` has waited long enough
+                raise Breach(f"the id of {peer.name} is free", describe(connack), Symptom.SILENCE)
     with session.checking(rule, "connack"):
         session.check_accepted(client, connack)
     first = client.link.arrivals[0].packet
     session.require(first is connack, "CONN-1", "connack-first", "CONNACK first", first)
     client.link.may_be_closed = False
-    party.client = client
+    peer.client = client
 
 
-async def _connect_again(session: Session, party: Party, step: Step) -> bool:
-    if party.is_neighbour:
+async def _connect_again(session: Session, peer: Peer, step: Step) -> bool:
+    if peer.is_neighbour:
         return False
     session.tell(
-        f"another connection tries {party.name}'s id" + " with CleanStart" * step.clean_start
+        f"another connection tries {peer.name}'s id" + " with CleanStart" * step.clean_start
     )
     session.reach("connection", "accepted", "bad_connect")
     with session.checking("CONN-3", "refusal"):
-        twin, _ = await session.try_connect("twin", party.client_id, clean_start=step.clean_start)
+        twin, _ = await session.try_connect("twin", peer.client_id, clean_start=step.clean_start)
         await session.expect_refusal(twin, _IN_USE)
         await session.fence(None)
     return True
 
 
-def _check_server_reference(session: Session, party: Party) -> None:
-    connack = party.online.connack
+def _check_server_reference(session: Session, peer: Peer) -> None:
+    connack = peer.online.connack
     assert connack
     listed = (connack.server_reference or "").split(wire.SERVER_REFERENCE_SEPARATOR)
-    others = {each.client_id for each in session.online(neighbours=True) if each is not party}
-    is_right = others <= set(listed) and party.client_id not in listed
+    others = {each.client_id for each in session.online(neighbours=True) if each is not peer}
+    is_right = others <= set(listed) and peer.client_id not in listed
     session.require(
         is_right, "MESH-1", "server-reference", f"a list with {sorted(others)}", connack
     )
 
 
-async def _settle_requests(session: Session, party: Party, clean_start: bool) -> None:
+async def _settle_requests(session: Session, peer: Peer, clean_start: bool) -> None:
     """REQ-6 and REQ-7."""
-    stock = session.stock
-    own = [item for item in stock.possible if item.owner is party]
+    model_store = session.model_store
+    own = [item for item in model_store.possible if item.owner is peer]
     responses = [item for item in own if item.packet.response]
     requests = [item for item in own if item.packet.request]
-    for item in stock.possible:
+    for item in model_store.possible:
         if item.packet.request or item.packet.response:
-            item.fate = Fate("REQ-7", KEPT) if item in requests or clean_start else item.fate
+            item.explanation = (
+                Explanation("REQ-7", KEPT) if item in requests or clean_start else item.explanation
+            )
     if clean_start:
         session.coverage.rules.add("REQ-7")
-        stock.remove(responses + requests, Fate("REQ-7", "its client made a clean start"))
+        model_store.remove(
+            responses + requests, Explanation("REQ-7", "its client made a clean start")
+        )
         for request in session.requests:
-            if request.owner is party and request.state in ("stored", "answered", "sent"):
+            if request.owner is peer and request.state in ("stored", "answered", "sent"):
                 is_over = request.state == "answered" or not request.holders
                 session.advance(request, "clean_start", "ended" if is_over else "unknown")
     await session.fence(None)
     if responses and not clean_start:
-        for response in await stored.collect(session, party, responses, [], "REQ-6"):
+        for response in await stored.collect(session, peer, responses, [], "REQ-6"):
             assert response.request
             session.advance(response.request, "reconnect", "ended")
-        stock.remove(responses, Fate("REQ-6", "it has had that response"))
+        model_store.remove(responses, Explanation("REQ-6", "it has had that response"))
 
 
 async def leave(session: Session, step: Step) -> bool:
-    party = session.parties.get(step.who)
-    if not (party and party.client):
+    peer = session.peers_by_name.get(step.who)
+    if not (peer and peer.client):
         return False
-    if party.is_neighbour and session.target.fails_on_neighbour_loss:
+    if peer.is_neighbour and session.target.fails_on_neighbour_loss:
         return False  # MESH-10 is a SHOULD
     how = step.how if step.how in endings.ENDINGS else "disconnect"
-    session.tell(f"{party.name} {endings.ENDINGS[how].story}")
-    await _depart(session, party, how)
+    session.tell(f"{peer.name} {endings.ENDINGS[how].story}")
+    await _depart(session, peer, how)
     await _await_release(session)
     return True
 
 
-async def _depart(session: Session, party: Party, how: str) -> None:
-    state = "neighbor" if party.is_neighbour else "client"
+async def _depart(session: Session, peer: Peer, how: str) -> None:
+    state = "neighbor" if peer.is_neighbour else "client"
     session.reach("connection", state, "DISCONNECT" if how == "disconnect" else "lost")
-    client, party.client, party.has_left = party.online, None, True
-    party.ended |= dict.fromkeys(party.filters, "CONN-6")
-    party.filters = {}
+    client, peer.client, peer.has_left = peer.online, None, True
+    peer.ended |= dict.fromkeys(peer.filters, "CONN-6")
+    peer.filters = {}
     client.link.may_be_closed = True
     await endings.end(session, client.link, how)
     for request in session.requests:
-        if party.is_neighbour and request.owner is party:
+        if peer.is_neighbour and request.owner is peer:
             request.state = "unknown"
 
 
@@ -153,12 +157,12 @@ async def _await_release(session: Session) -> None:
 
 async def crowd(session: Session, step: Step) -> bool:
     """`repeat` more subscribers come; with 0, they all go."""
-    present = [party for party in session.online() if party.name.startswith("x")]
+    present = [peer for peer in session.online() if peer.name.startswith("x")]
     if bool(present) == bool(step.repeat):
         return False
     told = len(session.story)
-    for party in present:
-        await _depart(session, party, "disconnect")
+    for peer in present:
+        await _depart(session, peer, "disconnect")
     for number in range(step.repeat):
         await connect(session, Step(op=Op.CONNECT, who=f"x{number}"))
         await subscribe(session, Step(op=Op.SUBSCRIBE, who=f"x{number}", name=step.name))
@@ -170,11 +174,11 @@ async def crowd(session: Session, step: Step) -> bool:
 
 
 async def ping(session: Session, step: Step) -> bool:
-    party = session.parties.get(step.who)
-    if not (party and party.client):
+    peer = session.peers_by_name.get(step.who)
+    if not (peer and peer.client):
         return False
-    session.tell(f"{party.name} pings")
+    session.tell(f"{peer.name} pings")
     with session.checking("CONN-7", "pingresp"):
-        await session.transmit(party.client, step, wire.Pingreq())
-        await party.client.expect(wire.Pingresp, within=wire.PING_SECONDS)
+        await session.transmit(peer.client, step, wire.Pingreq())
+        await peer.client.expect(wire.Pingresp, within=wire.PING_SECONDS)
     return True

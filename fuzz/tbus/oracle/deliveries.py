@@ -9,14 +9,14 @@ from tbus.conformance.suites.tbus.harness.describe import describe
 
 from ...engine.outcome import Violation
 from .session import Session
-from .state import Item, Key, Match, Party, key_of, match, matching_rule
+from .state import Item, Key, Match, Peer, key_of, match, matching_rule
 
 
-def mail(session: Session, client: Client) -> dict[Key, list[wire.Publish]]:
+def unclaimed(session: Session, client: Client) -> dict[Key, list[wire.Publish]]:
     """The script's PUBLISH packets that a client has got and that are not yet accounted for."""
-    by_key, rest = session.mail.setdefault(client, {}), []
+    by_key, rest = session.unclaimed.setdefault(client, {}), []
     for packet in client.link.inbox:
-        if isinstance(packet, wire.Publish) and not session.is_noise(packet):
+        if isinstance(packet, wire.Publish) and not session.is_unrelated(packet):
             by_key.setdefault(key_of(packet), []).append(packet)
         else:
             rest.append(packet)
@@ -25,16 +25,16 @@ def mail(session: Session, client: Client) -> dict[Key, list[wire.Publish]]:
 
 
 def _unaccounted(session: Session, client: Client) -> list[wire.Publish]:
-    return [packet for copies in mail(session, client).values() for packet in copies]
+    return [packet for copies in unclaimed(session, client).values() for packet in copies]
 
 
 def has(session: Session, client: Client, item: Item) -> bool:
-    return bool(mail(session, client).get(key_of(item.packet)))
+    return bool(unclaimed(session, client).get(key_of(item.packet)))
 
 
 def take(session: Session, client: Client, item: Item) -> wire.Publish | None:
     """The first copy of `item` that the client has, checked for its flags."""
-    copies = mail(session, client).get(key_of(item.packet))
+    copies = unclaimed(session, client).get(key_of(item.packet))
     seen = copies.pop(0) if copies else None
     if seen:
         sent = item.packet
@@ -87,33 +87,35 @@ def more_copies(session: Session, client: Client, item: Item) -> int:
     return count
 
 
-def check_no_stray(session: Session, party: Party, fresh: list[Item]) -> None:
-    for packet in _unaccounted(session, party.online):
-        _check_leftover(session, party, packet, fresh)
+def check_no_stray(session: Session, peer: Peer, just_published: list[Item]) -> None:
+    for packet in _unaccounted(session, peer.online):
+        _check_leftover(session, peer, packet, just_published)
 
 
-def check_leftovers(session: Session, fresh: list[Item]) -> None:
-    """Only what brokers are free to send may be left. `fresh` is what this step published."""
+def check_leftovers(session: Session, just_published: list[Item]) -> None:
+    """Only what brokers are free to send may be left."""
     session.coverage.rules.add("WIRE-1")
     for fault in session.wire_faults:
         raise Violation("WIRE-1", "malformed", Breach("only well-formed packets", fault))
-    for party in (*session.online(), Party("bystander", client=session.bystander)):
-        link = party.online.link
+    for peer in (*session.online(), Peer("bystander", client=session.bystander)):
+        link = peer.online.link
         if link.closed:
-            breach = Breach(f"{party.name} stays connected", link.ending(), Symptom.CLOSED)
+            breach = Breach(f"{peer.name} stays connected", link.ending(), Symptom.CLOSED)
             raise Violation("CONN-1", "closed", breach)
-        check_no_stray(session, party, fresh)
+        check_no_stray(session, peer, just_published)
         for packet in link.inbox:
-            if not session.is_noise(packet):
-                _check_leftover(session, party, packet, fresh)
+            if not session.is_unrelated(packet):
+                _check_leftover(session, peer, packet, just_published)
         link.forget()
-    session.mail.clear()
+    session.unclaimed.clear()
 
 
-def _check_leftover(session: Session, party: Party, packet: wire.Packet, fresh: list[Item]) -> None:
+def _check_leftover(
+    session: Session, peer: Peer, packet: wire.Packet, just_published: list[Item]
+) -> None:
     def stray(rule: str, check: str, why: str) -> Violation:
         return Violation(
-            rule, check, Breach(f"{party.name} does not get it: {why}", describe(packet))
+            rule, check, Breach(f"{peer.name} does not get it: {why}", describe(packet))
         )
 
     if isinstance(packet, wire.Unsubscribe):
@@ -125,24 +127,22 @@ def _check_leftover(session: Session, party: Party, packet: wire.Packet, fresh: 
     )
     if item is None:
         raise stray("MSG-2", "content", "nobody published it")
-    if packet.response and party is not item.owner:
-        raise stray(
-            "MESH-7" if party.is_neighbour else "REQ-2", "stray-response", "it is another's"
-        )
-    if item not in fresh:
-        raise stray(item.fate.rule, "stray-stored", item.fate.why)
+    if packet.response and peer is not item.owner:
+        raise stray("MESH-7" if peer.is_neighbour else "REQ-2", "stray-response", "it is another's")
+    if item not in just_published:
+        raise stray(item.explanation.rule, "stray-stored", item.explanation.why)
     if packet.response:
         raise stray("REQ-2", "second-response", "it has had it")
-    if party.is_neighbour:
+    if peer.is_neighbour:
         rule = "MESH-5" if packet.request else "MESH-2"
         raise stray(rule, "stray-forward", "it is not to be forwarded, or not again")
-    raise stray(*_why_no_subscriber(party, item))
+    raise stray(*_why_no_subscriber(peer, item))
 
 
-def _why_no_subscriber(party: Party, item: Item) -> tuple[str, str, str]:
-    for topic_filter, rule in party.ended.items():
+def _why_no_subscriber(peer: Peer, item: Item) -> tuple[str, str, str]:
+    for topic_filter, rule in peer.ended.items():
         valid_part = "".join(topic_filter.partition(wire.WILDCARD)[:2])
         if match(valid_part, item.topic) is not Match.NO:
             return rule, "stray-ended", "it no longer has, or never got, that subscription"
-    rules = [matching_rule(each) for each in party.filters]
+    rules = [matching_rule(each) for each in peer.filters]
     return max(rules, default="MSG-1"), "stray-unmatched", "none of its filters matches"

@@ -70,23 +70,23 @@ def topic_behind(session: Session) -> str:
 
 def _last_bytes(session: Session, ending: Ending) -> bytes:
     encode = session.codec.encode
-    goodbye = encode(wire.Disconnect(reason=wire.DisconnectReason.NORMAL))
+    disconnect = encode(wire.Disconnect(reason=wire.DisconnectReason.NORMAL))
     unfinished = encode(wire.Publish(topic=session.topic("unfinished"), payload=bytes(200)))
-    behind = encode(wire.Subscribe(packet_id=1, topic_filter=topic_behind(session))) + goodbye
+    behind = encode(wire.Subscribe(packet_id=1, topic_filter=topic_behind(session))) + disconnect
     return {
         "": b"",
-        "disconnect": goodbye,
+        "disconnect": disconnect,
         "body": unfinished[:-100],
         "length": unfinished[:2],
         "ping": encode(wire.Pingreq()),
         "broken": _BROKEN_PACKET,
-        "trailing": 2 * goodbye + encode(wire.Pingreq()),
+        "trailing": 2 * disconnect + encode(wire.Pingreq()),
         "forbidden": encode(wire.Connack(reason=wire.ConnackReason.SUCCESS)),
     }[ending.last_bytes] + behind * ending.subscribes_behind
 
 
 async def end(session: Session, link: Connection, how: str, *, waits: bool = True) -> None:
-    """If it `waits`, it returns when the broker has most likely noticed."""
+    """End the connection. With `waits`, return when the broker has most likely noticed."""
     ending = ENDINGS[how]
     moment = (0.05 if session.careful else 0.001) + session.target.round_trip
     leaves_unread = ending.last_bytes in ("ping", "broken") and ending.socket != "fin"
@@ -98,7 +98,7 @@ async def end(session: Session, link: Connection, how: str, *, waits: bool = Tru
     if ending.socket in ("fin", "half") and not link.closed:
         link.half_close()
     if ending.socket == "fin":
-        await session.linger(lambda: link.closed)
+        await session.wait_briefly(lambda: link.closed)
     if ending.socket in ("fin", "close", "reset"):
         link.close(reset=ending.socket == "reset")
     await asyncio.sleep(0.001 * (waits and ending.socket != "fin"))  # only then is it closed

@@ -13,7 +13,7 @@ from tbus.codec import wire
 
 from ..script import LONGEST_TIMER, Step
 from .session import Session
-from .state import KEPT, Fate, Item
+from .state import KEPT, Explanation, Item
 
 _STEP_SECONDS = 0.35  # a step that begins closer to a deadline may well end behind it
 _CLOCK_SECONDS = 0.05  # by which two clocks may differ
@@ -29,22 +29,24 @@ def start(items: list[Item], sent_at: float) -> None:
 def _timed(session: Session) -> list[Item]:
     """Those whose expiry would still change something."""
     is_open = (each for each in session.requests if each.state != "ended")
-    return [each for each in {*session.stock.possible, *is_open} if each.latest_end < math.inf]
+    return [
+        each for each in {*session.model_store.possible, *is_open} if each.latest_end < math.inf
+    ]
 
 
 def age(session: Session) -> None:
     """Bring the model up to date, before a step."""
-    now, stock = time.monotonic(), session.stock
+    now, model_store = time.monotonic(), session.model_store
     session.sure_until = math.inf
     for item in _timed(session):
         if now > item.latest_end:
-            if stock.may_have(item):
+            if model_store.may_have(item):
                 session.coverage.rules.add("STORE-3")
-                stock.remove([item], Fate("STORE-3", "its Timeout has run out"))
+                model_store.remove([item], Explanation("STORE-3", "its Timeout has run out"))
             if item.packet.request:
                 session.advance(item, "timeout", "ended")
         elif now > item.earliest_end - _STEP_SECONDS:
-            stock.maybe_remove(item)
+            model_store.maybe_remove(item)
             if item.packet.request:
                 item.state = "unknown"
         else:
@@ -62,7 +64,7 @@ async def wait(session: Session, step: Step) -> bool:
     if moment is None:
         return False
     session.tell(f"{moment - now:.1f} s pass")
-    for item in session.stock.possible:
-        item.fate = Fate("REQ-6" if item.packet.response else "STORE-3", KEPT)
+    for item in session.model_store.possible:
+        item.explanation = Explanation("REQ-6" if item.packet.response else "STORE-3", KEPT)
     await asyncio.sleep(moment - now)
     return True

@@ -6,7 +6,7 @@ from tbus.conformance.suites.tbus.broker.steps import is_broker_id
 from ..script import Step
 from . import deliveries
 from .session import Session
-from .state import KEPT, Fate, Item
+from .state import KEPT, Explanation, Item
 
 
 async def check_forwarded(
@@ -60,10 +60,10 @@ async def check_acknowledged(session: Session, item: Item, *, is_delivered: bool
 
 async def acknowledge(session: Session, step: Step) -> bool:
     candidates = [
-        (item, party.online)
-        for item in session.stock.possible
-        for party in session.online(neighbours=True)
-        if party.online in item.holders and item.holders[party.online].packet_id is not None
+        (item, peer.online)
+        for item in session.model_store.possible
+        for peer in session.online(neighbours=True)
+        if peer.online in item.holders and item.holders[peer.online].packet_id is not None
     ]
     if not candidates:
         return False
@@ -73,10 +73,10 @@ async def acknowledge(session: Session, step: Step) -> bool:
     await session.transmit(neighbour, step, packet)
     await session.fence(neighbour)
     rule = "MESH-5" if item.packet.request else "MESH-3"
-    for other in session.stock.possible:
+    for other in session.model_store.possible:
         if other.packet.request == item.packet.request and not other.packet.response:
-            other.fate = Fate(rule, KEPT)
-    session.stock.remove([item], Fate(rule, "a neighbour acknowledged it"))
+            other.explanation = Explanation(rule, KEPT)
+    session.model_store.remove([item], Explanation(rule, "a neighbour acknowledged it"))
     item.acknowledged_by.add(neighbour)
     if item.state == "stored":
         session.advance(item, "neighbor_delivered", "sent")

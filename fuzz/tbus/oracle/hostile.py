@@ -9,25 +9,25 @@ from ..script import PLACEHOLDER, Step
 from .session import Session
 
 
-def _junk(session: Session, name: str) -> Verbatim:
+def _bad_traffic_topic(session: Session, name: str) -> Verbatim:
     """A topic apart from the script's: a lenient broker may act on what it should refuse."""
     return Verbatim(f"{session.plain_namespace}!/{name}")
 
 
 async def _offender(session: Session, *, connected: bool) -> Client:
-    if not session.hears_junk:
-        session.hears_junk = True
+    if not session.hears_bad_traffic:
+        session.hears_bad_traffic = True
         with session.checking("SUB-3", "suback"):
-            await session.bystander.subscribe(_junk(session, wire.WILDCARD))
+            await session.bystander.subscribe(_bad_traffic_topic(session, wire.WILDCARD))
     with session.checking("CONN-1", "connack"):
         offender = await (session.client if connected else session.socket)("offender")
     offender.link.may_be_closed = True
     return offender
 
 
-async def _see_off(session: Session, offender: Client, should: str | None) -> None:
+async def _finish_with(session: Session, offender: Client, should: str | None) -> None:
     """If `should` names the rule that asks for a refusal, see whether one comes."""
-    if should and (session.mode.compares or session.heeds(should)):
+    if should and (session.mode.compares or session.checks_should(should)):
         await session.wait_as_if_due(lambda: offender.link.closed)
         reasons = [each.reason for each in offender.unread(wire.Disconnect)]
         is_closed = offender.link.closed
@@ -39,7 +39,7 @@ async def _see_off(session: Session, offender: Client, should: str | None) -> No
             await session.settle_bystander()
         if should == "MSG-6":
             _check_not_delivered(session, "MSG-4")
-        session.advise(
+        session.require_should(
             is_closed and reasons == [wire.DisconnectReason.UNSPECIFIED_ERROR],
             should,
             "refusal",
@@ -56,15 +56,17 @@ async def _see_off(session: Session, offender: Client, should: str | None) -> No
 def _check_not_delivered(session: Session, rule: str) -> None:
     with session.checking(rule, "delivered"):
         for packet in session.bystander.unread(wire.Publish):
-            if packet.topic and _junk(session, "") in packet.topic:
+            if packet.topic and _bad_traffic_topic(session, "") in packet.topic:
                 session.bystander.rule_out(wire.Publish, topic=packet.topic)
 
 
 async def wild_topic(session: Session, step: Step) -> bool:
     session.tell(f"another client publishes on {step.name!a}")
     offender = await _offender(session, connected=True)
-    await session.transmit(offender, step, offender.message(_junk(session, step.name), b"wild"))
-    await _see_off(session, offender, "MSG-6")
+    await session.transmit(
+        offender, step, offender.message(_bad_traffic_topic(session, step.name), b"wild")
+    )
+    await _finish_with(session, offender, "MSG-6")
     _check_not_delivered(session, "MSG-4")
     return True
 
@@ -72,22 +74,22 @@ async def wild_topic(session: Session, step: Step) -> bool:
 async def too_early(session: Session, step: Step) -> bool:
     early = await _offender(session, connected=False)
     packets: dict[str, wire.Packet] = {
-        "publish": early.message(_junk(session, "early"), b"early"),
-        "subscribe": early.subscription(_junk(session, "later")),
+        "publish": early.message(_bad_traffic_topic(session, "early"), b"early"),
+        "subscribe": early.subscription(_bad_traffic_topic(session, "later")),
     }
     packet = packets.get(step.how, wire.Pingreq())
     session.tell(f"another connection sends {packet.NAME}, and only then CONNECT")
     await early.send(packet, session.connect_packet(early))
-    await session.linger(lambda: early.link.closed or early.link.inbox)
+    await session.wait_briefly(lambda: early.link.closed or early.link.inbox)
     if not early.link.closed:
-        await session.bystander.publish(_junk(session, "later"), b"later")
+        await session.bystander.publish(_bad_traffic_topic(session, "later"), b"later")
         await session.settle_bystander()
         session.bystander.link.inbox[:] = [
             each
             for each in session.bystander.link.inbox
             if getattr(each, "payload", b"") != b"later"
         ]
-    await _see_off(session, early, None)
+    await _finish_with(session, early, None)
     _check_not_delivered(session, "CONN-2")
     with session.checking("CONN-2", "answered"):
         for reply in (wire.Suback, wire.Pingresp, wire.Publish):
@@ -111,7 +113,7 @@ async def damage(session: Session, step: Step) -> bool:
         session.reach("connection", "client", "violation")
     # An extension may give these bytes a meaning.
     is_due = error and not is_first and not session.target.capabilities
-    await _see_off(session, offender, "WIRE-6" if is_due else None)
+    await _finish_with(session, offender, "WIRE-6" if is_due else None)
     if error and step.name == "conflicting-flags" and error.packet == wire.Publish.NAME:
         _check_not_delivered(session, "MSG-4")
     return True

@@ -14,7 +14,7 @@ from ...engine.outcome import Violation
 from ..script import Life, Message, Step
 from . import deliveries, expiry, forwarding, stored
 from .session import Session
-from .state import Fate, Item, Match, Party, key_of, match, matching_rule
+from .state import Explanation, Item, Match, Peer, key_of, match, matching_rule
 
 _LONGEST_TIMEOUT = 0xFFFFFFFF
 # Beyond this, a broker may refuse the BULK (WIRE-7) or shed the load (MSG-3).
@@ -30,7 +30,7 @@ def payload_of(message: Message, serial: int) -> bytes:
     return _PAYLOADS.get(message.payload, text + _BINARY * (message.payload == "binary"))
 
 
-def _make(session: Session, party: Party, message: Message, serial: int) -> wire.Publish:
+def _make(session: Session, peer: Peer, message: Message, serial: int) -> wire.Publish:
     timeouts = {Life.ZERO: 0, Life.LONG: session.item_timeout, Life.LONGEST: _LONGEST_TIMEOUT}
     packet = wire.Publish(
         request=message.request,
@@ -41,9 +41,9 @@ def _make(session: Session, party: Party, message: Message, serial: int) -> wire
     )
     if message.request:
         packet.packet_id = message.packet_id % 0x10000 or 1
-    if party.is_neighbour and message.request:
-        packet.response_destination = party.online.destination(party_id(session, "far"))
-    elif party.is_neighbour and packet.timeout:
+    if peer.is_neighbour and message.request:
+        packet.response_destination = peer.online.destination(peer_id(session, "far"))
+    elif peer.is_neighbour and packet.timeout:
         packet.packet_id = serial % 0xFFFF + 1  # as if its own broker had stored it
     return (
         padded(session, packet, message.length)
@@ -52,14 +52,14 @@ def _make(session: Session, party: Party, message: Message, serial: int) -> wire
     )
 
 
-def party_id(session: Session, name: str) -> str:
+def peer_id(session: Session, name: str) -> str:
     has_separator = session.script.ids == "separator"
     return session.client_id(name + session.codec.destination_separator * has_separator)
 
 
 def _is_clear(session: Session, item: Item, batch: list[Item]) -> bool:
     """Whether the MUST rules say what becomes of the item, and we can tell it from others."""
-    packet, stock = item.packet, session.stock
+    packet, model_store = item.packet, session.model_store
     if packet.request and any(
         each.owner is item.owner
         and each.packet.packet_id == packet.packet_id
@@ -68,7 +68,7 @@ def _is_clear(session: Session, item: Item, batch: list[Item]) -> bool:
     ):
         return False  # REQ-10
     if not packet.payload.startswith(b"item ") and any(
-        key_of(each.packet) == key_of(packet) for each in (*stock.possible, *batch)
+        key_of(each.packet) == key_of(packet) for each in (*model_store.possible, *batch)
     ):
         return False
     if not packet.timeout:
@@ -78,8 +78,8 @@ def _is_clear(session: Session, item: Item, batch: list[Item]) -> bool:
         return any(each.match(item.topic) is Match.YES for each in others)
     waiting = sum(bool(each.packet.timeout) for each in batch)
     # Across priorities the order of arrival is open, and with it who evicts whom.
-    is_crowded = waiting and stock.most + waiting >= stock.limit
-    return not is_crowded and len(stock.possible) + waiting < session.mode.most_stored
+    is_crowded = waiting and model_store.most + waiting >= model_store.limit
+    return not is_crowded and len(model_store.possible) + waiting < session.mode.most_stored
 
 
 def _describe(message: Message, item: Item) -> str:
@@ -95,15 +95,15 @@ def _describe(message: Message, item: Item) -> str:
 
 
 async def publish(session: Session, step: Step) -> bool:
-    party = session.parties.get(step.who)
-    if not (party and party.client):
+    peer = session.peers_by_name.get(step.who)
+    if not (peer and peer.client):
         return False
     batch: list[Item] = []
     lines: list[str] = []
     size = 0
     for message in step.messages * step.repeat:
         serial = len(session.items) + len(batch) + 1
-        item = Item(_make(session, party, message, serial), party, serial)
+        item = Item(_make(session, peer, message, serial), peer, serial)
         size += len(item.topic) + len(item.packet.payload)
         if batch and size > _LARGEST_BATCH:
             break
@@ -113,36 +113,36 @@ async def publish(session: Session, step: Step) -> bool:
     if not batch:
         return False
     more = f"; {len(batch)} in all" if len(batch) > len(lines) else ""
-    session.tell(f"{party.name} publishes {'; '.join(lines[: 1 if more else None])}{more}")
+    session.tell(f"{peer.name} publishes {'; '.join(lines[: 1 if more else None])}{more}")
     session.items += batch
-    session.fresh = batch
+    session.just_published = batch
     sent_at = time.monotonic()
-    await session.transmit(party.client, step, *(item.packet for item in batch))
-    await session.fence(party.client, priority=any(item.packet.priority for item in batch))
+    await session.transmit(peer.client, step, *(item.packet for item in batch))
+    await session.fence(peer.client, priority=any(item.packet.priority for item in batch))
     expiry.start(batch, sent_at)
-    await _judge(session, party, batch)
+    await _judge(session, peer, batch)
     return True
 
 
-async def _judge(session: Session, publisher: Party, batch: list[Item]) -> None:
+async def _judge(session: Session, publisher: Peer, batch: list[Item]) -> None:
     delivered = {item: await _judge_delivery(session, publisher, item) for item in batch}
     for item in batch:
         if item.packet.request:
             _open_request(session, item, delivered[item])
         if delivered[item]:
-            item.fate = Fate("STORE-2", "it has reached a subscriber")
+            item.explanation = Explanation("STORE-2", "it has reached a subscriber")
         elif publisher.is_neighbour:
-            item.fate = Fate("MESH-2", "it came from a neighbour")
+            item.explanation = Explanation("MESH-2", "it came from a neighbour")
     # First, because a wrong delivery explains why an item was not stored or forwarded.
-    for party in session.online(neighbours=False):
-        deliveries.check_no_stray(session, party, batch)
+    for peer in session.online(neighbours=False):
+        deliveries.check_no_stray(session, peer, batch)
     if publisher.is_neighbour:
         for item in batch:
             await forwarding.check_acknowledged(session, item, is_delivered=delivered[item])
     else:
         session.coverage.rules.add("STORE-2")
         kept = [item for item in batch if item.packet.timeout and not delivered[item]]
-        has_room = session.stock.most + len(kept) <= session.stock.limit
+        has_room = session.model_store.most + len(kept) <= session.model_store.limit
         for item in batch:
             is_stored = (has_room or None) if item in kept else False
             await forwarding.check_forwarded(
@@ -150,52 +150,52 @@ async def _judge(session: Session, publisher: Party, batch: list[Item]) -> None:
             )
         await stored.admit(session, kept)
     if len(batch) > 1:
-        for party in session.online():
-            _check_order(session, party.online, batch)
+        for peer in session.online():
+            _check_order(session, peer.online, batch)
 
 
-async def _judge_delivery(session: Session, publisher: Party, item: Item) -> bool:
+async def _judge_delivery(session: Session, publisher: Peer, item: Item) -> bool:
     """Whether any local client got it."""
-    matches = {party: party.match(item.topic) for party in session.online(neighbours=False)}
+    matches = {peer: peer.match(item.topic) for peer in session.online(neighbours=False)}
     if publisher in matches:
         matches[publisher] = min(matches[publisher], Match.MAYBE)  # MSG-8
-    sure = [party for party, found in matches.items() if found is Match.YES]
-    allowed = [party for party, found in matches.items() if found]
+    sure = [peer for peer, found in matches.items() if found is Match.YES]
+    allowed = [peer for peer, found in matches.items() if found]
     if item.packet.request and sure:
         # REQ-10: one of them is enough.
-        takers = [party for party in allowed if deliveries.has(session, party.online, item)]
+        takers = [peer for peer in allowed if deliveries.has(session, peer.online, item)]
         if not takers and len(allowed) > 1:
-            await session.linger(
+            await session.wait_briefly(
                 lambda: any(deliveries.has(session, each.online, item) for each in allowed)
             )
         sure = (
             [] if any(deliveries.has(session, each.online, item) for each in allowed) else sure[:1]
         )
-    for party in allowed:
-        if party in sure:
-            rule = "REQ-1" if item.packet.request else _delivery_rule(session, party, item)
-            await deliveries.receive(session, party.online, item, rule, "delivery")
-        elif not deliveries.take(session, party.online, item):
+    for peer in allowed:
+        if peer in sure:
+            rule = "REQ-1" if item.packet.request else _delivery_rule(session, peer, item)
+            await deliveries.receive(session, peer.online, item, rule, "delivery")
+        elif not deliveries.take(session, peer.online, item):
             continue
-        if party.gets_one_copy(item.topic) and not item.packet.request:
-            if seen := deliveries.take(session, party.online, item):
+        if peer.gets_one_copy(item.topic) and not item.packet.request:
+            if seen := deliveries.take(session, peer.online, item):
                 raise Violation(
-                    "MSG-1", "duplicate", Breach(f"{party.name} gets it once", describe(seen))
+                    "MSG-1", "duplicate", Breach(f"{peer.name} gets it once", describe(seen))
                 )
         else:
-            copies = 1 + deliveries.more_copies(session, party.online, item)
-            session.observe(None, f"{party.name} gets item {item.serial}", True)
-            session.observe("SUB-8", f"the copies of item {item.serial} for {party.name}", copies)
-            expected = f"{party.name} gets one copy of item {item.serial}"
-            session.advise(copies == 1, "SUB-8", "copies", expected, f"{copies} copies")
+            copies = 1 + deliveries.more_copies(session, peer.online, item)
+            session.observe(None, f"{peer.name} gets item {item.serial}", True)
+            session.observe("SUB-8", f"the copies of item {item.serial} for {peer.name}", copies)
+            expected = f"{peer.name} gets one copy of item {item.serial}"
+            session.require_should(copies == 1, "SUB-8", "copies", expected, f"{copies} copies")
     session.observe(
         None, f"the receivers of item {item.serial}", [each.name for each in item.holders]
     )
     return bool(item.holders)
 
 
-def _delivery_rule(session: Session, party: Party, item: Item) -> str:
-    rules = {matching_rule(each) for each in party.filters if match(each, item.topic)}
+def _delivery_rule(session: Session, peer: Peer, item: Item) -> str:
+    rules = {matching_rule(each) for each in peer.filters if match(each, item.topic)}
     session.coverage.rules |= rules
     if item.owner.is_neighbour:
         return "MESH-2"

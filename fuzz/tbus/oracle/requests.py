@@ -6,7 +6,7 @@ from ..script import Message, Step
 from . import deliveries, stored
 from .publishing import payload_of
 from .session import Session
-from .state import KEPT, Fate, Item, key_of
+from .state import KEPT, Explanation, Item, key_of
 
 
 async def respond(session: Session, step: Step) -> bool:
@@ -17,23 +17,25 @@ async def respond(session: Session, step: Step) -> bool:
         for client in request.holders
         if not client.link.closed and (not client.is_neighbour or client in request.acknowledged_by)
     ]
-    # A requester that is away makes the more telling case.
+    # A requester that is away is the more interesting case.
     candidates = [each for each in candidates if not each[0].owner.client] or candidates
     if not candidates:
         return False
     request, responder = candidates[step.number % len(candidates)]
-    if not request.owner.client and len(session.stock.possible) >= session.mode.most_stored:
+    if not request.owner.client and len(session.model_store.possible) >= session.mode.most_stored:
         return False
     message, serial = (*step.messages, Message())[0], len(session.items) + 1
     packet = responder.response(request.holders[responder], payload_of(message, serial))
     if message.length > len(packet.response_destination or "") + 99:
         padded(session, packet, message.length)
-    if any(key_of(each.packet) == key_of(packet) for each in session.stock.possible):
+    if any(key_of(each.packet) == key_of(packet) for each in session.model_store.possible):
         return False
-    response = Item(packet, request.owner, serial, Fate("REQ-2", "it has had it"), request=request)
+    response = Item(
+        packet, request.owner, serial, Explanation("REQ-2", "it has had it"), request=request
+    )
     response.earliest_end, response.latest_end = request.earliest_end, request.latest_end
     session.items.append(response)
-    session.fresh = [response]
+    session.just_published = [response]
     payload = f" with {message.payload} payload" * (message.payload != "text")
     session.tell(f"{responder.name} answers item {request.serial}{payload}")
     await session.transmit(responder, step, packet)
@@ -46,11 +48,11 @@ async def respond(session: Session, step: Step) -> bool:
         await stored.admit(session, [response])
         return True
     crosses = requester.is_neighbour or responder.is_neighbour
-    has_namesake = any(
+    shares_its_number = any(
         each is not request and each.packet.packet_id == packet.packet_id
         for each in session.requests
     )
-    rule = "MESH-7" if crosses else "REQ-3" if has_namesake else "REQ-2"
+    rule = "MESH-7" if crosses else "REQ-3" if shares_its_number else "REQ-2"
     seen = await deliveries.receive(session, requester, response, rule, "response")
     if requester.is_neighbour:
         is_same = seen.response_destination == request.packet.response_destination
@@ -66,7 +68,7 @@ async def cancel(session: Session, step: Step) -> bool:
         if request.owner.client
         and (
             request.state in ("sent", "relayed")
-            or (request.state == "stored" and session.stock.surely_has(request))
+            or (request.state == "stored" and session.model_store.surely_has(request))
         )
     ]
     if not candidates:
@@ -89,8 +91,10 @@ async def cancel(session: Session, step: Step) -> bool:
                 await client.expect_cancel(seen)
     if request.state == "stored":
         session.coverage.rules.add("REQ-5")
-        for other in session.stock.possible:
-            other.fate = Fate("REQ-5", KEPT) if other.packet.request else other.fate
-        session.stock.remove([request], Fate("REQ-5", "it was canceled"))
+        for other in session.model_store.possible:
+            other.explanation = (
+                Explanation("REQ-5", KEPT) if other.packet.request else other.explanation
+            )
+        session.model_store.remove([request], Explanation("REQ-5", "it was canceled"))
     session.advance(request, "cancel", "ended")
     return True

@@ -1,4 +1,4 @@
-"""The oracle's hands and eyes: sending a step's bytes, and knowing when its effects are all in."""
+"""The oracle's connections: sending a step's bytes, and knowing when all its effects have come."""
 
 import asyncio
 import contextlib
@@ -20,12 +20,12 @@ from tbus.conformance.transport.listener import Listener
 
 from ...engine.outcome import Coverage, Observation, PlayMode, Violation
 from ..script import Script, Step, spelled_out
-from .state import Item, Key, Party
+from .state import Item, Key, Peer
 from .store import Store
 
 T = TypeVar("T")
 
-_CAREFUL_LIFE = 60
+_CAREFUL_TIMEOUT = 60
 _CUT_PAUSE = 0.001
 _BYTES_A_PACKET = 500  # what a packet costs a broker, as if it were so much more payload
 _NEIGHBOUR_IDS = 200
@@ -43,19 +43,19 @@ class Session(Bus):
             self.namespace = wire.SYSTEM_TOPIC_PREFIX + self.namespace
         self.script = script
         self.coverage = coverage
-        self.parties: dict[str, Party] = {}
+        self.peers_by_name: dict[str, Peer] = {}
         self.items: list[Item] = []
         self.requests: list[Item] = []
-        self.stock = Store()
+        self.model_store = Store()
         self.story: list[str] = []  # a line for each step that was played
         self.observations: list[Observation] = []
-        self.fresh: list[Item] = []  # what the step in hand has published
-        self.mail: dict[Client, dict[Key, list[wire.Publish]]] = {}
+        self.just_published: list[Item] = []  # what the current step has published
+        self.unclaimed: dict[Client, dict[Key, list[wire.Publish]]] = {}
         self.is_over = False  # the rules no longer say what state the broker is in
         self.sure_until = math.inf  # when the first item that is taken to be alive may expire
-        self.rounds: int | None = None  # how far the workload in hand has come
-        self.hears_junk = False
-        self.is_suspect = True  # until the script has ended as the oracle expected
+        self.rounds: int | None = None  # how far the current workload has come
+        self.hears_bad_traffic = False
+        self.needs_clean_up = True  # until the script has ended as the oracle expected
         self.began = time.monotonic()
         self._marker_topic = f"{target.topic_prefix}{self.namespace}~"
         self._markers = itertools.count(1)
@@ -63,7 +63,7 @@ class Session(Bus):
 
     @property
     def item_timeout(self) -> int:
-        return _CAREFUL_LIFE if self.careful else self.target.item_timeout
+        return _CAREFUL_TIMEOUT if self.careful else self.target.item_timeout
 
     @property
     def slack(self) -> float:
@@ -72,14 +72,14 @@ class Session(Bus):
     def wait_seconds(self, within: float | None) -> float:
         if self.careful:
             return super().wait_seconds(within) + self._busy_seconds
-        load = sum(len(item.packet.payload) + _BYTES_A_PACKET for item in self.fresh)
+        load = sum(len(item.packet.payload) + _BYTES_A_PACKET for item in self.just_published)
         return self.reply_seconds(load) - self.target.timeout + self._busy_seconds
 
     @property
     def _busy_seconds(self) -> float:
-        """What a slow broker needs for the step in hand and its markers, twice over."""
+        """What a slow broker needs for the current step and its markers, twice over."""
         pace = self.target.pace
-        return 2 * pace.is_slow * pace.packet_seconds * (len(self.fresh) + 4)
+        return 2 * pace.is_slow * pace.packet_seconds * (len(self.just_published) + 4)
 
     @property
     def bystander(self) -> Client:
@@ -88,14 +88,14 @@ class Session(Bus):
         return self._bystander
 
     def _unique(self, name: str) -> str:
-        return name if name in self.parties else super()._unique(name)
+        return name if name in self.peers_by_name else super()._unique(name)
 
     def is_ours(self, text: str) -> bool:
         return self.plain_namespace in text.lower()
 
-    def online(self, *, neighbours: bool | None = None) -> list[Party]:
-        connected = [party for party in self.parties.values() if party.client]
-        return [party for party in connected if neighbours in (None, party.is_neighbour)]
+    def online(self, *, neighbours: bool | None = None) -> list[Peer]:
+        connected = [peer for peer in self.peers_by_name.values() if peer.client]
+        return [peer for peer in connected if neighbours in (None, peer.is_neighbour)]
 
     def topic(self, name: str) -> str:
         return self.bystander.topic(spelled_out(name))
@@ -130,10 +130,10 @@ class Session(Bus):
         if not holds:
             raise Violation(rule, check, Breach(expected, describe(got)))
 
-    def heeds(self, should: str) -> bool:
+    def checks_should(self, should: str) -> bool:
         return should not in self.mode.waived
 
-    def advise(
+    def require_should(
         self,
         holds: object,
         should: str,
@@ -142,8 +142,8 @@ class Session(Bus):
         observed: str,
         symptom: Symptom = Symptom.WRONG,
     ) -> None:
-        """Check a SHOULD rule, unless the broker is known to break it."""
-        if not holds and self.heeds(should):
+        """Check a SHOULD rule, unless the broker is already known to break it."""
+        if not holds and self.checks_should(should):
             raise Violation(should, check, Breach(expected, observed, symptom))
 
     async def need(
@@ -154,7 +154,7 @@ class Session(Bus):
         check: str,
         what: Callable[[], str],
     ) -> T:
-        """What `found` gives, which is almost always there already."""
+        """Wait for `found` to return something. It almost always does so at once."""
         self.coverage.rules.add(rule)
         value = found()
         if value is None:
@@ -213,9 +213,9 @@ class Session(Bus):
     async def open(self) -> None:
         with self.checking("CONN-1", "connack"):
             self._bystander = await self.client("bystander")
-        await self.enrol(self._bystander)
+        await self.subscribe_to_markers(self._bystander)
 
-    async def enrol(self, client: Client) -> None:
+    async def subscribe_to_markers(self, client: Client) -> None:
         with self.checking("SUB-1", "suback"):
             await client.subscribe(Verbatim(self._marker_topic))
 
@@ -224,7 +224,7 @@ class Session(Bus):
         if sender and sender is not self.bystander:
             for each in (True, False) if priority else (False,):
                 await self._marker(sender, [self.bystander], priority=each)
-        await self._marker(self.bystander, [party.online for party in self.online()])
+        await self._marker(self.bystander, [peer.online for peer in self.online()])
         if time.monotonic() > self.sure_until:
             raise Inconclusive("a Timeout ran out in the middle of a step")
         if self.careful:
@@ -256,14 +256,14 @@ class Session(Bus):
         if not self.online():
             with self.checking("CONN-1", "connack"):
                 other = await self.client("witness")
-            await self.enrol(other)
+            await self.subscribe_to_markers(other)
             await self._marker(self.bystander, [other])
             await other.leave()
         else:
             await self.fence(None)
 
     async def spare_listener(self) -> Listener:
-        """Taken in turn from a ring, so that an id rests long before it is used again."""
+        """Taken in turn from a ring, so that a long time passes before an id is used again."""
         ring = self.target.listeners.ring
         ring.append(ring.popleft() if len(ring) >= _NEIGHBOUR_IDS else await self.listener())
         return ring[-1]
@@ -272,23 +272,23 @@ class Session(Bus):
         """Leave nothing behind in the broker."""
         try:
             if self._bystander and (
-                self.stock.most or self.changed_memory_limit or self.is_suspect
+                self.model_store.most or self.changed_memory_limit or self.needs_clean_up
             ):
-                for party in self.online():
-                    party.online.may_have_stored = True
+                for peer in self.online():
+                    peer.online.may_have_stored = True
                 await self.clean_up(stored=True)
         finally:
             self.close()
         if self.target.fails_on_neighbour_loss:
-            await asyncio.sleep(0.02)  # the next script must not meet the loss
+            await asyncio.sleep(0.02)  # it must notice the loss before the next script
 
-    def is_noise(self, packet: wire.Packet) -> bool:
+    def is_unrelated(self, packet: wire.Packet) -> bool:
         """A marker, or whatever else has a topic that is not one of the script's."""
         topic = getattr(packet, "topic", None) or getattr(packet, "topic_filter", None)
         return topic is not None and f"{self.plain_namespace}/" not in topic.lower()
 
-    async def linger(self, found: Callable[[], Any]) -> None:
-        """Give the broker as long for something that only a SHOULD asks as is cheap."""
+    async def wait_briefly(self, found: Callable[[], Any]) -> None:
+        """For something that only a SHOULD asks, and that is not worth a full wait."""
         await self.poll(lambda: found() or None, self.slack)
 
     async def wait_as_if_due(self, found: Callable[[], Any]) -> None:

@@ -32,14 +32,14 @@ def matching_rule(topic_filter: str) -> str:
 
 
 @dataclass(eq=False)
-class Party:
-    """A client or a posed neighbour, through all its connections."""
+class Peer:
+    """A client or a simulated neighbour, through all its connections."""
 
     name: str
     client_id: str = ""
     client: Client | None = None
     listener: Listener | None = None
-    # How often each filter was subscribed. 0: it may be left over from a double (SUB-8).
+    # How often each filter was subscribed. 0: it may be left from a second SUBSCRIBE (SUB-8).
     filters: dict[str, int] = field(default_factory=dict)
     # Filters that it does not hold, with the rule that says so.
     ended: dict[str, str] = field(default_factory=dict)
@@ -64,15 +64,15 @@ class Party:
         return [count for each, count in self.filters.items() if match(each, topic)] == [1]
 
 
-class Fate(NamedTuple):
-    """Why an item may not come out of the store."""
+class Explanation(NamedTuple):
+    """The rule to blame if an item comes out of the store, or stays in it, when it should not."""
 
     rule: str
     why: str
 
 
-_NOT_STORED = Fate("STORE-2", "it was not to be stored")
-KEPT = "it is kept"  # as a fate's `why`: the rule is one that promises to spare the item
+_NOT_STORED = Explanation("STORE-2", "it was not to be stored")
+KEPT = "it is kept"  # as an explanation's `why`: the rule is one that promises to spare the item
 
 Key = tuple[str | None, bytes, int | None]
 
@@ -87,9 +87,9 @@ class Item:
     """A message, request or response. A response's owner is its requester."""
 
     packet: wire.Publish
-    owner: Party
+    owner: Peer
     serial: int
-    fate: Fate = _NOT_STORED
+    explanation: Explanation = _NOT_STORED
     # A request's state in the life cycle, or "unknown" once a FREE choice decides it.
     state: str = "new"
     # The connections that got it, and how each saw it.

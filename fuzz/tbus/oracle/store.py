@@ -1,59 +1,61 @@
-"""The broker's store, as every content that the rules allow it to have."""
+"""A model of the broker's store: every set of items that the rules allow it to hold now."""
 
 from collections.abc import Callable, Iterable
 
 from tbus.codec import wire
 
-from .state import Fate, Item
+from .state import Explanation, Item
 
-World = frozenset[Item]
+Contents = frozenset[Item]
 
 
 class Store:
     def __init__(self) -> None:
-        self.worlds: set[World] = {frozenset()}
+        self.possibilities: set[Contents] = {frozenset()}
         self.limit = wire.DEFAULT_MEMORY_LIMIT
         self.has_overflowed = False
 
     @property
     def possible(self) -> list[Item]:
-        return sorted(frozenset().union(*self.worlds), key=lambda item: item.serial)
+        return sorted(frozenset().union(*self.possibilities), key=lambda item: item.serial)
 
     @property
     def most(self) -> int:
-        return max(map(len, self.worlds))
+        return max(map(len, self.possibilities))
 
     def surely_has(self, item: Item) -> bool:
-        return all(item in world for world in self.worlds)
+        return all(item in contents for contents in self.possibilities)
 
     def may_have(self, item: Item) -> bool:
-        return any(item in world for world in self.worlds)
+        return any(item in contents for contents in self.possibilities)
 
     def add(self, item: Item) -> None:
-        """If the store is full, any item of the lowest priority may give way (STORE-5)."""
-        self.worlds = {after for world in self.worlds for after in self._fitted(world | {item})}
+        """If the store is full, any item of the lowest priority may be evicted (STORE-5)."""
+        self.possibilities = {
+            after for contents in self.possibilities for after in self._fitted(contents | {item})
+        }
 
-    def _fitted(self, world: World) -> list[World]:
-        if len(world) <= self.limit:
-            return [world]
+    def _fitted(self, contents: Contents) -> list[Contents]:
+        if len(contents) <= self.limit:
+            return [contents]
         self.has_overflowed = True
-        lowest = min(item.packet.priority for item in world)
-        victims = [item for item in world if item.packet.priority == lowest]
+        lowest = min(item.packet.priority for item in contents)
+        victims = [item for item in contents if item.packet.priority == lowest]
         for item in victims:
-            item.fate = Fate("STORE-4", "the store had no place for it")
-        return [world - {item} for item in victims]
+            item.explanation = Explanation("STORE-4", "the store had no room for it")
+        return [contents - {item} for item in victims]
 
-    def remove(self, items: Iterable[Item], fate: Fate) -> None:
+    def remove(self, items: Iterable[Item], explanation: Explanation) -> None:
         gone = frozenset(items)
-        self.worlds = {world - gone for world in self.worlds}
+        self.possibilities = {contents - gone for contents in self.possibilities}
         for item in gone:
-            item.fate = fate
+            item.explanation = explanation
 
     def maybe_remove(self, item: Item) -> None:
-        self.worlds |= {world - {item} for world in self.worlds}
+        self.possibilities |= {contents - {item} for contents in self.possibilities}
 
-    def allows(self, fits: Callable[[World], bool]) -> bool:
-        return any(map(fits, self.worlds))
+    def allows(self, fits: Callable[[Contents], bool]) -> bool:
+        return any(map(fits, self.possibilities))
 
-    def learn(self, fits: Callable[[World], bool]) -> None:
-        self.worlds = set(filter(fits, self.worlds))
+    def learn(self, fits: Callable[[Contents], bool]) -> None:
+        self.possibilities = set(filter(fits, self.possibilities))

@@ -1,4 +1,4 @@
-"""Setting a batch of PUBLISH packets that arrived against the batch that was sent."""
+"""Comparing a batch of PUBLISH packets that arrived with the batch that was sent."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,7 @@ def check_same(
     *,
     is_live: bool,
 ) -> tuple[list[wire.Publish], list[wire.Publish]]:
-    """Gives what `name` has seen, in the order of `sent`, and what it has not seen."""
+    """Returns what `name` has seen, in the order of `sent`, and what it has not seen."""
     wanted = list(map(content, sent))
     if wanted == list(map(content, seen)):
         return seen, []

@@ -17,7 +17,7 @@ from tbus.conformance.suites.tbus.harness.bus import KEEP_ALIVE
 from ...engine.outcome import Violation
 from ..oracle.endings import ENDINGS
 from ..script import Option
-from . import calls
+from . import exchanges
 from .comparing import check_same
 from .stream import Stream
 from .workload import Workload
@@ -61,7 +61,7 @@ class _Flood:
         with self._pinging(publisher if has(Option.KEEP_ALIVE) else None):
             if self.how != "prompt":
                 reader.stall()
-            self._pour(publishers)
+            self._send_all(publishers)
             chatter = await self._chatter(reader)
             if self.how != "prompt":
                 await self._hold(reader, publishers, pair)
@@ -69,7 +69,7 @@ class _Flood:
                 await work.leave(publishers.pop(0), work.step.ending)
             if self.how == "leaves":
                 await work.leave(reader, work.step.ending)
-            # One that keeps its socket holds the broker up as before, until that has noticed.
+            # A reader that leaves its socket open blocks the broker until the broker notices.
             if not (self.how == "leaves" and await self._is_gone(reader)):
                 reader.resume()
             stays = self.how in ("prompt", "late", "abandoned")
@@ -81,11 +81,11 @@ class _Flood:
         if stays and not reader.closed:
             await self._check_chatter(reader, chatter)
         elif not reader.is_neighbour:
-            await calls.check_served(work, await work.client("successor", reader.id), pair[0])
+            await exchanges.check_served(work, await work.client("successor", reader.id), pair[0])
         if self.how == "abandoned":
             await self._await_quiet(reader)  # the ending waits behind what the broker has not read
             await work.client("successor", publisher.id)
-        await calls.check_served(work, *pair)
+        await exchanges.check_served(work, *pair)
 
     async def _reader(self) -> Stream:
         if self.work.has(Option.NEIGHBOUR):
@@ -96,7 +96,7 @@ class _Flood:
         await self.work.subscribe(reader, [self.topic])
         return reader
 
-    def _pour(self, publishers: list[Stream]) -> None:
+    def _send_all(self, publishers: list[Stream]) -> None:
         work, step = self.work, self.work.step
         a_batch = max(1, _BULK_BYTES * step.repeat // self.size)
         for publisher in publishers:
@@ -136,10 +136,10 @@ class _Flood:
             await asyncio.sleep(0.25 if work.session.careful else 0.04)
         # Everything is forwarded to a neighbour, so one that stalls may slow every publisher.
         is_promised = self.size <= wire.STALLED_READER_BYTES * 1.01 and not reader.is_neighbour
-        self.serves_others = is_promised and work.session.heeds("MSG-7")
+        self.serves_others = is_promised and work.session.checks_should("MSG-7")
         if self.serves_others:
             try:
-                await calls.check_served(work, *pair)
+                await exchanges.check_served(work, *pair)
             except Violation as violation:
                 violation.rule = "MSG-7"
                 raise
@@ -148,11 +148,11 @@ class _Flood:
         seconds = latest_timeout(_SHORT_KEEP_ALIVE) if self.how == "silent" else work.step.seconds
         await asyncio.sleep(began + seconds - time.monotonic())
         if work.step.seconds:
-            await self._pour_again(publishers[0], pair)
+            await self._send_more(publishers[0], pair)
         if self.how == "silent":
             await work.leave(await work.client("successor", reader.id))
 
-    async def _pour_again(self, publisher: Stream, pair: tuple[Stream, Stream]) -> None:
+    async def _send_more(self, publisher: Stream, pair: tuple[Stream, Stream]) -> None:
         """Later traffic may be given buffers that still wait for the stalled reader."""
         work, topic = self.work, self.work.topic("other")
         work.publish(publisher, more := [work.item(self.topic) for _ in range(2)])
@@ -161,7 +161,7 @@ class _Flood:
             await work.subscribe(pair[1], [topic])
             try:
                 for _ in range(work.target.pace.affordable(_CHATTER, 0.3)):
-                    await calls.deliver(work, *pair, [work.item(topic)], "MSG-7")
+                    await exchanges.deliver(work, *pair, [work.item(topic)], "MSG-7")
             except Violation as violation:
                 violation.rule = "MSG-2" if violation.check == "content" else "MSG-7"
                 raise
@@ -180,25 +180,25 @@ class _Flood:
 
         work.session.coverage.rules.add("MSG-3")
         expected = "once the load is over, the publisher is served again"
-        if not await work.lasts(publisher, is_served):
+        if not await work.wait_for(publisher, is_served):
             if self.longest_gap > _SHORT_KEEP_ALIVE / 2:
                 raise Inconclusive("this machine was too slow to keep the publisher alive")
-            raise work.absence(publisher, "MSG-3", "resumed", expected)
+            raise work.missing_packet(publisher, "MSG-3", "resumed", expected)
         if receiver.closed and not (may_be_cut and self.how != "prompt"):
-            raise work.absence(receiver, "MSG-3", "cut", "one that reads stays connected")
+            raise work.missing_packet(receiver, "MSG-3", "cut", "one that reads stays connected")
 
     async def _is_gone(self, reader: Stream) -> bool:
         if reader.closed or not self.serves_others:
             return False
         await asyncio.sleep(self.work.session.slack)
-        successor, connack = await self.work.knock("successor", reader.id)
+        successor, connack = await self.work.try_connect("successor", reader.id)
         await self.work.leave(successor)
         return not connack.reason
 
     async def _await_quiet(self, reader: Stream) -> None:
         received = None
         while received != (received := reader.bytes_received):
-            await asyncio.sleep(self.work.patience if self.work.session.careful else 0.03)
+            await asyncio.sleep(self.work.stall_limit if self.work.session.careful else 0.03)
 
     def _check_arrivals(self, receiver: Stream) -> None:
         stamps = {

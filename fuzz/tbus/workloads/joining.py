@@ -10,7 +10,7 @@ from tbus.conformance.transport.spawn import SpawnedServer
 
 from ...engine.outcome import Violation
 from ..script import Option
-from . import calls
+from . import exchanges
 from .own_brokers import own_launcher, start
 from .stream import Stream
 from .workload import Workload
@@ -24,7 +24,7 @@ async def _client_of(work: Workload, broker: SpawnedServer, name: str) -> Stream
 
 
 async def _are_linked(work: Workload, sender: Stream, receiver: Stream) -> bool:
-    deadline = time.monotonic() + 2 * work.patience
+    deadline = time.monotonic() + 2 * work.stall_limit
     receiver.markers.clear()
     while not receiver.markers and time.monotonic() < deadline:
         work.mark(sender, receiver)
@@ -38,7 +38,7 @@ async def _settle(work: Workload, sender: Stream, clients: list[Stream]) -> None
             await work.settle(sender, client)
 
 
-async def _trade(work: Workload, one: Stream, other: Stream, clients: list[Stream]) -> None:
+async def _exchange(work: Workload, one: Stream, other: Stream, clients: list[Stream]) -> None:
     base, count = work.topic(work.payload().decode()), range(min(work.step.repeat, 200))
     news, service, shelf = (f"{base}/{each}" for each in ("news", "service", "shelf"))
     listeners = [each for each in clients if each is not one]
@@ -51,24 +51,24 @@ async def _trade(work: Workload, one: Stream, other: Stream, clients: list[Strea
     for listener in listeners:
         await work.expect(listener, messages, "MESH-2")
     sent = [work.item(service, each, request_id=each + 1) for each in count]
-    seen = await calls.deliver(work, one, other, sent, "MESH-5")
+    seen = await exchanges.deliver(work, one, other, sent, "MESH-5")
     await _settle(work, other, clients)
-    await calls.answer(work, other, one, seen[::2], "MESH-7")
-    await calls.cancel(work, one, other, sent[1::2], seen[1::2], "MESH-8")
+    await exchanges.answer(work, other, one, seen[::2], "MESH-7")
+    await exchanges.cancel(work, one, other, sent[1::2], seen[1::2], "MESH-8")
 
     work.publish(one, kept := [work.item(shelf, each, is_kept=True) for each in count])
     await _settle(work, one, clients)
-    await calls.fetch(work, other, shelf, kept, "MESH-6")
+    await exchanges.fetch(work, other, shelf, kept, "MESH-6")
     await _settle(work, other, clients)
     await asyncio.sleep(work.target.slack)
-    await calls.fetch(work, other, shelf, [], "MESH-3")
+    await exchanges.fetch(work, other, shelf, [], "MESH-3")
     await _settle(work, other, clients)
     for listener in listeners:
         await work.expect_nothing(listener, one, "MESH-2", "it has had all that was due")
 
 
 async def _listen_only(work: Workload, clients: list[Stream]) -> None:
-    """Only the first broker sends, so those that dialled it have to keep their links alive."""
+    """Only the first broker sends, so those that joined it have to keep their links alive."""
     work.session.tell(f"for {work.step.seconds} s, only the client of A publishes")
     (first, *listeners), topic = clients, work.topic("idle")
     for listener in listeners:
@@ -101,19 +101,19 @@ async def run(work: Workload) -> None:
                 for sender, receiver in ((client, newest), (newest, client)):
                     if not await _are_linked(work, sender, receiver):
                         expected = f"{receiver.name} gets a message from {sender.name}"
-                        raise work.absence(receiver, "MESH-1", "joined", expected)
+                        raise work.missing_packet(receiver, "MESH-1", "joined", expected)
             clients.append(newest)
         if work.step.seconds:
             await _listen_only(work, clients)
         work.session.tell(f"each client sends the others {work.step.repeat} items of each kind")
         for one, other in itertools.permutations(clients, 2):
-            await _trade(work, one, other, clients)
-        if work.session.heeds("MESH-10") and not work.target.fails_on_neighbour_loss:
+            await _exchange(work, one, other, clients)
+        if work.session.checks_should("MESH-10") and not work.target.fails_on_neighbour_loss:
             work.session.tell("broker A stops")
             await launcher.servers.pop(0).stop()
             await asyncio.sleep(wire.RELEASE_SECONDS / 4)
             try:
-                await _trade(work, clients[1], clients[2], clients[1:])
+                await _exchange(work, clients[1], clients[2], clients[1:])
             except Violation as violation:
                 violation.rule = "MESH-10"
                 raise

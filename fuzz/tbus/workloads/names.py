@@ -1,7 +1,7 @@
-"""Special values in each role, or many plain ones at once: as topics, client ids and payloads.
+"""Special values as topics, client ids and payloads, or many ordinary ones at once.
 
-The names are shared out between two parties in turn. So names that a broker takes for the same,
-which stand next to each other in the dictionary, cross over to the wrong one.
+Two clients take the names in turn. Names that a broker might confuse stand next to each other in
+the dictionary, so if it does confuse them, a message reaches the wrong client.
 """
 
 import asyncio
@@ -15,11 +15,11 @@ from tbus.conformance.engine.outcome import Breach
 from ...engine.outcome import Violation
 from ..oracle.state import Match, match
 from ..script import Option, spelled_out
-from . import calls
+from . import exchanges
 from .stream import Stream
 from .workload import Workload
 
-PLACES = ("%s", "x/%s", "%s/y")  # of a word in a topic
+POSITIONS = ("%s", "x/%s", "%s/y")  # of a word in a topic
 _WINDOW = 200
 _FEW = 100  # a broker that bounds its memory still takes so many short filters (SUB-1)
 _SHORT = 1000
@@ -52,7 +52,7 @@ class _Topics:
         self.is_wild = work.has(Option.WILDCARD)
 
     def base(self, word: str) -> str:
-        name = PLACES[self.work.step.number % len(PLACES)] % word
+        name = POSITIONS[self.work.step.number % len(POSITIONS)] % word
         return spelled_out(name) if self.work.has(Option.BARE) else self.work.topic(name)
 
     async def subscribe(self, stream: Stream, bases: Sequence[str]) -> None:
@@ -99,7 +99,7 @@ class _Topics:
     async def take(self, stream: Stream, items: list[wire.Publish], rule: str) -> None:
         due = [each for each in items if self.matches(stream, cast(str, each.topic))]
         seen = await self.work.expect(stream, due, rule, is_live=rule != "STORE-1")
-        await calls.answer(self.work, stream, self.publisher, seen)
+        await exchanges.answer(self.work, stream, self.publisher, seen)
         await self.work.expect_nothing(stream, self.publisher, rule, "none of its filters matches")
 
     async def publish(self, bases: Sequence[str], rule: str) -> None:
@@ -116,7 +116,7 @@ async def _topics(work: Workload) -> None:
     bases = list(dict.fromkeys(map(topics.base, work.step.words)))
     bases = [each for each in bases if not (work.has(Option.BARE) and each[:1] in ("", "$"))]
     if work.step.words:
-        shape = PLACES[work.step.number % len(PLACES)] % "WORD" + "/#" * topics.is_wild
+        shape = POSITIONS[work.step.number % len(POSITIONS)] % "WORD" + "/#" * topics.is_wild
         _tell(work, f"a and b subscribe to {shape!a} and are published to, each word in turn")
         await topics.subscribe(one, bases[::2])
         await topics.subscribe(other, bases[1::2])
@@ -145,14 +145,16 @@ async def _topics(work: Workload) -> None:
 
 
 async def _clients(work: Workload) -> None:
-    """All are connected at once, hear one topic, and use one PacketId."""
+    """All are connected at once, subscribe to one topic, and use one PacketId."""
     publisher, everyone, service = (
         await work.client("publisher"),
         work.topic("all"),
         work.topic("s"),
     )
-    is_afar = work.has(Option.NEIGHBOUR)
-    responder = await (work.neighbour() if is_afar else work.subscriber(service, name="responder"))
+    via_neighbour = work.has(Option.NEIGHBOUR)
+    responder = await (
+        work.neighbour() if via_neighbour else work.subscriber(service, name="responder")
+    )
     await work.settle(responder)
     prefix = "" if work.has(Option.BARE) else work.session.client_id("")
     clients = []
@@ -168,20 +170,24 @@ async def _clients(work: Workload) -> None:
 
     async def ask(client: Stream) -> wire.Publish:
         request = work.item(service, request_id=1)
-        return (await calls.deliver(work, client, responder, [request], "REQ-1"))[0]
+        return (await exchanges.deliver(work, client, responder, [request], "REQ-1"))[0]
 
     async def tell_all(listeners: list[Stream]) -> None:
         work.publish(publisher, news := [work.item(everyone)])
-        for client in [*listeners, *[responder] * is_afar]:
+        for client in [*listeners, *[responder] * via_neighbour]:
             await work.expect(client, news, "MSG-1")
 
     await tell_all(clients)
     for start in range(0, len(clients), group := max(1, min(work.most_stored, 16))):
         seen = [await ask(client) for client in clients[start : start + group]]
         for client, request in zip(clients[start:], seen, strict=False):
-            await calls.answer(work, responder, client, [request], "MESH-7" if is_afar else "REQ-3")
+            await exchanges.answer(
+                work, responder, client, [request], "MESH-7" if via_neighbour else "REQ-3"
+            )
 
-    leavers = clients[::2][: work.most_stored * work.has(Option.STORED) * (not is_afar)][:_FEW]
+    leavers = clients[::2][: work.most_stored * work.has(Option.STORED) * (not via_neighbour)][
+        :_FEW
+    ]
     seen = [await ask(client) for client in leavers]
     for client in leavers:
         await work.leave(client)
@@ -215,24 +221,24 @@ async def _payloads(work: Workload) -> None:
             item.payload = payload
         return items
 
-    await calls.deliver(work, a, b, carrying(topic), "MSG-2")
-    seen = await calls.deliver(work, a, b, carrying(topic, asks=True), "MSG-2")
+    await exchanges.deliver(work, a, b, carrying(topic), "MSG-2")
+    seen = await exchanges.deliver(work, a, b, carrying(topic, asks=True), "MSG-2")
     responses = [work.response(each) for each in seen]
     for response, request in zip(responses, seen, strict=True):
         response.payload = request.payload
-    await calls.deliver(work, b, a, responses, "MSG-2")
+    await exchanges.deliver(work, b, a, responses, "MSG-2")
     if work.has(Option.STORED) and work.most_stored:
         for batch in _batches(carrying(shelf, is_kept=True), work.most_stored):
             work.publish(a, batch)
             await work.settle(a)
-            await calls.fetch(work, b, shelf, batch)
+            await exchanges.fetch(work, b, shelf, batch)
 
 
 async def _strays(work: Workload) -> None:
     """Well-formed packets about things that do not exist. The sender may be cut off."""
     _tell(work, "a peer answers, cancels and acknowledges what does not exist, naming")
     a, b = await work.client("a"), await work.client("b")
-    is_afar, stranger = work.has(Option.NEIGHBOUR), None
+    via_neighbour, stranger = work.has(Option.NEIGHBOUR), None
     for number, word in enumerate(map(spelled_out, work.step.words)):
         own = work.topic(word)
         name = word if work.has(Option.BARE) else own
@@ -248,17 +254,17 @@ async def _strays(work: Workload) -> None:
             wire.Bulk(packets=[]),
         ]
         if stranger is None or stranger.closed:
-            stranger = await (work.neighbour() if is_afar else work.client("stranger"))
+            stranger = await (work.neighbour() if via_neighbour else work.client("stranger"))
         # Each comes first in turn, as the connection may not outlive it.
         turn = number % len(packets)
         work.send(stranger, [*packets[turn:], *packets[:turn], wire.Pingreq()])
         pongs = stranger.replies[wire.Pingresp]
-        await work.session.linger(lambda: pongs or stranger.closed)  # noqa: B023
+        await work.session.wait_briefly(lambda: pongs or stranger.closed)  # noqa: B023
         pongs.clear()
     try:
-        await calls.check_served(work, a, b)
+        await exchanges.check_served(work, a, b)
     except Violation as violation:
-        violation.rule = "MESH-10" if is_afar else "WIRE-5"
+        violation.rule = "MESH-10" if via_neighbour else "WIRE-5"
         raise
 
 

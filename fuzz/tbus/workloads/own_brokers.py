@@ -1,4 +1,4 @@
-"""Brokers that a workload starts with flags of its own, which the command need not know."""
+"""Brokers that a workload starts with more flags, which the --spawn command may not support."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -35,8 +35,8 @@ def _exit_of(work: Workload, broker: SpawnedServer, violation: Violation) -> Exc
         e.what is EventKind.RECEIVED and e.connection.subject == broker.address for e in events
     ):
         return Skip(f"with {' '.join(broker.flags[:1])}, the --spawn command {broker.ending}")
-    last_words = broker.stderr.strip().rpartition("\n")[2][:200]
-    breach = Breach("the broker keeps serving", f"it {broker.ending} ({last_words})")
+    last_output = broker.stderr.strip().rpartition("\n")[2][:200]
+    breach = Breach("the broker keeps serving", f"it {broker.ending} ({last_output})")
     return Violation(violation.rule, "exit", breach)
 
 

@@ -165,8 +165,8 @@ class Stream(asyncio.Protocol):
         self._session.wake()
 
     def ending(self) -> str:
-        farewell = "".join(f", after {describe(each)}" for each in self.replies[wire.Disconnect])
-        return f"the broker closed the connection of {self.name}{farewell}"
+        disconnects = "".join(f", after {describe(each)}" for each in self.replies[wire.Disconnect])
+        return f"the broker closed the connection of {self.name}{disconnects}"
 
 
 # An extension's codec has classes of its own.

@@ -31,7 +31,7 @@ _LONG_LIFE = 3600
 _MOST_STORED = 400  # at once, which leaves room below the default limit
 _MOST_RECORDED = 8 << 20
 _ENOUGH_ROUNDS = 10
-_LEAST_PATIENCE = 0.3
+_SHORTEST_STALL_LIMIT = 0.3
 _BYTES_A_SECOND = 1 << 20  # that the slowest broker moves
 _MOST_BYTE_SECONDS = 4
 _REFUSED = wire.ConnackReason
@@ -72,7 +72,7 @@ class Workload:
         self.session.story[-1] = line + f" ({', '.join(details)})" * bool(details)
 
     def windows(self, most: int, story: str) -> Iterator[range]:
-        """The step's rounds, in batches that no broker may shed (MSG-3), while time lasts."""
+        """The step's rounds, while time lasts, in batches that a broker may not drop (MSG-3)."""
         a_round = self.step.size + self.has(Option.GROWING) * self.step.repeat
         a_round += len(self.topic(self.step.name)) + 20
         most = min(most, wire.SLOWEST_READER_BYTES // a_round)
@@ -85,7 +85,7 @@ class Workload:
             yield range(start, stop)
 
     def _has_time(self, done: int) -> bool:
-        """Limits are powers of two, so it is no use to go on unless the next can be passed."""
+        """Limits tend to be powers of two, so go on only if there is time to pass the next."""
         spent, goal = time.monotonic() - self.began, min(1 << done.bit_length(), self.step.repeat)
         is_just_past = done <= (1 << done.bit_length() - 1) + _MOST_STORED
         return spent * (1 if is_just_past else goal / done) < self.session.mode.budget
@@ -174,7 +174,9 @@ class Workload:
         self.streams.append(stream)
         return stream
 
-    def hello(self, stream: Stream, *, clean_start: bool = True, seconds: int = KEEP_ALIVE) -> None:
+    def send_connect(
+        self, stream: Stream, *, clean_start: bool = True, seconds: int = KEEP_ALIVE
+    ) -> None:
         packet = wire.Connect(
             clean_start=clean_start,
             broker_connect=stream.is_neighbour,
@@ -189,15 +191,15 @@ class Workload:
             raise wrong("CONN-1", "connack-first", "CONNACK first", stream.first)
         return connack
 
-    async def knock(
-        self, name: str, client_id: str | None = None, *, until_not: int = -1, **hello: Any
+    async def try_connect(
+        self, name: str, client_id: str | None = None, *, until_not: int = -1, **options: Any
     ) -> tuple[Stream, wire.Connack]:
-        """Connect, and try again for as long as a broker may take to free an id or a place."""
+        """Connect, and try again for as long as a broker may take to free an id or a slot."""
         deadline, pause = time.monotonic() + wire.RELEASE_SECONDS + self.target.slack, 0.0
         while True:
             is_last = time.monotonic() > deadline
             stream = await self.socket(name, client_id)
-            self.hello(stream, **hello)
+            self.send_connect(stream, **options)
             connack = await self.connack(stream)
             if connack.reason != until_not or is_last:
                 return stream, connack
@@ -205,19 +207,21 @@ class Workload:
             await asyncio.sleep(pause)
             pause = min(2 * pause + 0.001, 0.2)
 
-    async def client(self, name: str, client_id: str | None = None, **hello: Any) -> Stream:
+    async def client(self, name: str, client_id: str | None = None, **options: Any) -> Stream:
         in_use = _REFUSED.CLIENT_ID_IN_USE
-        stream, connack = await self.knock(name, client_id, until_not=in_use, **hello)
+        stream, connack = await self.try_connect(name, client_id, until_not=in_use, **options)
         if connack.reason == in_use:
             expected = f"the id of {name} is free within {wire.RELEASE_SECONDS} s"
             raise wrong("CONN-6", "id-free", expected, connack)
         if connack.reason == _REFUSED.CLIENT_LIMIT_REACHED:
-            # Earlier rounds needed as many places, so a broker that is ours alone has lost one.
+            # Earlier rounds needed as many slots, so a broker that only we use has leaked one.
             is_repeated = self.step.op is Op.VISIT and (self.session.rounds or 0) > _ENOUGH_ROUNDS
             if self.target.launcher and is_repeated:
-                stream, connack = await self.knock(name, client_id, until_not=connack.reason)
+                stream, connack = await self.try_connect(name, client_id, until_not=connack.reason)
                 if connack.reason:
-                    raise wrong("CONN-5", "place-free", "a place that was freed is usable", connack)
+                    raise wrong(
+                        "CONN-5", "place-free", "a client slot that was freed is usable", connack
+                    )
                 return stream
             raise ServerFull
         if connack.reason:
@@ -230,12 +234,12 @@ class Workload:
         return stream
 
     async def neighbour(self, broker_id: str | None = None) -> Stream:
-        """Pose as another broker. No rule says how soon one that has left may return."""
+        """Act as another broker. No rule says how soon one that has left may return."""
         stream = await self.socket(
             "neighbour", broker_id or (await self.session.spare_listener()).broker_id
         )
         stream.is_neighbour = True
-        self.hello(stream)
+        self.send_connect(stream)
         connack = await self.connack(stream, "MESH-1")
         if connack.reason and broker_id:
             raise Inconclusive("the neighbour came back too soon")
@@ -248,30 +252,30 @@ class Workload:
         await endings.end(self.session, stream, how, waits=waits)
 
     def close(self) -> None:
-        goodbye = self.codec.encode(wire.Disconnect(reason=wire.DisconnectReason.NORMAL))
+        disconnect = self.codec.encode(wire.Disconnect(reason=wire.DisconnectReason.NORMAL))
         for stream in self.streams:
-            stream.write(goodbye)
+            stream.write(disconnect)
             stream.close()
 
     # Waiting
 
     @property
-    def patience(self) -> float:
+    def stall_limit(self) -> float:
         """How long the broker may show no progress, given what it has been sent lately."""
         work = 2 * self._packets_ahead * self.target.pace.packet_seconds
         moving = min(_MOST_BYTE_SECONDS, self._bytes_ahead / _BYTES_A_SECOND)
         if self.session.careful:
             return self.target.timeout + self.session.slack + work + moving
-        return _LEAST_PATIENCE + 4 * self.session.slack + work + moving / 8
+        return _SHORTEST_STALL_LIMIT + 4 * self.session.slack + work + moving / 8
 
-    async def lasts(self, stream: Stream, is_done: Callable[[], object]) -> bool:
-        """Wait until `is_done`, the end of the connection, or the end of all progress."""
+    async def wait_for(self, stream: Stream, is_done: Callable[[], object]) -> bool:
+        """Whether `is_done` comes true before the connection ends or all progress stops."""
         progress, deadline = None, 0.0
-        last_chance = time.monotonic() + 20 * self.patience  # chatter is not progress for ever
+        last_chance = time.monotonic() + 20 * self.stall_limit  # even if other packets keep coming
         while not (is_done() or stream.closed or self.session.wire_faults):
             now = time.monotonic()
             if progress != (progress := self._progress()):
-                deadline = min(now + self.patience, last_chance)
+                deadline = min(now + self.stall_limit, last_chance)
             if now > deadline:
                 return False
             await self.session.poll(lambda: is_done() or stream.closed or None, 0.1)
@@ -285,36 +289,36 @@ class Workload:
             sum(each.unsent for each in self.streams),
         )
 
-    def absence(self, stream: Stream, rule: str, check: str, expected: str) -> Violation:
+    def missing_packet(self, stream: Stream, rule: str, check: str, expected: str) -> Violation:
         if stream.closed:
             return Violation(rule, check, Breach(expected, stream.ending(), Symptom.CLOSED))
-        observed = f"no such packet within {self.patience:.2g} s"
+        observed = f"no such packet within {self.stall_limit:.2g} s"
         return Violation(rule, check, Breach(expected, observed, Symptom.SILENCE))
 
     async def replies(self, stream: Stream, kind: type[P], count: int, rule: str) -> list[P]:
         """The next so many packets of that kind."""
         self.session.coverage.rules.add(rule)
         queue = stream.replies[kind]
-        if len(queue) < count and not await self.lasts(stream, lambda: len(queue) >= count):
+        if len(queue) < count and not await self.wait_for(stream, lambda: len(queue) >= count):
             more = f" {count:,} times, not {len(queue):,}" * (count > 1)
             expected = f"{stream.name} gets {kind.NAME}{more}"
-            raise self.absence(stream, rule, kind.NAME.lower(), expected)
+            raise self.missing_packet(stream, rule, kind.NAME.lower(), expected)
         return [queue.popleft() for _ in range(count)]
 
     async def expect(
         self, stream: Stream, sent: Sequence[wire.Publish], rule: str, *, is_live: bool = True
     ) -> list[wire.Publish]:
-        """These come next, unchanged, and in order if they are live. Gives them as they came."""
+        """These come next, unchanged, and in order if they are live. Returns them as they came."""
         self.session.coverage.rules.add(rule)
         queue = stream.items
         if len(queue) < len(sent):
-            await self.lasts(stream, lambda: len(queue) >= len(sent))
+            await self.wait_for(stream, lambda: len(queue) >= len(sent))
         seen = [queue.popleft() for _ in range(min(len(sent), len(queue)))]
         matched, missing = check_same(stream.name, sent, seen, rule, is_live=is_live)
         if missing:
             more = f", and {len(missing) - 1:,} more of {len(sent):,}" * (len(missing) > 1)
             expected = f"{stream.name} gets {describe(missing[0])}{more}"
-            raise self.absence(stream, rule, "delivery", expected)
+            raise self.missing_packet(stream, rule, "delivery", expected)
         return matched
 
     async def witness(self) -> Stream:
@@ -346,11 +350,13 @@ class Workload:
         receiver = receiver or await self.witness()
         await self.listen_for_markers(receiver)
         markers = self.mark(sender, receiver)
-        if not await self.lasts(receiver, lambda: markers <= receiver.markers or sender.closed):
+        if not await self.wait_for(receiver, lambda: markers <= receiver.markers or sender.closed):
             sender = receiver
         if not markers <= receiver.markers:
             rule = "MESH-2" if sender.is_neighbour or receiver.is_neighbour else "MSG-1"
-            raise self.absence(sender, rule, "marker", f"{receiver.name} gets a marker message")
+            raise self.missing_packet(
+                sender, rule, "marker", f"{receiver.name} gets a marker message"
+            )
         receiver.markers.clear()
 
     async def expect_nothing(self, stream: Stream, after: Stream, rule: str, why: str) -> None:

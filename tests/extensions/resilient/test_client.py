@@ -14,9 +14,9 @@ import jwt
 import pytest
 
 import tbus.client
+from bench.chaos.faults import FAULTS, judge, run_with_faults
+from bench.chaos.processes import Processes
 from bench.chaos.proxy import Proxy
-from bench.chaos.stage import Stage
-from bench.chaos.storm import FAULTS, judge, storm
 from tests.certificates import make_certificates
 from tests.extensions.resilient.running import listen, publish, python, start
 from tests.generators.python.generated import PATIENCE, folder_for
@@ -217,9 +217,9 @@ def test_the_chaos_verdict_excuses_only_one_repeat_a_kill(lines, verdict):
 
 
 def test_a_little_chaos(tmp_path):
-    with Stage(tmp_path, folder_for()) as stage:
-        verdict, struck = storm(stage, 3000, rounds=1, seed=1)
-    assert verdict.is_clean and struck == dict.fromkeys(FAULTS, 1)
+    with Processes(tmp_path, folder_for()) as processes:
+        verdict, happened = run_with_faults(processes, 3000, rounds=1, seed=1)
+    assert verdict.is_clean and happened == dict.fromkeys(FAULTS, 1)
 
 
 def test_by_default_a_kill_of_the_broker_loses_nothing_and_a_clean_end_leaves_no_file(

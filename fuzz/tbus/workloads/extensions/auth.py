@@ -9,7 +9,7 @@ from tbus.conformance.suites.tbus.harness.values import ALL_WORDS
 from tbus.conformance.transport.credentials import Secret
 from tbus.spec.protocols.tbus.extensions.auth import BAD_TOKEN
 
-from .. import calls
+from .. import exchanges
 from ..comparing import wrong
 from ..workload import Workload
 
@@ -51,12 +51,12 @@ async def run(work: Workload) -> None:
         what, token = _forged(work.target.secret.text, rng)
         peer = await work.socket("the peer", rng.choice((holder.id, None)))
         peer.login.secret = None if token is None else Secret(token)
-        work.hello(peer)
+        work.send_connect(peer)
         if (connack := await work.connack(peer, "AUTH-2")).reason != BAD_TOKEN:
             raise wrong("AUTH-2", "refusal", f"CONNACK {BAD_TOKEN} for {what}", connack)
         work.send(peer, [wire.Publish(topic=topic, payload=work.payload())])
-        if not await work.lasts(peer, lambda: peer.closed):  # noqa: B023
-            raise work.absence(peer, "AUTH-2", "close", f"a close after {what}")
+        if not await work.wait_for(peer, lambda: peer.closed):  # noqa: B023
+            raise work.missing_packet(peer, "AUTH-2", "close", f"a close after {what}")
     newcomer = await work.client("newcomer")
     await work.expect_nothing(holder, newcomer, "AUTH-2", "its sender was refused")
-    await calls.check_served(work, holder, newcomer)
+    await exchanges.check_served(work, holder, newcomer)

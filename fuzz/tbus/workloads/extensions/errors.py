@@ -12,7 +12,7 @@ from tbus.conformance.suites.tbus.extensions.errors.steps import (
 from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
 
 from ...script import spelled_out
-from .. import calls
+from .. import exchanges
 from ..comparing import wrong
 from ..stream import Stream
 from ..workload import Workload
@@ -40,10 +40,10 @@ async def run(work: Workload) -> None:
             # One that is not told cannot know when a PacketId is free again.
             first = 1 if requester is aware else number * 6 % 0xFFF0 + 1
             sent = [work.item(topic, n, request_id=first + n) for n in range(rng.randint(1, 6))]
-            for seen in await calls.deliver(work, requester, responder, sent, "REQ-1"):
+            for seen in await exchanges.deliver(work, requester, responder, sent, "REQ-1"):
                 outcome = rng.choice((0, HANDLER_FAILED, RESPONDER_GONE))
                 if not outcome:
-                    await calls.answer(work, responder, requester, [seen])
+                    await exchanges.answer(work, responder, requester, [seen])
                 if outcome != RESPONDER_GONE:  # after a response it is ignored (ERR-8)
                     report = extended_wire(work.codec).Reqack(
                         packet_id=seen.packet_id,
@@ -56,7 +56,7 @@ async def run(work: Workload) -> None:
                     due[seen.packet_id] = outcome
         await work.settle(responder)
         await work.leave(responder, work.step.ending)
-        await work.lasts(aware, lambda: len(_errors(aware)) >= len(due))  # noqa: B023
+        await work.wait_for(aware, lambda: len(_errors(aware)) >= len(due))  # noqa: B023
         responder.close()
         await work.settle(aware, plain)
         await work.settle(plain, aware)
@@ -71,5 +71,7 @@ async def run(work: Workload) -> None:
                 raise wrong("ERR-4", "reason", f"the ReasonString {reason[:40]!a}", error)
         for packet_id, state in due.items():
             rule = "ERR-4" if state == HANDLER_FAILED else "ERR-5"
-            raise work.absence(aware, rule, "error", f"REQACK {state} for request {packet_id}")
+            raise work.missing_packet(
+                aware, rule, "error", f"REQACK {state} for request {packet_id}"
+            )
         aware.replies[wire.Reqack].clear()

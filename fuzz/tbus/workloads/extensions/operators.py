@@ -48,7 +48,7 @@ def _results(watcher: Stream) -> list[wire.Publish]:
 
 
 def _readings(rng: random.Random) -> list[tuple[str, str]]:
-    """A number follows what is none, so results agree whether or not a broker withholds any."""
+    """A number follows each non-number, so a broker may send a result for the latter or not."""
     readings = []
     for _ in range(rng.randint(1, 15)):
         level = rng.choice(_SENSORS)
@@ -61,11 +61,11 @@ def _readings(rng: random.Random) -> list[tuple[str, str]]:
 async def run(work: Workload) -> None:
     rng = random.Random(work.step.number)
     sensor, watcher = await work.client("sensor"), await work.client("watcher")
-    fresh = secrets.token_hex(4)  # a statistic may outlast its subscription (OP-23)
+    unique = secrets.token_hex(4)  # a statistic may outlast its subscription (OP-23)
     for (number,) in work.windows(1, "a client holds an operator filter for a few readings"):
         name, bound = rng.choice([*_COMPARISONS, *_STATISTICS]), rng.choice(_NUMBERS)
         block = f"${name};{bound}" if name in _COMPARISONS else f"${name}"
-        topic_filter = f"{block}/{work.topic(f'{fresh}{number}/')}{rng.choice('+#')}"
+        topic_filter = f"{block}/{work.topic(f'{unique}{number}/')}{rng.choice('+#')}"
         rule = "OP-6" if name in _COMPARISONS else "OP-7"
         await work.subscribe(watcher, [topic_filter], rule=rule)
         last: dict[str, Decimal] = {}
@@ -79,16 +79,16 @@ async def run(work: Workload) -> None:
                 elif _COMPARISONS[name](last[level], _value(bound)):
                     due.append(last[level])
         inputs = [
-            wire.Publish(topic=work.topic(f"{fresh}{number}/{level}"), payload=text.encode())
+            wire.Publish(topic=work.topic(f"{unique}{number}/{level}"), payload=text.encode())
             for level, text in readings
         ]
         work.publish(sensor, inputs)
-        await work.lasts(watcher, lambda: len(_results(watcher)) >= len(due))  # noqa: B023
+        await work.wait_for(watcher, lambda: len(_results(watcher)) >= len(due))  # noqa: B023
         results = _results(watcher)
         for value in due:
             expected = f"the result {value} of {block}, among the readings {readings}"
             if not results:
-                raise work.absence(watcher, rule, "result", expected)
+                raise work.missing_packet(watcher, rule, "result", expected)
             result = results.pop(0)
             if not (
                 _WRITTEN.fullmatch(result.payload)

@@ -6,7 +6,7 @@ from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.shared import NOT_IN_GROUP_NAMES, SHARE_PREFIX
 
 from ...script import Option
-from .. import calls
+from .. import exchanges
 from ..stream import Stream
 from ..workload import Workload
 
@@ -16,8 +16,8 @@ _MOST_MEMBERS = 4
 async def _share_out(
     work: Workload, publisher: Stream, members: list[Stream], sent: list[wire.Publish], rule: str
 ) -> dict[Stream, list[wire.Publish]]:
-    """Each of `sent` has gone to exactly one member. Gives what each has got."""
-    await work.lasts(publisher, lambda: sum(len(each.items) for each in members) >= len(sent))
+    """Each of `sent` has gone to exactly one member. Returns what each has got."""
+    await work.wait_for(publisher, lambda: sum(len(each.items) for each in members) >= len(sent))
     for member in members:
         await work.settle(publisher, member)
     shares = {member: list(member.items) for member in members}
@@ -48,7 +48,7 @@ async def run(work: Workload) -> None:
 
         await work.subscribe(listener, [rng.choice((topic, f"{SHARE_PREFIX}{group}2/{topic}"))])
         messages = [work.item(topic, each) for each in count]
-        await calls.deliver(work, publisher, listener, messages, "SHARE-3")
+        await exchanges.deliver(work, publisher, listener, messages, "SHARE-3")
         await _share_out(work, publisher, members, messages, "SHARE-1")
         await work.leave(listener)
         listener = await work.client("listener", listener.id)
@@ -66,7 +66,9 @@ async def run(work: Workload) -> None:
         for member in quitters:
             await work.unsubscribe(member, [shared_filter], rule="SHARE-7")
         for member in members:
-            await calls.answer(work, member, publisher, shares[member] + moved[member], "SHARE-7")
+            await exchanges.answer(
+                work, member, publisher, shares[member] + moved[member], "SHARE-7"
+            )
         for member in quitters:
             await work.leave(member)
         members = [each for each in members if each not in quitters]

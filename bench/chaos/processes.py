@@ -16,7 +16,7 @@ _PEERS = Path(__file__).with_name("peers.py")
 _STALL_SECONDS = 60
 
 
-class Stage:
+class Processes:
     """`client` is the folder of a generated Python client."""
 
     def __init__(self, folder: Path, client: Path, **environment: str) -> None:

@@ -1,7 +1,7 @@
-"""The keep-alive: what holds it off, when it runs out, and what is left afterwards.
+"""The keep-alive: which packets restart it, when it runs out, and what is left afterwards.
 
-Only moments that this process can vouch for are judged. A close is early if it was seen before
-the keep-alive had passed since the last write, and late if it was not seen when we looked.
+This process may itself run late, so it judges only what it is sure of. A close is early if it was
+seen less than a keep-alive after our last write. It is late if it had not come after the deadline.
 """
 
 import asyncio
@@ -14,14 +14,14 @@ from tbus.conformance.suites.tbus.broker.steps import latest_timeout
 
 from ...engine.outcome import Violation
 from ..script import Option
-from . import calls
+from . import exchanges
 from .stream import Stream
 from .workload import Workload
 
 _CLOCK_SECONDS = 0.05
-_MOST_BEATS = 40
-_HESITATION = 0.3
-BEATS = (
+_MOST_PACKETS = 40
+_CONNECT_DELAY = 0.3
+PACKET_KINDS = (
     "ping",
     "message",
     "priority",
@@ -34,21 +34,21 @@ BEATS = (
 )
 
 
-async def _beats(work: Workload, idler: Stream, partner: Stream) -> list[wire.Packet]:
+async def _keep_alive_packets(work: Workload, idler: Stream, partner: Stream) -> list[wire.Packet]:
     """Packets of the step's one kind, each of which has to restart the keep-alive."""
-    how, topic, numbers = work.step.how, work.topic("partner"), range(1, _MOST_BEATS)
+    how, topic, numbers = work.step.how, work.topic("partner"), range(1, _MOST_PACKETS)
     if how == "response":
         sent = [work.item(work.topic("idler"), request_id=each) for each in numbers]
-        return [work.response(each) for each in await calls.deliver(work, partner, idler, sent)]
+        return [work.response(each) for each in await exchanges.deliver(work, partner, idler, sent)]
     requests = [work.item(topic, request_id=each) for each in numbers]
     if how == "cancel":
-        await calls.deliver(work, idler, partner, requests, "REQ-1")
+        await exchanges.deliver(work, idler, partner, requests, "REQ-1")
     makers: dict[str, Callable[[wire.Publish, int], wire.Packet]] = {
         "ping": lambda request, number: wire.Pingreq(),
         "message": lambda request, number: wire.Publish(topic=topic),
         "priority": lambda request, number: wire.Publish(topic=topic, priority=True),
         "request": lambda request, number: request,
-        "cancel": lambda request, number: calls.cancellation(idler, request),
+        "cancel": lambda request, number: exchanges.cancellation(idler, request),
         "subscribe": lambda _, n: wire.Subscribe(packet_id=n, topic_filter=f"{topic}/{n}"),
         "unsubscribe": lambda _, n: wire.Unsubscribe(packet_id=n, topic_filter=topic),
         "bulk": lambda request, number: wire.Bulk(packets=[wire.Publish(topic=topic)]),
@@ -72,7 +72,7 @@ async def _keep_alive(work: Workload) -> None:
     idler = await work.client("the client", client_id, seconds=seconds)
     try:
         await work.subscribe(idler, [topic])
-        beats = await _beats(work, idler, partner)
+        packets = await _keep_alive_packets(work, idler, partner)
     except Violation:
         if time.monotonic() > wrote_at + seconds - _CLOCK_SECONDS:
             raise Inconclusive("the keep-alive ran out before the first packet") from None
@@ -88,12 +88,12 @@ async def _keep_alive(work: Workload) -> None:
 
     session.coverage.rules.update(("CONN-8", "CONN-9"))
     active_until = time.monotonic() + step.number / 10
-    for beat in beats:
+    for packet in packets:
         check_not_early("CONN-9")
         if idler.closed or time.monotonic() > wrote_at + seconds * 0.85:
             raise Inconclusive("this machine was too slow to keep the client alive")
         wrote_at = time.monotonic()
-        work.send(idler, [beat])
+        work.send(idler, [packet])
         if wrote_at >= active_until:
             break
         await session.poll(lambda: idler.closed or None, min(seconds / 3, active_until - wrote_at))
@@ -103,7 +103,7 @@ async def _keep_alive(work: Workload) -> None:
     while not idler.closed and time.monotonic() < due:
         if work.has(Option.CHATTER):
             work.send(partner, [work.item(topic)])
-            (await work.knock("twin", client_id))[0].close()
+            (await work.try_connect("twin", client_id))[0].close()
         await session.poll(lambda: idler.closed or None, min(0.4, due - time.monotonic()))
     await session.poll(lambda: idler.closed or None, session.slack)
     check_not_early("CONN-8")
@@ -125,49 +125,55 @@ async def _keep_alive(work: Workload) -> None:
     if step.ending == "late-close":  # which must not touch the id's new holder
         idler.close()
         await asyncio.sleep(session.slack)
-        await calls.check_holds_id(work, successor)
+        await exchanges.check_holds_id(work, successor)
     await work.unsubscribe(
         successor, [topic], wire.UnsubackReason.NO_SUBSCRIPTION_EXISTED, "CONN-6"
     )
-    await calls.fetch(work, successor, topic, kept, "CONN-6")
+    await exchanges.fetch(work, successor, topic, kept, "CONN-6")
 
 
 async def _without_limit(work: Workload) -> None:
     work.tell(f"a client with keep-alive 0 is silent for {work.step.seconds} s")
-    if work.session.heeds("CONN-11"):
-        idler, _ = await work.knock("the client", seconds=0)
+    if work.session.checks_should("CONN-11"):
+        idler, _ = await work.try_connect("the client", seconds=0)
         await work.session.poll(lambda: idler.closed or None, work.step.seconds)
-        work.session.advise(not idler.closed, "CONN-11", "closed", "no close", idler.ending())
+        work.session.require_should(
+            not idler.closed, "CONN-11", "closed", "no close", idler.ending()
+        )
 
 
-async def _unannounced(work: Workload) -> None:
+async def _no_connect(work: Workload) -> None:
     is_dripping = work.has(Option.CHATTER)
     work.tell("a peer never finishes its CONNECT" if is_dripping else "a peer sends no CONNECT")
-    if not work.session.heeds("CONN-10"):
+    if not work.session.checks_should("CONN-10"):
         return
     peer = await work.socket("the peer")
-    hello = work.codec.encode(wire.Connect(keep_alive=60, client_id=peer.id))
+    connect = work.codec.encode(wire.Connect(keep_alive=60, client_id=peer.id))
     for second in range(wire.CONNECT_SECONDS + 1):
-        peer.write(hello[second : second + 1] * is_dripping)
+        peer.write(connect[second : second + 1] * is_dripping)
         await work.session.poll(lambda: peer.closed or None, 1)
     expected = f"a close within {wire.CONNECT_SECONDS} s"
-    work.session.advise(peer.closed, "CONN-10", "open", expected, "the connection stayed open")
+    work.session.require_should(
+        peer.closed, "CONN-10", "open", expected, "the connection stayed open"
+    )
 
 
-async def _hesitant(work: Workload) -> None:
-    """Far within any wait for a CONNECT, but long enough to meet a sweep of the broker's timers."""
-    work.tell(f"clients send CONNECT {_HESITATION} s after they have opened their sockets")
+async def _late_connect(work: Workload) -> None:
+    """The delay is far below any limit, but long enough for a broker to check its timers."""
+    work.tell(f"clients send CONNECT {_CONNECT_DELAY} s after they have opened their sockets")
     for _ in range(4):
         opened_at, client = time.monotonic(), await work.socket("the client")
-        await asyncio.sleep(_HESITATION)
-        if time.monotonic() > opened_at + 2 * _HESITATION:
+        await asyncio.sleep(_CONNECT_DELAY)
+        if time.monotonic() > opened_at + 2 * _CONNECT_DELAY:
             raise Inconclusive("this machine was too slow to connect in time")
-        work.hello(client)
-        await calls.expect_welcome(work, client, "CONN-1")
+        work.send_connect(client)
+        await exchanges.expect_accepted(work, client, "CONN-1")
         await work.leave(client)
 
 
 async def run(work: Workload) -> None:
-    kinds: dict[str, Callable[[Workload], Awaitable[None]]] = dict.fromkeys(BEATS, _keep_alive)
-    kinds |= {"no-limit": _without_limit, "no-connect": _unannounced, "hesitant": _hesitant}
+    kinds: dict[str, Callable[[Workload], Awaitable[None]]] = dict.fromkeys(
+        PACKET_KINDS, _keep_alive
+    )
+    kinds |= {"no-limit": _without_limit, "no-connect": _no_connect, "hesitant": _late_connect}
     await work.choose(kinds)(work)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from bench.broker.servers import free_port
 
+from .processes import Processes
 from .proxy import Proxy
-from .stage import Stage
 
 _KILLS = ("broker", "publisher", "subscriber")
 FAULTS = (*_KILLS, "publisher's link", "subscriber's link")
@@ -17,7 +17,7 @@ FAULTS = (*_KILLS, "publisher's link", "subscriber's link")
 class Verdict(NamedTuple):
     lost: int
     out_of_order: int
-    twice: int  # without an excuse
+    twice: int  # other than those below
     repeated_after_kill: int  # the last of one run of the subscriber, as the first of the next
 
     @property
@@ -45,37 +45,39 @@ def judge(lines: list[str], count: int) -> Verdict:
     return Verdict(len(set(range(count)) - seen), disorder, twice, excused)
 
 
-def storm(stage: Stage, count: int, rounds: int, seed: int) -> tuple[Verdict, Counter[str]]:
-    """Each of FAULTS strikes `rounds` times, when a number drawn at random has been handled.
+def run_with_faults(
+    processes: Processes, count: int, rounds: int, seed: int
+) -> tuple[Verdict, Counter[str]]:
+    """Each of FAULTS happens `rounds` times, when a number drawn at random has been handled.
 
-    The publisher is let run only so far ahead that it is still at work when a fault comes.
+    The publisher may run only a little ahead, so that it is still sending when a fault comes.
     """
-    chance, port, struck = random.Random(seed), free_port(), Counter[str]()
+    rng, port, happened = random.Random(seed), free_port(), Counter[str]()
     faults = list(FAULTS * rounds)
-    chance.shuffle(faults)
+    rng.shuffle(faults)
     lead = max(1, count // len(faults))
-    moments = sorted(chance.randrange(1, count - lead) for _ in faults)
+    moments = sorted(rng.randrange(1, count - lead) for _ in faults)
 
     def allow(number: int) -> None:
-        (stage.folder / "next").write_text(str(number))
-        (stage.folder / "next").replace(stage.folder / "allowed")
+        (processes.folder / "next").write_text(str(number))
+        (processes.folder / "next").replace(processes.folder / "allowed")
 
     with closing(Proxy(port)) as up, closing(Proxy(port)) as down:
         allow(0)
-        stage.start_broker(port)
-        stage.await_listener(port)
-        stage.start_peer("subscriber", down.port, count)
-        stage.await_subscriber()
-        stage.start_peer("publisher", up.port, count)
+        processes.start_broker(port)
+        processes.await_listener(port)
+        processes.start_peer("subscriber", down.port, count)
+        processes.await_subscriber()
+        processes.start_peer("publisher", up.port, count)
         for moment, fault in zip(moments, faults, strict=True):
             allow(moment + lead)
-            stage.await_progress(moment)
+            processes.await_progress(moment)
             if fault in _KILLS:
-                stage.kill(fault)
-                stage.start(fault)
+                processes.kill(fault)
+                processes.start(fault)
             else:
-                stage.wait((up if fault.startswith("publisher") else down).cut, "a link to cut")
-            struck[fault] += 1
+                processes.wait((up if fault.startswith("publisher") else down).cut, "a link to cut")
+            happened[fault] += 1
         allow(count)
-        stage.await_progress(count)
-    return judge(stage.lines(), count), struck
+        processes.await_progress(count)
+    return judge(processes.lines(), count), happened

@@ -20,7 +20,7 @@ _FULL = wire.ConnackReason.CLIENT_LIMIT_REACHED
 
 
 async def _admit(work: Workload, seconds: int = KEEP_ALIVE) -> Stream:
-    client, connack = await work.knock("a new client", until_not=_FULL, seconds=seconds)
+    client, connack = await work.try_connect("a new client", until_not=_FULL, seconds=seconds)
     if connack.reason:
         expected = f"CONNACK 0 within {wire.RELEASE_SECONDS} s of a departure"
         raise wrong("CONN-5", "place-free", expected, connack)
@@ -30,7 +30,7 @@ async def _admit(work: Workload, seconds: int = KEEP_ALIVE) -> Stream:
 async def _expect_full(work: Workload, how: str, count: int = 1) -> None:
     extras = [await work.socket("one too many") for _ in range(count)]
     for extra in extras:
-        work.hello(extra)
+        work.send_connect(extra)
     for extra in extras:
         if (connack := await work.connack(extra, "CONN-5")).reason != _FULL:
             raise wrong("CONN-5", "limit", f"CONNACK 131, as {_LIMIT} are connected", connack)
@@ -38,9 +38,9 @@ async def _expect_full(work: Workload, how: str, count: int = 1) -> None:
         extra.close()
 
 
-async def _pass_by(work: Workload, holder: Stream, how: str) -> None:
-    """Connections that neither take a place nor free one."""
-    twin, _ = await work.knock("twin", holder.id)
+async def _connect_without_a_slot(work: Workload, holder: Stream, how: str) -> None:
+    """Connections that neither take a client slot nor free one."""
+    twin, _ = await work.try_connect("twin", holder.id)
     peers = [twin, await work.socket("a silent peer"), garbled := await work.socket("garbled")]
     garbled.write(work.codec.encode(wire.Connect(keep_alive=9, client_id="x"))[:1] + b"\x01\0")
     if work.has(Option.NEIGHBOUR) and not work.target.fails_on_neighbour_loss:
@@ -50,8 +50,8 @@ async def _pass_by(work: Workload, holder: Stream, how: str) -> None:
         peer.close()
 
 
-async def _check_flag_counts(work: Workload) -> None:
-    extras = [await work.knock("one too many") for _ in range(2 * _LIMIT)]
+async def _check_flag_is_obeyed(work: Workload) -> None:
+    extras = [await work.try_connect("one too many") for _ in range(2 * _LIMIT)]
     if all(not connack.reason for _, connack in extras):
         raise Skip("the --spawn command ignores --client-limit")
     if not extras[0][1].reason:
@@ -65,7 +65,7 @@ async def run(work: Workload) -> None:
     async with own_launcher(work) as launcher:
         work.address = (await start(launcher, "--client-limit", str(_LIMIT))).address
         clients = [await _admit(work) for _ in range(_LIMIT)]
-        await _check_flag_counts(work)
+        await _check_flag_is_obeyed(work)
         for word in work.step.words:
             how = word if word in ENDINGS else "close"
             story = ENDINGS[how].story if word == how else "lets its keep-alive run out"
@@ -77,7 +77,7 @@ async def run(work: Workload) -> None:
                 idler = await _admit(work, seconds=1)
                 await asyncio.sleep(latest_timeout(1))
                 idler.close()
-            await _pass_by(work, clients[0], how)
+            await _connect_without_a_slot(work, clients[0], how)
             clients.append(await _admit(work))
             leaver.close()
             await asyncio.sleep(0.02)

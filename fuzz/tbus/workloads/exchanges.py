@@ -59,9 +59,9 @@ async def expect_states(
         return not due
 
     work.session.coverage.rules.add(rule)
-    if not await work.lasts(stream, is_done):
+    if not await work.wait_for(stream, is_done):
         expected = f"{stream.name} gets REQACK {state:d} for {describe(next(iter(due.values())))}"
-        raise work.absence(stream, rule, "reqack", expected)
+        raise work.missing_packet(stream, rule, "reqack", expected)
 
 
 async def cancel(
@@ -95,7 +95,7 @@ async def acknowledge(work: Workload, neighbour: Stream, seen: Sequence[wire.Pub
     await work.settle(neighbour)
 
 
-async def expect_welcome(work: Workload, stream: Stream, rule: str) -> None:
+async def expect_accepted(work: Workload, stream: Stream, rule: str) -> None:
     """The answer to a CONNECT that the caller has written itself."""
     connack = await work.connack(stream, rule)
     if connack.reason == wire.ConnackReason.CLIENT_LIMIT_REACHED:
@@ -133,7 +133,7 @@ async def check_served(work: Workload, one: Stream, other: Stream) -> None:
 
 
 async def check_holds_id(work: Workload, holder: Stream) -> None:
-    twin, connack = await work.knock("twin", holder.id)
+    twin, connack = await work.try_connect("twin", holder.id)
     twin.close()
     if connack.reason not in (
         wire.ConnackReason.CLIENT_ID_IN_USE,

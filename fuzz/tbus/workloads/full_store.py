@@ -11,7 +11,7 @@ from tbus.conformance.suites.tbus.probes.room import ask_room
 
 from ...engine.outcome import Violation
 from ..script import Option
-from . import calls
+from . import exchanges
 from .comparing import check_same, content, wrong
 from .stream import Stream
 from .workload import Workload
@@ -61,10 +61,10 @@ def _short_lived(work: Workload, count: int) -> list[wire.Publish]:
 
 
 async def _check_live(work: Workload, a: Stream, b: Stream) -> None:
-    """What has a subscriber needs no place in the store. `b` is subscribed to `live`."""
+    """What has a subscriber needs no room in the store. `b` is subscribed to `live`."""
     topic = work.topic("live")
     sent = [work.item(topic, is_kept=True), work.item(topic), work.item(topic, request_id=0xFFFF)]
-    await calls.answer(work, b, a, await calls.deliver(work, a, b, sent))
+    await exchanges.answer(work, b, a, await exchanges.deliver(work, a, b, sent))
 
 
 async def _overflow(work: Workload) -> None:
@@ -85,14 +85,17 @@ async def _overflow(work: Workload) -> None:
             work, a, more := _items(work, range(limit + rounds.start, limit + rounds.stop))
         )
         sent += more
-    surely_stored, is_lowered = sent[:limit], work.has(Option.LOWERED) and session.heeds("STORE-9")
+    surely_stored, is_lowered = (
+        sent[:limit],
+        work.has(Option.LOWERED) and session.checks_should("STORE-9"),
+    )
     if is_lowered:
         await _set_limit(work, a, limit := limit // 3)
 
     await work.subscribe(b, [work.topic("live")])
     await _check_live(work, a, b)
     await work.subscribe(b, [work.topic("kept/#")])
-    await work.lasts(b, lambda: len(b.items) >= limit)
+    await work.wait_for(b, lambda: len(b.items) >= limit)
     await work.settle(a, b)
     arrived, count = list(b.items), len(b.items)
     b.items.clear()
@@ -106,14 +109,16 @@ async def _overflow(work: Workload) -> None:
         raise wrong("STORE-5", "priority", f"{describe(urgent)} is kept instead", ordinary)
     gone = set(map(content, dropped))
     evicted = [each for each in surely_stored if each.request and content(each) in gone]
-    await calls.expect_states(work, a, evicted, wire.RequestState.DELETED_FROM_STORAGE, "STORE-6")
+    await exchanges.expect_states(
+        work, a, evicted, wire.RequestState.DELETED_FROM_STORAGE, "STORE-6"
+    )
     for start in range(0, count, _WINDOW):
-        await calls.answer(work, b, a, arrived[start : start + _WINDOW])
+        await exchanges.answer(work, b, a, arrived[start : start + _WINDOW])
     for request in {each.priority: each for each in dropped if each.request}.values():
-        rivals = (it for it in arrived if not it.request and it.priority == request.priority)
-        if rival := next(rivals, None):
+        comparable = (it for it in arrived if not it.request and it.priority == request.priority)
+        if other := next(comparable, None):
             expected = f"{describe(request)} is kept instead"
-            session.advise(False, "STORE-7", "messages-first", expected, describe(rival))
+            session.require_should(False, "STORE-7", "messages-first", expected, describe(other))
     _check_order(work, sent, arrived)
 
 
@@ -123,7 +128,7 @@ def _check_order(work: Workload, sent: list[wire.Publish], arrived: list[wire.Pu
         sorted(arrived, key=lambda it: places[it.payload]), arrived, strict=True
     ):
         if ours is not theirs:
-            work.session.advise(
+            work.session.require_should(
                 False, "STORE-8", "order", f"{describe(ours)} next", describe(theirs)
             )
             return
@@ -148,12 +153,12 @@ async def _volume(work: Workload) -> None:
     await asyncio.sleep(0.05)
     b.resume()
     rule = "MESH-6" if b.is_neighbour else "STORE-1"
-    await work.lasts(b, lambda: len(b.items) >= len(sent))
+    await work.wait_for(b, lambda: len(b.items) >= len(sent))
     arrived = list(b.items)
     await work.expect(b, sent, rule, is_live=False)
     await work.replies(b, wire.Pingresp, len(pings), "CONN-7")
     await work.expect_nothing(b, a, rule, "it has had it")
-    work.send(a, (calls.cancellation(a, each) for each in sent if each.request))
+    work.send(a, (exchanges.cancellation(a, each) for each in sent if each.request))
     if b.is_neighbour:
         await work.settle(a, await work.subscriber(work.topic("kept/#"), name="sweeper"))
     else:
@@ -169,14 +174,14 @@ async def _limits(work: Workload) -> None:
     await _check_live(work, a, b)
     for place, word in enumerate(work.step.words):
         is_number = word.isascii() and word.isdigit()
-        if not (is_number or work.session.heeds("STORE-9")):
+        if not (is_number or work.session.checks_should("STORE-9")):
             continue
         await _set_limit(work, a, 2, word)
         topic = work.topic(f"kept/{place}")
         await _store(work, a, [work.item(topic, is_kept=True) for _ in range(12)])
         await work.subscribe(b, [topic])
         limit = min(12, int(word) if is_number else 2)
-        await work.lasts(b, lambda: len(b.items) >= limit)  # noqa: B023
+        await work.wait_for(b, lambda: len(b.items) >= limit)  # noqa: B023
         await work.settle(a, b)
         if len(b.items) != limit:
             breach = Breach(f"after {word!a}, {limit} of 12 items are stored", f"{len(b.items)}")
