@@ -148,7 +148,8 @@ class ClientCore(Connection):
         check_topic(topic)
         seconds = _whole_seconds(timeout) if timeout else None
         packet = wire.Publish(topic=topic, payload=payload, priority=priority, timeout=seconds)
-        self.check_usable()
+        if not self.is_usable:  # tested here first, because this path is hot
+            self.check_usable()
         self._queue_message(self._encode(packet), now)
         self.confirmations.published += 1
         return True
@@ -223,7 +224,7 @@ class ClientCore(Connection):
     def finish(self, queue: HandlerQueue, message: Message, result: object, now: float) -> bool:
         """Take what a handler returned, and say whether that queued a response."""
         answer = None
-        if result is not None and message.is_request:
+        if result is not None and message._packet.request:
             if isinstance(result, bytes | bytearray | memoryview):
                 answer = bytes(result)
             elif not message._canceled:

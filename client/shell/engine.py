@@ -308,7 +308,8 @@ class Engine:
             self._burst_until = monotonic() + _BURST_SECONDS
 
     def _send_later(self) -> None:
-        self._wake()
+        if self._io:
+            self._io.wake()
 
     def _write(self) -> None:
         if self._io:

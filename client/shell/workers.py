@@ -97,7 +97,7 @@ class Workers:
             if self.is_inherited:
                 raise SystemExit  # the handler has forked, and the messages are the parent's
             self._lock.acquire()
-            if result is not None and message.is_request:
+            if result is not None and message.is_request and not self._core.may_publish():
                 self._changed.wait_for(self._core.may_publish)
             self._on_result(queue, message, result)
         self._on_progress()
