@@ -238,7 +238,7 @@ class Connection:
         if self._awaits_reply() and self.needs_socket:
             self._progress.expect(now)
         else:
-            self._progress.rest()
+            self._progress.stop()
 
     def close(self, error: TBusError | None) -> None:
         """End at once, and for good."""

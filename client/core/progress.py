@@ -30,7 +30,7 @@ class ProgressMonitor:
     def expect(self, now: float) -> None:
         self.sample_at = min(self.sample_at, now + _SAMPLE_SECONDS)
 
-    def rest(self) -> None:
+    def stop(self) -> None:
         if self.sample_at != math.inf:
             self.sample_at, self._last = math.inf, SocketCounters()
 
