@@ -14,7 +14,7 @@ from hypothesis import reject
 from hypothesis import strategies as st
 
 from tbus.codec.compiler.source import attribute, class_name
-from tbus.codec.runtime import InvalidPacket, MalformedPacket
+from tbus.codec.runtime import InvalidPacket, MalformedPacket, fitted, terminated
 from tbus.codec.tree import Part, encode_number
 from tbus.spec.schema import model
 from tbus.spec.schema.analysis import bit_fields, bit_size, content, is_member, members
@@ -193,9 +193,9 @@ class _Drawing:
             case model.Given(amount):
                 taken = len(write())
                 size = self._amount(amount, taken, taken, _MOST_BYTES)
-                return lambda: write().ljust(size, padding)
+                return lambda: fitted(write(), size, sized.padding, path[-1])
             case model.Terminated(terminator):
-                return lambda: write() + terminator
+                return lambda: terminated(write(), terminator, path[-1])
             case model.Aligned(modulus):
                 return lambda: (data := write()) + padding * (-len(data) % modulus)
         return lambda: Part("", write(), prefix=extent).encode()
@@ -239,7 +239,7 @@ class _Drawing:
             if isinstance(repeat, model.Until):
                 if self.variables.decide(repeat.last, len(items) == count):
                     break
-                if (count := max(count, len(items) + 1)) > _MOST_ITEMS:
+                if len(items) == count and (count := count + 1) > _MOST_ITEMS:
                     raise DeadEnd
         if fixed is not _ANY and len(items) != len(fixed):
             raise DeadEnd

@@ -125,6 +125,15 @@ def test_earlier_fields_follow_those_that_are_given():
         assert (each.verb, each.argument) == ("set", 0.5)
 
 
+def test_given_value_that_does_not_fit_is_left_out_and_not_changed():
+    for name, field, good, bad in (
+        ("needles", "tag", b"data", b"data!"),
+        ("strings", "zero", "a", "a\0"),
+    ):
+        found = drawn(packets(protocol=ALL[name], **{field: st.sampled_from([bad, good])}), 10)
+        assert {getattr(each, field) for each in found} == {good}
+
+
 def test_extensions_of_tbus_and_its_carrier_are_protocols_too():
     connects = drawn(packets(protocol=tbus(None, ["auth"]), types=["CONNECT"]), 20)
     assert {getattr(each, "token", None) is None for each in connects} == {False, True}
