@@ -117,7 +117,7 @@ def analyze_command(
     Reads pcap and pcapng, plain or in gzip, zstd, xz, bzip2 or lz4.
     `tbus-sample --out captures` writes some to try it on.
     """
-    if not all(map(find_spec, ("pyspark", "pyarrow", "numpy"))):
+    if not all(map(find_spec, ("pyspark", "pyarrow", "numpy", "matplotlib"))):
         raise CannotDo("this command needs the spark extra: pip install '.[spark]' in the project")
     from . import arguments
     from .capture.locations import is_s3a, shown

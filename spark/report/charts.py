@@ -1,23 +1,45 @@
-"""The geometry of the charts, in percent of the plot, so that they stretch and text does not."""
+"""Charts over time, drawn by matplotlib as SVG that stands inline in a page.
 
-from collections.abc import Callable, Sequence
+The page must be readable on a phone, so a plot has to stretch while its text keeps its size. The
+figure is therefore 100 by 100 points, all of it plot, which makes every coordinate a percentage.
+Its shapes go into an SVG that stretches, and its text stays outside that. CSS gives the colours.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import groupby
-from math import ceil, floor, log10
+from io import BytesIO
+from xml.etree import ElementTree
 from zoneinfo import ZoneInfo
 
+import numpy as np
+from markupsafe import Markup
+from matplotlib import dates, style, ticker
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .sparklines import SHORTEST_MS, Values, decades
 from .wording import Json, duration
 
-Values = Sequence[float | None]
-_MOST_TIME_TICKS = 5
-_DAY = 86_400
-_TICK_SECONDS = (
-    *(ms / 1000 for ms in (1, 2, 5, 10, 20, 50, 100, 200, 500)),
-    *(1, 2, 5, 10, 15, 30),
-    *(60 * minutes for minutes in (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720)),
-    *(_DAY * days for days in (1, 2, 7, 14, 28, 91, 182, 365, 1826, 3652, 36524)),
-)
+_SVG = "{http://www.w3.org/2000/svg}"
+_INCHES = 100 / 72
+_STYLE = {
+    "svg.fonttype": "none",  # text stays text
+    "path.simplify": False,  # it would take a percent for a pixel
+    "path.snap": False,
+    "axes.grid": True,
+    "axes.autolimit_mode": "round_numbers",
+    "axes.ymargin": 0,
+    "xtick.bottom": False,
+    "ytick.left": False,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "xtick.major.pad": 0,
+    "ytick.major.pad": 0,
+    "ytick.alignment": "baseline",
+}
 
 
 @dataclass(frozen=True)
@@ -31,128 +53,119 @@ class Series:
 class Chart:
     title: str
     series: list[Series]
-    is_filled: bool
-    paths: list[str]
-    levels: list[tuple[float, str]]
-    ticks: list[tuple[float, str]]
+    svg: Markup
     tips: list[str]  # one for each bin
-    bands: list[tuple[float, float, Json]]  # where each finding starts, and its width
+    bands: list[tuple[float, float, Json]]  # where each finding starts, and its width, in percent
 
 
 class TimeAxis:
     def __init__(self, series: Json, bins: int, zone: ZoneInfo) -> None:
         self._start = datetime.fromisoformat(series["start"]).astimezone(UTC)
         self._bin = timedelta(milliseconds=series["bin_ms"])
-        self._bins, self._zone = bins, zone
-
-    def place(self, time: datetime) -> float:
-        return round(100 * (time - self._start) / (self._bin * self._bins), 2)
+        self._span, self._zone = self._bin * bins, zone
+        self.edges = np.linspace(*dates.date2num([self._start, self._start + self._span]), bins + 1)
 
     def label(self, index: int) -> str:
         time = (self._start + index * self._bin).astimezone(self._zone)
         text = f"{time:%Y-%m-%d %H:%M:%S.%f}"
         return text[:-3] if self._bin < timedelta(seconds=1) else text[:-7]
 
-    def ticks(self) -> list[tuple[float, str]]:
-        """At round times of the zone's own clock."""
-        span = (self._bin * self._bins).total_seconds()
-        seconds = next(each for each in _TICK_SECONDS if span / each <= _MOST_TIME_TICKS)
-        step, start = timedelta(seconds=seconds), self._start.astimezone(self._zone)
-        midnight = start.replace(hour=0, minute=0, second=0, microsecond=0)
-        first = (start - midnight) // step
-        times = (midnight + (first + n) * step for n in range(_MOST_TIME_TICKS + 2))
-        ticks = [(self.place(time), _tick_label(time, seconds)) for time in times]
-        return [(place, label) for place, label in ticks if 0 <= place <= 100]
+    def put_on(self, axes: Axes) -> None:
+        seconds = "%S.%f" if self._span < timedelta(seconds=3) else "%H:%M:%S.%f"
+        formats = ["%Y", "%b %Y", "%d %b", "%H:%M", "%H:%M", seconds]
+        at_zero = [*formats[:3], "%d %b", *formats[4:]]  # midnight shows the date
+        locator = dates.AutoDateLocator(self._zone, minticks=2, maxticks=6)
+        axes.set_xlim(self.edges[0], self.edges[-1])
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(
+            dates.ConciseDateFormatter(
+                locator, self._zone, formats, zero_formats=at_zero, show_offset=False
+            )
+        )
 
-    def bands(self, findings: Sequence[Json]) -> list[tuple[float, float, Json]]:
-        bands = []
+    def bands(self, findings: Sequence[Json]) -> Iterator[tuple[float, float, Json]]:
         for finding in findings:
             if finding["pattern"] == "period":
                 times = (datetime.fromisoformat(finding[key]) for key in ("start", "end"))
-                start, end = map(self.place, times)
-                bands.append((min(start, 99.6), round(max(end - start, 0.4), 2), finding))
-        return bands
-
-
-def _tick_label(time: datetime, step: float) -> str:
-    if step >= 91 * _DAY:
-        return f"{time:%b %Y}"
-    if step >= _DAY or (step >= 3600 and not time.hour):
-        return f"{time.day} {time:%b}"
-    if step >= 1:
-        return f"{time:%H:%M}" if step >= 60 else f"{time:%H:%M:%S}"
-    return f"{time:%S.%f}"[:-3] + " s"
+                start, end = (round(100 * (each - self._start) / self._span, 2) for each in times)
+                yield min(start, 99.6), round(max(end - start, 0.4), 2), finding
 
 
 def stacked(
     title: str, axis: TimeAxis, series: list[Series], show: Callable[[float], str]
 ) -> Chart:
-    tops, outlines = [0.0] * len(series[0].values), []
-    for each in series:
-        tops = [top + (value or 0) for top, value in zip(tops, each.values, strict=True)]
-        outlines.append(tops)
-    step = _round_step(max(tops) / 4)
-    steps = max(1, ceil(max(tops) / step))
-    heights = ([100 - 100 * top / (step * steps) for top in each] for each in outlines)
-    paths, floors = [], [100.0] * len(tops)
-    for ceilings in heights:
-        paths.append(_between(floors, ceilings))
-        floors = ceilings
-    levels = [(round(100 - 100 * n / steps, 2), show(n * step)) for n in range(steps + 1)]
-    return Chart(title, series, True, paths, levels, axis.ticks(), _tips(axis, series, show), [])
+    with _plot(axis) as axes:
+        top = np.zeros(len(axis.edges) - 1)
+        for each in series:
+            floor, top = top, top + np.nan_to_num(np.array(each.values, float))
+            _classed(axes.stairs(top, axis.edges, baseline=floor, fill=True), f"area {each.tone}")
+        locator = ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=True)
+        axes.set_ylim(locator.view_limits(0, max(top.max(), 1)))
+        axes.yaxis.set_major_locator(locator)
+        axes.yaxis.set_major_formatter(lambda value, _: show(value))
+        return Chart(title, series, _inline_svg(axes), _tips(axis, series, show), [])
 
 
 def durations(title: str, axis: TimeAxis, series: list[Series], findings: list[Json]) -> Chart:
     """Lines on a logarithmic scale."""
-    low, high = decades([each.values for each in series])
-    paths = [line(each.values, low, high) for each in series]
-    levels = [
-        (round(100 * (high - power) / (high - low), 2), _decade_label(power))
-        for power in range(low, high + 1)
-    ]
-    tips = _tips(axis, series, duration)
-    return Chart(title, series, False, paths, levels, axis.ticks(), tips, axis.bands(findings))
+    with _plot(axis) as axes:
+        axes.set_yscale("log")
+        axes.set_ylim(*(10.0**power for power in decades([each.values for each in series])))
+        axes.yaxis.set_major_locator(ticker.LogLocator(numticks=9))
+        axes.yaxis.set_major_formatter(lambda ms, _: _round_duration(ms))
+        axes.minorticks_off()
+        middles = (axis.edges[1:] + axis.edges[:-1]) / 2
+        for each in series:
+            values = np.array(each.values, float).clip(SHORTEST_MS)
+            # A point without neighbours is drawn twice, so that the line's round cap shows it.
+            is_gap = np.pad(np.isnan(values), 1, constant_values=True)
+            times = 1 + (is_gap[:-2] & is_gap[2:])
+            [line] = axes.plot(middles.repeat(times), values.repeat(times))
+            _classed(line, f"line {each.tone}")
+        tips = _tips(axis, series, duration)
+        return Chart(title, series, _inline_svg(axes), tips, list(axis.bands(findings)))
 
 
-def _decade_label(power: int) -> str:
-    return f"{10.0**power:g} ms" if power < 3 else f"{10 ** (power - 3):,} s"
+@contextmanager
+def _plot(axis: TimeAxis) -> Iterator[Axes]:
+    with style.context(["default", _STYLE]):
+        figure = Figure((_INCHES, _INCHES), frameon=False)
+        axes = figure.add_axes((0, 0, 1, 1), frameon=False, autoscale_on=False)
+        axes.set_axisbelow(True)
+        axis.put_on(axes)
+        yield axes
 
 
-def decades(series: Sequence[Values]) -> tuple[int, int]:
-    """The powers of ten that enclose every value."""
-    powers = [_power(value) for values in series for value in values if value is not None] or [0]
-    low = floor(min(powers))
-    return low, max(ceil(max(powers)), low + 1)
+def _classed(artist: Artist, css_class: str) -> None:
+    artist.set_gid(f"class {css_class}")
 
 
-def line(values: Values, low: int, high: int) -> str:
-    """A path that breaks where there is no value. A lone point shows by its round cap."""
-    parts = []
-    for is_missing, run in groupby(enumerate(values), lambda each: each[1] is None):
-        if not is_missing:
-            points = (
-                f"{100 * (index + 0.5) / len(values):.2f} "
-                f"{100 * (high - _power(value or 0)) / (high - low):.1f}"
-                for index, value in run
-            )
-            parts.append(f"M{' '.join(points)}h0")
-    return "".join(parts)
+def _inline_svg(axes: Axes) -> Markup:
+    drawn = BytesIO()
+    axes.figure.savefig(drawn, format="svg")  # type: ignore[union-attr]
+    plot = ElementTree.Element("g")
+    shapes = ElementTree.SubElement(plot, "svg", viewBox="0 0 100 100", preserveAspectRatio="none")
+    for group in ElementTree.fromstring(drawn.getvalue()).iter(f"{_SVG}g"):
+        name = group.get("id", "")
+        if not name.startswith(("class ", "xtick", "ytick")):
+            continue
+        css_class = name.removeprefix("class ").partition("tick_")[0]
+        for path in group.iter(f"{_SVG}path"):
+            outline = " ".join(map(_rounded, path.get("d", "").split()))
+            ElementTree.SubElement(shapes, "path", {"class": css_class, "d": outline})
+        for text in group.iter(f"{_SVG}text"):
+            x, y = (_rounded(text.attrib[each]) + "%" for each in "xy")
+            place = {"class": css_class, "x": x, "y": "100%" if css_class == "x" else y}
+            ElementTree.SubElement(plot, "text", place).text = text.text
+    return Markup(ElementTree.tostring(plot, "unicode"))
 
 
-def _power(ms: float) -> float:
-    return log10(max(ms, 0.001))
+def _rounded(word: str) -> str:
+    return word if word.isalpha() else f"{round(float(word), 2):g}"
 
 
-def _round_step(least: float) -> float:
-    unit = 10.0 ** floor(log10(least or 1))
-    return next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least)
-
-
-def _between(floors: list[float], ceilings: list[float]) -> str:
-    edges = [f"{100 * index / len(floors):.2f}" for index in range(len(floors) + 1)]
-    out = "".join(f"V{y:.1f}H{x}" for y, x in zip(ceilings, edges[1:], strict=True))
-    back = [f"V{y:.1f}H{x}" for y, x in zip(floors, edges, strict=False)]
-    return f"M0 {floors[0]:.1f}{out}{''.join(reversed(back))}Z"
+def _round_duration(ms: float) -> str:
+    return f"{ms:g} ms" if ms < 1000 else f"{ms / 1000:,.0f} s"
 
 
 def _tips(axis: TimeAxis, series: list[Series], show: Callable[[float], str]) -> list[str]:

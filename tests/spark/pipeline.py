@@ -1,16 +1,22 @@
 """The three stages in one process, with a sort in place of Spark's shuffle."""
 
+import pickle
 import tempfile
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tbus.spark.capture.inputs import Input
+from tbus.spark.capture.inputs import Input, find_inputs
 from tbus.spark.capture.splits import plan_splits
+from tbus.spark.decode.table import packet_table
+from tbus.spark.decode.wire import WireFormat
 from tbus.spark.job import stages as generic_stages
+from tbus.spark.job.plan import Plan
 from tbus.spark.job.result import TABLES
 from tbus.spark.protocols.tbus import analysis, stages
 from tbus.spec.protocols.tbus.protocol import tbus
@@ -76,7 +82,22 @@ def read_tables(out):
 
 
 def analyzed(*paths, **options):
-    """The tables of some captures, and their `summary`."""
-    with tempfile.TemporaryDirectory() as out:
+    """The tables of some captures, and their `summary`. The report is not drawn, to save time."""
+    with (
+        tempfile.TemporaryDirectory() as out,
+        patch.object(analysis, "render_report", return_value=""),
+    ):
         summary = run_stages(paths, out, **options)
         return SimpleNamespace(**vars(read_tables(out)), summary=summary)
+
+
+def packets_of(protocol, path, **changes):
+    """The `packets` table that `read_packets` gives for a protocol other than TBus."""
+    inputs = find_inputs([str(path)])
+    plan = Plan(wire=WireFormat.of(protocol), ports=frozenset([protocol.port]), **changes)
+    plan = pickle.loads(pickle.dumps(plan.for_inputs(inputs, cores=2)))
+    splits = plan_splits(inputs, 1 << 26, lambda function, items: list(map(function, items)))
+    chunks = generic_stages.read(plan, splits)
+    tables = shuffled(chunks, lambda _, own: generic_stages.decode(plan, own))
+    schema = packet_table(plan.wire).schema()
+    return pa.concat_tables([schema.empty_table(), *(each.cast(schema) for each in tables)])

@@ -121,7 +121,7 @@ def test_months_have_dates_on_the_axis(visit):
     table = Requests(seconds=100 * 86_400).table()
     page = visit(summary_of(tally_of(requests=table, packets=samples.packets_of(table))))
     assert page.locator("h1").inner_text() == "No broken rule, and no slowdown stands out"
-    assert "12 Dec" in page.locator(".plot").first.locator("text").all_text_contents()
+    assert "Jan 2024" in page.locator(".plot").first.locator("text").all_text_contents()
 
 
 def test_the_terminal_gets_a_short_summary():

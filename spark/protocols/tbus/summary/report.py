@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from zoneinfo import ZoneInfo
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from tbus.common.text import printable
-from tbus.spark.report import charts, wording
+from tbus.spark.report import charts, sparklines, wording
 from tbus.spark.report.charts import Chart, Series, TimeAxis
 from tbus.spark.report.names import Spelling
 from tbus.spark.report.wording import Json, Name
@@ -87,8 +87,8 @@ def _sparklines(entries: list[Json]) -> list[tuple[Json, list[str]]]:
         [history[key] for key in ("p99_ms", "p50_ms")] if (history := entry["over_time"]) else []
         for entry in entries
     ]
-    scale = charts.decades([values for history in histories for values in history])
-    paths = ([charts.line(values, *scale) for values in history] for history in histories)
+    scale = sparklines.decades([values for history in histories for values in history])
+    paths = ([sparklines.line(values, *scale) for values in history] for history in histories)
     return list(zip(entries, paths, strict=True))
 
 
@@ -102,7 +102,7 @@ def _environment(spelled: Name) -> Environment:
         return Markup().join(_isolated(part) if at % 2 else part for at, part in enumerate(parts))
 
     environment = Environment(
-        loader=PackageLoader(__package__),
+        loader=ChoiceLoader([PackageLoader(__package__), PackageLoader("tbus.spark.report")]),
         autoescape=True,
         finalize=_printable,
         undefined=StrictUndefined,
