@@ -17,8 +17,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bench.broker import servers
-from bench.broker.soak import churn, company
-from bench.broker.soak.crowd import Crowd
+from bench.broker.soak import churn, steady
+from bench.broker.soak.threads import Threads
 
 MIB = 1 << 20
 OUT = Path(__file__).parents[3] / "build/bench"
@@ -57,10 +57,10 @@ def activities(port: int, http_port: int | None, waits: list[float]) -> dict[str
         "new topics": churn.new_topics(port),
         "abandoned requests": churn.abandoned_requests(port),
         "stopped readers": churn.stopped_readers(port),
-        "slow reader": company.slow_reader(port),
-        "neighbours": company.neighbors(port),
-        "witnesses": company.witnesses(port, waits),
-    } | ({"status polls": company.status_polls(http_port)} if http_port else {})
+        "slow reader": steady.slow_reader(port),
+        "neighbours": steady.neighbors(port),
+        "witnesses": steady.witnesses(port, waits),
+    } | ({"status polls": steady.status_polls(http_port)} if http_port else {})
 
 
 def processor_seconds(broker: servers.Server) -> float:
@@ -68,24 +68,28 @@ def processor_seconds(broker: servers.Server) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def watch(broker: servers.Server, crowd: Crowd, waits: list[float], seconds: float) -> Tenth | None:
+def watch(
+    broker: servers.Server, threads: Threads, waits: list[float], seconds: float
+) -> Tenth | None:
     """None if the run was cut short."""
     end, busy, earlier = time.monotonic() + seconds, processor_seconds(broker), len(waits)
     sizes = []
     while time.monotonic() < end:
         sizes.append(broker.resident_bytes() / MIB)
-        if crowd.stopping.wait(_SAMPLE_SECONDS):
+        if threads.stopping.wait(_SAMPLE_SECONDS):
             return None
     percent, served = 100 * (processor_seconds(broker) - busy) / seconds, waits[earlier:]
     memory = min(sizes), statistics.median(sizes), max(sizes)
     return Tenth(*memory, percent, len(served), 1000 * max(served, default=seconds))
 
 
-def soak(broker: servers.Server, crowd: Crowd, waits: list[float], seconds: float) -> list[Tenth]:
+def soak(
+    broker: servers.Server, threads: Threads, waits: list[float], seconds: float
+) -> list[Tenth]:
     show("tenth", "least MiB", "median MiB", "most MiB", "% of a core", "witnessed", "longest ms")
     tenths: list[Tenth] = []
-    with crowd:
-        while len(tenths) < 10 and (tenth := watch(broker, crowd, waits, seconds / 10)):
+    with threads:
+        while len(tenths) < 10 and (tenth := watch(broker, threads, waits, seconds / 10)):
             tenths.append(tenth)
             show(len(tenths), *(f"{round(value, 1):,}" for value in asdict(tenth).values()))
     return tenths
@@ -121,16 +125,16 @@ def main() -> int:
     waits: list[float] = []
     with servers.tbus(*flags, log=log) as broker:
         resource.prlimit(broker.process.pid, resource.RLIMIT_AS, (cap, cap))
-        crowd = Crowd(activities(broker.port, http_port, waits))
-        tenths = soak(broker, crowd, waits, arguments.seconds)
+        threads = Threads(activities(broker.port, http_port, waits))
+        tenths = soak(broker, threads, waits, arguments.seconds)
         status = broker.process.poll()
-    print("Turns:", ", ".join(f"{name} {count:,}" for name, count in crowd.turns.items()))
-    faults = crowd.failures + judge(tenths, arguments.seconds)
+    print("Turns:", ", ".join(f"{name} {count:,}" for name, count in threads.turns.items()))
+    faults = threads.failures + judge(tenths, arguments.seconds)
     if status is not None:
         faults.append(f"the broker ended with status {status}")
     if any(sign in log.read_text() for sign in ("internal error", "Traceback", "MemoryError")):
         faults.append(f"the broker logged an error in {log}")
-    report = {"tenths": list(map(asdict, tenths)), "turns": crowd.turns, "faults": faults}
+    report = {"tenths": list(map(asdict, tenths)), "turns": threads.turns, "faults": faults}
     (OUT / "soak.json").write_text(json.dumps(vars(arguments) | report, indent=1) + "\n")
     print("\n".join(f"FAILED: {fault}" for fault in faults) or "Passed.")
     return int(bool(faults))

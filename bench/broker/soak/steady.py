@@ -1,4 +1,4 @@
-"""Those who must be served in spite of the churn. Each yields the seconds until its next turn."""
+"""Clients that must be served during the churn. Each yields the seconds until its next turn."""
 
 import itertools
 import socket

@@ -9,7 +9,7 @@ from typing import Self
 from bench.broker.soak.churn import Turns
 
 
-class Crowd:
+class Threads:
     def __init__(self, activities: Mapping[str, Turns]) -> None:
         self.turns: Counter[str] = Counter(dict.fromkeys(activities, 0))
         self.failures: list[str] = []
