@@ -116,7 +116,8 @@ class Broker:
             connection.read += len(data)
             connection.added_bytes = 0
             self._intake.receive(connection, data)
-            self._early_pingresp.note_read(connection, has_more)
+            if connection.partial or has_more or connection.backed_up:
+                self._early_pingresp.note_read(connection, has_more)
             self.flow.flush(connection)
 
     def writable(self, connection: Connection) -> None:

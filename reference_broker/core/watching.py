@@ -12,9 +12,10 @@ from .topics import FilterIndex
 
 def observed_filter(topic_filter: str) -> str | None:
     """FILTER, if this is `$watch/FILTER` or `$listen/FILTER`."""
-    for prefix in (wire.WATCH_PREFIX, wire.LISTEN_PREFIX):
-        if topic_filter.startswith(prefix):
-            return topic_filter.removeprefix(prefix)
+    if topic_filter.startswith(wire.WATCH_PREFIX):
+        return topic_filter.removeprefix(wire.WATCH_PREFIX)
+    if topic_filter.startswith(wire.LISTEN_PREFIX):
+        return topic_filter.removeprefix(wire.LISTEN_PREFIX)
     return None
 
 
