@@ -50,13 +50,15 @@ class _Annotator:
                 yield from self._lines(inner, title, depth)
 
     def _lines(self, part: Part, title: str, depth: int) -> Iterator[Line]:
+        """Its prefix, its content and its trailer. Text shares one line with its length."""
         carried = self._protocol.carries.get((self._message, part.name))
         is_value = isinstance(part.type, model.Scalar | model.Bits) and not (part.parts or carried)
         if part.prefix and not (is_value and isinstance(part.type, model.Text)):
             amount = len(part.parts if part.counts_parts else part.content() + part.trailer)
             name = prefix_title(part.prefix, title, part.counts_parts)
             meaning = plural(amount, "item" if part.counts_parts else "byte")
-            yield Line(part.length(), name, meaning, depth)
+            itself = ", plus its own size" * part.prefix.counts_itself
+            yield Line(part.length(), name, meaning + itself, depth)
         if any(part.type is each.struct for each in self._protocol.schema.messages):
             yield from annotated(self._protocol, part.content(), depth)
         elif carried and part.data:

@@ -68,11 +68,10 @@ class _Layout:
                 is_inline = bool(slot.field and slot.field.inline and not slot.notes)
                 if not is_inline:
                     yield _caption(slot)
-                depth = slot.depth if is_inline else inside
                 if isinstance(type_, model.Bits):
-                    yield from _bytes_of_bits(type_, depth)
+                    yield from _bytes_of_bits(type_)
                 else:
-                    yield from self.fields(type_.fields, depth)
+                    yield from self.fields(type_.fields, slot.depth if is_inline else inside)
             case model.List(model.AnyMessage(), model.ToEnd()):
                 yield _row(slot, "whole packets", "the rest", "long")
             case model.List(item, repeat):
@@ -85,7 +84,8 @@ class _Layout:
                 for case in cases:
                     notes = (case_words(type_, case),)
                     yield from self._rows(
-                        case.type, _Slot(case.name, inside, None, "", notes, True)
+                        case.type,
+                        _Slot(f"{slot.title} ({case.name})", inside, None, "", notes, True),
                     )
             case model.Tagged(key, entries):
                 if entries:
@@ -129,7 +129,7 @@ def _caption(slot: _Slot, *details: str) -> str:
     )
 
 
-def _bytes_of_bits(bits: model.Bits, depth: int) -> Iterator[str]:
+def _bytes_of_bits(bits: model.Bits) -> Iterator[str]:
     """A row for each byte, in wire order. A field that crosses bytes is shown in each."""
     owners = {
         shift + bit: (field, bit)
@@ -147,7 +147,7 @@ def _bytes_of_bits(bits: model.Bits, depth: int) -> Iterator[str]:
             cells.append(
                 f'<p class="bits {style}" style="--bits:{len(run)}"><b>{label}</b>{values}</p>'
             )
-        yield f'<small>1 byte</small><header style="--depth:{depth}">{"".join(cells)}</header>'
+        yield f"<small>1 byte</small><header>{''.join(cells)}</header>"
 
 
 def _label(field: model.Field) -> str:

@@ -78,8 +78,9 @@ class Tables:
                     name = type_name(prefix, self._protocol)
                     yield f"It begins with its length in bytes, a `{name}`{itself}."
                 yield from self._about_type(inner)
-            case model.Sized(_, inner):
-                yield f"Size: {extent_words(type_)}."
+            case model.Sized(extent, inner):
+                verb = "has" if isinstance(extent, model.Given) else "is"
+                yield f"It {verb} {extent_words(type_)}."
                 yield from self._about_type(inner)
             case model.List(item, model.Prefixed(prefix)):
                 name = type_name(prefix, self._protocol)

@@ -91,7 +91,7 @@ def repeat_words(list_: model.List) -> str:
         case model.Given(amount):
             return f"as many items as {in_words(amount)}"
         case model.Until(last):
-            return f"items up to and including the first with {in_words(last)}"
+            return f"items until {in_words(last)} holds, that item included"
         case model.Prefixed():
             return "that many items"
     return "items up to the end"

@@ -21,6 +21,7 @@ from tbus.generators.site.pages import packet_page, protocol_pages
 from tbus.generators.vectors.examples import examples
 from tbus.generators.vectors.written import encode_plain
 from tbus.spec.protocol import Protocol
+from tbus.spec.protocols.tbus.protocol import tbus
 from tbus.spec.schema.analysis import fields_of, is_member, walk
 from tests.schemas import PROTOCOLS, SENSOR, samples
 
@@ -89,6 +90,18 @@ def test_a_page_has_every_field_in_its_diagram_table_and_examples(protocol):
         fields = [field for _, type_ in walk(message.struct) for field in fields_of(type_)]
         for field in filter(is_member, fields):
             assert all(field.title in each.replace("<wbr>", "") for each in sections), field
+
+
+def test_properties_and_inner_packets_are_made_up_too():
+    [carrier] = tbus(None, ["resilient"]).carriers
+    for protocol, name, wanted in (
+        (tbus(), "PUBLISH", {"Topic", "Timeout", "ResponseDestination", "PacketId", "Payload"}),
+        (tbus(), "BULK", {"Reason", "ReasonString"}),
+        (carrier, "DATA", {"Sequence", "AckNumber", "ClientId"}),
+    ):
+        unwritten = replace(protocol, folder=None)
+        first, *_ = examples(unwritten, unwritten.schema.message(name))
+        assert wanted < {line.name for line in annotated(unwritten, first.content)}
 
 
 def test_a_counted_array_is_explained_item_by_item():

@@ -17,7 +17,7 @@ from tbus.conformance.suites.tbus.catalog import suite_for
 from tbus.conformance.suites.tbus.client.cases import CASES as CLIENT_CASES
 from tbus.conformance.suites.tbus.specification import TBUS
 from tbus.generators import manifest
-from tbus.generators.tbus import site
+from tbus.generators.site.builder import build_site
 from tbus.generators.tbus.site.pages import generated_pages
 from tbus.generators.vectors import vectors
 from tbus.spec import RULES, Level
@@ -124,13 +124,10 @@ def test_pages_follow_the_dialect_and_keep_its_text_as_text():
     ]
 
 
-def test_a_dead_link_stops_the_build(tmp_path, monkeypatch):
-    shutil.copytree(site.SOURCES, tmp_path / "site")
-    with (tmp_path / "site/docs/index.md").open("a") as page:
-        page.write("\n[gone](spec/rules.md#sub-99)\n")
-    monkeypatch.setattr(site, "SOURCES", tmp_path / "site")
+def test_a_dead_link_stops_the_build():
+    pages = {"index.md": "[gone](rules.md#sub-99)", "rules.md": "# Rules"}
     with pytest.raises(CannotDo, match="sub-99"):
-        site.build(tbus(DEFAULT))
+        build_site(pages, {"site_name": "Links"})
 
 
 def test_a_new_build_removes_only_the_old_builds_files(tmp_path):

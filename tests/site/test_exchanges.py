@@ -6,7 +6,7 @@ import pytest
 
 from tbus.codec import wire
 from tbus.generators.tbus.site.exchanges import SECTIONS
-from tbus.generators.tbus.site.exchanges.stage import Note, Pause, Sent
+from tbus.generators.tbus.site.exchanges.recorder import Note, Pause, Sent
 from tbus.reference_broker.core.log import Log
 from tbus.reference_broker.core.requests import Requests
 from tbus.spec import Dialect
@@ -142,9 +142,9 @@ def test_the_connection_ends(title, reason):
     ("title", "topics", "stored"),
     [("Watching", ["$watch/lab/heat", "$watch/sum"], 2), ("Listening", ["lab/heat", "sum"], 1)],
 )
-def test_an_onlooker_cannot_answer(title, topics, stored):
-    stage = EXCHANGES[title].record(Dialect())
-    sent = [step for step in stage.steps if isinstance(step, Sent) and step.sender == "broker"]
+def test_a_watcher_or_a_listener_cannot_answer(title, topics, stored):
+    recorder = EXCHANGES[title].record(Dialect())
+    sent = [step for step in recorder.steps if isinstance(step, Sent) and step.sender == "broker"]
     got = [step.packet for step in sent if isinstance(step.packet, wire.Publish)]
     assert [(each.topic, each.response_destination) for each in got] == [(t, None) for t in topics]
-    assert len(stage.brokers["broker"].context.store) == stored
+    assert len(recorder.brokers["broker"].context.store) == stored

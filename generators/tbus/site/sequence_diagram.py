@@ -12,7 +12,7 @@ from tbus.codec.wire import Packet
 from tbus.spec.schema.analysis import members
 from tbus.spec.schema.model import Int, Schema
 
-from .exchanges.stage import Note, Pause, Sent, Stage
+from .exchanges.recorder import Note, Pause, Recorder, Sent
 from .graphviz import inline_svg, label, new_graph
 
 _WIDTH, _MARGIN, _LINE_HEIGHT, _CHARACTER_WIDTH = 350, 38, 15, 7.5  # in points
@@ -20,9 +20,9 @@ _COLUMNS = 32  # of a line of text
 _LONGEST_PAYLOAD = 60
 
 
-def sequence_diagram(title: str, stage: Stage) -> str:
-    grid, told = _Grid(stage.actors), [title]
-    for step in stage.steps:
+def sequence_diagram(title: str, recorder: Recorder) -> str:
+    grid, told = _Grid(recorder.actors), [title]
+    for step in recorder.steps:
         match step:
             case Pause(seconds):
                 told.append(f"{seconds:g} s later")
@@ -31,7 +31,7 @@ def sequence_diagram(title: str, stage: Stage) -> str:
                 told.append(f"{actor}: {text}")
                 grid.text(grid.x[actor], "note", text)
             case Sent(sender, receiver, packet):
-                schema = stage.protocol.schema
+                schema = recorder.protocol.schema
                 name, details = _describe(packet, schema) if packet else ("", "closes the socket")
                 told.append(f"{sender} to {receiver}: {name} {details}")
                 grid.text((grid.x[sender] + grid.x[receiver]) / 2, "packet", details, name)

@@ -1,4 +1,4 @@
-"""Scripts that play clients against the reference broker. The site draws what they record."""
+"""Scripts that run clients against the reference broker. The site draws what they record."""
 
 from .exchange import Exchange
 from .extensions import AUTH, ERRORS, SHARED

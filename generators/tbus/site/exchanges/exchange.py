@@ -8,9 +8,9 @@ from markdown.extensions.toc import slugify
 
 from tbus.spec import Dialect
 
-from .stage import Stage
+from .recorder import Recorder
 
-Script = Callable[[Stage], None]
+Script = Callable[[Recorder], None]
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class Exchange:
     def about(self) -> str:
         return inspect.getdoc(self.script) or ""
 
-    def record(self, dialect: Dialect) -> Stage:
-        stage = Stage(dialect, self.actors, self.extensions)
-        self.script(stage)
-        return stage
+    def record(self, dialect: Dialect) -> Recorder:
+        recorder = Recorder(dialect, self.actors, self.extensions)
+        self.script(recorder)
+        return recorder
 
 
 class Section:

@@ -1,7 +1,7 @@
-"""Where exchanges with the reference broker are recorded, as the site is built.
+"""Records exchanges with the reference broker while the site is built.
 
-The brokers are the real core, joined to their peers by queues in place of sockets and given a
-clock of our own, so that every build records the same bytes in the same order.
+Each broker is the real broker's core. Queues take the place of sockets, and the clock is
+simulated, so that every build records the same bytes in the same order.
 """
 
 import re
@@ -50,9 +50,9 @@ Step = Sent | Note | Pause
 class _Socket:
     """One direction of a connection; to a broker, its transport."""
 
-    def __init__(self, stage: "Stage", sender: str, receiver: str) -> None:
-        self._stage, self._names = stage, (sender, receiver)
-        self._framer = Framer(stage.codec)
+    def __init__(self, recorder: "Recorder", sender: str, receiver: str) -> None:
+        self._recorder, self._names = recorder, (sender, receiver)
+        self._framer = Framer(recorder.codec)
         self.deliver: Callable[[bytes], None] = lambda _: None
         self.packets: list[wire.Packet] = []
         self.is_open = True
@@ -61,12 +61,12 @@ class _Socket:
         self._framer.feed(data)
         for packet in self._framer:
             self.packets.append(packet)
-            self._stage.steps.append(Sent(*self._names, packet))
-        self._stage.pending.append(lambda: self.deliver(data))
+            self._recorder.steps.append(Sent(*self._names, packet))
+        self._recorder.pending.append(lambda: self.deliver(data))
 
     def close(self) -> None:
         if self.is_open:
-            self._stage.steps.append(Sent(*self._names, None))
+            self._recorder.steps.append(Sent(*self._names, None))
         self.is_open = False
 
     def unsent(self) -> int:
@@ -79,16 +79,16 @@ class _Socket:
 
 
 class Client:
-    def __init__(self, stage: "Stage", name: str, broker: str) -> None:
-        self._stage, self._name = stage, name
-        self._out, self._in = _Socket(stage, name, broker), _Socket(stage, broker, name)
-        self._broker = stage.brokers[broker]
-        self._connection = self._broker.accepted(self._in, name, stage.now)
-        self._out.deliver = lambda data: self._broker.received(self._connection, data, stage.now)
+    def __init__(self, recorder: "Recorder", name: str, broker: str) -> None:
+        self._recorder, self._name = recorder, name
+        self._out, self._in = _Socket(recorder, name, broker), _Socket(recorder, broker, name)
+        self._broker = recorder.brokers[broker]
+        self._connection = self._broker.accepted(self._in, name, recorder.now)
+        self._out.deliver = lambda data: self._broker.received(self._connection, data, recorder.now)
 
     def send(self, packet: wire.Packet) -> "Client":
-        self._out.write(self._stage.codec.encode(packet))
-        self._stage.settle()
+        self._out.write(self._recorder.codec.encode(packet))
+        self._recorder.deliver_all()
         return self
 
     def subscribe(self, topic_filter: str, packet_id: int = 1) -> "Client":
@@ -125,20 +125,20 @@ class Client:
         )
 
     def time_out(self) -> None:
-        self._stage.steps.append(Note(self._name, "its own timer ends the wait"))
+        self._recorder.steps.append(Note(self._name, "its own timer ends the wait"))
 
     def stop_reading(self) -> None:
-        self._stage.steps.append(Note(self._name, "stops reading"))
+        self._recorder.steps.append(Note(self._name, "stops reading"))
         self._connection.congested = True
 
     def drop(self) -> None:
         self._out.close()
         self._in.is_open = False
-        self._broker.lost(self._connection, "closed", self._stage.now)
-        self._stage.settle()
+        self._broker.lost(self._connection, "closed", self._recorder.now)
+        self._recorder.deliver_all()
 
 
-class Stage:
+class Recorder:
     def __init__(self, dialect: Dialect, actors: list[str], extensions: tuple[str, ...]) -> None:
         self.actors, self._extensions = actors, extensions
         self.protocol, self.codec = tbus(dialect, extensions), codec_for(dialect, extensions)
@@ -172,7 +172,7 @@ class Stage:
         install(self._extensions, broker, {**defaults, **(flags or {})}, self.protocol.dialect)
         for target in (each for each, known in self._names.items() if known == joining):
             broker.join(target, self.now)
-        self.settle()
+        self.deliver_all()
         return broker
 
     def client(
@@ -194,18 +194,18 @@ class Stage:
             self.now = min(end, *(each.next_wake() or end for each in self.brokers.values()))
             for broker in self.brokers.values():
                 broker.wake(self.now)
-            self.settle()
+            self.deliver_all()
 
     def break_links(self) -> None:
         for broker, connection, socket in self._link_ends:
             socket.is_open = False
             broker.lost(connection, "closed", self.now)
 
-    def settle(self) -> None:
+    def deliver_all(self) -> None:
         while self.pending:
             self.pending.popleft()()
 
-    def start_here(self) -> None:
+    def forget_setup(self) -> None:
         self.steps.clear()
 
     def _link(self, address: str, target: str) -> None:
