@@ -13,6 +13,7 @@ import jinja2
 from tbus.codec.compiler.messages import is_envelope
 from tbus.generators import rendering
 from tbus.spec.protocol import Protocol
+from tbus.spec.schema import analysis
 from tbus.spec.schema.analysis import length_field, members, walk
 from tbus.spec.schema.model import Message, Record, Tagged, Type
 from tbus.spec.schema.names import pascal_case
@@ -71,6 +72,11 @@ def _records(roots: Iterable[Type]) -> list[Record]:
     return list(dict.fromkeys(each for each in below if isinstance(each, Record) and each.name))
 
 
+def _only_wraps(message: Message) -> bool:
+    """Whether it can be put around packets, and taken off them, without a look at them."""
+    return is_envelope(message) and not any(analysis.expressions(message.struct))
+
+
 def _rendered(
     protocol: Protocol, messages: Sequence[Message], types: Mapping[str, Type], layer: str
 ) -> dict[str, str]:
@@ -86,7 +92,7 @@ def _rendered(
         "messages": messages,
         "records": [each for each in _records([*structs, *types.values()]) if each not in structs],
         "named_types": types,
-        "envelopes": [] if layer else list(filter(is_envelope, messages)),
+        "envelopes": [] if layer else list(filter(_only_wraps, messages)),
         "has_properties": any(isinstance(t, Tagged) for each in structs for _, t in walk(each)),
     }
     # The functions come first, because they find out what the top of their file must declare.

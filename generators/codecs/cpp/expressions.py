@@ -11,6 +11,7 @@ from tbus.spec.schema import SchemaError
 from tbus.spec.schema.analysis import walk
 from tbus.spec.schema.expressions import (
     ARITHMETIC,
+    COMPARISONS,
     Binary,
     Expr,
     Length,
@@ -84,9 +85,11 @@ class Expressions:
             case Binary(op, left, right) if op in _LOGIC:
                 sides = (self._in_logic(side, op) for side in (left, right))
                 return f" {_LOGIC[op]} ".join(sides)
+            case Binary(op, left, right) if left == right:  # compilers warn of that
+                return literal(COMPARISONS[op](0, 0))
             case Binary(op, left, right) if left.type == "int":
                 type_ = self._common_type(left, right)
-                if type_ == UNSIGNED and _asks_for_sign(expr):  # compilers warn of that
+                if type_ == UNSIGNED and _asks_for_sign(expr):  # and of that
                     type_ = WIDE
                 return f"{self._term(left, type_)} {op} {self._term(right, type_)}"
             case Binary(op, left, right):

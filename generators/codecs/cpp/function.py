@@ -70,7 +70,7 @@ class Function:
         self.source = Source()
         self.expressions = Expressions(root, self.leaf)
         self.spell = self.expressions.spell
-        self._taken: set[str] = set()
+        self._taken = {"peektype", "readpacket", "takeframe"}  # functions that a local could hide
         self._variables = {
             ref: self.local(Place(ref.path), "Value")
             for ref in dict.fromkeys((*variables(root), *more))

@@ -81,11 +81,11 @@ public:
         return Bytes(first, next());
     }
 
-    std::string text(const char* field) {
+    std::string_view text(const char* field) {
         const std::string_view value = view();
         if (!isUtf8(value)) fail(Fault::BadText, "bad UTF-8", field);
         at_ = end_;
-        return std::string(value);
+        return value;
     }
 
     std::string text(Encoding encoding, const char* field) {
@@ -160,6 +160,19 @@ private:
     bool isBlock_ = false;
 };
 
+// Makes `packet` hold a new `Kind`. A plain emplace() would first fill the whole struct with zeros,
+// which measurably slows the decoding of a small packet.
+template <class Kind, class Packet>
+Kind& holding(Packet& packet) {
+    struct Defaults {
+        operator Kind() const noexcept {
+            Kind kind;
+            return kind;
+        }
+    };
+    return packet.template emplace<Kind>(Defaults());
+}
+
 // Required properties that a packet lacks. They are reported last and together, so that a caller
 // can forgive one and know that the rest of the packet is sound.
 class MissingProperties {
@@ -172,12 +185,15 @@ public:
     }
 
     void report() const {
-        if (fields_.empty()) return;
+        if (!fields_.empty()) fail();
+    }
+
+private:
+    [[noreturn]] void fail() const {
         throw MalformedPacket(Fault::MissingProperty, "missing property", fields_[0].c_str(),
                               offset_, fields_);
     }
 
-private:
     std::vector<std::string> fields_;
     std::size_t offset_ = 0;
 };

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -47,7 +48,13 @@ inline std::uint32_t nextUtf16(std::string_view text, std::size_t& at, bool isLi
 }
 
 inline bool isUtf8(std::string_view text) {
-    for (std::size_t at = 0; at < text.size();) {
+    std::size_t at = 0;
+    // Most text is ASCII, which can be checked eight bytes at a time.
+    for (std::uint64_t word; text.size() - at >= sizeof word; at += sizeof word) {
+        std::memcpy(&word, text.data() + at, sizeof word);
+        if (word & 0x8080808080808080) break;
+    }
+    while (at < text.size()) {
         if (static_cast<unsigned char>(text[at]) < 0x80) {
             ++at;
         } else if (nextUtf8(text, at) == kNoCharacter) {
@@ -97,8 +104,8 @@ inline std::optional<std::string> converted(std::string_view text, Encoding from
     return result;
 }
 
-inline std::string withoutPadding(std::string text) {
-    while (!text.empty() && text.back() == '\0') text.pop_back();
+inline std::string_view withoutPadding(std::string_view text) {
+    while (!text.empty() && text.back() == '\0') text.remove_suffix(1);
     return text;
 }
 

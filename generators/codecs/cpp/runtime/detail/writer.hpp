@@ -1,6 +1,7 @@
 // Writes values as bytes, and refuses those that no reader would take.
 #pragma once
 
+#include <algorithm>
 #include <utility>
 
 #include "../bytes.hpp"
@@ -35,7 +36,7 @@ public:
         number<Format>(asLength<Format>(value, field), field);
     }
 
-    void bytes(const Bytes& data) { out_.insert(out_.end(), data.begin(), data.end()); }
+    void bytes(const Bytes& data) { append(data.data(), data.size()); }
 
     void text(std::string_view value, const char* field) {
         if (!isUtf8(value)) invalid(field, "is not valid UTF-8");
@@ -90,10 +91,18 @@ public:
 
 private:
     static constexpr std::size_t kTypicalSize = 128;
+    static constexpr std::size_t kSpareRoom = 16;
 
     void append(std::string_view data) {
-        const auto* first = reinterpret_cast<const unsigned char*>(data.data());
-        out_.insert(out_.end(), first, first + data.size());
+        append(reinterpret_cast<const unsigned char*>(data.data()), data.size());
+    }
+
+    void append(const unsigned char* data, std::size_t size) {
+        // Without spare room, endPrefixed would have to allocate again for a longer varint.
+        if (size > out_.capacity() - offset()) {
+            out_.reserve(std::max(2 * offset(), offset() + size + kSpareRoom));
+        }
+        out_.insert(out_.end(), data, data + size);
     }
 
     template <class Format>
