@@ -21,7 +21,8 @@ public:
     /// For TBusClient::cancelRequest().
     std::uint16_t packetId() const { return packetId_; }
 
-    /// As those of std::future, but in the child of a fork() they throw rather than wait forever.
+    /// Like those of std::future, except that in the child of a fork() they throw. They would
+    /// otherwise wait forever there.
     Response get() {
         detail::Forks::refuseIfInherited(owner_);
         return std::future<Response>::get();
@@ -84,8 +85,9 @@ public:
 
     bool isConnected() const { return !isInherited() && session()->isConnected(); }
 
-    /// Returns once the broker has read all that was sent, through any reconnecting. Throws
-    /// Disconnected if a message was refused or may be lost, and TimedOut. 0 is no timeout.
+    /// Returns once the broker has read everything that was sent, even if the client has to
+    /// reconnect first. Throws Disconnected if a message was refused or may be lost, and TimedOut
+    /// after `timeout`. A timeout of 0 means no limit.
     void flush(double timeout = 0) { session()->flush(deadlineAfter(timeout)); }
 
     /// Unsubscribes every filter, finishes what has arrived, waits for open requests, flushes and
@@ -106,15 +108,17 @@ public:
         session()->subscribe(filter, std::move(handler), detail::Role::Answering);
     }
 
-    /// Gives the handler a copy of each matching message and request, and takes none away from
-    /// anyone. Throws Refused if the broker cannot. unsubscribe("$watch/" + filter) ends it.
+    /// Gives the handler a copy of each matching message and request, without consuming them.
+    /// Throws Refused if the broker does not offer this. To stop, call unsubscribe("$watch/" +
+    /// filter).
     void watch(const std::string& filter, Handler handler) {
         session()->subscribe(std::string(detail::kWatchPrefix) + filter, std::move(handler),
                              detail::Role::Watching);
     }
 
-    /// The handler of a shared filter first finishes what the broker has given it, and any other
-    /// is not called again. Unless a handler calls this, it has also returned.
+    /// The handler of a shared filter first finishes what the broker has given it. Any other
+    /// handler is not called again. This waits for the handler to return, unless it is called from
+    /// a handler.
     void unsubscribe(const std::string& filter) { session()->unsubscribe(filter); }
 
     /// With a `timeout`, the broker stores a message that nobody takes for that long.
@@ -124,17 +128,18 @@ public:
         session()->publish(topic, std::move(payload), priority, timeout);
     }
 
-    /// Gives the packet id, to await or cancel. A `timeout` of 0 is the protocol's default.
+    /// Returns the packet id, with which to await or cancel the request. A `timeout` of 0 means the
+    /// protocol's default.
     std::uint16_t publishRequest(const std::string& topic, Bytes payload, bool priority = false,
                                  std::uint32_t timeout = 0, Store store = Store::Yes) {
         return session()->publishRequest(topic, std::move(payload), priority, timeout, store, {});
     }
 
-    /// Once for each request. Throws TimedOut, RequestCanceled, RequestEvicted, RequestFailed or
-    /// Disconnected.
+    /// Can be called once for each request. Throws TimedOut, RequestCanceled, RequestEvicted,
+    /// RequestFailed or Disconnected.
     Bytes awaitResponse(std::uint16_t packetId) { return session()->awaitResponse(packetId); }
 
-    /// What `process` makes of awaitResponse().
+    /// Calls awaitResponse(), and returns what `process` makes of the response.
     template <class Process>
     auto awaitAndProcessResponse(std::uint16_t packetId, Process&& process) {
         Bytes response = awaitResponse(packetId);
@@ -162,8 +167,8 @@ public:
                                 [](Bytes response) { return response; });
     }
 
-    /// The broker's extensions by name, each with its details as JSON text.
-    /// A plain broker's silence gives none, after `timeout`.
+    /// The broker's extensions by name, each with its details as JSON text. A broker without
+    /// extensions does not answer, so the result is empty after `timeout`.
     std::map<std::string, std::string> capabilities(std::uint32_t timeout = 1) {
         try {
             const std::string topic(detail::kCapabilitiesTopic);
@@ -213,7 +218,7 @@ private:
                                                              timeout, store, complete)};
     }
 
-    // A copy, which keeps the session alive should a handler destroy the client during a call.
+    // Returns a copy, which keeps the session alive if a handler destroys the client during a call.
     std::shared_ptr<detail::Session> session() const {
         if (!session_) detail::invalid("the client", "was moved from");
         detail::Forks::refuseIfInherited(session_->owner());

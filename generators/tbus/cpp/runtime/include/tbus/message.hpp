@@ -28,8 +28,8 @@ public:
     /// Becomes true, while the handler runs, once no response is wanted any more.
     bool isCanceled() const { return canceled_ && *canceled_; }
 
-    /// What a request is answered with when the handler returns, be it no bytes. A handler that
-    /// does not call this answers nothing.
+    /// Sets the response, which may be empty. It is sent when the handler returns. A handler that
+    /// does not call this sends no response.
     void setResponse(Bytes data) {
         response_ = std::move(data);
         hasResponse_ = true;

@@ -17,7 +17,7 @@ namespace tbus {
 enum class Bulking {
     Off,
     Adaptive,  ///< Joins messages that are already waiting, and holds none back.
-    Window,    ///< As published: under steady traffic, holds messages back to join more.
+    Window,    ///< As in the publication: holds steady traffic back, to join more messages.
 };
 
 /// Whether the broker keeps a request that nobody takes, for a subscriber that comes later.
@@ -82,8 +82,8 @@ struct Options {
     /// Send the token without TLS also to a broker that is not on this machine.
     bool allowPlainToken = false;
 
-    /// With `reconnect`: these messages may have died with a connection, and are not sent again.
-    /// Unset: a line on standard error, and the next flush() throws.
+    /// With `reconnect`: these messages may have been lost with a connection, and are not sent
+    /// again. Unset: a line on standard error, and the next flush() throws.
     std::function<void(const std::vector<UnconfirmedMessage>&)> onUnconfirmed{};
 };
 

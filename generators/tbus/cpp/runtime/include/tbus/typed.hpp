@@ -64,8 +64,9 @@ public:
         client_->publishMessage(name_, Format<Value>::encode(value), priority, timeout);
     }
 
-    /// It answers no request, and keeps none from a service. A payload that cannot be decoded goes
-    /// to Options::onError, and so does an operator's word that it has no result.
+    /// The callback answers no request, and does not keep a request from reaching a service. A
+    /// payload that cannot be decoded goes to Options::onError, and so does an operator's notice
+    /// that it has no result.
     void subscribe(std::function<void(Value)> handler) const {
         const bool isComputed = detail::isOperatorFilter(name_);
         auto decoding = [handler = std::move(handler), isComputed](ReceivedMessage* message) {

@@ -13,7 +13,8 @@ using Lock = std::unique_lock<std::mutex>;
 
 inline constexpr Time kNever = Time::max();
 
-// Whether `holds` did by the deadline. Some libraries overflow on kNever.
+// Whether `holds` became true by the deadline. Some standard libraries overflow if they are given
+// kNever.
 template <class Predicate>
 bool waitUntil(std::condition_variable& changed, Lock& lock, Time deadline, Predicate holds) {
     if (deadline != kNever) return changed.wait_until(lock, deadline, holds);

@@ -1,5 +1,5 @@
-// The connection's life: dialing, the handshake, pings, reconnecting and closing. One thread runs
-// it, and that thread runs none of the application's code but Options::tokenSource.
+// The life of a connection: connecting, the handshake, pings, reconnecting and closing. One thread
+// runs it. The only code of the application that runs on that thread is Options::tokenSource.
 #pragma once
 
 #include <thread>
@@ -24,7 +24,7 @@ std::string explain(unsigned code, const std::optional<std::string>& reasonStrin
 // Every member is guarded by mutex_, and every function is called with it held.
 class Connection {
 protected:
-    enum class Phase { Offline, Pausing, Dialing, Greeting, Online, Flushing, Lingering };
+    enum class Phase { Offline, BackingOff, Connecting, Handshake, Online, Flushing, Lingering };
     enum class Ending { Clean, Broken, Refusal };
 
     // Messages that the broker may not have taken.
@@ -35,11 +35,11 @@ protected:
         std::vector<UnconfirmedMessage> messages;  // only with Options::reconnect
     };
 
-    Connection(Endpoint home, Options options)
+    Connection(Endpoint primary, Options options)
         : options_(std::move(options)),
           outbox_(options_.bulking, options_.reconnect),
           tls_(tlsContextFor(options_)),
-          home_(std::move(home)),
+          primary_(std::move(primary)),
           credentials_(options_) {}
     virtual ~Connection() = default;
 
@@ -49,11 +49,11 @@ protected:
     virtual void onUnconfirmed(Loss loss) = 0;
     virtual void onRetryRefused(const Failure& why) = 0;
     virtual void onOffline(const Failure& why) = 0;
-    virtual Time onTime(Time now) = 0;  // says when it is next wanted
+    virtual Time onTime(Time now) = 0;  // returns when to call it again
     virtual bool isCongested() const = 0;
 
-    void open(Lock& lock, wire::Connect greeting);
-    Failure close(Lock& lock, Bytes farewell);  // says why, if queued packets were lost
+    void open(Lock& lock, wire::Connect connectPacket);
+    Failure close(Lock& lock, Bytes lastPacket);  // the reason, if queued packets were lost
     void waitUntilOnline(Lock& lock);
     void waitForRoom(Lock& lock);
     void send(Bytes packet);
@@ -77,23 +77,24 @@ protected:
     Failure whyOffline_ = failure<Disconnected>("not connected: call connectToBroker() first");
 
 private:
-    // No timer is shorter than this, so a new one need not wake the thread.
+    // No timer is shorter than this, so setting a new timer need not wake the thread.
     static constexpr std::chrono::milliseconds kLongestSleep{1000};
-    // A thread that is later than this was frozen.
+    // If the thread wakes later than this after its time, the process was frozen.
     static constexpr std::chrono::milliseconds kLongestDelay{1000};
-    // How long the broker has to close its end when nothing depends on it.
+    // How long to wait for the broker to close its end, when no message is unconfirmed.
     static constexpr std::chrono::milliseconds kLingerTime{1000};
-    // Closer than this, writes are left to the thread, which joins what has gathered by then.
+    // Writes that follow each other more closely than this are left to the connection's thread,
+    // which sends them together.
     static constexpr std::chrono::microseconds kBurstGap{10};
 
     void run();
-    void turn(Lock& lock);
+    void runOnce(Lock& lock);
     void measure(Time now);
     Time silenceDeadline() const;
     void passDeadline(Lock& lock);
     void giveUp();
     void dial(Lock& lock);
-    void greet();
+    void sendConnect();
     bool read();
     void receive(wire::Packet& packet);
     void receiveDisconnect(const wire::Disconnect& last);
@@ -104,28 +105,28 @@ private:
     Time ping(Time now);
     void failOn(const std::exception& error, Ending ending);
     void failTls();
-    void failForGood(const Failure& why);
+    void failWithoutRetry(const Failure& why);
     void fail(Failure why, bool retry = true, Ending ending = Ending::Broken);
     void enter(Phase phase, Time deadline = kNever);
     bool hasUnsent() const { return outbox_.sendable() > 0 || stream_.hasUnsent(); }
     bool hasBacklog() const { return hasUnsent() || stream_.bytesInTransit() > 1; }  // 1 is a FIN
     bool isClosing() const { return phase_ == Phase::Flushing || phase_ == Phase::Lingering; }
-    std::chrono::milliseconds pingInterval() const {
-        return std::chrono::milliseconds(std::chrono::seconds(greeting_.keepAlive)) / 2;  // CLI-2
+    std::chrono::milliseconds pingInterval() const {  // CLI-2
+        return std::chrono::milliseconds(std::chrono::seconds(connectPacket_.keepAlive)) / 2;
     }
 
     const std::unique_ptr<TlsContext> tls_;
-    const Endpoint home_;
+    const Endpoint primary_;
     Credentials credentials_;  // touched only by the thread
     Endpoint endpoint_;
     std::deque<Endpoint> endpointsLeft_;
     std::vector<Address> addressesLeft_;
     bool referred_ = false;
-    wire::Connect greeting_;
+    wire::Connect connectPacket_;
 
     Phase phase_ = Phase::Offline;
     Time entered_;
-    Time deadline_ = kNever;  // of the phase, whatever moves
+    Time deadline_ = kNever;  // of the phase, even if there is progress
     bool wasOnline_ = false;
     bool abandoned_ = false;  // close() came while there was nothing to flush
     Failure whyUnsent_;
@@ -140,7 +141,7 @@ private:
     bool wasSocketFull_ = false;
     bool isReading_ = true;
     Time wakeAt_ = kNever;
-    Time measured_;  // all that had come by then counts in progress_
+    Time measured_;  // progress_ includes all that had arrived by then
     std::size_t pongBytes_ = 0;  // in the present read
     Time nextPing_ = kNever;
     Time unansweredPing_ = kNever;  // when the oldest was sent
@@ -148,36 +149,36 @@ private:
 
 // What the application's threads call.
 
-inline void Connection::open(Lock& lock, wire::Connect greeting) {
+inline void Connection::open(Lock& lock, wire::Connect connectPacket) {
     // The thread releases the mutex for the last time as it goes offline.
     if (thread_.joinable()) thread_.join();
     waker_.open();
-    greeting_ = std::move(greeting);
+    connectPacket_ = std::move(connectPacket);
     wasOnline_ = abandoned_ = false;
     whyUnsent_ = nullptr;
     thread_ = std::thread([this] { run(); });
-    enter(Phase::Pausing, Clock::now());
+    enter(Phase::BackingOff, Clock::now());
     changed_.wait(lock, [&] { return wasOnline_ || isOffline(); });
     if (wasOnline_) return;
     if (thread_.joinable()) thread_.join();
     whyOffline_();
 }
 
-inline Failure Connection::close(Lock& lock, Bytes farewell) {
-    // CLI-8: held messages get the time that a reconnection and its hold take.
+inline Failure Connection::close(Lock& lock, Bytes lastPacket) {
+    // CLI-8: messages that are held back get time for the client to reconnect and release them.
     const Time latest = Clock::now() + kClientReplyTime;
     const auto released = [&] { return !isUsable() || !outbox_.holdsMessages(); };
     if (!changed_.wait_until(lock, latest, released)) {
         changed_.wait(lock, [&] { return released() || !isOnline(); });
     }
     if (isOnline()) {
-        outbox_.add(std::move(farewell));
+        outbox_.add(std::move(lastPacket));
         enter(Phase::Flushing);
     } else if (!isClosing()) {
         abandoned_ = true;
     }
     waker_.wake();
-    // If neither holds any more, another thread has connected anew.
+    // If the connection is neither closing nor abandoned, another thread has connected again.
     changed_.wait(lock, [&] { return isOffline() || !(isClosing() || abandoned_); });
     if (isOffline() && thread_.joinable()) thread_.join();
     return std::exchange(whyUnsent_, nullptr);
@@ -198,18 +199,19 @@ inline void Connection::waitUntilOnline(Lock& lock) {
     if (!isOnline()) whyOffline_();
 }
 
-// False if the link has made no progress for too long. Only the thread can tell, after it has read.
+// Returns false if the connection has made no progress for too long. Only the connection's thread
+// can tell, and only after it has read from the socket.
 template <class Deadline, class Predicate>
 bool Connection::waitWhileAlive(Lock& lock, Deadline deadline, Predicate holds) {
-    constexpr std::chrono::milliseconds kGlance{20};
-    while (!changed_.wait_until(lock, std::max(deadline(), Clock::now() + kGlance), holds)) {
+    constexpr std::chrono::milliseconds kRecheckGap{20};
+    while (!changed_.wait_until(lock, std::max(deadline(), Clock::now() + kRecheckGap), holds)) {
         if ((isOnline() ? measured_ : Clock::now()) >= deadline()) return false;
         waker_.wake();
     }
     return true;
 }
 
-// While reconnecting, there is room up to the same limit.
+// Waits until the queue is within its limit. The same limit holds while reconnecting.
 inline void Connection::waitForRoom(Lock& lock) {
     if (!wasOnline_) waitUntilOnline(lock);
     const auto settled = [&] {
@@ -238,14 +240,14 @@ inline void Connection::sendPublish(Bytes packet, Publication kind, std::uint16_
     if (isOnline()) writeSoon();
 }
 
-// A lone packet is written by its caller, which saves a switch of threads.
+// A single packet is written on the caller's thread, which saves a switch of threads.
 inline void Connection::writeSoon() {
     if (writeRequested_ && options_.bulking != Bulking::Window) return;
     const Time now = Clock::now();
     try {
         if (now - lastWrite_ > kBurstGap) write(now);
     } catch (const Disconnected&) {
-        // The thread meets the same failure, and deals with it.
+        // The connection's thread will meet the same failure, and deal with it.
     }
     if (hasUnsent() && !std::exchange(writeRequested_, true)) waker_.wake();
 }

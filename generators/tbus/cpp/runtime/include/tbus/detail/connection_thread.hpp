@@ -9,7 +9,7 @@ inline void Connection::run() {
     Lock lock(mutex_);
     while (!isOffline()) {
         try {
-            turn(lock);
+            runOnce(lock);
         } catch (const MalformedPacket& error) {
             fail(failure<ProtocolError>(
                 broker() + " sent a packet that makes no sense (" + error.what() +
@@ -22,8 +22,9 @@ inline void Connection::run() {
     }
 }
 
-// Each turn ends with a read, so no deadline is judged while its answer lies in the socket.
-inline void Connection::turn(Lock& lock) {
+// One pass of the event loop. It ends with a read, so that the next pass does not time out on an
+// answer that is already in the socket.
+inline void Connection::runOnce(Lock& lock) {
     if (abandoned_)
         return fail(failure<Disconnected>("disconnected before " + broker() + " was back"));
     const Time now = Clock::now();
@@ -42,7 +43,7 @@ inline void Connection::turn(Lock& lock) {
     }
     isReading_ = !isOnline() || !isCongested();
     const Time due = stream_.isEstablished() ? outbox_.due() : kNever;
-    const bool writing = phase_ == Phase::Dialing || stream_.hasUnsent() || due <= now;
+    const bool writing = phase_ == Phase::Connecting || stream_.hasUnsent() || due <= now;
     wakeAt_ = std::max(now, std::min({wakeAt_, silenceDeadline(), writing ? kNever : due}));
     writeRequested_ = hasUnsent();
 
@@ -53,10 +54,10 @@ inline void Connection::turn(Lock& lock) {
     const int events = waker_.wait(socket, wanted, sleep);
     lock.lock();
 
-    if (phase_ == Phase::Dialing) return events ? greet() : void();
+    if (phase_ == Phase::Connecting) return events ? sendConnect() : void();
     // Reading comes first, because a DISCONNECT explains a write that would fail.
     if (events & ~POLLOUT) read();
-    if (phase_ >= Phase::Greeting) writeOrReadWhyNot();
+    if (phase_ >= Phase::Handshake) writeOrReadWhyNot();
     if (phase_ == Phase::Flushing && !hasUnsent()) {
         // Closing a socket with unread input resets it, and the broker could lose our last packets.
         stream_.finishWriting();
@@ -66,7 +67,7 @@ inline void Connection::turn(Lock& lock) {
 
 inline void Connection::measure(Time now) {
     measured_ = now;
-    if (phase_ < Phase::Greeting) return;
+    if (phase_ < Phase::Handshake) return;
     // The broker is not to blame for time in which we did not read, or did not run.
     if (!isReading_ || now - kLongestDelay > wakeAt_) progress_.moved(now);
     if (!progress_.isSampleDue(now)) return;
@@ -76,14 +77,14 @@ inline void Connection::measure(Time now) {
 }
 
 inline Time Connection::silenceDeadline() const {
-    if (phase_ < Phase::Greeting) return kNever;
+    if (phase_ < Phase::Handshake) return kNever;
     const Time since = isOnline() ? unansweredPing_ : entered_;
     return since == kNever ? kNever : progress_.deadline(since);
 }
 
 inline void Connection::passDeadline(Lock& lock) {
-    if (phase_ == Phase::Pausing) return dial(lock);
-    // Only the broker's close tells that it has taken the last messages.
+    if (phase_ == Phase::BackingOff) return dial(lock);
+    // With messages unconfirmed, keep waiting: only the broker's close shows that it has read them.
     if (phase_ != Phase::Lingering || (outbox_.unconfirmed() == 0 && !hasBacklog()))
         return giveUp();
     deadline_ = kNever;
@@ -98,7 +99,7 @@ inline void Connection::giveUp() {
 inline void Connection::dial(Lock& lock) {
     if (addressesLeft_.empty()) {
         referred_ = !endpointsLeft_.empty();
-        endpoint_ = referred_ ? endpointsLeft_.front() : home_;
+        endpoint_ = referred_ ? endpointsLeft_.front() : primary_;
         if (referred_) endpointsLeft_.pop_front();
         const Endpoint endpoint = endpoint_;
         std::vector<Address> addresses;
@@ -113,26 +114,27 @@ inline void Connection::dial(Lock& lock) {
         lock.lock();
         addressesLeft_.assign(addresses.rbegin(), addresses.rend());
     }
-    // An address that swallows packets leaves time for the others.
+    // Each address gets a share of the time, so that one that never answers leaves time for the
+    // rest.
     const auto share = kClientReplyTime / static_cast<int>(addressesLeft_.size());
     const Address address = addressesLeft_.back();
     addressesLeft_.pop_back();
     stream_ = Stream(address);
-    enter(Phase::Dialing, Clock::now() + share);
+    enter(Phase::Connecting, Clock::now() + share);
 }
 
-inline void Connection::greet() {
+inline void Connection::sendConnect() {
     stream_.finishConnecting();
     addressesLeft_.clear();
     if (!credentials_.maySend(stream_.peer(), tls_ != nullptr)) {
         const auto why = failure<Disconnected>(
             "the token would go to " + broker() + " unencrypted: set Options::tls, or "
             "Options::allowPlainToken if the network is trusted");
-        return referred_ ? fail(why) : failForGood(why);
+        return referred_ ? fail(why) : failWithoutRetry(why);
     }
     if (tls_) stream_.startTls(*tls_, endpoint_.bareHost());
-    outbox_.add(credentials_.encode(greeting_));
-    enter(Phase::Greeting);
+    outbox_.add(credentials_.encode(connectPacket_));
+    enter(Phase::Handshake);
 }
 
 // Whether any bytes came.
@@ -158,11 +160,11 @@ inline bool Connection::read() {
 inline void Connection::receive(wire::Packet& packet) {
     if (auto* bulk = std::get_if<wire::Bulk>(&packet)) {
         for (wire::Packet& inner : bulk->packets) {
-            if (phase_ >= Phase::Greeting) receive(inner);
+            if (phase_ >= Phase::Handshake) receive(inner);
         }
     } else if (const auto* last = std::get_if<wire::Disconnect>(&packet)) {
         receiveDisconnect(*last);
-    } else if (phase_ == Phase::Greeting) {
+    } else if (phase_ == Phase::Handshake) {
         const auto* connack = std::get_if<wire::Connack>(&packet);
         if (!connack) throw MalformedPacket("no CONNACK in the first packet");
         accept(*connack);
@@ -189,13 +191,13 @@ inline void Connection::receiveDisconnect(const wire::Disconnect& last) {
 inline void Connection::accept(const wire::Connack& connack) {
     if (connack.reason == wire::ConnackReason::Success) {
         endpointsLeft_.clear();
-        greeting_.cleanStart = false;  // so that a reconnect gets the responses it missed (REQ-6)
+        connectPacket_.cleanStart = false;  // so a reconnect gets missed responses (REQ-6)
         const Time now = Clock::now();
-        nextPing_ = greeting_.keepAlive ? now + pingInterval() : kNever;
+        nextPing_ = connectPacket_.keepAlive ? now + pingInterval() : kNever;
         enter(Phase::Online);
         const bool again = std::exchange(wasOnline_, true);
         onOnline(again);
-        if (!again) return outbox_.release(now);  // an address that failed has closed it
+        if (!again) return outbox_.release(now);  // an earlier failed address closed the outbox
         outbox_.resume(now);
         holdEnd_ = now + holdTime(now - outageStart_);
         return;
@@ -218,7 +220,7 @@ inline void Connection::accept(const wire::Connack& connack) {
                      credentials_.hint(connack.reason);
     const auto refusal =
         failure<Refused>(broker() + " refused the connection: " + why, connack.reason);
-    Credentials::isFinalRefusal(connack.reason) ? failForGood(refusal) : fail(refusal);
+    Credentials::isFinalRefusal(connack.reason) ? failWithoutRetry(refusal) : fail(refusal);
 }
 
 inline void Connection::write(Time now) {
@@ -226,7 +228,8 @@ inline void Connection::write(Time now) {
     while (outbox_.due() <= now) {
         const auto [data, size] = outbox_.next(now);
         const std::size_t count = stream_.writeSome(data, size);
-        // Room in a socket that was full shows progress, also where the system tells no more.
+        // New room in a full socket shows progress, even on a system that reports no
+        // acknowledgements.
         if (std::exchange(wasSocketFull_, count == 0) && count > 0) progress_.moved(now);
         if (count == 0) return;
         if (outbox_.size() > options_.maxUnsentBytes) changed_.notify_all();
@@ -240,12 +243,12 @@ inline void Connection::writeOrReadWhyNot() {
     try {
         write(Clock::now());
     } catch (const Disconnected&) {
-        while (phase_ >= Phase::Greeting && read()) continue;
-        if (phase_ >= Phase::Greeting) throw;
+        while (phase_ >= Phase::Handshake && read()) continue;
+        if (phase_ >= Phase::Handshake) throw;
     }
 }
 
-// CLI-2. Says when it is next wanted.
+// CLI-2: sends a ping if one is due. Returns when the next one is.
 inline Time Connection::ping(Time now) {
     if (now >= nextPing_) {
         outbox_.addFirst(wire::encode(wire::Pingreq()));
@@ -256,7 +259,7 @@ inline Time Connection::ping(Time now) {
 }
 
 inline void Connection::failOn(const std::exception& error, Ending ending) {
-    if (tls_ && phase_ == Phase::Greeting) return failTls();
+    if (tls_ && phase_ == Phase::Handshake) return failTls();
     const char* what = phase_ >= Phase::Online ? "lost the connection" : "cannot connect";
     fail(failure<Disconnected>(what + (" to " + broker()) + ": " + error.what()), true, ending);
 }
@@ -264,13 +267,14 @@ inline void Connection::failOn(const std::exception& error, Ending ending) {
 inline void Connection::failTls() {
     const auto why =
         failure<TlsError>("no TLS connection to " + broker() + ": " + stream_.whyUnanswered());
-    // A broker that only hung up may be restarting, and one that we were sent to is dispensable.
+    // A broker that only closed the connection may be restarting, so try again. So too after a
+    // redirect, since the first broker may still accept us.
     const bool retry = !stream_.hasTlsFault() || referred_;
     if (wasOnline_ && !abandoned_) onRetryRefused(why);
     fail(why, retry);
 }
 
-inline void Connection::failForGood(const Failure& why) {
+inline void Connection::failWithoutRetry(const Failure& why) {
     endpointsLeft_.clear();
     if (wasOnline_ && !abandoned_) onRetryRefused(why);
     fail(why, false);
@@ -282,7 +286,8 @@ inline void Connection::fail(Failure why, bool retry, Ending ending) {
     const bool lost = isOnline();
     const bool asked = isClosing() || abandoned_;
     if (phase_ == Phase::Flushing) whyUnsent_ = why;
-    // Others may not have been back yet, so a loss during the hold prolongs the outage.
+    // If the connection is lost while messages are still held back, the same outage goes on,
+    // because other clients may not have reconnected yet.
     if (lost && holdEnd_ == kNever) outageStart_ = now;
     if (phase_ == Phase::Lingering && ending == Ending::Clean) outbox_.confirm(outbox_.mark());
     const std::uint64_t unconfirmed = outbox_.unconfirmed();
@@ -297,11 +302,11 @@ inline void Connection::fail(Failure why, bool retry, Ending ending) {
     if (lost) onLost(why);
 
     if (!asked && (!addressesLeft_.empty() || !endpointsLeft_.empty())) {
-        enter(Phase::Pausing, now);
+        enter(Phase::BackingOff, now);
     } else if (!asked && retry && wasOnline_ && options_.reconnect) {
-        // The clock's low digits spread out the clients that lost the same broker.
+        // The clock's low digits serve as jitter, to spread out clients that lost the same broker.
         const auto digits = now.time_since_epoch() / std::chrono::microseconds(1) % 1000;
-        enter(Phase::Pausing,
+        enter(Phase::BackingOff,
               now + redialPause(now - outageStart_, static_cast<double>(digits) / 1000));
     } else {
         addressesLeft_.clear();

@@ -1,4 +1,5 @@
-// A request that this client's handlers are working on, and whose answer counts. No I/O.
+// An incoming request that this client's handlers are working on, and the choice of which handler's
+// answer is sent. No I/O.
 #pragma once
 
 #include "../extensions/errors.hpp"
@@ -6,16 +7,16 @@
 
 namespace tbus::detail {
 
-// Whose request it is, and which.
+// The requester's response destination, and the packet id.
 using RequestKey = std::pair<std::string, std::uint16_t>;
 
-// How a handler ended. With neither, it had nothing to say.
+// How a handler ended. Both are empty if it neither answered nor has an error to report.
 struct Reply {
     std::optional<Bytes> response;  // the packet
-    std::optional<Excuse> excuse;
+    std::optional<ErrorReply> error;
 };
 
-// Guarded by the session's mutex, but for `key` and `canceled`.
+// Guarded by the session's mutex, except for `key` and `canceled`.
 class Exchange {
 public:
     explicit Exchange(RequestKey request) : key(std::move(request)) {}
@@ -26,7 +27,8 @@ public:
                            {delivery, delivery.get(), rank, {}});
     }
 
-    // What to send now. An answer waits for the more specific handlers, and a failure for all.
+    // Records that a handler has ended, and returns what to send now. A response waits until the
+    // more specific handlers have ended, and an error until all have.
     Reply end(const Delivery& delivery, Reply reply) {
         const auto isIt = [&](const Candidate& each) { return each.running == &delivery; };
         Candidate& ended = *std::find_if(candidates_.begin(), candidates_.end(), isIt);
@@ -38,7 +40,7 @@ public:
             if (each.reply.response) return settle(each);
         }
         for (Candidate& each : candidates_) {
-            if (each.reply.excuse) return settle(each);
+            if (each.reply.error) return settle(each);
         }
         return {};
     }
@@ -79,7 +81,7 @@ struct Delivery {
     ReceivedMessage message;
     std::shared_ptr<Subscription> subscription;
     std::shared_ptr<Exchange> exchange;  // if the handler may answer
-    bool started = false;                // touched only from the subscription's lane
+    bool started = false;                // used only by the subscription's task queue
 };
 
 }  // namespace tbus::detail

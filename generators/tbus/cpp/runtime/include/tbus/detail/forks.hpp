@@ -45,7 +45,7 @@ public:
                            "make a new one, with another id, in the child");
     }
 
-    // A child of a handler has nothing to return to but the parent's work, which it would repeat.
+    // If a handler forks, the child must not return from it, or it would repeat the parent's work.
     static void exitIfInherited(unsigned owner) {
         if (owner == generation()) return;
         std::fputs("tbus: a handler returned in the child of a fork(), which ends here\n", stderr);
@@ -69,7 +69,8 @@ private:
         return *instance;
     }
 
-    // The numbers stay taken, so that nothing of ours can reach a file that the child opens.
+    // The descriptor numbers stay in use, so that the library cannot reach a file that the child
+    // opens.
     static void inChild() {
         ++generation_;
         const int dead = ::open("/dev/null", O_RDWR);

@@ -11,7 +11,7 @@ class Inbox {
 public:
     static constexpr std::size_t kReadSize = 64 << 10;
 
-    // Room for kReadSize bytes, of which filled() then says how many were used.
+    // Room for kReadSize bytes. Call filled() with the number that were read into it.
     unsigned char* room() {
         if (start_ > 0) {
             std::copy(data_.data() + start_, data_.data() + end_, data_.data());

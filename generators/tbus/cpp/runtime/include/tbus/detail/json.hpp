@@ -177,7 +177,7 @@ private:
     std::string out_;
 };
 
-// It goes no deeper than the type does, whatever the payload.
+// It recurses only as deep as the C++ type is nested, whatever the payload holds.
 class Decoder {
 public:
     explicit Decoder(const Bytes& payload)

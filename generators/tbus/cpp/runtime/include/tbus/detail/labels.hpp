@@ -12,7 +12,7 @@ namespace tbus::detail {
 
 struct Label {
     std::vector<std::string> filters;
-    bool isForPlainFilters = true;  // too
+    bool isForPlainFilters = true;  // as well as for those listed
 };
 
 inline bool startsWith(std::string_view text, std::string_view prefix) {

@@ -54,8 +54,8 @@ public:
         if (mustHold(kind)) return hold({std::move(packet), kind, id});
         messages_ += kind == Publication::Message;
         const Time due = opensWindow(now) ? now + kBulkWindowTime : Time();
-        Run* last = queue_.empty() ? nullptr : &queue_.back();
-        if (!last || last->publishes == 0 || last->data.size() + packet.size() > kRunBytes) {
+        Batch* last = queue_.empty() ? nullptr : &queue_.back();
+        if (!last || last->publishes == 0 || last->data.size() + packet.size() > kBatchBytes) {
             return append({std::move(packet), 1, messages_, due});
         }
         last->data.insert(last->data.end(), packet.begin(), packet.end());
@@ -64,13 +64,13 @@ public:
         queuedBytes_ += packet.size();
     }
 
-    // From when there is something to write.
+    // The time from which there is something to write.
     Time due() const {
         if (written_ < ready_.data.size() || queue_.size() > 1) return Time();
         return queue_.empty() ? kNever : queue_.front().due;
     }
 
-    // The bytes to write next, of which consume() then says how many were.
+    // The bytes to write next. Call consume() with the number that were written.
     std::pair<const unsigned char*, std::size_t> next(Time now) {
         if (written_ == ready_.data.size()) refill(now);
         return {ready_.data.data() + written_, ready_.data.size() - written_};
@@ -78,14 +78,15 @@ public:
 
     void consume(std::size_t count) { written_ += count; }
 
-    // The socket is gone: holds everything, and gives the messages that may have died with it.
-    // One that was written in part is among those, since it may be what the broker refused.
+    // The connection is lost. This holds back all that is queued, and returns the messages that may
+    // have been lost. They include one that was partly written, since the broker may have refused
+    // it.
     std::vector<UnconfirmedMessage> interrupt() {
         std::vector<UnconfirmedMessage> inDoubt;
         const std::list<Held> newer = takeHeld(Gate::Closed);
-        for (const Run& run : kept_) unpack(run, run.data.size(), inDoubt);
+        for (const Batch& batch : kept_) unpack(batch, batch.data.size(), inDoubt);
         unpack(ready_, written_, inDoubt);
-        for (const Run& run : queue_) unpack(run, 0, inDoubt);
+        for (const Batch& batch : queue_) unpack(batch, 0, inDoubt);
         for (const Held& each : newer) hold(each);
         kept_.clear();
         queue_.clear();
@@ -95,7 +96,8 @@ public:
         return inDoubt;
     }
 
-    // There is a connection again. Messages stay, and so do the requests behind one.
+    // The client has reconnected. Messages are still held back, and so are the requests behind
+    // them.
     void resume(Time now) { requeue(Gate::HoldingMessages, now); }
     void release(Time now) { requeue(Gate::Open, now); }
 
@@ -123,15 +125,16 @@ public:
     }
 
 private:
-    // Large enough to make a write's cost vanish, and small enough not to keep a ping waiting.
-    static constexpr std::size_t kRunBytes = 64 << 10;
-    static_assert(kRunBytes + wire::kLongestHeader <= kGuaranteedPacketBytes);  // WIRE-3
+    // Large enough that the cost of a write call does not matter, and small enough not to delay a
+    // ping.
+    static constexpr std::size_t kBatchBytes = 64 << 10;
+    static_assert(kBatchBytes + wire::kLongestHeader <= kGuaranteedPacketBytes);  // WIRE-3
     static constexpr std::size_t kMostKeptBytes = std::size_t{64} << 20;
 
     enum class Gate { Open, HoldingMessages, Closed };
 
     // PUBLISH packets back to back, or one other packet.
-    struct Run {
+    struct Batch {
         Bytes data;
         std::size_t publishes = 0;
         std::uint64_t mark = 0;
@@ -156,7 +159,8 @@ private:
     }
 
     void hold(Held each) {
-        if (each.kind == Publication::Request) withdraw(each.id);  // an ended one's id
+        // A request that has ended may still be held under the same id.
+        if (each.kind == Publication::Request) withdraw(each.id);
         heldBytes_ += each.packet.size();
         heldMessages_ += each.kind == Publication::Message;
         const auto place = held_.insert(held_.end(), std::move(each));
@@ -175,11 +179,11 @@ private:
             addPublish(std::move(each.packet), each.kind, each.id, now);
     }
 
-    void unpack(const Run& run, std::size_t written, std::vector<UnconfirmedMessage>& inDoubt) {
-        if (run.publishes == 0 || !keepsWritten_) return;
-        for (std::size_t at = run.start, size = 0; at < run.data.size(); at += size) {
-            const unsigned char* first = run.data.data() + at;
-            size = wire::packetSize(first, run.data.size() - at);
+    void unpack(const Batch& batch, std::size_t written, std::vector<UnconfirmedMessage>& inDoubt) {
+        if (batch.publishes == 0 || !keepsWritten_) return;
+        for (std::size_t at = batch.start, size = 0; at < batch.data.size(); at += size) {
+            const unsigned char* first = batch.data.data() + at;
+            size = wire::packetSize(first, batch.data.size() - at);
             auto packet = std::get<wire::Publish>(wire::decode(first, size));
             const Publication kind = packet.request    ? Publication::Request
                                      : packet.response ? Publication::Response
@@ -192,9 +196,9 @@ private:
         }
     }
 
-    void append(Run run) {
-        queuedBytes_ += run.data.size();
-        queue_.push_back(std::move(run));
+    void append(Batch batch) {
+        queuedBytes_ += batch.data.size();
+        queue_.push_back(std::move(batch));
     }
 
     // CLI-6
@@ -234,12 +238,12 @@ private:
     std::size_t heldBytes_ = 0;
     std::size_t heldMessages_ = 0;
 
-    std::deque<Run> queue_;
+    std::deque<Batch> queue_;
     std::size_t queuedBytes_ = 0;
-    Run ready_;
+    Batch ready_;
     std::size_t written_ = 0;
 
-    std::deque<Run> kept_;
+    std::deque<Batch> kept_;
     std::size_t keptBytes_ = 0;
     std::uint64_t messages_ = 0;
     std::uint64_t confirmed_ = 0;

@@ -1,4 +1,4 @@
-// When to give up on a link, and when to try it again. No I/O, and time is passed in.
+// When to give up on a connection, and when to connect again. No I/O, and time is passed in.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,8 @@
 
 namespace tbus::detail {
 
-// CLI-1, CLI-2: a deadline counts the time in which no bytes have moved.
+// CLI-1, CLI-2: tracks when bytes last moved, because only time without progress counts towards a
+// deadline.
 class Progress {
 public:
     static constexpr std::chrono::milliseconds kSampleGap{250};
@@ -20,15 +21,17 @@ public:
         return std::max({since, moved_, ponged_}) + kClientReplyTime;
     }
 
-    // A broker that answers only pings has nothing ahead of a SUBACK or UNSUBACK.
+    // For a SUBACK or UNSUBACK. A PINGRESP is no progress here: if nothing else arrives, the
+    // acknowledgement is not stuck behind other traffic.
     Time ackDeadline(Time since) const { return std::max(since, moved_) + kClientReplyTime; }
 
-    // Bytes have moved, or it is our own fault that none have.
+    // Bytes have moved, or the client itself is the reason that none have.
     void moved(Time now) { moved_ = now; }
     void ponged(Time now) { ponged_ = now; }
 
-    // The bytes that the broker's machine has acknowledged, and all that there are to send.
-    // That of a frozen broker goes on acknowledging at once, so only a backlog counts.
+    // Takes the number of bytes that the broker's TCP stack has acknowledged, and the number that
+    // there are to send. The TCP stack of a frozen broker still acknowledges small writes at once,
+    // so acknowledgements count as progress only while there is a backlog.
     void sample(Time now, std::uint64_t acknowledged, std::uint64_t total) {
         const bool wasBehind = std::exchange(isBehind_, total_ > acknowledged + kPingsInFlight);
         if (acknowledged > acknowledged_ && (wasBehind || isBehind_)) moved_ = now;
@@ -56,14 +59,15 @@ private:
     bool isBehind_ = false;
 };
 
-// CLI-8. `chance` is from 0 to 1.
+// CLI-8: the pause before the next attempt to connect. `chance` is a random number from 0 to 1.
 inline Clock::duration redialPause(Clock::duration outage, double chance) {
     const auto share = std::chrono::duration_cast<Clock::duration>(outage * kRedialOutageShare);
     const auto pause = std::clamp<Clock::duration>(share, kRedialShortestTime, kRedialLongestTime);
     return std::chrono::duration_cast<Clock::duration>(pause * ((1 + chance) / 2));
 }
 
-// CLI-8: by then every subscriber that lost the same broker is back.
+// CLI-8: how long to hold messages back after reconnecting, so that the subscribers that lost the
+// same broker have reconnected too.
 inline Clock::duration holdTime(Clock::duration outage) {
     const auto share = std::chrono::duration_cast<Clock::duration>(outage * kHoldOutageShare);
     return std::min<Clock::duration>(kHoldShortestTime + share, kHoldLongestTime);

@@ -19,7 +19,8 @@ namespace tbus::detail {
 
 inline constexpr std::size_t kPacketIds = std::numeric_limits<std::uint16_t>::max();
 
-// Ids go round, never to 0, so that a late answer is not taken for that of a new packet.
+// Ids wrap around and skip 0. They are not reused at once, so that a late answer is not taken for
+// that of a new packet.
 template <class Map>
 std::uint16_t nextFreeId(std::uint16_t& last, const Map& used) {
     do {
@@ -28,7 +29,7 @@ std::uint16_t nextFreeId(std::uint16_t& last, const Map& used) {
     return last;
 }
 
-// Thrown anew for each who asks, so that threads never share an exception.
+// A function that throws an error. Each caller gets a new exception, so threads never share one.
 using Failure = std::function<void()>;
 
 template <class Exception>
@@ -49,7 +50,7 @@ struct Outcome {
 using Completion = std::function<void(Outcome&)>;
 
 struct Delivery;
-struct Lane;
+struct TaskQueue;
 
 struct Request {
     std::uint16_t id = 0;
@@ -59,15 +60,15 @@ struct Request {
     bool awaited = false;
     bool awaitedInHandler = false;
     std::condition_variable changed;
-    std::weak_ptr<Delivery> ownCopy;  // the request as it came back to the handler to answer it
-    const Lane* ownLane = nullptr;    // where that copy waits
+    std::weak_ptr<Delivery> ownCopy;  // the same request, delivered to this client's own handler
+    const TaskQueue* ownQueue = nullptr;    // where that copy waits
     std::multimap<Time, Request*>::iterator deadline;  // while open
     std::list<Request*>::iterator placeInKept;         // once ended
 };
 
 class Requests {
 public:
-    // Is handed each request as it ends.
+    // `ended` is called with each request as it ends.
     explicit Requests(std::function<void(std::shared_ptr<Request>)> ended)
         : ended_(std::move(ended)) {}
 
@@ -94,7 +95,7 @@ public:
         return request;
     }
 
-    // The first outcome stands (CLI-5).
+    // Only the first outcome of a request counts (CLI-5).
     void end(std::uint16_t id, Outcome outcome) {
         std::shared_ptr<Request> request = find(id);
         if (!request || request->outcome) return;
@@ -126,8 +127,9 @@ public:
         }
     }
 
-    // The others stay open: their responses may come on a later connection (REQ-6).
-    void failWatched(const Failure& why) {
+    // Fails the requests that someone is waiting for. The others stay open, because their responses
+    // may come on a later connection (REQ-6).
+    void failAwaited(const Failure& why) {
         for (auto entry = deadlines_.begin(); entry != deadlines_.end();) {
             const Request& request = *(entry++)->second;
             if (request.completion || request.awaited) end(request.id, {{}, why});

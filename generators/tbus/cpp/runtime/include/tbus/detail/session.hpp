@@ -8,12 +8,13 @@
 
 namespace tbus::detail {
 
-// Tasks share it with the TBusClient, so that a handler can destroy its client. A handler's
-// destructor is the application's code, so none is let go of while the mutex is held.
+// Tasks share ownership of it with the TBusClient, so that a handler can destroy its client.
+// Destroying a handler runs the application's code, so the last reference to one is never dropped
+// while the mutex is held.
 class Session final : Connection, public std::enable_shared_from_this<Session> {
 public:
-    Session(std::string clientId, Endpoint home, Options options)
-        : Connection(std::move(home), std::move(options)),
+    Session(std::string clientId, Endpoint primary, Options options)
+        : Connection(std::move(primary), std::move(options)),
           clientId_(std::move(clientId)),
           requests_([this](std::shared_ptr<Request> ended) { onRequestEnded(std::move(ended)); }) {}
 
@@ -49,11 +50,11 @@ public:
 private:
     // How long disconnecting lets running handlers finish, so that their responses are sent.
     static constexpr std::chrono::milliseconds kGraceTime{1000};
-    // CLI-8: between the flushes that a reconnecting client sends by itself.
+    // CLI-8: the time between the flushes that a client with Options::reconnect sends by itself.
     static constexpr std::chrono::milliseconds kConfirmationGap{100};
 
-    // A SUBACK or UNSUBACK that is due.
-    struct Answer {
+    // A SUBACK or UNSUBACK that the client is waiting for.
+    struct PendingAck {
         std::uint16_t id;
         std::string filter;
         bool subscribing;
@@ -64,39 +65,39 @@ private:
         Failure failure = nullptr;
     };
 
-    // A loss of messages that no call has thrown yet.
-    struct UntoldLoss {
+    // Messages were lost, and no call has thrown an exception for that yet.
+    struct UnreportedLoss {
         Failure why;
         bool failsDisconnect = false;  // and not only flush()
-        bool endedSession = false;     // so a publish that fails tells of it
+        bool endedSession = false;     // so a publish that fails reports it
     };
 
     // In session_life.hpp.
-    std::shared_ptr<Answer> askToConfirm();
+    std::shared_ptr<PendingAck> sendFlush();
     void flush(Lock& lock, Time deadline);
     void finishWork(Lock& lock, Time deadline);
-    void finishSharedMessages(Lock& lock, Takers& ended);
-    Failure stop(Bytes farewell);
-    void endSubscriptions(Takers& ended);
-    Time confirmInTime(Time now);
+    void finishSharedMessages(Lock& lock, SubscriptionList& ended);
+    Failure stop(Bytes lastPacket);
+    void endSubscriptions(SubscriptionList& ended);
+    Time flushIfDue(Time now);
     void onUnconfirmed(Loss loss) override;
 
     // In session_subscribing.hpp.
-    template <class Question>
-    std::uint16_t tell(const std::string& filter);
-    template <class Question>
-    std::shared_ptr<Answer> ask(const std::string& filter);
-    std::shared_ptr<Answer> askToSubscribe(const std::string& filter, const Subscription& added);
-    std::shared_ptr<Answer> askToUnsubscribe(const std::string& filter);
-    Failure awaitAnswer(Lock& lock, const Answer& answer);
+    template <class Packet>
+    std::uint16_t sendUntracked(const std::string& filter);
+    template <class Packet>
+    std::shared_ptr<PendingAck> sendTracked(const std::string& filter);
+    std::shared_ptr<PendingAck> sendSubscribe(const std::string& filter, const Subscription& added);
+    std::shared_ptr<PendingAck> sendUnsubscribe(const std::string& filter);
+    Failure awaitAck(Lock& lock, const PendingAck& pending);
     void declareListening(const std::string& filter, bool was, bool is);
-    std::shared_ptr<Lane> laneFor(const std::string& filter);
+    std::shared_ptr<TaskQueue> queueFor(const std::string& filter);
     void remove(const std::string& filter, const std::shared_ptr<Subscription>& subscription);
     void restoreSubscriptions();
     void announceIfRestored();
     template <class Codes, class Ack>
-    void onAnswer(const Ack& ack);
-    void failAnswers(const Failure& why);
+    void onAck(const Ack& ack);
+    void failPendingAcks(const Failure& why);
 
     // In session_publishing.hpp.
     static wire::Publish message(const std::string& topic, Bytes payload, bool priority,
@@ -116,7 +117,7 @@ private:
     bool isCongested() const override;
     void onRequestState(const wire::Reqack& packet);
     void onPublish(wire::Publish& packet);
-    std::shared_ptr<Exchange> exchangeFor(RequestKey key, bool isHandedOver);
+    std::shared_ptr<Exchange> exchangeFor(RequestKey key, bool isReassigned);
 
     // In session_handlers.hpp.
     void post(std::shared_ptr<Delivery> delivery);
@@ -129,34 +130,34 @@ private:
     void log(const std::string& text) const;
     void print(const std::string& text) const;
 
-    static inline thread_local Lane* currentLane_ = nullptr;
+    static inline thread_local TaskQueue* currentQueue_ = nullptr;
 
     const std::string clientId_;
     const std::shared_ptr<Workers> workers_ = std::make_shared<Workers>();
-    const std::shared_ptr<Lane> noticeLane_ = std::make_shared<Lane>();
-    const std::shared_ptr<Lane> completionLane_ = std::make_shared<Lane>();
+    const std::shared_ptr<TaskQueue> callbackQueue_ = std::make_shared<TaskQueue>();
+    const std::shared_ptr<TaskQueue> completionQueue_ = std::make_shared<TaskQueue>();
     std::atomic<std::size_t> unhandledBytes_{0};
     std::atomic<std::size_t> unhandledSharedMessages_{0};
     std::atomic<unsigned> owner_{0};
 
     bool destroyed_ = false;
-    bool anyExtendedFilter_ = false;  // ever
-    bool anyWatching_ = false;        // ever
+    bool anyExtendedFilter_ = false;  // at any time so far
+    bool anyWatching_ = false;        // at any time so far
     bool wantsLabels_ = false;        // on this connection
     Subscriptions subscriptions_;
-    std::map<std::string, std::weak_ptr<Lane>> finishingLanes_;  // of filters that have ended
+    std::map<std::string, std::weak_ptr<TaskQueue>> finishingQueues_;  // of filters that have ended
     Requests requests_;
     std::map<RequestKey, std::shared_ptr<Exchange>> exchanges_;
-    std::uint64_t arrivals_ = 0;  // of messages for handlers
+    std::uint64_t arrivals_ = 0;  // how many messages have gone to handlers
 
-    std::map<std::uint16_t, std::shared_ptr<Answer>> answers_;
-    std::uint16_t lastAnswerId_ = 0;
+    std::map<std::uint16_t, std::shared_ptr<PendingAck>> pendingAcks_;
+    std::uint16_t lastAckId_ = 0;
     std::size_t unrestored_ = 0;
-    std::size_t handlersAwaitingAnswers_ = 0;
+    std::size_t handlersAwaitingAcks_ = 0;
 
-    std::shared_ptr<Answer> confirmation_;
+    std::shared_ptr<PendingAck> confirmation_;
     Time nextConfirmation_;
-    UntoldLoss untoldLoss_;
+    UnreportedLoss unreportedLoss_;
 };
 
 }  // namespace tbus::detail

@@ -8,14 +8,14 @@ namespace tbus::detail {
 inline void Session::onOnline(bool again) {
     log("connected to " + broker());
     if (options_.errorReplies) {
-        errorReplies_.optIn(ask<wire::Subscribe>(std::string(kErrorsTopic))->id);
+        errorReplies_.optIn(sendTracked<wire::Subscribe>(std::string(kErrorsTopic))->id);
     }
     wantsLabels_ = false;
     if (again) restoreSubscriptions();
 }
 
 inline void Session::onLost(const Failure& why) {
-    failAnswers(why);
+    failPendingAcks(why);
     for (const std::uint16_t id : outbox_.heldRequests()) {
         const auto request = requests_.find(id);
         if (!request || request->outcome) outbox_.withdraw(id);
@@ -36,21 +36,22 @@ inline void Session::onRetryRefused(const Failure& why) {
 
 inline void Session::onOffline(const Failure& why) {
     log("offline");
-    failAnswers(why);
-    requests_.failWatched(why);
+    failPendingAcks(why);
+    requests_.failAwaited(why);
     for (const auto& entry : exchanges_) entry.second->canceled = true;
 }
 
 inline Time Session::onTime(Time now) {
     requests_.expire(now);
-    return std::min(requests_.nextDeadline(), confirmInTime(now));
+    return std::min(requests_.nextDeadline(), flushIfDue(now));
 }
 
-// What a handler waits for may lie behind the backlog. A response gets some leeway, as its request
-// can time out, and an acknowledgement all that it needs.
+// Whether to stop reading because the handlers are behind. The packet that someone waits for may
+// come after the backlog. So the limit doubles while a response or an acknowledgement is due, and
+// is lifted while a handler waits for an acknowledgement.
 inline bool Session::isCongested() const {
-    if (handlersAwaitingAnswers_ > 0 || outbox_.keepsTooMuch()) return false;
-    const bool expecting = requests_.anyOpen() || !answers_.empty();
+    if (handlersAwaitingAcks_ > 0 || outbox_.keepsTooMuch()) return false;
+    const bool expecting = requests_.anyOpen() || !pendingAcks_.empty();
     return unhandledBytes_ / (expecting ? 2 : 1) > options_.maxUnhandledBytes;
 }
 
@@ -61,12 +62,12 @@ inline void Session::onPacket(wire::Packet& packet) {
     } else if (const auto* reqack = std::get_if<wire::Reqack>(&packet)) {
         onRequestState(*reqack);
     } else if (const auto* suback = std::get_if<wire::Suback>(&packet)) {
-        onAnswer<wire::extended::SubackReason>(*suback);
+        onAck<wire::extended::SubackReason>(*suback);
         if (errorReplies_.takeSuback(*suback) && !subscriptions_.count(std::string(kErrorsTopic))) {
-            tell<wire::Unsubscribe>(std::string(kErrorsTopic));
+            sendUntracked<wire::Unsubscribe>(std::string(kErrorsTopic));
         }
     } else if (const auto* unsuback = std::get_if<wire::Unsuback>(&packet)) {
-        onAnswer<wire::UnsubackReason>(*unsuback);
+        onAck<wire::UnsubackReason>(*unsuback);
     }
 }
 
@@ -89,20 +90,21 @@ inline void Session::onPublish(wire::Publish& packet) {
         return requests_.end(*packet.packetId, {std::move(packet.payload), nullptr});
     if (errorReplies_.takeConfirmation(packet)) return;
     const auto label = wantsLabels_ ? takeLabel(*packet.topic) : std::nullopt;
-    const Takers takers =
+    const SubscriptionList matches =
         matching(subscriptions_, *packet.topic, label, anyExtendedFilter_, anyWatching_);
     ReceivedMessage received(std::move(packet.payload), std::move(*packet.topic));
     received.priority_ = packet.priority;
     received.request_ = packet.request;
 
-    // No handler can end before all are expected, because that takes the mutex.
+    // Every handler is registered with the Exchange before any can end, since ending takes the
+    // mutex.
     std::shared_ptr<Exchange> exchange;
-    for (const auto& taker : takers) {
-        const bool answers = packet.request && taker->role == Role::Answering;
+    for (const auto& match : matches) {
+        const bool answers = packet.request && match->role == Role::Answering;
         if (answers && !packet.responseDestination) continue;  // SUB-11
         auto delivery = std::make_shared<Delivery>(
-            Delivery{&taker == &takers.back() ? std::move(received) : received, taker, nullptr});
-        if (taker->role == Role::Watching) {  // SUB-10
+            Delivery{&match == &matches.back() ? std::move(received) : received, match, nullptr});
+        if (match->role == Role::Watching) {  // SUB-10
             delivery->message.topic_.erase(0, kWatchPrefix.size());
             delivery->message.request_ = packet.packetId.has_value();
         } else if (answers) {
@@ -110,7 +112,7 @@ inline void Session::onPublish(wire::Publish& packet) {
                 exchange = exchangeFor({*packet.responseDestination, *packet.packetId},
                                        label && !label->isForPlainFilters);
             }
-            exchange->expect(delivery, taker->rank);
+            exchange->expect(delivery, match->rank);
             delivery->exchange = exchange;
             delivery->message.canceled_ = {exchange, &exchange->canceled};
         }
@@ -119,12 +121,14 @@ inline void Session::onPublish(wire::Publish& packet) {
     if (exchange) offerToOwnCaller(*exchange);
 }
 
-// A request that a group hands over may be one that a plain filter has brought already.
-inline std::shared_ptr<Exchange> Session::exchangeFor(RequestKey key, bool isHandedOver) {
+// The broker may reassign a request of a shared filter to this client, which may be working on the
+// same request already, through a plain filter.
+inline std::shared_ptr<Exchange> Session::exchangeFor(RequestKey key, bool isReassigned) {
     std::shared_ptr<Exchange>& known = exchanges_[key];
-    if (known && isHandedOver && !known->canceled && !known->isSettled()) return known;
-    // The response to an older request would be taken for this one's.
-    if (known && !isHandedOver) known->canceled = true;
+    if (known && isReassigned && !known->canceled && !known->isSettled()) return known;
+    // An older request with the same key is canceled, or its response would be taken for this
+    // one's.
+    if (known && !isReassigned) known->canceled = true;
     return known = std::make_shared<Exchange>(std::move(key));
 }
 

@@ -10,32 +10,32 @@ namespace tbus::detail {
 inline void Session::post(std::shared_ptr<Delivery> delivery) {
     const ReceivedMessage& received = delivery->message;
     const std::size_t size = sizeof(Delivery) + received.payload_.size() + received.topic_.size();
-    const std::shared_ptr<Lane> lane = delivery->subscription->lane;
-    const bool isOursAlone = lane->isShared && !received.isRequest();
+    const std::shared_ptr<TaskQueue> queue = delivery->subscription->queue;
+    const bool isSharedMessage = queue->isShared && !received.isRequest();
     ++arrivals_;
     unhandledBytes_ += size;
-    if (isOursAlone) ++unhandledSharedMessages_;
-    auto task = [self = shared_from_this(), delivery = std::move(delivery), size, isOursAlone] {
+    if (isSharedMessage) ++unhandledSharedMessages_;
+    auto task = [self = shared_from_this(), delivery = std::move(delivery), size, isSharedMessage] {
         self->handle(*delivery);
         if (self->unhandledBytes_.fetch_sub(size) > self->options_.maxUnhandledBytes) {
             self->waker_.wake();
         }
-        if (isOursAlone && --self->unhandledSharedMessages_ == 0) {
+        if (isSharedMessage && --self->unhandledSharedMessages_ == 0) {
             const Lock lock(self->mutex_);
             self->changed_.notify_all();
         }
     };
-    workers_->post(lane, std::move(task));
+    workers_->post(queue, std::move(task));
 }
 
-// The handler whose answer is awaited may be the one that waits for it: see await().
+// A handler may be waiting for a request that it must answer itself. This lets await() find it.
 inline void Session::offerToOwnCaller(const Exchange& exchange) {
     const auto own = requests_.find(exchange.key.second);
     if (!own || exchange.isSettled()) return;
     const auto delivery = exchange.awaited().lock();
     if (!delivery || own->topic != delivery->message.topic_) return;
     own->ownCopy = delivery;
-    own->ownLane = delivery->subscription->lane.get();
+    own->ownQueue = delivery->subscription->queue.get();
     if (own->awaitedInHandler) own->changed.notify_all();
 }
 
@@ -43,16 +43,16 @@ inline void Session::offerToOwnCaller(const Exchange& exchange) {
 
 inline void Session::handle(Delivery& delivery) {
     if (std::exchange(delivery.started, true)) return;
-    Lane& lane = *delivery.subscription->lane;
+    TaskQueue& queue = *delivery.subscription->queue;
     const ReceivedMessage& received = delivery.message;
-    const bool isOursAlone = lane.isShared && !received.isRequest();
+    const bool isSharedMessage = queue.isShared && !received.isRequest();
     Reply reply;
-    if (isOursAlone && lane.abandoned) {
+    if (isSharedMessage && queue.abandoned) {
         print("a handler destroyed its client, which lost a message on '" + received.topic_ + "'");
-    } else if (isOursAlone || (!lane.closed && !received.isCanceled())) {
-        Lane* outerLane = std::exchange(currentLane_, &lane);
+    } else if (isSharedMessage || (!queue.closed && !received.isCanceled())) {
+        TaskQueue* outerQueue = std::exchange(currentQueue_, &queue);
         reply = runHandler(delivery);
-        currentLane_ = outerLane;
+        currentQueue_ = outerQueue;
     }
     if (delivery.exchange) conclude(delivery, std::move(reply));
 }
@@ -74,12 +74,12 @@ inline Reply Session::runHandler(Delivery& delivery) {
     } catch (...) {
         Forks::exitIfInherited(generation);
         Lock lock(mutex_);
-        const bool canTell = delivery.exchange && errorReplies_.isConfirmed();
+        const bool canReply = delivery.exchange && errorReplies_.isConfirmed();
         lock.unlock();
-        const auto excuse = canTell ? std::optional(Excuse::current()) : std::nullopt;
-        // What was meant for the requester is no error of this program's.
-        if (!excuse || !excuse->deliberate) report(std::current_exception());
-        return {std::nullopt, excuse};
+        const auto error = canReply ? std::optional(ErrorReply::current()) : std::nullopt;
+        // An exception that the handler threw for the requester is not reported to onError.
+        if (!error || !error->deliberate) report(std::current_exception());
+        return {std::nullopt, error};
     }
 }
 
@@ -88,15 +88,15 @@ inline void Session::conclude(const Delivery& delivery, Reply reply) {
     Lock lock(mutex_);
     reply = exchange.end(delivery, std::move(reply));
     try {
-        if (reply.response || reply.excuse) waitForRoom(lock);
+        if (reply.response || reply.error) waitForRoom(lock);
         if (exchange.canceled) reply = {};
         if (reply.response) {
             sendPublish(std::move(*reply.response), Publication::Response);
-        } else if (reply.excuse && errorReplies_.isConfirmed()) {
-            send(ErrorReplies::report(exchange.key.first, exchange.key.second, *reply.excuse));
+        } else if (reply.error && errorReplies_.isConfirmed()) {
+            send(ErrorReplies::report(exchange.key.first, exchange.key.second, *reply.error));
         }
     } catch (const Disconnected&) {
-        // The application has asked for this, or has been told.
+        // The application has disconnected, or has been told that the connection is lost.
     } catch (const TimedOut&) {
         report(std::current_exception());
     }
@@ -107,7 +107,7 @@ inline void Session::conclude(const Delivery& delivery, Reply reply) {
 
 // On any thread. What the callback throws goes to onError.
 inline void Session::notify(std::function<void()> callback) {
-    workers_->post(noticeLane_, [self = shared_from_this(), callback = std::move(callback)] {
+    workers_->post(callbackQueue_, [self = shared_from_this(), callback = std::move(callback)] {
         try {
             callback();
         } catch (...) {
@@ -127,7 +127,7 @@ inline void Session::report(std::exception_ptr error) {
         error = std::make_exception_ptr(Error(text));
     }
     if (!options_.onError) return print(text);
-    workers_->post(noticeLane_, [self = shared_from_this(), error = std::move(error)] {
+    workers_->post(callbackQueue_, [self = shared_from_this(), error = std::move(error)] {
         try {
             std::rethrow_exception(error);
         } catch (const std::exception& known) {
@@ -144,7 +144,8 @@ inline void Session::log(const std::string& text) const {
     if (options_.logging) print(text);
 }
 
-// A topic or a broker's words cannot forge a line, or steer the terminal.
+// Control characters are escaped, so that a topic or a broker's text cannot add a line to the log
+// or control the terminal.
 inline void Session::print(const std::string& text) const {
     std::string line;
     for (const char letter : "tbus " + clientId_ + ": " + text) {

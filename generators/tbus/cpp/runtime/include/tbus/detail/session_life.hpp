@@ -8,10 +8,10 @@
 namespace tbus::detail {
 
 inline void Session::connect(bool cleanStart, std::uint16_t keepAlive) {
-    wire::Connect greeting;
-    greeting.cleanStart = cleanStart;
-    greeting.keepAlive = keepAlive;
-    greeting.clientId = clientId_;
+    wire::Connect connectPacket;
+    connectPacket.cleanStart = cleanStart;
+    connectPacket.keepAlive = keepAlive;
+    connectPacket.clientId = clientId_;
     if (clientId_.empty()) invalid("the client id", "may not be empty");
     if (!isUtf8(clientId_)) invalid("the client id", "is not valid UTF-8");
 
@@ -19,14 +19,14 @@ inline void Session::connect(bool cleanStart, std::uint16_t keepAlive) {
     Lock lock(mutex_);
     if (destroyed_) throw Disconnected("the client is being destroyed");
     if (!isOffline()) invalid("the client", "is connected or connecting already");
-    // What a lost connection has brought is still handled.
+    // Messages that came on the previous connection are still handled.
     ended = subscriptions_;
     for (const auto& [filter, subscription] : ended) remove(filter, subscription);
     if (cleanStart) requests_.cancelAll();  // REQ-7
-    untoldLoss_.endedSession = false;
+    unreportedLoss_.endedSession = false;
     const unsigned before = owner_.exchange(Forks::generation());
     try {
-        open(lock, std::move(greeting));
+        open(lock, std::move(connectPacket));
     } catch (...) {
         if (isOffline()) owner_ = before;
         throw;
@@ -47,10 +47,10 @@ inline void Session::drain(Time deadline) {
 }
 
 inline void Session::disconnect(std::uint16_t reason, const std::string& text) {
-    wire::Disconnect farewell;
-    farewell.reason = reason;
-    if (!text.empty()) farewell.reasonString = text;
-    const Failure why = stop(wire::encode(farewell));
+    wire::Disconnect lastPacket;
+    lastPacket.reason = reason;
+    if (!text.empty()) lastPacket.reasonString = text;
+    const Failure why = stop(wire::encode(lastPacket));
     if (!workers_->isCurrentThread()) {
         workers_->drain();
         const Lock lock(mutex_);
@@ -64,14 +64,15 @@ inline void Session::destroy() {
     destroyed_ = true;
     lock.unlock();
     if (const Failure why = stop(wire::encode(wire::Disconnect()))) notify(why);
-    // The rest of its lane would run after the client, which that handler uses, has gone.
-    if (workers_->isCurrentThread() && currentLane_) currentLane_->abandoned = true;
+    // A handler is destroying its client. The rest of its queue must not run, because the handler
+    // would use a client that is gone.
+    if (workers_->isCurrentThread() && currentQueue_) currentQueue_->abandoned = true;
     workers_->drain();
 }
 
-// Says why, if what was published has been lost.
-inline Failure Session::stop(Bytes farewell) {
-    Takers ended;
+// Returns the reason if published messages were lost.
+inline Failure Session::stop(Bytes lastPacket) {
+    SubscriptionList ended;
     Lock lock(mutex_);
     finishSharedMessages(lock, ended);
     endSubscriptions(ended);
@@ -80,46 +81,47 @@ inline Failure Session::stop(Bytes farewell) {
         workers_->waitUntilAllIdle(Clock::now() + kGraceTime);
         lock.lock();
     }
-    const Failure whyUnsent = close(lock, std::move(farewell));
+    const Failure whyUnsent = close(lock, std::move(lastPacket));
     if (isOffline()) endSubscriptions(ended);
-    const UntoldLoss loss = std::exchange(untoldLoss_, {});
+    const UnreportedLoss loss = std::exchange(unreportedLoss_, {});
     return loss.failsDisconnect ? loss.why : whyUnsent;
 }
 
 // Everything below is called with the mutex held.
 
 // CLI-7
-inline std::shared_ptr<Session::Answer> Session::askToConfirm() {
-    const auto answer = ask<wire::Unsubscribe>(std::string(kFlushFilter));
-    answer->confirms = outbox_.mark();
-    return answer;
+inline std::shared_ptr<Session::PendingAck> Session::sendFlush() {
+    const auto pending = sendTracked<wire::Unsubscribe>(std::string(kFlushFilter));
+    pending->confirms = outbox_.mark();
+    return pending;
 }
 
 inline void Session::flush(Lock& lock, Time deadline) {
     const bool inHandler = workers_->isCurrentThread();
-    for (std::shared_ptr<Answer> answer;;) {
-        if (untoldLoss_.why) std::exchange(untoldLoss_, {}).why();
-        if (answer && answer->arrived && !answer->failure) return;
+    for (std::shared_ptr<PendingAck> pending;;) {
+        if (unreportedLoss_.why) std::exchange(unreportedLoss_, {}).why();
+        if (pending && pending->arrived && !pending->failure) return;
         checkUsable();
-        const auto canAsk = [&] { return isOnline() && !outbox_.holdsMessages(); };
-        answer = canAsk() ? askToConfirm() : nullptr;
+        const auto canSend = [&] { return isOnline() && !outbox_.holdsMessages(); };
+        pending = canSend() ? sendFlush() : nullptr;
         const auto settled = [&] {
-            return answer ? answer->arrived : canAsk() || !isUsable() || untoldLoss_.why;
+            return pending ? pending->arrived : canSend() || !isUsable() || unreportedLoss_.why;
         };
-        handlersAwaitingAnswers_ += inHandler;
+        handlersAwaitingAcks_ += inHandler;
         const bool inTime = waitUntil(changed_, lock, deadline, settled);
-        handlersAwaitingAnswers_ -= inHandler;
+        handlersAwaitingAcks_ -= inHandler;
         if (!inTime) throw TimedOut(broker() + " has not confirmed all that was sent in time");
     }
 }
 
-// The handlers stay, since the UNSUBACK of a plain filter may overtake its last messages.
+// The handlers stay in place, because the UNSUBACK of a plain filter may arrive before its last
+// messages.
 inline void Session::finishWork(Lock& lock, Time deadline) {
     for (const auto& [filter, subscription] : subscriptions_) {
-        if (isOnline() && !subscription->isRetiring) askToUnsubscribe(filter);
-        subscription->isRetiring = true;
+        if (isOnline() && !subscription->isUnsubscribed) sendUnsubscribe(filter);
+        subscription->isUnsubscribed = true;
     }
-    const auto isQuiet = [&] { return answers_.empty() && !requests_.anyOpen(); };
+    const auto isQuiet = [&] { return pendingAcks_.empty() && !requests_.anyOpen(); };
     std::uint64_t arrivals = 0;
     do {
         arrivals = arrivals_;
@@ -132,41 +134,42 @@ inline void Session::finishWork(Lock& lock, Time deadline) {
     } while (arrivals != arrivals_ || requests_.anyOpen() || !workers_->isIdle());
 }
 
-// Nobody else will get them. The broker hands the requests to another member as we disconnect.
-inline void Session::finishSharedMessages(Lock& lock, Takers& ended) {
+// The messages of shared filters are finished, because no other member will get them. The broker
+// gives the requests to another member when we disconnect.
+inline void Session::finishSharedMessages(Lock& lock, SubscriptionList& ended) {
     Subscriptions shared;
-    std::vector<std::shared_ptr<Answer>> answers;
+    std::vector<std::shared_ptr<PendingAck>> acks;
     for (const auto& [filter, subscription] : subscriptions_) {
-        if (!subscription->lane->isShared) continue;
-        if (isOnline()) answers.push_back(askToUnsubscribe(filter));
-        subscription->isRetiring = subscription->lane->closed = true;
+        if (!subscription->queue->isShared) continue;
+        if (isOnline()) acks.push_back(sendUnsubscribe(filter));
+        subscription->isUnsubscribed = subscription->queue->closed = true;
         shared[filter] = ended.emplace_back(subscription);
     }
-    for (const auto& answer : answers) {
-        if (awaitAnswer(lock, *answer) && !answer->arrived) break;
+    for (const auto& pending : acks) {
+        if (awaitAck(lock, *pending) && !pending->arrived) break;
     }
     for (const auto& [filter, subscription] : shared) remove(filter, subscription);
-    // A shared filter's handler would wait for itself, so its lane goes on afterwards.
-    if (workers_->isCurrentThread() && currentLane_ && currentLane_->isShared) return;
+    // A shared filter's handler would wait for itself here, so its queue is finished afterwards.
+    if (workers_->isCurrentThread() && currentQueue_ && currentQueue_->isShared) return;
     changed_.wait(lock, [&] { return unhandledSharedMessages_ == 0; });
 }
 
-inline void Session::endSubscriptions(Takers& ended) {
+inline void Session::endSubscriptions(SubscriptionList& ended) {
     for (const auto& entry : std::exchange(subscriptions_, {})) {
-        ended.emplace_back(entry.second)->lane->closed = true;
+        ended.emplace_back(entry.second)->queue->closed = true;
     }
-    for (const auto& entry : std::exchange(finishingLanes_, {})) {
-        if (const auto lane = entry.second.lock()) lane->closed = true;
+    for (const auto& entry : std::exchange(finishingQueues_, {})) {
+        if (const auto queue = entry.second.lock()) queue->closed = true;
     }
 }
 
-// CLI-8: keeps short the list of messages that a loss would leave in doubt. Says when it is next
-// wanted.
-inline Time Session::confirmInTime(Time now) {
+// CLI-8: flushes regularly, so that few messages are unconfirmed if the connection is lost. Returns
+// when to call it again.
+inline Time Session::flushIfDue(Time now) {
     if (!options_.reconnect || !isOnline() || outbox_.unconfirmed() == 0) return kNever;
     if (confirmation_ && !confirmation_->arrived) return kNever;
     if (now < nextConfirmation_) return nextConfirmation_;
-    confirmation_ = askToConfirm();
+    confirmation_ = sendFlush();
     nextConfirmation_ = now + kConfirmationGap;
     return kNever;
 }
@@ -195,7 +198,7 @@ inline void Session::onUnconfirmed(Loss loss) {
         notify([this, text] { print(text); });
     }
     const bool failsDisconnect = isOffline() || loss.ending == Ending::Refusal;
-    if (!failsDisconnect && (hasCallback || untoldLoss_.failsDisconnect)) return;
+    if (!failsDisconnect && (hasCallback || unreportedLoss_.failsDisconnect)) return;
     const Failure why = [cause = loss.why, text] {
         try {
             cause();
@@ -205,7 +208,7 @@ inline void Session::onUnconfirmed(Loss loss) {
             throw Disconnected(error.what() + ("; " + text), error.reason());
         }
     };
-    untoldLoss_ = {why, failsDisconnect, isOffline()};
+    unreportedLoss_ = {why, failsDisconnect, isOffline()};
 }
 
 }  // namespace tbus::detail

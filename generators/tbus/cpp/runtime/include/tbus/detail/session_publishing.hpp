@@ -11,7 +11,7 @@ inline void Session::publish(const std::string& topic, Bytes payload, bool prior
     Lock lock(mutex_);
     waitToPublish(lock);
     sendPublish(std::move(packet), Publication::Message);
-    if (options_.reconnect && outbox_.unconfirmed() == 1) waker_.wake();  // for confirmInTime()
+    if (options_.reconnect && outbox_.unconfirmed() == 1) waker_.wake();  // for flushIfDue()
 }
 
 inline std::uint16_t Session::publishRequest(const std::string& topic, Bytes payload, bool priority,
@@ -72,9 +72,10 @@ inline void Session::waitToPublish(Lock& lock) {
     try {
         waitForRoom(lock);
     } catch (const Error&) {
-        // What a handler is told may go no further than the log.
-        const bool tells = isOffline() && untoldLoss_.endedSession && !workers_->isCurrentThread();
-        if (tells) untoldLoss_ = {};
+        // This exception reports the loss, unless it goes to a handler, where it may only be
+        // logged.
+        const bool reportsLoss = isOffline() && unreportedLoss_.endedSession;
+        if (reportsLoss && !workers_->isCurrentThread()) unreportedLoss_ = {};
         throw;
     }
 }
@@ -98,11 +99,12 @@ inline std::shared_ptr<Request> Session::start(Lock& lock, wire::Publish packet,
 
 inline Bytes Session::await(Lock& lock, Request& request) {
     request.awaited = true;
-    request.awaitedInHandler = currentLane_ != nullptr;
+    request.awaitedInHandler = currentQueue_ != nullptr;
     while (!request.outcome) {
-        // A handler that asks its own subscription would wait for itself, so it serves itself.
-        const bool isOwn = std::exchange(request.ownLane, nullptr) == currentLane_;
-        auto own = isOwn && currentLane_ ? request.ownCopy.lock() : nullptr;
+        // A handler that sends a request to its own subscription would wait for itself, so that
+        // request is handled here, recursively.
+        const bool isOwn = std::exchange(request.ownQueue, nullptr) == currentQueue_;
+        auto own = isOwn && currentQueue_ ? request.ownCopy.lock() : nullptr;
         if (!own) {
             request.changed.wait(lock);
             continue;
@@ -118,7 +120,7 @@ inline void Session::onRequestEnded(std::shared_ptr<Request> request) {
     outbox_.withdraw(request->id);
     changed_.notify_all();  // for an id, for room, or for the last request
     if (!request->completion) return;
-    workers_->post(completionLane_, [request = std::move(request)] {
+    workers_->post(completionQueue_, [request = std::move(request)] {
         std::exchange(request->completion, nullptr)(*request->outcome);
     });
 }

@@ -15,27 +15,27 @@ inline void Session::subscribe(const std::string& filter, Handler handler, Role 
     if (const auto old = subscriptions_.find(filter); old != subscriptions_.end()) {
         replaced = old->second;
     }
-    const bool wasHeld = replaced && !replaced->isRetiring;
+    const bool wasHeld = replaced && !replaced->isUnsubscribed;
     const bool wasListening = wasHeld && replaced->declaresListening;
     declareListening(filter, wasListening, added->declaresListening);
-    const auto answer = askToSubscribe(filter, *added);
-    // In place before the SUBACK, because stored messages may come ahead of it (STORE-8).
-    added->lane = replaced && !replaced->lane->closed ? replaced->lane : laneFor(filter);
+    const auto pending = sendSubscribe(filter, *added);
+    // The handler is in place before the SUBACK, because stored messages may come first (STORE-8).
+    added->queue = replaced && !replaced->queue->closed ? replaced->queue : queueFor(filter);
     subscriptions_[filter] = added;
-    const Failure why = awaitAnswer(lock, *answer);
+    const Failure why = awaitAck(lock, *pending);
     if (!why) return log("subscribed to " + filter);
 
     const auto entry = subscriptions_.find(filter);
     if (entry == subscriptions_.end() || entry->second != added) why();
-    // A late success would take messages that no handler gets.
-    if (!wasHeld && !answer->arrived && isOnline()) tell<wire::Unsubscribe>(filter);
+    // If the broker accepted it late, the subscription would consume messages that no handler gets.
+    if (!wasHeld && !pending->arrived && isOnline()) sendUntracked<wire::Unsubscribe>(filter);
     if (isOnline()) declareListening(filter, added->declaresListening, wasListening);
     if (wasHeld) {
         entry->second = replaced;
     } else {
         remove(filter, added);
         lock.unlock();
-        if (!workers_->isCurrentThread()) workers_->waitUntilIdle(*added->lane);
+        if (!workers_->isCurrentThread()) workers_->waitUntilIdle(*added->queue);
     }
     why();
 }
@@ -43,123 +43,131 @@ inline void Session::subscribe(const std::string& filter, Handler handler, Role 
 inline void Session::unsubscribe(const std::string& filter) {
     std::shared_ptr<Subscription> ended;
     Lock lock(mutex_);
-    const auto answer = isOnline() ? askToUnsubscribe(filter) : nullptr;
+    const auto pending = isOnline() ? sendUnsubscribe(filter) : nullptr;
     if (const auto entry = subscriptions_.find(filter); entry != subscriptions_.end()) {
         ended = entry->second;
-        ended->isRetiring = true;
+        ended->isUnsubscribed = true;
         // A shared filter's handler stays for all that the broker has sent ahead of the UNSUBACK.
-        if (!ended->lane->isShared) {
-            ended->lane->closed = true;
+        if (!ended->queue->isShared) {
+            ended->queue->closed = true;
             subscriptions_.erase(entry);
         }
     }
     // While the client is reconnecting, it is enough that the filter will not be restored.
     Failure why = ended && !isOffline() ? nullptr : whyOffline_;
-    if (answer) why = awaitAnswer(lock, *answer);
+    if (pending) why = awaitAck(lock, *pending);
     const bool isReplaced = ended && subscriptions_.count(filter) &&
-                            subscriptions_[filter] != ended && !ended->lane->closed;
+                            subscriptions_[filter] != ended && !ended->queue->closed;
     if (ended) remove(filter, ended);
     lock.unlock();
     // Handlers do not wait for each other, because two of them could wait forever.
-    if (ended && !isReplaced && !workers_->isCurrentThread()) workers_->waitUntilIdle(*ended->lane);
+    if (ended && !isReplaced && !workers_->isCurrentThread()) {
+        workers_->waitUntilIdle(*ended->queue);
+    }
     if (why) why();
     log("unsubscribed from " + filter);
 }
 
-// Everything below has the mutex held.
+// Everything below is called with the mutex held.
 
-// Sends a SUBSCRIBE or UNSUBSCRIBE whose answer does not matter, and gives its id.
-template <class Question>
-std::uint16_t Session::tell(const std::string& filter) {
-    if (answers_.size() >= kPacketIds) throw Error("too many subscriptions are unanswered");
-    Question packet;
-    packet.packetId = nextFreeId(lastAnswerId_, answers_);
+// Sends a SUBSCRIBE or UNSUBSCRIBE without waiting for its acknowledgement, and returns its id.
+template <class Packet>
+std::uint16_t Session::sendUntracked(const std::string& filter) {
+    if (pendingAcks_.size() >= kPacketIds) throw Error("too many subscriptions are unanswered");
+    Packet packet;
+    packet.packetId = nextFreeId(lastAckId_, pendingAcks_);
     packet.topicFilter = filter;
     send(wire::encode(packet));
     return packet.packetId;
 }
 
-template <class Question>
-std::shared_ptr<Session::Answer> Session::ask(const std::string& filter) {
-    const std::uint16_t id = tell<Question>(filter);
+template <class Packet>
+std::shared_ptr<Session::PendingAck> Session::sendTracked(const std::string& filter) {
+    const std::uint16_t id = sendUntracked<Packet>(filter);
     if (unhandledBytes_ > options_.maxUnhandledBytes) waker_.wake();
-    constexpr bool subscribing = std::is_same_v<Question, wire::Subscribe>;
-    return answers_[id] = std::make_shared<Answer>(Answer{id, filter, subscribing});
+    constexpr bool subscribing = std::is_same_v<Packet, wire::Subscribe>;
+    return pendingAcks_[id] = std::make_shared<PendingAck>(PendingAck{id, filter, subscribing});
 }
 
-inline std::shared_ptr<Session::Answer> Session::askToSubscribe(const std::string& filter,
-                                                                const Subscription& added) {
+inline std::shared_ptr<Session::PendingAck> Session::sendSubscribe(const std::string& filter,
+                                                                   const Subscription& added) {
     if (added.isExtended && !std::exchange(wantsLabels_, true)) {
-        tell<wire::Subscribe>(std::string(kLabelsFilter));  // SUB-12
+        sendUntracked<wire::Subscribe>(std::string(kLabelsFilter));  // SUB-12
     }
     anyExtendedFilter_ |= added.isExtended;
     anyWatching_ |= added.role == Role::Watching;
-    const auto answer = ask<wire::Subscribe>(filter);
-    answer->watching = added.role == Role::Watching;
-    return answer;
+    const auto pending = sendTracked<wire::Subscribe>(filter);
+    pending->watching = added.role == Role::Watching;
+    return pending;
 }
 
-inline std::shared_ptr<Session::Answer> Session::askToUnsubscribe(const std::string& filter) {
-    const auto answer = ask<wire::Unsubscribe>(filter);
+inline std::shared_ptr<Session::PendingAck> Session::sendUnsubscribe(const std::string& filter) {
+    const auto pending = sendTracked<wire::Unsubscribe>(filter);
     const auto entry = subscriptions_.find(filter);
-    if (entry == subscriptions_.end() || std::exchange(entry->second->isRetiring, true))
-        return answer;
+    if (entry == subscriptions_.end() || std::exchange(entry->second->isUnsubscribed, true))
+        return pending;
     declareListening(filter, entry->second->declaresListening, false);
-    return answer;
+    return pending;
 }
 
 // CLI-1
-inline Failure Session::awaitAnswer(Lock& lock, const Answer& answer) {
+inline Failure Session::awaitAck(Lock& lock, const PendingAck& pending) {
     const Time since = Clock::now();
     const bool inHandler = workers_->isCurrentThread();
-    handlersAwaitingAnswers_ += inHandler;
+    handlersAwaitingAcks_ += inHandler;
     const bool arrived = waitWhileAlive(
-        lock, [&] { return progress_.ackDeadline(since); }, [&] { return answer.arrived; });
-    handlersAwaitingAnswers_ -= inHandler;
-    if (arrived) return answer.failure;
-    answers_.erase(answer.id);
-    return failure<TimedOut>(broker() + " did not answer about '" + answer.filter + "'");
+        lock, [&] { return progress_.ackDeadline(since); }, [&] { return pending.arrived; });
+    handlersAwaitingAcks_ -= inHandler;
+    if (arrived) return pending.failure;
+    pendingAcks_.erase(pending.id);
+    return failure<TimedOut>(broker() + " did not answer about '" + pending.filter + "'");
 }
 
 // SUB-11
 inline void Session::declareListening(const std::string& filter, bool was, bool is) {
-    if (is && !was) tell<wire::Subscribe>(std::string(kListenPrefix) + filter);
-    if (was && !is) tell<wire::Unsubscribe>(std::string(kListenPrefix) + filter);
+    if (is && !was) sendUntracked<wire::Subscribe>(std::string(kListenPrefix) + filter);
+    if (was && !is) sendUntracked<wire::Unsubscribe>(std::string(kListenPrefix) + filter);
 }
 
-// A new handler of a filter comes after what an earlier one is still finishing.
-inline std::shared_ptr<Lane> Session::laneFor(const std::string& filter) {
-    const auto former = finishingLanes_.extract(filter);
-    auto lane = former ? former.mapped().lock() : nullptr;
-    if (lane && !lane->closed) return lane;
-    lane = std::make_shared<Lane>();
-    lane->isShared = sharedFilter(filter).has_value();
-    return lane;
+// A filter's new handler shares the queue of an earlier one that is still finishing, so the order
+// of messages is kept.
+inline std::shared_ptr<TaskQueue> Session::queueFor(const std::string& filter) {
+    const auto former = finishingQueues_.extract(filter);
+    auto queue = former ? former.mapped().lock() : nullptr;
+    if (queue && !queue->closed) return queue;
+    queue = std::make_shared<TaskQueue>();
+    queue->isShared = sharedFilter(filter).has_value();
+    return queue;
 }
 
-// Nothing more goes to it. What it has been given is still handled, unless its lane is closed.
+// The subscription gets no more messages. Those that it has are still handled, unless its queue is
+// closed.
 inline void Session::remove(const std::string& filter,
                             const std::shared_ptr<Subscription>& subscription) {
     const auto entry = subscriptions_.find(filter);
     if (entry == subscriptions_.end() || entry->second != subscription) return;
     subscriptions_.erase(entry);
-    // A sweep at each power of two costs little, and keeps idle lanes from piling up.
-    if ((finishingLanes_.size() & (finishingLanes_.size() - 1)) == 0) {
-        for (auto each = finishingLanes_.begin(); each != finishingLanes_.end();) {
-            each = each->second.expired() ? finishingLanes_.erase(each) : std::next(each);
+    // Dropping the finished queues whenever the size is a power of two is cheap, and bounds the
+    // map.
+    if ((finishingQueues_.size() & (finishingQueues_.size() - 1)) == 0) {
+        for (auto each = finishingQueues_.begin(); each != finishingQueues_.end();) {
+            each = each->second.expired() ? finishingQueues_.erase(each) : std::next(each);
         }
     }
-    finishingLanes_[filter] = subscription->lane;
+    finishingQueues_[filter] = subscription->queue;
 }
 
 inline void Session::restoreSubscriptions() {
     unrestored_ = 0;
     for (const auto& [filter, subscription] : subscriptions_) {
-        if (subscription->isRetiring) continue;
+        if (subscription->isUnsubscribed) continue;
         declareListening(filter, false, subscription->declaresListening);
-        // OP-23: only we know that a window which the broker has lost is no new one.
-        if (isOperatorFilter(filter)) tell<wire::Subscribe>(std::string(kResumePrefix) + filter);
-        askToSubscribe(filter, *subscription)->restoring = true;
+        // OP-23: a restarted broker cannot know that this operator filter had a window before, so
+        // the client says so.
+        if (isOperatorFilter(filter)) {
+            sendUntracked<wire::Subscribe>(std::string(kResumePrefix) + filter);
+        }
+        sendSubscribe(filter, *subscription)->restoring = true;
         ++unrestored_;
     }
     announceIfRestored();
@@ -170,31 +178,31 @@ inline void Session::announceIfRestored() {
 }
 
 template <class Codes, class Ack>
-void Session::onAnswer(const Ack& ack) {
-    const auto entry = answers_.find(ack.packetId);
-    if (entry == answers_.end()) return;
+void Session::onAck(const Ack& ack) {
+    const auto entry = pendingAcks_.find(ack.packetId);
+    if (entry == pendingAcks_.end()) return;
     if (entry->second->subscribing != std::is_same_v<Ack, wire::Suback>) return;
-    const std::shared_ptr<Answer> answer = answers_.extract(entry).mapped();
-    answer->arrived = true;
-    if (answer->confirms) {
-        outbox_.confirm(*answer->confirms);  // CLI-7: whatever the code
+    const std::shared_ptr<PendingAck> pending = pendingAcks_.extract(entry).mapped();
+    pending->arrived = true;
+    if (pending->confirms) {
+        outbox_.confirm(*pending->confirms);  // CLI-7: whatever the code
     } else if (ack.reason != Codes::Success) {
-        const std::string action = answer->subscribing ? "subscribe to" : "unsubscribe from";
-        answer->failure = failure<Refused>("cannot " + action + " '" + answer->filter + "': " +
+        const std::string action = pending->subscribing ? "subscribe to" : "unsubscribe from";
+        pending->failure = failure<Refused>("cannot " + action + " '" + pending->filter + "': " +
                                                explain<Codes>(ack.reason, ack.reasonString),
                                            ack.reason);
-    } else if (answer->watching && ack.reasonString != kWatchingReason) {  // SUB-10
-        answer->failure = failure<Refused>(broker() + " does not offer watching");
-        tell<wire::Unsubscribe>(answer->filter);
+    } else if (pending->watching && ack.reasonString != kWatchingReason) {  // SUB-10
+        pending->failure = failure<Refused>(broker() + " does not offer watching");
+        sendUntracked<wire::Unsubscribe>(pending->filter);
     }
-    if (!answer->restoring) return changed_.notify_all();
-    if (answer->failure) notify(answer->failure);
+    if (!pending->restoring) return changed_.notify_all();
+    if (pending->failure) notify(pending->failure);
     --unrestored_;
     announceIfRestored();
 }
 
-inline void Session::failAnswers(const Failure& why) {
-    for (const auto& entry : std::exchange(answers_, {})) {
+inline void Session::failPendingAcks(const Failure& why) {
+    for (const auto& entry : std::exchange(pendingAcks_, {})) {
         entry.second->arrived = true;
         entry.second->failure = why;
     }

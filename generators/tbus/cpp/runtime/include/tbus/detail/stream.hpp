@@ -29,7 +29,7 @@ public:
 
     void finishConnecting() { socket_.finishConnecting(); }
 
-    // Reading and flushing carry the handshake on. Until it is established, nothing is taken.
+    // Reading and flushing advance the handshake. Until it is complete, writeSome() takes no bytes.
     void startTls(const TlsContext& context, const std::string& host) {
         tls_ = std::make_unique<TlsChannel>(context, host);
         tls_->takeOutgoing(unsent_);
@@ -40,7 +40,8 @@ public:
     // Call checkNotEnded() after using the bytes.
     std::size_t readSome(unsigned char* data, std::size_t size) {
         if (!tls_) return socket_.readSome(data, size);
-        // With room for a record begun earlier, nothing stays behind where poll() cannot see it.
+        // Leave room for a TLS record that began in an earlier read. Otherwise decrypted bytes
+        // could stay in OpenSSL, where poll() cannot see them.
         tls_->feed(data, socket_.readSome(data, size - kRecordSize));
         const std::size_t count = tls_->decrypt(data, size);
         tls_->takeOutgoing(unsent_);
@@ -75,7 +76,7 @@ public:
     // DISCONNECT has marked the end, so TLS's own notice of it is not needed.
     void finishWriting() { socket_.finishWriting(); }
 
-    // Whether TLS itself objected, so that another attempt would fare no better.
+    // Whether TLS itself reported an error, so that another attempt would fail in the same way.
     bool hasTlsFault() const { return tls_ && !tls_->fault().empty(); }
 
     // For a TLS connection that ended before its first packet. Many servers send no alert.
@@ -87,7 +88,7 @@ public:
         return "it did not finish the handshake: it may not speak TLS, or want a client certificate";
     }
 
-    // Of the socket, so with the bytes of TLS.
+    // Counted at the socket, so they include the overhead of TLS.
     std::uint64_t bytesRead() const { return socket_.bytesRead(); }
     std::uint64_t bytesWritten() const { return socket_.bytesWritten(); }
     std::size_t bytesInTransit() const { return socket_.bytesInTransit(); }

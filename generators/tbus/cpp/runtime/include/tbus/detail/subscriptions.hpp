@@ -1,4 +1,4 @@
-// Which handlers a topic is for, and whose answer counts. No I/O.
+// Which subscriptions match a topic, and how they rank. No I/O.
 #pragma once
 
 #include <limits>
@@ -8,8 +8,8 @@
 #include "../extensions/operators.hpp"
 #include "../extensions/shared.hpp"
 #include "../message.hpp"
-#include "labels.hpp"
 #include "constants.hpp"
+#include "labels.hpp"
 #include "text.hpp"
 #include "workers.hpp"
 
@@ -52,13 +52,13 @@ struct Subscription {
     const std::size_t rank;
     const bool isExtended;
     const bool declaresListening;
-    std::shared_ptr<Lane> lane;  // passed on to a handler that replaces this one
-    bool isRetiring = false;     // unsubscribed, and kept for what is still on its way
+    std::shared_ptr<TaskQueue> queue;  // passed on to a handler that replaces this one
+    bool isUnsubscribed = false;     // unsubscribed, and kept for what is still on its way
 };
 
 // By filter.
 using Subscriptions = std::map<std::string, std::shared_ptr<Subscription>>;
-using Takers = std::vector<std::shared_ptr<Subscription>>;
+using SubscriptionList = std::vector<std::shared_ptr<Subscription>>;
 
 inline bool extendedFilterMatches(std::string_view filter, const std::string& topic) {
     const auto shared = sharedFilter(filter);
@@ -71,10 +71,11 @@ inline bool extendedFilterMatches(std::string_view filter, const std::string& to
     return startsWith(std::string(topic).append(kLevelSeparator), filter.substr(0, wildcard));
 }
 
-// The most specific first. `anyExtended` and `anyWatching` say what the client has ever held.
-inline Takers matching(const Subscriptions& subscriptions, const std::string& topic,
+// The subscriptions that match, the most specific first. `anyExtended` and `anyWatching` say
+// whether the client has ever had such a subscription.
+inline SubscriptionList matching(const Subscriptions& subscriptions, const std::string& topic,
                        const std::optional<Label>& label, bool anyExtended, bool anyWatching) {
-    Takers found;
+    SubscriptionList found;
     const auto add = [&](const std::string& filter, bool isListed = false) {
         const auto entry = subscriptions.find(filter);
         if (entry == subscriptions.end() || (label && entry->second->isExtended != isListed))
@@ -96,7 +97,8 @@ inline Takers matching(const Subscriptions& subscriptions, const std::string& to
     add(topic);
     if (found.size() == subscriptions.size()) return found;
 
-    // SUB-9: the broker decides whether `a/#` covers `a`, and `#` a system topic, by sending them.
+    // SUB-9: brokers differ on whether `a/#` matches `a`, and whether `#` matches a system topic.
+    // If the broker sent such a message, it counts as a match.
     const std::size_t root =
         anyWatching && startsWith(topic, kWatchPrefix) ? kWatchPrefix.size() : 0;
     std::string filter = std::string(topic).append(kLevelSeparator);
@@ -106,7 +108,7 @@ inline Takers matching(const Subscriptions& subscriptions, const std::string& to
         add(filter.append(kWildcard));
     }
     const bool isSystem = startsWith(std::string_view(topic).substr(root), kSystemTopicPrefix);
-    // What was on its way to an extended filter that has ended is not for `#`.
+    // A late message for a shared or operator filter that has ended must not go to `#`.
     const auto isStray = [&] { return label || (anyExtended && isOperatorFilter(topic)); };
     if (!isSystem || (found.empty() && !isStray())) add(topic.substr(0, root).append(kWildcard));
     return found;

@@ -120,7 +120,7 @@ private:
 
     bool expectName(const std::string& host) {
         std::string name = host.substr(0, host.find('%'));  // a certificate names no IPv6 zone
-        if (!name.empty() && name.back() == '.') name.pop_back();  // and nor does SNI a last dot
+        if (!name.empty() && name.back() == '.') name.pop_back();  // SNI has no trailing dot
         // OpenSSL takes an empty name to mean any host, and a leading dot any in that domain.
         if (name.empty() || name.front() == '.') return false;
         X509_VERIFY_PARAM* checks = SSL_get0_param(ssl());

@@ -19,13 +19,13 @@
 namespace tbus::detail {
 
 // Tasks that run one at a time, in order. Guarded by the mutex of the Workers.
-struct Lane {
+struct TaskQueue {
     std::deque<std::function<void()>> tasks;
     bool busy = false;
     // For the tasks to read.
-    bool isShared = false;               // nobody else gets its messages
-    std::atomic<bool> closed{false};     // only what nobody else gets is still handled
-    std::atomic<bool> abandoned{false};  // and not even that
+    bool isShared = false;               // of a shared filter: no other member gets its messages
+    std::atomic<bool> closed{false};     // only a shared filter's messages are still handled
+    std::atomic<bool> abandoned{false};  // nothing more is handled
 };
 
 // Keeps threads that cannot be joined yet, and joins each once it has finished, or at exit.
@@ -74,7 +74,7 @@ private:
     std::list<Entry> entries_;
 };
 
-// Grows to one thread for each lane that is busy at once, so that no lane waits for another.
+// A thread pool. It grows to one thread for each busy queue, so that no queue waits for another.
 class Workers : public std::enable_shared_from_this<Workers> {
 public:
     // What is constructed first is destroyed last, so the orphans outlive a global client.
@@ -82,43 +82,43 @@ public:
 
     bool isCurrentThread() const { return current_ == this; }
 
-    void post(const std::shared_ptr<Lane>& lane, std::function<void()> task) {
+    void post(const std::shared_ptr<TaskQueue>& queue, std::function<void()> task) {
         Lock lock(mutex_);
-        lane->tasks.push_back(std::move(task));
-        if (std::exchange(lane->busy, true)) return;
-        ++busyLanes_;
-        waiting_.push_back(lane);
+        queue->tasks.push_back(std::move(task));
+        if (std::exchange(queue->busy, true)) return;
+        ++busyQueues_;
+        waiting_.push_back(queue);
         if (waiting_.size() <= idleThreads_) return workAdded_.notify_one();
         try {
-            threads_.start([self = shared_from_this(), crew = crew_] { self->work(crew); });
+            threads_.start([self = shared_from_this(), epoch = epoch_] { self->work(epoch); });
         } catch (const std::system_error&) {
-            // Out of threads: the lane waits for one that is free.
+            // No thread can be started, so the queue waits for one that becomes free.
         }
     }
 
-    void waitUntilIdle(const Lane& lane) {
+    void waitUntilIdle(const TaskQueue& queue) {
         Lock lock(mutex_);
-        laneDone_.wait(lock, [&] { return !lane.busy; });
+        queueDone_.wait(lock, [&] { return !queue.busy; });
     }
 
     bool waitUntilAllIdle(Time deadline) {
         Lock lock(mutex_);
-        return waitUntil(laneDone_, lock, deadline, [&] { return busyLanes_ == 0; });
+        return waitUntil(queueDone_, lock, deadline, [&] { return busyQueues_ == 0; });
     }
 
     bool isIdle() {
         const Lock lock(mutex_);
-        return busyLanes_ == 0;
+        return busyQueues_ == 0;
     }
 
     // Runs what is queued and joins the threads. A later post() starts new ones.
     void drain() {
         ThreadList leaving;
         Lock lock(mutex_);
-        const std::size_t ownLanes = isCurrentThread() ? 1 : 0;
-        laneDone_.wait(lock, [&] { return busyLanes_ <= ownLanes; });
+        const std::size_t ownQueues = isCurrentThread() ? 1 : 0;
+        queueDone_.wait(lock, [&] { return busyQueues_ <= ownQueues; });
         leaving.takeFrom(threads_);
-        ++crew_;
+        ++epoch_;
         idleThreads_ = 0;
         workAdded_.notify_all();
         lock.unlock();
@@ -141,26 +141,26 @@ private:
         return instance;
     }
 
-    void work(unsigned crew) {
+    void work(unsigned epoch) {
         current_ = this;
         Lock lock(mutex_);
-        while (crew == crew_) {
+        while (epoch == epoch_) {
             if (waiting_.empty()) {
                 ++idleThreads_;
                 workAdded_.wait(lock);
-                if (crew == crew_) --idleThreads_;
+                if (epoch == epoch_) --idleThreads_;
                 continue;
             }
-            const std::shared_ptr<Lane> lane = std::move(waiting_.front());
+            const std::shared_ptr<TaskQueue> queue = std::move(waiting_.front());
             waiting_.pop_front();
-            runTasks(lock, *lane);
+            runTasks(lock, *queue);
         }
     }
 
-    void runTasks(Lock& lock, Lane& lane) {
-        while (!lane.tasks.empty()) {
-            std::function<void()> task = std::move(lane.tasks.front());
-            lane.tasks.pop_front();
+    void runTasks(Lock& lock, TaskQueue& queue) {
+        while (!queue.tasks.empty()) {
+            std::function<void()> task = std::move(queue.tasks.front());
+            queue.tasks.pop_front();
             lock.unlock();
             const unsigned owner = Forks::generation();
             task();
@@ -168,20 +168,20 @@ private:
             task = nullptr;  // what it captured may use the client as it is destroyed
             lock.lock();
         }
-        lane.busy = false;
-        --busyLanes_;
-        laneDone_.notify_all();
+        queue.busy = false;
+        --busyQueues_;
+        queueDone_.notify_all();
     }
 
     static inline thread_local const Workers* current_ = nullptr;
 
     std::mutex mutex_;
     std::condition_variable workAdded_;
-    std::condition_variable laneDone_;
-    std::deque<std::shared_ptr<Lane>> waiting_;
-    std::size_t busyLanes_ = 0;
+    std::condition_variable queueDone_;
+    std::deque<std::shared_ptr<TaskQueue>> waiting_;
+    std::size_t busyQueues_ = 0;
     std::size_t idleThreads_ = 0;
-    unsigned crew_ = 0;  // the threads of an earlier crew leave
+    unsigned epoch_ = 0;  // drain() increments it, and older threads then exit
     ThreadList threads_;
 };
 

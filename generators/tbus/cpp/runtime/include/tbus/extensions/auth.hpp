@@ -29,18 +29,18 @@ public:
         if (!isUsable(token_)) throw Disconnected("tokenSource gave no token");
     }
 
-    Bytes encode(const wire::Connect& greeting) const {
-        if (token_.empty()) return wire::encode(greeting);
+    Bytes encode(const wire::Connect& connectPacket) const {
+        if (token_.empty()) return wire::encode(connectPacket);
         wire::extended::Connect packet;
-        packet.cleanStart = greeting.cleanStart;
-        packet.keepAlive = greeting.keepAlive;
-        packet.clientId = greeting.clientId;
+        packet.cleanStart = connectPacket.cleanStart;
+        packet.keepAlive = connectPacket.keepAlive;
+        packet.clientId = connectPacket.clientId;
         packet.hasToken = true;
         packet.token = token_;
         return wire::extended::encode(packet);
     }
 
-    // A broker's words, which may quote the token.
+    // Removes the token from a broker's text, which may quote it.
     std::optional<std::string> redact(std::optional<std::string> text) const {
         if (!text || token_.empty()) return text;
         const std::string mask = "[token]";

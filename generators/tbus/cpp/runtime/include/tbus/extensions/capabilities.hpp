@@ -49,7 +49,8 @@ inline std::map<std::string, std::string> jsonMembers(std::string_view object) {
     return {};
 }
 
-// On a plain broker any client can answer, so an answer of another shape lists nothing.
+// On a broker without extensions any client can answer, so an answer of another shape gives an
+// empty list.
 inline std::map<std::string, std::string> listedCapabilities(const std::string& response) {
     return jsonMembers(jsonMembers(response)["extensions"]);
 }

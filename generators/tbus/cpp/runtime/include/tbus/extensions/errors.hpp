@@ -15,17 +15,18 @@
 
 namespace tbus::detail {
 
-// What a requester is told of the exception that is being handled.
-struct Excuse {
+// What a requester is told about the exception that its request's handler threw.
+struct ErrorReply {
     std::string text;
     bool deliberate = false;
 
     // An exception's text may hold secrets, so it goes out only if it was meant to.
-    static Excuse current() {
+    static ErrorReply current() {
         try {
             throw;
         } catch (const HandlerFailed& error) {
-            // One with a code came from a request of the handler's, and is not its own word.
+            // A HandlerFailed with a code came from a request that the handler made. The handler
+            // did not choose its text.
             if (!error.reason()) return {fitted(error.what()), true};
         } catch (...) {
         }
@@ -60,7 +61,7 @@ public:
     void forgetConnection() { *this = ErrorReplies(); }
     void optIn(std::uint16_t subscribeId) { awaitedId_ = subscribeId; }
 
-    // Whether this message is the broker's yes, which comes ahead of the SUBACK.
+    // Whether this message confirms error replies. The broker sends it before the SUBACK.
     bool takeConfirmation(const wire::Publish& packet) {
         if (!awaitedId_ || packet.request || !packet.payload.empty()) return false;
         return packet.topic == kErrorsTopic && (confirmed_ = true);
@@ -73,7 +74,8 @@ public:
         return !confirmed_ && suback.reason == wire::SubackReason::Success;
     }
 
-    // Gives plain packets. The reasons that they have no room for are kept until the next call.
+    // Returns packets without extension fields. Their reason strings are kept here until the next
+    // call.
     wire::Packet decode(const unsigned char* data, std::size_t size) {
         if (!confirmed_ && !awaitedId_) return wire::decode(data, size);
         reasons_.clear();
@@ -95,12 +97,12 @@ public:
         return failed<NoResponder>(packet, "nobody takes requests to '" + topic + "'");
     }
 
-    static Bytes report(const std::string& destination, std::uint16_t id, const Excuse& excuse) {
+    static Bytes report(const std::string& destination, std::uint16_t id, const ErrorReply& error) {
         wire::extended::Reqack packet;
         packet.packetId = id;
         packet.responseDestination = destination;
         packet.requestState = State::HandlerFailed;
-        if (!excuse.text.empty()) packet.reasonString = excuse.text;
+        if (!error.text.empty()) packet.reasonString = error.text;
         return wire::extended::encode(packet);
     }
 
