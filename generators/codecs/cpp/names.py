@@ -37,7 +37,8 @@ _GLOBAL_NAMES = """
 """
 # What X11, curses, complex.h and Apple's headers define, and we or the standard library use.
 _FOREIGN_MACROS = """
-    BadLength BadValue I Time Window check clear complex erase index max min move refresh require timeout
+    BadLength BadValue I Time Window
+    check clear complex erase index max min move refresh require timeout
 """
 
 
