@@ -50,6 +50,7 @@ nav:
       - reference/commands.md
       - reference/api.md
       - reference/tables.md
+      - glossary.md
       - architecture.md
       - figures.md
       - contributing.md
