@@ -29,7 +29,7 @@ def test_a_replayed_round_that_differs_is_played_and_judged(tmp_path):
     run = conform(tmp_path, "--spawn", odd_broker("counts-messages-in-16-bits"), *arguments)
     (failure,) = run.cases("fail")
     assert failure["depth"]["reached"] >= 1 << 16
-    assert "times that went well" in failure["observed"]
+    assert "successful repetitions" in failure["observed"]
 
 
 def test_every_word_can_be_one_level_of_a_topic():
