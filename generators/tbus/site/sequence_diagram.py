@@ -16,7 +16,7 @@ from .exchanges.recorder import Note, Pause, Recorder, Sent
 from .graphviz import inline_svg, label, new_graph
 
 _WIDTH, _MARGIN, _LINE_HEIGHT, _CHARACTER_WIDTH = 350, 38, 15, 7.5  # in points
-_COLUMNS = 32  # of a line of text
+_COLUMNS, _NOTE_COLUMNS = 32, 17  # of a line of text; a note stays clear of other lifelines
 _LONGEST_PAYLOAD = 60
 
 
@@ -52,7 +52,8 @@ class _Grid:
 
     def text(self, x: float, css_class: str, text: str, heading: str = "") -> None:
         """Centred on `x`, as far as the drawing's edges allow."""
-        lines = textwrap.wrap(text, _COLUMNS, break_on_hyphens=False)
+        columns = _NOTE_COLUMNS if css_class == "note" else _COLUMNS
+        lines = textwrap.wrap(text, columns, break_on_hyphens=False)
         half = max(map(len, [heading, *lines])) * _CHARACTER_WIDTH / 2 + 4
         height = _LINE_HEIGHT * (len(lines) + bool(heading)) + 8
         x = min(max(x, half), _WIDTH - half)
