@@ -142,10 +142,8 @@ def message_types(wire: WireFormat, data: Any, starts: Ints, ends: Ints) -> Ints
     count = [field.name for field in frame.header.fields].index(frame.tag.path[0]) + 1
     reader = VectorReader(np.frombuffer(data, np.uint8), starts, Found())
     reader.read(replace(frame.header, fields=frame.header.fields[:count]), starts, ends)
-    tags, types = reader.evaluate(frame.tag), np.full(len(starts), len(messages))
-    for index, message in enumerate(messages):
-        types[tags == as_int64(message.tag or 0)] = index
-    return types
+    known = pa.array([as_int64(each.tag or 0) for each in messages])
+    return numbers(pc.index_in(reader.evaluate(frame.tag), known).fill_null(len(messages)))
 
 
 def frame_extents(wire: WireFormat, data: Ints, starts: Ints) -> tuple[Ints, Ints]:

@@ -27,6 +27,8 @@ class Parser:
 
     def end_of(self, data: bytes, at: int, stop: int) -> int:
         """Where the packet at `at` will end, or INCOMPLETE. It reads nothing from `stop` on."""
+        if self.wire.has_short_frame and at + 1 < stop and data[at + 1] < 0x80:
+            return at + 2 + data[at + 1]
         window = _FIRST_WINDOW
         while (size := self.codec.frame_end(data[at : min(at + window, stop)])) < 0:
             if at + window >= stop:

@@ -98,8 +98,11 @@ class VectorReader:
             case Binary(op, left, right):
                 return _OPERATORS[op](self._evaluate(left), self._evaluate(right))
         assert isinstance(expr, Ref)
+        parts = self._variables[expr.path]
+        if parts and parts[-1][0] is ALL:
+            return parts[-1][1]
         values = np.zeros(len(self._rows), bool if expr.type == "bool" else np.int64)
-        for some, part in self._variables[expr.path]:
+        for some, part in parts:
             values[some] = part
         return values
 
