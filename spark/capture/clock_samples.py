@@ -1,7 +1,7 @@
-"""What a reader notes so that clocks can be checked: a few frames, of all that it reads.
+"""The few frames that each reader keeps so that the captures' clocks can be checked.
 
-They are those at the two ends of its split, those around each jump in time, and a sample that is
-chosen by content, so that another capture of the same traffic chooses alike.
+It keeps the frames at both ends of its split, those around each jump in time, and a sample. The
+sample is chosen by content, so that another capture of the same traffic has the same sample.
 """
 
 import numpy as np

@@ -1,8 +1,8 @@
 """Counting a file's TCP connections as `tcp.stream` does in Wireshark 4.0.
 
-A SYN reuses a port pair if its sequence number is not the one that its sender began with. So few
-segments bear on the count: those with SYN or without ACK, and the first ordinary one after them.
-These are the marks, and they go to their flow's bucket whatever their port.
+A SYN reuses a port pair if its sequence number is not the one that its sender began with. The count
+therefore depends on only a few segments: those with SYN or without ACK, and the first ordinary one
+after them. These *marker* segments go to their flow's bucket, whatever their port.
 """
 
 from collections.abc import Iterable
@@ -16,38 +16,40 @@ from ..common.segments import ACK, SYN
 from .tcp import Segments, distinct_rows
 
 
-def choose_marks(segments: Segments) -> Ints:
-    """Which of the segments, in the order of their frames, are marks."""
+def choose_markers(segments: Segments) -> Ints:
+    """Which of the segments, in the order of their frames, are markers."""
     flow_of_direction, _ = distinct_rows(segments.directions.flow)
     flows = flow_of_direction[segments.direction]
     order = stable_order(flows)
     flows, files = flows[order], segments.files()[order]
     is_ordinary = segments.flags[order] & (SYN | ACK) == ACK
-    is_mark = ~is_ordinary
-    is_mark[:1] = True
-    is_mark[1:] |= ~is_ordinary[:-1] | (flows[1:] != flows[:-1]) | (files[1:] != files[:-1])
-    marks: Ints = order[is_mark]
-    return marks
+    is_marker = ~is_ordinary
+    is_marker[:1] = True
+    is_marker[1:] |= ~is_ordinary[:-1] | (flows[1:] != flows[:-1]) | (files[1:] != files[:-1])
+    markers: Ints = order[is_marker]
+    return markers
 
 
-def count_connections(marks: pa.Table) -> int:
-    """`marks` are all those of some flows in one file, in any order."""
-    encoded = pc.dictionary_encode(whole(marks["flow"]))
-    order = np.lexsort((numbers(marks["frame"]), numbers(encoded.indices)))
+def count_connections(markers: pa.Table) -> int:
+    """`markers` are all those of some flows in one file, in any order."""
+    encoded = pc.dictionary_encode(whole(markers["flow"]))
+    order = np.lexsort((numbers(markers["frame"]), numbers(encoded.indices)))
     flows = numbers(encoded.indices)[order]
-    is_opening = numbers(marks["flags"])[order] & (SYN | ACK) == SYN
+    is_opening = numbers(markers["flags"])[order] & (SYN | ACK) == SYN
     may_be_reused = np.zeros(len(encoded.dictionary), np.bool_)
     may_be_reused[flows[1:][is_opening[1:] & (flows[1:] == flows[:-1])]] = True
     doubtful = may_be_reused[flows]
-    columns = (numbers(marks[name])[order[doubtful]] for name in ("sender", "flags", "seq", "ack"))
+    columns = (
+        numbers(markers[name])[order[doubtful]] for name in ("sender", "flags", "seq", "ack")
+    )
     rows = zip(flows[doubtful].tolist(), *(column.tolist() for column in columns), strict=True)
     return len(encoded.dictionary) + _count_reuses(rows)
 
 
-def _count_reuses(marks: Iterable[tuple[int, ...]]) -> int:
+def _count_reuses(markers: Iterable[tuple[int, ...]]) -> int:
     reuses, current = 0, -1
     initial: dict[int, int] = {}  # the first sequence number of each sender
-    for flow, sender, flags, seq, ack in marks:
+    for flow, sender, flags, seq, ack in markers:
         if flow != current:
             current, initial = flow, {}
         elif flags & (SYN | ACK) == SYN and initial.get(sender, seq) != seq:

@@ -1,15 +1,15 @@
-"""Telling a frame that was captured twice from a segment that was sent twice.
+"""Tells a frame that was captured twice (a copy) from a segment that was sent twice.
 
-Only segments with one fingerprint are in question. A sender that counts its IP ids or stamps its
-segments never repeats one, but IPv6 has no id and timestamps are optional and coarse.
+Only segments with equal fingerprints can be copies. A sender that increments its IP id or uses TCP
+timestamps never repeats a fingerprint, but IPv6 has no id, and timestamps are optional and coarse.
 
-Seen from one place (file, interface, link header and TTL), a repeat is a copy if
+At one capture point (the same file, interface, link header and TTL), a repeat is a copy if
 - it follows within a millisecond, and no duplicate ACK has asked for it;
-- it follows soon, and its sender counts IP ids;
-- it follows soon, at the delay at which both data and ACKs that nothing called for repeat; or
-- it follows at the delay at which a whole stretch of the conversation repeats, both ways.
+- it follows within 100 ms, and its sender increments IP ids;
+- it follows within 100 ms, at a delay at which data and unprompted ACKs both repeat; or
+- it follows at the delay at which a whole part of the conversation repeats, in both directions.
 
-Of what is then left, a segment was sent as often as the place that saw it most often says.
+With several capture points, a segment counts as often as it was seen at the one that saw it most.
 """
 
 from collections import Counter

@@ -1,4 +1,7 @@
-"""From frames to chunks. A bucket gets notes first, then segments, then marks, file by file."""
+"""The sending side of the shuffle: from frames to chunks.
+
+A bucket gets its notes first, then its segments, and then the marker segments of each file.
+"""
 
 import pickle
 from collections import defaultdict
@@ -11,7 +14,7 @@ import pyarrow as pa
 from ..common.arrays import Ints, numbers, run_edges
 from ..common.shuffle import Chunk, note, pack
 from .clock_samples import ClockSamples
-from .connections import choose_marks
+from .connections import choose_markers
 from .fragments import as_frames, join_in_order
 from .ip import Fragment, find_tcp
 from .ports import Detector
@@ -19,10 +22,10 @@ from .records import LATEST, Frames, where
 from .stats import CaptureStats
 from .tcp import Segments
 
-STATS, FRAGMENTS, SEGMENTS, MARKS = "stats", "fragments", "segments", "marks"
+STATS, FRAGMENTS, SEGMENTS, MARKERS = "stats", "fragments", "segments", "markers"
 CLOCK_SAMPLES = "clock_samples"
 _AFTER_ALL = LATEST + 1
-_MOST_MARKS, _MOST_FRAGMENTS = 200_000, 2_000
+_MOST_MARKERS, _MOST_FRAGMENTS = 200_000, 2_000
 
 
 class Dispatch:
@@ -38,7 +41,7 @@ class Dispatch:
         self._detector = detector
         self._ports, self._buckets, self._only = ports, buckets, only
         self.stats = CaptureStats()
-        self._marks: list[tuple[pa.Table, Ints]] = []
+        self._markers: list[tuple[pa.Table, Ints]] = []
         self._unjoined: list[Fragment] = []
         self._clock_samples: dict[int, ClockSamples] = defaultdict(ClockSamples)
 
@@ -55,8 +58,8 @@ class Dispatch:
             yield from self.send_joined(as_frames(covers))
         if len(self._unjoined) > _MOST_FRAGMENTS:
             yield from self._flush_unjoined()
-        if sum(len(marks) for marks, _ in self._marks) > _MOST_MARKS:
-            yield from self._flush_marks()
+        if sum(len(markers) for markers, _ in self._markers) > _MOST_MARKERS:
+            yield from self._flush_markers()
 
     def send_joined(self, datagrams: Frames) -> Iterator[Chunk]:
         """Fragments inside a datagram that was itself fragmented are dropped."""
@@ -64,7 +67,7 @@ class Dispatch:
 
     def flush(self) -> Iterator[Chunk]:
         yield from self._flush_unjoined()
-        yield from self._flush_marks()
+        yield from self._flush_markers()
         if self._clock_samples:
             content = pickle.dumps(
                 {file: each.thinned() for file, each in self._clock_samples.items()}
@@ -95,9 +98,9 @@ class Dispatch:
         if self._detector:
             self._detector.look(segments, is_ours, self.stats.scores)
         self.stats.count_ports(segments, where(is_ours[segments.direction]))
-        marks = choose_marks(segments)
-        marks = marks[is_ours[segments.direction[marks]]]
-        self._marks.append((pa.table(segments.headers(marks)), segments.buckets(marks)))
+        markers = choose_markers(segments)
+        markers = markers[is_ours[segments.direction[markers]]]
+        self._markers.append((pa.table(segments.headers(markers)), segments.buckets(markers)))
         is_wanted = is_ours & segments.on_ports(self._ports)
         if is_wanted.any():
             wanted = where(is_wanted[segments.direction])
@@ -114,14 +117,14 @@ class Dispatch:
             self._unjoined = []
             yield from (note(bucket, FRAGMENTS, content) for bucket in range(self._buckets))
 
-    def _flush_marks(self) -> Iterator[Chunk]:
-        if not self._marks:
+    def _flush_markers(self) -> Iterator[Chunk]:
+        if not self._markers:
             return
-        tables, bucket_arrays = zip(*self._marks, strict=True)
-        marks, buckets = pa.concat_tables(tables), np.concatenate(bucket_arrays)
-        self._marks = []
-        marks = marks.set_column(0, "time", pa.array(np.full(len(marks), _AFTER_ALL)))
-        files = numbers(marks["file"])
+        tables, bucket_arrays = zip(*self._markers, strict=True)
+        markers, buckets = pa.concat_tables(tables), np.concatenate(bucket_arrays)
+        self._markers = []
+        markers = markers.set_column(0, "time", pa.array(np.full(len(markers), _AFTER_ALL)))
+        files = numbers(markers["file"])
         for file in np.unique(files):
             rows = np.flatnonzero(files == file)
-            yield from pack(MARKS, marks.take(rows), buckets[rows], ["time", "flow"])
+            yield from pack(MARKERS, markers.take(rows), buckets[rows], ["time", "flow"])

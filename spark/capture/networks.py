@@ -1,9 +1,9 @@
 """Keeping apart connections whose endpoints are equal, but lie in different tunnels.
 
 The tunnel alone does not tell. One connection may take a different tunnel each way, move to
-another, or be captured both inside a tunnel and outside. So what turns up in a new tunnel joins
-a known connection if their sequence numbers agree, and if it is not that one's twin: a segment
-with the same TTL in another virtual network, or the same SYN between other tunnel ends.
+another, or be captured both inside a tunnel and outside. So a segment in a new tunnel joins a
+known connection if their sequence numbers agree. The exceptions are a segment with the same TTL in
+another virtual network, and the same SYN between other tunnel ends: each begins a new connection.
 """
 
 from collections.abc import Iterable, Iterator

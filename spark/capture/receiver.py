@@ -41,22 +41,24 @@ class Receiver:
         chunks = self._after_notes()
         timeline = Timeline(self._clock_samples)
         self._census.take_clocks(timeline)
-        tables = timeline.with_unproven_time(merged(timeline.corrected(self._before_marks(chunks))))
+        tables = timeline.with_unproven_time(
+            merged(timeline.corrected(self._before_markers(chunks)))
+        )
         yield from without_copies(kept_apart(tables), self._census.doubled)
 
     def as_captured(self) -> Iterator[pa.Table]:
         """With their copies, and by the captures' own clocks."""
-        return merged(self._before_marks(self._after_notes()))
+        return merged(self._before_markers(self._after_notes()))
 
-    def _before_marks(self, rest: Iterable[Chunk]) -> Iterator[Chunk]:
-        """Gives the chunks of segments, and takes in the marks."""
+    def _before_markers(self, rest: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Gives the chunks of segments, and takes in the markers."""
         for kind, chunks in groupby(rest, attrgetter("kind")):
             if kind == SEGMENTS:
                 yield from chunks
                 continue
             for file, own in groupby(chunks, attrgetter("file")):
-                marks = pa.concat_tables(from_bytes(chunk.content) for chunk in own)
-                self._census.files[file].tcp_connections += count_connections(marks)
+                markers = pa.concat_tables(from_bytes(chunk.content) for chunk in own)
+                self._census.files[file].tcp_connections += count_connections(markers)
 
     def stats(self) -> CaptureStats:
         """This bucket's share, complete once `segments` is exhausted."""

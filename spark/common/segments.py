@@ -29,7 +29,7 @@ SEGMENTS = pa.schema(
         ("capture_point", pa.uint32()),  # a hash of those that do not, and of the interface
         # 0 outside tunnels. The upper half names a virtual network, and is 0 for a mere mirror.
         ("tunnel", pa.uint64()),
-        # These two are filled in behind the shuffle.
+        # These two are filled in after the shuffle.
         ("seen_elsewhere", pa.bool_()),  # if its bytes are not new, another capture point had them
         ("unproven_ms", pa.uint32()),  # by which the clock may have been set forward so far
     ]

@@ -1,4 +1,5 @@
-"""Rows travel through Spark's shuffle in chunks: many rows a value, as Arrow IPC bytes.
+"""Rows travel through Spark's shuffle in chunks: one value holds many rows, as Arrow IPC bytes.
+A bucket is one partition of the shuffle.
 
 Spark sorts each bucket's chunks by their first row. `merged` finishes the sort, holding only the
 chunks that overlap in time.
@@ -34,7 +35,7 @@ _ARROW_TYPES = (pa.int32(), pa.string(), pa.int64(), pa.int64(), pa.int64(), pa.
 
 
 def note(bucket: int, kind: str, content: bytes) -> Chunk:
-    """A chunk of anything, which arrives before the bucket's rows."""
+    """A chunk that holds anything other than rows. It arrives before the bucket's rows."""
     return Chunk(bucket, kind, BEFORE_ALL, 0, 0, content)
 
 

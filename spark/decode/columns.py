@@ -35,7 +35,7 @@ class Columns:
         self._wire, self._data = wire, data
         self._found = Found()
         self._decoded: dict[str, list[Any]] = {}  # by column, what the codec gave for each row
-        self.types = message_types(wire, data, starts, ends)
+        self.types = _message_types(wire, data, starts, ends)
         self.is_malformed: Mask = np.ones(len(starts), bool)
 
         messages, content = packet_table(wire).messages, np.frombuffer(data, np.uint8)
@@ -134,7 +134,7 @@ class Columns:
             return indices, pa.array([text or "" for text in texts], TEXT)
 
 
-def message_types(wire: WireFormat, data: Any, starts: Ints, ends: Ints) -> Ints:
+def _message_types(wire: WireFormat, data: Any, starts: Ints, ends: Ints) -> Ints:
     """The index of each packet's message in the schema, or the index after the last."""
     frame, messages = wire.schema.frame, wire.schema.messages
     if frame.tag is None:

@@ -17,8 +17,8 @@ from tbus.spec.schema.analysis import excluded_from
 from ..common.arrays import Ints, Mask
 from ..tcp.connection import Sync
 from ..tcp.pieces import Pieces
-from .columns import Columns, message_types
-from .parser import Parser
+from .columns import Columns
+from .parser import Parser, possible_first_bytes
 from .reader import Malformed, Reader
 from .table import packet_table
 
@@ -121,16 +121,19 @@ def _joined(places: Ints, more: list[list[int]]) -> Ints:
 
 def _decode(parser: Parser, data: bytes, starts: Ints, ends: Ints) -> _Decoded:
     wire, table = parser.wire, packet_table(parser.wire)
-    types = message_types(wire, data, starts, ends) if table.inside else starts[:0]
+    first_bytes = np.frombuffer(data, np.uint8)[starts]
     held = np.full(len(starts), -1)
     is_broken = np.zeros(len(starts), bool)
     inner_starts: list[int] = []
     inner_stops: list[int] = []
     for index in table.inside:
         own = table.messages[index]
-        if own.held and len(rows := np.flatnonzero(types == index)):
-            containers = Columns(wire, data, starts[rows], ends[rows])
-            firsts, stops = containers.span(own.names[own.held.name])
+        rows = np.flatnonzero(np.array(possible_first_bytes(wire, own.message.name))[first_bytes])
+        if own.held and len(rows):
+            found = Columns(wire, data, starts[rows], ends[rows])
+            is_container = found.types == index
+            firsts, stops = (each[is_container] for each in found.span(own.names[own.held.name]))
+            rows = rows[is_container]
             for row, at, stop in zip(rows, firsts.tolist(), stops.tolist(), strict=True):
                 before = len(inner_starts)
                 reached = parser.walk(data, at, stop, inner_starts)

@@ -108,7 +108,7 @@ def folded(rows: Rows, width: int) -> Rows:
 
 
 def _distinct(keys: Ints, bound: int) -> tuple[Ints, Ints]:
-    """`np.unique` with its inverse, without the sort where a table is cheaper. Spoils `keys`."""
+    """`np.unique` with its inverse, without the sort where a table is cheaper. Changes `keys`."""
     if bound > 16 * len(keys):
         return np.unique(keys, return_inverse=True)
     is_used = np.zeros(bound, np.bool_)

@@ -23,7 +23,7 @@ ELSEWHERE = {
     (
         "analyze.md",
         "python",
-        "from pyspark",
+        "from ",
     ): "spark/test_on_spark.py::test_notebook_and_failure_under_submit",
     ("auth.md", "toml", "version = 2"): (
         "extensions/auth/test_ownership.py::test_the_manuals_rights_keep_the_auditor_out"

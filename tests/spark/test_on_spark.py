@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import signal
+import struct
 import subprocess
 import threading
 import time
@@ -18,6 +19,7 @@ from tests.conformance.running import BIN
 from tests.shared_files import CHECKOUT, shared_file
 from tests.spark.pipeline import analyzed, read_tables, run_stages
 from tests.spark.standalone import bare_python, home_of, standalone
+from tests.spark.streams.scene import Scene
 
 pytestmark = pytest.mark.xdist_group("spark")
 ENV = os.environ | {
@@ -163,13 +165,20 @@ def test_notebook_and_failure_under_submit(night, tmp_path):
 
     before = result()
     page = (CHECKOUT / "site/docs/manual/analyze.md").read_text()
-    [sample] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    (tmp_path / "job.py").write_text(sample + AFTER_THE_NOTEBOOK)
+    notebook, other_protocol = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    page = (CHECKOUT / "site/docs/reference/tables.md").read_text()
+    [query] = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
+    scene = Scene(tmp_path)
+    scene.open(broker_port=7000).client.send(b"SN" + struct.pack(">IH2i", 77, 2, 20, 25))
+    scene.save("sensor.pcap")
+    job = f"{notebook}{other_protocol}assert spark.sql({query!r}).count()\n{AFTER_THE_NOTEBOOK}"
+    (tmp_path / "job.py").write_text(job)
     script = run("tbus-analyze", "--script", cwd=tmp_path).stdout.strip()
     arguments = "notes.pcap", "--out", "result", "--overwrite"
     done = run("spark-submit", "job.py", script, *arguments, cwd=tmp_path)
 
     assert "results-db" in done.stdout, done.stdout + done.stderr
+    assert re.search(r"\| +77\| +22.5\|", done.stdout)
     total = json.loads((tmp_path / "result/summary.json").read_text())["packets"]
     assert pq.read_metadata(tmp_path / "read.parquet").num_rows == total
     assert done.returncode == 2 and "tbus-analyze: no readable capture" in done.stdout + done.stderr

@@ -1,4 +1,4 @@
-"""Half of a request's story, as one connection shows it: what the second shuffle carries."""
+"""A request and its ending as seen on one connection. The second shuffle carries these rows."""
 
 from enum import IntEnum
 

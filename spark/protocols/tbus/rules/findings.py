@@ -1,4 +1,4 @@
-"""A connection's suspected violations. They count only if no gap casts doubt on their evidence."""
+"""A connection's suspected violations. They count only if their evidence has no gap."""
 
 from collections import Counter
 from collections.abc import Sequence

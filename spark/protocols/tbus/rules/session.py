@@ -114,7 +114,7 @@ class Session:
             is_flag = error.field in ("flags", "token")  # one that is reserved (CONN-13)
             self._malformed_connect = error.packet == "CONNECT" and not is_flag
         stream = connection.client if from_client else connection.server
-        # An opening that was only presumed needs the other side's to bear it out.
+        # An opening that was only presumed needs the other side's to confirm it.
         is_presumed = not stream.has_start and not stream.is_uncertain(EARLIEST, EARLIEST)
         evidence = self.both(EARLIEST, EARLIEST) if is_presumed else ()
         rule = "CLI-1" if from_client and not self.is_neighbour else "WIRE-1"
@@ -188,7 +188,7 @@ class Session:
             self._on_connack(packet, stamp)
         awaited = self._awaited.get(_ASKED_BY[name], deque())
         if name == "PINGRESP":
-            # Pings bear no number: one that is overdue is passed over for a later one.
+            # Pings have no number: one that is overdue is passed over for a later one.
             while len(awaited) > 1 and awaited[0].stamp.time + PING_SECONDS * SECOND < stamp.time:
                 self._check_deadline(awaited.popleft(), stamp.time, is_answered=False)
         number = getattr(packet, "packet_id", None)

@@ -18,7 +18,7 @@ _SLOW_FACTOR = 4
 _CONCENTRATION = 4  # the share of slow requests in a period, against their share outside it
 _LEAST_EVIDENCE = 18.0  # a log-likelihood ratio that chance gives in under 1 series of 10,000
 _VERY_SLOW_FACTOR, _VERY_SLOW_MS, _SCATTERED_SHARE = 20, 250, 0.005
-_QUIET_BINS, _MISSING_REQUESTS = 8, 20  # a lull that parts one period from the next
+_QUIET_BINS, _MISSING_REQUESTS = 8, 20  # a quiet time that separates one period from the next
 
 Pattern = Literal["period", "scattered", "throughout"]
 

@@ -125,7 +125,7 @@ def _links(tally: RequestTally, usuals: dict[str, float | None]) -> Iterator[Fin
 
 
 def _is_explained(finding: Finding, others: list[Finding]) -> bool:
-    """Whether it is only the fringe of larger findings at the same time."""
+    """Whether it is only a side effect of larger findings at the same time."""
     slow = finding.episode.slow
     is_explained = np.zeros(len(slow), np.bool_)
     for other in others:
