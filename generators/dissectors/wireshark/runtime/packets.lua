@@ -1,9 +1,18 @@
 ---- Reading packets -------------------------------------------------------------------------------
 
+local function new_packet(at, node)
+    -- The nils reserve room, so that the table need not grow with each of its first items and keys.
+    return {
+        nil, nil, nil, nil, nil, nil, nil, nil,
+        node = node, at = at, values = {}, layout = nil, stop = nil, is_whole = nil, tree = nil,
+    }
+end
+
 local function read_tag(data, stop, packet)
     local node = FRAME.tag
     if not node then return 0 end
-    local at = read_nodes(data, packet.at, stop, FRAME.before_tag, packet, packet)
+    local at, before = packet.at, FRAME.before_tag
+    if before[1] then at = read_nodes(data, at, stop, before, packet, packet) end
     local word, last = DECODERS[node.kind](data, at, stop, node)
     return node.bits and bit_field(word, node.bits) or word, last
 end
@@ -34,7 +43,7 @@ end
 -- A packet that cannot be read to its end may still have a header that tells where the stream goes
 -- on. Gives the problem to report: one in that header comes before any other.
 local function salvage(data, stop, packet, problem)
-    local header = { at = packet.at, values = {} }
+    local header = new_packet(packet.at)
     local is_read, result = pcall(read_frame, data, stop, header)
     local shown_to = #packet == 0 and packet.at or packet[#packet].stop or math.huge
     for _, item in ipairs(header) do
@@ -62,7 +71,7 @@ end
 
 function READERS.message(data, at, stop, node, packet, parent)
     require_bytes(data, at, 1, stop)
-    local inner = { node = node, at = at, values = {} }
+    local inner = new_packet(at, node)
     parent[#parent + 1] = inner
     packet.inner = packet.inner or {}
     packet.inner[#packet.inner + 1] = inner
@@ -73,7 +82,7 @@ end
 
 -- As much of the packet at `at` as can be read, with a `fault` or `is_incomplete` if not all.
 local function read_packet(data, at)
-    local packet = { at = at, values = {} }
+    local packet = new_packet(at)
     local problem = fill_packet(data, math.huge, packet)
     if problem == INCOMPLETE then
         packet.is_incomplete = true

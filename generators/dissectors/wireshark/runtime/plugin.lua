@@ -41,7 +41,8 @@ function proto.dissector(tvb, pinfo, tree)
     local captured = tvb:len()
     local pieces = pieces_of(tvb, pinfo)
     if #pieces > 0 then show_summary(pinfo, pieces) end
-    for _, piece in ipairs(pieces) do
+    for index = 1, #pieces do
+        local piece = pieces[index]
         add_piece(tree, { tvb = tvb, captured = captured, room = MOST_LIST_ITEMS }, piece)
         local packet = piece.packet
         if packet and packet.layout and not packet.fault then

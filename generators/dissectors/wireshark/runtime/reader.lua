@@ -25,7 +25,9 @@ end
 local function read_value(data, at, stop, node, packet, parent)
     local value, last = DECODERS[node.kind](data, at, stop, node)
     if node.key then packet.values[node.key] = value end
-    if node.field then add_item(parent, node, at, last, value) end
+    if node.field then
+        parent[#parent + 1] = { node = node, at = at, stop = last, value = value }
+    end
     if node.only and value ~= node.only[1] then malformed(node.why, at) end
     if node.carries and last > at then
         packet.carried = packet.carried or {}
@@ -45,7 +47,9 @@ function READERS.bits(data, at, stop, node, packet, parent)
         local part = parts[index]
         local value = bit_field(word, part)
         if part.key then values[part.key] = value end
-        if part.field then add_item(parent, part, at, last, value) end
+        if part.field then
+            parent[#parent + 1] = { node = part, at = at, stop = last, value = value }
+        end
         if part.only and value ~= part.only[1] then fault = fault or part.why end
     end
     if fault then malformed(fault, at) end

@@ -7,7 +7,7 @@ local MOST_BYTES_SEARCHED = 0x10000
 
 -- One packet can be read from noise by chance; one with a plausible successor hardly ever.
 local function is_boundary(data, at)
-    local packet = { at = at, values = {} }
+    local packet = new_packet(at)
     if not pcall(read_layout, data, math.huge, packet) then return false end
     if packet.stop == #data then return true end
     local successor = read_packet(data, packet.stop)
@@ -83,12 +83,12 @@ local function flows_of(pinfo)
 end
 
 local function pieces_of(tvb, pinfo)
-    local number, is_first_pass = pinfo.number, not pinfo.visited
-    -- Naming a flow is slow, and most captures never need it here.
-    local flow = is_first_pass and next(unaligned_flows) and flows_of(pinfo)
-    if flow and unaligned_flows[flow] then unaligned_frames[number] = true end
-    local pieces, is_unaligned = cut(tvb, pinfo, unaligned_frames[number])
-    if flow or is_first_pass and is_unaligned then
+    -- Asking `pinfo` is slow, and in most captures both tables stay empty.
+    local flow = next(unaligned_flows) and not pinfo.visited and flows_of(pinfo)
+    if flow and unaligned_flows[flow] then unaligned_frames[pinfo.number] = true end
+    local was_unaligned = next(unaligned_frames) and unaligned_frames[pinfo.number]
+    local pieces, is_unaligned = cut(tvb, pinfo, was_unaligned)
+    if flow or is_unaligned and not pinfo.visited then
         unaligned_flows[flow or flows_of(pinfo)] = is_unaligned or nil
     end
     return pieces

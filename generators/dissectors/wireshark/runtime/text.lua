@@ -71,6 +71,7 @@ local AS_UTF8 = {
 
 -- Wireshark ends a string at NUL, so that "a\0b" would pass for "a". U+2400 stands in for it.
 local function without_nul(text)
+    if not text:find("\0", 1, true) then return text end
     return (text:gsub("\0", "\226\144\128"))
 end
 
@@ -90,5 +91,5 @@ local function quoted(text)
 end
 
 local function counted(count, noun)
-    return ("%.0f %s%s"):format(count, noun, count == 1 and "" or "s")
+    return ("%d %s%s"):format(count, noun, count == 1 and "" or "s")
 end

@@ -17,7 +17,6 @@ local function require_bytes(data, at, size, stop)
 end
 
 local function unsigned(data, at, size, little)
-    if size == 1 then return data:byte(at + 1) end
     if size > 4 then
         local high = unsigned(data, little and at + 4 or at, size - 4, little)
         return joined(high, unsigned(data, little and at or at + size - 4, 4, little))
@@ -29,11 +28,18 @@ local function unsigned(data, at, size, little)
     return value
 end
 
+local POWERS = {} -- of two; `^` is slow
+for exponent = 0, 64 do
+    POWERS[exponent] = 2 ^ exponent
+end
+
 -- One field of a number that is made of bit fields.
 local function bit_field(word, part)
     local value
     if type(word) == "number" then
-        value = floor(word / 2 ^ part.shift % 2 ^ part.width)
+        value = word / POWERS[part.shift] % POWERS[part.width]
+        if part.kind == "bool" then return value >= 1 end
+        value = floor(value)
     else
         local high, low = halves(shift_right(word, part.shift))
         value = floor(low % 2 ^ part.width)
@@ -48,9 +54,10 @@ local DECODERS = {}
 
 function DECODERS.int(data, at, stop, node)
     local size = node.size
-    require_bytes(data, at, size, stop)
-    local value = unsigned(data, at, size, node.little)
-    return node.signed and as_signed(value, 8 * size) or value, at + size
+    local last = at + size
+    if last > stop or last > #data then require_bytes(data, at, size, stop) end
+    local value = size == 1 and data:byte(last) or unsigned(data, at, size, node.little)
+    return node.signed and as_signed(value, 8 * size) or value, last
 end
 
 function DECODERS.bool(data, at, stop, node)

@@ -79,7 +79,8 @@ function hooks.on_packet(packet, pinfo)
         end
         if exchanges[place] and packet.tree then add_links(packet, exchanges[place]) end
     end
-    for _, inner in ipairs(packet.inner or {}) do
+    if not packet.inner then return end
+    for _, inner in ipairs(packet.inner) do
         if inner.layout then hooks.on_packet(inner, pinfo) end
     end
 end
