@@ -8,6 +8,8 @@ for name in ("DissectorTable NSTime Pref ProtoExpert ProtoField base expert fram
     _G[name] = anything
 end
 set_plugin_info = itself
+Int64 = { new = function(low, high) return ("%d:%d"):format(high, low) end }
+UInt64 = Int64
 
 local proto = { prefs = {} }
 function Proto() return proto end
@@ -23,7 +25,7 @@ for line in io.lines() do
     local tvb = setmetatable({ len = size, reported_len = size, raw = function() return data end }, {
         __call = function(_, at, length)
             assert(at >= 0 and length >= 0 and at + length <= #data, "range is out of bounds")
-            return { len = function() return length end }
+            return {}
         end,
     })
     number = number + 1

@@ -3,8 +3,6 @@
 -- An item is what the packet details show of a node: its range, and its value or a list of the
 -- items in it. A packet is an item too.
 
-local LARGEST_SIZE = 0x1000000000000 -- more than any capture holds, and exact when added up
-
 -- By kind of node. Each adds its items to `parent`, and gives the offset behind what it has read.
 local READERS = {}
 
@@ -90,7 +88,7 @@ end
 -- Where `size` bytes from `first` end. A fault is reported `at` the field that gave the size.
 local function block_end(first, size, stop, at)
     if size < 0 then malformed("a length of " .. decimal(size), at) end
-    local last = first + (size < LARGEST_SIZE and size or LARGEST_SIZE)
+    local last = first + size
     if last > stop then malformed(PAST_END, at) end
     return last
 end
@@ -118,6 +116,7 @@ function READERS.sized(data, at, stop, node, packet, parent)
     else
         last = find_terminator(data, at, stop, node.terminator)
     end
+    -- Where the header has no size, this is all that is known of the packet's end.
     if last > #data then packet.least_stop = math.max(packet.least_stop or 0, last) end
     if node.field then parent = add_item(parent, node, at, last) end
     at = read_nodes(data, first, last, node.content, packet, parent)

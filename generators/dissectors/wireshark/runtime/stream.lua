@@ -34,7 +34,7 @@ local function why_not_wait(tvb, pinfo, packet)
     elseif pinfo.can_desegment == 0 then
         return "TCP does not reassemble this segment"
     end
-    local size = (packet.stop or packet.least_stop or tvb:len()) - packet.at
+    local size = (packet.stop or math.max(packet.least_stop or 0, tvb:len())) - packet.at
     if (packet.stop or not FRAME.size) and size > proto.prefs.max_packet then
         return ("%s are more than %s.max_packet"):format(counted(size, "byte"), NAME)
     end
@@ -50,8 +50,10 @@ local function cut(tvb, pinfo, is_unaligned)
             packet.cause = why_not_wait(tvb, pinfo, packet)
             if not packet.cause then
                 pinfo.desegment_offset = at
-                local stop = packet.stop or packet.least_stop
-                pinfo.desegment_len = stop and stop - #data or DESEGMENT_ONE_MORE_SEGMENT
+                -- Asking for `least_stop` would be faster, but if that ends inside a segment and is
+                -- not enough, TCP repeats or loses packets.
+                pinfo.desegment_len = packet.stop and packet.stop - #data
+                    or DESEGMENT_ONE_MORE_SEGMENT
                 break
             end
             piece.stop, is_unaligned = #data, true

@@ -91,5 +91,5 @@ local function quoted(text)
 end
 
 local function counted(count, noun)
-    return ("%d %s%s"):format(count, noun, count == 1 and "" or "s")
+    return ("%.0f %s%s"):format(count, noun, count == 1 and "" or "s")
 end
