@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from . import SchemaError
 from .analysis import excluded_from, fixed_size, takes_rest, walk
 from .expressions import ITEM, Path
-from .model import List, Message, Struct, Switch, Tagged, Type
+from .model import AnyMessage, List, Message, Struct, Switch, Tagged, Type
 
 MAX_LIST_DEPTH = 8
 
@@ -22,8 +22,8 @@ def _faults(message: Message, containers: list[str]) -> Iterator[tuple[Path, str
         yield (), "it takes the rest of the stream, and would never end; give it a length"
     if fixed_size(message.struct) == 0:
         yield (), "it takes no bytes"
-    excluded = excluded_from(message)
-    if excluded is not None and not set(containers) <= set(excluded):
+    inner = [each for _, each in walk(message.struct) if isinstance(each, AnyMessage)]
+    if not all(set(containers) <= set(each.excluded) for each in inner):
         yield (), f"it must exclude {' and '.join(containers)}, or it could nest without end"
     for path, type_ in walk(message.struct):
         if path.count(ITEM) > MAX_LIST_DEPTH:
