@@ -3,21 +3,30 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 PACKAGES := common spec codec sessions client reference_broker conformance fuzz generators spark
 
-.PHONY: build/bytecode analysis-bench bench soak conform site serve test test-all steady verdicts blind fuzz fuzz-bench fuzz-parsers lint lint-web stubs system-packages clean
+.PHONY: build/bytecode analysis-bench bench soak conform site serve quick test test-all steady verdicts blind fuzz fuzz-bench fuzz-parsers lint lint-web stubs system-packages clean
 
 # make conform [TARGET=host:port] [ARGS='--strict --json out.json']
 conform: .venv/base
 	@$(BIN)/tbus-conform $(if $(TARGET),'$(TARGET)',--spawn '$(BIN)/tbus-broker --port {port}') $(ARGS)
 
 # The tests start thousands of Python processes, which share one cache of bytecode.
-test test-all: export PYTHONPYCACHEPREFIX := $(CURDIR)/build/bytecode
-test test-all: export PYTHONDONTWRITEBYTECODE :=
+quick test test-all: export PYTHONPYCACHEPREFIX := $(CURDIR)/build/bytecode
+quick test test-all: export PYTHONDONTWRITEBYTECODE :=
 test: CHOSEN := -m 'not slow$(if $(WITHOUT), and not $(WITHOUT))'
 test-all: CHOSEN := --cov --cov-report=term --cov-report=html
 test-all: .venv/cluster-tests .venv/vision
 test test-all:
 	@$(MAKE) --no-print-directory --jobs 3 system-packages build/tools lint build/bytecode
 	$(BIN)/pytest -n 4 --dist loadgroup $(CHOSEN) $(ARGS)
+
+# The tests that need no other program, and start few processes.
+QUICK := tests/spec tests/common tests/codec tests/conformance/engine tests/reference_broker/core
+
+quick: .venv/dev
+	@$(MAKE) --no-print-directory --jobs 2 lint-python quick-tests
+
+quick-tests:
+	$(BIN)/pytest -n 2 -q -m 'not slow' $(QUICK) $(ARGS)
 
 # Filled beside the type check, or every worker would compile the same modules. Errors show later.
 build/bytecode: .venv/dev

@@ -24,29 +24,9 @@ def environment_for(folder: Path, **filters: Callable[..., Any]) -> jinja2.Envir
         keep_trailing_newline=True,
     )
     environment.filters.update(snake=snake_case, hex=lambda value: f"0x{value:02X}")
-    _until_ported(environment)
     environment.filters.update(filters)
     environment.globals["version"] = VERSION
     return environment
-
-
-def _until_ported(environment: jinja2.Environment) -> None:
-    from tbus.codec.compiler.source import docstring, literal
-    from tbus.spec.model import VARINT_BYTES, VARINT_MAX
-    from tbus.spec.protocols.tbus.protocol import tbus
-
-    types = {"uint": "int", "string": "str", "bytes": "bytes", "packets": "list[Packet]"}
-    environment.filters.update(
-        annotation=lambda field: types[field.kind] + (" | None" if field.optional else ""),
-        literal=literal,
-        docstring=docstring,
-    )
-    environment.globals.update(
-        constants=tbus().constants,
-        lifecycles=tbus().lifecycles,
-        varint_bytes=VARINT_BYTES,
-        varint_max=VARINT_MAX,
-    )
 
 
 def sources(folder: Path, into: str = "") -> dict[str, str]:

@@ -1,11 +1,11 @@
-"""The targets by name. Each is a package here with `render(protocol)`, which gives text by path.
+"""The targets by name.
 
-The site alone has `build(protocol)`, which gives bytes.
+Each is a package in `tbus/` with `render(protocol)`, which gives text by path. The site
+alone has `build(protocol)`, which gives bytes.
 """
 
 import importlib
-import inspect
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from . import output
 
@@ -26,20 +26,10 @@ READERS = ("wireshark", "scapy")
 
 def generate(target: str, protocol: "TBus") -> dict[str, str]:
     """Those that read traffic get files for the protocols that carry this one, too."""
-    protocol = getattr(protocol, "protocol", protocol)
     module = importlib.import_module(f"{__package__}.tbus.{target}")
-    files = module.render(as_wanted(module.render, protocol))
+    files = module.render(protocol)
     if target in READERS:
         generic = importlib.import_module(f"{__package__}.dissectors.{target}")
         for carrier in protocol.carriers:
             files |= generic.render(carrier)
     return output.stamped(target, files)
-
-
-def as_wanted(function: Any, protocol: "TBus") -> Any:
-    """The old model, for a target that is not ported yet."""
-    from tbus.spec.walker import model_for
-
-    if "model" in inspect.signature(function).parameters:
-        return model_for(protocol.dialect, protocol.extensions)
-    return protocol

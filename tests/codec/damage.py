@@ -12,7 +12,7 @@ _BAD_UTF8 = (b"\x80", b"\xc0\xaf", b"\xed\xa0\x80", b"\xe2\x82", b"\xf4\x90\x80\
 
 def structural_damage(packet, protocol, codec):
     """The bytes of `packet` after each edit of each of its parts, the lengths around kept true."""
-    schema = getattr(protocol, "protocol", protocol).schema
+    schema = protocol.schema
     edited = _edits(dissect(schema, codec.encode(packet)), schema)
     return list(dict.fromkeys(each.encode() for each in edited))
 

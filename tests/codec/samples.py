@@ -44,7 +44,7 @@ def is_required(member, flags):
 
 
 def _shapes(protocol, excluded):
-    for message in getattr(protocol, "protocol", protocol).schema.messages:
+    for message in protocol.schema.messages:
         for flags in legal_flags(message) if message.name not in excluded else ():
             present = [each for each in values_of(message) if holds(each.field.when, flags)]
             yield {"type": message.name} | flags, present

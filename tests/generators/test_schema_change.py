@@ -11,9 +11,7 @@ import pytest
 from tbus.generators import output
 from tbus.generators.targets import generate
 from tbus.spec.protocols.tbus import packets
-from tbus.spec.protocols.tbus.dialect import Dialect
 from tbus.spec.protocols.tbus.protocol import tbus
-from tbus.spec.walker import walk
 from tests.generators.cpp import probing as cpp_probe
 from tests.generators.scapy import probe as scapy_probe
 from tests.generators.wireshark import probe as wireshark_probe
@@ -39,14 +37,14 @@ for text in sys.argv[2:]:
 
 
 @pytest.fixture(scope="module")
-def model():
+def protocol():
     with open(packets.__file__, encoding="utf-8") as schema:
         source = with_additions(schema.read())
     copy = importlib.util.module_from_spec(
         importlib.util.spec_from_loader(f"{packets.__name__}_copy", None)
     )
     exec(source, vars(copy))
-    return replace(walk(copy.PACKETS, Dialect()), protocol=replace(tbus(), packets=copy.PACKETS))
+    return replace(tbus(), packets=copy.PACKETS)
 
 
 @pytest.mark.parametrize(
@@ -57,21 +55,21 @@ def model():
         ("broker", "tbus_broker.wire"),
     ],
 )
-def test_python_targets(model, tmp_path, target, module):
-    output.write(tmp_path, target, generate(target, model))
+def test_python_targets(protocol, tmp_path, target, module):
+    output.write(tmp_path, target, generate(target, protocol))
     words = [sys.executable, "-SE", "-c", ROUND_TRIP_PROGRAM, module, *map(bytes.hex, INPUTS)]
     lines = subprocess.check_output(words, cwd=tmp_path, text=True).splitlines()
     found = [each and (each[0], bytes.fromhex(each[1])) for each in map(json.loads, lines)]
     assert found == ROUND_TRIPS
 
 
-def test_cpp(model):
-    assert cpp_probe.roundtrip(model.protocol, INPUTS) == ROUND_TRIPS
+def test_cpp(protocol):
+    assert cpp_probe.roundtrip(protocol, INPUTS) == ROUND_TRIPS
 
 
-def test_scapy(model):
-    assert scapy_probe.roundtrip(model.protocol, INPUTS) == ROUND_TRIPS
+def test_scapy(protocol):
+    assert scapy_probe.roundtrip(protocol, INPUTS) == ROUND_TRIPS
 
 
-def test_dissector(model):
-    assert wireshark_probe.decode(model.protocol, INPUTS) == [*NEW_PACKETS.values(), None]
+def test_dissector(protocol):
+    assert wireshark_probe.decode(protocol, INPUTS) == [*NEW_PACKETS.values(), None]

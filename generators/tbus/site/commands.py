@@ -2,30 +2,23 @@
 
 import inspect
 import re
-from collections.abc import Callable
 from functools import cache
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from typer.main import get_command
 
-from tbus.codec.decode import cli as decode_cli
 from tbus.common.cli import application
-from tbus.conformance import cli as conform_cli
-from tbus.fuzz import cli as fuzz_cli
-from tbus.generators import cli as gen_cli
-from tbus.reference_broker import command as broker_cli
-from tbus.spark import cli as analyze_cli
-from tbus.spark.protocols.tbus.sample import cli as sample_cli
 
-# Each with its page of the manual.
-_COMMANDS: dict[str, tuple[Callable[..., int | None], str]] = {
-    "tbus-conform": (conform_cli.conform, "check-a-broker"),
-    "tbus-fuzz": (fuzz_cli.fuzz, "fuzz"),
-    "tbus-gen": (gen_cli.gen, "generate"),
-    "tbus-broker": (broker_cli.broker, "run-a-broker"),
-    "tbus-decode": (decode_cli.decode, "decode"),
-    "tbus-analyze": (analyze_cli.analyze_command, "analyze"),
-    "tbus-sample": (sample_cli.sample, "analyze"),
+# Each with its function and its page of the manual.
+_COMMANDS = {
+    "tbus-conform": ("tbus.conformance.cli:conform", "check-a-broker"),
+    "tbus-fuzz": ("tbus.fuzz.cli:fuzz", "fuzz"),
+    "tbus-gen": ("tbus.generators.cli:gen", "generate"),
+    "tbus-broker": ("tbus.reference_broker.command:broker", "run-a-broker"),
+    "tbus-decode": ("tbus.codec.decode.cli:decode", "decode"),
+    "tbus-analyze": ("tbus.spark.cli:analyze_command", "analyze"),
+    "tbus-sample": ("tbus.spark.protocols.tbus.sample.cli:sample", "analyze"),
 }
 _FLAG = re.compile(r"(?<![\w`])--[a-z][a-z-]*")
 
@@ -47,7 +40,8 @@ class Command(NamedTuple):
 @cache
 def commands() -> list[Command]:
     found = []
-    for name, (function, page) in _COMMANDS.items():
+    for name, (home, page) in _COMMANDS.items():
+        function = resolve_name(home)
         declared = get_command(application(function)).params
         required = [_spelling(each) for each in declared if each.required]
         optional = [

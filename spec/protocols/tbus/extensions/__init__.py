@@ -2,17 +2,17 @@
 
 A folder holds `rules.toml`, which begins with a `summary`; `page.md`, its prose for the site;
 `__init__.py`, with its constants; and, if it adds to the wire format, `overlay.py` with `OVERLAY`.
-One that puts another protocol under TBus has `carrier.py`, with that protocol's `constants` and a
-function `carrier`, which is given TBus and returns the `Protocol`.
+One that puts another protocol under TBus names its folder in the constant `CARRIER`. The function
+of that name in its `protocol.py` is given TBus, and returns the `Protocol`.
 """
 
-import importlib
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from importlib import import_module
 from pathlib import Path
-from types import MappingProxyType, ModuleType
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from tbus.common.textfile import nearest
@@ -22,11 +22,9 @@ from ..capabilities import CAPABILITIES_FORMAT_VERSION as CAPABILITIES_FORMAT_VE
 from ..capabilities import CAPABILITIES_TOPIC as CAPABILITIES_TOPIC
 
 if TYPE_CHECKING:
-    from tbus.spec.model import Model
     from tbus.spec.protocol import Protocol
     from tbus.spec.rules import Rule
 
-    from ..dialect import Dialect
     from ..overlay import Overlay
 
 _HERE = Path(__file__).parent
@@ -53,43 +51,33 @@ class Extension:
 
     @property
     def overlay(self) -> "Overlay | None":
-        module = self._module("overlay")
-        return module.OVERLAY if module else None
+        if not (self.folder / "overlay.py").exists():
+            return None
+        overlay: Overlay = import_module(f".{self.name}.overlay", __name__).OVERLAY
+        return overlay
 
     @property
     def constants(self) -> Mapping[str, Any]:
-        carrier = self._module("carrier")
-        module = (
-            carrier.constants if carrier else importlib.import_module(f".{self.name}", __name__)
-        )
+        """Its own, or those of its carrier."""
+        name = f"...{self._carrier}.constants" if self._carrier else f".{self.name}"
+        module = import_module(name, __name__)
         return {name: value for name, value in vars(module).items() if name.isupper()}
 
     def carrier(self, carried: "Protocol") -> "Protocol | None":
         """The protocol in which this extension carries TBus, if it has one."""
-        module = self._module("carrier")
-        return module.carrier(carried) if module else None
+        if not self._carrier:
+            return None
+        module = import_module(f"...{self._carrier}.protocol", __name__)
+        found: Protocol = getattr(module, self._carrier)(carried)
+        return found
+
+    @property
+    def _carrier(self) -> str | None:
+        return getattr(import_module(f".{self.name}", __name__), "CARRIER", None)
 
     @cached_property
     def _document(self) -> dict[str, Any]:
         return tomllib.loads((self.folder / "rules.toml").read_text("utf-8"))
-
-    def _module(self, name: str) -> ModuleType | None:
-        if not (self.folder / f"{name}.py").exists():
-            return None
-        return importlib.import_module(f".{self.name}.{name}", __name__)
-
-    def framing_model(self, dialect: "Dialect") -> "Model | None":
-        """The model of the frames in which this extension carries TBus, if it has any."""
-        if not (self.folder / "carrier.py").exists():
-            return None
-        from dataclasses import replace
-
-        from tbus.spec.walker import walk
-
-        from ..protocol import tbus
-
-        carrier = tbus(dialect, [self.name]).carriers[0]
-        return replace(walk(carrier.packets, dialect), protocol=carrier)
 
 
 @cache

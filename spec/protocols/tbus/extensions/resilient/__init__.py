@@ -1,1 +1,3 @@
 """TBus over ReTCP."""
+
+CARRIER = "retcp"
