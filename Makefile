@@ -22,10 +22,7 @@ test test-all:
 # The tests that need no other program, and start few processes.
 QUICK := tests/spec tests/common tests/codec tests/conformance/engine tests/reference_broker/core
 
-quick: .venv/dev
-	@$(MAKE) --no-print-directory --jobs 2 lint-python quick-tests
-
-quick-tests:
+quick: lint
 	$(BIN)/pytest -n 2 -q -m 'not slow' $(QUICK) $(ARGS)
 
 # Filled beside the type check, or every worker would compile the same modules. Errors show later.
