@@ -149,9 +149,15 @@ def empty_item(at: int) -> MalformedPacket:
     return MalformedPacket("an item of no bytes", "", at, Fault.BAD_LENGTH)
 
 
+def bad_length(amount: int, field: str, at: int) -> MalformedPacket:
+    if amount >= 0:
+        return past_end(field, at)
+    return MalformedPacket(f"a length of {amount}", field, at, Fault.BAD_LENGTH)
+
+
 def not_negative(amount: int, field: str, at: int) -> int:
     if amount < 0:
-        raise MalformedPacket(f"a length of {amount}", field, at, Fault.BAD_LENGTH)
+        raise bad_length(amount, field, at)
     return amount
 
 
@@ -178,6 +184,17 @@ def bad_text(error: UnicodeDecodeError, field: str, at: int) -> MalformedPacket:
 def read_float(data: bytes, at: int, layout: str) -> float:
     value: float = struct.unpack_from(layout, data, at)[0]
     return value
+
+
+def read_array(
+    data: bytes, at: int, end: int, count: int, layout: str, field: str
+) -> tuple[list[Any], int]:
+    """`count` numbers, and where they end."""
+    size = struct.calcsize(layout)
+    if at + count * size > end:
+        whole = (end - at) // size
+        raise past_end(f"{field}[{whole}]", at + whole * size)
+    return list(struct.unpack_from(f"{layout[0]}{count}{layout[1]}", data, at)), at + count * size
 
 
 def unwanted_property(
@@ -232,7 +249,7 @@ def pack_float(value: object, layout: str, field: str) -> bytes:
 
 def pack_text(text: Any, encoding: str, field: str) -> bytes:
     try:
-        packed: bytes = text.encode(encoding)
+        packed: bytes = b"" if text == "" else text.encode(encoding)  # not even a byte order mark
     except AttributeError:
         raise wrong_type(text, "text", field) from None
     except UnicodeEncodeError as error:

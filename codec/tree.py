@@ -11,8 +11,8 @@ from dataclasses import field as dataclass_field
 from typing import Any
 
 from tbus.spec.schema import model
-from tbus.spec.schema.analysis import bit_fields, fixed_size, value_type
-from tbus.spec.schema.expressions import ITEM, Path, Ref, evaluate
+from tbus.spec.schema.analysis import bit_fields, fixed_size, float_format, value_type
+from tbus.spec.schema.expressions import ITEM, MORE, More, Path, Ref, evaluate
 
 from . import runtime
 from .runtime import Fault, MalformedPacket
@@ -62,7 +62,7 @@ class Part:
     def _length(self, content: bytes) -> bytes:
         if self.false_length is not None or self.prefix is None:
             return self.false_length or b""
-        amount = len(self.parts) if self.counts_parts else len(content)
+        amount = len(self.parts) if self.counts_parts else len(content) + len(self.trailer)
         own = self.prefix.type.bits // 8 if self.prefix.counts_itself else 0
         return encode_number(self.prefix.type, amount + own)
 
@@ -97,7 +97,7 @@ class _Reader:
         self.schema = schema
         self.data = data
         self.at = start
-        self.values: dict[Ref, Any] = {}
+        self.values: dict[Ref | More, Any] = {}
 
     def message(self, end: int) -> Part:
         frame, tag = self.schema.frame, None
@@ -131,6 +131,7 @@ class _Reader:
         match type_:
             case model.Struct(_, fields):
                 for field in fields:
+                    self.values[MORE] = self.at < end
                     if field.when is None or evaluate(field.when, self.values):
                         inner = self._field(field, path, end)
                         if not isinstance(field.type, model.Nothing | model.Computed):
@@ -170,9 +171,8 @@ class _Reader:
                 return value
             case model.Bool(bits):
                 return any(self._take(bits // 8, name, end))
-            case model.Float(bits, little):
-                layout = ("<" if little else ">") + ("f" if bits == 32 else "d")
-                return runtime.read_float(self._take(bits // 8, name, end), 0, layout)
+            case model.Float(bits):
+                return runtime.read_float(self._take(bits // 8, name, end), 0, float_format(type_))
             case model.Bytes():
                 return self._take(end - self.at, name, end)
             case model.Text(encoding, strip):
@@ -235,11 +235,9 @@ class _Reader:
             count = evaluate(repeat.amount, self.values)
         runtime.not_negative(count or 0, part.name, self.at)
         while self.at < end if isinstance(repeat, model.ToEnd) else len(part.parts) != count:
-            self.values = {
-                ref: value
-                for ref, value in self.values.items()
-                if ref.path[: len(inside)] != inside
-            }
+            for ref in [each for each in self.values if isinstance(each, Ref)]:
+                if ref.path[: len(inside)] == inside:
+                    del self.values[ref]
             item = self.part(f"{part.name}[{len(part.parts)}]", list_.item, inside, end)
             if item.start == item.end:
                 raise runtime.empty_item(self.at)

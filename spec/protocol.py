@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from .lifecycle import Lifecycle
 from .schema.build import build_schema, build_type
 from .schema.expressions import Value
 from .schema.model import Schema, Type
 from .schema.names import identifier
+
+Sender = Literal["client", "server"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,11 +36,22 @@ class Protocol:
     carries: Mapping[tuple[str, str], "Protocol"] = field(default_factory=dict)
     base: "Protocol | None" = None  # the protocol to which this one only adds
     folder: Path | None = None  # where its `examples.toml` is
+    source: Path | None = None  # the user's file that it was read from
+    handshake: tuple[bytes, ...] = ()  # what a client must send before a server takes more
+    # A protocol whose two sides or whose versions differ has a variant for each. They share a title
+    # and a port, and the first stands for the protocol. See `codec.conversation`.
+    variant: str = ""  # an identifier, such as "from_client" or "v5"
+    sender: Sender | None = None  # the only side that sends these packets
+    other_variants: tuple["Protocol", ...] = ()
 
     @property
     def name(self) -> str:
         """For files, namespaces and filters."""
         return identifier(self.title, "protocol").lower()
+
+    @property
+    def variants(self) -> tuple["Protocol", ...]:
+        return (self, *self.other_variants)
 
     @cached_property
     def schema(self) -> Schema:

@@ -187,6 +187,25 @@ _protocol(
     dict(version=4, extra=dict(n=5), id=70000, verb="set", argument=0.5, block=dict(first=1)),
 )
 
+_POINT = c.Struct("x" / c.Int8sb, "y" / c.Bytes(this.x & 1))
+# No Struct at the top, Optionals at the end, and one record in two places.
+_protocol(
+    "Trailing",
+    c.Prefixed(c.Int8ub, c.Struct(
+        "source" / _POINT,
+        "targets" / c.PrefixedArray(c.Int8ub, _POINT),
+        "half" / c.Float16b,
+        "marked" / c.PascalString(c.Int8ub, "utf16"),
+        "wide" / c.PaddedString(8, "utf_32_be"),
+        "reason" / c.Optional(c.OneOf(c.Int8ub, [1, 2, 200])),
+        "note" / c.Optional(c.PascalString(c.Int8ub, "utf32")),
+    )),
+    dict(source=dict(x=1, y=b"a"), targets=[dict(x=2, y=b""), dict(x=-1, y=b"b")], half=-1.5,
+         marked="é🚌", wide="🚌", reason=200, note="ž"),
+    dict(source=dict(x=0, y=b""), targets=[], half=6e-8, marked="", wide="", reason=1, note=None),
+    dict(source=dict(x=0, y=b""), targets=[], half=0, marked="a", wide="ab", reason=None, note=None),
+)
+
 # Names that are keywords, macros or markup somewhere, and documentation that tries to escape.
 _protocol(
     "Awkward <names>",

@@ -3,8 +3,8 @@
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
-from tbus.spec.schema.analysis import bit_fields, bit_size, is_member, walk
-from tbus.spec.schema.expressions import FALSE, ITEM, TRUE, Literal, Ref, negated
+from tbus.spec.schema.analysis import bit_fields, bit_size, is_member, uses_all, walk
+from tbus.spec.schema.expressions import FALSE, ITEM, MORE, TRUE, Literal, Ref, negated
 from tbus.spec.schema.model import (
     Aligned,
     AnyMessage,
@@ -26,7 +26,6 @@ from tbus.spec.schema.model import (
     Tagged,
     Terminated,
     Text,
-    ToEnd,
     Type,
     Until,
     VarInt,
@@ -36,6 +35,7 @@ from .classes import annotation
 from .function import (
     Function,
     Place,
+    array_layout,
     byte_order,
     float_layout,
     is_plain_varint,
@@ -139,9 +139,10 @@ class Decoder(Function):
 
     def _field(self, field: Field, owner: str | None, outer: Place) -> None:
         source, target = self.source, self._target(field, owner)
-        with source.block(f"if {self.python(field.when)}") if field.when else nullcontext():
+        test = f"at < {outer.end}" if field.when == MORE else field.when and self.python(field.when)
+        with source.block(f"if {test}") if test else nullcontext():
             first = "start"
-            if field.const is not None and target:
+            if field.complaint and field is not self._known and field.type != Nothing():
                 first = self.local(f"{field.name}_start")
                 source(f"{first} = at")
             self.read(field.type, target, outer.of(field))
@@ -171,6 +172,7 @@ class Decoder(Function):
             value = bit_value(field.type, word, shift, width, 8 * size)
             if field.const is None:
                 self._assign(field.type, self._target(field, owner), place.of(field), value)
+                self._judge(field, None, place, "at")
                 continue
             self._assign(field.type, None, place.of(field), literal(field.const))
             if field is not self._known:
@@ -198,7 +200,7 @@ class Decoder(Function):
             self.read(sized.content, target, replace(place, end=stop))
         if is_outermost:
             source("except MalformedPacket as error:", "    error.in_container()", "    raise")
-        if not _uses_all(sized.content):
+        if not uses_all(sized.content):
             if sized.padding is None:
                 source.raise_if(f"at != {stop}", f"left_over({place.quoted}, at)")
             else:
@@ -209,8 +211,8 @@ class Decoder(Function):
     def _find_end(self, extent: Given | Prefixed | Terminated, stop: str, place: Place) -> None:
         source, end = self.source, place.end
         if isinstance(extent, Given):
-            size = self.python(extent.amount)
-            source(f"{stop} = block_end(at, {size}, {end}, {place.quoted}, at)")
+            size = self.operand(extent.amount)
+            self._end_after(size, stop, end, place.quoted, "at", is_signed=not size.isdigit())
         elif isinstance(extent, Terminated):
             terminator = literal(extent.terminator)
             source(f"{stop} = find_terminator(data, at, {end}, {terminator}, {place.quoted})")
@@ -221,12 +223,35 @@ class Decoder(Function):
             size, first = self._prefix(extent, place)
             size += f" - {extent.type.bits // 8}" if extent.counts_itself else ""
             label = place.of_prefix(extent).quoted
-            source(f"{stop} = block_end(at, {size}, {end}, {label}, {first})")
+            self._end_after(
+                size,
+                stop,
+                end,
+                label,
+                first,
+                is_signed=extent.type.lowest < 0 or extent.counts_itself,
+            )
+
+    def _end_after(
+        self, size: str, stop: str, end: str, label: str, first: str, *, is_signed: bool
+    ) -> None:
+        self.source(f"{stop} = at + {size}")
+        if is_signed:
+            error = f"bad_length({stop} - at, {label}, {first})"
+            self.source.raise_if(f"not at <= {stop} <= {end}", error)
+        else:
+            self.source.raise_if(f"{stop} > {end}", f"past_end({label}, {first})")
 
     def _prefix(self, prefix: Prefixed, place: Place) -> tuple[str, str]:
         """The variables with its value and its offset."""
-        amount, first = self.local(f"{place.name}_size"), self.local(f"{place.name}_start")
-        self.source(f"{first} = at")
+        amount = self.local(f"{place.name}_size")
+        if isinstance(prefix.type, Int):
+            first = f"at - {prefix.type.bits // 8}"
+        elif not prefix.type.signed:
+            first = "at"  # such a count is never at fault, and such a size is read in another way
+        else:
+            first = self.local(f"{place.name}_start")
+            self.source(f"{first} = at")
         self.read(prefix.type, amount, place.of_prefix(prefix))
         return amount, first
 
@@ -234,6 +259,12 @@ class Decoder(Function):
         source = self.source
         items, item = self.local(f"{place.name}_items"), self.local(f"{place.name}_item")
         inside = Place((*place.path, ITEM), end=place.end)
+        if (layout := array_layout(list_)) and isinstance(list_.repeat, Given | Prefixed):
+            count = self._count(list_.repeat, place)
+            read = f"read_array(data, at, {place.end}, {count}, {layout}, {place.quoted})"
+            source(f"{items}, at = {read}")
+            self._assign(list_, target, place, items)
+            return
         source(f"{items}: {annotation(list_)} = []", f"{item}: {annotation(list_.item)}")
         loop = self._loop(list_, place)
         with source.block("try"), loop:
@@ -252,19 +283,24 @@ class Decoder(Function):
         self._assign(list_, target, place, items)
 
     def _loop(self, list_: List, place: Place) -> AbstractContextManager[None]:
-        match list_.repeat:
+        if isinstance(list_.repeat, Given | Prefixed):
+            return self.source.block(f"for _ in range({self._count(list_.repeat, place)})")
+        is_open = isinstance(list_.repeat, Until)
+        return self.source.block("while True" if is_open else f"while at < {place.end}")
+
+    def _count(self, repeat: Given | Prefixed, place: Place) -> str:
+        match repeat:
             case Given(Literal(int(fixed))) if fixed >= 0:
-                return self.source.block(f"for _ in range({fixed})")
+                return str(fixed)
             case Given(amount):
                 count, value, first = self.local(f"{place.name}_count"), self.python(amount), "at"
-            case Prefixed() as prefix:
-                count, first = self._prefix(prefix, place)
+            case Prefixed():
+                count, first = self._prefix(repeat, place)
+                if repeat.type.lowest == 0:
+                    return count
                 value = count
-            case repeat:
-                is_open = isinstance(repeat, Until)
-                return self.source.block("while True" if is_open else f"while at < {place.end}")
         self.source(f"{count} = not_negative({value}, {place.quoted}, {first})")
-        return self.source.block(f"for _ in range({count})")
+        return count
 
     def _switch(self, switch: Switch, target: str | None, place: Place) -> None:
         for case in switch.cases:
@@ -323,12 +359,3 @@ def _fixed(type_: Int | Bool | Float) -> str:
         return "data[at] | data[at + 1] << 8" if type_.little else "data[at] << 8 | data[at + 1]"
     signed = ", signed=True" if type_.signed else ""
     return f"int.from_bytes(data[at : at + {type_.bits // 8}], {byte_order(type_.little)}{signed})"
-
-
-def _uses_all(type_: Type) -> bool:
-    """Whether it always runs to the end of its container."""
-    if isinstance(type_, Struct):
-        return any(not field.when and _uses_all(field.type) for field in type_.fields)
-    if isinstance(type_, List):
-        return isinstance(type_.repeat, ToEnd)
-    return isinstance(type_, Bytes | Text | Tagged)

@@ -7,6 +7,7 @@ from tbus.spec.schema.analysis import bit_fields, bit_size, content, is_member, 
 from tbus.spec.schema.expressions import (
     FALSE,
     ITEM,
+    MORE,
     TRUE,
     Length,
     Literal,
@@ -129,8 +130,13 @@ class Encoder(Function):
         if isinstance(record, Bits):
             self._bits(record, owner, out, place)
         else:
+            last = None
             for field in record.fields:
-                self._field(field, owner, out, place)
+                if field.when == MORE:
+                    self._optional(field, last, owner, out, place)
+                    last = field if is_member(field) else last
+                else:
+                    self._field(field, owner, out, place)
         del self._records[place.path]
 
     def _value(self, field: Field, owner: str) -> str:
@@ -143,6 +149,23 @@ class Encoder(Function):
         if is_member(field):
             return f"{owner}.{attribute(field.name)}"
         return owner if field.inline else NO_VALUE
+
+    def _optional(
+        self, field: Field, last: Field | None, owner: str, out: str, outer: Place
+    ) -> None:
+        """`last` is the one before it that may be absent. One that is no member goes with that."""
+        deciding = field if is_member(field) else last
+        test = f"if {self._value(deciding, owner)} is not None" if deciding else None
+        with self.source.block(test) if test else nullcontext():
+            if last and is_member(field):
+                why = f"can be given only with {last.name}"
+                self._refuse_if(f"{self._value(last, owner)} is None", why, outer.of(field).label)
+            self._field(replace(field, when=None), owner, out, outer)
+
+    def _check(self, field: Field, outer: Place) -> None:
+        if field.check and field.complaint:
+            label = outer.prefix + field.complaint.field
+            self._refuse_if(self.python(negated(field.check)), field.complaint.refusal, label)
 
     def _field(self, field: Field, owner: str, out: str, outer: Place) -> None:
         place = outer.of(field)
@@ -157,9 +180,7 @@ class Encoder(Function):
                 test = given
         with self.source.block(f"if {test}") if test else nullcontext():
             self.write(field.type, self._value(field, owner), out, place)
-            if field.check and field.complaint:
-                label = outer.prefix + field.complaint.field
-                self._refuse_if(self.python(negated(field.check)), field.complaint.refusal, label)
+            self._check(field, outer)
 
     def _bits(self, bits: Bits, owner: str, out: str, place: Place) -> None:
         source, word = self.source, self.local(f"{place.name}_bits")
@@ -181,6 +202,7 @@ class Encoder(Function):
             elif field.const is None:
                 source(f"if {value}:", f"    {word} |= 0x{1 << shift:02X}")
             self._remember(type_, value, place.of(field))
+            self._check(field, place)
         size = bit_size(bits) // 8
         packed = (
             f"BYTE[{word}]" if size == 1 else f"{word}.to_bytes({size}, {byte_order(bits.little)})"

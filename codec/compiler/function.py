@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from tbus.spec.schema.analysis import fixed_size, value_type, variables, walk
+from tbus.spec.schema.analysis import fixed_size, float_format, value_type, variables, walk
 from tbus.spec.schema.expressions import ITEM, ZERO, Expr, Length, Literal, Path, Ref, spell
 from tbus.spec.schema.model import (
     AnyMessage,
     Case,
     Field,
     Float,
+    Int,
+    List,
     Prefixed,
     Record,
     Sized,
@@ -110,7 +112,18 @@ def is_plain_varint(prefix: object) -> bool:
 
 
 def float_layout(type_: Float) -> str:
-    return literal(("<" if type_.little else ">") + ("f" if type_.bits == 32 else "d"))
+    return literal(float_format(type_))
+
+
+def array_layout(list_: List) -> str | None:
+    """The `struct` format of an item, if all of the list can be read in one call."""
+    match list_.item:
+        case Float() as item:
+            return float_layout(item)
+        case Int(8 | 16 | 32 | 64 as bits, signed, little):
+            letter = {8: "b", 16: "h", 32: "i", 64: "q"}[bits]
+            return literal(("<" if little else ">") + (letter if signed else letter.upper()))
+    return None
 
 
 def byte_order(little: bool) -> str:

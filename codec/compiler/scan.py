@@ -4,7 +4,7 @@ Only a frame of one byte and a varint length has it, as MQTT and its relatives d
 """
 
 from tbus.spec.schema.analysis import bit_fields, fixed_size, tag_field
-from tbus.spec.schema.expressions import Expr, Length, Literal, Ref, leaves, spell
+from tbus.spec.schema.expressions import MORE, Expr, Length, Literal, Ref, leaves, spell
 from tbus.spec.schema.model import (
     Bits,
     Bytes,
@@ -85,7 +85,7 @@ def _head(message: Message, length: VarInt) -> list[str] | None:
         return literal(part.value) if isinstance(part, Literal) else flags[part.path]  # type: ignore[index]
 
     def by_flags(expr: Expr) -> bool:
-        return all(each.path in flags for each in leaves(expr))
+        return expr != MORE and all(each.path in flags for each in leaves(expr))
 
     lines = ["at = body"]
     for field in fields:

@@ -4,28 +4,29 @@ import io
 import json
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tbus.common import cli
 from tbus.common.errors import CannotDo
 from tbus.common.textfile import encoding_of
-from tbus.spec import Dialect
-from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
+from tbus.spec.protocols.tbus.flags import DialectOption, ProtocolOption, read_protocol
 
-from ..plain import to_plain
-from ..runtime import MalformedPacket
-from ..tbus.dialects import codec_for
 from .hex_text import NotHex, Paste, pastes, unwrapped
 
 if TYPE_CHECKING:
-    from ..wire import Codec
+    from .records import Reader
 
 _LINK_HEADER_SIZES = (0, 4, 14, 16, 18, 20)  # none, loopback, Ethernet, cooked, VLAN, cooked 2
 _TCP = 6
 _TELLING_SIZE = 8  # shorter bytes can decode by chance
-_CARRIED = "carried"  # the key for the packets in a frame
+
+
+class Side(StrEnum):
+    CLIENT = "client"
+    SERVER = "server"
 
 
 def decode(
@@ -33,6 +34,11 @@ def decode(
         list[str],
         typer.Argument(metavar="HEX", help="Packets in hex, a dump or an array; - reads stdin."),
     ],
+    protocol: ProtocolOption = None,
+    sender: Annotated[
+        Side | None,
+        typer.Option("--from", help="Who sent the bytes, if the two sides have their own packets."),
+    ] = None,
     extension: Annotated[
         list[str] | None,
         typer.Option(
@@ -44,31 +50,29 @@ def decode(
     dialect: DialectOption = None,
     version: cli.VersionOption = False,
 ) -> int:
-    """Decode TBus packets: one JSON line a packet. A malformed one makes the exit code 1."""
-    layers = _layers(read_dialect(dialect), read_extensions(extension))
+    """Decode packets: one JSON line a packet. A malformed one makes the exit code 1."""
+    from .records import Reader, is_sound  # `--help` must not wait for Construct
+
+    chosen = read_protocol(protocol, dialect, extension)
+    outermost = next(iter(getattr(chosen, "carriers", ())), chosen)
+    reader = Reader(outermost, sender and sender.value)
     is_stdin = hex_text == ["-"]
     verdict = cli.Exit.FINE
     try:
-        for paste in _from_stdin(layers[0]) if is_stdin else _from_argument(" ".join(hex_text)):
-            records = list(_records(layers, paste.data))
-            if any("malformed" in it for each in records for it in (each, *each.get(_CARRIED, ()))):
-                _check_for_mix_up(layers, paste)
+        for paste in _from_stdin(reader) if is_stdin else _from_argument(" ".join(hex_text)):
+            records = reader.read(paste.data)
+            if not is_sound(records):
+                _check_for_mix_up(reader, paste)
                 verdict = cli.Exit.AT_FAULT
             sys.stdout.writelines(json.dumps(record) + "\n" for record in records)
             sys.stdout.flush()
     except NotHex as error:
         raise CannotDo(f"{f'line {error.line}' if is_stdin else 'the argument'} {error}") from None
+    if reader.has_guessed:
+        print(
+            "Read as the client's bytes. A server could send them too: see --from.", file=sys.stderr
+        )
     return verdict
-
-
-def _layers(dialect: Dialect, names: tuple[str, ...]) -> list["Codec"]:
-    """The codec of the frames, if there are any, and then that of TBus."""
-    from tbus.spec.protocols.tbus.protocol import tbus  # `--help` must not wait for Construct
-
-    from ..loading import load
-
-    carriers = tbus(dialect, names).carriers
-    return [*(load(each).CODEC for each in carriers), codec_for(dialect, names)]
 
 
 def _from_argument(text: str) -> list[Paste]:
@@ -80,10 +84,10 @@ def _from_argument(text: str) -> list[Paste]:
     return found
 
 
-def _from_stdin(codec: "Codec") -> Iterator[Paste]:
+def _from_stdin(reader: "Reader") -> Iterator[Paste]:
     if sys.stdin is None:
         raise CannotDo("cannot read standard input: it is closed")
-    return unwrapped(pastes(_input_lines()), codec.frame_end)
+    return unwrapped(pastes(_input_lines()), reader.frame_end)
 
 
 def _input_lines() -> Iterator[str]:
@@ -94,7 +98,7 @@ def _input_lines() -> Iterator[str]:
         raise CannotDo(f"cannot read standard input: {error.strerror}") from None
 
 
-def _check_for_mix_up(layers: list["Codec"], paste: Paste) -> None:
+def _check_for_mix_up(reader: "Reader", paste: Paste) -> None:
     """Bytes that were copied wrongly are not the sender's fault."""
     data = paste.data
     if start := _payload_start(data):
@@ -102,12 +106,12 @@ def _check_for_mix_up(layers: list["Codec"], paste: Paste) -> None:
             paste.line,
             f"holds a whole frame, with its IP and TCP headers: leave out the first {start} bytes",
         )
-    if len(data) % 2 == 0:
+    # Bytes can fit a loose schema by chance, so there only a dump is suspected.
+    if len(data) % 2 == 0 and not (paste.is_plain and reader.protocol.source):
         swapped = bytearray(data)
         swapped[::2], swapped[1::2] = data[1::2], data[::2]
         for each in {bytes(swapped), bytes(swapped).removesuffix(b"\0")}:
-            records = list(_records(layers, each))
-            if len(each) >= _TELLING_SIZE and not any("malformed" in it for it in records):
+            if len(each) >= _TELLING_SIZE and reader.would_read(each):
                 why = "has each two bytes swapped, as by `od -x` or `hexdump`: use `xxd` instead"
                 raise NotHex(paste.line, why)
 
@@ -123,21 +127,6 @@ def _payload_start(data: bytes) -> int | None:
         if ip[0] >> 4 == 6 and ip[6] == _TCP and len(ip) == 40 + int.from_bytes(ip[4:6]) >= 60:
             return link + 40 + 4 * (ip[52] >> 4)
     return None
-
-
-def _records(layers: list["Codec"], data: bytes) -> Iterator[dict[str, Any]]:
-    """Up to the first malformed packet, where a peer too would stop."""
-    (codec, *inner), at = layers, 0
-    try:
-        while at < len(data):
-            packet, at = codec.decode_at(data, at)
-            record = to_plain(packet)
-            for name in tuple(record) if inner else ():
-                if isinstance(payload := getattr(packet, name, None), bytes):
-                    record[_CARRIED] = list(_records(inner, payload))
-            yield record
-    except MalformedPacket as error:
-        yield {"malformed": error.why, "offset": error.offset, "field": error.field}
 
 
 def main() -> None:

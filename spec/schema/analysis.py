@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 
-from .expressions import ITEM, TRUE, Expr, Literal, Path, Ref, ValueType, leaves
+from .expressions import ITEM, MORE, TRUE, Expr, Literal, Path, Ref, ValueType, leaves
 from .model import (
     Aligned,
     AnyMessage,
@@ -163,10 +163,19 @@ def takes_rest(type_: Type) -> bool:
         case Sized(Aligned(), inner) | List(inner):
             return takes_rest(inner)
         case Struct(_, fields):
-            return any(takes_rest(field.type) for field in fields)
+            return any(field.when == MORE or takes_rest(field.type) for field in fields)
         case Switch(_, cases):
             return any(takes_rest(case.type) for case in cases)
     return False
+
+
+def uses_all(type_: Type) -> bool:
+    """Whether it always runs to the end of its container."""
+    if isinstance(type_, Struct):
+        return any(not field.when and uses_all(field.type) for field in type_.fields)
+    if isinstance(type_, List):
+        return isinstance(type_.repeat, ToEnd)
+    return isinstance(type_, Bytes | Text | Tagged)
 
 
 def value_type(type_: Type) -> ValueType | None:
@@ -234,3 +243,8 @@ def reserved_tags(schema: Schema) -> tuple[int, ...]:
         return ()
     used = {message.tag for message in schema.messages}
     return tuple(tag for tag in range(field.type.lowest, field.type.highest + 1) if tag not in used)
+
+
+def float_format(type_: Float) -> str:
+    """As Python's `struct` writes it."""
+    return ("<" if type_.little else ">") + {16: "e", 32: "f", 64: "d"}[type_.bits]

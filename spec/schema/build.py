@@ -6,15 +6,15 @@ from typing import Any
 
 import construct
 
-from . import SchemaError
 from .analysis import walk
 from .checks import check
 from .expressions import FALSE
 from .framing import infer
-from .lowering import bare, lower_type
+from .lowering import lower_fields, lower_type
 from .model import Entry, Int, Message, Record, Schema, Struct, Tagged, Type, VarInt
 from .names import identifier, pascal_case, unused
 from .site import Shared, Site
+from .unwrapping import bare
 
 
 def build_schema(
@@ -31,24 +31,32 @@ def build_schema(
     check(messages)
     below = [type_ for each in messages for path, type_ in walk(each.struct) if path]
     tables = (each.codes for each in below if isinstance(each, Int | VarInt) and each.codes)
+    records = {each.name: each for each in below[::-1] if isinstance(each, Record) and each.name}
     return Schema(
         frame,
         messages,
-        records=tuple(each for each in reversed(below) if isinstance(each, Record) and each.name),
+        records=tuple(records.values()),
         code_tables=tuple(dict.fromkeys(tables)),
         entries=_distinct([each for each in below if isinstance(each, Tagged)]),
     )
 
 
 def _message(name: str, node: Any, shared: Shared) -> Struct:
-    if not isinstance(bare(node), construct.Struct):
-        raise SchemaError(f"{name}: a message must be a Struct, not {type(bare(node)).__name__}")
     # A Rebuild measures later fields, so a first pass finds out what they are.
     first = Site(shared.copy(), name, pascal_case(name))
-    lower_type(node, first)
-    struct = lower_type(node, Site(shared, name, pascal_case(name), all_scopes=first.scopes))
-    assert isinstance(struct, Struct)
-    return struct
+    _struct(node, first)
+    return _struct(node, Site(shared, name, pascal_case(name), all_scopes=first.scopes))
+
+
+def _struct(node: Any, site: Site) -> Struct:
+    if type(bare(node)) is construct.Struct:
+        struct = lower_type(node, site)
+        assert isinstance(struct, Struct)
+        return struct
+    # Such as a Prefixed around a Struct, whose fields then become those of the message.
+    name, inside = site.in_record()
+    inside.this.scope.is_context = False
+    return Struct(name, lower_fields([construct.Renamed(bare(node), "value")], inside))
 
 
 def _distinct(blocks: Sequence[Tagged]) -> tuple[Entry, ...]:

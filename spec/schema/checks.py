@@ -1,10 +1,11 @@
 """What a message must keep to, so that every back end can read and write it."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from . import SchemaError
 from .analysis import excluded_from, fixed_size, takes_rest, walk
-from .expressions import ITEM, Path
+from .expressions import ITEM, MORE, Path
 from .model import AnyMessage, List, Message, Struct, Switch, Tagged, Type
 
 MAX_LIST_DEPTH = 8
@@ -34,7 +35,9 @@ def _faults(message: Message, containers: list[str]) -> Iterator[tuple[Path, str
 def _faults_of(type_: Type) -> Iterator[tuple[Path, str]]:
     match type_:
         case Struct(_, fields):
-            for field in [each for each in fields if fixed_size(each.type) != 0][:-1]:
+            for field, after in pairwise(each for each in fields if fixed_size(each.type) != 0):
+                if field.when == MORE != after.when:
+                    yield (field.name,), "only other Optionals can follow an Optional; use If"
                 if takes_rest(field.type) and not (field.when or isinstance(field.type, Switch)):
                     yield (field.name,), "it takes the rest, so it must come last"
         case List(item) if fixed_size(item) == 0:

@@ -81,6 +81,16 @@ class Length:
 
 
 @dataclass(frozen=True)
+class More:
+    """Whether the container has bytes left. It is only ever the whole of a `Field.when`.
+
+    Only such fields follow that one. A writer writes those that are given, and refuses a gap.
+    """
+
+    type: ValueType = "bool"
+
+
+@dataclass(frozen=True)
 class Unary:
     op: typing.Literal["not", "-", "int"]  # "int" makes 0 or 1 of a bool
     operand: "Expr"
@@ -103,12 +113,13 @@ class Binary:
         return "int" if self.op in ARITHMETIC else "bool"
 
 
-Expr = Literal | Ref | Length | Unary | Binary
+Expr = Literal | Ref | Length | More | Unary | Binary
 TRUE, FALSE = Literal(True), Literal(False)
+MORE = More()
 
 
 def evaluate(expr: Expr, values: Mapping[Any, Any]) -> Any:
-    """`values` is keyed by `Ref` and `Length`."""
+    """`values` is keyed by `Ref`, `Length` and `MORE`."""
     match expr:
         case Literal(value):
             return value
@@ -189,6 +200,7 @@ def spell(
             return formats.get(op, f"{{}} {op} {{}}").format(
                 inner(left, op, True), inner(right, op)
             )
+    assert not isinstance(expr, More), "each back end has its own way to see that bytes are left"
     return leaf(expr)
 
 
@@ -201,4 +213,4 @@ def in_words(expr: Expr) -> str:
         title = "the item" if part.path[-1] == ITEM else pascal_case(part.path[-1])
         return f"the length of {title}" if isinstance(part, Length) else title
 
-    return spell(expr, leaf, {"int": "{}"})
+    return "bytes are left" if expr == MORE else spell(expr, leaf, {"int": "{}"})

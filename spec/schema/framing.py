@@ -10,7 +10,7 @@ from itertools import groupby
 
 from . import SchemaError
 from .analysis import bit_size, fixed_size, value_type
-from .expressions import Expr, Literal, Path, Ref, Unary, binary, leaves, substituted
+from .expressions import MORE, Expr, Literal, Path, Ref, Unary, binary, leaves, substituted
 from .model import (
     Bits,
     Bool,
@@ -126,7 +126,7 @@ def _opened(path: Path, field: Field) -> tuple[Step, Field] | None:
 def _size_of_all(fields: Sequence[Field]) -> Expr | None:
     total: Expr = Literal(0)
     for field in fields:
-        if (size := _size(field.type)) is None:
+        if field.when == MORE or (size := _size(field.type)) is None:
             return None
         total = binary(
             "+", total, binary("*", Unary("int", field.when), size) if field.when else size

@@ -28,11 +28,15 @@ def leaf(node: Any, site: Site) -> Type | None:
     if isinstance(node, construct.FormatField):
         order, letter = node.fmtstr
         little = order == "<" or (order == "=" and sys.byteorder == "little")
-        if letter in "fd":
+        if letter in "efd":
             return Float(8 * node.length, little)
         if letter in "bhilqBHILQ":
             return _int(node.length, 8, letter.islower(), little, site)
-    if isinstance(node, construct.BytesInteger) and isinstance(node.swapped, bool):
+    if isinstance(node, construct.BytesInteger):
+        if not isinstance(node.length, int) or node.length > 8:  # no language has such a number
+            return Sized(Given(site.this.number(node.length)), Bytes())
+        if not isinstance(node.swapped, bool):
+            raise site.error("the byte order must be fixed; choose between two with IfThenElse")
         return _int(node.length, 8, node.signed, node.swapped, site)
     if isinstance(node, construct.Bytes):
         return Sized(Given(site.this.number(node.length)), Bytes())
@@ -49,7 +53,7 @@ def as_text(raw: Type, encoding: str, strip: bool, site: Site) -> Type:
     """The type of some bytes, with text in place of them."""
     name = _ENCODINGS.get(codecs.lookup(encoding).name)
     if name is None:
-        raise site.error(f"the encoding {encoding} is not one of {', '.join(_ENCODINGS.values())}")
+        raise site.error(f"the encoding {encoding} is not supported; read it with GreedyBytes")
     if isinstance(raw, Sized):
         return replace(raw, content=as_text(raw.content, encoding, strip, site))
     if not isinstance(raw, Bytes):

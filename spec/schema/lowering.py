@@ -9,29 +9,19 @@ from dataclasses import replace
 from typing import Any
 
 import construct
-from construct.lib import bytes2bits, swapbytes
+from construct.lib import bytes2bits, swapbitsinbytes, swapbytes
 
-from .analysis import bit_size, content, is_member, value_type
-from .expressions import (
-    FALSE,
-    TRUE,
-    Expr,
-    Literal,
-    Value,
-    binary,
-    in_words,
-    leaves,
-    negated,
-)
+from .analysis import bit_size, content, fields_of, is_member, uses_all
+from .bit_runs import flag_parts, runs
+from .expressions import FALSE, MORE, TRUE, Expr, Literal, Value, binary, negated
 from .leaves import as_text, leaf
 from .model import (
     Aligned,
     Bits,
-    Bool,
     Case,
-    Complaint,
     Computed,
     Field,
+    Float,
     Given,
     Int,
     List,
@@ -50,108 +40,146 @@ from .model import (
 )
 from .names import identifier, unused
 from .site import Site
+from .this import is_fraction
+from .unwrapping import bare, is_stock, optional, prefixed_array, transformed
+from .values import checked, is_rule, ruled
 
-_UNSUPPORTED = "{} cannot be reproduced in generated code; {}"
 _REMEDIES = (
-    ((construct.Adapter,), "keep the construct inside it, and convert the value afterwards"),
-    ((construct.Select, construct.Union), "choose with Switch or If, on an earlier field"),
-    ((construct.Pointer, construct.Peek, construct.Seek), "list the fields in wire order"),
-    ((construct.Const, construct.Rebuild, construct.Default), "make it a field of a Struct"),
+    (construct.Checksum, "declare the field that holds it, and compute it in your own code"),
+    (construct.LazyBound, "a schema cannot hold itself, so read the inner part as bytes"),
+    (construct.Select | construct.Union, "choose with Switch or If, on an earlier field"),
+    (
+        construct.Pointer | construct.Peek | construct.Seek | type(construct.Tell),
+        "list the fields in wire order, and give lengths with Prefixed or FixedSized",
+    ),
+    (
+        construct.Subconstruct,
+        "keep the construct inside it, and convert the value in your own code",
+    ),
 )
-
-
-def bare(node: Any) -> Any:
-    """The construct in `"name" / construct * "doc"`."""
-    while isinstance(node, construct.Renamed | construct.Hex | construct.HexDump):
-        node = node.subcon
-    return node
 
 
 def lower_type(node: Any, site: Site) -> Type:
     node = bare(node)
+    site.count_part()
     if hasattr(type(node), "describe"):
         return node.describe(site) or Nothing()
-    if found := leaf(node, site):
-        return found
-    if isinstance(node, construct.Enum):
-        number = lower_type(node.subcon, site)
-        if isinstance(number, Int | VarInt):
-            return replace(number, codes=site.code_table(node))
-    if site.in_bits:
-        raise site.error(f"a BitStruct can hold numbers and flags, not {type(node).__name__}")
-    if (
-        found := _record(node, site)
-        or _sized(node, site)
-        or _list(node, site)
-        or _choice(node, site)
-    ):
-        return found
-    if node is construct.Pass or node is construct.Terminated:
-        return Nothing()
-    if isinstance(node, construct.Computed):
-        return Computed(site.this.value(node.func))
+    if is_stock(node):
+        for lower in leaf, _coded, _record, _sized, _list, _choice, _other:
+            if found := lower(node, site):
+                return found
     remedies = (remedy for kinds, remedy in _REMEDIES if isinstance(node, kinds))
     remedy = next(remedies, "read those bytes with Bytes or GreedyBytes")
-    raise site.error(_UNSUPPORTED.format(type(node).__name__, remedy))
+    raise site.error(f"{type(node).__name__} cannot be reproduced in generated code; {remedy}")
 
 
-def _record(node: Any, site: Site) -> Record | None:
-    if isinstance(node, construct.Struct | construct.Sequence):
-        name, inside = site.in_record()
+def _coded(node: Any, site: Site) -> Type | None:
+    if not isinstance(node, construct.Enum):
+        return None
+    number = lower_type(node.subcon, site)
+    if not isinstance(number, Int | VarInt):
+        raise site.error("an Enum must name the values of a whole number of up to 64 bits")
+    return replace(number, codes=site.code_table(node, node.ksymapping))
+
+
+def _other(node: Any, site: Site) -> Type | None:
+    if node is construct.Pass or node is construct.Terminated or isinstance(node, construct.Probe):
+        return Nothing()
+    if isinstance(node, construct.Computed):
+        return Nothing() if is_fraction(node.func) else Computed(site.this.value(node.func))
+    if isinstance(node, construct.Default):
+        return lower_type(node.subcon, site)
+    is_rule_alone = is_rule(node) or isinstance(node, construct.Check) or node is construct.Error
+    if is_rule_alone or optional(node) is not None:
+        return _holder("value" / node, site)
+    return _holder("value" / node.subcon, site) if isinstance(node, construct.RawCopy) else None
+
+
+def _holder(part: Any, site: Site) -> Struct:
+    """A record for one field, where Construct has no context of its own."""
+    name, inside = site.in_record()
+    return Struct(name, lower_fields([part], replace(inside, reads=site.this.scope)))
+
+
+def _record(node: Any, site: Site) -> Type | None:
+    if isinstance(node, construct.Struct | construct.Sequence | construct.FocusedSeq):
+        if prefixed_array(node):
+            return None
+        name, inside = site.in_record(node)
         return Struct(name, lower_fields(node.subcons, inside))
     if isinstance(node, construct.FlagsEnum):
-        return _flags(node, site)
-    if isinstance(node, construct.Restreamed) and node.decoder is bytes2bits:
-        raise site.error("the fields of a BitStruct must have fixed widths, and no conditions")
-    if not isinstance(node, construct.Transformed):
-        return None
-    if node.decodefunc is bytes2bits and isinstance(bare(node.subcon), construct.Struct):
-        return _bits(bare(node.subcon).subcons, site)
-    if node.decodefunc is swapbytes and isinstance(bits := lower_type(node.subcon, site), Bits):
-        return replace(bits, little=not bits.little)
+        if not isinstance(number := lower_type(node.subcon, site), Int):
+            raise site.error("a FlagsEnum must name the bits of an integer of a fixed width")
+        flags = _bit_struct(flag_parts(node, number.bits, site), node, site)
+        return _swapped(flags) if number.little else flags
+    if (inner := transformed(node, bytes2bits)) is not None:
+        is_struct = isinstance(bare(inner), construct.Struct | construct.Sequence)
+        return _bit_struct(bare(inner).subcons if is_struct else ["value" / inner], node, site)
+    if (inner := transformed(node, swapbytes)) is not None:
+        return _swapped(lower_type(inner, site))
+    if (inner := transformed(node, swapbitsinbytes)) is not None:
+        bits = lower_type(inner, site)
+        flags_only = all(each.hidden or bit_size(each.type) == 1 for each in fields_of(bits))
+        if isinstance(bits, Bits) and flags_only:
+            return _swapped(replace(bits, fields=bits.fields[::-1]))
     return None
 
 
-def _bits(parts: Iterable[Any], site: Site) -> Bits:
-    name, inside = site.in_record()
-    bits = Bits(name, lower_fields(parts, replace(inside, in_bits=True)))
-    if not all(isinstance(field.type, Int | Bool) and not field.when for field in bits.fields):
-        raise site.error("a BitStruct can hold only numbers and flags; put the rest after it")
-    if bit_size(bits) not in range(8, 65, 8):
-        raise site.error(f"it has {bit_size(bits)} bits; a BitStruct needs 1 to 8 whole bytes")
-    return bits
+def _swapped(type_: Type | None) -> Type | None:
+    if isinstance(type_, Int | Float | Bits):
+        return replace(type_, little=not type_.little and bit_size(type_) > 8)
+    return None
 
 
-def _flags(node: Any, site: Site) -> Bits:
-    number = lower_type(node.subcon, site)
-    if not isinstance(number, Int) or any(
-        mask.bit_count() != 1 or mask >> number.bits for mask in node.flags.values()
-    ):
-        raise site.error("each flag of a FlagsEnum must be one bit of an integer; use a BitStruct")
-    labels = [node.reverseflags.get(1 << bit) for bit in reversed(range(number.bits))]
-    parts = [label / construct.Flag if label else construct.Padding(1) for label in labels]
-    return replace(_bits(parts, site), little=number.little)
+def _bit_struct(parts: Iterable[Any], node: Any, site: Site) -> Record:
+    name, inside = site.in_record(node)
+    found = runs(parts, site)
+    if len(found) == 1 and isinstance(found[0], list):
+        return Bits(name, lower_fields(found[0], replace(inside, in_bits=True)))
+    fields: list[Field] = []
+    for run in found:
+        if isinstance(run, list):
+            run_name = unused("bits", inside.member_names)
+            below = replace(inside, path=(*inside.path, run_name), in_bits=True)
+            fields.append(Field(run_name, Bits("", lower_fields(run, below)), inline=True))
+        else:
+            fields += lower_fields([run], inside)
+    return Struct(name, tuple(fields))
 
 
 def _sized(node: Any, site: Site) -> Type | None:
     match node:
         case construct.Prefixed():
             prefix = _prefix(node.lengthfield, site, node.includelength)
-            return Sized(prefix, lower_type(node.subcon, site))
+            inner = lower_type(node.subcon, site)
+            return Sized(prefix, inner, None if _is_exact(node.subcon, inner) else 0)
         case construct.FixedSized() | construct.Padded():
-            size = Given(site.this.number(node.length))
-            return Sized(size, lower_type(node.subcon, site), getattr(node, "pattern", b"\0")[0])
+            size, inner = Given(site.this.number(node.length)), lower_type(node.subcon, site)
+            padding = getattr(node, "pattern", b"\0")[0]
+            return Sized(size, inner, None if _ends_in_terminated(node.subcon) else padding)
         case construct.NullTerminated(include=False, consume=True, require=True):
             return Sized(Terminated(node.term), lower_type(node.subcon, site))
         case construct.Aligned(modulus=int(modulus)) if modulus > 1:
             return Sized(Aligned(modulus), lower_type(node.subcon, site), node.pattern[0])
+        case construct.NullStripped(subcon=construct.StringEncoded(subcon=construct.GreedyBytes)):
+            stripped = construct.NullStripped(construct.GreedyBytes, node.pad)
+            return lower_type(construct.StringEncoded(stripped, node.subcon.encoding), site)
         case construct.StringEncoded(subcon=raw):
-            inner = getattr(raw, "subcon", None)
-            strip = isinstance(inner, construct.NullStripped) and not any(inner.pad)
-            if inner and strip and isinstance(raw, construct.FixedSized):
-                raw = construct.FixedSized(raw.length, inner.subcon)
+            is_padded = isinstance(raw, construct.FixedSized)
+            text = raw.subcon if is_padded else raw
+            if strip := isinstance(text, construct.NullStripped) and not any(text.pad):
+                raw = construct.FixedSized(raw.length, text.subcon) if is_padded else text.subcon
             return as_text(lower_type(raw, site), node.encoding, strip, site)
     return None
+
+
+def _is_exact(node: Any, type_: Type) -> bool:
+    return uses_all(type_) or _ends_in_terminated(node)
+
+
+def _ends_in_terminated(node: Any) -> bool:
+    parts = getattr(bare(node), "subcons", None)
+    return bool(parts) and bare(parts[-1]) is construct.Terminated  # type: ignore[index]
 
 
 def _prefix(node: Any, site: Site, counts_itself: bool = False) -> Prefixed:
@@ -162,24 +190,20 @@ def _prefix(node: Any, site: Site, counts_itself: bool = False) -> Prefixed:
 
 
 def _list(node: Any, site: Site) -> List | None:
-    inside = site.in_item()
     match node:
         case construct.Array(discard=False):
             count = Given(site.this.number(node.count))
-            return List(lower_type(node.subcon, inside), count)
+            return List(lower_type(node.subcon, site.in_item(node.subcon)), count)
         case construct.GreedyRange(discard=False):
-            return List(lower_type(node.subcon, inside), ToEnd())
+            return List(lower_type(node.subcon, site.in_item(node.subcon)), ToEnd())
         case construct.RepeatUntil(discard=False):
-            item = lower_type(node.subcon, inside)
+            item = lower_type(node.subcon, inside := site.in_item(node.subcon))
             this = replace(site.this, item=(inside.path, item))
             return List(item, Until(this.condition(node.predicate)))
-        case construct.FocusedSeq(parsebuildfrom="items", subcons=[count, items]) if isinstance(
-            bare(count), construct.Rebuild
-        ) and isinstance(
-            bare(items), construct.Array
-        ):  # what PrefixedArray stands for; it adds a context
-            prefix = _prefix(bare(count).subcon, site)
-            return List(lower_type(bare(items).subcon, site.in_scope().in_item()), prefix)
+    if parts := prefixed_array(node):  # it adds a context
+        return List(
+            lower_type(parts[1], site.in_scope().in_item(parts[1])), _prefix(parts[0], site)
+        )
     return None
 
 
@@ -187,7 +211,7 @@ def _choice(node: Any, site: Site) -> Switch | None:
     taken: set[str] = set()
 
     def case(values: tuple[Value, ...], label: str, part: Any) -> Iterator[Case]:
-        if bare(part) is not construct.Error:
+        if values or bare(part) is not construct.Error:
             name = unused(identifier(label, "case"), taken)
             yield Case(values, name, lower_type(part, site.in_case(name)))
 
@@ -202,8 +226,6 @@ def _choice(node: Any, site: Site) -> Switch | None:
     cases: list[Case] = []
     for part in {id(part): part for part in node.cases.values()}.values():
         keys = [key for key, other in node.cases.items() if other is part]
-        if bare(part) is construct.Error and bare(node.default) is not construct.Error:
-            raise site.error(f"the case {keys[0]!r} is Error; put a Check before the Switch")
         values = tuple(_key(node.keyfunc, key, on, site) for key in keys)
         cases += case(values, part.name or getattr(keys[0], "name", str(keys[0])), part)
     return Switch(on, (*cases, *case((), "other", node.default)))
@@ -219,90 +241,67 @@ def _key(subject: Any, key: Any, on: Expr, site: Site) -> Value:
 def lower_fields(nodes: Iterable[Any], site: Site) -> tuple[Field, ...]:
     parts = list(nodes)
     labels = [part.name or "" for part in parts]
-    for label in filter(None, labels):
-        if labels.count(label) > 1:
-            raise site.error(f"the field {label} is declared twice")
     # A name that can stay as it is comes first, so that no made-up one takes it.
     order = sorted(range(len(parts)), key=lambda at: identifier(labels[at]) != labels[at])
     names = {at: unused(_wanted_name(parts[at]), site.member_names) for at in order}
-    fields = (_field(part, names[at], site) for at, part in enumerate(parts))
-    return tuple(filter(None, fields))
+    fields: list[Field] = []
+    going_on: Expr = TRUE
+    for at, part in enumerate(parts):
+        if isinstance(bare(part), construct.StopIf):
+            going_on = binary("and", going_on, negated(site.this.condition(bare(part).condfunc)))
+        elif field := _field(part, names[at], going_on, site):
+            fields.append(field)
+    return tuple(fields)
 
 
 def _wanted_name(node: Any) -> str:
     if isinstance(bare(node), construct.Check):
         return identifier(node.name or "check")
     is_filler = isinstance(bare(node), construct.Const | construct.Padded)
-    return identifier(node.name or ("reserved" if is_filler else "unnamed"))
+    return identifier(node.name or ("reserved" if is_filler else "item"))
 
 
-def _field(node: Any, name: str, outer: Site) -> Field | None:
+def _field(node: Any, name: str, when: Expr, outer: Site) -> Field | None:
     field = Field(name, Nothing(), node.docs, node.name or "")
     site = outer.in_field(name, field.label)
     node = bare(node)
-    when: Expr = TRUE
-    while isinstance(node, construct.IfThenElse) and node.elsesubcon is construct.Pass:
+    while (
+        isinstance(node, construct.IfThenElse)
+        and is_stock(node)
+        and node.elsesubcon is construct.Pass
+    ):
         when = binary("and", when, site.this.condition(node.condfunc))
         node = bare(node.thensubcon)
-    field = _filled(field, node, site)
-    is_absent = hasattr(type(node), "describe") and isinstance(field.type, Nothing)
-    if when == FALSE or is_absent:
+    if when == FALSE:
+        return None
+    if when == TRUE and (inner := optional(node)) is not None:
+        field = _filled(field, bare(inner), site)
+        when = TRUE if uses_all(field.type) and not isinstance(field.type, Struct) else MORE
+    else:
+        field = _filled(field, node, site)
+    if hasattr(type(node), "describe") and isinstance(field.type, Nothing):
         return None
     inner = content(field.type)
     inline = isinstance(inner, Tagged) or (isinstance(inner, Record) and not inner.name)
     if inline and when != TRUE:
         raise site.error("it has no class of its own, so it cannot have a condition")
-    site.this.scope.fields[field.label] = (site.path, field.type)
+    outer.declare(field.label, site.path, field.type, when, node)
     return replace(field, when=None if when == TRUE else when, inline=inline)
 
 
 def _filled(field: Field, node: Any, site: Site) -> Field:
     """The field with its type, and with what decides its value."""
-    if isinstance(node, construct.Check):
-        rule = site.this.condition(node.func)
-        return replace(field, check=rule, complaint=_check_complaint(rule))
-    if isinstance(node, construct.Padded) and node.subcon is construct.Pass:
-        padding = Int(node.length) if site.in_bits else lower_type(node, site)
-        return replace(field, type=padding, hidden=True)
-    if not isinstance(node, construct.Const | construct.Rebuild | construct.Default):
-        field = replace(field, type=lower_type(node, site))
-        is_empty = isinstance(content(field.type), Nothing) and is_member(field)
-        return replace(field, hidden=is_empty)
-    field = replace(field, type=lower_type(node.subcon, site))
-    kind = value_type(field.type)
-    if isinstance(node, construct.Rebuild):
-        if kind not in ("int", "bool"):
-            raise site.error("only a number or a flag can be rebuilt")
-        this = site.this_in_rebuild
-        read = this and (this.number if kind == "int" else this.condition)
-        return replace(field, rebuild=read(node.func) if read else TRUE)
-    value = _constant(node.value, field.type)
-    if isinstance(node, construct.Default):
-        return replace(field, default=value)
-    if value is None:
-        raise site.error("a Const must be a whole number, a flag or a string")
-    is_spare = site.in_bits and not field.label
-    why = "reserved flag bit" if is_spare else f"must be {value!a}"
-    return replace(
-        field, const=value, complaint=Complaint("flags" if is_spare else field.name, why)
-    )
-
-
-def _constant(value: Any, type_: Type) -> Value | None:
-    inner = content(type_)
-    if isinstance(inner, Int | VarInt) and inner.codes and isinstance(value, str):
-        return next((code.value for code in inner.codes.codes if code.label == value), None)
-    kinds = {"bool": bool, "int": int, "str": str, "bytes": bytes}
-    kind = kinds.get(value_type(inner) or "")
-    fits = kind and isinstance(value, int if kind is bool else kind)
-    return kind(value) if kind and fits else None
-
-
-def _check_complaint(rule: Expr) -> Complaint:
-    used = list(leaves(rule))
-    if len(used) > 1 and all(each.type == "bool" for each in used):
-        breach = in_words(negated(rule))
-        return Complaint("flags", f"flags that conflict: {breach}", f"conflict: {breach}")
-    name = used[0].path[-1] if used else "check"
-    why = f"breaks the rule: {in_words(rule)}"
-    return Complaint(name, why, why)
+    if isinstance(node, construct.Check) or node is construct.Error:
+        return checked(field, FALSE if node is construct.Error else site.this.condition(node.func))
+    if is_rule(node):
+        field = _filled(field, bare(node.subcon), site)
+        if isinstance(node, construct.Mapping) and isinstance(field.type, Int | VarInt):
+            labels = {
+                value: getattr(key, "name", str(key)) for value, key in node.decmapping.items()
+            }
+            field = replace(field, type=replace(field.type, codes=site.code_table(node, labels)))
+        return ruled(field, node, site)
+    if site.in_bits and isinstance(node, construct.Padded):
+        return replace(field, type=Int(node.length), hidden=True)
+    field = replace(field, type=lower_type(node, site))
+    return replace(field, hidden=isinstance(content(field.type), Nothing) and is_member(field))

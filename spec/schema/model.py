@@ -81,7 +81,7 @@ class Bool:
 
 @dataclass(frozen=True)
 class Float:
-    bits: int  # 32 or 64, IEEE 754
+    bits: int  # 16, 32 or 64, IEEE 754
     little: bool = False
 
 
@@ -90,7 +90,19 @@ class Bytes:
     pass
 
 
-Encoding = Literal["utf-8", "ascii", "latin-1", "utf-16-le", "utf-16-be"]
+# Plain "utf-16" and "utf-32" may begin with a byte order mark, and are little-endian without one.
+# They are written little-endian, with the mark unless the text is empty.
+Encoding = Literal[
+    "utf-8",
+    "ascii",
+    "latin-1",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "utf-32-le",
+    "utf-32-be",
+]
 
 
 @dataclass(frozen=True)
@@ -159,6 +171,7 @@ class Sized:
     extent: Given | Prefixed | Terminated | Aligned
     content: "Type"
     # The byte that fills what the content leaves, and is not checked. None: it must leave nothing.
+    # Behind a prefix, what is left is skipped and nothing is filled.
     padding: int | None = None
 
 
@@ -201,7 +214,7 @@ class Field:
     doc: str = ""
     label: str = ""  # the schema's own name for it, which is any text; empty if it has none
     when: Expr | None = None  # it is on the wire exactly when this holds
-    check: Expr | None = None  # must hold once the field is read
+    check: Expr | None = None  # must hold once the field is read; it may use the field's own value
     const: Value | None = None  # its only legal value
     rebuild: Expr | None = None  # what is written; any value is read
     default: Value | None = None
@@ -216,7 +229,9 @@ class Field:
 
 @dataclass(frozen=True)
 class Struct:
-    name: str  # of its class, unique in the schema; empty where it is inline
+    # Of its class; empty where it is inline. Records of one name have the same members, but their
+    # expressions have the paths of the places where they stand.
+    name: str
     fields: tuple[Field, ...]
 
 

@@ -4,11 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import construct
+
 from . import SchemaError
-from .expressions import ITEM, Path
-from .model import Code, CodeTable
+from .expressions import ITEM, TRUE, Expr, Path
+from .model import Code, CodeTable, Type
 from .names import identifier, pascal_case, snake_case, unused
 from .this import Reader, Scope
+
+MAX_DEPTH = 32
+MAX_PARTS = 20_000  # with a struct counted each time that it is used
 
 
 @dataclass
@@ -18,10 +23,14 @@ class Shared:
     params: Mapping[str, Any]
     inline: tuple[str, ...]
     class_names: set[str] = field(default_factory=set)
-    enums: dict[int, CodeTable] = field(default_factory=dict)  # by the id of the construct
+    # By construct.
+    enums: dict[Any, CodeTable] = field(default_factory=dict)
+    records: dict[Any, str] = field(default_factory=dict)
+    parts: int = 0
 
     def copy(self) -> "Shared":
-        return replace(self, class_names=set(self.class_names), enums=dict(self.enums))
+        names, enums, records = set(self.class_names), dict(self.enums), dict(self.records)
+        return replace(self, class_names=names, enums=enums, records=records)
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,8 @@ class Site:
     class_name: str  # for a record that stands here
     path: Path = ()
     scope: Scope | None = None
+    reads: Scope | None = None  # what `this` means, if not `scope`
+    depth: int = 0
     scopes: list[Scope] = field(default_factory=list)
     # The scopes of a first pass over the message, in which a Rebuild finds later fields.
     all_scopes: list[Scope] | None = None
@@ -45,55 +56,86 @@ class Site:
     @property
     def this(self) -> Reader:
         assert self.scope
-        return Reader(self.where, self.scope, self.scopes, self.params)
+        return Reader(self.where, self.reads or self.scope, self.scopes, self.params)
 
     @property
     def this_in_rebuild(self) -> Reader | None:
         """None in the first pass."""
         if self.all_scopes is None:
             return None
-        scope = self.all_scopes[self.scopes.index(self.this.scope)]
+        scope = self.all_scopes[self.this.scope.number]
         return replace(self.this, ahead=replace(self.this, scope=scope, scopes=self.all_scopes))
 
     def error(self, why: str) -> SchemaError:
         return SchemaError(f"{self.where}: {why}")
 
+    def count_part(self) -> None:
+        self.shared.parts += 1
+        if self.shared.parts > MAX_PARTS:
+            raise self.error(f"a schema can have {MAX_PARTS:,} fields in all")
+        if self.depth > MAX_DEPTH:
+            raise self.error(f"fields, lists and cases can be nested {MAX_DEPTH} deep")
+
+    def declare(self, label: str, path: Path, type_: Type, when: Expr, node: Any) -> None:
+        """From now on, `this` can name the field."""
+        assert self.scope
+        if label and label in self.scope.fields and not label.startswith("_"):
+            raise self.error(f"the field {label} is declared twice")
+        self.scope.fields[label] = (path, type_)
+        if when != TRUE:
+            self.scope.conditions[path] = when
+        if isinstance(node, construct.FocusedSeq):
+            inner = next(each for each in reversed(self.scopes) if each.path == path)
+            self.scope.fields[label] = inner.fields.get(node.parsebuildfrom, (path, type_))
+
     def in_field(self, name: str, label: str) -> "Site":
-        inline = label in self.shared.inline
+        assert self.scope
+        inline = label in self.shared.inline or not self.scope.is_context
         return replace(
             self,
-            where=f"{self.where}.{label or name}",
+            depth=self.depth + 1,
+            where=f"{self.where}.{label or name}" if self.scope.is_context else self.where,
             class_name=self.class_name + ("" if inline else pascal_case(name)),
             path=(*self.path, name),
             inline=inline,
         )
 
-    def in_item(self) -> "Site":
-        path, name = (*self.path, ITEM), self.class_name + "Item"
-        return replace(self, where=self.where + ITEM, class_name=name, path=path, inline=False)
+    def in_item(self, node: Any) -> "Site":
+        own = node.name and pascal_case(identifier(node.name))
+        path, name = (*self.path, ITEM), own or self.class_name + "Item"
+        return replace(self._deeper(ITEM), class_name=name, path=path)
 
     def in_case(self, name: str) -> "Site":
-        where, class_name = f"{self.where}[{name}]", self.class_name + pascal_case(name)
-        return replace(self, where=where, class_name=class_name, inline=False)
+        return replace(self._deeper(f"[{name}]"), class_name=self.class_name + pascal_case(name))
+
+    def _deeper(self, step: str) -> "Site":
+        return replace(self, where=self.where + step, depth=self.depth + 1, inline=False)
 
     def in_scope(self) -> "Site":
-        self.scopes.append(Scope(self.path, self.scope))
-        return replace(self, scope=self.scopes[-1])
+        parent = self.reads or self.scope
+        parent = parent if parent and parent.is_context else None
+        self.scopes.append(Scope(self.path, parent, len(self.scopes)))
+        return replace(self, scope=self.scopes[-1], reads=None)
 
-    def in_record(self) -> tuple[str, "Site"]:
-        """The name of the record's class, and the place of its fields."""
+    def in_record(self, node: Any = None) -> tuple[str, "Site"]:
+        """The name of the record's class, and the place of its fields. Wherever one construct
+        stands, it has the same class."""
         if self.inline:
             return "", self.in_scope()
-        name = unused(self.class_name, self.shared.class_names, "")
+        is_shared = node is not None and bool(self.path)
+        name = self.shared.records.get(node) if is_shared else None
+        name = name or unused(self.class_name, self.shared.class_names, "")
+        if is_shared:
+            self.shared.records[node] = name
         return name, replace(self.in_scope(), class_name=name, member_names=set())
 
-    def code_table(self, enum: Any) -> CodeTable:
-        if id(enum) not in self.shared.enums:
+    def code_table(self, enum: Any, labels: Mapping[int, str]) -> CodeTable:
+        if enum not in self.shared.enums:
             taken: set[str] = set()
             codes = tuple(
                 Code(value, unused(snake_case(identifier(label, "code")), taken), label=label)
-                for value, label in enum.ksymapping.items()
+                for value, label in labels.items()
             )
             name = unused(self.class_name, self.shared.class_names, "")
-            self.shared.enums[id(enum)] = CodeTable(name, "", codes)
-        return self.shared.enums[id(enum)]
+            self.shared.enums[enum] = CodeTable(name, "", codes)
+        return self.shared.enums[enum]

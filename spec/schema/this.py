@@ -12,6 +12,8 @@ from .analysis import content, value_type
 from .expressions import (
     ARITHMETIC,
     COMPARISONS,
+    MORE,
+    TRUE,
     ZERO,
     Expr,
     Length,
@@ -20,8 +22,9 @@ from .expressions import (
     Ref,
     Unary,
     binary,
+    negated,
 )
-from .model import Bytes, CodeTable, Int, List, Struct, Text, Type, VarInt
+from .model import Bytes, CodeTable, Given, Int, List, Sized, Struct, Text, Type, VarInt
 
 _OPERATORS = {function: op for op, function in {**ARITHMETIC, **COMPARISONS}.items()}
 _BY_CONSTANT = {"//": range(1, 1 << 63), "%": range(1, 1 << 63), "<<": range(64), ">>": range(64)}
@@ -33,7 +36,10 @@ class Scope:
 
     path: Path
     parent: "Scope | None"
+    number: int  # among those of its message
     fields: dict[str, tuple[Path, Type]] = field(default_factory=dict)
+    conditions: dict[Path, Expr] = field(default_factory=dict)  # of the fields that have one
+    is_context: bool = True  # not so for the record around a message that is no Struct
 
 
 @dataclass(frozen=True)
@@ -102,12 +108,11 @@ class Reader:
         op = _OPERATORS.get(node.op)
         if op is None:
             raise self.error(f"{node} needs whole numbers; use // for /, and * for **")
-        left, right = self.value(node.lhs), self.value(node.rhs)
         if op in ("==", "!="):
-            right = self.compared_with(node.lhs, node.rhs)
-            if left.type == right.type:
-                return binary(op, left, right)
-        elif op in ("&", "|") and left.type == right.type == "bool":
+            equal = self._equal(node.lhs, node.rhs)
+            return equal if op == "==" else negated(equal)
+        left, right = self.value(node.lhs), self.value(node.rhs)
+        if op in ("&", "|") and left.type == right.type == "bool":
             return binary("and" if op == "&" else "or", left, right)
         if op in _BY_CONSTANT and not (
             isinstance(right, Literal) and right.type == "int" and right.value in _BY_CONSTANT[op]
@@ -115,12 +120,35 @@ class Reader:
             raise self.error(f"in {node}, the right side of {op} must be a positive constant")
         return binary(op, self._as_int(left), self._as_int(right))
 
+    def _equal(self, subject: Any, other: Any) -> Expr:
+        """A field that is absent is None to Construct, and equals nothing else."""
+        if other is None:
+            return negated(self._presence(subject))
+        left, right = self.value(subject), self.compared_with(subject, other)
+        if left.type != right.type:
+            left, right = self._as_int(left), self._as_int(right)
+        if right == Literal(ZERO[left.type]) and isinstance(left, Ref):
+            return binary("and", self._presence(subject), binary("==", left, right))
+        return binary("==", left, right)
+
+    def _presence(self, node: Any) -> Expr:
+        if not isinstance(node, construct_expr.Path):
+            return TRUE
+        path = self._find(node)[0]
+        found = (each.conditions[path] for each in reversed(self.scopes) if path in each.conditions)
+        if (condition := next(found, TRUE)) == MORE:
+            raise self.error(f"whether {node} is there cannot be asked of an Optional; use If")
+        return condition
+
     def _length(self, node: Any) -> Expr:
         operand = node._FuncPath__operand
         if node._FuncPath__func is not len or not isinstance(operand, construct_expr.Path):
             raise self.error(f"{node} cannot be translated; only len_(this.name) can")
         if self.ahead is None:
-            raise self.error(f"{node} works only in a Rebuild; use the field that has the length")
+            match self._find(operand)[1]:
+                case Sized(Given(amount), Bytes()) | List(_, Given(amount)):
+                    return amount
+            raise self.error(f"{node} is not known here; give the length a field of its own")
         path, type_ = self.ahead._find(operand, plain_route=True)
         if not isinstance(content(type_), Bytes | Text | List):
             raise self.error(f"{operand} is not a string or a list, so it has no length")
@@ -145,7 +173,9 @@ class Reader:
 
     def _find(self, node: Any, plain_route: bool = False) -> tuple[Path, Type]:
         scope, found = self.scope, self.item
-        for label in _labels(node):
+        labels = list(_labels(node))
+        while labels:
+            label = labels.pop(0)
             if found is None and label in ("_", "_root"):
                 while scope.parent:
                     scope = scope.parent
@@ -155,6 +185,8 @@ class Reader:
             if plain_route and found and not isinstance(content(found[1]), Struct):
                 raise self.error(f"{node} is inside a Switch; move the Rebuild into the same case")
             inside = [each for each in self.scopes if each.path == found[0]] if found else [scope]
+            while labels and not any(label in each.fields for each in inside):
+                label += f".{labels.pop(0)}"  # the records in a BitStruct are flattened
             found = next((s.fields[label] for s in reversed(inside) if label in s.fields), None)
             if found is None:
                 break
@@ -163,6 +195,13 @@ class Reader:
         return found
 
 
+def is_fraction(node: Any) -> bool:
+    """Whether a value is computed with `/` or a float, and so cannot steer what is read."""
+    if isinstance(node, construct_expr.BinExpr):
+        return node.op is operator.truediv or is_fraction(node.lhs) or is_fraction(node.rhs)
+    return isinstance(node, float)
+
+
 def _labels(node: Any) -> tuple[str, ...]:
     parent = node._Path__parent
-    return () if parent is None else (*_labels(parent), node._Path__field)
+    return () if parent is None else (*_labels(parent), str(node._Path__field))

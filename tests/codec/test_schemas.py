@@ -19,11 +19,11 @@ from tbus.spec.schema.analysis import members
 from tests.schemas import PROTOCOLS, SENSOR, damaged, samples
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
-# What Construct lets through, by protocol: bytes left in a Prefixed or a cut-off last item, items
-# of no bytes, and numbers of over 64 bits.
+# What Construct lets through, by protocol: a bad last item of a GreedyRange, a bad Optional,
+# items of no bytes, and numbers of over 64 bits.
 STRICTER = {
-    "sensor": {Fault.LEFT_OVER},
-    "choice": {Fault.LEFT_OVER, Fault.OVERRUN},
+    "choice": {Fault.OVERRUN},
+    "trailing": {Fault.OVERRUN, Fault.BAD_TEXT, Fault.BAD_VALUE},
     "lists": {Fault.BAD_LENGTH, Fault.BAD_VARINT},
 }
 
@@ -124,6 +124,8 @@ def test_six_byte_header_tells_the_size_and_takes_the_blame():
         ("lists", {"width": 3}, "grid must have as many items as: Width"),
         ("lists", {"path": [0, 0]}, "path must end with its first item for which: the item == 0"),
         ("lists", {"path": []}, "path must end with its first item"),
+        ("trailing", {"reason": None}, "note can be given only with reason"),
+        ("trailing", {"reason": 3}, "reason breaks the rule: Reason == 1 or Reason == 2 or"),
         ("branches", {"version": 9}, "version breaks the rule: Version > 0 and Version < 9"),
         ("branches", {"version": 2}, "extra must be given exactly when: Version >= 2 and"),
         ("branches", {"verb": "put"}, "argument has no case for 'put'"),

@@ -21,6 +21,11 @@ def built(*packets):
     return build_schema(packets, {"dialect": Dialect()}, INLINE)
 
 
+def nested(depth, width):
+    inner = nested(depth - 1, width) if depth else c.Byte
+    return c.Struct(*(f"f{index}" / inner for index in range(width)))
+
+
 def block(*titles):
     return "properties" / Properties(*(Property(1, title, U8, "") for title in titles))
 
@@ -73,20 +78,23 @@ def test_names_become_distinct_identifiers_and_keep_their_labels():
     [
         (c.Bytes(lambda context: 1), "a function cannot be translated; write it with `this`"),
         (c.ExprAdapter(c.Byte, abs, abs), "ExprAdapter cannot be reproduced.*convert the value"),
-        (c.Optional(c.Byte), "Select cannot be reproduced.*Switch or If"),
+        (c.Select(c.Byte, c.Short), "Select cannot be reproduced.*Switch or If"),
+        (c.Optional(c.Byte), "only other Optionals can follow"),
+        (c.LazyBound(lambda: c.Byte), "a schema cannot hold itself"),
+        (c.Checksum(c.Byte, sum, this.kind), "compute it in your own code"),
+        (type("Mine", (c.Enum,), {"_decode": lambda *_: 0})(c.Byte), "Mine cannot be reproduced"),
+        (c.ExprValidator(c.Byte, lambda *_: True), "a function cannot be translated"),
         (c.Pointer(0, c.Byte), "Pointer cannot be reproduced.*wire order"),
-        (c.Float16b, "FormatField cannot be reproduced"),
-        (c.BytesInteger(16), "a number must have a fixed width of up to 64 bits"),
-        (c.PascalString(c.Byte, "utf32"), "the encoding utf32 is not one of utf-8"),
+        (c.PascalString(c.Byte, "gbk"), "the encoding gbk is not supported"),
         (c.Bytes(this.later), r"this\['later'\] is not a field that comes before"),
         (c.Bytes(this.kind / 2), "use // for /"),
         (c.Bytes(8 // this.kind), "must be a positive constant"),
-        (c.Bytes(len_(this.kind)), "works only in a Rebuild"),
+        (c.Bytes(len_(this.kind)), "is not known here"),
         (c.Rebuild(c.Byte, len_(this.later)), "is not a string or a list"),
         (c.If(this.kind == "three", c.Byte), "is never 'three'; use one of one"),
         (c.Switch(this.kind, {1: c.Byte}), "is never 1; use one of one"),
-        (c.BitStruct("n" / c.Nibble), "it has 4 bits"),
-        (c.FlagsEnum(c.Byte, both=3), "must be one bit"),
+        (c.BitStruct("n" / c.Nibble), "4 bits that do not fill a byte"),
+        (c.FlagsEnum(c.Byte, both=3), "needs a name of its own"),
         (c.Array(2, c.Struct()), "its items take no bytes"),
         (c.GreedyBytes, "it takes the rest, so it must come last"),
     ],
@@ -101,7 +109,9 @@ def test_what_cannot_be_reproduced_is_refused_with_its_place_and_a_remedy(node, 
 @pytest.mark.parametrize(
     ("packets", "cause"),
     [
-        (["TOY" / U8], "TOY: a message must be a Struct"),
+        (["TOY" / nested(40, 1)], "can be nested 32 deep"),
+        (["TOY" / nested(30, 2)], "can have 20,000 fields in all"),
+        (["TOY" / c.Struct("n" / c.Byte[1][1][1][1][1][1][1][1][1])], "lists can be nested 8 deep"),
         (["TOY" / c.Struct("rest" / c.GreedyBytes)], "TOY: it takes the rest of the stream"),
         ([toy(block("TraceID"))], "spell the property TraceID as TraceId"),
         ([toy(block("One", "Two"))], "two of its properties have one id"),

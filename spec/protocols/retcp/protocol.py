@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tbus.spec.protocol import Protocol, constants_of
 
+from ..tbus.protocol import tbus
 from . import constants
 from .packets import FRAMES
 
@@ -24,3 +25,7 @@ def retcp(carried: Protocol) -> Protocol:
         carries={("DATA", "payload"): carried},
         folder=Path(__file__).parent,
     )
+
+
+def default() -> Protocol:
+    return retcp(tbus())

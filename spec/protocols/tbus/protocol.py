@@ -72,3 +72,7 @@ def _refuse_shared_ids(dialect: Dialect, default: TBus) -> None:
     for one, other in pairwise(sorted(ids, key=ids.__getitem__)):
         if ids[one] == ids[other]:
             raise DialectError(f"{one} and {other} both have the id 0x{ids[one]:02X}")
+
+
+def default() -> TBus:
+    return tbus()

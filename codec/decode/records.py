@@ -1,0 +1,101 @@
+"""Bytes as the records that `tbus-decode` prints."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
+from enum import Enum
+from typing import Any
+
+from tbus.spec.protocol import Protocol, Sender
+
+from ..conversation import Conversation
+from ..loading import load
+from ..plain import to_plain
+from ..runtime import MalformedPacket
+
+_CARRIED = "carried"  # the key for the packets in a frame
+_SIDES: tuple[Sender, ...] = ("client", "server")
+
+
+class Malformed(dict[str, Any]):
+    """A class of its own, because a schema may have a field that is called "malformed"."""
+
+
+class Carrier(dict[str, Any]):
+    pass
+
+
+def is_sound(records: Iterable[Any]) -> bool:
+    return not any(
+        isinstance(each, Malformed) or (isinstance(each, Carrier) and not is_sound(each[_CARRIED]))
+        for each in records
+    )
+
+
+class Reader:
+    """Reads what one connection has carried. Without a `sender`, it tries the client first."""
+
+    def __init__(self, protocol: Protocol, sender: Sender | None = None) -> None:
+        self.protocol = protocol
+        self.has_guessed = False
+        self._conversation = Conversation(protocol)
+        self._senders = (sender,) if sender else _SIDES if protocol.sender else _SIDES[:1]
+
+    def frame_end(self, data: bytes | bytearray, start: int = 0) -> int:
+        variant = self._conversation.variants_of(self._senders[0])[0]
+        end: int = load(variant).CODEC.frame_end(data, start)
+        return end
+
+    def would_read(self, data: bytes) -> bool:
+        return any(is_sound(_records(copy(self._conversation), data, by)) for by in self._senders)
+
+    def read(self, data: bytes) -> list[Any]:
+        """Up to the first malformed packet, where a peer too would stop."""
+        readings = [list(_records(self._conversation, data, each)) for each in self._senders]
+        sound = [each for each in readings if is_sound(each)]
+        self.has_guessed |= len(sound) > 1 and sound[0] != sound[1]
+        return sound[0] if sound else max(readings, key=len)
+
+
+def _records(conversation: Conversation, data: bytes, sender: Sender) -> Iterator[Any]:
+    at = 0
+    try:
+        while (start := at) < len(data):
+            variant, packet, at = conversation.decode_at(data, start, sender)
+            yield _parsed(variant, data, start, at) if variant.source else _record(variant, packet)
+    except MalformedPacket as error:
+        yield Malformed(malformed=error.why, offset=error.offset, field=error.field)
+
+
+def _record(protocol: Protocol, packet: Any) -> dict[str, Any]:
+    for (message, member), inner in protocol.carries.items():
+        if message == packet.NAME:
+            return Carrier(to_plain(packet), carried=Reader(inner).read(getattr(packet, member)))
+    return to_plain(packet)
+
+
+def _parsed(protocol: Protocol, data: bytes, start: int, end: int) -> Any:
+    """A user knows their schema by what Construct makes of it, computed values and all."""
+    try:
+        return _as_json(protocol.packets[0].parse(data[start:end]))
+    except (
+        Exception
+    ) as error:  # such as a Computed that divides by zero, or one of the user's hooks
+        why = " ".join(f"Construct raises {type(error).__name__}: {error}".split())
+        raise MalformedPacket(why, "", start) from None
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.name
+    if isinstance(value, bytes):
+        return value.hex()
+    if isinstance(value, float) and not math.isfinite(value):  # JSON has no such numbers
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if hasattr(value, "_asdict") and isinstance(value, tuple):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return {name: _as_json(each) for name, each in dict.items(value) if name[:1] != "_"}  # type: ignore[arg-type]
+    if isinstance(value, list | tuple):
+        return [_as_json(each) for each in value]
+    return value if value is None or isinstance(value, int | float | str) else str(value)
