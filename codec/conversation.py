@@ -6,6 +6,7 @@ CONNECT that only version 5 can read settles the version, and so does any later 
 capture lacks the CONNECT.
 """
 
+from contextlib import suppress
 from typing import Any
 
 from tbus.spec.protocol import Protocol, Sender
@@ -27,10 +28,18 @@ class Conversation:
         read, errors = [], {}
         for variant in self.variants_of(sender):
             try:
-                read.append((variant, *load(variant).CODEC.decode_at(data, start)))
+                read.append((variant, *_decode_at(variant, data, start)))
             except MalformedPacket as error:
                 errors[variant] = error
         if not read:
             raise max(errors.values(), key=lambda error: error.offset)
         self.possible = [each for each in self.possible if each not in errors]
         return read[0]
+
+
+def _decode_at(protocol: Protocol, data: bytes, start: int) -> Any:
+    """A packet that uses nothing of an extension has only the members that it always had."""
+    if protocol.base:
+        with suppress(MalformedPacket):
+            return load(protocol.base).CODEC.decode_at(data, start)
+    return load(protocol).CODEC.decode_at(data, start)

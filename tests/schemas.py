@@ -13,12 +13,17 @@ PROTOCOLS = {}
 _VALUES = {}
 
 
-def _protocol(title, packets, *values):
+def with_samples(title, packets, *values):
     """With several packets, each value is (the packet's name, its fields)."""
     packets = packets if isinstance(packets, tuple) else (title / packets,)
     protocol = Protocol(title=title, port=7000 + len(PROTOCOLS), packets=packets)
-    PROTOCOLS[protocol.name] = protocol
     _VALUES[protocol] = [each if len(packets) > 1 else (title, each) for each in values]
+    return protocol
+
+
+def _protocol(*arguments):
+    protocol = with_samples(*arguments)
+    PROTOCOLS[protocol.name] = protocol
     return protocol
 
 
@@ -203,7 +208,7 @@ _protocol(
     dict(source=dict(x=1, y=b"a"), targets=[dict(x=2, y=b""), dict(x=-1, y=b"b")], half=-1.5,
          marked="é🚌", wide="🚌", reason=200, note="ž"),
     dict(source=dict(x=0, y=b""), targets=[], half=6e-8, marked="", wide="", reason=1, note=None),
-    dict(source=dict(x=0, y=b""), targets=[], half=0, marked="a", wide="ab", reason=None, note=None),
+    dict(source=dict(x=0, y=b""), targets=[], half=0, marked="a", wide="b", reason=None, note=None),
 )
 
 # Names that are keywords, macros or markup somewhere, and documentation that tries to escape.

@@ -15,17 +15,31 @@ from tbus.codec.compiler.source import attribute
 from tbus.codec.loading import load
 from tbus.codec.tree import dissect
 from tbus.generators.codecs import python
-from tbus.spec.schema.analysis import members
+from tbus.spec.schema.analysis import fields_of, members, walk
+from tbus.spec.schema.expressions import MORE
+from tbus.spec.schema.model import ToEnd
+from tests.random_schemas import random_protocol
 from tests.schemas import PROTOCOLS, SENSOR, damaged, samples
 
-each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
-# What Construct lets through, by protocol: a bad last item of a GreedyRange, a bad Optional,
-# items of no bytes, and numbers of over 64 bits.
-STRICTER = {
-    "choice": {Fault.OVERRUN},
-    "trailing": {Fault.OVERRUN, Fault.BAD_TEXT, Fault.BAD_VALUE},
-    "lists": {Fault.BAD_LENGTH, Fault.BAD_VARINT},
-}
+each_protocol = pytest.mark.parametrize(
+    "protocol",
+    [*PROTOCOLS.values(), *map(random_protocol, range(int(os.environ.get("SCHEMAS", "40"))))],
+    ids=lambda protocol: protocol.name,
+)
+
+
+def is_stricter_on_purpose(protocol, error):
+    """Construct lets through a number of over 64 bits, and an item of no bytes. It drops a bad
+    Optional, and a GreedyRange's bad item with all that follows."""
+    lenient = [
+        field.name
+        for message in protocol.schema.messages
+        for _, record in walk(message.struct)
+        for field in fields_of(record)
+        if field.when == MORE or getattr(field.type, "repeat", None) == ToEnd()
+    ]
+    in_lenient = any(name in re.split(r"[.\[]", error.field) for name in lenient)
+    return in_lenient or error.kind is Fault.BAD_VARINT or error.why == "an item of no bytes"
 
 
 def parse(protocol, data):
@@ -33,7 +47,7 @@ def parse(protocol, data):
         stream = BytesIO(data)
         try:
             return struct.parse_stream(stream), stream.tell()
-        except (ConstructError, UnicodeDecodeError):
+        except (ConstructError, UnicodeDecodeError, OverflowError):
             continue
     return None
 
@@ -72,7 +86,7 @@ def test_damaged_packet_is_judged_as_construct_does(protocol):
         try:
             packet, end = codec.decode_at(data)
         except MalformedPacket as error:
-            assert parsed is None or error.kind in STRICTER.get(protocol.name, ()), data.hex()
+            assert parsed is None or is_stricter_on_purpose(protocol, error), data.hex()
             assert 0 <= error.offset <= len(data)
             refused += 1
             continue
@@ -139,7 +153,7 @@ def test_packet_that_no_reader_would_take_is_not_written(name, change, sentence)
 
 
 def test_source_is_typed_and_says_nothing_of_tbus(tmp_path):
-    for protocol in PROTOCOLS.values():
+    for protocol in (*PROTOCOLS.values(), *map(random_protocol, range(15))):
         for name, text in python.render(protocol).items():
             assert not re.search("tbus|publish", text, re.IGNORECASE)
             (tmp_path / name).parent.mkdir(exist_ok=True)
