@@ -141,6 +141,15 @@ def past_end(field: str, at: int) -> MalformedPacket:
     return MalformedPacket("field runs past its container", field, at, Fault.TRUNCATED)
 
 
+def first_past_end(sizes: Sequence[tuple[str, int]], at: int, end: int) -> MalformedPacket:
+    """For fields of these sizes that follow one another from `at`."""
+    for field, size in sizes[:-1]:
+        if at + size > end:
+            return past_end(field, at)
+        at += size
+    return past_end(sizes[-1][0], at)
+
+
 def left_over(field: str, at: int) -> MalformedPacket:
     return MalformedPacket("bytes left over", field, at, Fault.LEFT_OVER)
 
@@ -179,11 +188,6 @@ def find_terminator(data: bytes, at: int, end: int, terminator: bytes, field: st
 
 def bad_text(error: UnicodeDecodeError, field: str, at: int) -> MalformedPacket:
     return MalformedPacket(f"bad {error.encoding.upper()}", field, at + error.start, Fault.BAD_TEXT)
-
-
-def read_float(data: bytes, at: int, layout: str) -> float:
-    value: float = struct.unpack_from(layout, data, at)[0]
-    return value
 
 
 def read_array(

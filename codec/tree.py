@@ -5,6 +5,7 @@ It serves annotated examples, and writing what a strict encoder refuses to: edit
 codec would find them; constants, checks and required properties are not looked at.
 """
 
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from dataclasses import field as dataclass_field
@@ -172,7 +173,7 @@ class _Reader:
             case model.Bool(bits):
                 return any(self._take(bits // 8, name, end))
             case model.Float(bits):
-                return runtime.read_float(self._take(bits // 8, name, end), 0, float_format(type_))
+                return struct.unpack(float_format(type_), self._take(bits // 8, name, end))[0]
             case model.Bytes():
                 return self._take(end - self.at, name, end)
             case model.Text(encoding, strip):

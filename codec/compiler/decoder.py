@@ -35,9 +35,9 @@ from .classes import annotation
 from .function import (
     Function,
     Place,
-    array_layout,
+    joint_format,
+    runs,
     byte_order,
-    float_layout,
     is_plain_varint,
     may_be_empty,
     varint_name,
@@ -77,7 +77,10 @@ class Decoder(Function):
                 source(f"at += {type_.bits // 8}")
             case VarInt():
                 number, read = self.local("number"), f"{varint_name(type_)}.read"
-                source(f"{number}, at = {read}(data, at, {place.end}, {place.quoted})")
+                short = "data[at] >> 1 ^ -(data[at] & 1)" if type_.signed else "data[at]"
+                source(f"if at < {place.end} and data[at] < 0x80:")
+                source(f"    {number}, at = {short}, at + 1", "else:")
+                source(f"    {number}, at = {read}(data, at, {place.end}, {place.quoted})")
                 self._assign(type_, target, place, number)
             case Bytes():
                 self._assign(type_, target, place, f"data[at:{place.end}]")
@@ -125,10 +128,24 @@ class Decoder(Function):
         if isinstance(record, Bits):
             self._bits(record, filled, place)
         else:
-            for field in record.fields:
-                self._field(field, filled, place)
+            for run in runs(record.fields):
+                if filled and len(run) > 1:
+                    self._run(run, filled, place)
+                else:
+                    for field in run:
+                        self._field(field, filled, place)
         if filled != target:
             self.source(f"{target} = {filled}")
+
+    def _run(self, run: list[Field], owner: str, outer: Place) -> None:
+        sizes = tuple((outer.of(field).label, bit_size(field.type) // 8) for field in run)
+        size, layout = sum(each for _, each in sizes), joint_format(field.type for field in run)
+        targets = [f"{owner}.{attribute(field.name)}" for field in run]
+        short = f"first_past_end({literal(sizes)}, at, {outer.end})"
+        self.source.raise_if(f"at + {size} > {outer.end}", short)
+        self.source(f"{', '.join(targets)} = unpack_from({layout}, data, at)", f"at += {size}")
+        for field, target in zip(run, targets, strict=True):
+            self._assign(field.type, None, outer.of(field), target)
 
     def _target(self, field: Field, owner: str | None) -> str | None:
         if field.const is not None and field is not self._known:
@@ -215,7 +232,11 @@ class Decoder(Function):
             self._end_after(size, stop, end, place.quoted, "at", is_signed=not size.isdigit())
         elif isinstance(extent, Terminated):
             terminator = literal(extent.terminator)
-            source(f"{stop} = find_terminator(data, at, {end}, {terminator}, {place.quoted})")
+            if len(extent.terminator) > 1:
+                source(f"{stop} = find_terminator(data, at, {end}, {terminator}, {place.quoted})")
+            else:
+                source(f"{stop} = data.find({terminator}, at, {end})")
+                source.raise_if(f"{stop} < 0", f"past_end({place.quoted}, at)")
         elif isinstance(extent.type, VarInt) and is_plain_varint(extent):
             label = place.of_prefix(extent).quoted
             source(f"at, {stop} = {varint_name(extent.type)}.read_block(data, at, {end}, {label})")
@@ -259,7 +280,7 @@ class Decoder(Function):
         source = self.source
         items, item = self.local(f"{place.name}_items"), self.local(f"{place.name}_item")
         inside = Place((*place.path, ITEM), end=place.end)
-        if (layout := array_layout(list_)) and isinstance(list_.repeat, Given | Prefixed):
+        if (layout := joint_format([list_.item])) and isinstance(list_.repeat, Given | Prefixed):
             count = self._count(list_.repeat, place)
             read = f"read_array(data, at, {place.end}, {count}, {layout}, {place.quoted})"
             source(f"{items}, at = {read}")
@@ -349,13 +370,15 @@ def bit_value(type_: Type, word: str, shift: int, width: int, word_bits: int) ->
 
 
 def _fixed(type_: Int | Bool | Float) -> str:
-    if isinstance(type_, Float):
-        return f"read_float(data, at, {float_layout(type_)})"
     if isinstance(type_, Bool):
         return f"{_fixed(Int(type_.bits))} != 0"
+    if isinstance(type_, Float):
+        return f"unpack_from({joint_format([type_])}, data, at)[0]"
     if type_.bits == 8 and not type_.signed:
         return "data[at]"
     if type_.bits == 16 and not type_.signed:
         return "data[at] | data[at + 1] << 8" if type_.little else "data[at] << 8 | data[at + 1]"
+    if layout := joint_format([type_]):
+        return f"unpack_from({layout}, data, at)[0]"
     signed = ", signed=True" if type_.signed else ""
     return f"int.from_bytes(data[at : at + {type_.bits // 8}], {byte_order(type_.little)}{signed})"

@@ -1,16 +1,24 @@
 """What the functions that read and write a message have in common: their local variables."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from tbus.spec.schema.analysis import fixed_size, float_format, value_type, variables, walk
+from tbus.spec.schema.analysis import (
+    fixed_size,
+    float_format,
+    is_member,
+    value_type,
+    variables,
+    walk,
+)
 from tbus.spec.schema.expressions import ITEM, ZERO, Expr, Length, Literal, Path, Ref, spell
 from tbus.spec.schema.model import (
     AnyMessage,
+    Bool,
     Case,
     Field,
     Float,
     Int,
-    List,
     Prefixed,
     Record,
     Sized,
@@ -115,15 +123,39 @@ def float_layout(type_: Float) -> str:
     return literal(float_format(type_))
 
 
-def array_layout(list_: List) -> str | None:
-    """The `struct` format of an item, if all of the list can be read in one call."""
-    match list_.item:
-        case Float() as item:
-            return float_layout(item)
+def struct_format(type_: Type) -> str | None:
+    """As Python's `struct` writes it, if it can. One byte has no byte order."""
+    match type_:
+        case Float():
+            return float_format(type_)
+        case Bool(8):
+            return "?"
         case Int(8 | 16 | 32 | 64 as bits, signed, little):
             letter = {8: "b", 16: "h", 32: "i", 64: "q"}[bits]
-            return literal(("<" if little else ">") + (letter if signed else letter.upper()))
+            order = "" if bits == 8 else "<" if little else ">"
+            return order + (letter if signed else letter.upper())
     return None
+
+
+def joint_format(types: Iterable[Type]) -> str | None:
+    """One format for them all, if there is one."""
+    formats = [struct_format(each) or "!!" for each in types]
+    orders = {each[:-1] for each in formats} - {""} or {">"}
+    is_one = orders in ({"<"}, {">"})
+    return literal(orders.pop() + "".join(each[-1] for each in formats)) if is_one else None
+
+
+def runs(fields: Sequence[Field]) -> list[list[Field]]:
+    """Neighbours that `struct` can take in one call go together."""
+    found: list[list[Field]] = []
+    for field in fields:
+        run = [*found[-1], field] if found else []
+        is_plain = all(is_member(each) and not (each.when or each.check) for each in run)
+        if run and is_plain and joint_format(each.type for each in run):
+            found[-1] = run
+        else:
+            found.append([field])
+    return found
 
 
 def byte_order(little: bool) -> str:

@@ -18,7 +18,7 @@ RUNTIME_NAMES = sorted(
 GLOBALS = frozenset(
     {*keyword.kwlist, *dir(builtins), *RUNTIME_NAMES}
     | {"Any", "Callable", "ClassVar", "Codec", "Final", "IntEnum", "Packet", "Transition"}
-    | {"TypeAlias", "cast", "dataclass", "plain"}
+    | {"TypeAlias", "cast", "dataclass", "plain", "unpack_from"}
 )
 _TYPES = ("bool", "bytes", "float", "int", "list", "str")  # an attribute would hide them
 _ATTRIBUTES = frozenset({*keyword.kwlist, *_TYPES, "NAME", "TYPE", "EXCLUDED", "mro"})
