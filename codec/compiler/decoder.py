@@ -35,11 +35,11 @@ from .classes import annotation
 from .function import (
     Function,
     Place,
-    joint_format,
-    runs,
     byte_order,
     is_plain_varint,
+    joint_format,
     may_be_empty,
+    runs,
     varint_name,
 )
 from .source import Source, attribute, class_name, literal
