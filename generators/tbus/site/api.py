@@ -1,11 +1,12 @@
 """The sources from which mkdocstrings makes the API reference."""
 
-import shutil
-from importlib.util import find_spec
+import re
+from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-_PACKAGES = ("client", "codec", "fuzz", "spark", "spec")
+_MODULES = ("client", "codec", "fuzz.strategies", "spark", "spec")
 _OPTIONS = {
     "docstring_style": None,
     "filters": ["!^_"],
@@ -22,16 +23,28 @@ _OPTIONS = {
 
 
 def mkdocstrings_plugin(folder: Path) -> dict[str, Any]:
-    """The plugin's settings, after copying the packages with public names into `folder`.
+    """The plugin's settings, after copying the sources that it needs into `folder`.
 
-    mkdocstrings parses every file below `tbus`, and cannot follow an editable install.
+    Given the installed package, it would parse every file of it, which takes seconds.
     """
-    for name in _PACKAGES:
-        found = find_spec(f"tbus.{name}")
-        assert found and found.origin
-        source, ignored = Path(found.origin).parent, shutil.ignore_patterns("__pycache__")
-        shutil.copytree(
-            source, folder / "tbus" / name, ignore=ignored, copy_function=shutil.copyfile
-        )
+    for module in _MODULES:
+        for name, source in _sources(module):
+            (folder / "tbus" / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "tbus" / name).write_text(source, "utf-8")
     (folder / "tbus/__init__.py").touch()
     return {"mkdocstrings": {"handlers": {"python": {"paths": [str(folder)], "options": _OPTIONS}}}}
+
+
+def _sources(module: str) -> Iterator[tuple[Path, str]]:
+    """The files at the top of its package, and those that define a public name or a base class."""
+    package = module.partition(".")[0]
+    root = Path(import_module(f"tbus.{package}").__path__[0])
+    public = import_module(f"tbus.{module}")
+    classes = [each for each in vars(public).values() if isinstance(each, type)]
+    bases = (base.__name__ for each in classes for base in each.__mro__)
+    names = "|".join([*public.__all__, *bases])
+    definition = re.compile(rf"^(class |def )?({names})\b", re.MULTILINE)
+    for path in (*root.rglob("*.py"), *root.glob("*.pyi")):
+        source = path.read_text("utf-8")
+        if path.parent == root or path.name == "__init__.py" or definition.search(source):
+            yield package / path.relative_to(root), source
