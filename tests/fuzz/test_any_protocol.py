@@ -5,17 +5,18 @@ from functools import cache
 import construct as c
 import pytest
 from construct import obj_, this
-from hypothesis import given, settings
+from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
 from tbus.codec import MalformedPacket
 from tbus.codec.loading import load
 from tbus.codec.tree import dissect
-from tbus.fuzz.strategies import DAMAGE_KINDS, damaged_packets, packets
+from tbus.fuzz.strategies import damaged_packets, packets
 from tbus.spec.protocol import Protocol
 from tbus.spec.protocols.retcp.protocol import retcp
 from tbus.spec.protocols.tbus.protocol import tbus
 from tests.codec.test_schemas import assert_same, parse
+from tests.fuzz.test_strategies import FIRST_FOUND
 from tests.schemas import PROTOCOLS
 
 # Values that chance would never hit.
@@ -87,7 +88,9 @@ def kind_of(value):
     ],
 )
 def test_every_case_and_optional_field_is_reached(name, look, wanted):
-    assert set(map(look, valid(name))) == wanted
+    for value in wanted:
+        find(packets(protocol=ALL[name]), lambda it, v=value: look(it) == v, settings=FIRST_FOUND)
+    assert set(map(look, valid(name))) <= wanted
 
 
 LENGTHS = {"length-off-by-one", "huge-length"}
@@ -107,11 +110,13 @@ APPLIES = {
 @each_protocol
 def test_codec_refuses_each_damage_that_applies(name):
     protocol = ALL[name]
-    found = drawn(damaged_packets(protocol=protocol, of=st.sampled_from(valid(name))), 150)
+    found = drawn(damaged_packets(protocol=protocol, of=st.sampled_from(valid(name))), 60)
+    for kind in ("unfinished", *APPLIES.get(name, ())):
+        only = damaged_packets(protocol=protocol, kinds=[kind])
+        found.append(find(only, lambda _: True, settings=FIRST_FOUND))
     for each in found:
         with pytest.raises(MalformedPacket):
             load(protocol).CODEC.decode(each.data)
-    assert {"unfinished", *APPLIES.get(name, ())} <= {it.kind for it in found} <= {*DAMAGE_KINDS}
 
 
 def test_earlier_fields_follow_those_that_are_given():
