@@ -42,7 +42,7 @@ end
 
 -- A packet that cannot be read to its end may still have a header that tells where the stream goes
 -- on. Gives the problem to report: one in that header comes before any other.
-local function salvage(data, stop, packet, problem)
+local function read_header_alone(data, stop, packet, problem)
     local header = new_packet(packet.at)
     local is_read, result = pcall(read_frame, data, stop, header)
     local shown_to = #packet == 0 and packet.at or packet[#packet].stop or math.huge
@@ -63,7 +63,7 @@ local function fill_packet(data, stop, packet, excluded)
     local is_whole, problem = pcall(read_layout, data, stop, packet, excluded)
     if is_whole then return nil end
     if type(problem) == "table" and not packet.is_excluded then
-        problem = salvage(data, stop, packet, problem)
+        problem = read_header_alone(data, stop, packet, problem)
     end
     if type(problem) ~= "table" then error(problem, 0) end -- a mistake in this file
     return problem
