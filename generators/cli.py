@@ -10,17 +10,23 @@ from tbus.common import cli
 from tbus.common.errors import CannotDo
 from tbus.common.text import printable
 from tbus.common.textfile import nearest
-from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
+from tbus.spec.protocols.tbus.flags import (
+    DialectOption,
+    ProtocolOption,
+    read_extensions,
+    read_protocol,
+)
 
 from . import manifest, output
-from .targets import READERS, TARGETS, generate
+from .targets import READERS, TARGETS, build, carriers, generate
 
-_CHOICES = ", ".join(f"{name} ({what})" for name, (what, _) in TARGETS.items())
+_CHOICES = ", ".join(f"{name} ({target.what})" for name, target in TARGETS.items())
 
 
 def gen(
     target: Annotated[str, Argument(metavar="TARGET", help=f"One of: {_CHOICES}.")],
     out: Annotated[Path, Option("--out", metavar="DIR", help="The folder to write into.")],
+    protocol: ProtocolOption = None,
     check: Annotated[
         bool, Option("--check", help="Write nothing; exit 1 if DIR is not up to date.")
     ] = False,
@@ -35,36 +41,36 @@ def gen(
     dialect: DialectOption = None,
     version: cli.VersionOption = False,
 ) -> int:
-    """Generate TBus code from the schema. A file that tbus-gen did not write is never replaced."""
-    from tbus.spec.protocols.tbus.protocol import tbus
+    """Generate code from a schema. A file that tbus-gen did not write is never replaced."""
+    from tbus.spec.schema import SchemaError
 
     if target not in TARGETS:
         raise CannotDo(
             f"there is no target {target!r}; the nearest is {nearest(target, TARGETS)!r}, "
             f"of {', '.join(TARGETS)}"
         )
-    extensions = read_extensions(extension)
-    if extensions and target not in READERS:
+    if read_extensions(extension) and target not in READERS:
         raise CannotDo(f"--extension is only for the targets {' and '.join(READERS)}")
-    protocol = tbus(read_dialect(dialect), extensions)
-    if target == "site":
-        from .tbus.site import build
-
-        built = build(protocol)
+    chosen, row = read_protocol(protocol, dialect, extension), TARGETS[target]
+    try:
+        built = build(target, chosen) if row.is_built else {}
+        files = {} if row.is_built else generate(target, chosen)
+    except SchemaError as error:
+        raise CannotDo(f"cannot generate {target} for {chosen.title}: {error}") from None
+    if row.is_built:
         if check:
-            return _check(out, manifest.compare(out, built))
+            return _check(out, manifest.compare(out, target, built))
         changed, total = manifest.write(out, target, built), len(built)
     else:
-        files = generate(target, protocol)
         if check:
             return _check(out, output.compare(out, target, files))
         changed, total = output.write(out, target, files), len(files)
-    what, next_step = TARGETS[target]
-    print(printable(f"{out} holds {what}: {len(changed)} of {total} files written."))
-    print(printable(f"Next: {next_step.format(out=shlex.quote(str(out.absolute())))}"))
-    for layer in protocol.carriers:
-        names = ", ".join(name for name in files if name.startswith(layer.name))
-        print(f"For {layer.title}, on port {layer.port}, load {names} as well.")
+    next_step = row.next_step.format(out=shlex.quote(str(out.absolute())), name=chosen.name)
+    print(printable(f"{out} holds {row.what}: {len(changed)} of {total} files written."))
+    print(printable(f"Next: {next_step}"))
+    for carrier in carriers(target, chosen):
+        names = ", ".join(name for name in files if name.startswith(carrier.name))
+        print(f"For {carrier.title}, on port {carrier.port}, load {names} as well.")
     return cli.Exit.FINE
 
 

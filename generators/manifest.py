@@ -1,4 +1,7 @@
-"""Writing a built folder, whose files cannot carry a stamp. A list says which are ours."""
+"""Writing a built folder, whose files cannot carry a stamp. A list says which are ours.
+
+Each target has its own list, so that none takes the files of another for its own old ones.
+"""
 
 import contextlib
 import hashlib
@@ -10,13 +13,12 @@ from tbus.common.errors import CannotDo
 
 from .output import State, refuse_obstacles, replace_file
 
-_MANIFEST = ".tbus-gen.json"
 _FORMAT_VERSION = 1
 
 
-def compare(folder: Path, files: Mapping[str, bytes]) -> dict[str, State]:
+def compare(folder: Path, target: str, files: Mapping[str, bytes]) -> dict[str, State]:
     """With those of an earlier build that are no longer wanted, unless they were edited."""
-    listed = _read(folder)
+    listed = _read(_manifest(folder, target))
     states = {}
     for name in sorted({*files, *listed}):
         try:
@@ -37,12 +39,12 @@ def compare(folder: Path, files: Mapping[str, bytes]) -> dict[str, State]:
 
 
 def write(folder: Path, target: str, files: Mapping[str, bytes]) -> list[str]:
-    states = compare(folder, files)
+    states = compare(folder, target, files)
     refuse_obstacles(folder, target, states)
     digests = {name: [_digest(content)] for name, content in files.items()}
     # Both builds are listed meanwhile, so that a write that is cut short can be run again.
-    listed = _read(folder)
-    _write(folder, {name: listed.get(name, []) + digests.get(name, []) for name in states})
+    listed = _read(manifest := _manifest(folder, target))
+    _write(manifest, {name: listed.get(name, []) + digests.get(name, []) for name in states})
     changed = [name for name, state in states.items() if state is not State.CURRENT]
     for name in changed:
         if name in files:
@@ -50,26 +52,30 @@ def write(folder: Path, target: str, files: Mapping[str, bytes]) -> list[str]:
         else:
             with contextlib.suppress(OSError):
                 (folder / name).unlink()
-    _write(folder, digests)
+    _write(manifest, digests)
     return [name for name in changed if name in files]
+
+
+def _manifest(folder: Path, target: str) -> Path:
+    return folder / (".tbus-gen.json" if target == "site" else f".tbus-gen-{target}.json")
 
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _read(folder: Path) -> dict[str, list[str]]:
+def _read(manifest: Path) -> dict[str, list[str]]:
     try:
-        document = json.loads((folder / _MANIFEST).read_bytes())
+        document = json.loads(manifest.read_bytes())
         if document["format_version"] != _FORMAT_VERSION:
             raise ValueError
         listed = {name: list(digests) for name, digests in document["files"].items()}
     except FileNotFoundError:
         return {}
     except OSError as error:
-        raise CannotDo(f"cannot use {folder}: {error.strerror}") from None
+        raise CannotDo(f"cannot use {manifest.parent}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise CannotDo(f"{folder / _MANIFEST} is damaged, or from a later release") from None
+        raise CannotDo(f"{manifest} is damaged, or from a later release") from None
     return {name: digests for name, digests in listed.items() if _is_inside(name)}
 
 
@@ -78,6 +84,6 @@ def _is_inside(name: str) -> bool:
     return not path.is_absolute() and ".." not in path.parts
 
 
-def _write(folder: Path, digests: dict[str, list[str]]) -> None:
+def _write(manifest: Path, digests: dict[str, list[str]]) -> None:
     document = {"format_version": _FORMAT_VERSION, "files": digests}
-    replace_file(folder / _MANIFEST, json.dumps(document, indent=1).encode())
+    replace_file(manifest, json.dumps(document, indent=1).encode())

@@ -1,35 +1,114 @@
 """The targets by name.
 
-Each is a package in `tbus/` with `render(protocol)`, which gives text by path. The site
-alone has `build(protocol)`, which gives bytes.
+A target's package has `render(protocol)`, which gives text by path. Where the files cannot carry a
+stamp, it has `build(protocol)`, which gives bytes.
 """
 
 import importlib
+from dataclasses import dataclass
+from types import ModuleType
 from typing import TYPE_CHECKING
+
+from tbus.common.errors import CannotDo
 
 from . import output
 
 if TYPE_CHECKING:
-    from tbus.spec.protocols.tbus.protocol import TBus
+    from tbus.spec.protocol import Protocol
 
-# What each makes, and the next step for its user.
+
+@dataclass(frozen=True)
+class Target:
+    what: str
+    next_step: str  # for its user, with the folder `{out}` and the protocol's `{name}`
+    generic: str = ""  # its package for any protocol
+    tbus: str = ""  # its package for TBus, if TBus has one of its own
+    instead: str = ""  # the target to suggest for another protocol, if it has no `generic`
+    is_built: bool = False
+
+
 TARGETS = {
-    "python": ("a Python client", "pip install {out}"),
-    "cpp": ("a header-only C++17 client", "cmake -S {out} -B build"),
-    "broker": ("a standalone broker", "cd {out} && python -m tbus_broker"),
-    "wireshark": ("a Wireshark dissector", "wireshark -X lua_script:{out}/tbus.lua"),
-    "scapy": ("a Scapy layer", "cd {out} && python -i -c 'from tbus_scapy import *'"),
-    "site": ("the specification and the manual", "open {out}/index.html in a browser"),
+    "python": Target(
+        "a Python client", "pip install {out}", tbus="tbus.python", instead="python-codec"
+    ),
+    "cpp": Target(
+        "a header-only C++17 client",
+        "cmake -S {out} -B build",
+        tbus="tbus.cpp",
+        instead="cpp-codec",
+    ),
+    "broker": Target(
+        "a standalone broker",
+        "cd {out} && python -m tbus_broker",
+        tbus="tbus.broker",
+        instead="python-codec",
+    ),
+    "python-codec": Target(
+        "a Python codec",
+        "cd {out} && python -i -c 'from {name}_codec import *'",
+        generic="codecs.python",
+    ),
+    "cpp-codec": Target(
+        "a header-only C++17 codec",
+        "#include <{name}_codec/codec.hpp>, and compile with -std=c++17 -I {out}/include",
+        generic="codecs.cpp",
+    ),
+    "wireshark": Target(
+        "a Wireshark dissector",
+        "wireshark -X lua_script:{out}/{name}.lua",
+        generic="dissectors.wireshark",
+        tbus="tbus.wireshark",
+    ),
+    "scapy": Target(
+        "a Scapy layer",
+        "cd {out} && python -i -c 'from {name}_scapy import *'",
+        generic="dissectors.scapy",
+        tbus="tbus.scapy",
+    ),
+    "site": Target(
+        "a documentation site",
+        "open {out}/index.html in a browser",
+        generic="site",
+        tbus="tbus.site",
+        is_built=True,
+    ),
+    "vectors": Target(
+        "test vectors",
+        "give your decoder the `hex` of each line of {out}/vectors.jsonl",
+        generic="vectors",
+        is_built=True,
+    ),
 }
 READERS = ("wireshark", "scapy")
 
 
-def generate(target: str, protocol: "TBus") -> dict[str, str]:
-    """Those that read traffic get files for the protocols that carry this one, too."""
-    module = importlib.import_module(f"{__package__}.tbus.{target}")
-    files = module.render(protocol)
-    if target in READERS:
-        generic = importlib.import_module(f"{__package__}.dissectors.{target}")
-        for carrier in protocol.carriers:
-            files |= generic.render(carrier)
+def generate(target: str, protocol: "Protocol") -> dict[str, str]:
+    files = _package(target, protocol).render(protocol)
+    for carrier in carriers(target, protocol):
+        files |= _package(target, carrier).render(carrier)
     return output.stamped(target, files)
+
+
+def build(target: str, protocol: "Protocol") -> dict[str, bytes]:
+    files: dict[str, bytes] = _package(target, protocol).build(protocol)
+    return files
+
+
+def carriers(target: str, protocol: "Protocol") -> tuple["Protocol", ...]:
+    """A target that reads traffic has files for the protocols that carry this one, too."""
+    from tbus.spec.protocols.tbus.protocol import TBus
+
+    return protocol.carriers if target in READERS and isinstance(protocol, TBus) else ()
+
+
+def _package(target: str, protocol: "Protocol") -> ModuleType:
+    from tbus.spec.protocols.tbus.protocol import TBus
+
+    row = TARGETS[target]
+    name = row.tbus if row.tbus and isinstance(protocol, TBus) else row.generic
+    if not name:
+        raise CannotDo(
+            f"the target {target} is {row.what} for TBus alone; "
+            f"for {protocol.title}, use the target {row.instead}"
+        )
+    return importlib.import_module(f".{name}", __package__)

@@ -9,7 +9,7 @@ from .messages import write_functions
 from .methods import write_codec
 from .source import RUNTIME_NAMES, Source, docstring, literal, one_line
 
-_EXPORTED = ("Fault", "Framer", "InvalidPacket", "MalformedPacket", "PacketTooLarge")
+EXPORTED = ("Fault", "Framer", "InvalidPacket", "MalformedPacket", "PacketTooLarge")
 _LIBRARY = {
     "collections.abc": ("Callable",),
     "dataclasses": ("dataclass",),
@@ -80,7 +80,7 @@ def _imports(body: str, protocol: Protocol) -> str:
         if used := [name for name in names if name in words]:
             source(f"from {module} import {', '.join(used)}")
     source("", *["from . import wire as plain"] * bool(protocol.base))
-    if helpers := [name for name in RUNTIME_NAMES if name in words and name not in _EXPORTED]:
+    if helpers := [name for name in RUNTIME_NAMES if name in words and name not in EXPORTED]:
         source("from .runtime import (", *(f"    {name}," for name in helpers), ")")
-    source(*(f"from .runtime import {name} as {name}" for name in _EXPORTED))
+    source(*(f"from .runtime import {name} as {name}" for name in EXPORTED))
     return source.text()

@@ -26,7 +26,7 @@ def protocol_pages(protocol: Protocol) -> dict[str, str]:
     return {
         "index.md": _templates().get_template("index.md.j2").render(values),
         "vectors.md": _templates().get_template("vectors.md.j2").render(values),
-        FILE_NAME: json_lines(found),
+        f"downloads/{FILE_NAME}": json_lines(found),  # the target `vectors` has the top folder
         **{packet_path(each): packet_page(protocol, each) for each in protocol.schema.messages},
     }
 

@@ -1,13 +1,20 @@
 """tbus-gen is deterministic, and harms no file that is not its own."""
 
+import json
 import os
 import subprocess
+import sys
 
 import pytest
 
+from tbus.common.errors import CannotDo
+from tbus.generators import cli, manifest
 from tbus.generators.targets import TARGETS
 from tests.conformance.running import BIN
 from tests.dialects import ALL_DIFFERENT, write_dialect
+
+ECHO = 'from construct import *\nPORT = 7000\nPACKET = Struct("text" / CString("utf8"))\n'
+GENERIC = [name for name, target in TARGETS.items() if target.generic]
 
 
 def gen(target, out, *flags, hash_seed="1"):
@@ -31,6 +38,9 @@ def test_all_targets_share_a_folder_and_come_out_the_same_again(tmp_path):
         "tbus_broker",
         "tbus.lua",
         "tbus_scapy.py",
+        "tbus_codec",
+        "include/tbus_codec/codec.hpp",
+        "vectors.jsonl",
     ]
     assert [name for name in promised if not (tmp_path / name).exists()] == []
 
@@ -88,3 +98,81 @@ def test_job_that_cannot_be_done_gets_one_sentence(target, out, cause):
     refused = gen(target, out)
     assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
     assert cause in refused.stderr
+
+
+def schema_file(folder, name, text=ECHO):
+    (path := folder / f"{name}.py").write_text(text)
+    return str(path)
+
+
+@pytest.mark.slow
+def test_no_target_touches_the_files_of_another_even_for_another_protocol(tmp_path):
+    out, before = tmp_path / "out", {}
+    for target in GENERIC:
+        schema = schema_file(tmp_path, "echo", ECHO.replace("text", target[::-1]))
+        assert cli.gen(target, out, schema) == 0
+        assert contents(out).items() > before.items()
+        before = contents(out)
+
+
+@pytest.mark.parametrize(
+    ("target", "path", "words"),
+    [
+        ("python-codec", "echo_codec/wire.py", "from echo_codec import *"),
+        ("cpp-codec", "include/echo_codec/codec.hpp", "#include <echo_codec/codec.hpp>"),
+        ("wireshark", "echo.lua", "out/echo.lua"),
+        ("scapy", "echo_scapy.py", "from echo_scapy import *"),
+        ("vectors", "vectors.jsonl", "out/vectors.jsonl"),
+    ],
+)
+def test_output_and_next_step_are_named_after_the_schema(tmp_path, capsys, target, path, words):
+    schema, out = schema_file(tmp_path, "echo"), tmp_path / "out"
+    assert [cli.gen(target, out, schema, check) for check in (True, False, True)] == [1, 0, 0]
+    [next_step] = [line for line in capsys.readouterr().out.splitlines() if "Next:" in line]
+    assert words in next_step and (out / path).is_file()
+
+
+@pytest.mark.parametrize(
+    ("target", "instead"),
+    [("python", "python-codec"), ("cpp", "cpp-codec"), ("broker", "python-codec")],
+)
+def test_target_for_tbus_names_the_one_for_other_protocols(tmp_path, target, instead):
+    with pytest.raises(CannotDo, match=f"for MQTT, use the target {instead}$"):
+        cli.gen(target, tmp_path, "mqtt")
+    assert contents(tmp_path) == {}
+
+
+def test_schema_that_a_back_end_refuses_gets_one_sentence(tmp_path):
+    huge = ECHO + 'PACKET = Struct("n" / Int64ub, "data" / Bytes(this.n' + " * this.n" * 8 + "))"
+    refused = gen("cpp-codec", tmp_path, "--protocol", schema_file(tmp_path, "huge", huge))
+    assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+    assert "cannot generate cpp-codec for huge: " in refused.stderr
+
+
+def test_python_codec_needs_no_toolkit_and_may_have_any_name(tmp_path):
+    for name in "class", "json", "2fa":
+        cli.gen("python-codec", tmp_path / "out", schema_file(tmp_path, name))
+    cli.gen("python-codec", tmp_path / "out", "mqtt")
+    program = """
+import class_codec, json_codec, protocol_2fa_codec
+from mqtt_codec import Framer, v5, v311
+for each in class_codec, json_codec, protocol_2fa_codec:
+    print(each.CODEC.decode(b"hi\\0").text)
+for each in v311, v5:
+    framer = Framer(each.CODEC)
+    framer.feed(b"\\xc0\\0\\xc0")
+    print(*(type(packet).__module__ for packet in framer))
+"""
+    words = [sys.executable, "-S", "-c", program]
+    printed = subprocess.check_output(words, cwd=tmp_path / "out", text=True)
+    assert printed.split() == ["hi", "hi", "hi", "mqtt_codec.v311", "mqtt_codec.v5"]
+
+
+def test_site_takes_over_the_list_of_an_earlier_release_and_vectors_leave_it_alone(tmp_path):
+    (tmp_path / "old.html").write_bytes(b"")
+    listed = {"format_version": 1, "files": {"old.html": ["e3b0c44298fc1c14"]}}
+    (tmp_path / ".tbus-gen.json").write_text(json.dumps(listed))
+    manifest.write(tmp_path, "vectors", {"vectors.jsonl": b"1"})
+    assert (tmp_path / "old.html").exists()
+    manifest.write(tmp_path, "site", {"new.html": b"2"})
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"new.html", "vectors.jsonl"}

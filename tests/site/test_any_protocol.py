@@ -165,7 +165,8 @@ def test_awkward_names_stay_text():
 
 def test_the_site_of_another_protocol_builds_and_never_says_tbus():
     built = site.build(replace(SENSOR, title="Sensor <i>&"))
-    assert {"index.html", "packets/readings.html", "vectors.html", "vectors.jsonl"} < set(built)
+    assert {"index.html", "packets/readings.html", "vectors.html"} < set(built)
+    assert "downloads/vectors.jsonl" in built
     assert b"Thousandths of a degree." in built["packets/readings.html"]
     for name, content in built.items():
         assert not re.search(rb"(?i:tbus)|PUBLISH|Sensor <i>", name.encode() + content), name

@@ -1,4 +1,4 @@
-"""A header-only C++17 codec for any protocol, in a namespace that is named after it.
+"""A header-only C++17 codec for any protocol. A library's folder and namespace have one name.
 
 The files in `runtime/` are the same for every protocol, but for their namespace. The templates
 declare what varies, and `decoder` and `encoder` write the statements of their functions.
@@ -27,38 +27,43 @@ _GUARD = "#pragma once\n\n"
 
 
 def render(protocol: Protocol) -> dict[str, str]:
-    """Programs include `<NAME/codec.hpp>`, with the folder `include` on their path."""
-    return as_library(protocol, headers(protocol))
+    """The library `NAME_codec`. With that ending, no name is a keyword, a macro or a function."""
+    library = f"{protocol.name}_codec"
+    return as_library(library, headers(library, protocol), *protocol.variants)
 
 
-def headers(protocol: Protocol) -> dict[str, str]:
+def headers(library: str, protocol: Protocol) -> dict[str, str]:
     """The codec's files, by their paths in the library's folder of headers."""
     runtime = rendering.sources(Path(__file__).with_name("runtime"))
-    files = {
-        path: text.replace(_RUNTIME_NAMESPACE, names.namespace(protocol))
-        for path, text in runtime.items()
-    }
-    return files | _rendered(protocol, protocol.schema.messages, protocol.named_types, "")
+    files = {path: text.replace(_RUNTIME_NAMESPACE, library) for path, text in runtime.items()}
+    for each in protocol.variants:
+        header = Header(each.schema, variant=each.variant if protocol.other_variants else "")
+        files |= _rendered(library, each.title, header, each.schema.messages, each.named_types)
+    if protocol.other_variants:
+        files["codec.hpp"] = _template("variants.hpp").render(protocol=protocol, namespace=library)
+    return files
 
 
-def layer_headers(protocol: Protocol, layer: str, messages: Collection[str]) -> dict[str, str]:
+def layer_headers(
+    library: str, protocol: Protocol, layer: str, messages: Collection[str]
+) -> dict[str, str]:
     """Some messages of a protocol that extends the library's, in the namespace `wire::LAYER`."""
     chosen = [each for each in protocol.schema.messages if each.name in messages]
-    return _rendered(protocol, chosen, {}, layer)
+    return _rendered(library, protocol.title, Header(protocol.schema, layer), chosen, {})
 
 
-def as_library(protocol: Protocol, files: Mapping[str, str], *layers: Protocol) -> dict[str, str]:
+def as_library(library: str, files: Mapping[str, str], *protocols: Protocol) -> dict[str, str]:
     """Puts headers in their folder, and keeps the program's macros, such as X11's `Success`, from
     rewriting them. The public ones are those that are in no folder below."""
-    schemas = [each.schema for each in (protocol, *layers)]
+    schemas = [each.schema for each in protocols]
     macros = names.macro_names(
         _records(message.struct for schema in schemas for message in schema.messages),
         (table for schema in schemas for table in schema.code_tables),
     )
-    library = {path: text if "/" in path else _without_macros(text) for path, text in files.items()}
+    guarded = {path: text if "/" in path else _without_macros(text) for path, text in files.items()}
     for name in "hide_macros.hpp", "restore_macros.hpp":
-        library[f"detail/{name}"] = _template(name).render(macro_names=macros)
-    return {f"include/{protocol.name}/{path}": text for path, text in library.items()}
+        guarded[f"detail/{name}"] = _template(name).render(macro_names=macros)
+    return {f"include/{library}/{path}": text for path, text in guarded.items()}
 
 
 def _without_macros(header: str) -> str:
@@ -69,7 +74,9 @@ def _without_macros(header: str) -> str:
 def _records(roots: Iterable[Type]) -> list[Record]:
     """Each comes before those that use it."""
     below = (each for root in roots for _, each in reversed([*walk(root)]))
-    return list(dict.fromkeys(each for each in below if isinstance(each, Record) and each.name))
+    return list(
+        {each.name: each for each in below if isinstance(each, Record) and each.name}.values()
+    )
 
 
 def _only_wraps(message: Message) -> bool:
@@ -78,14 +85,14 @@ def _only_wraps(message: Message) -> bool:
 
 
 def _rendered(
-    protocol: Protocol, messages: Sequence[Message], types: Mapping[str, Type], layer: str
+    library: str, title: str, header: Header, messages: Sequence[Message], types: Mapping[str, Type]
 ) -> dict[str, str]:
-    header, structs = Header(protocol.schema, layer), [each.struct for each in messages]
-    prefix = f"{layer}_" if layer else ""
+    layer, structs = header.layer, [each.struct for each in messages]
+    prefix = f"{name}_" if (name := layer or header.variant) else ""
     context = {
-        "title": protocol.title,
-        "namespace": names.namespace(protocol),
-        "schema": protocol.schema,
+        "title": title,
+        "namespace": library,
+        "schema": header.schema,
         "header": header,
         "layer": layer,
         "prefix": prefix,

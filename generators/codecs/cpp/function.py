@@ -36,12 +36,18 @@ class Header:
 
     schema: Schema
     layer: str = ""  # the namespace of its packets below `wire`, if they add to another header's
+    variant: str = ""  # the namespace of its packets in place of `wire`
     formats: dict[str, str] = field(default_factory=dict)  # the aliases that they have used
 
     @property
     def scope(self) -> str:
         """How the functions, which are in the namespace `detail`, refer to that of the packets."""
-        return f"wire::{self.layer}::" if self.layer else "wire::"
+        return f"wire::{self.layer}::" if self.layer else f"{self.variant or 'wire'}::"
+
+    @property
+    def detail(self) -> str:
+        """The namespace of the functions. Those of two variants have the same signatures."""
+        return f"detail::for_{self.variant}" if self.variant else "detail"
 
     def format(self, type_: Int | VarInt | Float) -> str:
         name, meaning = number_format(type_)

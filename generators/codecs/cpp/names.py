@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container, Iterable
 
-from tbus.spec.protocol import Protocol
 from tbus.spec.schema.analysis import members
 from tbus.spec.schema.model import CodeTable, Record
 from tbus.spec.schema.names import escaped, pascal_case
@@ -28,22 +27,11 @@ _CODEC_NAMES = """
     kName kType
 """
 _TAKEN = frozenset(f"{_KEYWORDS} {_MACROS} {_CODEC_NAMES}".split())
-# A namespace cannot share its name with a global function. These are the likely ones.
-_GLOBAL_NAMES = """
-    abort abs accept access alarm bind clock clone close connect div dup exit exp floor fork free
-    gamma index kill link listen log main nice open pause pipe poll posix pow raise rand random read
-    recv remove rename rewind round select send shutdown signal sin sleep socket stat std sync
-    syslog system tan tee time times timezone tm truncate wait write
-"""
 # What X11, curses, complex.h and Apple's headers define, and we or the standard library use.
 _FOREIGN_MACROS = """
     BadLength BadValue I Time Window
     check clear complex erase index max min move refresh require timeout
 """
-
-
-def namespace(protocol: Protocol) -> str:
-    return escaped(protocol.name, _TAKEN | set(_GLOBAL_NAMES.split()))
 
 
 def type_name(name: str) -> str:

@@ -34,15 +34,15 @@ def render(protocol: TBus) -> dict[str, str]:
     )
     whole, changed = _with_extensions(protocol)
     headers = {
-        **codec.headers(protocol),
-        **codec.layer_headers(whole, "extended", changed),
+        **codec.headers(protocol.name, protocol),
+        **codec.layer_headers(protocol.name, whole, "extended", changed),
         **rendering.sources(_RUNTIME / _HEADERS),
         "detail/constants.hpp": templates.get_template("constants.hpp.j2").render(),
         "extensions/constants.hpp": templates.get_template("extension_constants.hpp.j2").render(),
     }
     return {
         **rendering.sources(_RUNTIME),
-        **codec.as_library(protocol, headers, whole),
+        **codec.as_library(protocol.name, headers, protocol, whole),
         "CMakeLists.txt": templates.get_template("CMakeLists.txt.j2").render(),
     }
 

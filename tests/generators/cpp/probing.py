@@ -11,18 +11,24 @@ from tbus.generators.rendering import environment_for
 from tests.generators.cpp.building import HERE, program, run
 
 
+def _variants(protocols):
+    return [variant for each in protocols for variant in each.variants]
+
+
 @cache
 def _probe(protocols, flags, checks):
     files = {name: text for each in protocols for name, text in cpp.render(each).items()}
     files["probe.hpp"] = (HERE / "probe.hpp").read_text("utf-8")
     template = environment_for(HERE).get_template("probe.cpp.j2")
-    files["probe.cpp"] = template.render(protocols=protocols, names=cpp.names, checks=checks)
+    files["probe.cpp"] = template.render(
+        protocols=protocols, variants=_variants(protocols), names=cpp.names, checks=checks
+    )
     return program(files, ["probe.cpp"], "-O0", *flags)
 
 
 def ask(protocols, protocol, packets, *flags, checks=""):
     """An answer for each packet of `protocol`, from one program that has all the `protocols`."""
-    lines = "".join(f"{protocols.index(protocol)} 0x{data.hex()}\n" for data in packets)
+    lines = "".join(f"{_variants(protocols).index(protocol)} 0x{data.hex()}\n" for data in packets)
     output = run(_probe(protocols, flags, checks), input=lines)
     answers = [json.loads(line) for line in output.split("\n")[:-1]]
     assert len(answers) == len(packets)
