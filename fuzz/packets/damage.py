@@ -7,15 +7,18 @@ from typing import Any
 from tbus.codec.runtime import InvalidPacket, MalformedPacket
 from tbus.codec.tree import Part, encode_number, over_long_varint
 from tbus.spec.schema import model
-from tbus.spec.schema.analysis import bit_size, excluded_from, fields_of, walk
-from tbus.spec.schema.expressions import Expr
+from tbus.spec.schema.analysis import bit_size, excluded_from, walk
+from tbus.spec.schema.expressions import MORE, Expr, binary, negated
 
 from . import scalars
 from .codec import Codec
 from .editing import Editor, Length, Picker
-from .solving import is_one_of, solutions
+from .solving import is_one_of, is_refused, is_taken, solutions
 
 _BAD_UTF8 = (b"\xff", b"\x80", b"\xc3", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80")
+# Half of a surrogate pair, and a number above the last code point.
+_BAD_UTF16 = (b"\xd8\xd8", b"\xdc\xdc")
+_BAD_UTF32 = (b"\xff\xff\xff\xff",)
 _MOST_TRIED = 100
 
 
@@ -132,22 +135,30 @@ def _reserved_type(editor: Editor) -> bool:
         if free := [it for it in range(0x100) if it not in used and scalars.fits(tag.type, it)]:
             tag.set(editor.pick(free))
             return True
-    has_a_case = (
-        is_one_of(each.on, tuple(value for case in each.cases for value in case.values))
-        for _, each in walk(schema.message(message.name).struct)
-        if isinstance(each, model.Switch) and each.cases[-1].values
-    )
-    return _make_one_false(editor, message, has_a_case)
+    return _make_one_false(editor, message, _has_a_case(schema.message(message.name).struct))
+
+
+def _has_a_case(struct: model.Struct) -> Iterator[Expr]:
+    for _, each in walk(struct):
+        if isinstance(each, model.Switch):
+            if each.cases[-1].values:
+                yield is_one_of(each.on, tuple(key for case in each.cases for key in case.values))
+            yield from (negated(is_taken(each, case)) for case in each.cases if is_refused(case))
 
 
 def _conflicting_flags(editor: Editor) -> bool:
     """Values that a check of the schema forbids."""
     message = editor.pick(editor.messages())
     types = (each for _, each in walk(editor.schema.message(message.name).struct))
-    fields = (
-        field for each in types if isinstance(each, model.Struct) for field in fields_of(each)
+    fields = (field for each in types if isinstance(each, model.Record) for field in each.fields)
+    rules = (
+        binary("or", negated(field.when), field.check)
+        if field.when and field.when != MORE
+        else field.check
+        for field in fields
+        if field.check
     )
-    return _make_one_false(editor, message, (field.check for field in fields if field.check))
+    return _make_one_false(editor, message, rules)
 
 
 def _make_one_false(editor: Editor, message: Part, conditions: Iterator[Expr]) -> bool:
@@ -157,7 +168,8 @@ def _make_one_false(editor: Editor, message: Part, conditions: Iterator[Expr]) -
         change
         for condition in conditions
         for change in islice(solutions(condition, False, values), _MOST_TRIED)
-        if all(ref in found and scalars.fits(found[ref].type, it) for ref, it in change.items())
+        if change
+        and all(ref in found and scalars.fits(found[ref].type, it) for ref, it in change.items())
     ]
     for ref, value in editor.pick(changes).items() if changes else ():
         found[ref].set(value)
@@ -180,9 +192,16 @@ def _spoil(text: Part, bad: bytes) -> None:
     text.data = text.data + bad if text.prefix else text.data[: -len(bad)] + bad
 
 
+def _bad_sequences(text: Part) -> tuple[bytes, ...]:
+    assert isinstance(text.type, model.Text)
+    wide = {"utf-16": _BAD_UTF16, "utf-32": _BAD_UTF32}
+    return wide.get(text.type.encoding[: len("utf-16")], _BAD_UTF8)
+
+
 def _bad_utf8(editor: Editor) -> bool:
     if texts := editor.texts():
-        _spoil(editor.pick(texts), editor.pick(_BAD_UTF8))
+        text = editor.pick(texts)
+        _spoil(text, editor.pick(_bad_sequences(text)))
     return bool(texts)
 
 

@@ -2,11 +2,13 @@
 
 import struct
 from functools import cache
-from typing import Any
+from typing import Any, Literal, cast
 
 from hypothesis import strategies as st
 
+from tbus.codec.runtime import pack_text
 from tbus.codec.tree import encode_number
+from tbus.spec.schema.analysis import float_format
 from tbus.spec.schema.model import Bool, Bytes, Float, Int, Scalar, Text, VarInt
 
 LONGEST_USUAL = 12
@@ -26,9 +28,14 @@ def values_of(type_: Scalar, longest: int) -> st.SearchStrategy[Any]:
             return st.booleans()
         case Float(bits):
             # A packet with a NaN is not equal to itself.
-            return st.floats(width=32 if bits == 32 else 64, allow_nan=False)
+            return st.floats(width=cast(Literal[16, 32, 64], bits), allow_nan=False)
         case Text(encoding):
-            short: st.SearchStrategy[Any] = st.text(st.characters(codec=encoding), max_size=longest)
+            # Hypothesis takes seconds to list the characters of any codec but these two.
+            characters = st.characters(
+                codec="ascii" if encoding == "ascii" else "utf-8",
+                max_codepoint=0xFF if encoding == "latin-1" else None,
+            )
+            short: st.SearchStrategy[Any] = st.text(characters, max_size=longest)
             long: st.SearchStrategy[Any] = _AROUND_A_LONGER_LENGTH.map("t".__mul__)
         case Bytes():
             short, long = st.binary(max_size=longest), _AROUND_A_LONGER_LENGTH.map(bytes)
@@ -53,10 +60,10 @@ def encoded(type_: Scalar, value: Any) -> bytes:
             return encode_number(type_, value)
         case Bool(bits):
             return int(value).to_bytes(bits // 8)
-        case Float(bits, little):
-            return struct.pack(("<" if little else ">") + ("f" if bits == 32 else "d"), value)
+        case Float():
+            return struct.pack(float_format(type_), value)
         case Text(encoding):
-            return str.encode(value, encoding)
+            return pack_text(value, encoding, "text")
     return bytes(value)
 
 
@@ -66,4 +73,5 @@ def resized(type_: Bytes | Text, value: Any, size: int) -> Any:
         return value[:size].ljust(size, b"\0")
     text = value.encode(type_.encoding)[:size].decode(type_.encoding, "ignore")
     missing = 0 if type_.strip else size - len(text.encode(type_.encoding))
-    return text + "t" * (missing // len("t".encode(type_.encoding)))
+    letter = len("t".encode(type_.encoding)) - len("".encode(type_.encoding))  # without a mark
+    return text + "t" * (missing // letter)

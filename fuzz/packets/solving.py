@@ -7,8 +7,10 @@ for the lengths and conditions that schemas have. It may miss a solution, but gi
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tbus.spec.schema.analysis import fields_of
 from tbus.spec.schema.expressions import (
     COMPARISONS,
+    FALSE,
     LOGIC,
     Binary,
     Expr,
@@ -17,7 +19,9 @@ from tbus.spec.schema.expressions import (
     Unary,
     binary,
     evaluate,
+    negated,
 )
+from tbus.spec.schema.model import Case, Field, Switch
 
 Values = Mapping[Ref, Any]
 
@@ -33,11 +37,24 @@ def solutions(expr: Expr, result: Any, values: Values) -> Iterator[Values]:
 
 
 def is_one_of(expr: Expr, choices: tuple[Any, ...]) -> Expr:
-    """There must be at least one choice."""
-    if len(choices) == 1:
-        return binary("==", expr, Literal(choices[0]))
+    if len(choices) < 2:
+        return binary("==", expr, Literal(choices[0])) if choices else FALSE
     half = len(choices) // 2  # a chain of hundreds would be too deep to evaluate
     return binary("or", is_one_of(expr, choices[:half]), is_one_of(expr, choices[half:]))
+
+
+def is_taken(switch: Switch, case: Case) -> Expr:
+    if case.values:
+        return is_one_of(switch.on, case.values)
+    listed = tuple(value for each in switch.cases for value in each.values)
+    return negated(is_one_of(switch.on, listed))
+
+
+def is_refused(part: Field | Case) -> bool:
+    """Whether no valid packet has it, as with Construct's Error."""
+    if isinstance(part, Field) and part.check == FALSE:
+        return True
+    return any(field.when is None and is_refused(field) for field in fields_of(part.type))
 
 
 def _guesses(expr: Expr, result: Any, values: Values) -> Iterator[Values]:

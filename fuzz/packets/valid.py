@@ -18,11 +18,11 @@ from tbus.codec.runtime import InvalidPacket, MalformedPacket, fitted, terminate
 from tbus.codec.tree import Part, encode_number
 from tbus.spec.schema import model
 from tbus.spec.schema.analysis import bit_fields, bit_size, content, is_member, members
-from tbus.spec.schema.expressions import FALSE, ITEM, Expr, Literal, Path, binary, negated
+from tbus.spec.schema.expressions import FALSE, ITEM, MORE, Expr, Literal, Path, binary
 
 from . import scalars
 from .codec import Codec
-from .solving import is_one_of
+from .solving import is_refused, is_taken
 from .variables import DeadEnd, Variables
 
 Fields = Mapping[str, st.SearchStrategy[Any]]
@@ -119,18 +119,32 @@ class _Drawing:
             return replace(self, fields=own).of(record, path)
         if isinstance(record, model.Bits):
             return self._bits(record, path)
-        return _joined(self._field(field, path) for field in record.fields)
+        return _joined(self._fields(record.fields, path))
 
-    def _field(self, field: model.Field, path: Path) -> _Writer:
-        fixed = self._fixed(field)
-        if field.when:
-            wanted = fixed is not None and self.draw(st.booleans())
-            if not self.variables.decide(field.when, wanted):
-                return bytes
-        writer = self.of(field.type, (*path, field.name), fixed)
+    def _fields(self, fields: tuple[model.Field, ...], path: Path) -> Iterator[_Writer]:
+        has_ended = False  # an Optional was left out, and so are the ones after it
+        for field in fields:
+            fixed = self._fixed(field)
+            if field.when:
+                wanted = fixed is not None and not is_refused(field)
+                if field.when == MORE:
+                    wanted = wanted and (fixed is not _ANY or self._goes_on(field, fields))
+                    if has_ended := has_ended or not wanted:
+                        continue
+                elif not self.variables.decide(field.when, wanted and self.draw(st.booleans())):
+                    continue
+            yield self.of(field.type, (*path, field.name), fixed)
+            self._check(field)
+
+    def _goes_on(self, optional: model.Field, fields: tuple[model.Field, ...]) -> bool:
+        """One that is no member is always written, and so is one before a given value."""
+        later = fields[fields.index(optional) + 1 :]
+        is_needed = any(self._fixed(each) not in (_ANY, None) for each in later if is_member(each))
+        return is_needed or not is_member(optional) or self.draw(st.booleans())
+
+    def _check(self, field: model.Field) -> None:
         if field.check and not self.variables.require(field.check):
             raise DeadEnd
-        return writer
 
     def _bits(self, bits: model.Bits, path: Path) -> _Writer:
         parts = []
@@ -139,6 +153,7 @@ class _Drawing:
             if not _can_be(field.type, fixed := self._fixed(field)):
                 raise DeadEnd
             value = self._scalar(field.type, (*path, field.name), fixed)
+            self._check(field)
             parts.append((value, (1 << width) - 1, shift))
         word = model.Int(bit_size(bits), little=bits.little)
         return lambda: encode_number(word, sum((get() & mask) << at for get, mask, at in parts))
@@ -160,12 +175,10 @@ class _Drawing:
         return replace(self, variables=Variables(self.draw)).of(message.struct, ())
 
     def _switch(self, switch: model.Switch, path: Path, fixed: Any) -> _Writer:
-        listed = tuple(value for case in switch.cases for value in case.values)
-        unlisted = negated(is_one_of(switch.on, listed) if listed else FALSE)
         first = self.draw(st.integers(0, len(switch.cases) - 1))
         for case in switch.cases[first:] + switch.cases[:first]:
-            is_taken = is_one_of(switch.on, case.values) if case.values else unlisted
-            if _can_be(case.type, fixed) and self.variables.require(is_taken):
+            is_possible = _can_be(case.type, fixed) and not is_refused(case)
+            if is_possible and self.variables.require(is_taken(switch, case)):
                 return self.of(case.type, path, fixed)
         raise DeadEnd
 

@@ -12,11 +12,14 @@ from tbus.codec import MalformedPacket
 from tbus.codec.loading import load
 from tbus.codec.tree import dissect
 from tbus.fuzz.strategies import damaged_packets, packets
+from tbus.spec.loading import load_protocol
 from tbus.spec.protocol import Protocol
 from tbus.spec.protocols.retcp.protocol import retcp
 from tbus.spec.protocols.tbus.protocol import tbus
+from tbus.spec.schema.analysis import fixed_size
 from tests.codec.test_schemas import assert_same, parse
 from tests.fuzz.test_strategies import FIRST_FOUND
+from tests.random_schemas import random_protocol
 from tests.schemas import PROTOCOLS
 
 # Values that chance would never hit.
@@ -31,8 +34,15 @@ NEEDLES = Protocol(title="Needles", port=7999, packets=("Needles" / c.Struct(
     "chunk" / c.Switch(this.tag, {b"RIFF": c.Int8ub, b"data": c.Float32b}, default=c.Error),
     "numbers" / c.RepeatUntil(obj_ == 0xDEADBEEF, c.Int32ub),
 ),))
+FORBIDDEN = Protocol(title="Forbidden", port=7998, packets=("Forbidden" / c.Struct(
+    "head" / c.BitStruct("level" / c.OneOf(c.BitsInteger(15), [77, 999]), "old" / c.Flag),
+    c.If(this.head.old, c.Error),
+    "kind" / c.Int8ub,
+    "body" / c.Switch(this.kind, {0: c.Error, 1: c.PaddedString(6, "utf16")}, default=c.Int8ub),
+),))
 # fmt: on
-ALL = {**PROTOCOLS, "needles": NEEDLES}
+ALL = {**PROTOCOLS, "needles": NEEDLES, "forbidden": FORBIDDEN}
+ALL |= {each.variant: each for each in load_protocol("mqtt").variants}
 each_protocol = pytest.mark.parametrize("name", ALL)
 
 
@@ -61,7 +71,8 @@ def test_construct_reads_what_is_drawn(name):
         data = load(protocol).CODEC.encode(packet)
         parsed, end = parse(protocol, data)
         assert end == len(data) == dissect(protocol.schema, data).end
-        assert_same(protocol, packet, parsed)
+        if not protocol.inline:  # its classes are flatter than Construct's records
+            assert_same(protocol, packet, parsed)
 
 
 def kind_of(value):
@@ -82,6 +93,9 @@ def kind_of(value):
         ("branches", lambda it: it.extra is None, {False, True}),
         ("branches", lambda it: kind_of(it.id), {"int", "str"}),
         ("branches", lambda it: it.verb, {"get", "set"}),
+        ("trailing", lambda it: (it.reason is None) + (it.note is None), {0, 1, 2}),
+        ("trailing", lambda it: it.reason, {None, 1, 2, 200}),
+        ("forbidden", lambda it: it.head.level, {77, 999}),
         ("needles", lambda it: it.rare is None, {False, True}),
         ("needles", lambda it: it.tag, {b"RIFF", b"data"}),
         ("needles", lambda it: len(it.numbers) > 1, {False, True}),
@@ -96,13 +110,16 @@ def test_every_case_and_optional_field_is_reached(name, look, wanted):
 LENGTHS = {"length-off-by-one", "huge-length"}
 BODY = {"cut-body", "left-over-bytes"}
 APPLIES = {
-    "sensor": LENGTHS | BODY | {"reserved-bit", "reserved-type", "bad-utf8"},
+    "sensor": LENGTHS | {"cut-body", "reserved-bit", "reserved-type", "bad-utf8"},
     "choice": LENGTHS | BODY | {"over-long-varint", "bad-utf8"},
     "packed": LENGTHS | {"reserved-bit"},
     "rebuilt": LENGTHS | {"reserved-bit"},
     "strings": LENGTHS | {"bad-utf8"},
     "lists": LENGTHS | {"over-long-varint", "bad-utf8"},
     "branches": LENGTHS | {"conflicting-flags", "reserved-type", "bad-utf8"},
+    "trailing": LENGTHS | {"cut-body", "conflicting-flags", "bad-utf8"},
+    "forbidden": {"conflicting-flags", "reserved-type", "bad-utf8"},
+    "v311": BODY | {"conflicting-flags", "reserved-type", "reserved-bit"},
     "needles": LENGTHS | {"conflicting-flags", "reserved-type"},
 }
 
@@ -117,6 +134,27 @@ def test_codec_refuses_each_damage_that_applies(name):
     for each in found:
         with pytest.raises(MalformedPacket):
             load(protocol).CODEC.decode(each.data)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 60))]
+)
+def test_construct_agrees_on_a_random_schema(seed):
+    protocol = random_protocol(seed)
+    found = drawn(packets(protocol=protocol), 10)
+    for packet in found:
+        parsed, _ = parse(protocol, load(protocol).CODEC.encode(packet))
+        assert_same(protocol, packet, parsed)
+    if fixed_size(protocol.schema.messages[0].struct) == 1:
+        return  # any byte may be a valid packet
+    for each in drawn(damaged_packets(protocol=protocol, of=st.sampled_from(found)), 15):
+        with pytest.raises(MalformedPacket):
+            load(protocol).CODEC.decode(each.data)
+
+
+def test_optionals_before_a_given_one_are_present():
+    for each in drawn(packets(protocol=ALL["trailing"], note=st.just("n")), 5):
+        assert (each.reason is None, each.note) == (False, "n")
 
 
 def test_earlier_fields_follow_those_that_are_given():
