@@ -91,13 +91,14 @@ def _other(node: Any, site: Site) -> Type | None:
         return lower_type(node.subcon, site)
     is_rule_alone = is_rule(node) or isinstance(node, construct.Check) or node is construct.Error
     if is_rule_alone or optional(node) is not None:
-        return _holder("value" / node, site)
-    return _holder("value" / node.subcon, site) if isinstance(node, construct.RawCopy) else None
+        return _holder(node, "value" / node, site)
+    is_copy = isinstance(node, construct.RawCopy)
+    return _holder(node, "value" / node.subcon, site) if is_copy else None
 
 
-def _holder(part: Any, site: Site) -> Struct:
+def _holder(node: Any, part: Any, site: Site) -> Struct:
     """A record for one field, where Construct has no context of its own."""
-    name, inside = site.in_record()
+    name, inside = site.in_record(node)
     return Struct(name, lower_fields([part], replace(inside, reads=site.this.scope)))
 
 

@@ -14,7 +14,7 @@ from tbus.codec.compiler.messages import is_envelope
 from tbus.generators import rendering
 from tbus.spec.protocol import Protocol
 from tbus.spec.schema import analysis
-from tbus.spec.schema.analysis import length_field, members, walk
+from tbus.spec.schema.analysis import excluded_from, length_field, members, walk
 from tbus.spec.schema.model import Message, Record, Tagged, Type
 from tbus.spec.schema.names import pascal_case
 
@@ -97,6 +97,7 @@ def _rendered(
         "layer": layer,
         "prefix": prefix,
         "messages": messages,
+        "is_only_kind": not header.schema.frame.tag and excluded_from(messages[0]) is None,
         "records": [each for each in _records([*structs, *types.values()]) if each not in structs],
         "named_types": types,
         "envelopes": [] if layer else list(filter(_only_wraps, messages)),

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tbus.codec.compiler.function import Place, may_be_empty
 from tbus.spec.schema.analysis import bit_fields, bit_size, content, fixed_size, is_member, walk
-from tbus.spec.schema.expressions import FALSE, ITEM, TRUE, Expr, Literal, Ref, negated
+from tbus.spec.schema.expressions import FALSE, ITEM, MORE, TRUE, Expr, Literal, Ref, negated
 from tbus.spec.schema.model import (
     Aligned,
     AnyMessage,
@@ -120,8 +120,9 @@ class Decoder(Function):
             self._bits(record, owner, place)
             return
         for field in record.fields:
-            test = field.when and f"if ({self.spell(field.when)})"
-            with self.source.block(test) if test else nullcontext():
+            is_trailing = field.when == MORE
+            test = f"!{place.end}.empty()" if is_trailing else field.when and self.spell(field.when)
+            with self.source.block(f"if ({test})") if test else nullcontext():
                 self.field(field, owner, place)
 
     def field(self, field: Field, owner: Owner | None, outer: Place) -> None:
@@ -130,10 +131,13 @@ class Decoder(Function):
             value = self._or_local(field.type, None, place)
             self.read(field.type, value, place)
             self._judge(field, f"{value} != {literal(field.const)}", outer, fixed_size(field.type))
-            return
-        self.read(field.type, self._target(field, owner, place, bool(field.when)), place)
+        else:
+            self.read(field.type, self._target(field, owner, place, bool(field.when)), place)
+        self._check(field, outer, fixed_size(field.type))
+
+    def _check(self, field: Field, outer: Place, back: int | None) -> None:
         if field.check:
-            self._judge(field, self.spell(negated(field.check)), outer)
+            self._judge(field, self.spell(negated(field.check)), outer, back)
 
     def _target(self, field: Field, owner: Owner | None, place: Place, optional: bool) -> Target:
         if owner is None or not is_member(field):
@@ -146,7 +150,7 @@ class Decoder(Function):
     def _emplaced(self, call: str, place: Place) -> str:
         return self.source.declare("auto&", self.local(place, "Slot"), call)
 
-    def _judge(self, field: Field, is_broken: str, outer: Place, back: int | None = 0) -> None:
+    def _judge(self, field: Field, is_broken: str, outer: Place, back: int | None) -> None:
         if complaint := field.complaint:
             place = replace(outer, label=outer.prefix + complaint.field)
             self.source.when(is_broken, self._fail("BadValue", complaint.why, place, back))
@@ -162,12 +166,13 @@ class Decoder(Function):
                 value = f"({word} & 0x{mask:02X}) != 0"
             if owner and is_member(field):
                 self._assign(field.type, owner.member(field), place.of(field), value)
-                continue
-            self.remember(field.type, place.of(field), value)
+            else:
+                self.remember(field.type, place.of(field), value)
             if field.const is not None:
                 wanted = int(field.const) << shift & mask
                 test = "== 0" if field.const is True else f"!= 0x{wanted:02X}"
                 self._judge(field, f"({word} & 0x{mask:02X}) {test}", place, fixed_size(bits))
+            self._check(field, place, fixed_size(bits))
 
     def _length(self, amount: Expr, place: Place) -> str:
         if isinstance(amount, Literal) and 0 <= int(amount.value) < 2**63:

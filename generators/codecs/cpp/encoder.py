@@ -9,6 +9,7 @@ from tbus.spec.schema.analysis import bit_fields, bit_size, content, is_member, 
 from tbus.spec.schema.expressions import (
     FALSE,
     ITEM,
+    MORE,
     TRUE,
     Expr,
     Length,
@@ -127,8 +128,13 @@ class Encoder(Function):
         if isinstance(record, Bits):
             self._bits(record, owner, place)
         else:
+            last = None
             for field in record.fields:
-                self._field(field, owner, place)
+                if field.when == MORE:
+                    self._trailing(field, last, owner, place)
+                    last = field if is_member(field) else last
+                else:
+                    self._field(field, owner, place)
         del self._owners[place.path]
 
     def _value(self, field: Field, owner: Owner, place: Place) -> Value:
@@ -162,9 +168,22 @@ class Encoder(Function):
             self._refuse_if(differs, f"must be given exactly when: {in_words(field.when)}", place)
         with self.source.block(f"if ({test})") if test else nullcontext():
             self.write(field.type, self._value(field, owner, place), place)
-            if field.check and (complaint := field.complaint):
-                blamed = replace(outer, label=outer.prefix + complaint.field)
-                self._refuse_if(self.spell(negated(field.check)), complaint.refusal, blamed)
+            self._check(field, outer)
+
+    def _trailing(self, field: Field, last: Field | None, owner: Owner, outer: Place) -> None:
+        """`last` is the optional member before it. A field that is no member goes with that."""
+        place, deciding = outer.of(field), field if is_member(field) else last
+        with self.source.block(f"if ({owner.member(deciding)})") if deciding else nullcontext():
+            if last and is_member(field):
+                why = f"can be given only with {last.name}"
+                self._refuse_if(f"!{owner.member(last)}", why, place)
+            self.write(field.type, self._value(field, owner, place), place)
+            self._check(field, outer)
+
+    def _check(self, field: Field, outer: Place) -> None:
+        if field.check and (complaint := field.complaint):
+            blamed = replace(outer, label=outer.prefix + complaint.field)
+            self._refuse_if(self.spell(negated(field.check)), complaint.refusal, blamed)
 
     def _bits(self, bits: Bits, owner: Owner, place: Place) -> None:
         source, word = self.source, self.local(place, "Bits")
@@ -184,6 +203,7 @@ class Encoder(Function):
             elif field.const is None:
                 source.when(value, f"{word} |= 0x{1 << shift:02X};")
             self.remember(field.type, place.of(field), value)
+            self._check(field, place)
         whole = Int(bit_size(bits), little=bits.little)
         self._number(whole, f"static_cast<{value_type(whole)}>({word})", place)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import cached_property
 
 from tbus.codec.compiler.function import Place
 from tbus.spec.schema.analysis import members, value_type, variables
@@ -62,8 +62,12 @@ class Owner:
     value: str
     record: Record
 
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return member_names(self.record)
+
     def member(self, field: Field) -> str:
-        return f"{self.value}.{member_names(self.record)[field.name]}"
+        return f"{self.value}.{self._names[field.name]}"
 
     def is_optional(self, field: Field) -> bool:
         return any(each.optional for each in members(self.record) if each.name == field.name)
@@ -120,5 +124,5 @@ class Function:
                 tests = [switch.on]
             head = ["else"] if index else []
             if tests:
-                head.append(f"if ({self.spell(reduce(partial(binary, 'or'), tests))})")
+                head.append(f"if ({' || '.join(map(self.spell, tests))})")
             yield case, self.source.block(" ".join(head))

@@ -1,6 +1,7 @@
 """A schema's names as C++ identifiers. One that C++ or the codec has taken gets an underscore."""
 
 from collections.abc import Callable, Container, Iterable
+from itertools import chain, count
 
 from tbus.spec.schema.analysis import members
 from tbus.spec.schema.model import CodeTable, Record
@@ -67,9 +68,9 @@ def _distinct(
     names: Iterable[str], spell: Callable[[str], str], taken: Container[str]
 ) -> dict[str, str]:
     """Spelling drops underscores, so two names of the model can come out the same."""
-    chosen: dict[str, str] = {}
+    chosen: dict[str, str] = {}  # by the C++ name
     for name in names:
         wanted = spell(name)
-        candidates = (wanted, f"{wanted}_", *(f"{wanted}_{n + 2}" for n in range(len(chosen))))
-        chosen[name] = next(c for c in candidates if c not in taken and c not in chosen.values())
-    return chosen
+        candidates = chain((wanted, f"{wanted}_"), (f"{wanted}_{number}" for number in count(2)))
+        chosen[next(each for each in candidates if each not in taken and each not in chosen)] = name
+    return {name: spelled for spelled, name in chosen.items()}

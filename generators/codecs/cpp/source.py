@@ -5,18 +5,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _STRING = re.compile(r'"(?:\\.|[^"\\])*"')
+_VARIABLE = re.compile(r"(?<![.:\w])(\w+)( = )?")
 
 
 def reads(code: str, name: str) -> bool:
     """Whether the code does more with a variable than assign to it."""
-    return bool(re.search(rf"(?<![.:\w]){name}\b(?! = )", _STRING.sub("", code)))
+    return (name, "") in _uses(code)
+
+
+def _uses(code: str) -> set[tuple[str, str]]:
+    """Each name, with " = " where it is assigned to or declared."""
+    return set(_VARIABLE.findall(_STRING.sub("", code)))
 
 
 class Source:
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._depth = 0
-        self._declared: dict[str, int] = {}
+        self._declared: dict[int, str] = {}  # by line
 
     def __call__(self, *lines: str) -> None:
         self._lines += ("    " * self._depth + line for line in lines)
@@ -46,14 +52,17 @@ class Source:
 
     def declare(self, type_: str, name: str, value: str) -> str:
         """A variable that the rest of the function may or may not come to read."""
-        self._declared[name] = len(self._lines)
+        self._declared[len(self._lines)] = name
         self(f"{type_} {name} = {value};")
         return name
 
     def text(self) -> str:
         lines = self._lines.copy()
-        for name, at in self._declared.items():
-            is_assigned_through = "& " in lines[at] and f"{name} = " in "".join(lines[at + 1 :])
-            if not is_assigned_through and not reads("\n".join(lines[at + 1 :]), name):
-                lines[at] = re.sub(r"(?=\S)", "[[maybe_unused]] ", lines[at], count=1)
+        later: set[tuple[str, str]] = set()
+        for at, line in reversed(list(enumerate(lines))):
+            if name := self._declared.get(at):
+                is_assigned_through = f"& {name} = " in line and (name, " = ") in later
+                if not is_assigned_through and (name, "") not in later:
+                    lines[at] = re.sub(r"(?=\S)", "[[maybe_unused]] ", line, count=1)
+            later |= _uses(line)
         return "\n".join(lines)

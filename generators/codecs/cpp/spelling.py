@@ -31,7 +31,7 @@ def value_type(type_: Type, scope: str = "") -> str:
             width = max(8, 1 << (inner.bits - 1).bit_length())
             return f"std::{'' if inner.signed else 'u'}int{width}_t"
         case Float(bits):
-            return "float" if bits == 32 else "double"
+            return "double" if bits == 64 else "float"
         case List(item):
             each = item_type(item, scope)
             return "Bytes" if each == "std::uint8_t" else f"std::vector<{each}>"
@@ -90,7 +90,8 @@ def number_format(type_: Int | VarInt | Float) -> tuple[str, str]:
     is_little = type_.little and type_.bits > 8
     order, suffix = ("Order::LowFirst", "Le") if is_little else ("Order::HighFirst", "")
     if isinstance(type_, Float):
-        return f"Float{type_.bits}{suffix}", f"Floating<{value}, {order}>"
+        meaning = f"HalfFloating<{order}>" if type_.bits == 16 else f"Floating<{value}, {order}>"
+        return f"Float{type_.bits}{suffix}", meaning
     name = f"{'Int' if type_.signed else 'Uint'}{type_.bits}{suffix}"
     return name, f"Integer<{value}, {type_.bits // 8}, {order}>"
 

@@ -8,7 +8,12 @@ from tbus.codec.loading import load
 from tbus.codec.plain import to_plain
 from tbus.generators.codecs import cpp
 from tbus.generators.rendering import environment_for
+from tbus.generators.vectors.examples import examples
 from tests.generators.cpp.building import HERE, program, run
+
+
+def valid_packets(variant):
+    return [each.content for kind in variant.schema.messages for each in examples(variant, kind)]
 
 
 def _variants(protocols):
@@ -64,8 +69,10 @@ def assert_as_in_python(protocol, data, answer):
     except InvalidPacket:
         assert "refusal" in answer, context
         return
-    # Python does not keep the bits of every NaN.
-    assert answer["encoded"] == (data if "nan" in repr(packet) else encoded).hex(), context
+    ours = bytes.fromhex(answer["encoded"])
+    if "nan" in repr(packet):  # Python does not keep the bits of every NaN
+        ours = codec.encode(codec.decode(ours))
+    assert ours == encoded, context
 
 
 def _like(ours, theirs):

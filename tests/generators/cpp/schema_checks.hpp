@@ -1,4 +1,6 @@
 // What decoding cannot show: the encoder's refusals, the Framer, and the names that a user writes.
+#include <cmath>
+
 template <class Error, class Call>
 std::string thrown(Call call) {
     try {
@@ -9,9 +11,18 @@ std::string thrown(Call call) {
     return "";
 }
 
+template <class Kind, class Packet>
+Kind as(const Packet& packet) {
+    if constexpr (std::is_same_v<Kind, Packet>) {
+        return packet;
+    } else {
+        return std::get<Kind>(packet);
+    }
+}
+
 #define REFUSES(protocol, Type, change, words)                                             \
     {                                                                                      \
-        auto packet = std::get<protocol::wire::Type>(protocol::wire::decode(k##Type));     \
+        auto packet = as<protocol::wire::Type>(protocol::wire::decode(k##Type));           \
         change;                                                                            \
         const auto encode = [&] { protocol::wire::encode(packet); };                       \
         assert(thrown<protocol::InvalidArgument>(encode).find(words) != std::string::npos); \
@@ -35,6 +46,9 @@ inline void checkRefusals() {
     REFUSES(branches_codec, Branches, packet.version = 9, "version breaks the rule")
     REFUSES(branches_codec, Branches, packet.version = 2, "extra must be given exactly when")
     REFUSES(branches_codec, Branches, packet.verb = "put", "argument has no case")
+    REFUSES(trailing_codec, Trailing, packet.reason.reset(), "note can be given only with reason")
+    REFUSES(trailing_codec, Trailing, packet.reason = 3, "reason breaks the rule")
+    REFUSES(trailing_codec, Trailing, packet.half = 65520, "half is out of range")
     REFUSES(nested_codec, Box, packet.inner = nullptr, "inner must be given")
     REFUSES(nested_codec, Box, packet.inner = std::make_shared<nested_codec::wire::Packet>(packet),
             "inner may not be a BOX")
@@ -53,7 +67,20 @@ void checkFramer(const probe::Bytes& packet) {
     }
 }
 
+// Every boundary between two 16-bit floats up to the smallest normal ones, and some after that.
+inline void checkRounding() {
+    using Half = trailing_codec::detail::Float16;
+    for (std::uint64_t bits = 0; bits < 0x7BFF; bits += bits < 0x410 ? 1 : 31) {
+        const float low = Half::fromBits(bits), middle = (low + Half::fromBits(bits + 1)) / 2;
+        assert(Half::toBits(low, "") == bits && Half::toBits(-low, "") == (bits | 0x8000));
+        assert(Half::toBits(std::nextafter(middle, 0.f), "") == bits);
+        assert(Half::toBits(middle, "") == bits + bits % 2);
+        assert(Half::toBits(std::nextafter(middle, 1e9f), "") == bits + 1);
+    }
+}
+
 inline void checks() {
+    checkRounding();
     checkRefusals();
     sensor_codec::wire::Readings readings;
     readings.body.values = {21500, -4};

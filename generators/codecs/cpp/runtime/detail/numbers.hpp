@@ -64,6 +64,46 @@ struct Floating {
     }
 };
 
+// IEEE 754's 16-bit format, held in a float: a sign, 5 bits of exponent and 10 of fraction.
+template <Order ByteOrder>
+struct HalfFloating {
+    using Value = float;
+    using Single = Floating<float, ByteOrder>;
+    static constexpr bool kIsVarint = false;
+    static constexpr unsigned kSize = 2;
+    static constexpr Order kOrder = ByteOrder;
+    static constexpr std::uint64_t kInfinity = 0x7C00, kSingleInfinity = 0x7F800000;
+    static constexpr std::uint64_t kBiasGap = 127 - 15;
+
+    static Value fromBits(std::uint64_t bits) {
+        const std::uint64_t sign = (bits & 0x8000) << 16, rest = bits & 0x7FFF;
+        if (rest >= kInfinity) return Single::fromBits(sign | kSingleInfinity | rest << 13);
+        if (rest >= 0x400) return Single::fromBits(sign | ((rest << 13) + (kBiasGap << 23)));
+        const float subnormal = static_cast<float>(rest) * 0x1p-24f;
+        return sign ? -subnormal : subnormal;
+    }
+
+    // Rounds to the nearest, and a tie to the even one.
+    static std::uint64_t toBits(Value value, const char* field) {
+        const std::uint64_t single = Single::toBits(value, field);
+        const std::uint64_t sign = single >> 16 & 0x8000, rest = single & 0x7FFFFFFF;
+        if (rest >= kSingleInfinity) {
+            const std::uint64_t fraction = rest >> 13 & 0x3FF;
+            const bool isLostNan = rest > kSingleInfinity && fraction == 0;
+            return sign | kInfinity | (isLostNan ? 0x200 : fraction);
+        }
+        const std::uint64_t exponent = rest >> 23;
+        if (exponent < kBiasGap - 10) return sign;
+        const bool isNormal = exponent > kBiasGap;
+        const std::uint64_t wide = isNormal ? rest - (kBiasGap << 23) : (rest & 0x7FFFFF) | 0x800000;
+        const std::uint64_t dropped = isNormal ? 13 : 14 + kBiasGap - exponent;
+        const std::uint64_t belowHalf = (std::uint64_t{1} << (dropped - 1)) - 1;
+        const std::uint64_t bits = (wide + belowHalf + (wide >> dropped & 1)) >> dropped;
+        if (bits >= kInfinity) invalid(field, "is out of range");
+        return sign | bits;
+    }
+};
+
 enum class Forms { Any, ShortestOnly };
 
 // Seven bits in each byte, whose top bit says that another follows. A signed `Number` is mapped to

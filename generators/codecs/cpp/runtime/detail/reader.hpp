@@ -89,7 +89,7 @@ public:
     }
 
     std::string text(Encoding encoding, const char* field) {
-        std::optional<std::string> value = converted(view(), encoding, Encoding::Utf8);
+        std::optional<std::string> value = toUtf8(view(), encoding);
         if (!value) fail(Fault::BadText, "text that is not in its encoding", field);
         at_ = end_;
         return std::move(*value);

@@ -4,15 +4,35 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
 
 namespace protocol_name::detail {
 
-enum class Encoding { Utf8, Ascii, Latin1, Utf16Le, Utf16Be };
+// Those other than UTF-8. Utf16 and Utf32 may begin with a byte order mark, and are little-endian
+// without one. They are written little-endian, with the mark unless the text is empty.
+enum class Encoding { Ascii, Latin1, Utf16, Utf16Le, Utf16Be, Utf32, Utf32Le, Utf32Be };
+
+// The code units of an encoding.
+struct Units {
+    explicit Units(Encoding encoding)
+        : size(encoding >= Encoding::Utf32 ? 4 : encoding >= Encoding::Utf16 ? 2 : 1),
+          isLittle(encoding != Encoding::Utf16Be && encoding != Encoding::Utf32Be),
+          hasMark(encoding == Encoding::Utf16 || encoding == Encoding::Utf32),
+          highest(encoding == Encoding::Ascii ? 0x7F : size == 1 ? 0xFF : 0x10FFFF) {}
+
+    unsigned shift(unsigned index) const { return 8 * (isLittle ? index : size - 1 - index); }
+
+    unsigned size;
+    bool isLittle;
+    bool hasMark;
+    std::uint32_t highest;  // of the characters that it can carry
+};
 
 inline constexpr std::uint32_t kNoCharacter = 0xFFFFFFFF;
+inline constexpr std::uint32_t kByteOrderMark = 0xFEFF;
 
 inline bool isSurrogate(std::uint32_t point) { return point >= 0xD800 && point <= 0xDFFF; }
 
@@ -33,17 +53,19 @@ inline std::uint32_t nextUtf8(std::string_view text, std::size_t& at) {
     return isLegal ? point : kNoCharacter;
 }
 
-inline std::uint32_t nextUtf16(std::string_view text, std::size_t& at, bool isLittle) {
+inline std::uint32_t nextCharacter(std::string_view text, std::size_t& at, const Units& units) {
     const auto unit = [&]() -> std::uint32_t {
-        if (text.size() - at < 2) return kNoCharacter;
-        const std::uint32_t first = static_cast<unsigned char>(text[at++]);
-        const std::uint32_t second = static_cast<unsigned char>(text[at++]);
-        return isLittle ? second << 8 | first : first << 8 | second;
+        if (text.size() - at < units.size) return kNoCharacter;
+        std::uint32_t value = 0;
+        for (unsigned i = 0; i < units.size; ++i) {
+            value |= std::uint32_t{static_cast<unsigned char>(text[at++])} << units.shift(i);
+        }
+        return value;
     };
     const std::uint32_t high = unit();
-    if (!isSurrogate(high)) return high;
+    if (!isSurrogate(high)) return high <= units.highest ? high : kNoCharacter;
     const std::uint32_t low = unit();
-    if (high >= 0xDC00 || low < 0xDC00 || low > 0xDFFF) return kNoCharacter;
+    if (units.size != 2 || high >= 0xDC00 || low < 0xDC00 || low > 0xDFFF) return kNoCharacter;
     return 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00);
 }
 
@@ -71,35 +93,45 @@ inline void appendUtf8(std::string& text, std::uint32_t point) {
     while (trailing-- > 0) text += static_cast<char>(0x80 | (point >> 6 * trailing & 0x3F));
 }
 
-inline void appendUtf16(std::string& text, std::uint32_t point, bool isLittle) {
-    if (point >= 0x10000) {
-        appendUtf16(text, 0xD800 + ((point - 0x10000) >> 10), isLittle);
+inline void appendCharacter(std::string& text, std::uint32_t point, const Units& units) {
+    if (units.size == 2 && point >= 0x10000) {
+        appendCharacter(text, 0xD800 + ((point - 0x10000) >> 10), units);
         point = 0xDC00 + (point & 0x3FF);
     }
-    text += static_cast<char>(isLittle ? point : point >> 8);
-    text += static_cast<char>(isLittle ? point >> 8 : point);
+    for (unsigned i = 0; i < units.size; ++i) text += static_cast<char>(point >> units.shift(i));
 }
 
-// Empty if the text is not in `from`, or holds a character that `to` does not have.
-inline std::optional<std::string> converted(std::string_view text, Encoding from, Encoding to) {
-    const auto isWide = [](Encoding each) { return each >= Encoding::Utf16Le; };
-    const auto either = [&](Encoding each) { return from == each || to == each; };
-    const std::uint32_t highest = either(Encoding::Ascii)    ? 0x7F
-                                  : either(Encoding::Latin1) ? 0xFF
-                                                             : 0x10FFFF;
+// Takes the byte order from a mark at the start. Returns the size of the mark, or 0.
+inline std::size_t readMark(std::string_view text, Units& units) {
+    for (const bool isLittle : {false, true}) {
+        units.isLittle = isLittle;
+        std::size_t at = 0;
+        if (nextCharacter(text, at, units) == kByteOrderMark) return at;
+    }
+    return 0;
+}
+
+// Gives nothing if the text is not in that encoding.
+inline std::optional<std::string> toUtf8(std::string_view text, Encoding from) {
+    Units units(from);
     std::string result;
+    for (std::size_t at = units.hasMark ? readMark(text, units) : 0; at < text.size();) {
+        const std::uint32_t point = nextCharacter(text, at, units);
+        if (point == kNoCharacter) return std::nullopt;
+        appendUtf8(result, point);
+    }
+    return result;
+}
+
+// Gives nothing if the text is not UTF-8, or holds a character that the encoding does not have.
+inline std::optional<std::string> fromUtf8(std::string_view text, Encoding to) {
+    const Units units(to);
+    std::string result;
+    if (units.hasMark && !text.empty()) appendCharacter(result, kByteOrderMark, units);
     for (std::size_t at = 0; at < text.size();) {
-        const std::uint32_t point = from == Encoding::Utf8 ? nextUtf8(text, at)
-                                    : isWide(from) ? nextUtf16(text, at, from == Encoding::Utf16Le)
-                                                   : static_cast<unsigned char>(text[at++]);
-        if (point > highest) return std::nullopt;
-        if (to == Encoding::Utf8) {
-            appendUtf8(result, point);
-        } else if (isWide(to)) {
-            appendUtf16(result, point, to == Encoding::Utf16Le);
-        } else {
-            result += static_cast<char>(point);
-        }
+        const std::uint32_t point = nextUtf8(text, at);
+        if (point > units.highest) return std::nullopt;
+        appendCharacter(result, point, units);
     }
     return result;
 }

@@ -11,7 +11,7 @@
 namespace protocol_name::detail {
 
 inline std::string encodedText(std::string_view value, Encoding encoding, const char* field) {
-    std::optional<std::string> encoded = converted(value, Encoding::Utf8, encoding);
+    std::optional<std::string> encoded = fromUtf8(value, encoding);
     if (!encoded) invalid(field, "is not valid UTF-8, or does not fit its encoding");
     return std::move(*encoded);
 }

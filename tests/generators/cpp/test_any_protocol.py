@@ -1,0 +1,42 @@
+"""The C++ codec agrees with the Python one on MQTT, on a user's file and on random schemas."""
+
+import pytest
+
+from tbus.spec.loading import load_protocol
+from tests import schemas
+from tests.generators.cpp.building import ADDRESS, HERE
+from tests.generators.cpp.probing import ask, assert_as_in_python, valid_packets
+from tests.random_schemas import random_protocol
+
+
+def check_agreement(protocols, samples_of, *flags):
+    for variant in (variant for each in protocols for variant in each.variants):
+        valid = samples_of(variant)
+        inputs = [*valid, *schemas.damaged(variant, valid)]
+        answers = ask(protocols, variant, inputs, *flags)
+        assert all("encoded" in answer for answer in answers[: len(valid)]), variant.title
+        for data, answer in zip(inputs, answers, strict=True):
+            assert_as_in_python(variant, data, answer)
+
+
+def test_both_versions_of_mqtt_and_both_sides_of_a_file():
+    check_agreement((load_protocol("mqtt"), load_protocol(HERE / "linux.py")), valid_packets)
+
+
+def test_a_few_random_schemas():
+    check_agreement(tuple(map(random_protocol, range(5))), schemas.samples)
+
+
+@pytest.mark.slow
+def test_mqtt_and_a_file_when_optimized_and_under_sanitizers():
+    """Some warnings come only from the optimizer."""
+    for flags in ("-O2",), ADDRESS:
+        protocols = load_protocol("mqtt"), load_protocol(HERE / "linux.py")
+        check_agreement(protocols, valid_packets, *flags)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", [5, 30, 55])
+def test_many_random_schemas_under_sanitizers(first):
+    protocols = tuple(map(random_protocol, range(first, first + 25)))
+    check_agreement(protocols, schemas.samples, *ADDRESS)
