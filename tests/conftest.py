@@ -4,7 +4,10 @@ import os
 import shutil
 import tempfile
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.shared_files import CHECKOUT, unavailable
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(
@@ -24,6 +27,19 @@ settings.load_profile("quick")
 # Session stores lie here by default, also those of the programs that tests start.
 os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="tbus-state-")
 atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def public_captures():
+    """Other people's captures, which a clone is without."""
+    if not (folder := CHECKOUT.parent / "shared/captures/public").exists():
+        unavailable("../shared/captures/public is missing")
+    return folder
+
+
+def pytest_itemcollected(item):
+    if "public_captures" in item.fixturenames:
+        item.add_marker("public_captures")
 
 
 def pytest_collection_modifyitems(items):

@@ -1,4 +1,4 @@
-"""What tests read: the vectors, and the public captures in `../shared`, which a clone lacks."""
+"""What many tests need: the checkout, its vectors, and a way to say that something is missing."""
 
 import json
 import os
@@ -7,19 +7,12 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-SHARED = CHECKOUT.parent / "shared"
 
 
 def unavailable(reason):
     """Skip the running test, except in CI, where everything must be there."""
     give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
     give_up(reason)
-
-
-def shared_file(name):
-    if not (SHARED / name).exists():
-        unavailable(f"../shared/{name} is missing")
-    return SHARED / name
 
 
 def read_vectors(kind):

@@ -16,7 +16,7 @@ import pytest
 
 from tbus.conformance.transport.spawn import free_port
 from tests.conformance.running import BIN
-from tests.shared_files import CHECKOUT, shared_file
+from tests.shared_files import CHECKOUT
 from tests.spark.pipeline import analyzed, read_tables, run_stages
 from tests.spark.standalone import bare_python, home_of, standalone
 from tests.spark.streams.scene import Scene
@@ -50,8 +50,8 @@ def run_on_terminal(*words, cwd):
         return process.wait(), process.stdout.read().decode(), shown.decode()
 
 
-def test_a_pile_of_captures_on_embedded_spark(night, tmp_path):
-    public = shared_file("captures/public")
+def test_a_pile_of_captures_on_embedded_spark(night, public_captures, tmp_path):
+    public = public_captures
     code, out, terminal = run_on_terminal(
         *("tbus-analyze", night[0], public, "--out", "result", "--temp-dir", "spill"),
         *("--split-size", "100k", "--fail-on-violation"),

@@ -10,7 +10,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.shared_files import shared_file, unavailable
+from tests.shared_files import unavailable
 from tests.spark.capture import builders as build
 from tests.spark.capture.pipeline import UNSPLIT, read
 
@@ -53,8 +53,8 @@ def assert_same_segments(path, split_size):
 
 
 @pytest.fixture(scope="module")
-def public():
-    table = shared_file("captures/public/expected.tsv")
+def public(public_captures):
+    table = public_captures / "expected.tsv"
     rows = csv.DictReader(table.read_text().splitlines(), delimiter="\t")
     return {str(table.parent / row["file"]): [int(row[name]) for name in COUNTS] for row in rows}
 
@@ -92,8 +92,8 @@ def test_public_captures_together_give_one_result_at_any_split_size(public):
         "zeek-tcp-http-with-padding.pcap",
     ],
 )
-def test_segments_of_a_public_capture_equal_tsharks(name):
-    assert_same_segments(shared_file(f"captures/public/{name}"), 4000)
+def test_segments_of_a_public_capture_equal_tsharks(name, public_captures):
+    assert_same_segments(public_captures / name, 4000)
 
 
 def test_clocks_sections_and_frame_numbers_equal_tsharks(write):

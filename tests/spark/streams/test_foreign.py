@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.shared_files import shared_file
 from tests.spark.pipeline import analyzed
 from tests.spark.streams.scene import BATCH_ROWS, assert_row, message
 
@@ -61,8 +60,8 @@ def test_server_that_speaks_first_is_foreign(scene):
     assert_row(result.summary["not_tbus"], connections=1)
 
 
-def test_real_mqtt_is_not_tbus():
-    result = analyzed(shared_file("captures/public/zeek-mqtt.pcap"), ports=[1883])
+def test_real_mqtt_is_not_tbus(public_captures):
+    result = analyzed(public_captures / "zeek-mqtt.pcap", ports=[1883])
     assert_no_tbus(result)
     assert_row(result.summary["not_tbus"], kind="MQTT", connections=2)
 
