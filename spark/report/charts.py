@@ -63,7 +63,8 @@ class TimeAxis:
         self._start = datetime.fromisoformat(series["start"]).astimezone(UTC)
         self._bin = timedelta(milliseconds=series["bin_ms"])
         self._span, self._zone = self._bin * bins, zone
-        self.edges = np.linspace(*dates.date2num([self._start, self._start + self._span]), bins + 1)
+        first, last = dates.date2num([self._start, self._start + self._span])
+        self.edges = np.linspace(first, last, bins + 1)
 
     def label(self, index: int) -> str:
         time = (self._start + index * self._bin).astimezone(self._zone)

@@ -1,6 +1,6 @@
 """tbus-analyze, as a file to give to spark-submit."""
 
-from ..cli import main
+from tbus.spark.cli import main
 
 if __name__ == "__main__":
     main()
