@@ -54,11 +54,15 @@ SECONDS ?= 600
 fuzz: .venv/base
 	$(BIN)/tbus-fuzz --spawn '$(BIN)/tbus-broker --port {port}' --seconds $(SECONDS) --out build/fuzz
 
+# make fuzz-parsers [PROTOCOLS=yours.py] chooses the C++ codecs.
+fuzz-parsers: PROTOCOLS ?= tbus mqtt tests/generators/cpp/linux.py
 fuzz-parsers: .venv/dev
 	@$(PIP_INSTALL) atheris
 	$(BIN)/python -m tests.fuzz.coverage_guided.python_parsers codec -max_total_time=$(SECONDS)
 	$(BIN)/python -m tests.fuzz.coverage_guided.python_parsers broker -max_total_time=$(SECONDS)
-	$(BIN)/python -m tests.fuzz.coverage_guided.cpp_codec -max_total_time=$(SECONDS)
+	for each in $(PROTOCOLS); do \
+		$(BIN)/python -m tests.fuzz.coverage_guided.cpp_codec $$each -max_total_time=$(SECONDS) || exit; \
+	done
 
 bench: .venv/dev
 	@sh .ci/system-packages nats-server:nats-server
