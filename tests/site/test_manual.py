@@ -13,7 +13,9 @@ import pytest
 
 from tbus.conformance.engine import selection
 from tbus.conformance.suites.tbus.broker_suite import BROKER_SUITE
+from tbus.generators.rendering import sources
 from tbus.spec import Dialect, load_dialect
+from tests.generators.cpp.building import program, run
 from tests.shared_files import CHECKOUT
 from tests.site.blocks import DOCS, PAGES, blocks_of
 from tests.site.shell import Shell
@@ -106,7 +108,15 @@ def compare_with_the_default_dialect(shell, block):
     assert shown == detected
 
 
+def run_with_the_cpp_codec(shell, block):
+    """A comment after a `cout` is what it prints."""
+    files = sources(shell.home / "include", "include/") | {"main.cpp": block.text}
+    printed = run(program(files, ["main.cpp"]))
+    assert printed.splitlines() == re.findall(r"cout.*  // (.*)", block.text)
+
+
 CHECKS = {
+    ("generate.md", "cpp", "#include"): run_with_the_cpp_codec,
     ("check-in-ci.md", "yaml", "name: conformance"): run_workflow_step,
     ("check-in-ci.md", "text", "MESH"): read_known_failures,
     ("dialects.md", "toml", "version"): compare_with_the_default_dialect,
@@ -118,7 +128,9 @@ def install_the_python_client(shell):
     shell.run("tbus-gen python --out client && pip install ./client")
 
 
-def write_a_dialect(shell):
+def write_a_dialect_and_the_schema(shell):
+    blocks = blocks_of(DOCS / "manual/generate.md")
+    (shell.home / "sensor.py").write_text(next(b.text for b in blocks if "PACKET =" in b.text))
     (shell.home / "dialect.toml").write_text('byte_order = "little"\n')
 
 
@@ -137,7 +149,7 @@ BEFORE = {
     "check-a-client.md": install_the_python_client,
     "cpp-client.md": write_the_cpp_sample,
     "fuzz.md": store_a_finding,
-    "generate.md": write_a_dialect,
+    "generate.md": write_a_dialect_and_the_schema,
 }
 
 

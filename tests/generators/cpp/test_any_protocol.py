@@ -24,7 +24,7 @@ def test_both_versions_of_mqtt_and_both_sides_of_a_file():
 
 
 def test_a_few_random_schemas():
-    check_agreement(tuple(map(random_protocol, range(5))), schemas.samples)
+    check_agreement(tuple(map(random_protocol, range(3))), schemas.samples)
 
 
 @pytest.mark.slow
@@ -36,7 +36,7 @@ def test_mqtt_and_a_file_when_optimized_and_under_sanitizers():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", [5, 30, 55])
+@pytest.mark.parametrize("first", [3, 28, 53])
 def test_many_random_schemas_under_sanitizers(first):
     protocols = tuple(map(random_protocol, range(first, first + 25)))
     check_agreement(protocols, schemas.samples, *ADDRESS)
