@@ -1,6 +1,7 @@
 """All that the engine needs to know about a protocol."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import Any, Generic, TypeVar
 
 from tbus.conformance.engine.target import Target
@@ -14,7 +15,7 @@ T = TypeVar("T", bound=Target)
 
 class Adapter(ABC, Generic[T, S]):
     server_noun = "server"  # what the protocol's users call one
-    crash_rule: str  # for a crash that no check of the oracle came before
+    crash_rule = ""  # for a crash that no check of the oracle came before
     shoulds: frozenset[str] = frozenset()  # the rules whose breach is only a warning
 
     @abstractmethod
@@ -24,6 +25,18 @@ class Adapter(ABC, Generic[T, S]):
     @abstractmethod
     async def is_alive(self, target: T) -> bool:
         """Whether it still answers a new connection."""
+
+    async def seems_alive(self, target: T, short_wait: float) -> bool:
+        """The same with less patience, while a failure is being shrunk."""
+        return await self.is_alive(target)
+
+    def diagnose(self, target: T, outage: Failure[S]) -> Failure[S]:
+        """Say more exactly how the server has stopped serving."""
+        return outage
+
+    def signature(self, failure: Failure[S]) -> Hashable:
+        """What tells apart two faults that have the same rule and the same check."""
+        return None
 
     @abstractmethod
     def to_json(self, script: S) -> dict[str, Any]: ...

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Generic
 
+from tbus.common.cli import Exit
+from tbus.common.errors import CannotDo
 from tbus.conformance.transport.spawn import DidNotStart
 
 from .adapter import T
@@ -40,6 +42,28 @@ class BaseCampaign(ABC, Generic[T, S]):
     @property
     def activity(self) -> str:
         return self.triage.activity or "searching"
+
+    @property
+    def longest_history(self) -> float:
+        """Seconds of scripts after which a server of our own is restarted."""
+        return _LONGEST_HISTORY
+
+    def exit_code(self) -> Exit:
+        """After `run`. Raises CannotDo if having no finding says nothing about the server."""
+        noun = self.runner.adapter.server_noun
+        if self.log.findings:
+            return Exit.AT_FAULT
+        if self.ending == INTERRUPTED:
+            raise CannotDo("the campaign was interrupted")
+        if self.ending:
+            raise CannotDo(self.ending)
+        if how := self.triage.unexplained:
+            raise CannotDo(
+                f"the {noun} stopped answering ({how}), and no script makes that happen again"
+            )
+        if not self.scripts:
+            raise CannotDo(f"no script could be played to its end: the {noun} is full, or too slow")
+        return Exit.FINE
 
     @abstractmethod
     async def search(self) -> None:
@@ -85,7 +109,7 @@ class BaseCampaign(ABC, Generic[T, S]):
 
     async def keep_history_short(self, script: S) -> None:
         runner = self.runner
-        if runner.history_seconds > _LONGEST_HISTORY:
+        if runner.history_seconds > self.longest_history:
             # The last script may have crashed the server, and a restart would hide that.
             assert runner.last
             last = replace(runner.last, violation=None)

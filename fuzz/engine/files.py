@@ -10,7 +10,7 @@ from tbus.common.textfile import read_lines
 from tbus.common.version import VERSION
 from tbus.conformance.reports.files import replacing
 from tbus.conformance.reports.pcap import write_traces
-from tbus.conformance.transport.trace import Event
+from tbus.conformance.transport.trace import Event, EventKind
 
 from .findings import Finding
 
@@ -25,24 +25,25 @@ _EVENTS = 200
 def save_finding(finding: Finding[Any], out: Path, seed: int, **details: object) -> None:
     """Write its file and its capture. `details` are the keys that a protocol adds."""
     failure, play = finding.failure, finding.failure.play
+    noun = finding.server_noun
     events = play.trace.events[: play.trace.verdict_at]
     document = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "toolkit_version": VERSION,
-        "rule": finding.rule,
+        **({"rule": finding.rule} if finding.rule else {}),
         "check": failure.check,
         "expected": failure.expected,
         "observed": failure.observed,
         "story": play.story,
-        "broker": failure.server,
+        noun: failure.server,
         "seed": seed,
         **({"flaky": finding.why_flaky} if finding.why_flaky else {}),
-        **({"broker_stderr": failure.stderr} if failure.stderr else {}),
+        **({f"{noun}_stderr": failure.stderr} if failure.stderr else {}),
         **details,
-        "waived": sorted(play.waived),
+        **({"waived": sorted(play.waived)} if finding.rule else {}),
         "script": finding.script_json,
-        "exchange": [_event(each) for each in events[-_EVENTS:]],
+        "exchange": [_event(each, noun) for each in events[-_EVENTS:]],
     }
     folder = "flaky" if finding.why_flaky else "warnings" if finding.is_warning else "findings"
     finding.path = out / folder / f"{finding.name}.json"
@@ -53,9 +54,10 @@ def save_finding(finding: Finding[Any], out: Path, seed: int, **details: object)
         raise CannotDo(f"cannot write into {out}: {error.strerror}") from None
 
 
-def _event(event: Event) -> str:
+def _event(event: Event, noun: str) -> str:
     rest = f"... ({len(event.data)} bytes)" if len(event.data) > _EXACT_BYTES else ""
-    return f"{event.connection.name} {event.what} {event.data[:_EXACT_BYTES].hex()}{rest}".rstrip()
+    what = f"{noun}-closed" if event.what is EventKind.SERVER_CLOSED else event.what
+    return f"{event.connection.name} {what} {event.data[:_EXACT_BYTES].hex()}{rest}".rstrip()
 
 
 def write_json(path: Path, document: dict[str, Any]) -> None:

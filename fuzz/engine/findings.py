@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic
@@ -22,6 +22,7 @@ class Finding(Generic[S]):
     failure: Failure[S]
     script_json: dict[str, Any]
     found_after: float  # seconds into the campaign
+    server_noun: str
     why_flaky: str = ""  # empty if it is confirmed
     is_warning: bool = False  # it breaks only a SHOULD, and does not change the exit code
     path: Path | None = None
@@ -29,7 +30,7 @@ class Finding(Generic[S]):
     @property
     def name(self) -> str:
         digest = hashlib.sha256(json.dumps(self.script_json).encode()).hexdigest()
-        return f"{self.rule}-{self.failure.check}-{digest[:8]}"
+        return "-".join(filter(None, (self.rule, self.failure.check, digest[:8])))
 
 
 @dataclass
@@ -45,7 +46,7 @@ class FindingLog(Generic[S]):
     duplicates: int = 0
     # SHOULD rules whose breach has been examined. Scripts no longer stop at a breach of one.
     waived: frozenset[str] = frozenset()
-    _examined: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    _examined: Counter[Hashable] = field(default_factory=Counter)
 
     def is_worth_examining(self, failure: Failure[S]) -> bool:
         is_new = self._examined[self._kind(failure)] < _MOST_EXAMINED
@@ -60,8 +61,10 @@ class FindingLog(Generic[S]):
 
     def has(self, failure: Failure[S], *, is_minimal: bool, why_flaky: str = "") -> bool:
         known = self.findings + self.warnings + self.flaky * bool(why_flaky)
+        signature = self.adapter.signature
         kind = self.adapter.rule_of(failure, is_minimal=is_minimal), failure.check
-        is_known = any((each.rule, each.failure.check) == kind for each in known)
+        alike = (each.failure for each in known if (each.rule, each.failure.check) == kind)
+        is_known = any(signature(each) == signature(failure) for each in alike)
         self.duplicates += is_known
         return is_known
 
@@ -76,6 +79,7 @@ class FindingLog(Generic[S]):
             failure=failure,
             script_json=self.adapter.to_json(failure.play.script),
             found_after=time.monotonic() - self.began,
+            server_noun=self.adapter.server_noun,
             why_flaky=why_flaky,
             is_warning=is_should and not self.strict,
         )
@@ -87,6 +91,6 @@ class FindingLog(Generic[S]):
         rule = self.adapter.rule_of(failure, is_minimal=False)
         return rule in self.adapter.shoulds and failure.check != DIFFERENCE
 
-    def _kind(self, failure: Failure[S]) -> tuple[str, ...]:
+    def _kind(self, failure: Failure[S]) -> Hashable:
         rule = self.adapter.rule_of(failure, is_minimal=False)
-        return rule, failure.check, *failure.play.script.workloads
+        return rule, failure.check, self.adapter.signature(failure), *failure.play.script.workloads

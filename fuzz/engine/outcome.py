@@ -9,8 +9,9 @@ from tbus.conformance.transport.trace import Trace
 
 from .script import S
 
-# Two values of `Failure.check` that no oracle gives.
+# Values of `Failure.check` that no oracle gives.
 CRASH = "crash"
+HANG = "hang"  # only for an adapter that tells it from a crash
 DIFFERENCE = "difference"
 
 
@@ -75,3 +76,8 @@ class Failure(Generic[S]):
     is_silence: bool = False  # a reply did not come, which only a full wait can prove
     has_exited: bool = False
     stderr: str = ""
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether the server has stopped serving."""
+        return self.check in (CRASH, HANG)

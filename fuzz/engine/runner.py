@@ -52,6 +52,7 @@ class Runner(Generic[T, S]):
         mode = replace(self.mode, short_wait=short_wait, compares=len(self.targets) > 1)
         if short_wait is None or script.before:
             mode = replace(mode, budget=math.inf)
+        hurry = short_wait if checks_alive else None
         self.history += [*script.before, replace(script, before=())]
         try:
             for target in self.targets:
@@ -60,7 +61,7 @@ class Runner(Generic[T, S]):
                 self.last = await play(target, script, self.coverage, mode)
                 results.append(self.last)
                 self.history[-1:] = [replace(self.last.script, before=())]
-                if failure := await self.failure_of(target, self.last, checks_alive):
+                if failure := await self.failure_of(target, self.last, checks_alive, hurry):
                     return failure
                 if not self.last.is_complete:
                     return None
@@ -92,10 +93,10 @@ class Runner(Generic[T, S]):
             await launcher.stop()
 
     async def failure_of(
-        self, target: T, played: PlayResult[S], checks_alive: bool
+        self, target: T, played: PlayResult[S], checks_alive: bool, short_wait: float | None = None
     ) -> Failure[S] | None:
         violation = played.violation
-        if (violation or checks_alive) and not await self.adapter.is_alive(target):
+        if (violation or checks_alive) and not await self._is_alive(target, short_wait):
             return await self._crash(target, played)
         if violation is None:
             return None
@@ -109,6 +110,11 @@ class Runner(Generic[T, S]):
             server=_name_of(target),
         )
 
+    async def _is_alive(self, target: T, short_wait: float | None) -> bool:
+        if short_wait is None:
+            return await self.adapter.is_alive(target)
+        return await self.adapter.seems_alive(target, short_wait)
+
     async def _crash(self, target: T, played: PlayResult[S]) -> Failure[S]:
         failure = Failure(
             rule=played.violation.rule if played.violation else self.adapter.crash_rule,
@@ -119,7 +125,7 @@ class Runner(Generic[T, S]):
             server=_name_of(target),
         )
         if target.launcher is None:
-            raise ServerGone(failure)
+            raise ServerGone(self.adapter.diagnose(target, failure))
         self._has_crashed = True
         for server in target.launcher.servers:
             await server.ended(within=0.5)  # its sockets close before it is gone
@@ -127,7 +133,7 @@ class Runner(Generic[T, S]):
             failure.has_exited = server.ending is not None
             await server.stop()
             failure.stderr = server.stderr
-        return failure
+        return self.adapter.diagnose(target, failure)
 
     def _difference(self, one: PlayResult[S], other: PlayResult[S]) -> Failure[S] | None:
         for ours, theirs in zip(one.observations, other.observations, strict=False):

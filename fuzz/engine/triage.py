@@ -15,7 +15,7 @@ from typing import Generic
 
 from .adapter import T
 from .findings import FindingLog
-from .outcome import CRASH, Failure
+from .outcome import Failure
 from .runner import Runner
 from .script import S
 
@@ -45,7 +45,8 @@ class Triage(Generic[T, S]):
     async def examine(self, script: S, failure: Failure[S]) -> None:
         """`script` is as it was planned, and `failure` holds as much of it as was played."""
         if self.log.is_worth_examining(failure):
-            self.current, self.activity = failure, f"examining a failure of {failure.rule}"
+            what = f"a failure of {failure.rule}" if failure.rule else f"a {failure.check}"
+            self.current, self.activity = failure, f"examining {what}"
             await self._examine(script, failure)
             self.current, self.activity = None, ""
         elif script.is_workload:
@@ -56,7 +57,7 @@ class Triage(Generic[T, S]):
         # It must get as far again, even if the campaign's time is up or the machine is busier.
         runner.mode = replace(runner.mode, budget=runner.mode.budget + 2 * failure.play.seconds)
         # A workload may fail in another round next time, and leaves the server in an unknown state.
-        needs_fresh = runner.can_restart and (script.is_workload or failure.check == CRASH)
+        needs_fresh = runner.can_restart and (script.is_workload or failure.is_outage)
         whole = script if script.is_workload else failure.play.script
         is_minimal, candidates = False, [whole]
         if not needs_fresh:
@@ -102,7 +103,7 @@ class Triage(Generic[T, S]):
             confirmed = failure  # it has exited twice, even if it does so only with short waits
         if confirmed is None:
             return self._slow_down()
-        if not self.log.findings and confirmed.check != CRASH:
+        if not self.log.findings and not confirmed.is_outage:
             for target in runner.targets:
                 await runner.adapter.before_first_finding(target)
         self.log.add(confirmed, is_minimal=is_minimal)
@@ -110,7 +111,7 @@ class Triage(Generic[T, S]):
     def _give_up(self, failure: Failure[S]) -> None:
         self.log.count_examined(failure)
         self.log.add(failure, is_minimal=False, why_flaky="it did not happen again")
-        if failure.check == CRASH:
+        if failure.is_outage:
             self.unexplained = failure.observed
 
     def _slow_down(self) -> None:
@@ -125,7 +126,7 @@ class Triage(Generic[T, S]):
         if is_fresh:
             await runner.restart()
         for _ in range(1 if failure.is_silence or script.before else _REPLAYS):
-            again = await runner.run(script, short_wait, checks_alive=failure.check == CRASH)
+            again = await runner.run(script, short_wait, checks_alive=failure.is_outage)
             # Full waits, or a fresh server, may show the same fault at another check.
             if again and (again.check == failure.check or short_wait is None or is_fresh):
                 # What the earlier tries did may be part of the cause.
@@ -143,12 +144,12 @@ class Triage(Generic[T, S]):
 
         async def retry(script: S) -> S | None:
             assert self.current
-            check = self.current.check
+            check, is_outage = self.current.check, self.current.is_outage
             # A reply has to stay away twice, or a stall of this machine would mislead the shrinker.
             for _ in range(2 if self.current.is_silence and not is_fresh else 1):
                 if is_fresh:
                     await runner.restart()
-                again = await runner.run(script, self.short_wait, checks_alive=check == CRASH)
+                again = await runner.run(script, self.short_wait, checks_alive=is_outage)
                 if again is None or again.check != check:
                     return None
             self.current = again

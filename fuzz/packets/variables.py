@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from hypothesis import strategies as st
-
 from tbus.spec.schema.expressions import (
     Expr,
     Literal,
@@ -35,8 +33,9 @@ class DeadEnd(Exception):
 
 
 class Variables:
-    def __init__(self, draw: st.DrawFn) -> None:
-        self._draw = draw
+    def __init__(self, below: Callable[[int], int]) -> None:
+        """`below` gives a number from 0 up to a limit, to choose among solutions."""
+        self._below = below
         # A field in a list has a value for each item, so each value gets a Ref of its own.
         self._latest: dict[Ref, Expr] = {}
         self._values: dict[Ref, Any] = {}
@@ -70,7 +69,7 @@ class Variables:
             allowed = (each for each in tried if self._allows(each, condition))
             if not (changes := list(islice(allowed, _MOST_OFFERED))):
                 return False
-            self._values.update(changes[self._draw(st.integers(0, len(changes) - 1))])
+            self._values.update(changes[self._below(len(changes))])
         self._decisions.append(condition)
         return True
 

@@ -1,6 +1,5 @@
 """The two things that tbus-fuzz does: a campaign, and a replay."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
@@ -18,9 +17,9 @@ from tbus.conformance.suites.tbus.probes.timing import measure_pace
 from tbus.conformance.suites.tbus.settings import TBusSettings
 from tbus.spec.protocols.tbus.rules import Profile
 
-from ..engine.campaign import INTERRUPTED
 from ..engine.findings import Finding, FindingLog
 from ..engine.outcome import PlayMode
+from ..engine.printing import run_with_progress
 from ..engine.runner import Runner, ServerGone
 from . import finding_file, report
 from .adapter import TBusAdapter, TBusRunner, look_for_wildcard_subscriber
@@ -89,26 +88,9 @@ async def run_campaign(brokers: list[TBusSettings], seconds: float, seed: int, o
 
     async with open_runner(brokers) as runner:
         campaign = await prepare(runner, first, seconds, seed, keep)
-        progress = asyncio.create_task(report.show_progress(campaign))
-        try:
-            await campaign.run()
-        finally:
-            progress.cancel()
-            await asyncio.wait([progress])
+        await run_with_progress(campaign, lambda: report.progress(campaign))
     report.summarise(campaign, out, seed, first)
-    if campaign.log.findings:
-        return Exit.AT_FAULT
-    if campaign.ending == INTERRUPTED:
-        raise CannotDo("the campaign was interrupted")
-    if campaign.ending:
-        raise CannotDo(campaign.ending)
-    if how := campaign.triage.unexplained:
-        raise CannotDo(
-            f"the broker stopped answering ({how}), and no script makes that happen again"
-        )
-    if not campaign.scripts:
-        raise CannotDo("no script could be played to its end: the broker is full, or too slow")
-    return Exit.FINE
+    return campaign.exit_code()
 
 
 async def replay(brokers: list[TBusSettings], stored: finding_file.Stored) -> Exit:

@@ -1,12 +1,6 @@
 """What a campaign shows: live progress, each finding, and the summary."""
 
-import asyncio
-import sys
 from pathlib import Path
-
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
 
 from tbus.common.text import printable
 from tbus.common.version import VERSION
@@ -20,11 +14,11 @@ from tbus.spec.protocols.tbus.lifecycles import LIFECYCLES
 from ..engine.files import write_json
 from ..engine.findings import Finding
 from ..engine.outcome import Failure
+from ..engine.printing import outcome_rows, show_ending, show_rows
 from .campaign import Campaign
 from .script import Script
 
 FORMAT_VERSION = 1
-_STDERR_LINES = 8
 _MUSTS = {each.id for each in RULES.values() if each.level is Level.MUST and each.role == "broker"}
 _TRANSITIONS = {
     (lifecycle.name, state, row.event)
@@ -46,24 +40,8 @@ def _rate(campaign: Campaign) -> float:
     return campaign.runner.coverage.steps / max(campaign.elapsed, 0.001)
 
 
-async def show_progress(campaign: Campaign) -> None:
-    """Until it is cancelled, and only on a terminal."""
-    if not sys.stderr.isatty():
-        return
-    with Live(
-        console=Console(stderr=True),
-        transient=True,
-        auto_refresh=False,
-        redirect_stdout=sys.stdout.isatty(),
-    ) as live:
-        while True:
-            text = (
-                f"{campaign.elapsed:.0f}/{campaign.seconds:g} s, {_rate(campaign):.0f} steps/s, "
-                f"{_reached(campaign)}\n"
-                f"{wording.counted(len(campaign.log.findings), 'finding')}, {campaign.activity}"
-            )
-            live.update(Text(text, "dim"), refresh=True)
-            await asyncio.sleep(0.25)
+def progress(campaign: Campaign) -> str:
+    return f"{_rate(campaign):.0f} steps/s, {_reached(campaign)}"
 
 
 def show_failure(heading: str, rule: str, failure: Failure[Script], *more: tuple[str, str]) -> None:
@@ -72,14 +50,9 @@ def show_failure(heading: str, rule: str, failure: Failure[Script], *more: tuple
     if earlier := len(failure.play.script.before):
         rows.append(("First", f"{wording.counted(earlier, 'earlier script')}, also in the file"))
     rows += [("Script" * (n == 1), f"{n}. {line}") for n, line in enumerate(failure.play.story, 1)]
-    rows += [("Expected", failure.expected), ("Got", failure.observed), ("Broker", failure.server)]
-    stderr = failure.stderr.splitlines()[-_STDERR_LINES:]
-    rows += [("Stderr" * (n == 0), line) for n, line in enumerate(stderr)]
+    rows += outcome_rows(failure, "Broker")
     rows.append(("Page", wording.where_to_read(TBUS, text)))
-    print(heading)
-    for label, line in (*rows, *more):
-        print(f"  {label:<10}{printable(line, 2000)}")
-    print(flush=True)
+    show_rows(heading, [*rows, *more])
 
 
 def show_finding(finding: Finding[Script], replay: str) -> None:
@@ -130,10 +103,7 @@ def summarise(campaign: Campaign, out: Path, seed: int, settings: TBusSettings) 
             "ended_early": campaign.ending,
         },
     )
-    for each in log.flaky:
-        print(printable(f"Flaky, because {each.why_flaky}: {each.path}"))
-    if campaign.ending:
-        print(printable(f"Ended early: {campaign.ending}."))
+    show_ending(campaign)
     deepest = max((n for name, n in coverage.depths.items() if name.startswith("cycle")), default=0)
     print(
         f"{coverage.steps} steps in {campaign.elapsed:.0f} s with --seed {seed} reached "

@@ -85,7 +85,7 @@ def test_crash_is_shrunk_confirmed_and_saved(tmp_path):
     saved = json.loads(path.read_text())
     assert path.name.startswith("ECHO-1-crash-")
     assert saved["script"] == {"steps": ["close", "close"]}
-    assert (saved["observed"], saved["broker_stderr"]) == (
+    assert (saved["observed"], saved["server_stderr"]) == (
         "it exited with status 70",
         "double free",
     )
