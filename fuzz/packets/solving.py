@@ -82,6 +82,8 @@ def _operands(op: str, result: Any, left: Any, right: Any) -> Iterator[tuple[Any
     """Pairs that might give the result, where the two sides are now `left` and `right`."""
     if op in LOGIC:
         yield result, result
+    elif op == ("==" if result else "!="):
+        yield from ((right, right), (left, left))
     elif op in COMPARISONS:
         yield from ((each, right) for each in _near(right))
         yield from ((left, each) for each in _near(left))

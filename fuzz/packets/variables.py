@@ -10,6 +10,7 @@ from itertools import chain, islice
 from typing import Any
 
 from tbus.spec.schema.expressions import (
+    Binary,
     Expr,
     Literal,
     Path,
@@ -41,6 +42,7 @@ class Variables:
         self._values: dict[Ref, Any] = {}
         self._fits: dict[Ref, Callable[[Any], bool]] = {}
         self._decisions: list[Expr] = []
+        self._settled: set[Expr] = set()  # what a decision has fixed to one value
 
     def add(self, path: Path, value: Value, fits: Callable[[Any], bool]) -> Callable[[], Any]:
         """A field's value, which may change to any that `fits`. Call the result for the last."""
@@ -65,12 +67,17 @@ class Variables:
         """Make it hold from now on, or say that it cannot."""
         condition = self._resolved(condition)
         if not evaluate(condition, self._values):
+            if self._settled.issuperset(leaves(condition)):
+                return False
             tried = islice(self._changes(condition), _MOST_TRIED)
             allowed = (each for each in tried if self._allows(each, condition))
             if not (changes := list(islice(allowed, _MOST_OFFERED))):
                 return False
             self._values.update(changes[self._below(len(changes))])
         self._decisions.append(condition)
+        match condition:
+            case Binary("==", Ref() as ref, Literal()):
+                self._settled.add(ref)
         return True
 
     def decide(self, condition: Expr, wanted: bool) -> bool:
