@@ -1,16 +1,14 @@
 """Bytes as the records that `tbus-decode` prints."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from copy import copy
-from enum import Enum
 from typing import Any
 
 from tbus.spec.protocol import Protocol, Sender
 
 from ..conversation import Conversation
 from ..loading import load
-from ..plain import to_plain
+from ..plain import printed
 from ..runtime import MalformedPacket
 
 _CARRIED = "carried"  # the key for the packets in a frame
@@ -62,40 +60,14 @@ def _records(conversation: Conversation, data: bytes, sender: Sender) -> Iterato
     try:
         while (start := at) < len(data):
             variant, packet, at = conversation.decode_at(data, start, sender)
-            yield _parsed(variant, data, start, at) if variant.source else _record(variant, packet)
+            yield _record(variant, packet, data, start, at)
     except MalformedPacket as error:
         yield Malformed(malformed=error.why, offset=error.offset, field=error.field)
 
 
-def _record(protocol: Protocol, packet: Any) -> dict[str, Any]:
+def _record(protocol: Protocol, packet: Any, data: bytes, start: int, end: int) -> Any:
+    record = printed(protocol, packet, data, start, end)
     for (message, member), inner in protocol.carries.items():
         if message == packet.NAME:
-            return Carrier(to_plain(packet), carried=Reader(inner).read(getattr(packet, member)))
-    return to_plain(packet)
-
-
-def _parsed(protocol: Protocol, data: bytes, start: int, end: int) -> Any:
-    """A user knows their schema by what Construct makes of it, computed values and all."""
-    try:
-        return _as_json(protocol.packets[0].parse(data[start:end]))
-    except (
-        Exception
-    ) as error:  # such as a Computed that divides by zero, or one of the user's hooks
-        why = " ".join(f"Construct raises {type(error).__name__}: {error}".split())
-        raise MalformedPacket(why, "", start) from None
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, Enum):
-        return value.name
-    if isinstance(value, bytes):
-        return value.hex()
-    if isinstance(value, float) and not math.isfinite(value):  # JSON has no such numbers
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    if hasattr(value, "_asdict") and isinstance(value, tuple):
-        value = value._asdict()
-    if isinstance(value, Mapping):
-        return {name: _as_json(each) for name, each in dict.items(value) if name[:1] != "_"}  # type: ignore[arg-type]
-    if isinstance(value, list | tuple):
-        return [_as_json(each) for each in value]
-    return value if value is None or isinstance(value, int | float | str) else str(value)
+            return Carrier(record, carried=Reader(inner).read(getattr(packet, member)))
+    return record

@@ -9,7 +9,7 @@ from tbus.spec.protocol import Protocol
 from tbus.spec.schema import model
 from tbus.spec.schema.analysis import is_member, tag_field
 
-from .wording import plural, prefix_title
+from .wording import field_title, inner_title, plural, prefix_title, value_words
 
 
 class Line(NamedTuple):
@@ -44,13 +44,18 @@ class _Annotator:
             elif isinstance(part.type, model.List):
                 yield from self._lines(inner, f"{title}[{index}]", depth + 1)
             elif inner.field:
-                name = "Reserved" if inner.field.hidden else inner.field.title
-                yield from self._lines(inner, f"{title}.{name}".removeprefix("."), depth)
+                name = inner_title(title, inner.field, self._protocol)
+                yield from self._lines(inner, name, depth, title if inner.field.inline else None)
             else:
                 yield from self._lines(inner, title, depth)
 
-    def _lines(self, part: Part, title: str, depth: int) -> Iterator[Line]:
-        """Its prefix, its content and its trailer. Text shares one line with its length."""
+    def _lines(
+        self, part: Part, title: str, depth: int, outer: str | None = None
+    ) -> Iterator[Line]:
+        """Its prefix, its content and its trailer. Text shares one line with its length.
+
+        The fields of an inline part are named as those of the `outer` one are.
+        """
         carried = self._protocol.carries.get((self._message, part.name))
         is_value = isinstance(part.type, model.Scalar | model.Bits) and not (part.parts or carried)
         if part.prefix and not (is_value and isinstance(part.type, model.Text)):
@@ -64,8 +69,7 @@ class _Annotator:
         elif carried and part.data:
             yield from annotated(carried, part.data, depth + 1)
         elif not is_value:
-            is_inline = part.field and part.field.inline
-            yield from self.inside(part, title.rpartition(".")[0] if is_inline else title, depth)
+            yield from self.inside(part, title if outer is None else outer, depth)
         elif content := part.length() * isinstance(part.type, model.Text) + part.data:
             yield Line(content, *self._explained(part, title), depth)
         if part.trailer:
@@ -80,14 +84,14 @@ class _Annotator:
             return title, self._meaning(part.field, part.type, part.value)
         words: list[str] = []
         for field in part.type.fields if part.type.name else reversed(part.type.fields):
-            value = part.value[field.name]
+            value, name = part.value[field.name], field_title(field, self._protocol)
             if self._is_tag(field):
-                title = f"{field.title} and flags"
+                title = f"{name} and flags"
                 words.insert(0, self._message)
             elif isinstance(value, bool):
-                words += [field.title] * (value and is_member(field))
+                words += [name] * (value and is_member(field))
             elif is_member(field) or field.rebuild:
-                words.append(f"{field.title} {self._meaning(field, field.type, value)}")
+                words.append(f"{name} {self._meaning(field, field.type, value)}")
         return title, ", ".join(words) or "no flag set"
 
     def _is_tag(self, field: model.Field | None) -> bool:
@@ -99,7 +103,7 @@ class _Annotator:
         if self._is_tag(field):
             return f"{value} {self._message}"
         if isinstance(type_, model.Int | model.VarInt) and type_.codes:
-            return f"{value} {type_.codes.name_of(value) or ''}".rstrip()
+            return value_words(value, type_)
         if isinstance(value, bytes):
             return f"the bytes {ascii(value)[1:]}"
         return json.dumps(value, ensure_ascii=False)

@@ -1,5 +1,6 @@
 """A packet's layout, eight bits wide. It is HTML, so that its text keeps its size on a phone."""
 
+import re
 from collections.abc import Iterator
 from html import escape
 from itertools import groupby
@@ -8,11 +9,12 @@ from typing import NamedTuple
 from tbus.spec.protocol import Protocol
 from tbus.spec.schema import model
 from tbus.spec.schema.analysis import bit_fields, bit_size, content, fixed_size
-from tbus.spec.schema.expressions import in_words
 
 from .wording import (
     case_words,
+    expression_words,
     extent_words,
+    field_title,
     prefix_title,
     repeat_words,
     size_words,
@@ -47,8 +49,9 @@ class _Layout:
     def fields(self, fields: tuple[model.Field, ...], depth: int) -> Iterator[str]:
         for field in fields:
             if not isinstance(field.type, model.Nothing | model.Computed):
-                notes = (f"if {in_words(field.when)}",) if field.when else ()
-                title = "Reserved" if field.hidden else field.title
+                when = field.when and expression_words(field.when, self._protocol)
+                notes = (f"if {when}",) if when else ()
+                title = field_title(field, self._protocol)
                 yield from self._rows(
                     field.type, _Slot(title, depth, field, "", notes, bool(notes))
                 )
@@ -61,7 +64,8 @@ class _Layout:
                 yield from self._rows(inner, slot._replace(size="that many"))
             case model.Sized(_, inner):
                 is_fixed = fixed_size(type_) is not None
-                size, words = size_words(type_) if is_fixed else "varies", extent_words(type_)
+                size = size_words(type_) if is_fixed else "varies"
+                words = extent_words(type_, self._protocol)
                 notes = slot.notes if words == size else (words, *slot.notes)
                 yield from self._rows(inner, slot._replace(size=size, notes=notes))
             case model.Struct() | model.Bits():
@@ -69,7 +73,7 @@ class _Layout:
                 if not is_inline:
                     yield _caption(slot)
                 if isinstance(type_, model.Bits):
-                    yield from _bytes_of_bits(type_)
+                    yield from _bytes_of_bits(type_, self._protocol)
                 else:
                     yield from self.fields(type_.fields, slot.depth if is_inline else inside)
             case model.List(model.AnyMessage(), model.ToEnd()):
@@ -77,12 +81,17 @@ class _Layout:
             case model.List(item, repeat):
                 if isinstance(repeat, model.Prefixed):
                     yield self._prefix(repeat, slot, is_count=True)
-                yield _caption(slot, repeat_words(type_))
-                yield from self._rows(item, _Slot("Item", inside))
+                yield _caption(slot, repeat_words(type_, self._protocol))
+                yield from self._rows(
+                    item, _Slot("item" if self._protocol.source else "Item", inside)
+                )
+            case model.Switch(on, ()):
+                detail = f"depends on {expression_words(on, self._protocol)}"
+                yield _row(slot, detail, size_words(type_), "long")
             case model.Switch(_, cases):
                 yield _caption(slot, "one of these")
                 for case in cases:
-                    notes = (case_words(type_, case),)
+                    notes = (case_words(type_, case, self._protocol),)
                     yield from self._rows(
                         case.type,
                         _Slot(f"{slot.title} ({case.name})", inside, None, "", notes, True),
@@ -104,7 +113,7 @@ class _Layout:
     def _detail(self, type_: model.Type, slot: _Slot) -> str:
         field = slot.field
         if field and field.const is not None:
-            return f"{type_name(type_, self._protocol)}, always {value_words(field.const)}"
+            return f"{type_name(type_, self._protocol)}, always {value_words(field.const, type_)}"
         if field and field.hidden:
             return "padding"
         if not isinstance(content(type_), model.Bytes):
@@ -117,7 +126,7 @@ def _row(slot: _Slot, detail: str, size: str, style: str) -> str:
     classes = " ".join(filter(None, ("field", style, "optional" * slot.is_optional)))
     return (
         f'<small>{slot.size or size}</small><p class="{classes}" style="--depth:{slot.depth}">'
-        f"<b>{slot.title}</b> <span>{escape(', '.join([detail, *slot.notes]))}</span></p>"
+        f"<b>{escape(slot.title)}</b> <span>{escape(', '.join([detail, *slot.notes]))}</span></p>"
     )
 
 
@@ -125,11 +134,11 @@ def _caption(slot: _Slot, *details: str) -> str:
     """It stands above the rows of a record, a list or a choice, which are indented."""
     return (
         f'<small>{slot.size}</small><p class="caption" style="--depth:{slot.depth}">'
-        f"<b>{slot.title}</b> <span>{escape(', '.join([*details, *slot.notes]))}</span></p>"
+        f"<b>{escape(slot.title)}</b> <span>{escape(', '.join([*details, *slot.notes]))}</span></p>"
     )
 
 
-def _bytes_of_bits(bits: model.Bits) -> Iterator[str]:
+def _bytes_of_bits(bits: model.Bits, protocol: Protocol) -> Iterator[str]:
     """A row for each byte, in wire order. A field that crosses bytes is shown in each."""
     owners = {
         shift + bit: (field, bit)
@@ -140,7 +149,8 @@ def _bytes_of_bits(bits: model.Bits) -> Iterator[str]:
     for start in starts if bits.little else reversed(starts):
         numbers = range(start + 7, start - 1, -1)
         cells = [f"<u>{number}</u>" for number in numbers]
-        for label, group in groupby(map(owners.__getitem__, numbers), lambda at: _label(at[0])):
+        owned = map(owners.__getitem__, numbers)
+        for label, group in groupby(owned, lambda at: _label(at[0], protocol)):
             run = list(group)
             values = "".join(f"<span>{_bit_value(*each)}</span>" for each in run)
             style = "flag-part" if run[0][0].const is None and label != "Reserved" else "head-part"
@@ -150,10 +160,13 @@ def _bytes_of_bits(bits: model.Bits) -> Iterator[str]:
         yield f"<small>1 byte</small><header>{''.join(cells)}</header>"
 
 
-def _label(field: model.Field) -> str:
+def _label(field: model.Field, protocol: Protocol) -> str:
     if field.hidden or (field.const == 0 and not field.label):
         return "Reserved"
-    title = "<wbr>".join(word.capitalize() for word in field.name.split("_"))
+    if protocol.source:
+        title = re.sub("[_.]", r"\g<0><wbr>", escape(field_title(field, protocol)))
+    else:
+        title = "<wbr>".join(word.capitalize() for word in field.name.split("_"))
     return f"{title} = {field.const:d}" if isinstance(field.const, int) else title
 
 

@@ -5,13 +5,35 @@ from dataclasses import replace
 
 from tbus.spec.protocol import Protocol
 from tbus.spec.schema import model
-from tbus.spec.schema.analysis import fixed_size
-from tbus.spec.schema.expressions import Literal, in_words
+from tbus.spec.schema.analysis import content, fixed_size
+from tbus.spec.schema.expressions import ITEM, MORE, Expr, Length, Literal, Ref, in_words, spell
 from tbus.spec.schema.names import pascal_case
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def field_title(field: model.Field, protocol: Protocol) -> str:
+    """The user's own name for it, if the schema is theirs."""
+    if field.hidden and not (protocol.source and field.label):
+        return "Reserved"
+    return " ".join((field.label or field.name).split()) if protocol.source else field.title
+
+
+def inner_title(outer: str, field: model.Field, protocol: Protocol) -> str:
+    """Such as "Body.Name"."""
+    return f"{outer}.{field_title(field, protocol)}" if outer else field_title(field, protocol)
+
+
+def expression_words(expr: Expr, protocol: Protocol) -> str:
+    def leaf(part: Literal | Ref | Length) -> str:
+        if isinstance(part, Literal):
+            return ascii(part.value)
+        name = "the item" if part.path[-1] == ITEM else part.path[-1]
+        return f"the length of {name}" if isinstance(part, Length) else name
+
+    return spell(expr, leaf, {"int": "{}"}) if protocol.source and expr != MORE else in_words(expr)
 
 
 def prefix_title(prefix: model.Prefixed, title: str, is_count: bool) -> str:
@@ -63,16 +85,16 @@ def size_words(type_: model.Type) -> str:
         return plural(size, "byte")
     if isinstance(type_, model.VarInt):
         return f"1-{type_.max_bytes} bytes"
-    return "varies" if isinstance(type_, model.AnyMessage) else "the rest"
+    return "varies" if isinstance(type_, model.AnyMessage | model.Switch) else "the rest"
 
 
-def extent_words(sized: model.Sized) -> str:
+def extent_words(sized: model.Sized, protocol: Protocol) -> str:
     """Where a field ends that does not begin with its length."""
     match sized.extent:
         case model.Given(Literal(int(size))):
             words = plural(size, "byte")
         case model.Given(amount):
-            words = f"as many bytes as {in_words(amount)}"
+            words = f"as many bytes as {expression_words(amount, protocol)}"
         case model.Terminated(terminator):
             return f"ended by {terminator.hex(' ')}"
         case model.Aligned(modulus):
@@ -84,21 +106,21 @@ def extent_words(sized: model.Sized) -> str:
     return f"{words}, padded" if is_padded or is_stripped else words
 
 
-def repeat_words(list_: model.List) -> str:
+def repeat_words(list_: model.List, protocol: Protocol) -> str:
     match list_.repeat:
         case model.Given(Literal(int(count))):
             return plural(count, "item")
         case model.Given(amount):
-            return f"as many items as {in_words(amount)}"
+            return f"as many items as {expression_words(amount, protocol)}"
         case model.Until(last):
-            return f"items until {in_words(last)} holds, that item included"
+            return f"items until {expression_words(last, protocol)} holds, that item included"
         case model.Prefixed():
             return "that many items"
     return "items up to the end"
 
 
-def case_words(switch: model.Switch, case: model.Case) -> str:
-    on = in_words(switch.on)
+def case_words(switch: model.Switch, case: model.Case, protocol: Protocol) -> str:
+    on = expression_words(switch.on, protocol)
     if not case.values:
         return "otherwise"
     if switch.on.type == "bool":
@@ -106,5 +128,19 @@ def case_words(switch: model.Switch, case: model.Case) -> str:
     return f"if {on} is {' or '.join(map(ascii, case.values))}"
 
 
-def value_words(value: object) -> str:
+def case_title(switch: model.Switch, case: model.Case, protocol: Protocol) -> str:
+    """Its name, unless that only repeats a number or says "then"."""
+    if switch.on.type == "bool":
+        return case_words(switch, replace(case, values=(bool(case.values),)), protocol)
+    if case.values and (case.name.startswith("case") or switch.on.type == "bytes"):
+        return case_words(switch, case, protocol).removeprefix("if ")
+    return case.name
+
+
+def value_words(value: object, type_: model.Type) -> str:
+    """A number comes with its name, if it has one."""
+    if isinstance(inner := content(type_), model.Int | model.VarInt) and inner.codes:
+        for code in inner.codes.codes:
+            if code.value == value:
+                return f"{value} {code.label or code.name}"
     return value.hex(" ") if isinstance(value, bytes) else ascii(value)

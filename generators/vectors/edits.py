@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from operator import itemgetter
 
+from tbus.codec.loading import load
 from tbus.codec.runtime import InvalidPacket
 from tbus.codec.tree import Part, dissect, encode_number, over_long_varint
+from tbus.fuzz.packets.damage import damaged
 from tbus.spec.protocol import Protocol
 from tbus.spec.schema import model
 from tbus.spec.schema.analysis import bit_fields, bit_size, excluded_from, tag_field
@@ -21,6 +24,17 @@ Named = tuple[str, bytes]
 Edit = Callable[[Part], None]
 _MOST_UNKNOWN_TAGS = 4
 _VARINT_BOUNDARIES = (127, 128, 16383, 16384)
+_ONE_BYTE_LETTERS = ("utf-8", "ascii", "latin-1")
+# The kinds of the fuzzer's damage that no edit here does, and their names among the vectors.
+_DAMAGE = {
+    "unfinished": "unfinished",
+    "length-off-by-one": "length-off-by-one",
+    "huge-length": "huge-length",
+    "reserved-type": "no-such-case",
+    "conflicting-flags": "broken-check",
+    "reserved-bit": "wrong-bit-in-a-constant",
+    "bad-utf8": "bad-text",
+}
 
 
 def edited(protocol: Protocol, packet: bytes) -> Iterator[Named]:
@@ -54,6 +68,15 @@ def edited(protocol: Protocol, packet: bytes) -> Iterator[Named]:
                 yield f"in-a-{message.name.lower()}", outer.encode()
 
 
+def damaged_forms(protocol: Protocol, packet: bytes) -> Iterator[Named]:
+    """Each kind of damage, in the first and in the last place where it applies."""
+    codec = load(protocol).CODEC
+    for kind, name in _DAMAGE.items():
+        for pick in itemgetter(0), itemgetter(-1):
+            if content := damaged(codec.decode(packet), kind, protocol.schema, codec, pick):
+                yield name, content
+
+
 def unknown_tags(schema: model.Schema, packet: bytes) -> Iterator[Named]:
     """The packet with a few tags that no message has."""
     field, used = tag_field(schema), {message.tag for message in schema.messages}
@@ -73,20 +96,42 @@ def unknown_tags(schema: model.Schema, packet: bytes) -> Iterator[Named]:
 
 
 def length_boundaries(schema: model.Schema, packets: list[bytes]) -> Iterator[Named]:
-    """One packet at the sizes where its length takes another byte, if that is a varint."""
-    for packet in packets:
-        body = _body(tree := dissect(schema, packet))
-        if not (body.prefix and isinstance(body.prefix.type, model.VarInt)):
-            continue
-        *_, last = body.walk()
-        if isinstance(last.type, model.Bytes) and (last is body or not last.prefix):
-            name = (body.prefix.title or "length").lower().replace(" ", "-")
-            others = len(body.content()) - len(last.data)
+    """For each varint that is a size, a packet at the sizes where it takes another byte."""
+    done: set[tuple[object, int]] = set()
+    # Bytes at the very end come first, since they can take any size.
+    for packet in sorted(packets, key=lambda each: not _ends_in_bytes(dissect(schema, each))):
+        for at, part in enumerate(dissect(schema, packet).walk()):
+            if part.counts_parts or not part.prefix or isinstance(part.prefix.type, model.Int):
+                continue
+            name = (part.prefix.title or f"{part.name} length").lower().replace(" ", "-")
             for size in _VARINT_BOUNDARIES:
-                if others <= size <= body.prefix.type.highest:
-                    last.data = b"a" * (size - others)
-                    yield f"{name}-{size}", tree.encode()
-            return
+                # A large packet is made for only the first of the prefixes that are alike.
+                if (key := (part.prefix if size > 0xFF else name, size)) in done:
+                    continue
+                tree = dissect(schema, packet)
+                with suppress(InvalidPacket):
+                    if _stretched([*tree.walk()][at], size):
+                        yield f"{name}-{size}", tree.encode()
+                        done.add(key)
+
+
+def _ends_in_bytes(tree: Part) -> bool:
+    *_, last = tree.walk()
+    return isinstance(last.type, model.Bytes) and not last.prefix
+
+
+def _stretched(part: Part, size: int) -> bool:
+    """Give it that size, by changing its last string whose size is free."""
+    for inner in reversed([*part.walk()]):
+        is_single = isinstance(inner.type, model.Text) and inner.type.encoding in _ONE_BYTE_LETTERS
+        match inner.field:
+            case model.Field(type=model.Sized(model.Given())) | model.Field(const=str() | bytes()):
+                continue
+        if is_single or isinstance(inner.type, model.Bytes):
+            for _ in range(3):  # a length on the way may grow too
+                inner.data = b"a" * (len(inner.data) + size - len(part.content() + part.trailer))
+            return len(part.content() + part.trailer) == size
+    return False
 
 
 def _body(tree: Part) -> Part:

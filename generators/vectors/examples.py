@@ -1,12 +1,15 @@
 """The example packets of a message: those in `examples.toml`, or else made-up ones."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 from tbus.common.errors import CannotDo
 from tbus.spec.protocol import Protocol
+from tbus.spec.schema.expressions import ITEM
 from tbus.spec.schema.model import Message
 
-from .made_up import made_up
+from .made_up import Wish, made_up
+from .spots import Place, is_case, spots
 from .written import encode_plain
 
 
@@ -14,19 +17,37 @@ class Example(NamedTuple):
     name: str
     about: str
     content: bytes
+    # Of one that is made up: the place that it was made to show, and all that it has.
+    shows: Place = ()
+    places: frozenset[Place] = frozenset()
 
 
 def examples(protocol: Protocol, message: Message) -> list[Example]:
     if written := protocol.examples.get(message.name, {}).get("examples"):
         return [_written(protocol, message, entry) for entry in written]
-    name = message.name.lower()
-    found = [
-        Example(f"{name}-{number}" if number > 1 else name, "A packet with made-up values.", each)
-        for number, each in enumerate(made_up(protocol, message), 1)
-    ]
+    return made_up_examples(protocol, message)
+
+
+@cache
+def made_up_examples(protocol: Protocol, message: Message) -> list[Example]:
+    """One for each case outside a list, and more until every field and case is in one."""
+    found: dict[bytes, Example] = {}
+    shown: set[Place] = set()
+    whole, *parts = spots(message)
+    cases = [spot for spot in parts if is_case(spot.place) and ITEM not in spot.place]
+    for at, spot in enumerate((*cases, whole, *parts)):
+        is_wanted = at < len(cases) or spot.place not in shown
+        if is_wanted and (packet := made_up(protocol, message, Wish(spot))):
+            name = "-".join(filter(None, (message.name.lower(), spot.name)))
+            about = f"A packet with made-up values{f', which has {spot.name}' * bool(spot.name)}."
+            example = Example(name, about, packet.content, spot.place, packet.places)
+            found.setdefault(packet.content, example)
+            shown |= packet.places
     if not found:
-        raise CannotDo(f"cannot make up a valid {message.name}: write one in examples.toml")
-    return found
+        remedy = "see that its checks and lengths can all hold"
+        remedy += ", or write one in examples.toml" * (protocol.source is None)
+        raise CannotDo(f"cannot make up a valid {message.name}: {remedy}")
+    return list(found.values())
 
 
 def _written(protocol: Protocol, message: Message, entry: dict[str, Any]) -> Example:

@@ -1,278 +1,354 @@
-"""Makes up valid packets from a schema alone.
+"""Makes up a valid packet from a schema alone, with readable values and one wish fulfilled.
 
-Most fields get a fixed, readable value. A field that a length, a condition or a check depends on
-gets a random one. When such a value turns out not to fit, the packet is written again with new
-values for only the fields that were to blame. The codec confirms each result.
+Fields are written in wire order. When a length, a condition or a check needs another value of an
+earlier field, the fuzzer's `Variables` finds one. So each step returns a function that writes its
+bytes, and those are called at the end. The codec confirms the result.
 """
 
 import random
-import struct
-from collections.abc import Iterator
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple, cast
 
 from tbus.codec.loading import load
-from tbus.codec.runtime import InvalidPacket, MalformedPacket
+from tbus.codec.runtime import InvalidPacket, MalformedPacket, fitted, terminated
 from tbus.codec.tree import Part, encode_number
+from tbus.fuzz.packets import scalars
+from tbus.fuzz.packets.solving import is_refused, is_taken
+from tbus.fuzz.packets.variables import DeadEnd, Variables
 from tbus.spec.protocol import Protocol
 from tbus.spec.schema import model
-from tbus.spec.schema.analysis import bit_fields, bit_size, expressions, value_type, variables, walk
+from tbus.spec.schema.analysis import bit_fields, bit_size, content, fixed_size, value_type, walk
 from tbus.spec.schema.expressions import (
     ITEM,
-    Binary,
+    MORE,
+    TRUE,
     Expr,
     Literal,
-    Path,
     Ref,
-    Unary,
-    Value,
-    evaluate,
+    binary,
     leaves,
+    negated,
 )
 
-_ATTEMPTS, _MOST_EXAMPLES, _ITEMS = 400, 8, 2
-_LARGEST = 512  # of a size or a count that depends on other fields
-# A field's path, and the index of each list item on the way to it.
-_Place = tuple[Path, tuple[int, ...]]
+from .spots import Place, Spot, case_step, is_below, path_of
+
+# The first attempt has every field, the second little, the third the least. Later ones are random.
+PLAIN_ATTEMPTS, ALL_ATTEMPTS = range(3), range(60)
+MOST_BYTES = 1 << 16  # in one string; also the most numbers in one list
+_MOST_RECORDS = 256
+_DISTINCT_ITEMS = 8  # a longer list repeats an item
+_Write = Callable[[], bytes]
 
 
-@cache
-def made_up(protocol: Protocol, message: model.Message) -> tuple[bytes, ...]:
-    """A few short packets that between them show the optional fields and the cases of switches."""
-    codec, dice = load(protocol).CODEC, random.Random(0)
-    found: dict[bytes, set[object]] = {}
-    drawn: dict[_Place, Any] = {}
-    for _ in range(_ATTEMPTS if variables(message.struct) else 1):
-        writer = _Writer(protocol, message, dice, drawn)
-        try:
-            written = writer.write(message.struct, (), None)
-            found[codec.encode(codec.decode(written))] = writer.shown
-        except _Misfit as misfit:
-            # Now and then all is drawn again, since the blame can miss the real cause.
-            is_kept = misfit.places and dice.random() < 0.9
-            drawn = {at: drawn[at] for at in drawn if is_kept and at not in misfit.places}
-            continue
-        except (MalformedPacket, InvalidPacket, UnicodeError):
-            pass
-        drawn = {}
-    return tuple(_covering(found))
+class Wish(NamedTuple):
+    """The packet is to have the spot, unless `is_absent`."""
+
+    spot: Spot
+    value: Any = None
+    size: int | None = None  # in characters, bytes or items
+    is_absent: bool = False
 
 
-def _covering(found: dict[bytes, set[object]]) -> Iterator[bytes]:
-    shown: set[object] = set()
-    for _ in range(_MOST_EXAMPLES):
-        if not (new := [packet for packet in found if found[packet] - shown]):
-            return
-        best = max(new, key=lambda packet: (len(found[packet] - shown), -len(packet)))
-        shown |= found[best]
-        yield best
+class MadeUp(NamedTuple):
+    content: bytes
+    places: frozenset[Place]  # those that it has
+    attempt: int
 
 
-@cache
-def _candidates(record: model.Struct) -> dict[Ref, list[Value]]:
-    """For each variable, the constants that it is used with."""
-    found: dict[Ref, list[Value]] = {variable: [] for variable in variables(record)}
-    uses = [(expr, [*_literals(expr)]) for expr in expressions(record)]
-    for _, type_ in walk(record):
-        if isinstance(type_, model.Switch):
-            uses.append((type_.on, [value for case in type_.cases for value in case.values]))
-    for expr, constants in uses:
-        for leaf in leaves(expr):
-            if isinstance(leaf, Ref):
-                found[leaf] += (each for each in constants if Literal(each).type == leaf.type)
-    return found
+def made_up(
+    protocol: Protocol, message: model.Message, wish: Wish, attempts: Iterable[int] = ALL_ATTEMPTS
+) -> MadeUp | None:
+    codec = load(protocol).CODEC
+    for attempt in attempts:
+        writer = _Writer(protocol, message, wish, attempt)
+        with suppress(DeadEnd, InvalidPacket, MalformedPacket):
+            data = writer.of(message.struct, ())()
+            if (wish.spot.place in writer.places) != wish.is_absent:
+                packet = codec.decode(data)
+                with suppress(InvalidPacket):
+                    data = codec.encode(packet)  # with the true value of each Rebuild
+                return MadeUp(data, frozenset(writer.places), attempt)
+    return None
 
 
-def _literals(expr: Expr) -> Iterator[Value]:
-    match expr:
-        case Literal(value):
-            yield value
-        case Unary(_, operand):
-            yield from _literals(operand)
-        case Binary(_, left, right):
-            yield from (*_literals(left), *_literals(right))
-
-
-class _Misfit(Exception):
-    def __init__(self, places: set[_Place]) -> None:
-        self.places = places
+def most_items(list_: model.List) -> int:
+    return MOST_BYTES if isinstance(list_.item, model.Scalar) else _MOST_RECORDS
 
 
 class _Writer:
     """One attempt at one packet."""
 
     def __init__(
-        self,
-        protocol: Protocol,
-        message: model.Message,
-        dice: random.Random,
-        drawn: dict[_Place, Any],
+        self, protocol: Protocol, message: model.Message, wish: Wish, attempt: int
     ) -> None:
-        self._protocol, self._message, self._dice, self._drawn = protocol, message, dice, drawn
-        self._candidates = _candidates(message.struct)
-        self._values: dict[Ref, Any] = {}
-        self._sources: dict[object, set[_Place]] = {}  # by variable: the draws behind its value
-        self._indexes: tuple[int, ...] = ()
-        self.shown: set[object] = {message.name}  # and each field and case that has bytes
+        self._protocol, self._message, self._wish, self._attempt = protocol, message, wish, attempt
+        self._dice = random.Random(attempt)
+        self._variables = Variables(cast(Any, lambda _: 0))  # takes the first solution
+        self._index = 0  # of the current item
+        self._written: set[Ref] = set()
+        # Conditions that lie ahead. Each is met as soon as its fields are written, before some
+        # choice that is free can rule it out.
+        self._ahead = [*_needs(wish)]
+        self.places: set[Place] = set()
 
-    def write(self, type_: model.Type, path: Path, fixed: Any, room: int | None = None) -> bytes:
+    def of(
+        self, type_: model.Type, place: Place, fixed: Any = None, room: int | None = None
+    ) -> _Write:
         """`fixed` is its value, if it has no choice. `room` is a size that it should fill."""
+        self.places.add(place)
         match type_:
-            case model.Struct(_, fields):
-                return b"".join(self._field(field, path) for field in fields)
+            case model.Struct():
+                return self._struct(type_, place)
             case model.Bits():
-                return self._bits(type_, path)
+                return self._bits(type_, place)
             case model.Sized():
-                return self._sized(type_, path, fixed)
+                return self._sized(type_, place, fixed)
             case model.List():
-                return self._list(type_, path)
-            case model.Switch(on, cases):
-                key = evaluate(on, self._values)
-                matching = [case for case in cases if key in case.values or not case.values]
-                self._require(bool(matching), on)
-                self.shown.add((path, matching[0].name))
-                return self.write(matching[0].type, path, fixed, room)
-            case model.Tagged(key_type, entries):
-                return b"".join(
-                    encode_number(key_type, entry.id) + self._field(entry.field, path)
-                    for entry in entries
-                )
+                return self._list(type_, place, room)
+            case model.Switch():
+                case = self._case(type_, place)
+                return self.of(case.type, (*place, case_step(case)), fixed, room)
+            case model.Tagged():
+                return self._properties(type_, place)
             case model.AnyMessage(excluded):
-                return _any_packet(self._protocol, excluded)
+                return _constant(_any_packet(self._protocol, excluded))
             case model.Computed(expr):
-                self._values[Ref(path, expr.type)] = evaluate(expr, self._values)
-                self._sources[Ref(path, expr.type)] = self._behind(expr)
-                return b""
+                self._variables.compute(path_of(place), expr)
+                self._note(Ref(path_of(place), expr.type))
+                return bytes
             case model.Nothing():
-                return b""
-        return _encode_scalar(type_, self._value(type_, path, fixed, room))
+                return bytes
+        value = self._scalar(type_, place, fixed, room)
+        return lambda: scalars.encoded(type_, value())
 
-    def _field(self, field: model.Field, path: Path) -> bytes:
-        if field.when and not evaluate(field.when, self._values):
-            return b""
-        written = self.write(field.type, (*path, field.name), _fixed_value(field))
-        self._check(field)
-        if written:
-            self.shown.add((path, field))
-        return written
+    def _choose(self, full: Any, little: Any, least: Any) -> Any:
+        options = full, little, least
+        return self._dice.choice(options) if self._attempt > 2 else options[self._attempt]
 
-    def _bits(self, bits: model.Bits, path: Path) -> bytes:
-        word = 0
-        for field, shift, width in bit_fields(bits):
-            value = self._value(field.type, (*path, field.name), _fixed_value(field), None)
-            self._check(field)
-            word |= value % (1 << width) << shift
-        return encode_number(model.Int(bit_size(bits), little=bits.little), word)
+    def _is_wished(self, place: Place) -> bool:
+        """Whether the wish is about this place, or about one inside it."""
+        return is_below(self._wish.spot.place, place) and not self._index
 
-    def _sized(self, sized: model.Sized, path: Path, fixed: Any) -> bytes:
-        extent, filler = sized.extent, bytes([sized.padding or 0])
-        room = self._amount(extent.amount) if isinstance(extent, model.Given) else None
-        inner = self.write(sized.content, path, fixed, room)
-        match extent:
-            case model.Given(amount):
-                spare = self._amount(amount) - len(inner)
-                self._require(spare == 0 or (spare > 0 and sized.padding is not None), amount)
-                return inner + filler * spare
-            case model.Prefixed():
-                return Part("", inner, prefix=extent).encode()
-            case model.Terminated(terminator):
-                return inner + terminator
-        return inner + filler * (-len(inner) % extent.modulus)
+    def _wish_at(self, place: Place) -> Wish:
+        is_here = place == self._wish.spot.place and not self._index
+        return self._wish if is_here else Wish(self._wish.spot)
 
-    def _list(self, list_: model.List, path: Path) -> bytes:
-        repeat, inside, outer = list_.repeat, (*path, ITEM), self._indexes
-        count = self._amount(repeat.amount) if isinstance(repeat, model.Given) else _ITEMS
-        items = []
-        for index in range(count):
-            self._indexes = (*outer, index)
-            for ref in [ref for ref in self._values if ref.path[: len(inside)] == inside]:
-                del self._values[ref]
-            items.append(self.write(list_.item, inside, None))
-            if isinstance(repeat, model.Until):
-                is_last = bool(evaluate(repeat.last, self._values))
-                self._require(is_last or index < _ITEMS - 1, repeat.last)
-                if is_last:
-                    break
-        self._indexes = outer
-        if len(items) > 1:
-            self.shown.add(inside)
-        prefix = encode_number(repeat.type, count) if isinstance(repeat, model.Prefixed) else b""
-        return prefix + b"".join(items)
+    def _wants(self, place: Place) -> bool:
+        """Whether to write a field that may be left out."""
+        if self._wish.is_absent and place == self._wish.spot.place:
+            return False
+        return self._is_wished(place) or bool(self._choose(True, False, False))
 
-    def _value(self, type_: model.Type, path: Path, fixed: Any, room: int | None) -> Any:
-        variable, place = Ref(path, value_type(type_) or "int"), (path, self._indexes)
-        value = self._readable(type_, path, room) if fixed is None else fixed
-        if variable in self._candidates:
-            self._sources[variable] = set()
-            if fixed is None:
-                if place not in self._drawn:
-                    self._drawn[place] = self._draw(type_, self._candidates[variable], value)
-                value, self._sources[variable] = self._drawn[place], {place}
-            self._values[variable] = value
-        return value
+    def _expect(self, conditions: Iterable[Expr]) -> None:
+        waiting, self._ahead = [*self._ahead, *conditions], []
+        for condition in waiting:
+            if self._written.issuperset(leaves(condition)):
+                self._variables.require(condition)
+            else:
+                self._ahead.append(condition)
 
-    def _draw(self, type_: model.Type, constants: list[Any], readable: Any) -> Any:
-        if isinstance(type_, model.Bool):
-            return self._dice.random() < 0.5
-        if not isinstance(type_, model.Int | model.VarInt):
-            return self._dice.choice([readable, *constants])
-        near = [each + step for each in constants for step in (0, 0, -1, 1)]
-        any_size = self._dice.getrandbits(self._dice.randint(1, min(type_.bits, 9)))
-        options = self._dice.choice([near or [any_size], [0, 1, 2, 3, 4], [any_size]])
-        return min(max(self._dice.choice(options), type_.lowest), type_.highest)
-
-    def _readable(self, type_: model.Type, path: Path, room: int | None) -> Any:
-        match type_:
-            case model.Int(codes=codes) | model.VarInt(codes=codes):
-                counting = 1 + sum(self._indexes[-1:])
-                return (
-                    codes.codes[0].value if codes and codes.codes else min(counting, type_.highest)
-                )
-            case model.Bool():
-                return True
-            case model.Float():
-                return 1.5
-            case model.Text(encoding):
-                length = 4 if room is None else room // len("t".encode(encoding))
-                return "text"[:length] if type_.strip else ("text" * length)[:length]
-        if carried := self._protocol.carries.get((self._message.name, path[-1])):
-            return _any_packet(carried, ())
-        return b"hi" if room is None else (b"hi" * room)[:room]
-
-    def _amount(self, expr: Expr) -> int:
-        amount: int = evaluate(expr, self._values)
-        self._require(isinstance(expr, Literal) or 0 <= amount <= _LARGEST, expr)
-        return amount
+    def _note(self, written: Ref) -> None:
+        self._written.add(written)
+        self._expect(())
 
     def _check(self, field: model.Field) -> None:
-        if field.check:
-            self._require(evaluate(field.check, self._values), field.check)
+        if field.check and not self._variables.require(field.check):
+            raise DeadEnd
 
-    def _require(self, holds: bool, expr: Expr) -> None:
-        if not holds:
-            raise _Misfit(self._behind(expr))
+    def _struct(self, struct: model.Struct, place: Place) -> _Write:
+        for field in struct.fields:
+            if field.check and field.when != MORE:
+                self._expect([binary("or", negated(field.when or TRUE), field.check)])
+        parts = []
+        for at, field in enumerate(struct.fields):
+            here = (*place, field.name)
+            if field.when == MORE:
+                is_needed = any(self._is_wished((*place, f.name)) for f in struct.fields[at + 1 :])
+                if not (is_needed or self._wants(here)):
+                    break
+            elif field.when:
+                is_wanted = self._wants(here) and not is_refused(field)
+                if not self._variables.decide(field.when, is_wanted):
+                    continue
+            parts.append(self.of(field.type, here, _fixed(field)))
+            self._check(field)
+        return _joined(parts)
 
-    def _behind(self, expr: Expr) -> set[_Place]:
-        return {place for leaf in leaves(expr) for place in self._sources.get(leaf, ())}
+    def _bits(self, bits: model.Bits, place: Place) -> _Write:
+        parts = []
+        for field, shift, width in bit_fields(bits):
+            assert isinstance(field.type, model.Int | model.Bool)
+            self.places.add(here := (*place, field.name))
+            value = self._scalar(field.type, here, _fixed(field), None)
+            parts.append((value, (1 << width) - 1, shift))
+            self._check(field)
+        word = model.Int(bit_size(bits), little=bits.little)
+        return lambda: encode_number(word, sum((get() & mask) << at for get, mask, at in parts))
+
+    def _properties(self, block: model.Tagged, place: Place) -> _Write:
+        parts = []
+        for entry in block.entries:
+            here = (*place, entry.field.name)
+            if self._wants(here) or self._variables.decide(entry.required, False):
+                key = _constant(encode_number(block.key, entry.id))
+                parts += [key, self.of(entry.field.type, here)]
+        return _joined(parts)
+
+    def _case(self, switch: model.Switch, place: Place) -> model.Case:
+        """The items of a list take the cases in turn."""
+        cases = switch.cases
+        first = self._dice.randrange(len(cases)) if self._attempt > 2 else self._index % len(cases)
+        wished = [case for case in cases if self._is_wished((*place, case_step(case)))]
+        for case in wished or cases[first:] + cases[:first]:
+            keys = [binary("==", switch.on, Literal(each)) for each in case.values]
+            ways = [] if is_refused(case) else keys or [is_taken(switch, case)]
+            if any(map(self._variables.require, ways)):
+                return case
+        raise DeadEnd
+
+    def _amount(self, expr: Expr, wanted: int, least: int, most: int) -> int:
+        """Settle a size or a count that earlier fields give: as wanted, if that can be done."""
+        variables = self._variables
+        if not variables.require(binary("==", expr, Literal(wanted))):
+            is_enough = binary(">=", expr, Literal(least))
+            is_modest = binary("and", is_enough, binary("<=", expr, Literal(most)))
+            if not (isinstance(expr, Literal) or variables.require(is_modest)):
+                raise DeadEnd
+            variables.require(binary("==", expr, Literal(variables.value(expr))))
+        amount: int = variables.value(expr)
+        return amount
+
+    def _sized(self, sized: model.Sized, place: Place, fixed: Any) -> _Write:
+        extent, inner = sized.extent, sized.content
+        room = fixed_size(sized) if isinstance(extent, model.Given) else None
+        write = self.of(inner, place, fixed, room)
+        match extent:
+            case model.Given(amount):
+                taken = len(write())
+                is_free = fixed is None and self._wish_at(place).size is None
+                if is_free and isinstance(inner, model.Bytes | model.Text):
+                    size = self._amount(amount, taken, 0, MOST_BYTES)
+                    return lambda: _resized(inner, write(), size).ljust(size, b"\0")
+                size = self._amount(amount, taken, taken, MOST_BYTES)
+                is_stripped = isinstance(inner, model.Text) and inner.strip
+                return lambda: fitted(write(), size, 0 if is_stripped else sized.padding, "")
+            case model.Terminated(terminator):
+                return lambda: terminated(write(), terminator, "")
+            case model.Aligned(modulus):
+                padding = bytes([sized.padding or 0])
+                return lambda: (data := write()) + padding * (-len(data) % modulus)
+        return lambda: Part("", write(), prefix=extent).encode()
+
+    def _count(self, list_: model.List, place: Place, room: int | None) -> int:
+        switches = (each for _, each in walk(list_.item) if isinstance(each, model.Switch))
+        full = min(max([2, *(len(each.cases) for each in switches)]), _DISTINCT_ITEMS)
+        least = int(self._is_wished((*place, ITEM)) or isinstance(list_.repeat, model.Until))
+        count: int = max(least, self._choose(full, 1, 0))
+        if room and isinstance(list_.repeat, model.ToEnd) and (each := fixed_size(list_.item)):
+            count = room // each
+        wished = self._wish_at(place).size
+        count = count if wished is None else wished
+        if isinstance(list_.repeat, model.Given):
+            count = self._amount(list_.repeat.amount, count, least, most_items(list_))
+        if count < least or wished not in (None, count):
+            raise DeadEnd
+        return count
+
+    def _list(self, list_: model.List, place: Place, room: int | None) -> _Write:
+        repeat, outer_index, inside = list_.repeat, self._index, (*path_of(place), ITEM)
+        count, items = self._count(list_, place, room), []
+        distinct = min(count, _DISTINCT_ITEMS)
+        if isinstance(repeat, model.Until) and self._is_wished((*place, ITEM)):
+            distinct = count = max(count, 2)  # the wished item may not be one that ends the list
+        for index in range(distinct):
+            self._index = index or outer_index
+            self._variables.forget(inside)
+            self._written = {ref for ref in self._written if not is_below(ref.path, inside)}
+            is_last = index == distinct - 1
+            if isinstance(repeat, model.Until):
+                self._expect([repeat.last if is_last else negated(repeat.last)])
+            items.append(self.of(list_.item, (*place, ITEM)))
+            if isinstance(repeat, model.Until) and self._variables.decide(repeat.last, is_last):
+                break
+        self._index = outer_index
+        prefix = encode_number(repeat.type, count) if isinstance(repeat, model.Prefixed) else b""
+        if count > distinct:
+            return lambda: prefix + items[0]() * (count - distinct) + _joined(items)()
+        return _joined([_constant(prefix), *items])
+
+    def _scalar(
+        self, type_: model.Scalar, place: Place, fixed: Any, room: int | None
+    ) -> Callable[[], Any]:
+        wish = self._wish_at(place)
+        if fixed is None:
+            fixed = wish.value if wish.size is None else _letters(type_, wish.size)
+        value = self._readable(type_, place, room) if fixed is None else fixed
+        if (kind := value_type(type_)) is None:  # no expression can use a float
+            return lambda: value
+        get = self._variables.add(
+            path_of(place), value, lambda new: fixed is None and scalars.fits(type_, new)
+        )
+        self._note(Ref(path_of(place), kind))
+        return get
+
+    def _readable(self, type_: model.Scalar, place: Place, room: int | None) -> Any:
+        match type_:
+            case model.Int() | model.VarInt():
+                if self._attempt > 2 and self._dice.random() < 0.5:
+                    return self._dice.getrandbits(self._dice.randint(0, type_.highest.bit_length()))
+                codes = type_.codes.codes if type_.codes else ()
+                legal = [code.value for code in codes if scalars.fits(type_, code.value)]
+                return legal[0] if legal else min(1 + self._index, type_.highest)
+            case model.Bool():
+                return self._choose(True, True, False)
+            case model.Float():
+                return 1.5
+        if carried := self._protocol.carries.get((self._message.name, place[-1])):
+            return _any_packet(carried, ())
+        full = 4 if isinstance(type_, model.Text) else 2
+        value = _letters(type_, self._choose(full, 1, int(place[-1] == ITEM)))
+        if room is None:
+            return value
+        is_stripped = isinstance(type_, model.Text) and type_.strip
+        return scalars.resized(type_, value if is_stripped else _letters(type_, room), room)
 
 
-def _fixed_value(field: model.Field) -> Value | None:
-    return 0 if field.hidden and value_type(field.type) in ("int", "bool") else field.const
+def _needs(wish: Wish) -> Iterable[Expr]:
+    spot = wish.spot
+    if wish.is_absent and spot.field and spot.field.when not in (None, MORE):
+        return (*spot.needs[:-1], negated(spot.needs[-1]))
+    match spot.type:
+        case model.Sized(model.Given(amount), model.Bytes()) | model.List(_, model.Given(amount)):
+            if wish.size is not None:
+                return (*spot.needs, binary("==", amount, Literal(wish.size)))
+    return spot.needs
+
+
+def _fixed(field: model.Field) -> Any:
+    return 0 if field.hidden and isinstance(content(field.type), model.Int) else field.const
+
+
+def _letters(type_: model.Type, size: int) -> str | bytes:
+    return (("text" if isinstance(type_, model.Text) else b"hi") * (size // 2 + 1))[:size]
+
+
+def _resized(type_: model.Bytes | model.Text, data: bytes, size: int) -> bytes:
+    if len(data) == size or not size:
+        return data[:size]
+    value = data.decode(type_.encoding) if isinstance(type_, model.Text) else data
+    return scalars.encoded(type_, scalars.resized(type_, value, size))
 
 
 def _any_packet(protocol: Protocol, excluded: tuple[str, ...]) -> bytes:
     allowed = (each for each in protocol.schema.messages if each.name not in excluded)
-    return next((packet for message in allowed for packet in made_up(protocol, message)), b"")
+    found = (made_up(protocol, each, Wish(Spot((), each.struct))) for each in allowed)
+    return next((each.content for each in found if each), b"")
 
 
-def _encode_scalar(type_: model.Scalar, value: Any) -> bytes:
-    match type_:
-        case model.Int() | model.VarInt():
-            return encode_number(type_, value)
-        case model.Bool(bits):
-            return encode_number(model.Int(bits), int(value))
-        case model.Float(bits, little):
-            return struct.pack(("<" if little else ">") + ("f" if bits == 32 else "d"), value)
-        case model.Text(encoding):
-            return str(value).encode(encoding)
-    return bytes(value)
+def _constant(data: bytes) -> _Write:
+    return lambda: data
+
+
+def _joined(parts: list[_Write]) -> _Write:
+    return lambda: b"".join(write() for write in parts)

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from dataclasses import replace
+from functools import cache
 
 import construct as c
 import markdown
@@ -17,7 +18,7 @@ from tbus.common.errors import CannotDo
 from tbus.generators import site, vectors
 from tbus.generators.site.annotation import annotated
 from tbus.generators.site.markup import prose
-from tbus.generators.site.pages import packet_page, protocol_pages
+from tbus.generators.site.pages import message_pages, protocol_pages
 from tbus.generators.vectors.examples import examples
 from tbus.generators.vectors.written import encode_plain
 from tbus.spec.protocol import Protocol
@@ -26,6 +27,7 @@ from tbus.spec.schema.analysis import fields_of, is_member, walk
 from tests.schemas import PROTOCOLS, SENSOR, samples
 
 every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
+pages_of = cache(protocol_pages)
 
 
 def as_html(page):
@@ -52,15 +54,13 @@ def test_construct_agrees_with_the_vectors(protocol):
             return False
         return not stream.read()
 
-    lines = vectors.build(protocol)["vectors.jsonl"].splitlines()
+    lines = pages_of(protocol)["downloads/vectors.jsonl"].splitlines()
     found = [*map(json.loads, lines)]
     assert len({each["name"] for each in found}) == len(found)
     assert {key for each in found for key in each} == {"name", "hex", "packet", "malformed"}
     for vector in found:
         is_parsed = any(parses(each, bytes.fromhex(vector["hex"])) for each in protocol.packets)
-        # Construct lets unread bytes inside a sized block through.
-        is_lenient = re.search("one-byte-(more|less)", vector["name"]) and "malformed" in vector
-        assert is_parsed == ("packet" in vector) or is_lenient, vector
+        assert is_parsed == ("packet" in vector), vector
 
 
 @every_protocol
@@ -84,12 +84,14 @@ def test_annotations_have_every_byte_once(protocol):
 
 @every_protocol
 def test_a_page_has_every_field_in_its_diagram_table_and_examples(protocol):
-    assert not re.search("(?i:tbus)|PUBLISH", "".join(protocol_pages(protocol).values()))
+    pages = pages_of(protocol)
+    assert not re.search("(?i:tbus)|PUBLISH", "".join(pages.values()))
     for message in protocol.schema.messages:
-        sections = re.split("## Fields|## Examples", packet_page(protocol, message))
+        own = [pages[page.path].replace("<wbr>", "") for page in message_pages(protocol, message)]
+        split = [re.split("## Fields|## Examples", page) for page in own]
         fields = [field for _, type_ in walk(message.struct) for field in fields_of(type_)]
         for field in filter(is_member, fields):
-            assert all(field.title in each.replace("<wbr>", "") for each in sections), field
+            assert any(all(field.title in each for each in sections) for sections in split), field
 
 
 def test_properties_and_inner_packets_are_made_up_too():
@@ -156,7 +158,7 @@ def test_documentation_stays_text(doc):
 
 
 def test_awkward_names_stay_text():
-    pages = protocol_pages(PROTOCOLS["awkward_names"])
+    pages = pages_of(PROTOCOLS["awkward_names"])
     shown = as_html(pages["index.md"] + pages["packets/awkward_names.md"])
     assert "<script" not in shown and "<names" not in shown
     for words in ("Awkward <names>", "<script>alert(1)</script> \\", "Two lines | {{ 7 * 7 }}"):
