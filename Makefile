@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 PACKAGES := common spec codec sessions client reference_broker conformance fuzz generators spark
 
-.PHONY: build/bytecode analysis-bench bench soak conform site serve quick test test-all steady verdicts blind fuzz fuzz-bench fuzz-parsers lint lint-web stubs system-packages clean
+.PHONY: build/bytecode analysis-bench bench soak conform site serve quick test test-all steady verdicts blind mqtt-brokers fuzz fuzz-bench fuzz-parsers lint lint-web stubs system-packages clean
 
 # make conform [TARGET=host:port] [ARGS='--strict --json out.json']
 conform: .venv/base
@@ -47,6 +47,18 @@ verdicts: .venv/dev
 blind: .venv/dev
 	$(BIN)/python -m bench.blind suite $(ARGS)
 	$(BIN)/python -m bench.blind fuzz $(ARGS)
+
+# The MQTT suite on brokers that others wrote: make mqtt-brokers [ARGS='mosquitto aedes']
+mqtt-brokers: .venv/base build/mqtt-brokers/installed
+	@sh .ci/system-packages nats-server:nats-server
+	$(BIN)/python -m bench.mqtt_brokers $(ARGS)
+
+# amqtt gets an environment of its own, so that it cannot change the versions of our libraries.
+build/mqtt-brokers/installed:
+	$(PYTHON) -m venv $(@D)/venv
+	$(@D)/venv/bin/pip install --quiet --disable-pip-version-check amqtt==0.12.1
+	npm install --silent --prefix $(@D) aedes@1.2.0
+	@touch $@
 
 # Our fuzzers on our own code, outside CI. Each run takes SECONDS.
 SECONDS ?= 600

@@ -1,14 +1,16 @@
 """tbus-conform: the flags, and what is done with the report."""
 
 import contextlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
 from tbus.common import cli
 from tbus.common.errors import CannotDo
 from tbus.conformance.engine.signals import unblock_signals
+from tbus.conformance.suites.mqtt import flags as mqtt_flags
 from tbus.conformance.suites.tbus.flags import (
     ADDRESS_HELP,
     MayStoreOption,
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from tbus.conformance.suites.tbus.settings import TBusSettings
 
     from .engine.case import Case
+    from .engine.settings import Settings
     from .engine.suite import Suite
     from .reports.outputs import Outputs
 
@@ -50,6 +53,10 @@ def conform(
         str | None,
         Argument(metavar="ADDRESS", help=ADDRESS_HELP),
     ] = None,
+    protocol: Annotated[
+        str,
+        flag("--protocol", "mqtt checks an MQTT 3.1.1 broker (default tbus).", "tbus|mqtt"),
+    ] = "tbus",
     spawn: Annotated[
         str | None,
         flag(
@@ -154,15 +161,86 @@ def conform(
         Path | None,
         flag("--restricted-token-file", "A token with few rights, to test refusals.", "FILE"),
     ] = None,
+    user: mqtt_flags.UserOption = None,
+    password_file: mqtt_flags.PasswordFileOption = None,
+    allow_plain_password: mqtt_flags.AllowPlainPasswordOption = False,
+    topic_prefix: mqtt_flags.TopicPrefixOption = None,
 ) -> int:
-    """Check a TBus broker or client against the protocol's rules.
+    """Check a TBus broker or client, or an MQTT broker, against the protocol's rules.
 
     Exit 0: it conforms. Exit 1: it is at fault. Exit 2: it could not be checked.
     """
-    from tbus.conformance.suites.tbus.settings import TBusSettings
-
     from .engine import selection
     from .reports.outputs import Outputs
+
+    paths = {"json_report": json, "junit": junit, "html": html, "pcap": pcap}
+    numbers = {"--timeout": timeout, "--depth-seconds": depth_seconds, "--jobs": jobs}
+    positive = {**numbers, "--client-limit": client_limit, "--wait": wait or None}
+    # The settings that mean the same for every protocol.
+    shared: dict[str, Any] = {
+        "spawn": spawn,
+        "disruptive": disruptive or spawn is not None,
+        "client_limit": client_limit,
+        "strict": strict,
+        "require_all": require_all,
+        "wait": wait,
+        "jobs": jobs,
+        "timeout": timeout,
+        "keep_exchanges": pcap is not None,
+        "program": program_name(_NAME),
+    }
+    if _is_mqtt(protocol):
+        from tbus.spec.protocols.mqtt.urls import parse_url
+
+        from .engine.outcome import Details
+        from .suites.mqtt.settings import Access, MqttSettings
+        from .suites.mqtt.suite import SUITE
+
+        mqtt, target = SUITE.specification, spawn or address or ""
+        written = {} if list_cases or explain is not None else paths
+        with Outputs(written, mqtt, role=SUITE.role, target=target, details=Details()) as outputs:
+            for_tbus = {
+                "--client": client,
+                "--profile": profile != "full",
+                "--may-store": may_store,
+                "--extension": extension,
+                "--published-only": published_only,
+                "--depth-seconds": depth_seconds != DEPTH_SECONDS,
+                "--detect-dialect": detect_dialect,
+                "--dialect": dialect,
+                "--token-file": token_file,
+                PLAIN_FLAG: allow_plain_token,
+                "--restricted-token-file": restricted_token_file,
+            }
+            _refuse(for_tbus, "cannot go with --protocol mqtt")
+            if explain is not None:
+                from .reports.explain import explanation
+
+                print(*explanation(explain, mqtt, lambda role: SUITE), sep="\n")
+                return cli.Exit.FINE
+            chosen = selection.select(SUITE, only=only or (), skip=skip or (), after=after or ())
+            if list_cases:
+                _list([case for case in chosen.selected if case not in chosen.skipped])
+                return cli.Exit.FINE
+            check_above_zero(positive)
+            known = selection.known_failures(SUITE, known_failures) if known_failures else {}
+            asked = MqttSettings(
+                address=read_address(address, spawn, parse=parse_url),
+                tls=read_tls(address, Tls(cafile, certfile, keyfile), parse_url),
+                access=Access.read(
+                    user, password_file, topic_prefix, allows_plain=allow_plain_password
+                ),
+                known_failures=known,
+                **vars(chosen),
+                **shared,
+            )
+            return _check(SUITE, asked, outputs)
+
+    for_mqtt = {"--user": user, "--password-file": password_file, "--topic-prefix": topic_prefix}
+    _refuse({**for_mqtt, mqtt_flags.PLAIN_FLAG: allow_plain_password}, "needs --protocol mqtt")
+
+    from tbus.conformance.suites.tbus.settings import TBusSettings
+
     from .suites.tbus.catalog import suite_for
     from .suites.tbus.specification import TBUS, TBusDetails
 
@@ -174,7 +252,6 @@ def conform(
 
     from tbus.spec.protocols.tbus.rules import Profile
 
-    paths = {"json_report": json, "junit": junit, "html": html, "pcap": pcap}
     if detect_dialect and any(paths.values()):
         raise CannotDo("--detect-dialect runs no case, so it has no report to write")
     subject = client or spawn or address or ""
@@ -210,15 +287,7 @@ def conform(
             _list([case for case in chosen.selected if case not in chosen.skipped])
             return cli.Exit.FINE
 
-        check_above_zero(
-            {
-                "--timeout": timeout,
-                "--depth-seconds": depth_seconds,
-                "--jobs": jobs,
-                "--client-limit": client_limit,
-                "--wait": wait or None,
-            }
-        )
+        check_above_zero(positive)
         settings = TBusSettings(
             address=None if client else read_address(address, spawn, ", or else --client"),
             tls=read_tls(address, Tls(cafile, certfile, keyfile)),
@@ -229,7 +298,6 @@ def conform(
                     token_file, restricted_token_file, allows_plain=allow_plain_token
                 )
             ),
-            spawn=spawn,
             client=client,
             dialect=chosen_dialect,
             dialect_path=dialect,
@@ -240,21 +308,29 @@ def conform(
             known_failures=selection.known_failures(suite, known_failures)
             if known_failures
             else {},
-            disruptive=disruptive or spawn is not None,
-            client_limit=client_limit,
-            strict=strict,
             published_only=published_only,
-            require_all=require_all,
-            wait=wait,
-            jobs=jobs,
-            timeout=timeout,
-            keep_exchanges=pcap is not None,
-            program=program_name(_NAME),
+            **shared,
         )
         if detect_dialect:
             print(run_interruptibly(_detect(settings)), end="")
             return cli.Exit.FINE
         return _check(suite, settings, outputs)
+
+
+def _is_mqtt(protocol: str) -> bool:
+    name = protocol.strip().lower()
+    if name not in ("tbus", "mqtt"):
+        raise CannotDo(
+            f"--protocol must be tbus or mqtt, not {protocol!r}: a suite needs rules and cases, "
+            "which a schema does not give. To test a server from a schema alone, use tbus-fuzz"
+        )
+    return name == "mqtt"
+
+
+def _refuse(flags: Mapping[str, object], why: str) -> None:
+    for name, value in flags.items():
+        if value:
+            raise CannotDo(f"{name} {why}")
 
 
 def _check_client(command: str, for_brokers: dict[str, object]) -> None:
@@ -281,7 +357,7 @@ async def _detect(settings: "TBusSettings") -> str:
         return await detect_dialect(target, 0 if target.launcher else settings.wait)
 
 
-def _check(suite: "Suite", settings: "TBusSettings", outputs: "Outputs") -> int:
+def _check(suite: "Suite", settings: "Settings", outputs: "Outputs") -> int:
     from .engine.split_run import SplitRun
     from .reports import terminal
 

@@ -34,6 +34,7 @@ class Rule:
     text: str
     why: str = ""  # our reason, for a SHOULD, a ‡, or leaving something FREE
     extension: str | None = None
+    link: str = ""  # to the standard, for a rule that has no page on the site
 
     @property
     def page(self) -> str:
@@ -68,6 +69,7 @@ def read_rules(
             text=filled(rule["text"]),
             why=filled(rule.get("why", "")),
             extension=extension,
+            link=document.get("link", ""),
         )
         for section in document["section"]
         for rule in section["rule"]

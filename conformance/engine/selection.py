@@ -68,6 +68,8 @@ def _matching(suite: Suite, names: Sequence[str], where: str) -> dict[str, list[
             known.setdefault(name.casefold(), []).append(case)
     for name in names:
         if name.casefold() not in known:
+            if why := suite.specification.untested.get(name.upper()):
+                raise CannotDo(f"{where}: {quote(name)} has no case. {why}")
             role = suite.specification.role_of(name)
             if role and role != suite.role:
                 advice = "use --client 'CMD {host} {port}'" if role == "client" else "drop --client"

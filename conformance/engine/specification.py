@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tbus.spec.rules import Rule
+from tbus.spec.rules import MEANINGS, Level, Rule
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -11,6 +11,9 @@ class Specification:
     name: str  # of the protocol
     command: str  # that runs its suites
     rules: Mapping[str, Rule]  # for every role and extension, in the order of the reports
+    # The ids of requirements that have no rule, each with the reason why it cannot be tested.
+    untested: Mapping[str, str] = field(default_factory=dict)
+    meanings: Mapping[Level, str] = field(default_factory=MEANINGS.copy)
     marks: Mapping[str, str] = field(default_factory=dict)  # signs in rules, and their meanings
     source: str = ""  # a sentence that cites the document behind the rules
 

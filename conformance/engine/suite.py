@@ -46,7 +46,8 @@ class Suite:
         families: dict[str, list[Case]] = {}
         for case in self.cases:
             if case.rule is rule:
-                families.setdefault(case.id.partition(".")[0], []).append(case)
+                name = case.id.removeprefix(rule.id).partition(".")[0]  # a rule's id may have dots
+                families.setdefault(rule.id + name, []).append(case)
         return families
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from tbus.common.errors import CannotDo
 from tbus.common.textfile import nearest
-from tbus.spec.rules import INFERRED_MARK, MEANINGS
+from tbus.spec.rules import INFERRED_MARK
 
 from ..engine.specification import Specification
 from ..engine.suite import Suite
@@ -21,10 +21,15 @@ def explanation(
     """`name` is a rule's id, or a case's. `suite_for` gives the suite for a role."""
     rules = specification.rules
     wanted = name.strip().partition("/")[0].upper()
+    width = min(shutil.get_terminal_size().columns, 100)
+    if why := specification.untested.get(wanted):
+        yield f"{wanted}  Not tested"
+        yield from (row.label + row.text for row in wrapped("Why".ljust(_LABEL_WIDTH), why, width))
+        return
     if wanted not in rules:
         raise CannotDo(f"there is no rule {name!r}; the nearest is {nearest(wanted, rules)}")
-    rule, width = rules[wanted], min(shutil.get_terminal_size().columns, 100)
-    facts = {"Rule": rule.text, "Why": rule.why, rule.level: MEANINGS[rule.level]}
+    rule = rules[wanted]
+    facts = {"Rule": rule.text, "Why": rule.why, rule.level: specification.meanings[rule.level]}
     if rule.has_inferred_part:
         facts[INFERRED_MARK] = "Inferred from the publication, or a tolerance of ours."
     yield f"{rule.id}  {wording.plain(rule.title)}"

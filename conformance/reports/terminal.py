@@ -77,12 +77,13 @@ def show(report: Report, files: Collection[Path] = ()) -> None:
     else:
         page.line((title, "bold"), " ", target)
     grouped = sections(report)
-    title_width = max(len(it.title) for it in specification.rules.values() if not it.extension)
+    usual = [rule for rule in specification.rules.values() if not rule.extension]
+    widths = max(len(it.id) for it in usual), max(len(it.title) for it in usual)
     for section, rules in grouped.items():
         page.line()
         page.line((section, "bold"))
         for rule in rules:
-            _rule_line(page, rule, title_width)
+            _rule_line(page, rule, *widths)
     blocked = blocked_by_root(report)
     for rules in grouped.values():
         for rule in rules:
@@ -92,10 +93,10 @@ def show(report: Report, files: Collection[Path] = ()) -> None:
     page.show()
 
 
-def _rule_line(page: Page, each: RuleResults, title_width: int) -> None:
+def _rule_line(page: Page, each: RuleResults, id_width: int, title_width: int) -> None:
     rule = each.rule
     verdict = f"  {each.verdict.upper()}"
-    name = f"  {rule.id:<9}{rule.level:<7}{wording.plain(rule.title):<{title_width}}  "
+    name = f"  {rule.id:<{id_width}} {rule.level:<7}{wording.plain(rule.title):<{title_width}}  "
     counts = tally(each.results)
     if len(verdict + name + counts) <= page.width:
         page.line((verdict, _STYLES[each.verdict]), name, (counts, "dim"))

@@ -20,6 +20,8 @@ def plain(markdown: str) -> str:
 
 def page(rule: Rule) -> str:
     """The rule's address on the site, which is whole if TBUS_SITE_URL says where that is."""
+    if rule.link:
+        return rule.link
     site = os.environ.get("TBUS_SITE_URL", "").strip()
     return f"{site.rstrip('/')}/{rule.page}" if site else rule.page
 

@@ -1,5 +1,6 @@
 """The flags of tbus-conform and tbus-fuzz that are about TBus. It is quick to import."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from tbus.common.address import Address
@@ -8,6 +9,7 @@ from tbus.conformance.engine.command_line import flag
 from tbus.conformance.transport.tls import Tls
 from tbus.spec.protocols.tbus.urls import parse_url
 
+UrlParser = Callable[[str], tuple[Address, bool]]  # also says whether the address asks for TLS
 ADDRESS_HELP = "host:port, host, [::1]:5035, tbus://host:port, or tbuss://host:port for TLS"
 ProfileOption = Annotated[
     Literal["full", "core"],
@@ -19,20 +21,22 @@ MayStoreOption = Annotated[
 ]
 
 
-def read_address(address: str | None, spawn: str | None, other_ways: str = "") -> Address | None:
+def read_address(
+    address: str | None, spawn: str | None, other_ways: str = "", parse: UrlParser = parse_url
+) -> Address | None:
     if (address is None) == (spawn is None):
         raise CannotDo("give either the broker's ADDRESS or --spawn 'CMD {port}'" + other_ways)
     if spawn is not None and "{port}" not in spawn:
         raise CannotDo("the --spawn command must contain {port}, where the broker's port goes")
     try:
-        return None if address is None else parse_url(address)[0]
+        return None if address is None else parse(address)[0]
     except ValueError as error:
         raise CannotDo(str(error)) from None
 
 
-def read_tls(address: str | None, files: Tls) -> Tls | None:
+def read_tls(address: str | None, files: Tls, parse: UrlParser = parse_url) -> Tls | None:
     """`files`, if they or an address that `read_address` has accepted ask for TLS."""
-    if not (files.flags or (address is not None and parse_url(address)[1])):
+    if not (files.flags or (address is not None and parse(address)[1])):
         return None
     try:
         _ = files.context

@@ -7,8 +7,7 @@ from tbus.spec.protocol import Protocol
 
 from .fields import VarInt
 from .packets import INLINE, String, packets
-
-PORT = 1883
+from .urls import PORT
 
 
 def _version(name: str, level: int) -> Protocol:

@@ -1,0 +1,19 @@
+"""The flags of tbus-conform that are about MQTT. It is quick to import."""
+
+from pathlib import Path
+from typing import Annotated
+
+from tbus.conformance.engine.command_line import flag
+
+PLAIN_FLAG = "--allow-plain-password"
+
+UserOption = Annotated[str | None, flag("--user", "MQTT: connect with this user name.", "NAME")]
+PasswordFileOption = Annotated[
+    Path | None, flag("--password-file", "MQTT: connect with the password in it.", "FILE")
+]
+AllowPlainPasswordOption = Annotated[
+    bool, flag(PLAIN_FLAG, "MQTT: send the password to another machine even without TLS.")
+]
+TopicPrefixOption = Annotated[
+    str | None, flag("--topic-prefix", "MQTT: put the suite's topics below this one.", "TOPIC")
+]

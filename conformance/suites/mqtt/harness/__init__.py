@@ -1,0 +1,1 @@
+"""The means by which a case speaks MQTT to a broker."""
