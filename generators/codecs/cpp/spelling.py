@@ -64,11 +64,16 @@ def declaration(member: Member, name: str) -> str:
     declared = value_type(member.type)
     if member.optional:
         return f"std::optional<{declared}> {name}"
-    if member.field.default is not None:
-        return f"{declared} {name}{{{literal(member.field.default)}}}"
+    if (default := member.field.default) is not None and _holds(member.type, default):
+        return f"{declared} {name}{{{literal(default)}}}"
     zero = " = false" if declared == "bool" else " = 0"
     is_number = declared.startswith(("std::int", "std::uint", "bool", "float", "double"))
     return f"{declared} {name}{zero * is_number}"
+
+
+def _holds(type_: Type, value: Value) -> bool:
+    """Construct takes a default that does not fit, and fails only when it has to build with it."""
+    return not isinstance(type_, Int | VarInt) or type_.lowest <= int(value) <= type_.highest
 
 
 def code_type(table: CodeTable) -> str:

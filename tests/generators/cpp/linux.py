@@ -36,7 +36,8 @@ FROM_CLIENT = c.Struct(
                         default=c.Array(2, c.Flag)),
         "unix": c.Sequence(c.Int8ub, c.Computed(this._.bits.level * 2), c.CString("utf16")),
     }),
-    "opcode" / c.Int16ub,
+    "opcode" / c.Default(c.Enum(c.Int16ub), -1),
+    "never" / c.If(this.opcode & 1 == 2, c.Int8ub),
     "operand" / c.Switch(this.opcode, dict.fromkeys(range(600), c.Int8ub)),
     "words" / c.RepeatUntil(obj_ == "", c.PascalString(c.VarInt, "ascii")),
     "skipped" / c.Prefixed(c.Int8ub, c.Struct(
