@@ -30,6 +30,7 @@ from . import (
 from .core.topics import check_filter, check_topic
 from .extensions.capabilities import DEFAULT_SECONDS
 from .shell.destination import without_session_scheme
+from .wire_format import WireFormat
 
 _FINE, _UNANSWERED, _CANNOT_DO, _INTERRUPTED = 0, 1, 2, 130
 _TOKEN_VARIABLE = "TBUS_TOKEN"
@@ -58,7 +59,8 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, run: Callable[..., int], topic: str | None) -> argparse.ArgumentParser:
         each = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
-        each.set_defaults(run=run, reconnect=False, error_replies=False, watch=False, dialect=None)
+        each.set_defaults(run=run, reconnect=False, error_replies=False, watch=False)
+        each.set_defaults(dialect=None, extension=None)
         each.add_argument(
             "address",
             metavar="ADDRESS",
@@ -69,6 +71,12 @@ def _parser() -> argparse.ArgumentParser:
             each.add_argument("topic", metavar=topic)
         if not package.IS_STANDALONE:
             each.add_argument("--dialect", metavar="FILE", help="the broker's dialect file")
+            each.add_argument(
+                "--extension",
+                metavar="NAME|PATH",
+                action="append",
+                help="a vendor's extension; repeatable",
+            )
         each.add_argument("--id", help="the client id (default: a random one)")
         each.add_argument(
             "--session-store",
@@ -338,6 +346,7 @@ def _main() -> int:
             host,
             port,
             dialect=options.dialect,
+            extensions=options.extension and [*WireFormat().extensions, *options.extension],
             reconnect=options.reconnect,
             tls=is_tls or None,
             cafile=options.cafile,

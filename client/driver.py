@@ -20,7 +20,7 @@ from . import (
     TimedOut,
     package,
 )
-from .wire_format import DialectChoice
+from .wire_format import DialectChoice, ExtensionChoice
 
 __all__: list[str] = []
 
@@ -47,8 +47,12 @@ def _given(command: _Json, *keys: str) -> _Json:
 class _Driver:
     """A method `do_OP` for each command, which gives the answer's extra keys, if any."""
 
-    def __init__(self, host: str, port: int, dialect: DialectChoice) -> None:
-        self._new_client = partial(TBusClient, host=host, port=port, dialect=dialect)
+    def __init__(
+        self, host: str, port: int, dialect: DialectChoice, extensions: ExtensionChoice = None
+    ) -> None:
+        self._new_client = partial(
+            TBusClient, host=host, port=port, dialect=dialect, extensions=extensions
+        )
         self._client_id = "unconnected"
         self._client = self._new_client(self._client_id)
 
@@ -117,12 +121,18 @@ def _main() -> None:
     parser = argparse.ArgumentParser(prog=f"python -m {package.NAME}.driver", description=__doc__)
     parser.add_argument("host")
     parser.add_argument("port", type=int)
-    parser.set_defaults(dialect=None)
+    parser.set_defaults(dialect=None, extension=None)
     if not package.IS_STANDALONE:
         parser.add_argument("--dialect", metavar="FILE", help="the broker's dialect file")
+        parser.add_argument(
+            "--extension",
+            metavar="NAME|PATH",
+            action="append",
+            help="a vendor's extension; repeatable",
+        )
     arguments = parser.parse_args()
     try:
-        driver = _Driver(arguments.host, arguments.port, arguments.dialect)
+        driver = _Driver(arguments.host, arguments.port, arguments.dialect, arguments.extension)
     except ValueError as error:
         parser.error(str(error))
     _say({"driver": 1})

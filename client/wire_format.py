@@ -11,24 +11,27 @@ from typing import Any, TypeAlias
 from tbus import spec
 from tbus.codec import codec_for
 from tbus.codec.loading import load
+from tbus.codec.tbus.layered import layered
 from tbus.spec.protocols.retcp.protocol import retcp
-from tbus.spec.protocols.tbus.extensions import chosen, names
+from tbus.spec.protocols.tbus.extensions import Choice, chosen, names, vendors
 from tbus.spec.protocols.tbus.protocol import tbus
 
 DialectChoice: TypeAlias = spec.Dialect | str | os.PathLike[str] | None
-ExtensionChoice: TypeAlias = Iterable[str] | None
+ExtensionChoice: TypeAlias = Iterable[Choice] | Choice | None
 
 
 class WireFormat:
     def __init__(self, dialect: DialectChoice = None, extensions: ExtensionChoice = None) -> None:
         if dialect is not None and not isinstance(dialect, spec.Dialect):
             dialect = spec.load_dialect(os.fspath(dialect))
-        if isinstance(extensions, str):
+        if isinstance(extensions, str | os.PathLike):
             extensions = [extensions]
         self._dialect = dialect or spec.Dialect()
         self.extensions = names() if extensions is None else chosen(extensions)
         self.byte_order = self._dialect.byte_order
         self.codec = codec_for(self._dialect)
+        if any(each.overlay for each in vendors(self.extensions)):
+            self.codec = layered(self.codec, self.extended)
 
     @cached_property
     def extended(self) -> Any:

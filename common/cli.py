@@ -46,7 +46,7 @@ def run(name: str, command: Callable[..., int | None]) -> NoReturn:
         code = application(command)(prog_name=name, standalone_mode=False)
         sys.stdout.flush()
     except CannotDo as error:
-        _give_up(name, str(error))
+        give_up(name, str(error))
     except SystemExit as leaving:
         # Typer answers a reader that left with exit 1, which would blame the thing examined.
         if not isinstance(leaving.__context__, BrokenPipeError):
@@ -58,13 +58,13 @@ def run(name: str, command: Callable[..., int | None]) -> NoReturn:
         # Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if error.errno == errno.ENOSPC:
-            _give_up(name, f"cannot write the results: {error.strerror}")
+            give_up(name, f"cannot write the results: {error.strerror}")
         code = Exit.NOT_DONE
     except Exception as error:
         # Typer's usage errors have this method, and no public base class.
         if not hasattr(error, "format_message"):
             raise
-        _give_up(name, f"{error.format_message().rstrip('.')} (see {name} --help)")
+        give_up(name, f"{error.format_message().rstrip('.')} (see {name} --help)")
     sys.exit(int(code or 0))
 
 
@@ -77,6 +77,6 @@ def _prepare_output() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
-def _give_up(name: str, sentence: str) -> NoReturn:
+def give_up(name: str, sentence: str) -> NoReturn:
     print(f"{name}: {printable(sentence).rstrip('.')}.", file=sys.stderr)
     sys.exit(Exit.NOT_DONE)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,7 +20,13 @@ from tbus.conformance.suites.tbus.flags import (
     read_tls,
 )
 from tbus.spec.protocols.tbus.constants import REPLY_SECONDS
-from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
+from tbus.spec.protocols.tbus.extensions import names, vendors
+from tbus.spec.protocols.tbus.flags import (
+    DialectOption,
+    extension_option,
+    read_dialect,
+    read_extensions,
+)
 
 from .engine.command_line import (
     AllowPlainTokenOption,
@@ -103,7 +110,7 @@ def conform(
     ] = None,
     extension: Annotated[
         list[str] | None,
-        flag("--extension", "Test this extension, even if the broker does not list it.", "NAME"),
+        extension_option("Test this extension, even if the broker does not list it."),
     ] = None,
     list_cases: Annotated[bool, flag("--list", "List the selected cases, and run none.")] = False,
     explain: Annotated[
@@ -242,12 +249,18 @@ def conform(
     from tbus.conformance.suites.tbus.settings import TBusSettings
 
     from .suites.tbus.catalog import suite_for
-    from .suites.tbus.specification import TBUS, TBusDetails
+    from .suites.tbus.specification import TBusDetails, specification_for
 
+    extensions = read_extensions(extension)
+    built_in = [each for each in extensions if each in names()]
+    specification = specification_for(extensions)
     if explain is not None:
         from .reports.explain import explanation
 
-        print(*explanation(explain, TBUS, suite_for), sep="\n")
+        print(
+            *explanation(explain, specification, partial(suite_for, extensions=extensions)),
+            sep="\n",
+        )
         return cli.Exit.FINE
 
     from tbus.spec.protocols.tbus.rules import Profile
@@ -257,10 +270,12 @@ def conform(
     subject = client or spawn or address or ""
     role = "broker" if client is None else "client"
     written = {} if list_cases else paths
-    with Outputs(written, TBUS, role=role, target=subject, details=TBusDetails()) as outputs:
+    with Outputs(
+        written, specification, role=role, target=subject, details=TBusDetails()
+    ) as outputs:
         if client is not None:
             for_brokers = {"ADDRESS": address, "--spawn": spawn, "--client-limit": client_limit}
-            for_brokers |= {"--extension": ", ".join(extension or ()) or None}
+            for_brokers |= {"--extension": ", ".join(built_in) or None}
             switches: dict[str, object] = {
                 "--disruptive": disruptive or None,
                 "--detect-dialect": detect_dialect or None,
@@ -274,13 +289,15 @@ def conform(
             files |= {"--token-file": token_file, "--restricted-token-file": restricted_token_file}
             _check_client(client, {**for_brokers, **switches, **files})
         listed = [name for argument in only or [] for name in argument.split(",") if list_cases]
-        suite = suite_for("client" if {*map(TBUS.role_of, listed)} == {"client"} else role)
+        lists_client = {*map(specification.role_of, listed)} == {"client"}
+        suite = suite_for("client" if lists_client else role, extensions)
         chosen = selection.select(
             suite,
             only=only or (),
             skip=skip or (),
             after=after or (),
-            extensions=read_extensions(extension),
+            extensions=built_in,
+            also=[each.name for each in vendors(extensions)],
         )
         chosen_dialect = read_dialect(dialect)
         if list_cases:
@@ -301,6 +318,7 @@ def conform(
             client=client,
             dialect=chosen_dialect,
             dialect_path=dialect,
+            vendors=vendors(extensions),
             **vars(chosen),
             profile=Profile(profile),
             may_store=may_store,

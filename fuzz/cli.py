@@ -32,7 +32,13 @@ from tbus.conformance.suites.tbus.flags import (
 )
 from tbus.conformance.transport.tls import Tls
 from tbus.spec.protocols.tbus.constants import REPLY_SECONDS
-from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect
+from tbus.spec.protocols.tbus.extensions import vendors
+from tbus.spec.protocols.tbus.flags import (
+    DialectOption,
+    extension_option,
+    read_dialect,
+    read_extensions,
+)
 from tbus.spec.protocols.tbus.rules import Profile
 
 _NAME = "tbus-fuzz"
@@ -75,6 +81,9 @@ def fuzz(
     timeout: Annotated[
         float, flag("--timeout", f"How long a reply may take (default {REPLY_SECONDS}).", "S")
     ] = REPLY_SECONDS,
+    extension: Annotated[
+        list[str] | None, extension_option("Send what a vendor's extension adds, too.")
+    ] = None,
     dialect: DialectOption = None,
     version: cli.VersionOption = False,
     cafile: CafileOption = None,
@@ -105,6 +114,7 @@ def fuzz(
         spawn=spawn,
         dialect=stored.dialect if stored and not dialect else read_dialect(dialect),
         dialect_path=dialect,
+        vendors=vendors(read_extensions(extension)),
         # --spawn says nothing about who else uses the second broker.
         disruptive=disruptive or (spawn is not None and against is None),
         profile=Profile(profile),
@@ -122,6 +132,8 @@ def fuzz(
         check_writable(out / "report.json")
         chosen_seed = secrets.randbelow(10**6) if seed is None else seed
         return run_interruptibly(jobs.run_campaign(brokers, seconds, chosen_seed, out))
+    if missing := sorted({*stored.extensions} - {each.name for each in first.vendors}):
+        raise CannotDo(f"{replay} was found with {missing[0]!r}; name that with --extension")
     if stored.script.is_disruptive and not first.disruptive:
         raise CannotDo(f"{replay} would disturb a broker's other users; add --disruptive")
     if stored.script.needs_spawn and spawn is None:

@@ -13,12 +13,12 @@ from tbus.common.textfile import nearest
 from tbus.spec.protocols.tbus.flags import (
     DialectOption,
     ProtocolOption,
-    read_extensions,
+    extension_option,
     read_protocol,
 )
 
 from . import manifest, output
-from .targets import READERS, TARGETS, build, carriers, generate
+from .targets import TARGETS, build, carriers, generate
 
 _CHOICES = ", ".join(f"{name} ({target.what})" for name, target in TARGETS.items())
 
@@ -31,12 +31,7 @@ def gen(
         bool, Option("--check", help="Write nothing; exit 1 if DIR is not up to date.")
     ] = False,
     extension: Annotated[
-        list[str] | None,
-        Option(
-            "--extension",
-            metavar="NAME",
-            help=f"For {' and '.join(READERS)}: read this extension's bytes too. Repeatable.",
-        ),
+        list[str] | None, extension_option("Include what this extension adds to TBus.")
     ] = None,
     dialect: DialectOption = None,
     version: cli.VersionOption = False,
@@ -49,8 +44,6 @@ def gen(
             f"there is no target {target!r}; the nearest is {nearest(target, TARGETS)!r}, "
             f"of {', '.join(TARGETS)}"
         )
-    if read_extensions(extension) and target not in READERS:
-        raise CannotDo(f"--extension is only for the targets {' and '.join(READERS)}")
     chosen, row = read_protocol(protocol, dialect, extension), TARGETS[target]
     try:
         built = build(target, chosen) if row.is_built else {}

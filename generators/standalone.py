@@ -25,13 +25,15 @@ class Standalone:
     """How to copy `package` under the new `name`. Modules are given by their name in the toolkit.
 
     `replaced` has the source to use in place of a module's file, and may add modules. `moved` has
-    the name inside the copy of each module that should not go to its usual place.
+    the name inside the copy of each module that should not go to its usual place. `mounted` has
+    folders outside the toolkit, by the package that each stands for.
     """
 
     package: str
     name: str
     replaced: Mapping[str, str] = field(default_factory=dict)
     moved: Mapping[str, str] = field(default_factory=dict)
+    mounted: Mapping[str, Path] = field(default_factory=dict)
 
     def files(self, entry_modules: Iterable[str]) -> dict[str, str]:
         """The text of each file of the copy, by its path."""
@@ -41,9 +43,9 @@ class Standalone:
             if path.as_posix() in files:
                 raise ValueError(f"{module} and another module would both be copied to {path}")
             files[path.as_posix()] = self._rewritten(module)
-            if _is_package(module) and self._is_own(module):
-                for each in _data_files(_location(module)):
-                    place = path.parent / each.relative_to(_location(module))
+            if self._is_package(module) and self._is_own(module):
+                for each in _data_files(self._location(module)):
+                    place = path.parent / each.relative_to(self._location(module))
                     files[place.as_posix()] = each.read_text("utf-8")
         for name in [name for name in files if name.endswith(".py")]:
             for folder in Path(name).parents[:-1]:
@@ -66,7 +68,7 @@ class Standalone:
 
     def _imports(self, module: str) -> Iterator[tuple[ast.ImportFrom, str]]:
         """Each import from the toolkit in a module, with the full name of what it imports from."""
-        package = module.split(".") if _is_package(module) else module.split(".")[:-1]
+        package = module.split(".") if self._is_package(module) else module.split(".")[:-1]
         for node in ast.walk(ast.parse(self._source(module))):
             if isinstance(node, ast.ImportFrom):
                 parts = package[: len(package) + 1 - node.level] if node.level else []
@@ -100,14 +102,14 @@ class Standalone:
         return b"".join(lines).decode()
 
     def _source(self, module: str) -> str:
-        return self.replaced.get(module) or _file(module).read_text("utf-8")
+        return self.replaced.get(module) or self._file(module).read_text("utf-8")
 
     def _submodule(self, package: str, name: str) -> str | None:
         module = f"{package}.{name}"
         if module in self.replaced:
             return module
         # Where file names ignore case, a class `Store` must not be taken for store.py.
-        return module if name.islower() and _file(module).is_file() else None
+        return module if name.islower() and self._file(module).is_file() else None
 
     def _is_own(self, module: str) -> bool:
         return f"{module}.".startswith(f"{self.package}.")
@@ -122,21 +124,21 @@ class Standalone:
 
     def _path(self, module: str) -> Path:
         path = Path(*self._place(module))
-        return path / "__init__.py" if _is_package(module) else path.with_suffix(".py")
+        return path / "__init__.py" if self._is_package(module) else path.with_suffix(".py")
 
+    def _location(self, module: str) -> Path:
+        """Found without importing it, which would run it."""
+        for package, folder in self.mounted.items():
+            if f"{module}.".startswith(f"{package}."):
+                return folder.joinpath(*module.removeprefix(package).split(".")[1:])
+        return _ROOT.joinpath(*module.split(".")[1:])
 
-def _location(module: str) -> Path:
-    """Found without importing it, which would run it."""
-    return _ROOT.joinpath(*module.split(".")[1:])
+    def _is_package(self, module: str) -> bool:
+        return (self._location(module) / "__init__.py").is_file()
 
-
-def _is_package(module: str) -> bool:
-    return (_location(module) / "__init__.py").is_file()
-
-
-def _file(module: str) -> Path:
-    location = _location(module)
-    return location / "__init__.py" if _is_package(module) else location.with_suffix(".py")
+    def _file(self, module: str) -> Path:
+        location = self._location(module)
+        return location / "__init__.py" if self._is_package(module) else location.with_suffix(".py")
 
 
 def _data_files(folder: Path) -> Iterator[Path]:

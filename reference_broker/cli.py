@@ -1,12 +1,21 @@
 """The entry point of `tbus-broker`."""
 
+import sys
+
 from .shell import signals
+
+_NAME = "tbus-broker"
 
 
 def main() -> None:
     signals.hold_hangups()  # before the imports, which take most of the start
-    from tbus.common.cli import run
+    from tbus.common.cli import give_up, run
+    from tbus.common.errors import CannotDo
 
-    from .command import broker
+    from .command import command_for
 
-    run("tbus-broker", broker)
+    try:
+        command = command_for(sys.argv[1:])
+    except CannotDo as error:
+        give_up(_NAME, str(error))
+    run(_NAME, command)

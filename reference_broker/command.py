@@ -1,5 +1,8 @@
 """The `tbus-broker` command."""
 
+from argparse import ArgumentError, ArgumentParser
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from inspect import Parameter, Signature
 from typing import Annotated, Any
@@ -27,7 +30,7 @@ def broker(*, dialect: DialectOption = None, version: VersionOption = False, **g
         chosen = read_dialect(dialect)
         launch(
             codec=codec_for(chosen, names),
-            more_flags=extensions.extension_flags(),
+            more_flags=extensions.extension_flags(names),
             extend=partial(extensions.install, names, dialect=chosen),
             **given,
         )
@@ -42,7 +45,23 @@ def _parameter(flag: Flag) -> Parameter:
     return Parameter(flag.name, Parameter.KEYWORD_ONLY, default=flag.default, annotation=annotation)
 
 
-# Typer reads a command's flags from its signature.
-*_common, _ = Signature.from_callable(broker).parameters.values()
-_flags = (*flags(DEFAULT_PORT), *extensions.extension_flags())
-vars(broker)["__signature__"] = Signature([*map(_parameter, _flags), *_common])
+*_COMMON, _ = Signature.from_callable(broker).parameters.values()
+
+
+def _declare(more_flags: tuple[Flag, ...]) -> None:
+    """Typer reads a command's flags from its signature."""
+    declared = map(_parameter, (*flags(DEFAULT_PORT), *more_flags))
+    vars(broker)["__signature__"] = Signature([*declared, *_COMMON])
+
+
+def command_for(arguments: list[str]) -> Callable[..., None]:
+    """`broker`, with the flags of the vendors' extensions that these arguments name."""
+    parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--extension", action="append")
+    with suppress(ArgumentError):  # which Typer will report
+        named = parser.parse_known_args(arguments)[0].extension
+        _declare(extensions.extension_flags(read_extensions(named)))
+    return broker
+
+
+_declare(extensions.extension_flags())

@@ -1,6 +1,7 @@
 """The command line of the copy that `tbus-gen broker` writes, which cannot use Typer."""
 
 import argparse
+from functools import partial
 from typing import Any, NoReturn
 
 from tbus.common.version import VERSION
@@ -19,6 +20,8 @@ def main() -> None:
 
     from .launch import CannotStart, launch
     from .options import flags
+    from .shell.extension import start_extensions
+    from .standalone_parts import CODEC, EXTENSIONS, FLAGS
 
     parser = _Parser(
         prog="python -m tbus_broker",
@@ -26,16 +29,18 @@ def main() -> None:
         " SIGHUP reloads.",
         allow_abbrev=False,
     )
-    for flag in flags(wire.DEFAULT_PORT):
+    for flag in (*flags(wire.DEFAULT_PORT), *FLAGS):
         how: dict[str, Any] = {"action": "store_true"}
         if flag.kind is not bool:
             how = {"action": "append"} if flag.kind is list else {"type": flag.kind}
             how["metavar"] = flag.metavar
         shown = f" (default: {flag.default})" if flag.default else ""
-        parser.add_argument(flag.spelling, default=flag.default, help=flag.help + shown, **how)
+        help_text = (flag.help + shown).replace("%", "%%")
+        parser.add_argument(flag.spelling, default=flag.default, help=help_text, **how)
     parser.add_argument("--version", action="version", version=f"tbus_broker {VERSION}")
     try:
-        launch(**vars(parser.parse_args()), codec=wire.CODEC)
+        extend = partial(start_extensions, EXTENSIONS)
+        launch(**vars(parser.parse_args()), codec=CODEC, more_flags=FLAGS, extend=extend)
     except CannotStart as error:
         parser.error(str(error))
 

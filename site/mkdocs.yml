@@ -46,6 +46,7 @@ nav:
           - manual/auth.md
           - manual/operators.md
           - manual/resilient.md
+          - manual/write-an-extension.md
   - Reference:
       - reference/commands.md
       - reference/api.md

@@ -11,7 +11,12 @@ import typer
 
 from tbus.common.cli import Exit, VersionOption, run
 from tbus.common.errors import CannotDo
-from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
+from tbus.spec.protocols.tbus.flags import (
+    DialectOption,
+    extension_option,
+    read_dialect,
+    read_extensions,
+)
 
 from .common.errors import AnalysisError
 
@@ -107,7 +112,7 @@ def analyze_command(
     ] = False,
     extension: Annotated[
         list[str] | None,
-        _text("--extension", "NAME", "Take it to be on, whatever the traffic shows; repeatable."),
+        extension_option("Take this extension to be on, whatever the traffic shows."),
     ] = None,
     dialect: DialectOption = None,
     version: VersionOption = False,

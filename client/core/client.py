@@ -1,7 +1,9 @@
 """Messages, requests and subscriptions over a connection: the core of both clients, without I/O."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
 
 from tbus.codec import wire
 
@@ -13,6 +15,7 @@ from ..errors import (
     RequestEvicted,
     TBusError,
 )
+from .additions import Properties, added_packet, added_packets, with_properties
 from .confirmations import Barrier, Confirmations, messages_among
 from .connection import Connection, State
 from .failed import FailedMessage
@@ -42,11 +45,14 @@ class ClientCore(Connection):
             self.outbox.on_taken = self.confirmations.note_written
         self._subscriptions = self._new_subscriptions()
         self._on_packet |= {
-            wire.Publish: self._on_publish,
-            wire.Reqack: self._on_reqack,
-            wire.Suback: self._on_acknowledgement,
-            wire.Unsuback: self._on_acknowledgement,
+            wire.Publish.TYPE: self._on_publish,
+            wire.Reqack.TYPE: self._on_reqack,
+            wire.Suback.TYPE: self._on_acknowledgement,
+            wire.Unsuback.TYPE: self._on_acknowledgement,
         }
+        if options.on_packet:
+            added = added_packets(self.codec).values()
+            self._on_packet |= {each.TYPE: self._on_added_packet for each in added}
 
     @property
     def published(self) -> int:
@@ -142,12 +148,20 @@ class ClientCore(Connection):
         return barrier
 
     def publish(
-        self, topic: str, payload: bytes, priority: bool, timeout: float, now: float
+        self,
+        topic: str,
+        payload: bytes,
+        priority: bool,
+        timeout: float,
+        now: float,
+        properties: Properties = None,
     ) -> bool:
         """Queue a message, and say whether the caller must start sending it."""
         check_topic(topic)
         seconds = _whole_seconds(timeout) if timeout else None
         packet = wire.Publish(topic=topic, payload=payload, priority=priority, timeout=seconds)
+        if properties:
+            packet = with_properties(self.codec, packet, properties)
         if not self.is_usable:  # tested here first, because this path is hot
             self.check_usable()
         self._queue_message(self._encode(packet), now)
@@ -162,6 +176,7 @@ class ClientCore(Connection):
         timeout: float,
         now: float,
         store: bool = True,
+        properties: Properties = None,
     ) -> Request:
         check_topic(topic)
         timeout = timeout or wire.DEFAULT_REQUEST_TIMEOUT  # CLI-4
@@ -177,9 +192,16 @@ class ClientCore(Connection):
             timeout=seconds if store else 0,
             packet_id=request.packet_id,
         )
+        if properties:
+            packet = with_properties(self.codec, packet, properties)
         self.outbox.add_request(self._encode(packet), now)
         self.requests.add(request)
         return request
+
+    def send_packet(self, name: str, values: Mapping[str, Any]) -> None:
+        frame = self.codec.encode(added_packet(self.codec, name, values))
+        self.check_usable()
+        self.outbox.add_control(frame)
 
     def find(self, packet_id: int, now: float) -> Request:
         return self.requests.find(packet_id, now)
@@ -414,6 +436,15 @@ class ClientCore(Connection):
             self.inbox.deliver(packet, own.depth if own and own.topic == packet.topic else 0)
         else:
             self.inbox.deliver(packet)
+
+    def _on_added_packet(self, packet: wire.Packet, now: float) -> None:
+        self._feed_on_packet(self.codec.encode(packet))  # as bytes, which the inbox can count
+
+    @cached_property
+    def _feed_on_packet(self) -> Callable[[bytes], object]:
+        callback = self.options.on_packet
+        assert callback
+        return self.inbox.feeder("on_packet", lambda data: callback(self.codec.decode(data)))
 
     def _on_reqack(self, packet: wire.Reqack, now: float) -> None:
         state = packet.request_state

@@ -73,10 +73,10 @@ class Connection:
         self._progress = ProgressMonitor()
         self._was_reset = False
         self.is_reading = True
-        self._on_packet: dict[type, Callable[[Any, float], None]] = {
-            wire.Bulk: self._on_bulk,
-            wire.Pingresp: self._on_pingresp,
-            wire.Disconnect: self._on_disconnect,
+        self._on_packet: dict[int, Callable[[Any, float], None]] = {
+            wire.Bulk.TYPE: self._on_bulk,
+            wire.Pingresp.TYPE: self._on_pingresp,
+            wire.Disconnect.TYPE: self._on_disconnect,
         }
 
     @property
@@ -332,7 +332,7 @@ class Connection:
         return ProtocolError(f"{address} sent {what}; {dialect_hint(address)}")
 
     def _dispatch(self, packet: wire.Packet, now: float) -> None:
-        if on_packet := self._on_packet.get(type(packet)):
+        if on_packet := self._on_packet.get(packet.TYPE):
             on_packet(packet, now)
 
     def _on_first_packet(self, packet: wire.Packet, now: float) -> None:
@@ -375,7 +375,7 @@ class Connection:
     def _on_bulk(self, bulk: wire.Bulk, now: float) -> None:
         open_state, handlers = State.OPEN, self._on_packet  # this loop is hot
         for packet in bulk.packets:
-            if self.state is open_state and (on_packet := handlers.get(type(packet))):
+            if self.state is open_state and (on_packet := handlers.get(packet.TYPE)):
                 on_packet(packet, now)
 
     def _on_pingresp(self, _: wire.Pingresp, now: float) -> None:

@@ -4,9 +4,11 @@ from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
+from typing import Any
 
 from tbus.codec.wire import LABEL_PREFIX, SYSTEM_TOPIC_PREFIX, WATCH_PREFIX, WILDCARD, Publish
 
+from .additions import properties_of
 from .hooks import FilterMeaning
 from .topics import matching
 
@@ -57,6 +59,11 @@ class Message:
     @property
     def is_request(self) -> bool:
         return self._packet.request
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        """The properties and flags of vendors' extensions that it carries, by name."""
+        return properties_of(self._packet)
 
     @property
     def canceled(self) -> bool:
@@ -166,6 +173,12 @@ class Inbox:
         queue = self._new_queue(name, lambda _: function())
         queue.must_finish = True
         Inbox._enqueue(self, Publish(topic=name), [queue], 0)
+
+    def feeder(self, name: str, callback: Callable[[bytes], object]) -> Callable[[bytes], object]:
+        """What queues bytes for a callback, which gets them in order, as a handler does."""
+        queue = self._new_queue(name, lambda message: callback(message.payload))
+        queue.must_finish = True
+        return lambda data: Inbox._enqueue(self, Publish(topic=name, payload=data), [queue], 0)
 
     def deliver(self, packet: Publish, depth: int = 0) -> Message | None:
         """`depth` is that of our own handler which sent this request, if one did."""

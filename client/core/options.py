@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tbus.common.address import Address
 from tbus.spec.protocols.retcp.constants import URL_SCHEME
@@ -31,6 +31,7 @@ class Options:
     bulk_window: bool = False
     reconnect: bool = False
     on_unconfirmed: Callable[[list[Message]], object] | None = None
+    on_packet: Callable[[Any], object] | None = None
     follow_redirects: bool = False
     max_queued_bytes: int = MAX_QUEUED_BYTES
     error_replies: bool = False

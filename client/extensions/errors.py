@@ -108,7 +108,6 @@ class ErrorRepliesCore(ClientCore):
         self._error_replies: ErrorReplies | None = None
         if options.error_replies:
             self._decoder = self._error_replies = ErrorReplies(options.wire_format)
-            self._on_packet[options.wire_format.extended.Reqack] = self._on_reqack
 
     def handler_raised(self, queue: HandlerQueue, message: Message, error: BaseException) -> None:
         replies = self._error_replies
@@ -129,7 +128,7 @@ class ErrorRepliesCore(ClientCore):
         if self._error_replies:
             opt_in = self._error_replies.opt_in(self._subscriptions.next_id())
             self.outbox.add_express(self.codec.encode(opt_in))
-            self._on_packet[wire.Publish] = self._on_publish_while_opting_in
+            self._on_packet[wire.Publish.TYPE] = self._on_publish_while_opting_in
 
     def _leave_socket(self, state: State) -> None:
         super()._leave_socket(state)
@@ -152,7 +151,7 @@ class ErrorRepliesCore(ClientCore):
     def _on_acknowledgement(self, packet: wire.Suback | wire.Unsuback, now: float) -> None:
         replies = self._error_replies
         if replies and packet.packet_id == replies.awaited_id and isinstance(packet, wire.Suback):
-            self._on_packet[wire.Publish] = self._on_publish
+            self._on_packet[wire.Publish.TYPE] = self._on_publish
             stray = replies.take_suback(packet)
             if stray and stray not in self.inbox.queues:
                 self._subscriptions.unsubscribe(stray, now, is_online=True)

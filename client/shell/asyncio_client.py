@@ -5,6 +5,7 @@ from typing import Any, Self, TypeVar
 
 from tbus.codec.wire import DEFAULT_KEEP_ALIVE, WATCH_PREFIX, DisconnectReason
 
+from ..core.additions import Properties
 from ..core.inbox import Message
 from ..extensions import capabilities
 from ..typed import RequestT, ResponseT, Service, Topic
@@ -64,9 +65,15 @@ class AsyncTBusClient(BaseClient[AsyncioEngine]):
         await self._engine.run(self._engine.unsubscribe(topic_filter))
 
     async def publish_message(
-        self, topic: str, payload: bytes, priority: bool = False, timeout: float = 0
+        self,
+        topic: str,
+        payload: bytes,
+        priority: bool = False,
+        timeout: float = 0,
+        *,
+        properties: Properties = None,
     ) -> None:
-        await self._engine.publish(topic, payload, priority, timeout)
+        await self._engine.publish(topic, payload, priority, timeout, properties)
 
     async def publish_request(
         self,
@@ -76,8 +83,9 @@ class AsyncTBusClient(BaseClient[AsyncioEngine]):
         timeout: float = 0,
         *,
         store: bool = True,
+        properties: Properties = None,
     ) -> int:
-        steps = self._engine.send_request(topic, payload, priority, timeout, store)
+        steps = self._engine.send_request(topic, payload, priority, timeout, store, properties)
         return (await self._engine.run(steps)).packet_id
 
     async def await_and_process_response(self, packet_id: int, callback: Callable[[bytes], T]) -> T:
@@ -94,10 +102,14 @@ class AsyncTBusClient(BaseClient[AsyncioEngine]):
         priority: bool = False,
         timeout: float = 0,
         store: bool = True,
+        properties: Properties = None,
     ) -> bytes:
         """Send a request and wait for its response. Canceling the task cancels the request."""
-        steps = self._engine.round_trip(topic, payload, priority, timeout, store)
+        steps = self._engine.round_trip(topic, payload, priority, timeout, store, properties)
         return await self._engine.run(steps)
+
+    async def send_packet(self, name: str, /, **fields: Any) -> None:
+        await self._engine.run(self._engine.send_packet(name, fields))
 
     async def capabilities(self, timeout: float = capabilities.DEFAULT_SECONDS) -> dict[str, Any]:
         return await self._engine.run(self._engine.capabilities(timeout))

@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from tbus.codec.wire import DisconnectReason
 
+from ..core.additions import Properties
 from ..core.connection import State
 from ..core.inbox import HandlerQueue, handler_depth
 from ..core.options import Options
@@ -86,13 +87,15 @@ class AsyncioEngine(Engine):
             if self.core.state is State.CLOSED and not handler_depth.get():
                 await self._stop_handlers()
 
-    async def publish(self, topic: str, payload: bytes, priority: bool, timeout: float) -> None:
+    async def publish(
+        self, topic: str, payload: bytes, priority: bool, timeout: float, properties: Properties
+    ) -> None:
         core = self.core
         if not core.may_publish():
             await self.run(until(core.may_publish))
         with self._lock:
             now = monotonic()
-            must_send = core.publish(topic, payload, priority, timeout, now)
+            must_send = core.publish(topic, payload, priority, timeout, now, properties)
             is_batch_full = core.outbox.size >= BATCH_BYTES
             if must_send:
                 self._send(now)

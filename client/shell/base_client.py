@@ -1,7 +1,7 @@
 """What the two clients have in common: their options, and the methods that never wait."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tbus.codec.wire import DEFAULT_PORT
 
@@ -36,6 +36,7 @@ class BaseClient(Generic[EngineT]):
         bulk_window: bool = False,
         reconnect: bool = False,
         on_unconfirmed: Callable[[list[Message]], object] | None = None,
+        on_packet: Callable[[Any], object] | None = None,
         follow_redirects: bool = False,
         max_queued_bytes: int = MAX_QUEUED_BYTES,
         tls: "bool | SSLContext | None" = None,
@@ -52,13 +53,15 @@ class BaseClient(Generic[EngineT]):
         """Nothing is sent until the client connects.
 
         `dialect` is a `tbus.spec.Dialect`, or the path of a dialect file. `extensions` names the
-        extensions that this client may use, by default all. A standalone copy has both built in.
+        extensions that this client may use, by default all built-in ones; a vendor's is named as
+        for `--extension`. A standalone copy has both built in.
 
         `logging` prints what happens to stderr; errors are logged regardless.
         `bulking` joins messages that are already waiting into one BULK.
         `bulk_window` also holds fast traffic back for a while, to make larger ones.
         `reconnect` dials again when the connection is lost, and restores the subscriptions.
         `on_unconfirmed` gets the messages that may have died with a connection.
+        `on_packet` gets each packet of a type that a vendor's extension adds, in order.
         `follow_redirects` tries the brokers that a full one names.
         `max_queued_bytes` bounds each of: unsent packets, unhandled messages, unawaited responses.
 
@@ -88,6 +91,7 @@ class BaseClient(Generic[EngineT]):
             bulk_window=bulk_window,
             reconnect=reconnect,
             on_unconfirmed=on_unconfirmed and checked(on_unconfirmed),
+            on_packet=on_packet and checked(on_packet),
             follow_redirects=follow_redirects,
             max_queued_bytes=max_queued_bytes,
             error_replies=error_replies,

@@ -10,7 +10,7 @@ import contextlib
 import inspect
 import math
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from tbus.codec.wire import CLIENT_REPLY_SECONDS, DisconnectReason
 from tbus.spec.protocols.tbus.capabilities import CAPABILITIES_TOPIC
 
+from ..core.additions import Properties
 from ..core.client import ClientCore
 from ..core.connection import State
 from ..core.forked import ForkedCore
@@ -137,14 +138,25 @@ class Engine:
             self.core.log.error(str(error))
 
     def send_request(
-        self, topic: str, payload: bytes, priority: bool, timeout: float, store: bool
+        self,
+        topic: str,
+        payload: bytes,
+        priority: bool,
+        timeout: float,
+        store: bool,
+        properties: Properties = None,
     ) -> Steps[Request]:
         if not self.core.may_request():
             yield from until(self.core.may_request)
         now = monotonic()
-        request = self.core.request(topic, payload, priority, timeout, now, store)
+        request = self.core.request(topic, payload, priority, timeout, now, store, properties)
         self._send(now)
         return request
+
+    def send_packet(self, name: str, values: Mapping[str, Any]) -> Steps[None]:
+        yield from until(self.core.may_publish)
+        self.core.send_packet(name, values)
+        self._send(monotonic())
 
     def response(self, packet_id: int) -> Steps[bytes]:
         request = self.core.find(packet_id, monotonic())
@@ -155,10 +167,16 @@ class Engine:
         return self.core.collect(request)
 
     def round_trip(
-        self, topic: str, payload: bytes, priority: bool, timeout: float, store: bool
+        self,
+        topic: str,
+        payload: bytes,
+        priority: bool,
+        timeout: float,
+        store: bool,
+        properties: Properties = None,
     ) -> Steps[bytes]:
         """Send a request and wait for its response. Interrupting the wait cancels the request."""
-        request = yield from self.send_request(topic, payload, priority, timeout, store)
+        request = yield from self.send_request(topic, payload, priority, timeout, store, properties)
         try:
             yield request
             return self.core.collect(request)

@@ -5,6 +5,7 @@ from typing import Any, Self, TypeVar
 
 from tbus.codec.wire import DEFAULT_KEEP_ALIVE, WATCH_PREFIX, DisconnectReason
 
+from ..core.additions import Properties
 from ..core.inbox import Message
 from ..extensions import capabilities
 from ..typed import RequestT, ResponseT, Service, Topic
@@ -89,13 +90,20 @@ class TBusClient(BaseClient[ThreadedEngine]):
         self._engine.block(self._engine.unsubscribe(topic_filter))
 
     def publish_message(
-        self, topic: str, payload: bytes, priority: bool = False, timeout: float = 0
+        self,
+        topic: str,
+        payload: bytes,
+        priority: bool = False,
+        timeout: float = 0,
+        *,
+        properties: Properties = None,
     ) -> None:
         """Send a message, which the broker keeps for `timeout` seconds if nobody takes it.
 
-        Blocks only while the queue of unsent packets is full.
+        Blocks only while the queue of unsent packets is full. `properties` has values for what
+        vendors' extensions add to PUBLISH, by name.
         """
-        self._engine.publish(topic, payload, priority, timeout)
+        self._engine.publish(topic, payload, priority, timeout, properties)
 
     def publish_request(
         self,
@@ -105,12 +113,13 @@ class TBusClient(BaseClient[ThreadedEngine]):
         timeout: float = 0,
         *,
         store: bool = True,
+        properties: Properties = None,
     ) -> int:
         """Send a request, and give its packet id. A `timeout` of 0 means the protocol's default.
 
         Without `store`, the broker does not keep it for a subscriber that comes later.
         """
-        steps = self._engine.send_request(topic, payload, priority, timeout, store)
+        steps = self._engine.send_request(topic, payload, priority, timeout, store, properties)
         return self._engine.block(steps).packet_id
 
     def await_and_process_response(self, packet_id: int, callback: Callable[[bytes], T]) -> T:
@@ -133,9 +142,16 @@ class TBusClient(BaseClient[ThreadedEngine]):
         priority: bool = False,
         timeout: float = 0,
         store: bool = True,
+        properties: Properties = None,
     ) -> bytes:
         """Send a request and wait for its response. Ctrl-C cancels it."""
-        return self._engine.block(self._engine.round_trip(topic, payload, priority, timeout, store))
+        return self._engine.block(
+            self._engine.round_trip(topic, payload, priority, timeout, store, properties)
+        )
+
+    def send_packet(self, name: str, /, **fields: Any) -> None:
+        """Send a packet that a vendor's extension adds. It is not sent again after a break."""
+        self._engine.block(self._engine.send_packet(name, fields))
 
     def capabilities(self, timeout: float = capabilities.DEFAULT_SECONDS) -> dict[str, Any]:
         """The broker's extensions by name. A plain broker's silence gives {} after `timeout`."""

@@ -2,6 +2,7 @@
 
 from time import monotonic
 
+from ..core.additions import Properties
 from ..core.options import Options
 from .engine import Engine
 from .workers import Workers
@@ -12,13 +13,15 @@ class ThreadedEngine(Engine):
         super().__init__(options)
         self._workers = self._new_workers()
 
-    def publish(self, topic: str, payload: bytes, priority: bool, timeout: float) -> None:
+    def publish(
+        self, topic: str, payload: bytes, priority: bool, timeout: float, properties: Properties
+    ) -> None:
         core = self.core
         with self._lock:
             if not core.may_publish():
                 self._changed.wait_for(core.may_publish)
             now = monotonic()
-            if core.publish(topic, payload, priority, timeout, now):
+            if core.publish(topic, payload, priority, timeout, now, properties):
                 self._send(now)
 
     def on_fork(self) -> object:

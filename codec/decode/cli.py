@@ -12,7 +12,12 @@ import typer
 from tbus.common import cli
 from tbus.common.errors import CannotDo
 from tbus.common.textfile import encoding_of
-from tbus.spec.protocols.tbus.flags import DialectOption, ProtocolOption, read_protocol
+from tbus.spec.protocols.tbus.flags import (
+    DialectOption,
+    ProtocolOption,
+    extension_option,
+    read_protocol,
+)
 
 from .hex_text import NotHex, Paste, pastes, unwrapped
 
@@ -41,11 +46,7 @@ def decode(
     ] = None,
     extension: Annotated[
         list[str] | None,
-        typer.Option(
-            "--extension",
-            metavar="NAME",
-            help="Know what this extension adds; if it has frames, read those. Repeatable.",
-        ),
+        extension_option("Know what this extension adds; if it has frames, read those."),
     ] = None,
     dialect: DialectOption = None,
     version: cli.VersionOption = False,

@@ -90,6 +90,8 @@ class Registry:
         title: str = "",
     ) -> Callable[[Script], Script]:
         """Register a case, or one for each row of a table. Users keep the ids: never rename one."""
+        if rule not in self._rules:
+            raise ValueError(f"there is no rule {rule}")
         usual_reason = _DISRUPTIVE_STAGES[Stage.MESH] if mesh else ""
 
         def register(script: Script) -> Script:

@@ -19,9 +19,13 @@ def select(
     skip: Sequence[str] = (),
     after: Sequence[str] = (),
     extensions: Sequence[str] = (),
+    also: Sequence[str] = (),
 ) -> Selection:
-    """The cases that the flags of these names ask for."""
-    usual = {case for case in suite.cases if case.rule.extension in (None, *extensions)}
+    """The cases that the flags of these names ask for.
+
+    `also` are extensions whose flag the settings repeat in every command.
+    """
+    usual = {case for case in suite.cases if case.rule.extension in (None, *extensions, *also)}
     wanted = chosen(suite, only, "--only") if only else usual
     skipped = chosen(suite, skip, "--skip")
     if wanted <= skipped:

@@ -166,15 +166,19 @@ def _id_words(rng: Random) -> tuple[str, ...]:
     return tuple(f"{{{size}}}{each}" for each in CLIENTS)
 
 
-@cache
-def damage_in(dialect: Dialect, of_connect: bool) -> st.SearchStrategy[strategies.DamagedPacket]:
-    """A lenient broker may act on these, so they stay within the run's topics and store nothing."""
+def confined_fields() -> dict[str, Any]:
+    """A lenient broker may act on bad packets, so they keep to our topics and store nothing."""
     text = st.sampled_from([f"{PLACEHOLDER}!/{each}" for each in ("a", "\xe9", "x" * 120)])
-    confined: dict[str, Any] = {
+    return {
         **dict.fromkeys(("topic", "topic_filter", "client_id", "response_destination"), text),
         "timeout": st.just(0),
         "broker_connect": st.just(False),
     }
+
+
+@cache
+def damage_in(dialect: Dialect, of_connect: bool) -> st.SearchStrategy[strategies.DamagedPacket]:
+    confined = confined_fields()
     mostly_publish = strategies.packets(types=["PUBLISH"], **confined)
     source = mostly_publish | strategies.packets(**confined)
     if of_connect:

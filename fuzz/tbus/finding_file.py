@@ -1,6 +1,7 @@
 """What a finding's file holds for TBus: the dialect, the rule's level and the script."""
 
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,18 @@ from .script import Script, from_json
 class Stored:
     script: Script
     dialect: Dialect
+    extensions: tuple[str, ...]  # only the names: a file must not make us run code
     rule: str
     is_difference: bool
     waived: frozenset[str]
 
 
-def save(finding: Finding[Script], out: Path, dialect: Dialect, seed: int) -> None:
+def save(
+    finding: Finding[Script], out: Path, dialect: Dialect, seed: int, extensions: Sequence[str] = ()
+) -> None:
     level = all_rules()[finding.rule].level
-    save_finding(finding, out, seed, level=level, dialect=format_dialect(dialect))
+    named = {"extensions": list(extensions)} if extensions else {}
+    save_finding(finding, out, seed, level=level, dialect=format_dialect(dialect), **named)
 
 
 def load(path: Path) -> Stored:
@@ -37,6 +42,7 @@ def load(path: Path) -> Stored:
 def _read(document: dict[str, Any]) -> Stored:
     return Stored(
         dialect=dialect_from(tomllib.loads(document["dialect"])),
+        extensions=tuple(map(str, document.get("extensions", ()))),
         script=from_json(document["script"]),
         is_difference=document["check"] == DIFFERENCE,
         # Version 1 checked SHOULD rules only when it compared two brokers.

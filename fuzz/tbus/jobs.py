@@ -81,7 +81,7 @@ async def run_campaign(brokers: list[TBusSettings], seconds: float, seed: int, o
     first = brokers[0]
 
     def keep(finding: Finding[Script]) -> None:
-        finding_file.save(finding, out, first.dialect, seed)
+        finding_file.save(finding, out, first.dialect, seed, [each.name for each in first.vendors])
         against = ["--against", brokers[1].url] if brokers[1:] else []
         against += ["--disruptive"] * bool(against and first.spawn and first.disruptive)
         report.show_finding(finding, first.command(*against, "--replay", str(finding.path)))

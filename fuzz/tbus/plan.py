@@ -7,10 +7,11 @@ from itertools import count, cycle, islice
 from random import Random
 
 from tbus.conformance.suites.tbus.harness.target import TBusTarget
+from tbus.spec.protocols.tbus.protocol import tbus
 from tbus.spec.protocols.tbus.rules import Profile
 
 from ..engine.budget import Budget
-from . import machine, workload_steps
+from . import additions, machine, workload_steps
 from .choices import Scope
 from .script import GENTLE_BURST, GENTLE_CLIENTS, GENTLE_LENGTH, Op, Option, Script, Step
 from .timeouts import timeout_scripts
@@ -57,6 +58,9 @@ class Plan(Budget[Script]):
         if self.extensions:
             scripts = self._scripts(lambda rng: workload_steps.extensions(rng, self.extensions))
             self.add("extensions", scripts, _EXTENSION_SHARE * len(self.extensions))
+        protocol = tbus(first.dialect, first.vendor_references)
+        if protocol.schema != protocol.plain.schema:
+            self.add("additions", additions.scripts(seed, protocol, scope), _DAMAGE_SHARE)
         # The longest workloads start a little later, so that a shallow fault is found at once.
         self.spent.update(long_cycles=3, long_visits=1, floods=0.1)
 

@@ -48,6 +48,7 @@ class Lifecycle:
         self._timers = context.timers
         self._on_closed = on_closed
         self.actions: dict[str, Action] = {}
+        self._rows = dict(wire.CONNECTION_LIFECYCLE)
         self._table: dict[tuple[str, str], tuple[Action | None, str | None]] = {}
 
     def install(self, actions: Mapping[str, Action]) -> None:
@@ -58,11 +59,19 @@ class Lifecycle:
             "send_pingresp": self._send_pingresp,
         }
         self.actions = {**own, **actions}
-        self._table = bind(wire.CONNECTION_LIFECYCLE, self.actions)
+        self._table = bind(self._rows, self.actions)
 
     def wrap(self, action: str, wrapper: Callable[[Action], Action]) -> None:
         """Replace an action of the table by `wrapper(action)`."""
         self.install({**self.actions, action: wrapper(self.actions[action])})
+
+    def accept(self, packet: str, action: Action, state: str = "client") -> None:
+        """Add a row for a packet that is refused in this state so far, such as an extension's."""
+        if (state, packet) in self._rows:
+            raise ValueError(f"{packet} has an action in the state {state} already; wrap that")
+        name = f"{packet} from {state}"
+        self._rows[state, packet] = wire.Transition(None, name, "")
+        self.install({**self.actions, name: action})
 
     def fire(
         self, connection: Connection, event: str, cause: object, frame: bytes = b""

@@ -42,11 +42,13 @@ class Observers:
 
     def _show(self, topic: str, packet: wire.Publish, packet_id: int | None) -> bool:
         if watchers := self.watchers.match(topic):
-            copy = wire.Publish(
+            copy = replace(  # which keeps what an extension has added
+                packet,
                 topic=wire.WATCH_PREFIX + topic,
-                priority=packet.priority,
+                request=False,
                 packet_id=packet_id,
-                payload=packet.payload,
+                response_destination=None,
+                timeout=None,
             )
             self._send(topic, self._encode(copy), packet.priority, watchers)
         return bool(watchers)

@@ -1,17 +1,20 @@
-"""The broker's extensions, found by their folders. Unlike the core, they may use the toolkit.
+"""The broker's side of the extensions. Unlike the core, they may use the toolkit.
 
-A folder holds `extension.py` with `EXTENSION`, a subclass of `shell.extension.Extension`, and
-perhaps `flags.py` with `FLAGS`, which `--help` reads and which must therefore load at once.
+An extension may have `extension.py` with `EXTENSION`, a subclass of `shell.extension.Extension`,
+and `flags.py` with `FLAGS`, which `--help` reads and which must therefore load at once. The
+built-in ones keep these in the folders here.
 """
 
-import importlib
-from collections.abc import Mapping
-from pathlib import Path
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from tbus.spec import Dialect
 from tbus.spec.protocols.tbus import extensions
+from tbus.spec.protocols.tbus.constants import DEFAULT_PORT
 
+from .. import options
 from ..errors import CannotStart
 from ..options import Flag
 
@@ -19,47 +22,72 @@ if TYPE_CHECKING:
     from ..core.broker import Broker
     from ..shell.extension import Extension
 
-
-def flags_of(name: str) -> tuple[Flag, ...]:
-    if not (Path(__file__).parent / name / "flags.py").exists():
-        return ()
-    return tuple(importlib.import_module(f"{__name__}.{name}.flags").FLAGS)
+_COMMON_FLAGS = ("dialect", "version", "help", "codec", "more_flags", "extend")
 
 
-def extension_flags() -> tuple[Flag, ...]:
+def flags_of(reference: str) -> tuple[Flag, ...]:
+    extension = extensions.load(reference)
+    found = getattr(extension.module("flags", __name__) or object, "FLAGS", ())
+    if not (isinstance(found, list | tuple) and all(isinstance(each, Flag) for each in found)):
+        raise extension.error("flags.py", "FLAGS must be a list of Option", r"^FLAGS\b")
+    return tuple(found)
+
+
+def kind_of(reference: str) -> "type[Extension]":
+    """One without `extension.py` only has its name listed."""
+    from ..shell.extension import Extension
+
+    extension = extensions.load(reference)
+    module = extension.module("extension", __name__)
+    kind = getattr(module, "EXTENSION", None) if module else Extension
+    if not (isinstance(kind, type) and issubclass(kind, Extension)):
+        why = "it must set EXTENSION to a subclass of Extension"
+        raise extension.error("extension.py", why, r"^EXTENSION\b")
+    return kind
+
+
+def extension_flags(references: Iterable[str] = ()) -> tuple[Flag, ...]:
+    """`--extension`, the flags of all built-in extensions, and those of the vendors among these."""
     known = ", ".join(extensions.names())
-    switch = Flag("extension", list, "NAME", f"Switch on one of: {known}. Repeatable.")
-    return switch, *(flag for name in extensions.names() for flag in flags_of(name))
+    help_text = f"Switch on one of {known}; or a vendor's, which is run as Python. Repeatable."
+    found = [Flag("extension", list, "NAME|PATH", help_text)]
+    found += (flag for name in extensions.names() for flag in flags_of(name))
+    for vendor in extensions.vendors(references):
+        for flag in flags_of(vendor.reference):
+            taken = (
+                *_COMMON_FLAGS,
+                *(each.name for each in (*options.flags(DEFAULT_PORT), *found)),
+            )
+            if flag.name in taken or not flag.name.isidentifier():
+                why = "is taken" if flag.name in taken else "must have a Python name, with _ for -"
+                raise vendor.error(
+                    "flags.py",
+                    f"the flag {flag.spelling} {why}",
+                    f"[\"']{re.escape(flag.name)}[\"']",
+                )
+            found.append(flag)
+    return tuple(found)
 
 
-def check_unused_flags(names: tuple[str, ...], given: Mapping[str, Any]) -> None:
+def check_unused_flags(references: tuple[str, ...], given: Mapping[str, Any]) -> None:
     """A flag without its extension must not look as if it had an effect."""
-    for name in sorted(set(extensions.names()) - set(names)):
+    for name in sorted(set(extensions.names()) - set(references)):
         for flag in flags_of(name):
             if given[flag.name] != flag.default and given[flag.name] not in ([], ()):
                 raise CannotStart(f"{flag.spelling} needs --extension {name}")
 
 
 def install(
-    names: tuple[str, ...],
+    references: tuple[str, ...],
     broker: "Broker",
     flags: Mapping[str, Any],
     dialect: Dialect | None = None,
 ) -> "list[Extension]":
     """`dialect` is that of the broker's codec. Extensions find it among their flags."""
-    flags = {**flags, "dialect": dialect}
-    kinds = {
-        name: importlib.import_module(f"{__name__}.{name}.extension").EXTENSION for name in names
-    }
-    installed: dict[str, Extension] = {}
+    from ..shell.extension import start_extensions
 
-    def capabilities() -> dict[str, Any]:
-        listed = {name: installed[name].capabilities() for name in sorted(installed)}
-        return {"format_version": extensions.CAPABILITIES_FORMAT_VERSION, "extensions": listed}
-
-    for name in sorted(names, key=lambda each: kinds[each].layer):
-        installed[name] = kinds[name](broker, flags)
-    if names:  # outermost: any client that is connected may ask
-        broker.system_requests.by_topic[extensions.CAPABILITIES_TOPIC] = capabilities
-        broker.lifecycle.wrap("open_request", broker.system_requests.intercept)
-    return list(installed.values())
+    kinds = {extensions.load(each).name: kind_of(each) for each in references}
+    with ExitStack() as stack:
+        for vendor in extensions.vendors(references):
+            stack.enter_context(vendor.running(CannotStart))
+        return start_extensions(kinds, broker, {**flags, "dialect": dialect})

@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, ClassVar, Protocol
 
+from tbus.spec.protocols.tbus.capabilities import CAPABILITIES_FORMAT_VERSION, CAPABILITIES_TOPIC
+
 from ..core.broker import Broker
 from .link import Receiver
 
@@ -23,7 +25,7 @@ class Host(Protocol):
 
 
 class Extension:
-    """Its constructor hooks into the core: see `Lifecycle.wrap` and `Context.on_closed`."""
+    """Its constructor hooks into the core: see `Lifecycle` and `Context.on_closed`."""
 
     # An extension with a higher layer is installed later, so its wrappers see a packet first.
     layer: ClassVar[int] = 0
@@ -56,3 +58,21 @@ class Extension:
     async def running(self, server: Host) -> AsyncIterator[None]:
         """Holds its ports, threads and files, from before the broker listens until it stops."""
         yield
+
+
+def start_extensions(
+    kinds: Mapping[str, type[Extension]], broker: Broker, flags: Mapping[str, Any]
+) -> list[Extension]:
+    """`kinds` has their classes, by the names under which the broker lists them."""
+    started: dict[str, Extension] = {}
+
+    def capabilities() -> dict[str, Any]:
+        listed = {name: started[name].capabilities() for name in sorted(started)}
+        return {"format_version": CAPABILITIES_FORMAT_VERSION, "extensions": listed}
+
+    for name in sorted(kinds, key=lambda each: kinds[each].layer):
+        started[name] = kinds[name](broker, flags)
+    if kinds:  # outermost: any client that is connected may ask
+        broker.system_requests.by_topic[CAPABILITIES_TOPIC] = capabilities
+        broker.lifecycle.wrap("open_request", broker.system_requests.intercept)
+    return list(started.values())

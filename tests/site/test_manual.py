@@ -15,6 +15,7 @@ from tbus.conformance.engine import selection
 from tbus.conformance.suites.tbus.broker_suite import BROKER_SUITE
 from tbus.generators.rendering import sources
 from tbus.spec import Dialect, load_dialect
+from tbus.spec.protocols.tbus.extensions import ENTRY_POINTS
 from tests.generators.cpp.building import program, run
 from tests.shared_files import CHECKOUT
 from tests.site.blocks import DOCS, PAGES, blocks_of
@@ -22,6 +23,7 @@ from tests.site.shell import Shell
 
 # A key is (page, language, how the block begins).
 ELSEWHERE = {
+    ("write-an-extension.md", "cpp", ""): "extensions/vendor/test_targets.py::test_cpp_client",
     (
         "analyze.md",
         "python",
@@ -115,8 +117,26 @@ def run_with_the_cpp_codec(shell, block):
     assert printed.splitlines() == re.findall(r"cout.*  // (.*)", block.text)
 
 
+def find_in_the_example(shell, block):
+    """A block that begins with a file's name is a part of that file."""
+    name, _, text = block.text.removeprefix("# ").partition("\n")
+    assert text in (CHECKOUT / name).read_text("utf-8")
+
+
+def write_the_overlay(shell, block):
+    (shell.home / "tracing.py").write_text(block.text)
+
+
+def read_the_entry_point(shell, block):
+    assert tomllib.loads(block.text)["project"]["entry-points"][ENTRY_POINTS] == {"acme": "acme"}
+
+
 CHECKS = {
     ("generate.md", "cpp", "#include"): run_with_the_cpp_codec,
+    ("write-an-extension.md", "python", "# tracing.py"): write_the_overlay,
+    ("write-an-extension.md", "python", "# examples/"): find_in_the_example,
+    ("write-an-extension.md", "toml", "# examples/"): find_in_the_example,
+    ("write-an-extension.md", "toml", "[project"): read_the_entry_point,
     ("check-in-ci.md", "yaml", "name: conformance"): run_workflow_step,
     ("check-in-ci.md", "text", "MESH"): read_known_failures,
     ("dialects.md", "toml", "version"): compare_with_the_default_dialect,
@@ -144,8 +164,13 @@ def store_a_finding(shell):
     shutil.copy(CHECKOUT / "tests/fuzz/stored/v1a.plus-is-wildcard.json", findings / "NAME.json")
 
 
+def copy_the_example(shell):
+    shutil.copytree(CHECKOUT / "examples/acme", shell.home / "examples/acme")
+
+
 # What a page takes the reader to have.
 BEFORE = {
+    "write-an-extension.md": copy_the_example,
     "check-a-client.md": install_the_python_client,
     "cpp-client.md": write_the_cpp_sample,
     "fuzz.md": store_a_finding,

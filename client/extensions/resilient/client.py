@@ -11,6 +11,7 @@ from tbus.codec import wire
 from tbus.sessions.store import StoreError
 from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 
+from ...core.additions import Properties
 from ...core.connection import State
 from ...core.failed import FailedMessage
 from ...core.hooks import Hooks
@@ -182,11 +183,17 @@ class ResilientCore(LinkCore):
         return outcome
 
     def publish(
-        self, topic: str, payload: bytes, priority: bool, timeout: float, now: float
+        self,
+        topic: str,
+        payload: bytes,
+        priority: bool,
+        timeout: float,
+        now: float,
+        properties: Properties = None,
     ) -> bool:
         """In a burst, it leaves with the others at the next acknowledgement or batch timer."""
         is_burst, session = self.outbox.size, self._store.session
-        super().publish(topic, payload, priority, timeout, now)
+        super().publish(topic, payload, priority, timeout, now, properties)
         will_be_sent = is_burst and session and (session.backlog or now < self._batch_until)
         return not will_be_sent or self.outbox.size >= BATCH_BYTES
 
@@ -198,8 +205,9 @@ class ResilientCore(LinkCore):
         timeout: float,
         now: float,
         store: bool = True,
+        properties: Properties = None,
     ) -> Request:
-        request = super().request(topic, payload, priority, timeout, now, store)
+        request = super().request(topic, payload, priority, timeout, now, store, properties)
         self._save()
         return request
 

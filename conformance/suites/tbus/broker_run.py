@@ -87,7 +87,8 @@ class BrokerRun(ServerRun):
         self.plan.selected += [
             case for case in self.settings.if_offered if case.rule.extension in offered
         ]
-        if unknown := sorted(offered.keys() - set(extensions.names())):
+        known = {*extensions.names(), *(each.name for each in self.target.vendors)}
+        if unknown := sorted(offered.keys() - known):
             listed = ", ".join(map(quote, unknown[:10]))
             self.notes.append(
                 f"The broker has extensions that this suite has no cases for: {listed}."

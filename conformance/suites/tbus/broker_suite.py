@@ -21,7 +21,10 @@ from .specification import TBUS
 
 class _CaseBus(Bus):
     def __init__(self, target: TBusTarget, case: Case, careful: bool) -> None:
-        super().__init__(target, careful=careful, extensions=case.extensions)
+        # A vendor's extension may build on another's.
+        is_vendors = any(each.name == case.rule.extension for each in target.vendors)
+        extensions = target.vendor_references if is_vendors else case.extensions
+        super().__init__(target, careful=careful, extensions=extensions)
 
     async def prepare(self, case: Case) -> None:
         target = self.target

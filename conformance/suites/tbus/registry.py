@@ -5,7 +5,8 @@ from enum import IntEnum, auto
 from tbus.conformance.engine.case import Registry
 from tbus.spec.protocols.tbus.extensions import all_rules
 
-REGISTRY = Registry(all_rules())
+KNOWN_RULES = dict(all_rules())  # a vendor's are added before its cases are loaded
+REGISTRY = Registry(KNOWN_RULES)
 case = REGISTRY.case
 
 

@@ -1,12 +1,13 @@
 """What the reports say of TBus."""
 
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Self
 
 from tbus.conformance.engine.outcome import Details, Section
 from tbus.conformance.engine.specification import Specification
 from tbus.spec import Dialect, format_dialect
-from tbus.spec.protocols.tbus.extensions import all_rules
+from tbus.spec.protocols.tbus.extensions import all_rules, vendors
 from tbus.spec.protocols.tbus.rules import Profile
 from tbus.spec.rules import INFERRED_MARK
 
@@ -22,6 +23,12 @@ TBUS = Specification(
     source="§ points into the publication: R. Červinka, “Middleware for Testos platform”, "
     "Brno University of Technology, 2021.",
 )
+
+
+@cache
+def specification_for(extensions: tuple[str, ...]) -> Specification:
+    """With the rules of the vendors among these."""
+    return replace(TBUS, rules=all_rules(extensions)) if vendors(extensions) else TBUS
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tbus.generators import rendering
 from tbus.generators.codecs import cpp as codec
+from tbus.generators.codecs.cpp import names
 from tbus.generators.codecs.cpp.spelling import literal
 from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC, load
 from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
@@ -28,6 +29,9 @@ _EXTENSION_TEXTS = {
 
 
 def render(protocol: TBus) -> dict[str, str]:
+    """What vendors add is part of `wire`. The built-in extensions are in `wire::extended`."""
+    plain = protocol.plain
+    protocol = plain.with_extensions(each.reference for each in protocol.vendors)
     templates = rendering.templates(__file__, constant=_constant, literal=literal)
     templates.globals.update(
         protocol=protocol, texts=_EXTENSION_TEXTS, operator_names=sorted(syntax.NAMES)
@@ -37,6 +41,7 @@ def render(protocol: TBus) -> dict[str, str]:
         **codec.headers(protocol.name, protocol),
         **codec.layer_headers(protocol.name, whole, "extended", changed),
         **rendering.sources(_RUNTIME / _HEADERS),
+        "additions.hpp": templates.get_template("additions.hpp.j2").render(_added(plain, protocol)),
         "detail/constants.hpp": templates.get_template("constants.hpp.j2").render(),
         "extensions/constants.hpp": templates.get_template("extension_constants.hpp.j2").render(),
     }
@@ -47,19 +52,29 @@ def render(protocol: TBus) -> dict[str, str]:
     }
 
 
+def _added(plain: TBus, protocol: TBus) -> dict[str, list[str]]:
+    old, new = (
+        names.member_names(each.schema.message("PUBLISH").struct) for each in (plain, protocol)
+    )
+    packets = protocol.schema.messages[len(plain.schema.messages) :]
+    return {
+        "added_members": [spelled for name, spelled in new.items() if name not in old],
+        "added_packets": [names.type_name(each.struct.name) for each in packets],
+    }
+
+
 def _with_extensions(protocol: TBus) -> tuple[TBus, set[str]]:
     """The protocol with the client's extensions, and the packets that gain a field from them.
 
     Only those get a second struct, since each costs every user time to compile.
     """
     overlays = {name: overlay for name in _ON_THE_WIRE if (overlay := load(name).overlay)}
-    new = [overlay for name, overlay in overlays.items() if name not in protocol.extensions]
     changed = {
         packet
         for each in overlays.values()
         for packet in (*each.flags, *each.fields, *each.properties)
     }
-    return replace(protocol, packets=extended(protocol.packets, new)), changed
+    return replace(protocol, packets=extended(protocol.packets, overlays.values())), changed
 
 
 def _constant(name: str, value: str | float) -> str:

@@ -15,9 +15,13 @@ _PRAGMA = '# mypy: disable-error-code="assignment, unused-ignore"\n'
 
 
 def render(protocol: TBus) -> dict[str, str]:
-    """Like the installed client by default, the copy may use every extension."""
-    plain, extended = protocol.base or protocol, protocol.with_extensions(extensions.names())
+    """Like the installed client by default, the copy may use every built-in extension."""
+    plain, extended = protocol.plain, protocol.with_extensions(extensions.names())
     environment = templates(__file__, literal=literal)
+    environment.globals.update(
+        extension_names=sorted(extensions.load(each).name for each in extended.extensions),
+        has_additions=any(each.overlay for each in protocol.vendors),
+    )
 
     def rendered(file_name: str) -> str:
         return environment.get_template(f"{file_name}.j2").render(name=_NAME, protocol=extended)

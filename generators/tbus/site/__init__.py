@@ -21,7 +21,8 @@ def build(protocol: TBus) -> dict[str, bytes]:
 
     settings = read_settings(SOURCES / "mkdocs.yml")
     settings["nav"] = with_generated_pages(settings["nav"], protocol)
-    settings["markdown_extensions"] = [f"{RuleLinks.__module__}:{RuleLinks.__name__}"]
+    links = f"{RuleLinks.__module__}:{RuleLinks.__name__}"
+    settings["markdown_extensions"] = [{links: {"references": list(protocol.extensions)}}]
     with tempfile.TemporaryDirectory(prefix="tbus-api-") as folder:
         settings["plugins"] = [mkdocstrings_plugin(Path(folder))]
         return build_site({**_written_pages(), **generated_pages(protocol)}, settings)

@@ -21,12 +21,11 @@ class Added(NamedTuple):
 
 
 def additions(plain: Protocol, extended: Protocol) -> Iterator[Added]:
-    before = {message.name: message for message in plain.schema.messages}
-    for message in extended.schema.messages:
-        old, diagram = before.get(message.name), layout_diagram(extended, message)
-        known = set(_rows(plain, old)) if old else set()
+    for old in plain.schema.messages:
+        message, known = extended.schema.message(old.name), set(_rows(plain, old))
+        diagram = layout_diagram(extended, message)
         if rows := [row for row in _rows(extended, message) if row not in known]:
-            is_unchanged = old and layout_diagram(plain, old) == diagram
+            is_unchanged = layout_diagram(plain, old) == diagram
             yield Added(message.name, "" if is_unchanged else diagram, rows)
 
 

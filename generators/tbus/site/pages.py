@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial
 
 import jinja2
 
@@ -12,8 +13,9 @@ from tbus.generators.site.tables import Tables
 from tbus.generators.vectors import FILE_NAME, json_lines, vectors
 from tbus.spec import RULES, Dialect, Rule, format_dialect
 from tbus.spec.protocols.tbus import extensions
+from tbus.spec.protocols.tbus.extensions import Extension
 from tbus.spec.protocols.tbus.lifecycles import MESSAGE
-from tbus.spec.protocols.tbus.protocol import TBus, tbus
+from tbus.spec.protocols.tbus.protocol import TBus
 from tbus.spec.rules import MEANINGS
 from tbus.spec.schema.analysis import reserved_tags, tag_field
 from tbus.spec.schema.model import Message
@@ -22,15 +24,17 @@ from . import SOURCES
 from .additions import additions
 from .commands import commands
 from .exchanges import SECTIONS, exchanges_showing
-from .navigation import PACKETS_FOLDER, frame_path
+from .navigation import PACKETS_FOLDER, added_packets, frame_path, shown_extensions
 from .sequence_diagram import sequence_diagram
 from .state_diagram import state_diagram
 
 _EXTENSION_PAGE = "spec/extension.md.j2"
 
 
-def generated_pages(protocol: TBus) -> dict[str, str]:
-    all_vectors, tag = vectors(protocol), tag_field(protocol.schema)
+def generated_pages(extended: TBus) -> dict[str, str]:
+    """Those of plain TBus, and one for each extension. Only the vectors mix the two."""
+    protocol, shown = extended.plain, shown_extensions(extended)
+    all_vectors, tag = vectors(extended), tag_field(protocol.schema)
     environment = page_templates(SOURCES / "templates")
     environment.globals.update(
         protocol=protocol,
@@ -45,11 +49,11 @@ def generated_pages(protocol: TBus) -> dict[str, str]:
         dialect_file=format_dialect(protocol.dialect),
         is_default_dialect=protocol.dialect == Dialect(),
         rules=list(RULES.values()),
-        extensions=[*map(extensions.load, extensions.names())],
+        extensions=shown,
         capabilities_topic=extensions.CAPABILITIES_TOPIC,
         meanings=MEANINGS,
         vectors=all_vectors,
-        cases_of=cases_of,
+        cases_of=partial(cases_of, extensions=extended.extensions),
         commands=commands,
         state_diagram=state_diagram,
         sequence_diagram=sequence_diagram,
@@ -64,25 +68,32 @@ def generated_pages(protocol: TBus) -> dict[str, str]:
     for packet in protocol.schema.messages:
         rules = _rules_section(_rules_of(packet, protocol))
         pages[packet_path(packet, PACKETS_FOLDER)] = packet_page(protocol, packet) + rules
-    for name in extensions.names():
-        pages |= _extension_pages(environment.get_template(_EXTENSION_PAGE), name, protocol)
+    for extension in shown:
+        pages |= _extension_pages(environment.get_template(_EXTENSION_PAGE), extension, protocol)
     pages[f"spec/{FILE_NAME}"] = json_lines(all_vectors)
     pages["spec/dialect.toml"] = format_dialect(protocol.dialect)
     return pages
 
 
-def _extension_pages(template: jinja2.Template, name: str, plain: TBus) -> dict[str, str]:
-    """Its own page, and one for each frame of a protocol in which it carries TBus."""
-    extension, extended = extensions.load(name), tbus(plain.dialect, [name])
+def _extension_pages(
+    template: jinja2.Template, extension: Extension, plain: TBus
+) -> dict[str, str]:
+    """Its own page, and one for each packet that it adds, or frame in which it carries TBus."""
+    name, extended = extension.name, plain.with_extensions([extension.reference])
     pages = {
         f"spec/extensions/{name}.md": template.render(
             extension=extension,
-            prose=(extension.folder / "page.md").read_text("utf-8"),
+            prose=extension.text("page.md"),
             additions=list(additions(plain, extended)),
             carriers=extended.carriers,
+            packets=added_packets(extended),
             frame_path=frame_path,
         )
     }
+    for packet in added_packets(extended):
+        lead = f"A packet of the extension [`{name}`](../{name}.md)."
+        rules = _rules_section(each for each in extension.rules.values() if _names(each, packet))
+        pages[frame_path(name, packet)] = packet_page(extended, packet, lead) + rules
     for carrier in extended.carriers:
         lead = f"A frame of [{carrier.title}](../{name}.md)."
         for frame in carrier.schema.messages:

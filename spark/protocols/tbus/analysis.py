@@ -27,7 +27,6 @@ from tbus.spark.job.result import REPORT, SUMMARY, Draft, Part, drafting, is_res
 from tbus.spec import RULES, Dialect
 from tbus.spec.protocols.retcp.protocol import retcp
 from tbus.spec.protocols.tbus import extensions as spec_extensions
-from tbus.spec.protocols.tbus.overlay import extended
 from tbus.spec.protocols.tbus.protocol import TBus, tbus
 from tbus.spec.rules import Level
 
@@ -138,11 +137,12 @@ def make_plan(
     extensions: Iterable[str] = (),
 ) -> Plan:
     given = frozenset(ports or ())
-    plan = _plan_for(protocol).for_inputs(inputs, cores)
+    named = spec_extensions.chosen([*protocol.extensions, *extensions])
+    plan = _plan_for(protocol, spec_extensions.vendors(named)).for_inputs(inputs, cores)
     request_tasks = cores * math.ceil(tasks_per_core(inputs, cores) / 4)
     return replace(
         plan,
-        named_extensions=frozenset(spec_extensions.chosen([*protocol.extensions, *extensions])),
+        named_extensions=frozenset(named),
         ports=given or plan.ports,
         are_ports_given=bool(given),
         since=EARLIEST if since is None else since,
@@ -152,16 +152,21 @@ def make_plan(
 
 
 @cache
-def _plan_for(protocol: TBus) -> Plan:
-    """The part of a plan that comes from the specification. Traffic may use any extension."""
+def _plan_for(protocol: TBus, vendors: tuple[spec_extensions.Extension, ...]) -> Plan:
+    """The part of a plan that comes from the specification.
+
+    Traffic may use any built-in extension, and those of `vendors`, whose members become columns.
+    """
     overlays = {
         name: overlay
         for name in spec_extensions.names()
         if (overlay := spec_extensions.load(name).overlay)
     }
-    missing = [each for name, each in overlays.items() if name not in protocol.extensions]
-    wire = WireFormat.of(replace(protocol, packets=extended(protocol.packets, missing)))
-    plain = WireFormat.of(protocol.base or protocol)
+    plain, built_in = WireFormat.of(protocol.plain), protocol.plain.with_extensions(overlays)
+    wire = WireFormat.of(built_in)
+    hidden_columns = frozenset(packet_table(wire).fields.keys() - packet_table(plain).fields)
+    if vendors:
+        wire = WireFormat.of(built_in.with_extensions(each.reference for each in vendors))
     added_codes: dict[str, dict[int, str]] = {}
     for name, overlay in overlays.items():
         for table, codes in overlay.codes.items():
@@ -170,7 +175,7 @@ def _plan_for(protocol: TBus) -> Plan:
         wire=wire,
         ports=frozenset([protocol.port]),
         retcp=WireFormat.of(retcp(protocol)),
-        hidden_columns=frozenset(packet_table(wire).fields.keys() - packet_table(plain).fields),
+        hidden_columns=hidden_columns,
         added_codes=added_codes,
         rule_texts={rule.id: rule.text for rule in RULES.values() if rule.level is Level.MUST},
     )

@@ -1,7 +1,7 @@
 """The flags with which a user chooses a protocol, and a dialect and extensions of TBus."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -28,11 +28,13 @@ DialectOption = Annotated[
 ]
 
 
+def extension_option(effect: str) -> Any:
+    help_text = f"{effect} A vendor's is run as Python. Repeatable."
+    return typer.Option("--extension", metavar="NAME|PATH", help=help_text)
+
+
 def read_extensions(arguments: list[str] | None) -> tuple[str, ...]:
-    try:
-        return extensions.chosen(arguments)
-    except ValueError as error:
-        raise CannotDo(str(error)) from None
+    return extensions.chosen(arguments)
 
 
 def read_dialect(path: Path | None) -> Dialect:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from tbus.spec.protocol import Protocol, constants_of
 
 from . import constants, fields
 from .dialect import Dialect, DialectError
-from .extensions import load
+from .extensions import Choice, Extension, chosen, load, vendors
 from .lifecycles import LIFECYCLES
 from .overlay import extended
 from .packets import INLINE, PACKETS
@@ -19,12 +20,34 @@ from .packets import INLINE, PACKETS
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TBus(Protocol):
     dialect: Dialect
-    extensions: tuple[str, ...]
+    extensions: tuple[str, ...]  # their references
+
+    @property
+    def vendors(self) -> tuple[Extension, ...]:
+        """Its extensions that are not built in."""
+        return vendors(self.extensions)
+
+    @cached_property
+    def plain(self) -> "TBus":
+        """Without its extensions."""
+        if isinstance(self.base, TBus):
+            return self.base.plain
+        return replace(self, extensions=()) if self.extensions else self
 
     @cached_property
     def carriers(self) -> tuple[Protocol, ...]:
         """The protocols in which its extensions carry it."""
         return tuple(filter(None, (load(name).carrier(self) for name in self.extensions)))
+
+    @cached_property
+    def examples(self) -> dict[str, Any]:
+        found = dict(super().examples)
+        for vendor in self.vendors:
+            for name, more in vendor.toml("examples.toml").items():
+                known = found.get(name, {})
+                listed = [*known.get("examples", ()), *more.get("examples", ())]
+                found[name] = {**more, **known, "examples": listed}
+        return found
 
     def with_extensions(self, names: Iterable[str]) -> "TBus":
         """This very protocol, even if its packets were changed, with these extensions as well."""
@@ -38,9 +61,9 @@ class TBus(Protocol):
         )
 
 
-def tbus(dialect: Dialect | None = None, extensions: Iterable[str] = ()) -> TBus:
-    """Equal arguments give the same object. Raises DialectError if two properties share an id."""
-    return _tbus(dialect or Dialect(), tuple(sorted(set(extensions))))
+def tbus(dialect: Dialect | None = None, extensions: Iterable[Choice] = ()) -> TBus:
+    """Equal arguments give the same object. Raises DialectError or ExtensionError."""
+    return _tbus(dialect or Dialect(), chosen(extensions))
 
 
 @cache

@@ -103,9 +103,9 @@ def test_the_command_writes_both_files_and_leaves_the_plain_one_alone(tmp_path):
     plain = generate("wireshark", tbus())["tbus.lua"]
     assert (tmp_path / "tbus.lua").read_text("utf-8") == plain
     assert (tmp_path / "retcp.lua").exists()
-    command[1] = "cpp"
+    command[1] = "broker"
     refused = subprocess.run(command, capture_output=True, text=True)
-    assert refused.returncode == 2 and "only for the targets" in refused.stderr
+    assert refused.returncode == 2 and "no built-in extensions" in refused.stderr
 
 
 @pytest.mark.parametrize("dialect", [Dialect(), OTHER], ids=["default", "other"])

@@ -7,6 +7,7 @@ import pytest
 from tbus.codec import codec_for
 from tbus.codec.tbus.layered import extended_wire
 from tbus.codec.wire import Connack, Disconnect, Suback, Subscribe
+from tests.extensions.vendor.acme import ACME
 from tests.spark.streams.scene import assert_row, message, request, response
 
 CODEC = codec_for(None, ("auth", "errors"))
@@ -182,3 +183,17 @@ def test_the_capabilities_show_that_a_shared_filter_is_an_ordinary_one(scene):
     link.client.send(request(7, "$SYS/capabilities"))
     link.broker.send(response(7, "curious", json.dumps({"extensions": {"errors": {}}}).encode()))
     assert breaches(scene) == breaches(scene, batch_rows=2) == [("MSG-1", BROKER)]
+
+
+def test_a_vendors_additions_are_columns_and_break_no_rule(scene):
+    scene.codec = codec_for(None, (ACME, "auth"))
+    wire = extended_wire(scene.codec)
+    link = scene.open()
+    link.client.send(wire.Connect(client_id="c", keep_alive=0, has_token=True, token=TOKEN))
+    link.broker.send(Connack(reason=0))
+    link.client.send(wire.Publish(topic="t", trace_id="7f"), wire.Tally(traced=0))
+    link.broker.send(wire.Tally(traced=1), Disconnect(reason=200))
+    result = scene.analyze(extensions=[ACME])
+    assert result.violations == [] and "token" not in result.packets[0]
+    assert [row["trace_id"] for row in result.packets if row["type"] == "PUBLISH"] == ["7f"]
+    assert {row["traced"] for row in result.packets if row["type"] == "TALLY"} == {0, 1}

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tbus.codec import wire
 from tbus.codec.tree import Part, over_long_varint
+from tbus.conformance.engine.outcome import Skip
 from tbus.spec.schema.analysis import bit_fields, reserved_tags
 from tbus.spec.schema.model import Bits, VarInt
 
@@ -18,12 +19,18 @@ Edit = Callable[[Bus, Part], None]
 Maker = Callable[[Bus, Client], wire.Packet]
 
 
+def _still_malformed(bus: Bus, data: bytes) -> bytes:
+    if bus.target.has_added_meaning(data):
+        raise Skip("a vendor's extension gives these bytes a meaning")
+    return data
+
+
 def edited(make: Maker, *edits: Edit) -> Damage:
     def damage(bus: Bus, client: Client) -> bytes:
         tree = bus.tree_of(make(bus, client))
         for edit in edits:
             edit(bus, tree)
-        return tree.encode()
+        return _still_malformed(bus, tree.encode())
 
     return damage
 
@@ -151,7 +158,7 @@ def _reserved_type(index: int) -> Damage:
         header = schema.messages[0].struct.fields[0].type
         assert isinstance(header, Bits)
         _, shift, _ = next(bit_fields(header))
-        return bytes([reserved_tags(schema)[index] << shift, 0])
+        return _still_malformed(bus, bytes([reserved_tags(schema)[index] << shift, 0]))
 
     return damage
 

@@ -27,7 +27,8 @@ _WELL_FORMED = "CLI-1"
 
 class Rig(ClientHarness):
     def __init__(self, case: Case, settings: TBusSettings) -> None:
-        self.codec = codec_for(settings.dialect)
+        vendors = settings.vendors if case.rule.extension else ()
+        self.codec = codec_for(settings.dialect, tuple(each.reference for each in vendors))
         super().__init__(case, settings, TBusDecoder(self.codec))
         self.used.add(Feature.CONNECT)
         self.redials: list[float] = []

@@ -12,7 +12,7 @@ from functools import cache
 from tbus.codec import wire
 from tbus.conformance.engine.case import Case
 from tbus.conformance.engine.outcome import Breach, ServerFull, Skip
-from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC
+from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC, names
 
 from ..harness.bus import Bus
 from ..harness.target import TBusTarget
@@ -24,7 +24,7 @@ from ..registry import REGISTRY
 def extension_cases() -> tuple[Case, ...]:
     for module in pkgutil.walk_packages(__path__, f"{__name__}."):
         importlib.import_module(module.name)
-    return REGISTRY.cases(lambda rule: rule.extension)
+    return REGISTRY.cases(lambda rule: rule.extension in names())
 
 
 @contextlib.asynccontextmanager

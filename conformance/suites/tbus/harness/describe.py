@@ -3,7 +3,7 @@
 from dataclasses import fields
 from functools import cache
 
-from tbus.codec.wire import Packet
+from tbus.codec.wire import Bulk, Packet
 from tbus.common.text import quote
 from tbus.spec.protocol import Protocol
 from tbus.spec.protocols.tbus import extensions
@@ -41,11 +41,13 @@ def describe(packet: Packet) -> str:
         value = getattr(packet, field.name)
         if value is True:
             words.append(field.name)
-        elif isinstance(value, list):
+        elif isinstance(packet, Bulk) and isinstance(value, list):
             more = [f"... {len(value)} in all"] if len(value) > 3 else []
             words.append(f"[{'; '.join([*map(describe, value[:3]), *more])}]")
         elif isinstance(value, str | bytes):
             words.append(f"{field.name}={quote(value)}")
+        elif value is not None and not isinstance(value, int):  # of a vendor's extension
+            words.append(f"{field.name}={quote(str(value))}")
         elif value is not None and value is not False:
             table = _CODES.get(packet.NAME, {}).get(field.name)
             name = table and table.name_of(value)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, TypeVar, cast
@@ -184,6 +185,6 @@ def _having(kind: type[Any], fields: dict[str, Any]) -> Callable[[wire.Packet], 
 
 def _wanted(kind: type[Any], fields: dict[str, Any]) -> str:
     blank = object.__new__(kind)
-    for name in kind.__slots__:
-        setattr(blank, name, fields.get(name))
+    for each in dataclasses.fields(kind):
+        setattr(blank, each.name, fields.get(each.name))
     return describe(blank)

@@ -9,13 +9,20 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from tbus.codec import codec_for
-from tbus.codec.wire import DEFAULT_MEMORY_LIMIT, REPLY_SECONDS, SYSTEM_TOPIC_PREFIX, Codec
+from tbus.codec.wire import (
+    DEFAULT_MEMORY_LIMIT,
+    REPLY_SECONDS,
+    SYSTEM_TOPIC_PREFIX,
+    Codec,
+    MalformedPacket,
+)
 from tbus.conformance.engine.case import Case, Stage
 from tbus.conformance.engine.settings import Settings
 from tbus.conformance.engine.target import Target
 from tbus.conformance.transport.credentials import Secret
 from tbus.conformance.transport.listener import Listeners
 from tbus.spec import Dialect
+from tbus.spec.protocols.tbus.extensions import Extension
 from tbus.spec.protocols.tbus.rules import Profile
 
 GENTLE_STORED_ITEMS = 8
@@ -30,6 +37,7 @@ _MORE_HANDSHAKES_WHEN_FAR = 8
 class TBusTarget(Target):
     timeout: float = REPLY_SECONDS
     dialect: Dialect = field(default_factory=Dialect)
+    vendors: tuple[Extension, ...] = ()
     profile: Profile = Profile.FULL
     secret: Secret | None = None  # what an ordinary CONNECT carries
 
@@ -56,6 +64,16 @@ class TBusTarget(Target):
     @property
     def codec(self) -> Codec:
         return codec_for(self.dialect)
+
+    @property
+    def vendor_references(self) -> tuple[str, ...]:
+        return tuple(each.reference for each in self.vendors)
+
+    def has_added_meaning(self, data: bytes) -> bool:
+        """Whether these bytes are malformed in plain TBus, and a packet to the vendors named."""
+        if not self.vendors or _is_packet(self.codec, data):
+            return False
+        return _is_packet(codec_for(self.dialect, self.vendor_references), data)
 
     @property
     def is_private(self) -> bool:
@@ -87,3 +105,11 @@ class TBusTarget(Target):
             self.has_high_latency
         ):  # most of a handshake is then spent on the wire, not in the broker
             self.handshakes = asyncio.Semaphore(_HANDSHAKES + _MORE_HANDSHAKES_WHEN_FAR)
+
+
+def _is_packet(codec: Codec, data: bytes) -> bool:
+    try:
+        codec.decode(data)
+    except MalformedPacket:
+        return False
+    return True

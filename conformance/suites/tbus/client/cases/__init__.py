@@ -28,7 +28,7 @@ __all__ = [
 
 CASES: tuple[Case, ...] = tuple(
     sorted(
-        REGISTRY.cases(lambda rule: rule.role == "client"),
+        REGISTRY.cases(lambda rule: rule.role == "client" and not rule.extension),
         key=lambda case: (case.rule.id, not case.proves),
     )
 )

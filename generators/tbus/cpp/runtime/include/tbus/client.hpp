@@ -124,15 +124,17 @@ public:
     /// With a `timeout`, the broker stores a message that nobody takes for that long.
     /// Waits while the queue is full, and throws TimedOut if the broker stops emptying it.
     void publishMessage(const std::string& topic, Bytes payload, bool priority = false,
-                        std::uint32_t timeout = 0) {
-        session()->publish(topic, std::move(payload), priority, timeout);
+                        std::uint32_t timeout = 0, Properties properties = {}) {
+        session()->publish(topic, std::move(payload), priority, timeout, std::move(properties));
     }
 
     /// Returns the packet id, with which to await or cancel the request. A `timeout` of 0 means the
     /// protocol's default.
     std::uint16_t publishRequest(const std::string& topic, Bytes payload, bool priority = false,
-                                 std::uint32_t timeout = 0, Store store = Store::Yes) {
-        return session()->publishRequest(topic, std::move(payload), priority, timeout, store, {});
+                                 std::uint32_t timeout = 0, Store store = Store::Yes,
+                                 Properties properties = {}) {
+        return session()->publishRequest(topic, std::move(payload), priority, timeout, store, {},
+                                         std::move(properties));
     }
 
     /// Can be called once for each request. Throws TimedOut, RequestCanceled, RequestEvicted,
@@ -155,8 +157,9 @@ public:
 
     /// publishRequest() and awaitResponse() in one.
     Bytes request(const std::string& topic, Bytes payload, bool priority = false,
-                  std::uint32_t timeout = 0, Store store = Store::Yes) {
-        return session()->request(topic, std::move(payload), priority, timeout, store);
+                  std::uint32_t timeout = 0, Store store = Store::Yes, Properties properties = {}) {
+        return session()->request(topic, std::move(payload), priority, timeout, store,
+                                  std::move(properties));
     }
 
     /// The future gives what request() would return or throw.
@@ -166,6 +169,9 @@ public:
         return requestAs<Bytes>(topic, std::move(payload), priority, timeout, store,
                                 [](Bytes response) { return response; });
     }
+
+    /// Sends a packet that a vendor's extension adds. It is not sent again after a break.
+    void sendPacket(const wire::Packet& packet) { session()->sendPacket(packet); }
 
     /// The broker's extensions by name, each with its details as JSON text. A broker without
     /// extensions does not answer, so the result is empty after `timeout`.

@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "additions.hpp"
 #include "bytes.hpp"
 
 namespace tbus {
@@ -22,6 +23,7 @@ public:
 
     const Bytes& getPayload() const { return payload_; }
     const std::string& getTopic() const { return topic_; }
+    const Properties& getProperties() const { return properties_; }
     bool isPriority() const { return priority_; }
     bool isRequest() const { return request_; }
 
@@ -42,6 +44,7 @@ private:
     Bytes payload_;
     std::string topic_;
     Bytes response_;
+    Properties properties_;
     bool hasResponse_ = false;
     bool priority_ = false;
     bool request_ = false;

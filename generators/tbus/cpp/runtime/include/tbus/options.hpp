@@ -11,6 +11,7 @@
 
 #include "bytes.hpp"
 #include "errors.hpp"
+#include "packets.hpp"
 
 namespace tbus {
 
@@ -47,8 +48,8 @@ struct Options {
     /// Reading pauses while more than this is queued for handlers.
     std::size_t maxUnhandledBytes = std::size_t{64} << 20;
 
-    // These three, and onUnconfirmed, are called one at a time, on a handler thread, and may use
-    // the client.
+    // These three, onUnconfirmed and onPacket are called one at a time, on a handler thread, and
+    // may use the client.
 
     /// The connection ended, and not by disconnect(). Unset: a line on standard error.
     std::function<void(const Error&)> onConnectionLost;
@@ -85,6 +86,9 @@ struct Options {
     /// With `reconnect`: these messages may have been lost with a connection, and are not sent
     /// again. Unset: a line on standard error, and the next flush() throws.
     std::function<void(const std::vector<UnconfirmedMessage>&)> onUnconfirmed{};
+
+    /// Gets each packet of a type that a vendor's extension adds, in order. Unset: it is ignored.
+    std::function<void(const wire::Packet&)> onPacket{};
 };
 
 }  // namespace tbus

@@ -39,11 +39,14 @@ public:
     void unsubscribe(const std::string& filter);
 
     // In session_publishing.hpp.
-    void publish(const std::string& topic, Bytes payload, bool priority, std::uint32_t timeout);
+    void publish(const std::string& topic, Bytes payload, bool priority, std::uint32_t timeout,
+                 Properties properties);
     std::uint16_t publishRequest(const std::string& topic, Bytes payload, bool priority,
-                                 std::uint32_t timeout, Store store, Completion completion);
+                                 std::uint32_t timeout, Store store, Completion completion,
+                                 Properties properties = {});
     Bytes request(const std::string& topic, Bytes payload, bool priority, std::uint32_t timeout,
-                  Store store);
+                  Store store, Properties properties);
+    void sendPacket(const wire::Packet& packet);
     Bytes awaitResponse(std::uint16_t id);
     void cancel(std::uint16_t id);
 
@@ -101,7 +104,7 @@ private:
 
     // In session_publishing.hpp.
     static wire::Publish message(const std::string& topic, Bytes payload, bool priority,
-                                 std::uint32_t timeout);
+                                 std::uint32_t timeout, Properties& properties);
     void waitToPublish(Lock& lock);
     std::shared_ptr<Request> start(Lock& lock, wire::Publish packet, Store store);
     Bytes await(Lock& lock, Request& request);
@@ -117,6 +120,7 @@ private:
     bool isCongested() const override;
     void onRequestState(const wire::Reqack& packet);
     void onPublish(wire::Publish& packet);
+    void onAddedPacket(wire::Packet& packet);
     std::shared_ptr<Exchange> exchangeFor(RequestKey key, bool isReassigned);
 
     // In session_handlers.hpp.

@@ -68,7 +68,18 @@ inline void Session::onPacket(wire::Packet& packet) {
         }
     } else if (const auto* unsuback = std::get_if<wire::Unsuback>(&packet)) {
         onAck<wire::UnsubackReason>(*unsuback);
+    } else if (isAddedPacket(packet) && options_.onPacket && !destroyed_) {
+        onAddedPacket(packet);
     }
+}
+
+inline void Session::onAddedPacket(wire::Packet& packet) {
+    const std::size_t size = sizeof packet + wire::encode(packet).size();
+    unhandledBytes_ += size;
+    notify([this, size, packet = std::move(packet)] {
+        if (unhandledBytes_.fetch_sub(size) > options_.maxUnhandledBytes) waker_.wake();
+        options_.onPacket(packet);
+    });
 }
 
 inline void Session::onRequestState(const wire::Reqack& packet) {
@@ -95,6 +106,7 @@ inline void Session::onPublish(wire::Publish& packet) {
     ReceivedMessage received(std::move(packet.payload), std::move(*packet.topic));
     received.priority_ = packet.priority;
     received.request_ = packet.request;
+    moveProperties(packet, received.properties_);
 
     // Every handler is registered with the Exchange before any can end, since ending takes the
     // mutex.

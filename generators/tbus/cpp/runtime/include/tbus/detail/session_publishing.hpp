@@ -6,8 +6,8 @@
 namespace tbus::detail {
 
 inline void Session::publish(const std::string& topic, Bytes payload, bool priority,
-                             std::uint32_t timeout) {
-    Bytes packet = wire::encode(message(topic, std::move(payload), priority, timeout));
+                             std::uint32_t timeout, Properties properties) {
+    Bytes packet = wire::encode(message(topic, std::move(payload), priority, timeout, properties));
     Lock lock(mutex_);
     waitToPublish(lock);
     sendPublish(std::move(packet), Publication::Message);
@@ -16,17 +16,28 @@ inline void Session::publish(const std::string& topic, Bytes payload, bool prior
 
 inline std::uint16_t Session::publishRequest(const std::string& topic, Bytes payload, bool priority,
                                              std::uint32_t timeout, Store store,
-                                             Completion completion) {
+                                             Completion completion, Properties properties) {
     Lock lock(mutex_);
-    const auto request = start(lock, message(topic, std::move(payload), priority, timeout), store);
+    const auto request =
+        start(lock, message(topic, std::move(payload), priority, timeout, properties), store);
     request->completion = std::move(completion);
     return request->id;
 }
 
 inline Bytes Session::request(const std::string& topic, Bytes payload, bool priority,
-                              std::uint32_t timeout, Store store) {
+                              std::uint32_t timeout, Store store, Properties properties) {
     Lock lock(mutex_);
-    return await(lock, *start(lock, message(topic, std::move(payload), priority, timeout), store));
+    wire::Publish packet = message(topic, std::move(payload), priority, timeout, properties);
+    return await(lock, *start(lock, std::move(packet), store));
+}
+
+inline void Session::sendPacket(const wire::Packet& packet) {
+    if (!isAddedPacket(packet)) invalid("the packet", "must be one that an extension adds");
+    Bytes bytes = wire::encode(packet);
+    Lock lock(mutex_);
+    waitForRoom(lock);
+    waitUntilOnline(lock);
+    send(std::move(bytes));
 }
 
 inline Bytes Session::awaitResponse(std::uint16_t id) {
@@ -58,13 +69,14 @@ inline void Session::cancel(std::uint16_t id) {
 }
 
 inline wire::Publish Session::message(const std::string& topic, Bytes payload, bool priority,
-                                      std::uint32_t timeout) {
+                                      std::uint32_t timeout, Properties& properties) {
     checkTopic(topic);
     wire::Publish packet;
     packet.topic = topic;
     packet.payload = std::move(payload);
     packet.priority = priority;
     if (timeout > 0) packet.timeout = timeout;
+    moveProperties(properties, packet);
     return packet;
 }
 
