@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 _HOMES = {
     **dict.fromkeys(("CannotStart", "Extension", "Option", "Refusal", "extended_wire"), ".broker"),
-    **dict.fromkeys(("Breach", "Bus", "Rig", "Skip", "case"), ".cases"),
+    **dict.fromkeys(("Breach", "Bus", "Rig", "Skip", "case", "client_steps"), ".cases"),
     **dict.fromkeys(("Overlay", "Code", "Header", "Body", "flags", "If"), ".overlay"),
     **dict.fromkeys(("Property", "Properties", "Required"), ".overlay"),
     **dict.fromkeys(("U8", "U16", "U32", "VarInt", "String"), ".overlay"),

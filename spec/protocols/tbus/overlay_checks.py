@@ -98,6 +98,8 @@ def _flags(message: Message, added: Mapping[int, Any]) -> Faults:
     for bit, flag in added.items():
         if bit not in _FLAG_BITS or bare(flag) is not Flag:
             yield flag.name, f"{flag.name} must be a Flag, at one of the bits 0 to 3"
+        if message.name == "BULK":
+            yield flag.name, "BULK can have no flags, since a broker passes on only what it holds"
         if bit in taken:
             yield flag.name, f"bit {bit} of {message.name} is taken by {taken[bit]}"
 

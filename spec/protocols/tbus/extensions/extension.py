@@ -144,10 +144,9 @@ class Extension:
             raise _error(error.filename or self.path, error.lineno, error.msg) from None
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
-            own = [(at.filename, at.lineno) for at in frames]
-            own = [place for place in own if Path(place[0]).is_relative_to(self.path)]
-            file, line = own[-1] if own else (str(self.path), None)
-            raise _error(file, line, f"{type(error).__name__}: {error}") from None
+            own = [at for at in frames if Path(at.filename).is_relative_to(self.path)]
+            last = (own or frames)[-1]
+            raise _error(last.filename, last.lineno, f"{type(error).__name__}: {error}") from None
 
     @property
     def _carrier(self) -> str | None:
