@@ -50,7 +50,7 @@ ELSEWHERE = {
     ("dissect.md", "pycon", ">>>"): (
         "generators/wireshark/test_manual.py::test_scapy_samples_print_what_the_page_says"
     ),
-    ("fuzz.md", "python", "from hypothesis"): (
+    ("fuzz.md", "python", "from construct"): (
         "fuzz/test_strategies.py::test_the_manuals_sample_runs"
     ),
     ("python-client.md", "python", ""): (

@@ -11,7 +11,7 @@ from tests.random_schemas import random_protocol
 
 def from_client(mode, level, std):
     row = {"size": 2, "cells": [0, 254], "tail": b"t"}
-    bits = {"mode": mode, "level": level, "pair": {"on": True}, "note": "é"}
+    bits = {"mode": mode, "level": level, "pair": {"on": True}, "note": "é", "count": 1}
     rest = {
         "opcode": 599,
         "never": None,
