@@ -18,6 +18,7 @@ from ..common.arrays import Ints, Mask
 from ..tcp.connection import Sync
 from ..tcp.pieces import Pieces
 from .columns import Columns
+from .cutting import cut
 from .parser import Parser, possible_first_bytes
 from .reader import Malformed, Reader
 from .table import packet_table
@@ -69,26 +70,25 @@ def frame_packets(parser: Parser, pieces: Pieces, carrier: Carrier | None = None
     reached: dict[int, int] = {}
     slow: set[int] = set()
     carried: dict[int, Reader] = {}
-    fast_starts: list[int] = []
+    fast: list[int] = []
     for stream_id in stream_ids:
-        stream, (start, stop) = pieces.stream(stream_id), stream_starts[stream_id : stream_id + 2]
+        stream, stop = pieces.stream(stream_id), stream_starts[stream_id + 1]
         is_followed = stream.sync in (Sync.IN_SYNC, Sync.RESYNCED)
         if pieces.connections[stream_id >> 1].other_protocol:
             reached[stream_id] = stop
         elif carrier and pieces.connections[stream_id >> 1].is_carried:
             carried[stream_id] = Reader(carrier.parser, pieces, stream_id)
         elif is_followed and stream_id not in with_gaps and not stream.bytes_to_skip:
-            at = reached[stream_id] = parser.walk(pieces.data, start, stop, fast_starts)
-            if at < stop and _is_malformed(parser, pieces.data, at, stop):
-                slow.add(stream_id)
+            fast.append(stream_id)
         else:
             slow.add(stream_id)
 
-    starts = np.array(fast_starts, np.int64)
-    stream_of = np.searchsorted(stream_starts, starts, "right") - 1
-    ends = np.append(starts[1:], 0)[: len(starts)]
-    last_of_stream = np.flatnonzero(np.diff(stream_of, append=-1))
-    ends[last_of_stream] = [reached[stream_id] for stream_id in stream_of[last_of_stream].tolist()]
+    starts, ends, stream_of, stops = cut(parser, pieces, fast)
+    reached |= stops
+    for stream_id, at in stops.items():
+        stop = stream_starts[stream_id + 1]
+        if at < stop and _is_malformed(parser, pieces.data, at, stop):
+            slow.add(stream_id)
     decoded = _decode(parser, pieces.data, starts, ends)
     slow.update(stream_of[starts.searchsorted(decoded.starts[decoded.is_malformed])].tolist())
 
