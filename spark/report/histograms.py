@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..common.arrays import Ints
+from ..common.arrays import Ints, run_edges
 from .rows import Rows
 
 # Buckets for each doubling. A percentile is off by less than a bucket's width: 1.4%, 9% and 41%.
@@ -43,13 +43,27 @@ def means_ms(cells: Rows) -> Ints:
 
 def percentiles(cells: Rows, percents: Sequence[float]) -> list[float] | None:
     """By nearest rank, in milliseconds; None if nothing was timed."""
-    if not len(cells := timed(cells)):
+    if not (is_timed := cells.buckets > UNANSWERED).any():
         return None
-    means = means_ms(cells)
-    order = np.argsort(means)
-    ranks = np.cumsum(cells["count"][order])
-    places = np.searchsorted(ranks * 100, np.multiply(percents, ranks[-1]))
-    return [float(mean) for mean in means[order[places]]]
+    means = means_ms(cells)[is_timed]
+    order = means.argsort()
+    ranks = cells["count"][is_timed][order].cumsum()
+    places = (ranks * 100).searchsorted(np.multiply(percents, ranks[-1]))
+    found: list[float] = means[order[places]].tolist()
+    return found
+
+
+def percentiles_by(cells: Rows, groups: Ints, percents: Sequence[int]) -> dict[int, list[float]]:
+    """The same for each group in which something was timed. `groups` has that of each cell."""
+    if not (is_timed := cells.buckets > UNANSWERED).any():
+        return {}
+    means, groups = means_ms(cells)[is_timed], groups[is_timed]
+    order = np.lexsort((means, groups))
+    ranks = np.append(0, cells["count"][is_timed][order].cumsum())
+    edges = run_edges(groups[order])
+    wanted = 100 * ranks[edges[:-1], None] + np.outer(np.diff(ranks[edges]), percents)
+    found = means[order[(100 * ranks[1:]).searchsorted(wanted)]]
+    return dict(zip(groups[order[edges[:-1]]].tolist(), found.tolist(), strict=True))
 
 
 def median(cells: Rows) -> float | None:

@@ -45,10 +45,9 @@ class Rows:
         runs = {texts[run.names.codes[0]]: run for run in self._runs(self.names.codes)}
         return {name: runs[name] for name in sorted(runs)}
 
-    def by_time(self, width: int = 1) -> dict[int, "Rows"]:
+    def by_time(self) -> dict[int, "Rows"]:
         ordered = self.where(np.argsort(self.times, kind="stable"))
-        runs = ordered._runs(ordered.times // width)
-        return {int(run.times[0]) // width * width: run for run in runs}
+        return {int(run.times[0]): run for run in ordered._runs(ordered.times)}
 
     def _runs(self, keys: Ints) -> Iterator["Rows"]:
         edges = run_edges(keys).tolist()

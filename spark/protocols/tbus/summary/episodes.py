@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tbus.spark.common.arrays import Ints, Mask
-from tbus.spark.report.histograms import UNANSWERED, means_ms, median, timed
+from tbus.spark.report.histograms import UNANSWERED, means_ms, median, percentiles_by, timed
 from tbus.spark.report.rows import Rows
 
 from .request_tally import LEAST_DELAY_MS
@@ -56,7 +56,7 @@ def usual_ms(cells: Rows) -> float | None:
     # Ten stretches of time: single bins may hold too few requests to have a steady median.
     times, places = np.unique(cells.times, return_inverse=True)
     stretches = places * min(10, max(1, cells.sum() // 10)) // len(times)
-    medians = [median(cells.where(stretches == each)) or 0.0 for each in np.unique(stretches)]
+    medians = [each for [each] in percentiles_by(cells, stretches, [50]).values()]
     overall, good = median(cells) or 0.0, sorted(medians)[len(medians) // 5]
     return good if overall > 2 * good else overall
 

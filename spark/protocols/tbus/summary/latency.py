@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 from tbus.spark.report.cells import MILLISECOND, Cells
 from tbus.spark.report.clock import iso
-from tbus.spark.report.histograms import percentiles, timed
+from tbus.spark.report.histograms import percentiles, percentiles_by, timed
 from tbus.spark.report.rows import Rows
 from tbus.spark.report.wording import Json
 
@@ -53,9 +53,12 @@ def _spread(cells: Rows | None) -> Json | None:
 
 
 def _series(cells: Rows | None, starts: range) -> Json:
-    bins = {} if cells is None else cells.by_time(starts.step)
-    points = [_percentiles(bins.get(start)) for start in starts]
-    return {key: [point[key] for point in points] for key in points[0]}
+    bins = {} if cells is None else percentiles_by(cells, cells.times // starts.step, PERCENTS)
+    points = [bins.get(start // starts.step) for start in starts]
+    return {
+        f"p{percent}_ms": [round(point[place], 3) if point else None for point in points]
+        for place, percent in enumerate(PERCENTS)
+    }
 
 
 def _starts(cells: Rows, width: int) -> range:
