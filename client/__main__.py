@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tbus.codec.wire import DEFAULT_PORT, DEFAULT_REQUEST_TIMEOUT
 from tbus.common.text import printable
@@ -341,12 +341,13 @@ def _main() -> int:
         elif not (options.id or store):
             store = ":memory:"  # no later run could know the random id
         client_id = options.id or f"shell-{os.urandom(6).hex()}"
+        extensions: Any = options.extension and [*WireFormat().extensions, *options.extension]
         client = TBusClient(
             client_id,
             host,
             port,
             dialect=options.dialect,
-            extensions=options.extension and [*WireFormat().extensions, *options.extension],
+            extensions=extensions,
             reconnect=options.reconnect,
             tls=is_tls or None,
             cafile=options.cafile,
