@@ -24,14 +24,21 @@ from tbus.spec.schema.expressions import (
 from tbus.spec.schema.model import Case, Field, Switch
 
 Values = Mapping[Ref, Any]
+_MOST_STEPS = 300  # a long sum has more ways to reach a result than could be tried
 
 
 def solutions(expr: Expr, result: Any, values: Values) -> Iterator[Values]:
     """Changes to `values`. The caller checks that each value fits its field."""
+    return _solutions(expr, result, values, iter(range(_MOST_STEPS)))
+
+
+def _solutions(expr: Expr, result: Any, values: Values, steps: Iterator[int]) -> Iterator[Values]:
+    if next(steps, None) is None:
+        return
     if evaluate(expr, values) == result:
         yield {}
         return
-    for change in _guesses(expr, result, values):
+    for change in _guesses(expr, result, values, steps):
         if evaluate(expr, {**values, **change}) == result:
             yield change
 
@@ -57,24 +64,26 @@ def is_refused(part: Field | Case) -> bool:
     return any(field.when is None and is_refused(field) for field in fields_of(part.type))
 
 
-def _guesses(expr: Expr, result: Any, values: Values) -> Iterator[Values]:
+def _guesses(expr: Expr, result: Any, values: Values, steps: Iterator[int]) -> Iterator[Values]:
     match expr:
         case Ref():
             yield {expr: result}
         case Unary("-", operand):
-            yield from solutions(operand, -result, values)
+            yield from _solutions(operand, -result, values, steps)
         case Unary(op, operand):
-            yield from solutions(operand, not result if op == "not" else bool(result), values)
+            yield from _solutions(
+                operand, not result if op == "not" else bool(result), values, steps
+            )
         case Binary(op, left, right) if op in LOGIC and result == (op == "or"):
-            yield from solutions(left, result, values)
-            yield from solutions(right, result, values)
+            yield from _solutions(left, result, values, steps)
+            yield from _solutions(right, result, values, steps)
         case Binary(op, left, right):
             sides = evaluate(left, values), evaluate(right, values)
             for one, other in dict.fromkeys(_operands(op, result, *sides)):
                 is_possible = not isinstance(right, Literal) or other == right.value
                 if is_possible and binary(op, Literal(one), Literal(other)) == Literal(result):
-                    for first in solutions(left, one, values):
-                        for second in solutions(right, other, {**values, **first}):
+                    for first in _solutions(left, one, values, steps):
+                        for second in _solutions(right, other, {**values, **first}, steps):
                             yield {**first, **second}
 
 

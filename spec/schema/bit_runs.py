@@ -29,7 +29,8 @@ def runs(parts: Iterable[Any], site: Site) -> list[Any]:
             found.append(construct.Renamed(whole, part.name, part.docs))
         else:
             why = "has no fixed width of up to 64 bits, and is not whole bytes on a byte boundary"
-            raise site.error(f"{part.name or type(bare(part)).__name__} {why}")
+            remedy = "use BitsInteger, Flag or Padding, and choose between whole BitStructs"
+            raise site.error(f"{part.name or type(bare(part)).__name__} {why}; {remedy}")
         if _bits(group) > MAX_RUN_BITS:
             raise site.error(f"its fields must meet a byte boundary every {MAX_RUN_BITS} bits")
         if group and _bits(group) % 8 == 0:
@@ -39,7 +40,9 @@ def runs(parts: Iterable[Any], site: Site) -> list[Any]:
             found += [group, *waiting]
             group, waiting = [], []
     if group:
-        raise site.error(f"it ends with {_bits(group) % 8} bits that do not fill a byte")
+        raise site.error(
+            f"it ends with {_bits(group) % 8} bits that do not fill a byte; add Padding"
+        )
     return found
 
 
@@ -55,11 +58,19 @@ def _flat(parts: Iterable[Any], prefix: str, site: Site) -> Iterator[Any]:
             yield from _flat(node.subcons, name and name + ".", site)
         elif isinstance(node, construct.FlagsEnum) and (width := _width(node.subcon)):
             yield from _flat(flag_parts(node, width, site), name and name + ".", site)
-        elif isinstance(node, construct.Array) and node.count in range(_MAX_REPEATS + 1):
+        elif _is_short_array(node):
             items = (str(index) / node.subcon for index in range(node.count))
             yield from _flat(items, (name or "item") + ".", site)
         else:
+            if type(node) is construct.Const and isinstance(node.subcon, construct.Bytes):
+                bits = construct.BitsInteger(len(node.value))  # each of its bytes is one bit
+                node = construct.Const(bits.parse(node.value), bits)
             yield construct.Renamed(node, name if part.name else None, part.docs)
+
+
+def _is_short_array(node: Any) -> bool:
+    count = node.count if isinstance(node, construct.Array) else None
+    return isinstance(count, int) and 0 <= count <= _MAX_REPEATS
 
 
 def flag_parts(flags: Any, width: int, site: Site) -> list[Any]:
@@ -96,8 +107,15 @@ def _as_bytes(part: Any) -> Any:
             then, otherwise = _as_bytes(node.thensubcon), _as_bytes(node.elsesubcon)
             if then is not None and otherwise is not None:
                 return construct.IfThenElse(node.condfunc, then, otherwise)
+        case construct.Switch():
+            cases = {key: _as_bytes(each) for key, each in node.cases.items()}
+            default = _as_bytes(node.default)
+            if all(each is not None for each in (default, *cases.values())):
+                return construct.Switch(node.keyfunc, cases, default)
+        case construct.Struct():
+            return construct.Bitwise(node)
         case construct.Array(discard=False) if (item := _as_bytes(node.subcon)) is not None:
             return construct.Array(node.count, item)
-        case construct.Check() | construct.Computed() | construct.Pass:
+        case construct.Check() | construct.Computed() | construct.Pass | construct.Error:
             return node
     return None

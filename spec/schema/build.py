@@ -6,7 +6,8 @@ from typing import Any
 
 import construct
 
-from .analysis import walk
+from . import SchemaError
+from .analysis import members, walk
 from .checks import check
 from .expressions import FALSE
 from .framing import infer
@@ -32,6 +33,10 @@ def build_schema(
     below = [type_ for each in messages for path, type_ in walk(each.struct) if path]
     tables = (each.codes for each in below if isinstance(each, Int | VarInt) and each.codes)
     records = {each.name: each for each in below[::-1] if isinstance(each, Record) and each.name}
+    for each in below:
+        if isinstance(each, Record) and each.name and _names(each) != _names(records[each.name]):
+            why = "its Rebuild can be computed in only some of the places where it stands"
+            raise SchemaError(f"{each.name}: {why}; give each place a Struct of its own")
     return Schema(
         frame,
         messages,
@@ -39,6 +44,10 @@ def build_schema(
         code_tables=tuple(dict.fromkeys(tables)),
         entries=_distinct([each for each in below if isinstance(each, Tagged)]),
     )
+
+
+def _names(record: Record) -> list[str]:
+    return [each.name for each in members(record)]
 
 
 def _message(name: str, node: Any, shared: Shared) -> Struct:

@@ -20,7 +20,10 @@ def check(messages: Sequence[Message]) -> None:
 
 def _faults(message: Message, containers: list[str]) -> Iterator[tuple[Path, str]]:
     if takes_rest(message.struct):
-        yield (), "it takes the rest of the stream, and would never end; give it a length"
+        path = _endless(message.struct)
+        where = f", at {'.'.join(path)}" * bool(path)
+        remedy = "put it in Prefixed or FixedSized"
+        yield (), f"it takes the rest of the stream{where}, and would never end; {remedy}"
     if fixed_size(message.struct) == 0:
         yield (), "it takes no bytes"
     inner = [each for _, each in walk(message.struct) if isinstance(each, AnyMessage)]
@@ -30,6 +33,14 @@ def _faults(message: Message, containers: list[str]) -> Iterator[tuple[Path, str
         if path.count(ITEM) > MAX_LIST_DEPTH:
             yield path, f"lists can be nested {MAX_LIST_DEPTH} deep"
         yield from ((path + below, why) for below, why in _faults_of(type_))
+
+
+def _endless(type_: Type) -> Path:
+    """The first field that takes the rest of this type."""
+    for field in type_.fields if isinstance(type_, Struct) else ():
+        if field.when == MORE or takes_rest(field.type):
+            return (*[field.name] * (not field.inline), *_endless(field.type))
+    return ()
 
 
 def _faults_of(type_: Type) -> Iterator[tuple[Path, str]]:

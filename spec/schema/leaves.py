@@ -28,6 +28,8 @@ def leaf(node: Any, site: Site) -> Type | None:
     if isinstance(node, construct.FormatField):
         order, letter = node.fmtstr
         little = order == "<" or (order == "=" and sys.byteorder == "little")
+        if letter == "?":
+            return Bool(8)
         if letter in "efd":
             return Float(8 * node.length, little)
         if letter in "bhilqBHILQ":
@@ -51,9 +53,11 @@ def _int(length: Any, unit: int, signed: bool, little: bool, site: Site) -> Int:
 
 def as_text(raw: Type, encoding: str, strip: bool, site: Site) -> Type:
     """The type of some bytes, with text in place of them."""
-    name = _ENCODINGS.get(codecs.lookup(encoding).name)
-    if name is None:
-        raise site.error(f"the encoding {encoding} is not supported; read it with GreedyBytes")
+    try:
+        name = _ENCODINGS[codecs.lookup(encoding).name]
+    except LookupError:
+        why = f"the encoding {encoding} is not supported"
+        raise site.error(f"{why}; use a UTF, ASCII or Latin-1, or read it as bytes") from None
     if isinstance(raw, Sized):
         return replace(raw, content=as_text(raw.content, encoding, strip, site))
     if not isinstance(raw, Bytes):

@@ -40,8 +40,7 @@ from .model import (
 )
 from .names import identifier, unused
 from .site import Site
-from .this import is_fraction
-from .unwrapping import bare, is_stock, optional, prefixed_array, transformed
+from .unwrapping import bare, is_mapping, is_stock, optional, prefixed_array, transformed
 from .values import checked, is_rule, ruled
 
 _REMEDIES = (
@@ -52,6 +51,14 @@ _REMEDIES = (
         construct.Pointer | construct.Peek | construct.Seek | type(construct.Tell),
         "list the fields in wire order, and give lengths with Prefixed or FixedSized",
     ),
+    (construct.NullTerminated, "leave out `include`, `consume` and `require`"),
+    (construct.NullStripped, "use PaddedString, or read the bytes with their padding"),
+    (
+        construct.Transformed | construct.Restreamed,
+        "ByteSwapped works on numbers and BitStructs, and BitsSwapped on flags; "
+        "read anything else as Bytes, and turn it around in your own code",
+    ),
+    (construct.LazyStruct | construct.LazyArray, "use Struct or Array"),
     (
         construct.Subconstruct,
         "keep the construct inside it, and convert the value in your own code",
@@ -62,6 +69,8 @@ _REMEDIES = (
 def lower_type(node: Any, site: Site) -> Type:
     node = bare(node)
     site.count_part()
+    if not isinstance(node, construct.Construct):
+        raise site.error(f"{node!r} is not a construct; for no bytes, write Pass")
     if hasattr(type(node), "describe"):
         return node.describe(site) or Nothing()
     if is_stock(node):
@@ -74,19 +83,24 @@ def lower_type(node: Any, site: Site) -> Type:
 
 
 def _coded(node: Any, site: Site) -> Type | None:
-    if not isinstance(node, construct.Enum):
+    if not isinstance(node, construct.Enum) or is_mapping(node):
         return None
     number = lower_type(node.subcon, site)
     if not isinstance(number, Int | VarInt):
-        raise site.error("an Enum must name the values of a whole number of up to 64 bits")
+        raise site.error("an Enum must name strings, or whole numbers of up to 64 bits; use Bytes")
     return replace(number, codes=site.code_table(node, node.ksymapping))
 
 
 def _other(node: Any, site: Site) -> Type | None:
-    if node is construct.Pass or node is construct.Terminated or isinstance(node, construct.Probe):
+    if node in (construct.Pass, construct.Terminated, construct.Index) or isinstance(
+        node, construct.Probe
+    ):
         return Nothing()
     if isinstance(node, construct.Computed):
-        return Nothing() if is_fraction(node.func) else Computed(site.this.value(node.func))
+        if value := site.this.shown(node.func):
+            return Computed(value)
+        site.this.scope.unknown.add(site.path)
+        return Nothing()
     if isinstance(node, construct.Default):
         return lower_type(node.subcon, site)
     is_rule_alone = is_rule(node) or isinstance(node, construct.Check) or node is construct.Error
@@ -106,6 +120,9 @@ def _record(node: Any, site: Site) -> Type | None:
     if isinstance(node, construct.Struct | construct.Sequence | construct.FocusedSeq):
         if prefixed_array(node):
             return None
+        stops = any(isinstance(bare(each), construct.StopIf) for each in node.subcons)
+        if stops and isinstance(node, construct.FocusedSeq):
+            raise site.error("a StopIf here ends what is around it; end a list with RepeatUntil")
         name, inside = site.in_record(node)
         return Struct(name, lower_fields(node.subcons, inside))
     if isinstance(node, construct.FlagsEnum):
@@ -223,7 +240,7 @@ def _choice(node: Any, site: Site) -> Switch | None:
         )
     if not isinstance(node, construct.Switch):
         return None
-    on = site.this.value(node.keyfunc)
+    on = site.this.key(node.keyfunc, node.cases)
     cases: list[Case] = []
     for part in {id(part): part for part in node.cases.values()}.values():
         keys = [key for key, other in node.cases.items() if other is part]
@@ -242,6 +259,9 @@ def _key(subject: Any, key: Any, on: Expr, site: Site) -> Value:
 def lower_fields(nodes: Iterable[Any], site: Site) -> tuple[Field, ...]:
     parts = list(nodes)
     labels = [part.name or "" for part in parts]
+    last = {label: at for at, label in enumerate(labels)}
+    # Construct's result has only the last field of one name, as if the others began with `_`.
+    labels = ["_" * (bool(label) and last[label] != at) + label for at, label in enumerate(labels)]
     # A name that can stay as it is comes first, so that no made-up one takes it.
     order = sorted(range(len(parts)), key=lambda at: identifier(labels[at]) != labels[at])
     names = {at: unused(_wanted_name(parts[at]), site.member_names) for at in order}
@@ -251,7 +271,7 @@ def lower_fields(nodes: Iterable[Any], site: Site) -> tuple[Field, ...]:
         if isinstance(bare(part), construct.StopIf):
             going_on = binary("and", going_on, negated(site.this.condition(bare(part).condfunc)))
         elif field := _field(part, names[at], going_on, site):
-            fields.append(field)
+            fields.append(replace(field, label=labels[at]))
     return tuple(fields)
 
 
@@ -296,7 +316,7 @@ def _filled(field: Field, node: Any, site: Site) -> Field:
         return checked(field, FALSE if node is construct.Error else site.this.condition(node.func))
     if is_rule(node):
         field = _filled(field, bare(node.subcon), site)
-        if isinstance(node, construct.Mapping) and isinstance(field.type, Int | VarInt):
+        if is_mapping(node) and isinstance(field.type, Int | VarInt):
             labels = {
                 value: getattr(key, "name", str(key)) for value, key in node.decmapping.items()
             }

@@ -5,15 +5,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import construct
+from construct.lib import bytes2bits
 
 from . import SchemaError
 from .expressions import ITEM, TRUE, Expr, Path
 from .model import Code, CodeTable, Type
 from .names import identifier, pascal_case, snake_case, unused
-from .this import Reader, Scope
+from .scopes import Scope
+from .this import Reader
+from .unwrapping import bare, mapped_values, transformed
 
 MAX_DEPTH = 32
 MAX_PARTS = 20_000  # with a struct counted each time that it is used
+_NONE_OR_RECORD = (type(None), construct.Struct, construct.Sequence)
 
 
 @dataclass
@@ -79,14 +83,19 @@ class Site:
     def declare(self, label: str, path: Path, type_: Type, when: Expr, node: Any) -> None:
         """From now on, `this` can name the field."""
         assert self.scope
-        if label and label in self.scope.fields and not label.startswith("_"):
+        # Construct keeps the last of one name. Where records share a class, it is a mistake.
+        if label and label in self.scope.fields and self.shared.inline:
             raise self.error(f"the field {label} is declared twice")
         self.scope.fields[label] = (path, type_)
-        if when != TRUE:
-            self.scope.conditions[path] = when
-        if isinstance(node, construct.FocusedSeq):
+        self.scope.conditions[path] = when
+        self.scope.mappings[path] = mapped_values(node)
+        if when == TRUE and isinstance(node, construct.Computed):
+            self.scope.fields[label] = self.this.named_by(node.func) or (path, type_)
+        is_bare_bits = not isinstance(bare(transformed(node, bytes2bits)), _NONE_OR_RECORD)
+        if is_bare_bits or isinstance(node, construct.FocusedSeq):  # its value is that of a field
             inner = next(each for each in reversed(self.scopes) if each.path == path)
-            self.scope.fields[label] = inner.fields.get(node.parsebuildfrom, (path, type_))
+            focus = "value" if is_bare_bits else node.parsebuildfrom
+            self.scope.fields[label] = inner.fields.get(focus, (path, type_))
 
     def in_field(self, name: str, label: str) -> "Site":
         assert self.scope

@@ -1,8 +1,9 @@
 """Construct's `this` expressions as expressions of the model."""
 
 import operator
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 from construct import expr as construct_expr
@@ -12,55 +13,66 @@ from .analysis import content, value_type
 from .expressions import (
     ARITHMETIC,
     COMPARISONS,
-    MORE,
+    FALSE,
     TRUE,
     ZERO,
+    Binary,
     Expr,
     Length,
     Literal,
-    Path,
     Ref,
     Unary,
+    ValueType,
     binary,
     negated,
 )
-from .model import Bytes, CodeTable, Given, Int, List, Sized, Struct, Text, Type, VarInt
+from .model import (
+    Bytes,
+    CodeTable,
+    Given,
+    Int,
+    List,
+    Nothing,
+    Record,
+    Sized,
+    Switch,
+    Text,
+    Type,
+    VarInt,
+)
+from .scopes import Lookup, labels_of
 
 _OPERATORS = {function: op for op, function in {**ARITHMETIC, **COMPARISONS}.items()}
 _BY_CONSTANT = {"//": range(1, 1 << 63), "%": range(1, 1 << 63), "<<": range(64), ">>": range(64)}
-
-
-@dataclass(eq=False)
-class Scope:
-    """One of Construct's contexts: the fields that `this.name` can mean, by their labels."""
-
-    path: Path
-    parent: "Scope | None"
-    number: int  # among those of its message
-    fields: dict[str, tuple[Path, Type]] = field(default_factory=dict)
-    conditions: dict[Path, Expr] = field(default_factory=dict)  # of the fields that have one
-    is_context: bool = True  # not so for the record around a message that is no Struct
+_LARGEST_EXPONENT = 15  # a power is written out as a sum or a product
 
 
 @dataclass(frozen=True)
-class Reader:
+class Reader(Lookup):
     """Reads the expressions at one place in a schema."""
 
-    where: str
-    scope: Scope
-    scopes: list[Scope]  # all of the message so far
-    params: Mapping[str, Any]
-    item: tuple[Path, Type] | None = None  # in a RepeatUntil, which passes it in place of `this`
     # In a Rebuild: a reader that knows the later fields too, for `len_`.
     ahead: "Reader | None" = None
 
-    def error(self, why: str) -> SchemaError:
-        return SchemaError(f"{self.where}: {why}")
-
     def number(self, node: Any) -> Expr:
-        return self._as_int(self.value(node))
+        if (mapping := self._mapping(node)) is None:
+            return self._as_int(self.value(node))
+        if not all(isinstance(each, int) for each in mapping.values()):
+            raise self.error(f"a number is needed here, and {node} is mapped to something else")
+        return _total(
+            binary("*", Unary("int", self._is_raw(node, raw)), Literal(int(value)))
+            for raw, value in mapping.items()
+        )
 
     def condition(self, node: Any) -> Expr:
+        if (mapping := self._mapping(node)) is not None:
+            true = (self._is_raw(node, raw) for raw, value in mapping.items() if value)
+            return reduce(partial(binary, "or"), true, FALSE)
+        found = self.named_by(node)
+        if found and isinstance(found[1], Record) and self._presence(node) != TRUE:
+            return self._presence(node)
+        if (codes := self._enum(node)) and codes.name_of(0):  # a name is true, whatever its number
+            return self._presence(node)
         expr = self.value(node)
         return expr if expr.type == "bool" else binary("!=", expr, Literal(ZERO[expr.type]))
 
@@ -82,10 +94,37 @@ class Reader:
             return Literal(int(node) if isinstance(node, int) else str(node))
         if callable(node):
             raise self.error("a function cannot be translated; write it with `this`, as in this.n")
-        raise self.error(f"{node!r} cannot be used in an expression")
+        why = "cannot be used in an expression; use one whole number, flag or string"
+        raise self.error(f"{node!r} {why}")
+
+    def shown(self, node: Any) -> Expr | None:
+        """That of a Computed. None for one that steers nothing, such as a fraction."""
+        if has_function(node):
+            return self.value(node)  # refuses it
+        self._check_names(node)
+        try:
+            return self.value(node) if self._mapping(node) is None else None
+        except SchemaError:
+            return None
+
+    def key(self, node: Any, keys: Iterable[Any]) -> Expr:
+        """That of a Switch. A field that is absent must not take the case for 0."""
+        on, there = self.value(node), self._presence(node, optional=TRUE)
+        if there == TRUE or on.type != "int":
+            return on
+        values = [getattr(self.compared_with(node, each), "value", None) for each in keys]
+        if 0 not in values:
+            return on
+        unused = min(each for each in values if isinstance(each, int)) - 1
+        return binary("+", on, binary("*", Unary("int", negated(there)), Literal(unused)))
 
     def compared_with(self, subject: Any, node: Any) -> Expr:
         """The value of `node` in the type of `subject`: an Enum's name becomes its number."""
+        if (mapping := self._mapping(subject)) is not None and not callable(node):
+            for raw, mapped in mapping.items():
+                if mapped == node:
+                    return self.value(raw)
+            raise self.error(f"{subject} is never {node!r}; use one of {[*mapping.values()]}")
         wanted, value = self.value(subject).type, self.value(node)
         if isinstance(value, Literal) and (codes := self._enum(subject)):
             named = {code.label: code.value for code in codes.codes}
@@ -97,6 +136,18 @@ class Reader:
             return Literal(bool(value.value))
         return self._as_int(value) if (wanted, value.type) == ("int", "bool") else value
 
+    def _check_names(self, node: Any) -> None:
+        if isinstance(node, construct_expr.Path):
+            while isinstance(node._Path__field, int | slice):  # an item of a list
+                node = node._Path__parent
+            self.named_by(node)
+        for operand in _operands(node):
+            self._check_names(operand)
+
+    def _is_raw(self, node: Any, raw: Any) -> Expr:
+        is_equal = binary("==", self.value(node), self.value(raw))
+        return binary("and", self._presence(node, optional=TRUE), is_equal)
+
     def _as_int(self, expr: Expr) -> Expr:
         if expr.type == "bool":
             return Literal(int(expr.value)) if isinstance(expr, Literal) else Unary("int", expr)
@@ -105,13 +156,21 @@ class Reader:
         return expr
 
     def _binary(self, node: Any) -> Expr:
+        if node.op is operator.pow:
+            return self._power(self.number(node.lhs), node.rhs, node)
+        if node.op is operator.lshift and callable(node.rhs):
+            return binary("*", self.number(node.lhs), self._power(Literal(2), node.rhs, node))
         op = _OPERATORS.get(node.op)
         if op is None:
-            raise self.error(f"{node} needs whole numbers; use // for /, and * for **")
+            raise self.error(f"{node} needs whole numbers; use // for /")
+        if op in ("==", "!=", ">") and _is_empty_test(node.lhs, node.rhs) and not self.ahead:
+            found = self.named_by(string := node.lhs._FuncPath__operand)
+            if found and isinstance(content(found[1]), Bytes | Text):
+                return negated(self.condition(string)) if op == "==" else self.condition(string)
         if op in ("==", "!="):
             equal = self._equal(node.lhs, node.rhs)
             return equal if op == "==" else negated(equal)
-        left, right = self.value(node.lhs), self.value(node.rhs)
+        left, right = self._operand(node.lhs), self._operand(node.rhs)
         if op in ("&", "|") and left.type == right.type == "bool":
             return binary("and" if op == "&" else "or", left, right)
         if op in _BY_CONSTANT and not (
@@ -119,6 +178,25 @@ class Reader:
         ):
             raise self.error(f"in {node}, the right side of {op} must be a positive constant")
         return binary(op, self._as_int(left), self._as_int(right))
+
+    def _operand(self, node: Any) -> Expr:
+        if (mapping := self._mapping(node)) is None:
+            return self.value(node)
+        is_flag = all(isinstance(each, bool) for each in mapping.values())
+        return self.condition(node) if is_flag else self.number(node)
+
+    def _power(self, base: Expr, exponent: Any, whole: Any) -> Expr:
+        count, found = self.number(exponent), self.named_by(exponent)
+        match count, found and content(found[1]):
+            case Literal(int(times)), _ if 0 <= times <= _LARGEST_EXPONENT:
+                return reduce(partial(binary, "*"), [base] * times, Literal(1))
+            case (Ref(), Int(signed=False, highest=most)) | (Binary("&", _, Literal(int(most))), _):
+                if isinstance(base, Literal) and 0 <= most <= _LARGEST_EXPONENT:
+                    tests = (Unary("int", binary("==", count, Literal(n))) for n in range(most + 1))
+                    powers = (Literal(int(base.value) ** n) for n in range(most + 1))
+                    return _total(map(partial(binary, "*"), tests, powers))
+        why = f"in {whole}, the right side must be a constant or a field of up to 4 bits"
+        raise self.error(f"{why}; mask it, as in 1 << (this.n & {_LARGEST_EXPONENT})")
 
     def _equal(self, subject: Any, other: Any) -> Expr:
         """A field that is absent is None to Construct, and equals nothing else."""
@@ -130,15 +208,6 @@ class Reader:
         if right == Literal(ZERO[left.type]) and isinstance(left, Ref):
             return binary("and", self._presence(subject), binary("==", left, right))
         return binary("==", left, right)
-
-    def _presence(self, node: Any) -> Expr:
-        if not isinstance(node, construct_expr.Path):
-            return TRUE
-        path = self._find(node)[0]
-        found = (each.conditions[path] for each in reversed(self.scopes) if path in each.conditions)
-        if (condition := next(found, TRUE)) == MORE:
-            raise self.error(f"whether {node} is there cannot be asked of an Optional; use If")
-        return condition
 
     def _length(self, node: Any) -> Expr:
         operand = node._FuncPath__operand
@@ -155,13 +224,14 @@ class Reader:
         return Length(path)
 
     def _reference(self, node: Any) -> Expr:
-        labels = _labels(node)
+        labels = labels_of(node)
         if len(labels) == 2 and labels[0] == "_params" and labels[1] in self.params:
             return self.value(self.params[labels[1]])
         path, type_ = self._find(node)
-        kind = value_type(type_)
-        if kind is None:
-            raise self.error(f"{node} is not a whole number, a flag or a string")
+        kind = _value_type(type_)
+        if kind is None or any(path in each.unknown for each in self.scopes):
+            why = "is not a whole number, a flag or a string, and only those can steer reading"
+            raise self.error(f"{node} {why}; name such a field, or test it in your own code")
         return Ref(path, kind)
 
     def _enum(self, node: Any) -> CodeTable | None:
@@ -171,37 +241,37 @@ class Reader:
         codes = type_.codes if isinstance(type_, Int | VarInt) else None
         return codes if codes and any(code.label for code in codes.codes) else None
 
-    def _find(self, node: Any, plain_route: bool = False) -> tuple[Path, Type]:
-        scope, found = self.scope, self.item
-        labels = list(_labels(node))
-        while labels:
-            label = labels.pop(0)
-            if found is None and label in ("_", "_root"):
-                while scope.parent:
-                    scope = scope.parent
-                    if label == "_":
-                        break
-                continue
-            if plain_route and found and not isinstance(content(found[1]), Struct):
-                raise self.error(f"{node} is inside a Switch; move the Rebuild into the same case")
-            inside = [each for each in self.scopes if each.path == found[0]] if found else [scope]
-            while labels and not any(label in each.fields for each in inside):
-                label += f".{labels.pop(0)}"  # the records in a BitStruct are flattened
-            found = next((s.fields[label] for s in reversed(inside) if label in s.fields), None)
-            if found is None:
-                break
-        if found is None:
-            raise self.error(f"{node} is not a field that comes before this one")
-        return found
+
+def has_function(node: Any) -> bool:
+    """Whether it is or holds a function of the user's own, such as a lambda."""
+    if isinstance(node, construct_expr.ExprMixin):
+        return any(map(has_function, _operands(node)))
+    return callable(node)
 
 
-def is_fraction(node: Any) -> bool:
-    """Whether a value is computed with `/` or a float, and so cannot steer what is read."""
+def _operands(node: Any) -> tuple[Any, ...]:
     if isinstance(node, construct_expr.BinExpr):
-        return node.op is operator.truediv or is_fraction(node.lhs) or is_fraction(node.rhs)
-    return isinstance(node, float)
+        return node.lhs, node.rhs
+    if isinstance(node, construct_expr.UniExpr):
+        return (node.operand,)
+    return (node._FuncPath__operand,) if isinstance(node, construct_expr.FuncPath) else ()
 
 
-def _labels(node: Any) -> tuple[str, ...]:
-    parent = node._Path__parent
-    return () if parent is None else (*_labels(parent), str(node._Path__field))
+def _total(terms: Iterable[Expr]) -> Expr:
+    return reduce(partial(binary, "+"), terms, Literal(0))
+
+
+def _is_empty_test(subject: Any, other: Any) -> bool:
+    """Whether they are `len_(...)` and 0."""
+    is_length = isinstance(subject, construct_expr.FuncPath) and subject._FuncPath__func is len
+    return is_length and type(other) is int and other == 0
+
+
+def _value_type(type_: Type) -> ValueType | None:
+    """The cases of a Switch share their variable, if they are all of one type or empty."""
+    if not isinstance(inner := content(type_), Switch):
+        return value_type(inner)
+    if any(getattr(content(case.type), "codes", None) for case in inner.cases):
+        return None  # Construct has a name there, and no number
+    kinds = {_value_type(case.type) for case in inner.cases if not isinstance(case.type, Nothing)}
+    return kinds.pop() if len(kinds) == 1 else None

@@ -10,21 +10,20 @@ _TRANSPARENT = (
     construct.Hex,
     construct.HexDump,
     construct.NamedTuple,
-    construct.Debugger,
 )
 
 
 def bare(node: Any) -> Any:
     """The construct in `"name" / construct * "doc"`, and in what only changes how it prints."""
-    while type(node) in _TRANSPARENT:
-        node = node.subcon
+    while type(node) in _TRANSPARENT or isinstance(node, construct.Compiled):
+        node = node.defersubcon if isinstance(node, construct.Compiled) else node.subcon
     return node
 
 
 def is_stock(node: Any) -> bool:
     """Whether it reads as Construct's own class does. A subclass may read anything."""
     methods = (getattr(type(node), name, bare) for name in ("_parse", "_decode"))
-    return all(each.__module__ in (construct.core.__name__, __name__) for each in methods)
+    return all(each is bare or each.__module__.startswith("construct.") for each in methods)
 
 
 def transformed(node: Any, decode: Any) -> Any:
@@ -49,9 +48,24 @@ def prefixed_array(node: Any) -> tuple[Any, Any] | None:
     return count.subcon, items.subcon
 
 
+def is_mapping(node: Any) -> bool:
+    """Whether it turns each legal value into another. An Enum of strings takes no others."""
+    if type(node) is construct.Enum:
+        return any(isinstance(each, bytes | str) for each in node.decmapping)
+    return type(node) is construct.Mapping
+
+
+def mapped_values(node: Any) -> dict[Any, Any] | None:
+    """What Construct makes of each value on the wire, if the field is such a mapping."""
+    node = bare(node)
+    while isinstance(node, construct.Default | construct.Rebuild | construct.Validator):
+        node = bare(node.subcon)
+    return dict(node.decmapping) if is_mapping(node) else None
+
+
 def validator(node: Any) -> tuple[str, Any] | None:
     """("in", values) for OneOf and Mapping, ("not in", values) for NoneOf, or ("is", condition)."""
-    if type(node) is construct.Mapping:
+    if is_mapping(node):
         return "in", tuple(node.decmapping)
     if type(node) is not construct.ExprValidator:
         return None

@@ -6,11 +6,13 @@ from typing import Any
 
 import construct
 
+from . import SchemaError
 from .analysis import content, value_type
 from .expressions import FALSE, TRUE, Expr, Literal, Ref, Value, binary, in_words, leaves, negated
 from .model import Complaint, Field, Int, Type, VarInt
 from .site import Site
-from .unwrapping import validator
+from .this import has_function
+from .unwrapping import is_mapping, mapped_values, validator
 
 _MAX_VALUES = 1024
 _SETTERS = (construct.Const, construct.Rebuild, construct.Default)
@@ -24,22 +26,39 @@ def is_rule(node: Any) -> bool:
 def ruled(field: Field, node: Any, site: Site) -> Field:
     """The field, with what such a construct says of it."""
     if found := validator(node):
-        return checked(field, _valid(*found, field, site, is_raw=type(node) is construct.Mapping))
+        return checked(field, _valid(*found, field, site, is_raw=is_mapping(node)))
     if isinstance(node, construct.Default):
-        return replace(field, default=_constant(node.value, field.type))
+        return replace(field, default=_constant(_on_the_wire(node), field.type))
     if isinstance(node, construct.Rebuild):
-        kind = value_type(field.type)
-        if kind not in ("int", "bool"):
-            raise site.error("only a number or a flag can be rebuilt")
-        this = site.this_in_rebuild
-        read = this and (this.number if kind == "int" else this.condition)
-        return replace(field, rebuild=read(node.func) if read else TRUE)
-    if (value := _constant(node.value, field.type)) is None:
-        raise site.error("a Const must be a whole number of up to 64 bits, a flag or a string")
+        return replace(field, rebuild=_rebuilt(node, field, site))
+    if (value := _constant(_on_the_wire(node), field.type)) is None:
+        why = "a Const must be a whole number of up to 64 bits, a flag or a string"
+        raise site.error(f'{why}; give its bytes instead, as in Const(b"ab")')
     is_spare = site.in_bits and not field.label
     why = "reserved flag bit" if is_spare else f"must be {value!a}"
     complaint = Complaint("flags" if is_spare else field.name, why)
     return replace(field, const=value, complaint=complaint)
+
+
+def _on_the_wire(node: Any) -> Any:
+    """The value of a Const or a Default."""
+    if (mapping := mapped_values(node.subcon)) is None:
+        return node.value
+    return next((raw for raw, value in mapping.items() if value == node.value), None)
+
+
+def _rebuilt(node: Any, field: Field, site: Site) -> Expr | None:
+    """None if the model cannot say it. Reading is the same then, and a writer gives the value."""
+    if has_function(node.func):
+        why = "a function cannot be translated; write it with `this`, as in len_(this.data)"
+        raise site.error(f"{why}, or leave the Rebuild out and keep the field inside it")
+    kind, this = value_type(field.type), site.this_in_rebuild
+    if this is None or kind not in ("int", "bool") or mapped_values(node.subcon):
+        return None
+    try:
+        return this.number(node.func) if kind == "int" else this.condition(node.func)
+    except SchemaError:
+        return None
 
 
 def checked(field: Field, rule: Expr) -> Field:

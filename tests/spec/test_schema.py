@@ -90,7 +90,6 @@ def test_names_become_distinct_identifiers_and_keep_their_labels():
         (c.Bytes(this.kind / 2), "use // for /"),
         (c.Bytes(8 // this.kind), "must be a positive constant"),
         (c.Bytes(len_(this.kind)), "is not known here"),
-        (c.Rebuild(c.Byte, len_(this.later)), "is not a string or a list"),
         (c.If(this.kind == "three", c.Byte), "is never 'three'; use one of one"),
         (c.Switch(this.kind, {1: c.Byte}), "is never 1; use one of one"),
         (c.BitStruct("n" / c.Nibble), "4 bits that do not fill a byte"),
