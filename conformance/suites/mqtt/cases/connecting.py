@@ -18,7 +18,8 @@ Maker = Callable[[Broker], Packet | bytes]
 @case("MQTT-3.1.4-4", proves=Feature.CONNECT, clients=1)
 async def accepted(broker: Broker) -> None:
     """A plain CONNECT gets CONNACK 0."""
-    await broker.client()
+    connack = (await broker.knock(broker.connect_packet())).connack
+    require(connack.reason == Code.ACCEPTED, "CONNACK 0", connack)
 
 
 @case("MQTT-3.2.0-1")

@@ -50,18 +50,8 @@ async def byte_order_mark(broker: Broker, is_first: bool) -> None:
 
 
 @case("MQTT-2.2.2-1")
-async def flags_of_answers(broker: Broker) -> None:
-    """Each kind of answer to a client's packet has the listed flags."""
-    client = await broker.subscriber("other")
-    await client.ping()
-    await client.publish(qos=1)
-    await client.publish(qos=2)
-    await client.unsubscribe("other")
-
-
-@case("MQTT-2.2.2-1")
 async def flags_of_pubrel(broker: Broker) -> None:
-    """The broker's PUBREL has the flags 0010."""
+    """The broker's PUBREL has the flags 0010. Every case checks those of other packets."""
     subscriber, _, [got] = await unacknowledged(broker, 2)
     await subscriber.ask(wire.Pubrec(packet_id=got.packet_id), wire.Pubrel)
 

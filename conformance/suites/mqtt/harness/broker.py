@@ -85,7 +85,12 @@ class Broker(MqttHarness):
             self.used.add(Feature.WILL)
         refusing = may_refuse("this will") if fields.get("will") else contextlib.nullcontext()
         with refusing, given("MQTT-3.1.4-4"):
-            client = await self.knock(self.connect_packet(**fields), name, withheld)
+            try:
+                client = await self.knock(self.connect_packet(**fields), name, withheld)
+            except Breach as breach:
+                # A plain CONNECT that goes unanswered says nothing about the case's own rule.
+                breach.is_only_setup = not fields
+                raise
             if client.connack.reason in NOT_ALLOWED:
                 raise Refused("the broker does not allow a CONNECT that the case needs")
             require(client.connack.reason == Code.ACCEPTED, "CONNACK 0", client.connack)

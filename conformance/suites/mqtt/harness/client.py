@@ -111,8 +111,7 @@ class Client(Link):
 
     async def acceptance(self) -> Packet | None:
         """Wait for the answer to a CONNECT, and give it if it is a CONNACK 0."""
-        seconds = self.harness.target.timeout + self.harness.slack
-        await self.harness.poll(lambda: self.has_connack or self.closed or None, seconds)
+        await self.harness.poll(lambda: self.has_connack or self.closed or None, self._patience)
         self.connack = self.take(wire.Connack, lambda it: it.reason == Code.ACCEPTED)
         return self.connack
 
@@ -122,12 +121,16 @@ class Client(Link):
 
     async def expect_close(self, after: str, sent: bytes | None = None) -> None:
         """Whatever the broker sends first."""
-        seconds = self.harness.wait_seconds(None)
-        if not await self.closes_within(seconds + self.harness.slack):
-            observed = f"it was still open after {seconds:.2g} s{self.unread_summary()}"
-            raise Breach(
-                f"the connection closes after {after}", observed, Symptom.SILENCE, sent=sent
-            )
+        if not await self.closes_within(self._patience):
+            raise self._still_open(after, sent)
+
+    def _still_open(self, after: str, sent: bytes | None) -> Breach:
+        observed = f"it was still open after {self._patience:.2g} s{self.unread_summary()}"
+        return Breach(f"the connection closes after {after}", observed, Symptom.SILENCE, sent=sent)
+
+    @property
+    def _patience(self) -> float:
+        return self.harness.target.timeout + self.harness.slack
 
     # Steps. They leave it to the cases to check the details of an answer.
 
@@ -216,6 +219,8 @@ class Client(Link):
         """No CONNACK 0 comes, and the connection closes."""
         if accepted := await self.acceptance():
             raise wrong(f"the connection closes after {what}", accepted, sent)
+        if not (self.has_connack or self.closed):
+            raise self._still_open(what, sent)
         await self.expect_close(what, sent)
 
     async def violate(self, packet: Packet | bytes, what: str) -> None:
@@ -230,9 +235,9 @@ class Client(Link):
                 return
             self.take(wire.Pingresp)  # the answer to an invalid PINGREQ
             self.send(wire.Pingreq())
-            seconds = harness.target.timeout + harness.slack
-            if not await harness.poll(lambda: self.closed or self.take(wire.Pingresp), seconds):
-                observed = f"it was still open after {seconds:.2g} s{self.unread_summary()}"
-                raise Breach(expected, observed, Symptom.SILENCE, sent=sent)
+            if not await harness.poll(
+                lambda: self.closed or self.take(wire.Pingresp), self._patience
+            ):
+                raise self._still_open(what, sent)
         if not self.closed:
             raise Breach(expected, f"it stayed open, and in use{self.unread_summary()}", sent=sent)

@@ -124,14 +124,16 @@ class Link(asyncio.Protocol):
             self.close()
         self.harness.wake()
 
-    def _is_foreign(self, data: bytes) -> bool:
+    def _is_foreign(self, data: bytes, packet: Packet = None) -> bool:
         """Whether it is a message of somebody else's, which no report may show."""
+        if isinstance(packet, wire.Publish):
+            return self.harness.namespace not in packet.topic.lower()
         is_message = data[0] >> 4 == wire.Publish.TYPE
-        return is_message and self.harness.namespace.encode() not in data.lower()
+        return is_message and self.harness.namespace.encode() not in data
 
     def _receive(self, frame: bytes) -> None:
         packet = output_checks.read(frame, is_first=not self._packets)
-        if self._is_foreign(frame):
+        if self._is_foreign(frame, packet):
             self._acknowledge(packet)
             return
         self._packets += 1
