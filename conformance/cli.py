@@ -62,7 +62,9 @@ def conform(
     ] = None,
     protocol: Annotated[
         str,
-        flag("--protocol", "mqtt checks an MQTT 3.1.1 broker (default tbus).", "tbus|mqtt"),
+        flag(
+            "--protocol", "mqtt checks an MQTT 3.1.1 broker, by default on port 1883.", "tbus|mqtt"
+        ),
     ] = "tbus",
     spawn: Annotated[
         str | None,

@@ -63,7 +63,7 @@ class Shell(contextlib.ExitStack):
             _write_script(shims / name, script)
         _write_script(self.home / "my-broker", SHIMS["tbus-broker"])
         self._environment = os.environ | {
-            "PATH": os.pathsep.join([str(shims), str(BIN), os.environ["PATH"]]),
+            "PATH": os.pathsep.join([str(shims), str(BIN), os.environ["PATH"], "/usr/sbin"]),
             "PYTHONPATH": str(folder / "installed"),
             "REAL": str(BIN),
             "SHIMS": str(shims),

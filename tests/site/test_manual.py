@@ -63,6 +63,9 @@ NOT_RUNNABLE = {
     ("analyze.md", "text", "tbus-analyze /shared"): (
         "needs a cluster and HDFS; spark/test_on_spark.py runs both forms on this host"
     ),
+    ("check-an-mqtt-broker.md", "sh", "tbus-conform"): (
+        "whole runs, which conformance/suites/mqtt/test_mqtt_runs.py makes"
+    ),
     ("fuzz.md", "text", "FINDING"): "output, which differs with the seed",
     ("run-a-broker.md", "text", "2026-"): "output, with a time",
 }

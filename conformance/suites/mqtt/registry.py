@@ -25,5 +25,6 @@ class Feature(IntEnum):
     UNSUBSCRIBE = auto()
     RETAIN = auto()
     SESSION = auto()
+    WAITING_MESSAGES = auto()
     RESENDING = auto()
     WILL = auto()

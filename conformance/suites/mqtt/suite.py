@@ -37,7 +37,9 @@ class MqttRun(ServerRun):
         for what, names in stored.items():
             if names and not target.launcher:
                 listed = ", ".join(quote(name, 200) for name in sorted(names))
-                self.notes.append(f"The suite could not remove these {what}: {listed}.")
+                self.notes.append(
+                    f"The broker may still have these {what} of the suite's: {listed}."
+                )
         return found
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 from tbus.spec.protocol import Protocol
 
@@ -24,6 +25,7 @@ def _version(name: str, level: int) -> Protocol:
         types={"varint": VarInt, "string": String},
         handshake=(schema[0].build({"header": {}, "body": connect}),),
         variant=name,
+        folder=Path(__file__).parent if level == 4 else None,
     )
 
 

@@ -9,6 +9,7 @@ from ..harness.broker import NOT_ALLOWED, Broker
 from ..harness.client import Client, Code, Refused, require
 from ..harness.damage import GAP, body_of, ill_formed, with_body
 from ..registry import case, hostile
+from .steps import absent_subscriber
 
 _LONGEST = 23  # of the ids that every broker allows
 _VARIABLE_HEADER_BYTES = 10
@@ -26,8 +27,7 @@ async def _try_id(broker: Broker, client_id: str, *, clean_session: bool = True)
 async def similar_ids(broker: Broker, endings: str) -> None:
     """Two ids that differ only in their 23rd character have a session each."""
     ids = [broker.namespace.ljust(_LONGEST - 1, "x") + ending for ending in endings]
-    publisher, first = await broker.pair(at_least=1, client_id=ids[0], clean_session=False)
-    await first.disconnect()
+    publisher, first = await absent_subscriber(broker, client_id=ids[0])
     message = await publisher.publish()
     other = await broker.client("other", client_id=ids[1], clean_session=False)
     await other.expect_none(message, why="it waits for another client id")

@@ -1,6 +1,7 @@
 """CONNECT and CONNACK."""
 
 from collections.abc import Callable
+from typing import Any
 
 from tbus.conformance.engine.outcome import Skip
 
@@ -10,7 +11,7 @@ from ..harness.client import Code, may_refuse, require, wrong
 from ..harness.damage import GAP, body_of, flipped, ill_formed, with_body
 from ..harness.packets import Packet, encode, wire
 from ..registry import Feature, case, hostile
-from .steps import refused, unknown_level
+from .steps import absent_subscriber, refused, unknown_level
 
 Maker = Callable[[Broker], Packet | bytes]
 
@@ -34,8 +35,7 @@ async def connack_before_other_answers(broker: Broker) -> None:
 @case("MQTT-3.2.0-1")
 async def connack_before_stored_messages(broker: Broker) -> None:
     """The CONNACK comes before the messages that have waited in a session."""
-    publisher, subscriber = await broker.pair(clean_session=False)
-    await subscriber.disconnect()
+    publisher, subscriber = await absent_subscriber(broker)
     await publisher.publish()
     await broker.again(subscriber)
 
@@ -135,7 +135,7 @@ async def password_alone(broker: Broker) -> None:
 async def every_field(broker: Broker) -> None:
     """A CONNECT with all five fields is understood: its will has the right topic and payload."""
     subscriber, will = await broker.subscriber(), broker.message()
-    made_up = {"user_name": broker.namespace, "password": b"\xff\0"}
+    made_up: dict[str, Any] = {"user_name": broker.namespace, "password": b"\xff\0"}
     client = await broker.client(will=will, **made_up if broker.target.access.user is None else {})
     client.close()
     await subscriber.expect_message(will)

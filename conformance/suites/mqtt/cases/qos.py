@@ -12,6 +12,7 @@ from ..registry import Feature, case, hostile
 from .steps import (
     ACKNOWLEDGED_QOS,
     ANY_QOS,
+    absent_subscriber,
     resume_after_loss,
     unacknowledged,
     uncompleted,
@@ -158,8 +159,7 @@ async def live_messages(broker: Broker, qos: int) -> None:
 @case("MQTT-4.6.0-6", each=ACKNOWLEDGED_QOS)
 async def stored_messages(broker: Broker, qos: int) -> None:
     """Messages that have waited in a session come in order."""
-    publisher, subscriber = await broker.pair(qos=qos, at_least=1, clean_session=False)
-    await subscriber.disconnect()
+    publisher, subscriber = await absent_subscriber(broker, qos)
     messages = [await publisher.publish(qos=qos) for _ in range(5)]
     await _expect_in_order(await broker.again(subscriber), messages)
 

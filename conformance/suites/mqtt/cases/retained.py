@@ -4,7 +4,7 @@ from ..harness.broker import Broker
 from ..harness.client import require
 from ..harness.packets import wire
 from ..registry import Feature, case
-from .steps import ANY_QOS, retain
+from .steps import ANY_QOS, absent_subscriber, retain
 
 
 @case("MQTT-3.3.1-5", proves=Feature.RETAIN)
@@ -88,9 +88,7 @@ async def flag_for_an_existing_subscription(broker: Broker, qos: int) -> None:
 @case("MQTT-3.3.1-9")
 async def flag_for_a_stored_subscription(broker: Broker) -> None:
     """A message with RETAIN that has waited in a session comes without it."""
-    publisher, subscriber = await broker.pair(at_least=1, clean_session=False)
-    await broker.settle()
-    await subscriber.disconnect()
+    publisher, subscriber = await absent_subscriber(broker)
     message = await retain(broker, publisher)
     got = await (await broker.again(subscriber)).expect_message(message)
     require(not got.retain, "a PUBLISH without RETAIN", got)

@@ -9,7 +9,7 @@ from ..harness.broker import Broker
 from ..harness.client import Client, require
 from ..harness.packets import wire
 from ..registry import Feature, case
-from .steps import ACKNOWLEDGED_QOS, resume_after_loss, unacknowledged, uncompleted
+from .steps import absent_subscriber, resume_after_loss, unacknowledged, uncompleted
 
 _IDLE_SECONDS = 2
 
@@ -41,15 +41,24 @@ async def subscription_after_losses(broker: Broker) -> None:
     await subscriber.expect_message(await publisher.publish())
 
 
-@case("MQTT-3.1.2-5", each=ACKNOWLEDGED_QOS)
-async def messages_while_away(broker: Broker, qos: int) -> None:
-    """Messages that are published while the client is away come when it is back."""
-    publisher, subscriber = await broker.pair(qos=qos, at_least=1, clean_session=False)
-    await subscriber.disconnect()
+async def _check_waiting(broker: Broker, qos: int) -> None:
+    publisher, subscriber = await absent_subscriber(broker, qos)
     messages = [await publisher.publish(qos=qos) for _ in range(3)]
     subscriber = await broker.again(subscriber)
     for message in messages:
         await subscriber.expect_message(message)
+
+
+@case("MQTT-3.1.2-5", proves=Feature.WAITING_MESSAGES)
+async def messages_of_qos_1(broker: Broker) -> None:
+    """Messages of QoS 1 that are published while the client is away come when it is back."""
+    await _check_waiting(broker, 1)
+
+
+@case("MQTT-3.1.2-5")
+async def messages_of_qos_2(broker: Broker) -> None:
+    """Messages of QoS 2 that are published while the client is away come when it is back."""
+    await _check_waiting(broker, 2)
 
 
 @case("MQTT-3.1.2-6")

@@ -86,6 +86,15 @@ async def unacknowledged(
     return subscriber, sent, got
 
 
+async def absent_subscriber(broker: Broker, qos: int = 1, **fields: Any) -> tuple[Client, Client]:
+    """A publisher, and a subscriber that has left its stored session."""
+    broker.used.add(Feature.WAITING_MESSAGES)
+    publisher, subscriber = await broker.pair(qos=qos, at_least=1, clean_session=False, **fields)
+    await broker.settle()  # a broker may still be looking for retained messages after its SUBACK
+    await subscriber.disconnect()
+    return publisher, subscriber
+
+
 async def uncompleted(broker: Broker) -> tuple[Client, Packet]:
     """A stored session that has got a PUBREL and sent no PUBCOMP, and the delivery."""
     subscriber, _, [got] = await unacknowledged(broker, 2, clean_session=False)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tbus.common.errors import CannotDo
 from tbus.conformance.engine.harness import given
-from tbus.conformance.engine.outcome import Breach, ServerFull, Skip, Symptom
+from tbus.conformance.engine.outcome import Breach, Inconclusive, ServerFull, Skip, Symptom
 from tbus.conformance.transport.dialing import TokenInClear, dial
 
 from ..flags import PLAIN_FLAG
@@ -42,8 +42,10 @@ class Broker(MqttHarness):
                 f"use TLS, or add {PLAIN_FLAG}"
             ) from None
         except OSError as error:
-            why = os.strerror(error.errno) if (error.errno or 0) > 0 and error.errno else str(error)
-            raise Breach("a new connection", why or "no answer", Symptom.CLOSED) from None
+            # asyncio puts the address in place of the system's words.
+            words = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            why = words or str(error) or "no answer"
+            raise Breach("a new connection", why, Symptom.CLOSED) from None
         self._clients.append(client)
         return client
 
@@ -89,6 +91,8 @@ class Broker(MqttHarness):
                 client = await self.knock(self.connect_packet(**fields), name, withheld)
             except Breach as breach:
                 # A plain CONNECT that goes unanswered says nothing about the case's own rule.
+                if self.careful and not fields and breach.symptom is Symptom.SILENCE:
+                    raise Inconclusive("the broker did not answer a CONNECT in time") from None
                 breach.is_only_setup = not fields
                 raise
             if client.connack.reason in NOT_ALLOWED:
@@ -145,9 +149,12 @@ class Broker(MqttHarness):
         with contextlib.suppress(Breach, ServerFull, Skip):
             if own := [it for it in topics if namespace in it]:
                 cleaner = await self.client("cleaner")
-                for topic in own:
-                    await cleaner.publish(Verbatim(topic), payload=b"", retain=True)
-                    topics.discard(topic)
+                # All at once, so that they work even if the broker acknowledges none.
+                cleaner.send(*(self.message(Verbatim(it), payload=b"", retain=True) for it in own))
+                self.used.add(Feature.QOS_1)
+                for _ in own:
+                    await cleaner.expect(wire.Puback)
+                topics.difference_update(own)
                 await cleaner.disconnect()
 
     def close(self) -> None:

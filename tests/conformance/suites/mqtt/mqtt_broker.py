@@ -162,7 +162,8 @@ class Broker:
         qos = granted if on("uses-granted-qos") else min(message.qos, granted)
         qos = max(qos, 1) if on("never-qos-0") else 0 if on("always-qos-0") else qos
         copies = 2 if on("duplicates-qos-1") and message.qos and qos == 1 else 1
-        if session.connection or (qos and not on("no-offline-queue")):
+        is_dropped = on("no-offline-queue") or on(f"no-offline-queue-at-qos-{qos}")
+        if session.connection or (qos and not is_dropped):
             session.queue += [replace(message, qos=qos)] * copies
         if session.connection:
             session.connection.flush()
@@ -287,13 +288,12 @@ class Connection(asyncio.Protocol):
             retain = on("retains-every-will") or (flags & 0x20 and not on("retains-no-will"))
             qos = (will_qos + 1) % 3 if on("wrong-will-qos") else will_qos
             will = Message(body.text(), body.binary(), qos, bool(retain))
-        user = body.text() if flags & 0x80 else None
+        if flags & 0x80:
+            body.text()
         password = body.binary() if flags & 0x40 else None
         body.end()
         if will and password and on("password-as-will"):
             will = replace(will, payload=password)
-        if on("needs-login") and (user, password) != ("ann", b"s3cret word"):
-            raise Refusal(5)
         client_id = self.checked_id(client_id, is_clean)
         self.will, self.keep_alive = will, keep_alive
         self.restart_timer()
@@ -330,7 +330,7 @@ class Connection(asyncio.Protocol):
         if on("will-stays-in-session"):
             self.will = session.will = self.will or session.will
         connack = bytes([bool(is_present) + 2 * on("reserved-bit-in-connack"), 0])
-        if on("queue-before-connack") and not session.in_flight:
+        if on("single-message-before-connack") and len(session.queue) == 1:
             self.flush()
         if on("late-connack") and is_clean:
             later(0.02, self.send, CONNACK, connack)
@@ -437,7 +437,7 @@ class Connection(asyncio.Protocol):
             later(0.05, self.broker.publish, message)
         elif self.on("forwards-late"):
             later(0.03, self.broker.publish, message)
-        elif not self.on("forbids-topics") or message.topic.startswith("allowed/"):
+        else:
             self.broker.publish(message)
 
     def pubrel(self, body, _):

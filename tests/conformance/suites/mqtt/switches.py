@@ -18,7 +18,7 @@ _FAULTS = """
 3.1.2-2 allows-any-level refuses-with-6
 3.1.2-3 allows-reserved-flag
 3.1.2-4 forgets-sessions forgets-lost-sessions
-3.1.2-5 no-offline-queue
+3.1.2-5 no-offline-queue no-offline-queue-at-qos-2
 3.1.2-6 ignores-clean-session stores-clean-sessions
 3.1.2-7 retained-end-with-session
 3.1.2-8 no-will-after-close no-will-after-reset no-will-after-takeover no-will-after-violation
@@ -52,7 +52,7 @@ _FAULTS = """
 3.1.4-3 takeover-inverts-clean-session
 3.1.4-4 reserved-bit-in-connack
 3.1.4-5 serves-after-refusal
-3.2.0-1 late-connack queue-before-connack
+3.2.0-1 late-connack single-message-before-connack
 3.2.2-1 present-despite-clean-session
 3.2.2-2 never-present
 3.2.2-3 always-present
