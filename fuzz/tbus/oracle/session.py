@@ -35,9 +35,7 @@ class Session(Bus):
     def __init__(
         self, target: TBusTarget, script: Script, coverage: Coverage, mode: PlayMode
     ) -> None:
-        super().__init__(
-            target, careful=mode.short_wait is None, extensions=target.vendor_references
-        )
+        super().__init__(target, careful=mode.short_wait is None)
         self.mode = mode
         self._short_wait = mode.short_wait or 0
         self.plain_namespace = self.namespace

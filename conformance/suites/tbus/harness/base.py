@@ -23,12 +23,14 @@ class TBusHarness(Harness[C]):
     def __init__(
         self, target: TBusTarget, *, careful: bool = False, extensions: tuple[str, ...] = ()
     ) -> None:
-        # To a plain case, an extension's bytes are malformed.
-        self.codec = codec_for(target.dialect, extensions)
-        sent_with = codec_with_tokens(target.dialect, extensions) if target.secret else None
+        # To a plain case, a built-in extension's bytes are malformed. A vendor's are not, since a
+        # broker passes them on to the neighbours and wildcard subscribers of other cases.
+        readable = tuple(sorted({*extensions, *target.vendor_references}))
+        self.codec = codec_for(target.dialect, readable)
+        sent_with = codec_with_tokens(target.dialect, readable) if target.secret else None
         super().__init__(target, TBusDecoder(self.codec, sent_with), careful=careful)
         self.protocol = tbus(target.dialect, extensions)
-        self.coded_fields = coded_fields(self.protocol)
+        self.coded_fields = coded_fields(tbus(target.dialect, readable))
         self.used.add(Feature.CONNECT)
         self.links: list[C] = []
         self.client_numbers = itertools.count()
