@@ -28,7 +28,8 @@ class Conversation:
         read, errors = [], {}
         for variant in self.variants_of(sender):
             try:
-                read.append((variant, *_decode_at(variant, data, start)))
+                packet, end = _decode_at(variant, data, start)
+                read.append((variant, packet, end))
             except MalformedPacket as error:
                 errors[variant] = error
         if not read:

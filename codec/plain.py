@@ -1,6 +1,8 @@
 """Decoded packets as plain data, which JSON can hold."""
 
 import math
+import sys
+from contextlib import redirect_stdout
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any
@@ -45,7 +47,8 @@ def printed(
     if protocol.source is None:
         return to_plain(packet)
     try:
-        return _as_json(protocol.packets[0].parse(data[start:end]))
+        with redirect_stdout(sys.stderr):  # a Probe or a hook may print
+            return _as_json(protocol.packets[0].parse(data[start:end]))
     except Exception as error:  # such as a Computed that divides by zero, or a user's hook
         why = " ".join(f"Construct raises {type(error).__name__}: {error}".split())
         raise MalformedPacket(why, "", start) from None

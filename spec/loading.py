@@ -46,6 +46,8 @@ def load_protocol(name_or_file: str | Path) -> Protocol:
         return _protocol(path.absolute(), _run(path))
     except SchemaError as error:
         raise CannotDo(f"{path}: {error}") from None
+    except RecursionError:
+        raise CannotDo(f"{path}: its constructs or expressions are nested too deep") from None
 
 
 def _run(path: Path) -> dict[str, Any]:
@@ -54,17 +56,22 @@ def _run(path: Path) -> dict[str, Any]:
         with redirect_stdout(sys.stderr):  # our own output may be JSON
             return runpy.run_path(str(path))
     except (Exception, SystemExit) as error:
-        lines = [
-            at.lineno
-            for at in traceback.extract_tb(error.__traceback__)
-            if at.filename == str(path)
-        ]
-        line = lines[-1] if lines else getattr(error, "lineno", None)
         why = getattr(error, "msg", error)
-        where = f"{path}, line {line}" if line else str(path)
-        raise CannotDo(f"{where}: {type(error).__name__}: {why}") from None
+        raise CannotDo(f"{_place_of(error, path)}: {type(error).__name__}: {why}") from None
     finally:
         sys.path.remove(folder)
+
+
+def _place_of(error: BaseException, path: Path) -> str:
+    """The last line that Python reached in the file, or in one of its neighbours."""
+    places = [(at.filename, at.lineno) for at in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((error.filename, error.lineno))
+    folder = path.absolute().parent
+    for name, line in reversed(places):
+        if line and Path(name).is_file() and Path(name).absolute().parent == folder:
+            return f"{path.with_name(Path(name).name)}, line {line}"
+    return str(path)
 
 
 def _protocol(path: Path, names: dict[str, Any]) -> Protocol:

@@ -56,7 +56,7 @@ def decode(
 
     chosen = read_protocol(protocol, dialect, extension)
     outermost = next(iter(getattr(chosen, "carriers", ())), chosen)
-    reader = Reader(outermost, sender and sender.value)
+    reader = Reader(outermost, sender.value if sender else None)
     is_stdin = hex_text == ["-"]
     verdict = cli.Exit.FINE
     try:

@@ -54,19 +54,19 @@ class Lookup:
             return self._find(node)
         return None
 
+    def _owner(self, path: Path) -> Scope:
+        """The latest scope that has such a field. The cases of a Switch share their paths."""
+        return next((each for each in self.scopes[::-1] if path in each.conditions), self.scope)
+
     def _mapping(self, node: Any) -> Mapping[Any, Any] | None:
         found = self.named_by(node)
-        holders = (each for each in reversed(self.scopes) if found and found[0] in each.mappings)
-        scope = next(holders, None)
-        return scope.mappings[found[0]] if found and scope else None
+        return self._owner(found[0]).mappings.get(found[0]) if found else None
 
     def _presence(self, node: Any, optional: Expr | None = None) -> Expr:
         """`optional` is the answer for an Optional, which is otherwise refused."""
         if not (named := self.named_by(node)):
             return TRUE
-        path = named[0]
-        found = (each.conditions[path] for each in reversed(self.scopes) if path in each.conditions)
-        if (condition := next(found, TRUE)) == MORE:
+        if (condition := self._owner(named[0]).conditions.get(named[0], TRUE)) == MORE:
             if optional:
                 return optional
             raise self.error(f"whether {node} is there cannot be asked of an Optional; use If")

@@ -67,7 +67,7 @@ class Reader(Lookup):
     def condition(self, node: Any) -> Expr:
         if (mapping := self._mapping(node)) is not None:
             true = (self._is_raw(node, raw) for raw, value in mapping.items() if value)
-            return reduce(partial(binary, "or"), true, FALSE)
+            return _chained("or", FALSE, true)
         found = self.named_by(node)
         if found and isinstance(found[1], Record) and self._presence(node) != TRUE:
             return self._presence(node)
@@ -189,7 +189,7 @@ class Reader(Lookup):
         count, found = self.number(exponent), self.named_by(exponent)
         match count, found and content(found[1]):
             case Literal(int(times)), _ if 0 <= times <= _LARGEST_EXPONENT:
-                return reduce(partial(binary, "*"), [base] * times, Literal(1))
+                return _chained("*", Literal(1), [base] * times)
             case (Ref(), Int(signed=False, highest=most)) | (Binary("&", _, Literal(int(most))), _):
                 if isinstance(base, Literal) and 0 <= most <= _LARGEST_EXPONENT:
                     tests = (Unary("int", binary("==", count, Literal(n))) for n in range(most + 1))
@@ -229,7 +229,7 @@ class Reader(Lookup):
             return self.value(self.params[labels[1]])
         path, type_ = self._find(node)
         kind = _value_type(type_)
-        if kind is None or any(path in each.unknown for each in self.scopes):
+        if kind is None or path in self._owner(path).unknown:
             why = "is not a whole number, a flag or a string, and only those can steer reading"
             raise self.error(f"{node} {why}; name such a field, or test it in your own code")
         return Ref(path, kind)
@@ -258,7 +258,11 @@ def _operands(node: Any) -> tuple[Any, ...]:
 
 
 def _total(terms: Iterable[Expr]) -> Expr:
-    return reduce(partial(binary, "+"), terms, Literal(0))
+    return _chained("+", Literal(0), terms)
+
+
+def _chained(op: str, first: Expr, others: Iterable[Expr]) -> Expr:
+    return reduce(partial(binary, op), others, first)
 
 
 def _is_empty_test(subject: Any, other: Any) -> bool:

@@ -157,6 +157,11 @@ def write_a_dialect_and_the_schema(shell):
     (shell.home / "dialect.toml").write_text('byte_order = "little"\n')
 
 
+def write_the_greeter(shell):
+    blocks = blocks_of(DOCS / "manual/decode.md")
+    (shell.home / "greeter.py").write_text(next(b.text for b in blocks if "PORT =" in b.text))
+
+
 def write_the_cpp_sample(shell):
     blocks = blocks_of(DOCS / "manual/cpp-client.md")
     (shell.home / "main.cpp").write_text(next(b.text for b in blocks if b.language == "cpp"))
@@ -176,6 +181,7 @@ BEFORE = {
     "write-an-extension.md": copy_the_example,
     "check-a-client.md": install_the_python_client,
     "cpp-client.md": write_the_cpp_sample,
+    "decode.md": write_the_greeter,
     "fuzz.md": store_a_finding,
     "generate.md": write_a_dialect_and_the_schema,
 }

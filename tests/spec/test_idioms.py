@@ -49,6 +49,9 @@ ACCEPTED = {
     "one name in two cases": Struct("k" / Byte, "d" / Switch(this.k, {
         1: Struct("x" / If(this._.k == 1, Byte)), 2: Struct("x" / Byte, If(this.x == 0, Short)),
     })),
+    "one name in two cases, once computed": Struct("k" / Byte, "d" / Switch(this.k, {
+        1: Struct("x" / c.Computed(this._.k / 2)), 2: Struct("x" / Byte, Bytes(this.x)),
+    })),
     "a name twice": Struct("n" / Byte, "d" / Bytes(this.n), "n" / Byte, "e" / Bytes(this.n)),
     "a shift by a field": Struct("h" / TWO_BITS, "d" / Bytes(1 << this.h.n)),
     "powers": Struct("n" / Byte, "d" / Bytes(2 ** (this.n & 1) + this.n**2)),
