@@ -9,7 +9,7 @@ from tbus.spec.protocol import Protocol
 from tbus.spec.schema import model
 from tbus.spec.schema.analysis import is_member, tag_field
 
-from .wording import field_title, inner_title, plural, prefix_title, value_words
+from .wording import code_name, field_title, inner_title, plural, prefix_title
 
 
 class Line(NamedTuple):
@@ -103,7 +103,7 @@ class _Annotator:
         if self._is_tag(field):
             return f"{value} {self._message}"
         if isinstance(type_, model.Int | model.VarInt) and type_.codes:
-            return value_words(value, type_)
+            return f"{value} {code_name(value, type_)}".rstrip()
         if isinstance(value, bytes):
             return f"the bytes {ascii(value)[1:]}"
         return json.dumps(value, ensure_ascii=False)

@@ -22,6 +22,8 @@ from .wording import (
     value_words,
 )
 
+_PHONE_LETTERS = 40  # that fit side by side in the cells of one byte
+
 
 def layout_diagram(protocol: Protocol, message: model.Message) -> str:
     rows = _Layout(protocol, message).fields(message.struct.fields, 0)
@@ -157,7 +159,10 @@ def _bytes_of_bits(bits: model.Bits, protocol: Protocol) -> Iterator[str]:
             cells.append(
                 f'<p class="bits {style}" style="--bits:{len(run)}"><b>{label}</b>{values}</p>'
             )
-        yield f"<small>1 byte</small><header>{''.join(cells)}</header>"
+        labels = {_label(owners[number][0], protocol) for number in numbers}
+        letters = sum(max(map(len, label.split("<wbr>"))) for label in labels)
+        style = ' class="crowded"' * (letters > _PHONE_LETTERS)  # then words may break anywhere
+        yield f"<small>1 byte</small><header{style}>{''.join(cells)}</header>"
 
 
 def _label(field: model.Field, protocol: Protocol) -> str:

@@ -125,7 +125,8 @@ def case_words(switch: model.Switch, case: model.Case, protocol: Protocol) -> st
         return "otherwise"
     if switch.on.type == "bool":
         return f"if {on}" if case.values[0] else f"unless {on}"
-    return f"if {on} is {' or '.join(map(ascii, case.values))}"
+    *others, last = map(ascii, case.values)
+    return f"if {on} is {', '.join(others)}{' or ' * bool(others)}{last}"
 
 
 def case_title(switch: model.Switch, case: model.Case, protocol: Protocol) -> str:
@@ -137,10 +138,14 @@ def case_title(switch: model.Switch, case: model.Case, protocol: Protocol) -> st
     return case.name
 
 
+def code_name(value: object, type_: model.Type) -> str:
+    inner = content(type_)
+    codes = inner.codes.codes if isinstance(inner, model.Int | model.VarInt) and inner.codes else ()
+    return next((code.label or code.name for code in codes if code.value == value), "")
+
+
 def value_words(value: object, type_: model.Type) -> str:
     """A number comes with its name, if it has one."""
-    if isinstance(inner := content(type_), model.Int | model.VarInt) and inner.codes:
-        for code in inner.codes.codes:
-            if code.value == value:
-                return f"{value} {code.label or code.name}"
+    if name := code_name(value, type_):
+        return f"{value} ({name})"
     return value.hex(" ") if isinstance(value, bytes) else ascii(value)

@@ -10,6 +10,7 @@ from tbus.spec.schema import model
 from tbus.spec.schema.analysis import content, fixed_size, float_format
 from tbus.spec.schema.expressions import Binary, Expr, Literal, Unary
 
+from .examples import made_up_examples
 from .made_up import MOST_BYTES, PLAIN_ATTEMPTS, MadeUp, Wish, made_up, most_items
 from .spots import Place, Spot, spots
 
@@ -27,8 +28,10 @@ def boundaries(protocol: Protocol) -> Iterator[tuple[str, bytes]]:
     large: set[tuple[model.Type, str]] = set()
     for message in protocol.schema.messages:
         make = partial(made_up, protocol, message)
+        possible = {place for each in made_up_examples(protocol, message) for place in each.places}
         for spot in spots(message):
-            if spot.origin in done or not spot.place or not (usual := make(Wish(spot))):
+            is_wanted = spot.place and spot.place in possible and spot.origin not in done
+            if not is_wanted or not (usual := make(Wish(spot))):
                 continue
             done.add(spot.origin)
             for edge, packet in _edges(spot, make, usual.attempt):
@@ -46,7 +49,7 @@ def _edges(spot: Spot, make: _Make, attempt: int) -> Iterator[tuple[str, MadeUp 
         yield "absent", make(Wish(spot, is_absent=True), attempts)
     if field and (field.hidden or field.const is not None):
         return
-    for edge, value in _values(type_, field and field.check).items():
+    for edge, value in _values(type_, field.check if field else None).items():
         yield edge, make(Wish(spot, value), attempts)
     if not isinstance(type_, model.Bytes | model.Text | model.List):
         return

@@ -9,7 +9,7 @@ from tbus.spec.schema.expressions import ITEM
 from tbus.spec.schema.model import Message
 
 from .made_up import Wish, made_up
-from .spots import Place, is_case, spots
+from .spots import Place, is_below, is_case, spots
 from .written import encode_plain
 
 
@@ -25,7 +25,11 @@ class Example(NamedTuple):
 def examples(protocol: Protocol, message: Message) -> list[Example]:
     if written := protocol.examples.get(message.name, {}).get("examples"):
         return [_written(protocol, message, entry) for entry in written]
-    return made_up_examples(protocol, message)
+    if not (found := made_up_examples(protocol, message)):
+        remedy = "see that its checks and lengths can all hold"
+        remedy += ", or write one in examples.toml" * (protocol.source is None)
+        raise CannotDo(f"cannot make up a valid {message.name}: {remedy}")
+    return found
 
 
 @cache
@@ -33,20 +37,21 @@ def made_up_examples(protocol: Protocol, message: Message) -> list[Example]:
     """One for each case outside a list, and more until every field and case is in one."""
     found: dict[bytes, Example] = {}
     shown: set[Place] = set()
+    impossible: list[Place] = []
     whole, *parts = spots(message)
     cases = [spot for spot in parts if is_case(spot.place) and ITEM not in spot.place]
     for at, spot in enumerate((*cases, whole, *parts)):
         is_wanted = at < len(cases) or spot.place not in shown
-        if is_wanted and (packet := made_up(protocol, message, Wish(spot))):
+        if not is_wanted or any(is_below(spot.place, each) for each in impossible):
+            continue
+        if not (packet := made_up(protocol, message, Wish(spot))):
+            impossible.append(spot.place)
+        else:
             name = "-".join(filter(None, (message.name.lower(), spot.name)))
-            about = f"A packet with made-up values{f', which has {spot.name}' * bool(spot.name)}."
+            about = "A packet with made-up values."
             example = Example(name, about, packet.content, spot.place, packet.places)
             found.setdefault(packet.content, example)
             shown |= packet.places
-    if not found:
-        remedy = "see that its checks and lengths can all hold"
-        remedy += ", or write one in examples.toml" * (protocol.source is None)
-        raise CannotDo(f"cannot make up a valid {message.name}: {remedy}")
     return list(found.values())
 
 

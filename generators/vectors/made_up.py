@@ -8,7 +8,7 @@ bytes, and those are called at the end. The codec confirms the result.
 import random
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from tbus.codec.loading import load
 from tbus.codec.runtime import InvalidPacket, MalformedPacket, fitted, terminated
@@ -84,7 +84,7 @@ class _Writer:
     ) -> None:
         self._protocol, self._message, self._wish, self._attempt = protocol, message, wish, attempt
         self._dice = random.Random(attempt)
-        self._variables = Variables(cast(Any, lambda _: 0))  # takes the first solution
+        self._variables = Variables(lambda _: 0)  # takes the first solution
         self._index = 0  # of the current item
         self._written: set[Ref] = set()
         # Conditions that lie ahead. Each is met as soon as its fields are written, before some

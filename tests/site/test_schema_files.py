@@ -101,7 +101,7 @@ def test_each_case_has_a_page_with_its_layout_and_an_example(tmp_path):
         "other",
     ]
     diagram, fields, example = re.split("## Fields|## Examples", pages["packets/toy/data.md"])
-    assert "always 2 data" in diagram and "<b>values</b>" in diagram and "name" not in diagram
+    assert "always 2 (data)" in diagram and "<b>values</b>" in diagram and "name" not in diagram
     assert "| body.values | list of i32 |" in fields
     assert "| `00 02` | body.values count | 2 items |" in example
 
