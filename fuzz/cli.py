@@ -35,6 +35,7 @@ from tbus.spec.protocols.tbus.constants import REPLY_SECONDS
 from tbus.spec.protocols.tbus.extensions import vendors
 from tbus.spec.protocols.tbus.flags import (
     DialectOption,
+    ProtocolOption,
     extension_option,
     read_dialect,
     read_extensions,
@@ -46,11 +47,12 @@ _NAME = "tbus-fuzz"
 
 def fuzz(
     address: Annotated[str | None, Argument(metavar="ADDRESS", help=ADDRESS_HELP)] = None,
+    protocol_name: ProtocolOption = None,
     spawn: Annotated[
         str | None,
         flag(
             "--spawn",
-            "Start the broker, and restart it after a crash. Implies --disruptive.",
+            "Start the server, and restart it after a crash. Implies --disruptive.",
             "'CMD {port}'",
         ),
     ] = None,
@@ -77,7 +79,7 @@ def fuzz(
     strict: Annotated[
         bool, flag("--strict", "A breach of a SHOULD rule is a finding too.")
     ] = False,
-    wait: Annotated[float, flag("--wait", "Wait this long for the broker to listen.", "S")] = 0,
+    wait: Annotated[float, flag("--wait", "Wait this long for the server to listen.", "S")] = 0,
     timeout: Annotated[
         float, flag("--timeout", f"How long a reply may take (default {REPLY_SECONDS}).", "S")
     ] = REPLY_SECONDS,
@@ -94,19 +96,57 @@ def fuzz(
 ) -> int:
     """Search a TBus broker for wrong answers, crashes and hangs, and shrink each to a few steps.
 
+    With --protocol, search a server of that protocol for crashes and hangs.
+
     Exit 0: nothing was found. Exit 1: there is a finding. Exit 2: it could not be searched.
     """
-    from tbus.conformance.suites.tbus.settings import TBusSettings
+    from tbus.spec.loading import load_protocol
+    from tbus.spec.protocols.tbus.protocol import TBus
 
     from .engine.cache import move_hypothesis_cache
 
     move_hypothesis_cache()  # before any strategy is made
+    from .generic import finding_file as generic_file
+
+    check_above_zero({"--seconds": seconds, "--timeout": timeout, "--wait": wait or None})
+    files = Tls(cafile, certfile, keyfile)
+    chosen_seed = secrets.randbelow(10**6) if seed is None else seed
+    protocol = None if protocol_name is None else load_protocol(protocol_name)
+    other = generic_file.load(replay) if replay else None
+    if other or not isinstance(protocol, TBus | None):
+        from .generic.command import Request
+
+        only_for_tbus = {
+            "--against": against,
+            "--profile": profile != "full",
+            "--may-store": may_store,
+            "--strict": strict,
+            "--dialect": dialect,
+            "--extension": extension,
+            "--token-file": token_file,
+            "--allow-plain-token": allow_plain_token,
+        }
+        request = Request(
+            program=program_name(_NAME),
+            address=address,
+            spawn=spawn,
+            files=files,
+            disruptive=disruptive,
+            wait=wait,
+            timeout=timeout,
+            meaningless=[name for name, given in only_for_tbus.items() if given],
+        )
+        if replay:
+            return request.replay(replay, other, protocol)
+        assert protocol
+        return request.search(protocol, seconds, chosen_seed, out)
+
+    from tbus.conformance.suites.tbus.settings import TBusSettings
+
     from .tbus import finding_file, jobs
 
     gc.freeze()  # or each collection during a workload would walk through all the libraries
-    check_above_zero({"--seconds": seconds, "--timeout": timeout, "--wait": wait or None})
     stored = finding_file.load(replay) if replay else None
-    files = Tls(cafile, certfile, keyfile)
     first = TBusSettings(
         address=read_address(address, spawn),
         tls=read_tls(address, files),
@@ -130,7 +170,6 @@ def fuzz(
         brokers.append(replace(first, address=second, tls=read_tls(against, files), spawn=None))
     if stored is None:
         check_writable(out / "report.json")
-        chosen_seed = secrets.randbelow(10**6) if seed is None else seed
         return run_interruptibly(jobs.run_campaign(brokers, seconds, chosen_seed, out))
     if missing := sorted({*stored.extensions} - {each.name for each in first.vendors}):
         raise CannotDo(f"{replay} was found with {missing[0]!r}; name that with --extension")

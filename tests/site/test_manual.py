@@ -167,9 +167,13 @@ def write_the_cpp_sample(shell):
     (shell.home / "main.cpp").write_text(next(b.text for b in blocks if b.language == "cpp"))
 
 
-def store_a_finding(shell):
+def write_a_finding_and_a_server(shell):
     (findings := shell.home / "fuzz-results/findings").mkdir(parents=True)
     shutil.copy(CHECKOUT / "tests/fuzz/stored/v1a.plus-is-wildcard.json", findings / "NAME.json")
+    shutil.copy(CHECKOUT / "tests/fuzz/generic/sensor.py", shell.home)
+    server = (CHECKOUT / "tests/fuzz/generic/server.py").read_text()
+    (program := shell.home / "my-server").write_text(f"#!/usr/bin/env python\n{server}")
+    program.chmod(0o755)
 
 
 def copy_the_example(shell):
@@ -182,7 +186,7 @@ BEFORE = {
     "check-a-client.md": install_the_python_client,
     "cpp-client.md": write_the_cpp_sample,
     "decode.md": write_the_greeter,
-    "fuzz.md": store_a_finding,
+    "fuzz.md": write_a_finding_and_a_server,
     "generate.md": write_a_dialect_and_the_schema,
 }
 
