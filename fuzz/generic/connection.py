@@ -109,7 +109,8 @@ class Connection(asyncio.Protocol):
         names = (
             transport.get_extra_info(each) or ("0.0.0.0", 0) for each in ("sockname", "peername")
         )
-        self._ends = Endpoints("client", *(Address(*name[:2]) for name in names))
+        ours, theirs = (Address(*name[:2]) for name in names)
+        self._ends = Endpoints("client", ours, theirs)
         self.trace.add(self._ends, EventKind.OPENED)
 
     def data_received(self, data: bytes) -> None:

@@ -10,7 +10,6 @@ from tbus.spec.schema.analysis import content, fields_of, fixed_size, is_member
 from tbus.spec.schema.expressions import ITEM, Literal, Path
 
 from ..packets import scalars
-from ..packets.drawing import MOST_ITEMS
 from ..packets.solving import is_refused
 from .boundaries import SWEPT, boundaries, boundary_sizes
 
@@ -62,11 +61,12 @@ def at_boundaries(part: Goal, largest: int) -> list[Goal]:
     return goals + [replace(part, size=each) for each in boundary_sizes(most)]
 
 
-def swept(part: Goal) -> list[Goal]:
-    """With every small value or size."""
+def swept(part: Goal, amounts: range = SWEPT) -> list[Goal]:
+    """With each of these values or sizes that it can have."""
     if isinstance(inner := content(part.type), model.Int | model.VarInt):
-        return [replace(part, value=each) for each in SWEPT if each <= inner.highest]
-    return [replace(part, size=each) for each in SWEPT[: _largest_size(part.type) + 1]]
+        return [replace(part, value=each) for each in amounts if each <= inner.highest]
+    largest = _largest_size(part.type)
+    return [replace(part, size=each) for each in amounts if each <= largest]
 
 
 def _largest_size(type_: model.Type) -> int:
@@ -84,6 +84,4 @@ def _largest_size(type_: model.Type) -> int:
             return _largest_size(inner)
         case model.List(_, model.Prefixed(count)):
             return count.highest
-        case model.List(_, model.Until()):
-            return MOST_ITEMS
     return 1 << 32 if isinstance(type_, model.Bytes | model.Text | model.List) else -1

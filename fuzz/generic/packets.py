@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 from typing import Any
@@ -40,7 +40,8 @@ class _RandomChooser(Chooser):
     random: Random
     oddness: float
     longest: int
-    distinct_items = 8
+    _offered: set[Path] = field(default_factory=set)
+    distinct_items = 4
     _is_reached = False  # in a list, only the first item gets the goal's value
 
     def below(self, limit: int) -> int:
@@ -73,7 +74,9 @@ class _RandomChooser(Chooser):
         return self.random.choice(extremes(type_))
 
     def is_present(self, path: Path) -> bool:
-        return self._leads_to_goal(path) or self.random.random() < 0.5
+        is_needed = self._leads_to_goal(path) and path not in self._offered
+        self._offered.add(path)  # in a later item, it may have to be absent for the list to end
+        return is_needed or self.random.random() < 0.5
 
     def count(self, path: Path, least: int, most: int) -> int:
         if self.goal.size is not None and self._reaches_goal(path, model.List):

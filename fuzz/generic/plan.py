@@ -9,6 +9,7 @@ from tbus.spec.protocol import Protocol
 
 from ..engine.budget import Budget
 from . import packets
+from .boundaries import SWEPT
 from .goals import Goal, at_boundaries, parts_of, swept
 from .script import Ending, Script, Step
 
@@ -55,15 +56,13 @@ class Plan(Budget[Script]):
 
     def _sweep(self, batch: int, random: Random) -> Iterator[Script]:
         """A batch is quicker, but the server may close the connection at its first packet."""
-        batches = [
-            goals[at : at + batch]
-            for goals in map(swept, self._parts)
-            for at in range(0, len(goals), batch)
-        ]
-        for goals in random.sample(batches, len(batches)):
+        parts = [part for part in self._parts if swept(part, SWEPT[:1])]
+        batches = [(part, at) for part in parts for at in SWEPT[::batch]]
+        for part, start in random.sample(batches, len(batches)):
+            goals = swept(part, SWEPT[start : start + batch])
             drawn = filter(None, (packets.valid(goal, random) for goal in goals))
             if steps := [replace(step, is_pipelined=at > 0) for at, step in enumerate(drawn)]:
-                variant = goals[0].variant
+                variant = part.variant
                 first = self._some(variant, int(batch > 1 and random.random() < 0.5), 0, random)
                 yield Script(steps=(*_handshake(variant), *first, *steps))
 

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from tbus.codec.compiler.source import attribute, class_name
@@ -31,7 +32,7 @@ _ANY: Any = object()  # in place of a value that the caller or the schema has fi
 # The longest string in each attempt. A packet may fail because its content is too long.
 _ATTEMPTS = (scalars.LONGEST_USUAL, scalars.LONGEST_USUAL, 3, 1, 0)
 _USUAL_ITEMS = 4
-MOST_ITEMS = 300  # if other fields do not allow fewer
+_MOST_ITEMS = 300  # if other fields do not allow fewer
 _MOST_BYTES = 1 << 16
 _MOST_REPEATED_BYTES = 1 << 22
 
@@ -40,7 +41,7 @@ class Chooser(ABC):
     """Makes the choices that a schema leaves open, in one attempt at one packet."""
 
     longest: int  # of a string or a list, as a rule
-    distinct_items = MOST_ITEMS  # a longer list repeats the last of them
+    distinct_items = _MOST_ITEMS  # a longer list repeats one of them
 
     @abstractmethod
     def below(self, limit: int) -> int: ...
@@ -146,28 +147,30 @@ class _Drawing:
         return _joined(self._fields(record.fields, path))
 
     def _fields(self, fields: tuple[model.Field, ...], path: Path) -> Iterator[_Writer]:
-        has_ended = False  # an Optional was left out, and so are the ones after it
+        optionals = self._optionals(fields, path)
         for field in fields:
-            fixed = self._fixed(field)
-            if field.when:
-                wanted = fixed is not None and not is_refused(field)
-                if field.when == MORE:
-                    wanted = wanted and (fixed is not _ANY or self._goes_on(field, fields, path))
-                    if has_ended := has_ended or not wanted:
-                        continue
-                else:
-                    wanted = wanted and self.chooser.is_present((*path, field.name))
-                    if not self.variables.decide(field.when, wanted):
-                        continue
-            yield self.of(field.type, (*path, field.name), fixed)
+            if field.when == MORE and field not in optionals:
+                continue
+            fixed, inside = self._fixed(field), (*path, field.name)
+            if field.when and field.when != MORE:
+                is_possible = fixed is not None and not is_refused(field)
+                wanted = is_possible and self.chooser.is_present(inside)
+                if not self.variables.decide(field.when, wanted):
+                    continue
+            yield self.of(field.type, inside, fixed)
             self._check(field)
 
-    def _goes_on(self, optional: model.Field, fields: tuple[model.Field, ...], path: Path) -> bool:
-        """One that is no member is always written, and so is one before a given value."""
-        later = fields[fields.index(optional) + 1 :]
-        if any(self._fixed(each) not in (_ANY, None) for each in later if is_member(each)):
-            return True
-        return not is_member(optional) or self.chooser.is_present((*path, optional.name))
+    def _optionals(self, fields: tuple[model.Field, ...], path: Path) -> list[model.Field]:
+        """The Optionals that are present. They leave no gap."""
+        found = [each for each in fields if each.when == MORE]
+        found = list(
+            takewhile(lambda it: self._fixed(it) is not None and not is_refused(it), found)
+        )
+        while found and self._fixed(found[-1]) is _ANY:
+            if self.chooser.is_present((*path, found[-1].name)):
+                break
+            found.pop()
+        return found
 
     def _check(self, field: model.Field) -> None:
         if field.check and not self.variables.require(field.check):
@@ -269,24 +272,25 @@ class _Drawing:
         most = max(least, min(_USUAL_ITEMS, self.chooser.longest))
         count = self.chooser.count(path, least, most) if fixed is _ANY else len(fixed)
         if isinstance(repeat, model.Given):
-            count = self._amount(repeat.amount, count, least, MOST_ITEMS)
+            count = self._amount(repeat.amount, count, least, _MOST_ITEMS)
         items: list[_Writer] = []
-        may_repeat = fixed is _ANY and not isinstance(repeat, model.Until)
-        while len(items) < count:
-            if may_repeat and len(items) == self.chooser.distinct_items:
-                items.append(partial(_repeated, items[-1], count - len(items)))
-                break
+        # Items that are not drawn, and repeat the one before the last that is.
+        repeats = max(0, count - self.chooser.distinct_items) if fixed is _ANY else 0
+        drawn = count - repeats
+        while len(items) < drawn:
             if fixed is not _ANY and len(items) == len(fixed):
                 raise DeadEnd
             self.variables.forget(inside)
             items.append(self.of(list_.item, inside, fixed if fixed is _ANY else fixed[len(items)]))
             if isinstance(repeat, model.Until):
-                if self.variables.decide(repeat.last, len(items) == count):
+                if self.variables.decide(repeat.last, len(items) == drawn):
                     break
-                if len(items) == count and (count := count + 1) > MOST_ITEMS:
+                if len(items) == drawn and (drawn := drawn + 1) > _MOST_ITEMS:
                     raise DeadEnd
         if fixed is not _ANY and len(items) != len(fixed):
             raise DeadEnd
+        if repeats and len(items) > 1:
+            items.insert(-1, partial(_repeated, items[-2], repeats))
         if isinstance(repeat, model.Prefixed):
             items.insert(0, _constant(encode_number(repeat.type, count)))
         return _joined(items)

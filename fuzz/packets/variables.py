@@ -5,6 +5,7 @@ small count, and a switch wants the key of the case that was drawn. `require` th
 earlier value, provided that every decision made so far still holds.
 """
 
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any
@@ -41,7 +42,7 @@ class Variables:
         self._latest: dict[Ref, Expr] = {}
         self._values: dict[Ref, Any] = {}
         self._fits: dict[Ref, Callable[[Any], bool]] = {}
-        self._decisions: list[Expr] = []
+        self._decisions: dict[object, list[Expr]] = defaultdict(list)  # by each value they use
         self._settled: set[Expr] = set()  # what a decision has fixed to one value
 
     def add(self, path: Path, value: Value, fits: Callable[[Any], bool]) -> Callable[[], Any]:
@@ -74,7 +75,8 @@ class Variables:
             if not (changes := list(islice(allowed, _MOST_OFFERED))):
                 return False
             self._values.update(changes[self._below(len(changes))])
-        self._decisions.append(condition)
+        for leaf in set(leaves(condition)):
+            self._decisions[leaf].append(condition)
         match condition:
             case Binary("==", Ref() as ref, Literal()):
                 self._settled.add(ref)
@@ -104,5 +106,6 @@ class Variables:
     def _allows(self, change: Values, condition: Expr) -> bool:
         if not all(self._fits[ref](value) for ref, value in change.items()):
             return False
-        values = {**self._values, **change}
-        return all(evaluate(each, values) for each in (condition, *self._decisions))
+        values = ChainMap(dict(change), self._values)
+        affected = (each for ref in change for each in self._decisions[ref])
+        return all(evaluate(each, values) for each in chain([condition], affected))
