@@ -61,6 +61,8 @@ def gen(
     next_step = row.next_step.format(out=shlex.quote(str(out.absolute())), name=chosen.name)
     print(printable(f"{out} holds {row.what}: {len(changed)} of {total} files written."))
     print(printable(f"Next: {next_step}"))
+    if protocol and row.note:
+        print(row.note.format(name=chosen.name))
     for carrier in carriers(target, chosen):
         names = ", ".join(name for name in files if name.startswith(carrier.name))
         print(f"For {carrier.title}, on port {carrier.port}, load {names} as well.")

@@ -25,6 +25,7 @@ class Target:
     tbus: str = ""  # its package for TBus, if TBus has one of its own
     instead: str = ""  # the target to suggest for another protocol, if it has no `generic`
     is_built: bool = False
+    note: str = ""  # for a user who has named a protocol, with its `{name}`
 
 
 TARGETS = {
@@ -58,6 +59,7 @@ TARGETS = {
         "wireshark -X lua_script:{out}/{name}.lua",
         generic="dissectors.wireshark",
         tbus="tbus.wireshark",
+        note="Filters begin with {name}, or with {name}_lua if Wireshark reserves that name.",
     ),
     "scapy": Target(
         "a Scapy layer",

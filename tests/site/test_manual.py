@@ -162,6 +162,11 @@ def write_the_greeter(shell):
     (shell.home / "greeter.py").write_text(next(b.text for b in blocks if "PORT =" in b.text))
 
 
+def write_the_meters_schema(shell):
+    blocks = blocks_of(DOCS / "manual/dissect.md")
+    (shell.home / "meter.py").write_text(next(b.text for b in blocks if "PACKET =" in b.text))
+
+
 def write_the_cpp_sample(shell):
     blocks = blocks_of(DOCS / "manual/cpp-client.md")
     (shell.home / "main.cpp").write_text(next(b.text for b in blocks if b.language == "cpp"))
@@ -186,6 +191,7 @@ BEFORE = {
     "check-a-client.md": install_the_python_client,
     "cpp-client.md": write_the_cpp_sample,
     "decode.md": write_the_greeter,
+    "dissect.md": write_the_meters_schema,
     "fuzz.md": write_a_finding_and_a_server,
     "generate.md": write_a_dialect_and_the_schema,
 }

@@ -12,7 +12,11 @@ from ..nested import lines
 from .layouts import Layouts
 from .names import ModuleNames
 
-_PARTS = ("reader", "values", "containers", "fields", "packets", "replies", "stream", "layer")
+# fmt: off
+_PARTS = (
+    "reader", "values", "containers", "fields", "packets", "variants", "replies", "stream", "layer",
+)
+# fmt: on
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,12 @@ def render(protocol: Protocol, additions: Additions | None = None) -> dict[str, 
     environment = templates(
         __file__, docstring=docstring, literal=literal, one_line=one_line, lines=lines
     )
+    first = protocol.schema.messages[0]
     text = environment.get_template("module.py.j2").render(
         protocol=protocol,
         names=names,
         layouts=Layouts(protocol, names),
-        example=additions.example or f"{names.of_record(protocol.schema.messages[0].struct)}()",
+        example=additions.example or f"{names.of_record(protocol, first.struct)}()",
         runtime=map(_below_imports, runtime),
     )
     return {f"{protocol.name}_scapy.py": text}

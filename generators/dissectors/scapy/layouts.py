@@ -8,6 +8,7 @@ from tbus.spec.schema import SchemaError, analysis, model
 from tbus.spec.schema.expressions import (
     FALSE,
     ITEM,
+    MORE,
     TRUE,
     ZERO,
     Expr,
@@ -21,6 +22,7 @@ from tbus.spec.schema.expressions import (
 from tbus.spec.schema.model import Field
 from tbus.spec.schema.names import unused
 
+from ..codes import names_in, type_names
 from ..nested import Nested, labelled
 from ..paths import carried_by, tag_path
 from .names import ModuleNames, field_name
@@ -39,6 +41,7 @@ def _call(function: str, *arguments: object, **keywords: object) -> Nested:
 class Layer:
     name: str
     layout: Nested
+    title: str = ""
     message: model.Message | None = None
     carried: dict[str, Protocol] = field(default_factory=dict)  # by the name of a field
 
@@ -47,15 +50,36 @@ class Layouts:
     """What the template needs. A record's layer comes before the layers that hold it."""
 
     def __init__(self, protocol: Protocol, names: ModuleNames) -> None:
-        schema = protocol.schema
         self.layers: dict[str, Layer] = {}
+        self.code_tables: dict[str, dict[int, str]] = {}
+        self.variants = [self._variant(each, names) for each in protocol.variants]
+        entries = (entry for each in protocol.variants for entry in each.schema.entries)
+        self.property_titles = {entry.id: entry.field.title for entry in entries}
+
+    def _variant(self, variant: Protocol, names: ModuleNames) -> Nested:
+        schema, by_tag = variant.schema, []
+        self.code_tables[names.of_types(variant)] = names_in(type_names(schema))
+        self.code_tables |= {names.of_codes(each): names_in(each) for each in schema.code_tables}
         for message in schema.messages:
-            name = names.of_record(message.struct)
-            parts = _Parts(names, self.layers, message.struct, message.name, tag_path(schema))
-            carried = carried_by(protocol, message)
+            name = names.of_record(variant, message.struct)
+            layout = _Parts(names, variant, self.layers, message).layout(message.struct, ())
+            carried = carried_by(variant, message)
             by_field = {field_name(path[-1]): other for path, other in carried.items()}
-            self.layers[name] = Layer(name, parts.layout(message.struct, ()), message, by_field)
-        self.frame = _FrameParts(names, schema.frame).frame()
+            self.layers[name] = Layer(name, layout, _title(variant, message), message, by_field)
+            by_tag.append(f"{message.tag or 0}: {name}")
+        return _call(
+            "Variant",
+            _FrameParts(names, variant).frame(),
+            Nested("{", by_tag, "}"),
+            names.of_types(variant),
+            sender=variant.sender and literal(variant.sender),
+        )
+
+
+def _title(variant: Protocol, message: model.Message) -> str:
+    """Such as "MQTT v5 CONNECT". A schema with one message tends to repeat a word."""
+    words = {word.lower(): word for word in (variant.title, variant.variant, message.name) if word}
+    return " ".join(words.values())
 
 
 @dataclass
@@ -72,14 +96,14 @@ class _Parts:
     def __init__(
         self,
         names: ModuleNames,
+        variant: Protocol,
         layers: dict[str, Layer],
-        root: model.Struct,
-        message_name: str = "",
-        tag: Path | None = None,
+        message: model.Message | None,
     ) -> None:
-        self._names, self._layers = names, layers
-        self._message_name, self._tag = message_name, tag
-        self._variables = set(analysis.variables(root))
+        self._names, self._variant, self._layers = names, variant, layers
+        self._message_name = message.name if message else ""
+        self._tag = tag_path(variant.schema) if message else None
+        self._variables = set(analysis.variables(message.struct) if message else ())
         self._scopes: list[_Scope] = []
 
     def layout(self, record: model.Record, path: Path) -> Nested:
@@ -121,12 +145,26 @@ class _Parts:
                 for each, shift, width in analysis.bit_fields(type_)
                 if not each.hidden or Ref((*path, each.name), "int") in self._variables
             ]
-            return [_call("Bits", analysis.bit_size(type_) // 8, *parts, little=type_.little)]
+            bits = _call("Bits", analysis.bit_size(type_) // 8, *parts, little=type_.little)
+            return [bits, *(check for each in type_.fields for check in self._check(each))]
         if isinstance(type_, model.Tagged):
             entries = [self._property(each, (*path, each.field.name)) for each in type_.entries]
             return [_call("Properties", self._type(type_.key, ()), *entries)]
         assert isinstance(type_, model.Struct)
-        return [part for each in type_.fields for part in self._field(each, (*path, each.name))]
+        parts, deciding = [], None
+        for each in type_.fields:
+            own = self._field(each, (*path, each.name))
+            if each.when == MORE:
+                is_member = analysis.is_member(each)
+                deciding = literal(field_name(each.name)) if is_member else deciding
+                own = [_call("Optional", *own, given=deciding)]
+            parts += own
+        return parts
+
+    def _check(self, field: Field) -> list[Nested]:
+        if not (field.check and field.complaint):
+            return []
+        return [_call("Check", self._function(field.check), literal(field.complaint.why))]
 
     def _bit_field(self, field: Field, mask: int, path: Path) -> Nested:
         type_, text = field.type, f"0x{mask:02X}"
@@ -144,12 +182,12 @@ class _Parts:
 
     def _field(self, field: Field, path: Path) -> list[Nested]:
         numbers = self._scopes[-1].numbers
-        parts = self._sized_field(field, field.type, path)
-        if field.check and field.complaint:
-            parts.append(_call("Check", self._function(field.check), literal(field.complaint.why)))
+        parts = self._sized_field(field, field.type, path) + self._check(field)
         if not field.when:
             return parts
         numbers.discard(path)
+        if field.when == MORE:
+            return parts
         is_local = all(leaf.path in numbers for leaf in leaves(field.when))
         return [_call("When" if is_local else "WhenOuter", self._function(field.when), *parts)]
 
@@ -203,7 +241,7 @@ class _Parts:
 
     def _codes(self, type_: model.Int | model.VarInt, path: Path) -> str | None:
         if path == self._tag:
-            return "TYPE_NAMES"
+            return self._names.of_types(self._variant)
         return self._names.of_codes(type_.codes) if type_.codes else None
 
     def _plain(self, type_: model.Type, path: Path, most: int | None = None) -> Nested:
@@ -218,9 +256,8 @@ class _Parts:
                 )
             case model.Bool(bits):
                 return _call("Bool", bits // 8)
-            case model.Float(bits, little):
-                layout = ("<" if little else ">") + ("f" if bits == 32 else "d")
-                return _call("Float", literal(layout))
+            case model.Float():
+                return _call("Float", literal(analysis.float_format(type_)))
             case model.Text(encoding, strip):
                 return _call("Text", literal(encoding), strip=strip, most=most)
         return _call("Bytes", most=most)
@@ -234,9 +271,10 @@ class _Parts:
                 key = literal(self._key(Ref(path, value.type)))
                 return _call("Computed", key, self._function(value))
             case model.Struct() | model.Bits():
-                name = self._names.of_record(type_)
-                self._layers[name] = Layer(name, self.layout(type_, path))
-                return _call("Record", name)
+                name = self._names.of_record(self._variant, type_)
+                layout = self.layout(type_, path)
+                first = self._layers.setdefault(name, Layer(name, layout))
+                return _call("Record", name, layout=None if layout == first.layout else layout)
             case model.Sized():
                 extent = self._extent(type_.extent, None, "length")
                 return _sized(type_, extent, [self._type(type_.content, path)])
@@ -294,9 +332,9 @@ class _Parts:
 class _FrameParts(_Parts):
     """The header that all messages share. Its values are kept, and make no Scapy fields."""
 
-    def __init__(self, names: ModuleNames, frame: model.Frame) -> None:
-        super().__init__(names, {}, frame.header)
-        self._frame = frame
+    def __init__(self, names: ModuleNames, variant: Protocol) -> None:
+        super().__init__(names, variant, {}, None)
+        self._frame = frame = variant.schema.frame
         used = (*leaves(frame.size or FALSE), frame.tag)
         self._variables = {each for each in used if isinstance(each, Ref)}
         self._scopes = [_Scope(frame.header, (), set())]

@@ -14,7 +14,7 @@ from tbus.spec.schema.names import escaped, identifier, pascal_case, snake_case
 _ATTRIBUTES = {
     *keyword.kwlist, "self", "cls", "post_transform", "load",
     # Of our layers.
-    "LAYOUT", "malformed", "dispatch_hook", "tcp_reassemble",
+    "LAYOUT", "VARIANT", "malformed", "dispatch_hook", "tcp_reassemble",
     # Of Scapy's Packet.
     "add_parent", "add_payload", "add_underlayer", "aliastypes", "answers", "build", "build_done",
     "build_padding", "build_ps", "canvas_dump", "class_default_fields", "class_default_fields_ref",
@@ -36,8 +36,8 @@ _ATTRIBUTES = {
     "upper_bonds", "wirelen",
 }
 # fmt: on
-# What the template imports for itself.
-_IMPORTED = ("Ether", "Final", "bind_bottom_up", "bind_top_down")
+# What the template imports or defines for itself.
+_IN_TEMPLATE = ("Ether", "Final", "bind_top_down", "TYPE_NAMES")
 
 
 def field_name(name: str) -> str:
@@ -53,7 +53,7 @@ def _class_prefix(protocol: Protocol) -> str:
 
 class ModuleNames:
     def __init__(self, protocol: Protocol, runtime: Iterable[str]) -> None:
-        self._taken = {*keyword.kwlist, *dir(builtins), *_IMPORTED, "carried_packets"}
+        self._taken = {*keyword.kwlist, *dir(builtins), *_IN_TEMPLATE, "carried_packets"}
         self._taken.update(name for source in runtime for name in _defined_in(source))
         self._prefix = _class_prefix(protocol)
         self._given: dict[object, str] = {}
@@ -64,11 +64,19 @@ class ModuleNames:
         self.bind = self._new(f"bind_{protocol.name}")
         self.packets = self._new(f"{protocol.name}_packets")
 
-    def of_record(self, record: Record) -> str:
+    def of_record(self, variant: Protocol, record: Record) -> str:
         """A schema with one message tends to name it, and so its records, after the protocol."""
         own = record.name.removeprefix(self._prefix)
         own = own or "Packet" if not own[:1].islower() else record.name
-        return self._of(record.name, self._prefix + own)
+        kind = pascal_case(variant.variant)
+        wanted = self._prefix + kind + own.removeprefix(kind)
+        return self._of((variant.variant, record.name), wanted)
+
+    def of_types(self, variant: Protocol) -> str:
+        """The table with the names of its messages."""
+        if not variant.variant:
+            return "TYPE_NAMES"
+        return self._of((variant.variant, None), f"{variant.variant.upper()}_TYPE_NAMES")
 
     def of_codes(self, codes: CodeTable) -> str:
         return self._of(codes, f"{snake_case(codes.name).upper()}_CODES")

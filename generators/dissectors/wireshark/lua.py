@@ -15,9 +15,27 @@ _KEYWORDS = {
     "local", "nil", "not", "or", "repeat", "return", "then", "true", "until", "while",
 }
 # fmt: on
-_EXACT = range(-(1 << 53), 1 << 53)  # runtime/numbers.lua says how the others are kept
-_EXACT_OPERATORS = {"&": "bit_and", "|": "bit_or", "^": "bit_xor", ">>": "shift_right"}
-_FORMATS = {"//": "math.floor({} / {})", "<<": "({} * 2 ^ {})", "!=": "({} ~= {})"}
+EXACT = range(-(1 << 53), 1 << 53)  # runtime/numbers.lua says how the others are kept
+_FORMATS = {
+    "+": "sum({}, {})",
+    "-": "difference({}, {})",
+    "*": "product({}, {})",
+    "//": "quotient({}, {})",
+    "%": "remainder({}, {})",
+    "<<": "shift_left({}, {})",
+    ">>": "shift_right({}, {})",
+    "&": "bit_and({}, {})",
+    "|": "bit_or({}, {})",
+    "^": "bit_xor({}, {})",
+    "==": "({} == {})",
+    "!=": "({} ~= {})",
+    "<": "is_less({0}, {1})",
+    ">": "is_less({1}, {0})",
+    ">=": "(not is_less({0}, {1}))",
+    "<=": "(not is_less({1}, {0}))",
+    "and": "({} and {})",
+    "or": "({} or {})",
+}
 
 
 def quoted(text: str | bytes) -> str:
@@ -32,7 +50,7 @@ def literal(value: Value) -> str:
         return quoted(value)
     if isinstance(value, bool):
         return str(value).lower()
-    return str(value) if value in _EXACT else f"joined({value >> 32}, {value & 0xFFFFFFFF})"
+    return str(value) if value in EXACT else f"joined({value >> 32}, {value & 0xFFFFFFFF})"
 
 
 def index(table_name: str, key: str) -> str:
@@ -77,7 +95,10 @@ class Expressions:
     key: Callable[[Ref], str]
 
     def function(self, expr: Expr, as_number: bool = False) -> Source:
-        body = self._number(expr) if as_number else self._exact(expr)
+        """`as_number` is for a size or a count, which need not be exact if it is huge."""
+        body = self._exact(expr)
+        if as_number and not (isinstance(expr, Literal) and expr.value in EXACT):
+            body = f"rounded({body})"
         return Source(f"function(values) return {body} end")
 
     def _exact(self, expr: Expr) -> str:
@@ -93,22 +114,9 @@ class Expressions:
             case Unary("int", operand):
                 return f"({self._exact(operand)} and 1 or 0)"
             case Unary(_, operand):
-                return f"(0 - {self._number(operand)})"
+                return f"difference(0, {self._exact(operand)})"
         assert isinstance(expr, Binary)
-        op, sides = expr.op, (expr.left, expr.right)
-        if op in _EXACT_OPERATORS:
-            return f"{_EXACT_OPERATORS[op]}({', '.join(map(self._exact, sides))})"
-        if op in ("==", "!=") and expr.left.type == "bool":
-            operands = [f"(not {self._exact(side)})" for side in sides]
-        else:
-            spell = self._exact if op in ("==", "!=", "and", "or") else self._number
-            operands = [*map(spell, sides)]
-        return _FORMATS.get(op, f"({{}} {op} {{}})").format(*operands)
-
-    def _number(self, expr: Expr) -> str:
-        match expr:
-            case Literal(int(value)):
-                return f"({value:.1f})" if value not in _EXACT else literal(value)
-            case Binary(op) if op not in _EXACT_OPERATORS:
-                return self._exact(expr)
-        return f"rounded({self._exact(expr)})"
+        operands = [self._exact(expr.left), self._exact(expr.right)]
+        if expr.op in ("==", "!=") and expr.left.type == "bool":
+            operands = [f"(not {each})" for each in operands]
+        return _FORMATS[expr.op].format(*operands)

@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 
 from tbus.spec.protocol import Protocol
 from tbus.spec.schema import analysis, model
-from tbus.spec.schema.expressions import FALSE, ITEM, Literal, Path, Ref
-from tbus.spec.schema.model import Code, CodeTable, Field
+from tbus.spec.schema.expressions import FALSE, ITEM, MORE, Literal, Path, Ref
+from tbus.spec.schema.model import CodeTable, Field
 from tbus.spec.schema.names import unused
 
+from ..codes import names_in, type_names
 from ..nested import Nested
 from ..paths import carried_by, tag_path
-from .filter_fields import FilterField, FilterFields, Kind
+from .filter_fields import FilterField, FilterFields, Kind, Role
 from .lua import Expressions, Source, mapping, table
 
 
@@ -23,20 +24,16 @@ class Tables:
     """What the template needs. Names in `reserved` are given to no field of the schema."""
 
     def __init__(self, protocol: Protocol, reserved: Iterable[str]) -> None:
-        self.protocol, self.schema = protocol, protocol.schema
         self.filters = FilterFields()
-        self.tag_path = tag_path(self.schema)
-        self.tag: FilterField | None = None
-        types = [Code(each.tag or 0, each.name) for each in self.schema.messages]
-        self.type_names = CodeTable("Types", "", tuple(types))
         self._code_tables: dict[CodeTable, str] = {}
-        self.layouts = {
-            each: table(name=each.name, content=_Message(self, each).nodes(each.struct, _ROOT))
-            for each in self.schema.messages
-        }
-        self.frame = _Frame(self).table()
+        self.variants = [_Variant(self, each) for each in protocol.variants]
+        self.variant_field = None
+        if protocol.other_variants:
+            self.variant_field = self.filters.use("variant", "string", "Variant", "unnamed")
+            self.variant_field.docs.append("The side or the version that the packet was read as.")
         self.fields = self.filters.named_apart(reserved)
-        self.property_titles = mapping({each.id: each.field.title for each in self.schema.entries})
+        entries = (entry for each in protocol.variants for entry in each.schema.entries)
+        self.property_titles = mapping({entry.id: entry.field.title for entry in entries})
 
     def codes(self, codes: CodeTable) -> Source:
         """Where the Lua file has that table."""
@@ -45,13 +42,32 @@ class Tables:
             self._code_tables[codes] = unused(codes.name, taken)
         return Source(f'CODES["{self._code_tables[codes]}"]')
 
+    def value_string(self, field: FilterField) -> object:
+        """The names that Wireshark itself looks up for a field."""
+        if not (codes := field.codes):
+            return "nil"
+        same = (each for each in field.tables if each and names_in(each) == codes)
+        return next(map(self.codes, same), None) or mapping(codes)
+
     @property
     def code_tables(self) -> Nested:
-        return mapping(
-            {
-                name: mapping({code.value: code.name for code in codes.codes})
-                for codes, name in self._code_tables.items()
-            }
+        return mapping({name: mapping(names_in(each)) for each, name in self._code_tables.items()})
+
+
+class _Variant:
+    def __init__(self, tables: Tables, protocol: Protocol) -> None:
+        self.tables, self.protocol, self.schema = tables, protocol, protocol.schema
+        self.tag_path, self.type_names = tag_path(self.schema), type_names(self.schema)
+        self.tag: FilterField | None = None
+        self.layouts = {
+            each: table(name=each.name, content=_Message(self, each).nodes(each.struct, _ROOT))
+            for each in self.schema.messages
+        }
+        self.table = table(
+            name=protocol.variant or None,
+            sender=protocol.sender,
+            frame=_Frame(self).table(),
+            layouts=[],
         )
 
 
@@ -75,6 +91,8 @@ class _Place:
 
 
 _ROOT = _Place((), (), Field("", model.Nothing()))
+# By the type of a computed value.
+_SHOWN_LIKE = {"int": model.Int(64, signed=True), "bool": model.Bool(8), "str": model.Text()}
 
 
 def _kind(type_: model.Type) -> Kind:
@@ -115,8 +133,8 @@ def _bit_range(type_: model.Type, shift: int, width: int) -> dict[str, object]:
 class _Nodes:
     """The walk over the types. A subclass says what is shown and kept of each value."""
 
-    def __init__(self, tables: Tables) -> None:
-        self.tables = tables
+    def __init__(self, variant: _Variant) -> None:
+        self.variant, self.tables = variant, variant.tables
         self._keys: dict[Ref, str] = {}
         self._taken: set[str] = set()
         self.expressions = Expressions(self._keys.__getitem__)
@@ -130,14 +148,15 @@ class _Nodes:
             self._keys[Ref(place.path, kind)] = unused(".".join(place.names), self._taken)
         return self._keys[Ref(place.path, kind)] if kind else None
 
-    def shown(self, type_: model.Type, place: _Place) -> FilterField:
-        is_tag = place.path == self.tables.tag_path
-        shown = self.tables.filters.use(place.filter_name, _kind(type_), place.field.title, is_tag)
+    def shown(self, type_: model.Type, place: _Place, role: Role = "value") -> FilterField:
+        if is_tag := place.path == self.variant.tag_path:
+            role = "tag"
+        shown = self.tables.filters.use(place.filter_name, _kind(type_), place.field.title, role)
         shown.bits = max(shown.bits, getattr(type_, "bits", 0))
         shown.docs.append(place.field.doc)
-        shown.tables.add(self.tables.type_names if is_tag else getattr(type_, "codes", None))
+        shown.tables.append(self.variant.type_names if is_tag else getattr(type_, "codes", None))
         if is_tag:
-            self.tables.tag = shown
+            self.variant.tag = shown
         return shown
 
     def nodes(self, type_: model.Type, place: _Place) -> list[Nested]:
@@ -145,8 +164,11 @@ class _Nodes:
             case model.Nothing():
                 return []
             case model.Computed(value):
-                function = self.expressions.function(value)
-                return [table(kind="computed", key=self.key(type_, place), value=function)]
+                function, key = self.expressions.function(value), self.key(type_, place)
+                like = _SHOWN_LIKE.get(value.type)
+                shown = self.shown(like, place) if like and place.field.label else None
+                traits = {"field": shown, "is_number": value.type == "int"}
+                return [table(kind="computed", key=key, value=function, **traits)]
             case model.Struct(name, fields):
                 inner = [node for each in fields for node in self._field(each, place.of(each))]
                 return self._group(type_, place, inner) if name and place.path else inner
@@ -166,12 +188,18 @@ class _Nodes:
         return [table(**_encoding(type_), **self.meaning(type_, place))]
 
     def _field(self, field: Field, place: _Place) -> list[Nested]:
-        test = field.when and self.expressions.function(field.when)
         nodes = self.nodes(field.type, place)
-        if field.check and field.complaint:
-            check = self.expressions.function(field.check)
-            nodes.append(table(kind="check", test=check, why=field.complaint.why))
+        if check := self._check(field):
+            nodes = [table(kind="check", **check, content=nodes or None)]
+        if field.when == MORE:
+            return [table(kind="optional", content=nodes)]
+        test = field.when and self.expressions.function(field.when)
         return [table(kind="when", test=test, content=nodes)] if test else nodes
+
+    def _check(self, field: Field) -> dict[str, object]:
+        if not (field.check and field.complaint):
+            return {}
+        return {"test": self.expressions.function(field.check), "why": field.complaint.why}
 
     def _group(self, type_: model.Type, place: _Place, content: list[Nested]) -> list[Nested]:
         return [table(kind="group", field=self.shown(type_, place), content=content)]
@@ -182,22 +210,31 @@ class _Nodes:
             meaning = self.meaning(field.type, place.of(field))
             if not any(meaning.values()):
                 continue
-            tag = self.tables.tag
+            tag = self.variant.tag
             if tag and meaning.get("field") is tag and tag.kind == "uint" and size <= 4:
                 tag.bits, tag.mask = 8 * size, (1 << width) - 1 << shift
                 meaning["add"] = "add_le" if bits.little else "add"
             parts.append((field, table(**_bit_range(field.type, shift, width), **meaning)))
-        if not bits.name:  # the constants, then the flags from bit 0 up, as `members` lists them
+        # The constants, then the flags from bit 0 up, as `members` lists them. The runs of a
+        # BitStruct that is longer than one number have no label, and stay in wire order.
+        if not bits.name and place.field.label:
             constants = [part for part in parts if part[0].const is not None]
             parts = constants + [part for part in reversed(parts) if part[0].const is None]
-        return table(kind="bits", size=size, little=bits.little, parts=[node for _, node in parts])
+        return table(
+            kind="bits",
+            size=size,
+            little=bits.little,
+            parts=[node for _, node in parts],
+            checks=[table(**self._check(each)) for each in bits.fields if each.check] or None,
+        )
 
     def _prefix(self, prefix: model.Prefixed, place: _Place, suffix: str | None) -> Nested:
         """It is shown if it has a name, or under that of its field with a `suffix`."""
         shown = None
         if prefix.name or (suffix and place.path[-1] != ITEM):
             field = Field(prefix.name or f"{place.field.name}_{suffix}", prefix.type)
-            shown = self.shown(prefix.type, _Place((), (*place.names[:-1], field.name), field))
+            beside = _Place((), (*place.names[:-1], field.name), field)
+            shown = self.shown(prefix.type, beside, "value" if prefix.name else "unnamed")
             shown.title = prefix.title or shown.title
         return table(**_encoding(prefix.type), counts_itself=prefix.counts_itself, field=shown)
 
@@ -248,6 +285,7 @@ class _Nodes:
         return table(
             kind="switch",
             on=on,
+            is_number=switch.on.type == "int",
             case_of=mapping(numbers),
             default=None if cases[-1].values else len(cases),
             cases=[self.nodes(case.type, place) for case in cases],
@@ -267,17 +305,17 @@ class _Nodes:
 
 
 class _Message(_Nodes):
-    def __init__(self, tables: Tables, message: model.Message) -> None:
-        super().__init__(tables)
-        self._carried = carried_by(tables.protocol, message)
+    def __init__(self, variant: _Variant, message: model.Message) -> None:
+        super().__init__(variant)
+        self._carried = carried_by(variant.protocol, message)
         self._variables = {ref.path for ref in analysis.variables(message.struct)}
 
     def meaning(self, type_: model.Type, place: _Place) -> dict[str, object]:
-        field, is_tag = place.field, place.path == self.tables.tag_path
+        field, is_tag = place.field, place.path == self.variant.tag_path
         is_filler = field.hidden or (field.const is not None and not field.label and not is_tag)
         # Bytes, which would have to be copied, and fillers are kept only for an expression.
         is_kept = place.path in self._variables or not (is_filler or _kind(type_) == "bytes")
-        codes = self.tables.type_names if is_tag else getattr(type_, "codes", None)
+        codes = self.variant.type_names if is_tag else getattr(type_, "codes", None)
         found: dict[str, object] = {
             "name": field.name if analysis.is_member(field) else None,
             "title": field.title if isinstance(type_, model.Bool) else None,
@@ -295,18 +333,18 @@ class _Frame(_Nodes):
     """The header that all messages share. It is shown only as far as a message could not be."""
 
     def meaning(self, type_: model.Type, place: _Place) -> dict[str, object]:
-        tables, tag = self.tables, self.tables.schema.frame.tag
+        tables, tag = self.tables, self.variant.schema.frame.tag
         if place.field.hidden:
             return {}
         if tag and place.path == tag.path:
-            codes = tables.codes(tables.type_names)
-            return {"key": self.key(type_, place), "field": tables.tag, "codes": codes}
+            codes = tables.codes(self.variant.type_names)
+            return {"key": self.key(type_, place), "field": self.variant.tag, "codes": codes}
         shown = tables.filters.find(place.filter_name, _kind(type_))
         fits = shown and shown.bits >= getattr(type_, "bits", 0)
         return {"key": self.key(type_, place), "field": shown if fits else None}
 
     def table(self) -> Nested:
-        frame = self.tables.schema.frame
+        frame = self.variant.schema.frame
         header = self.nodes(frame.header, _ROOT)
         size = frame.size and self.expressions.function(frame.size, as_number=True)
         return table(

@@ -39,7 +39,7 @@ def _roundtrip(data, module):
     assert bool(layer.malformed) == isinstance(layer, module.MALFORMED_LAYER)
     if layer.malformed or layer.payload:
         return None
-    return _plain(layer, module), bytes(_built(layer, module))
+    return plain_of(layer, module), bytes(_built(layer, module))
 
 
 def _members(layer, module):
@@ -49,16 +49,16 @@ def _members(layer, module):
     return {name: getattr(layer, name) for name in names if getattr(layer, name) is not None}
 
 
-def _plain(value, module):
+def plain_of(value, module):
     if isinstance(value, list):
-        return [_plain(item, module) for item in value]
+        return [plain_of(item, module) for item in value]
     if not isinstance(value, Packet):
         return value.hex() if isinstance(value, bytes) else value
     plain = {}
-    if isinstance(value, module.Message) and len(module.LAYERS) > 1:
+    if isinstance(value, module.Message) and len(value.VARIANT.layers) > 1:
         plain["type"] = value.name.split()[-1]
     for name, member in _members(value, module).items():
-        plain["payload" if name == "load" else name.removesuffix("_")] = _plain(member, module)
+        plain["payload" if name == "load" else name.removesuffix("_")] = plain_of(member, module)
     return plain
 
 

@@ -15,19 +15,28 @@ from tbus.common.address import Address
 from tbus.common.pcap import Capture
 from tbus.generators.dissectors.scapy.names import field_name
 from tests.generators.scapy.probe import imported, roundtrip, source_of
-from tests.generators.wireshark.other_protocols import PROTOCOLS, comparable, samples, verdicts
+from tests.generators.wireshark.other_protocols import (
+    GROUPS,
+    PROTOCOLS,
+    comparable,
+    each_group,
+    samples,
+    verdicts,
+)
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=[*PROTOCOLS])
 
 
-@each_protocol
-def test_agrees_with_the_python_codec(protocol):
-    codec, expected = load(protocol).CODEC, verdicts(protocol)
-    for (data, plain), found in zip(expected.items(), roundtrip(protocol, expected), strict=True):
-        assert (found is None) == (plain is None), data.hex()
-        if found:
-            assert comparable(found[0]) == comparable(plain)
-            assert found[1] == codec.encode(codec.decode(data))
+@pytest.mark.parametrize("group", each_group)
+def test_agrees_with_the_python_codec(group):
+    for protocol in GROUPS[group]():
+        codec, expected = load(protocol).CODEC, verdicts(protocol)
+        results = roundtrip(protocol, expected)
+        for (data, plain), found in zip(expected.items(), results, strict=True):
+            assert (found is None) == (plain is None), (protocol.name, data.hex())
+            if found:
+                assert comparable(found[0]) == comparable(plain), (protocol.name, data.hex())
+                assert found[1] == codec.encode(codec.decode(data)), (protocol.name, data.hex())
 
 
 @each_protocol

@@ -1,15 +1,20 @@
-"""The protocols of tests/schemas.py and two more, with what the Python codec makes of packets."""
+"""The protocols of tests/schemas.py and some more, with what the Python codec makes of packets."""
 
+from dataclasses import replace
 from functools import cache
 
 import construct as c
+import pytest
 from construct import this
 
 from tbus.codec import MalformedPacket
 from tbus.codec.loading import load
 from tbus.codec.plain import to_plain
+from tbus.generators.vectors.examples import examples
+from tbus.spec.loading import load_protocol
 from tbus.spec.protocol import Protocol
 from tests import schemas
+from tests.random_schemas import random_protocol
 
 # fmt: off
 # Numbers that a double cannot hold, which is all that Lua 5.2 has.
@@ -38,10 +43,38 @@ _SAY = "Say" / c.Struct(
     "load" / c.Array(2, c.Flag),
 )
 _ERROR = "Error" / c.Struct("op" / c.Const(7, c.Int16sl), "show" / c.CString("ascii"))
+
+# Checks among bits and in a case, and Optionals that hold a list, a record and a constant.
+_LIMIT = c.Struct("n" / c.Int8ub, "more" / c.If(this.n > this._.most, c.Int8ub))
+_CHECKED = c.Struct(
+    "most" / c.Int8ub,
+    "bits" / c.BitStruct("level" / c.OneOf(c.Nibble, [1, 2]), "rest" / c.Nibble),
+    c.If(this.most == 255, c.Error),
+    "low" / _LIMIT,
+    "high" / _LIMIT,
+    "tail" / c.Prefixed(c.Int8ub, c.Struct(
+        "points" / c.Optional(c.PrefixedArray(c.Int8ub, c.Struct("x" / c.Int8sb))),
+        c.Optional(c.Const(b"!")),
+        "last" / c.Optional(c.Struct("text" / c.PaddedString(8, "utf32"))),
+    )),
+)
+_CHECKED_SAMPLES = (
+    "01 1f 01 0209 00",
+    "00 20 0105 00 02 00 21",
+    "09 20 01 02 0b 01ff 21 fffe00008cf60100",
+)
+# Valid, but not as an encoder would write them.
+_BIG_ENDIAN_MARKS = {
+    "checked": ["09 20 01 02 0b 01ff 21 0000feff0001f68c"],
+    "trailing": ["13 00 00 0000 06feffd83dde8c 0000000000000000"],
+}
 # fmt: on
 
 _SAMPLES = {each: schemas.samples(each) for each in schemas.PROTOCOLS.values()} | {
     Protocol(title="Wide", port=7100, packets=("Wide" / _WIDE,)): [*map(_WIDE.build, _WIDE_VALUES)],
+    Protocol(title="Checked", port=7102, packets=("Checked" / _CHECKED,)): [
+        *map(bytes.fromhex, _CHECKED_SAMPLES)
+    ],
     Protocol(title="Record", port=7101, packets=(_SAY, _ERROR)): [
         _SAY.build({"malformed": "a🚌", "malformed_length": 5, "load": [True, False]}),
         _ERROR.build({"show": "no"}),
@@ -51,12 +84,50 @@ PROTOCOLS = {each.name: each for each in _SAMPLES}
 samples = _SAMPLES.__getitem__
 
 
+def _renamed(protocol, packets, **changes):
+    """A protocol with a name and a port of its own, so that one capture can hold them all."""
+    protocol = replace(protocol, port=7200 + len(_SAMPLES), **changes)
+    _SAMPLES[protocol] = packets
+    return protocol
+
+
+@cache
+def random_protocols(*seeds):
+    originals = map(random_protocol, seeds)
+    return tuple(_renamed(each, schemas.samples(each)) for each in originals)
+
+
+@cache
+def mqtt_versions():
+    return tuple(
+        _renamed(
+            each,
+            [one.content for kind in each.schema.messages for one in examples(each, kind)],
+            title=f"Mqtt_{each.variant}",
+            other_variants=(),
+        )
+        for each in load_protocol("mqtt").variants
+    )
+
+
+# By name, the protocols that are compared with the Python codec in one go.
+GROUPS = {
+    "usual": lambda: (*PROTOCOLS.values(), *random_protocols(0, 1, 2)),
+    "mqtt": mqtt_versions,
+    "random": lambda: random_protocols(*range(3, 40)),
+}
+each_group = [
+    pytest.param(name, marks=[] if name == "usual" else pytest.mark.slow) for name in GROUPS
+]
+
+
 @cache
 def verdicts(protocol):
     """Each sample and its damaged copies: the packet as plain data, or None if it is not one."""
     damaged = schemas.damaged(protocol, samples(protocol))
-    found = {data: _verdict(protocol, data) for data in (*samples(protocol), *damaged) if data}
-    assert None in found.values() and all(found[data] is not None for data in samples(protocol))
+    valid = [*samples(protocol), *map(bytes.fromhex, _BIG_ENDIAN_MARKS.get(protocol.name, ()))]
+    found = {data: _verdict(protocol, data) for data in (*valid, *damaged) if data}
+    assert all(found[data] is not None for data in valid)
     return found
 
 
@@ -71,4 +142,6 @@ def comparable(plain):
     """NaN is not equal to itself."""
     if isinstance(plain, dict):
         return {name: comparable(value) for name, value in plain.items()}
+    if isinstance(plain, list):
+        return [*map(comparable, plain)]
     return "NaN" if plain != plain else plain

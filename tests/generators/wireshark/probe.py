@@ -1,13 +1,16 @@
 """The generated dissector, as real tshark runs it."""
 
+import re
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from xml.etree import ElementTree
 
 from tbus.common.address import Address
 from tbus.common.pcap import Capture
+from tbus.generators.dissectors.wireshark import render
 from tbus.generators.targets import generate
 from tbus.spec.protocols.tbus.constants import DEFAULT_PORT
 from tbus.spec.schema.analysis import members
@@ -47,6 +50,57 @@ class Bench:
         rows = [line.split("\t") for line in text.split("\n")[:-1]]
         assert not [row for row in rows if row[0]], "Lua error"
         return [row[1:] for row in rows]
+
+
+class Plugins:
+    """A folder with the dissectors of any protocols, and one capture."""
+
+    def __init__(self, folder, *protocols):
+        self.folder, self.protocols, self.pcap = folder, protocols, folder / "all.pcap"
+        self.scripts, self.notices = [], ""
+        for protocol in protocols:
+            [(name, text)] = render(protocol).items()
+            (folder / name).write_text(text, "utf-8")
+            self.scripts.append(f"-Xlua_script:{folder / name}")
+        self.names = [each.name + suffix for each in protocols for suffix in ("", "_lua")]
+
+    @contextmanager
+    def recording(self):
+        """Gives `connect(protocol)`, which gives the client's and the server's end."""
+        with self.pcap.open("wb") as file:
+            capture, ports = Capture(file), iter(range(20000, 65536))
+            yield lambda protocol, port=None: capture.connect(
+                0, Address("127.0.0.2", port or next(ports)), Address("127.0.0.1", protocol.port)
+            )
+
+    def tshark(self, *options):
+        return self._run(*("-n", "-r", self.pcap), *options)
+
+    def _run(self, *options):
+        command = ["tshark", *options, *self.scripts]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300)
+        assert done.returncode == 0 and "Lua" not in done.stderr, done.stderr
+        self.notices = done.stderr
+        assert options[0] == "-G" or not re.search("_ws.lua.error|Lua Error", done.stdout)
+        return done.stdout
+
+    def rows(self, fields, *options, where="tcp.len > 0"):
+        columns = [f"-e{field}" for field in fields.split()]
+        text = self.tshark("-Y", where, "-Tfields", *columns, *options)
+        return [line.split("\t") for line in text.splitlines()]
+
+    def frames(self, *options):
+        layers = " ".join([*self.names, "_ws.lua.error"])
+        pdml = self.tshark("-Ytcp.len>0", "-Tpdml", f"-J{layers}", *options)
+        return ElementTree.fromstring(re.sub("[\ufffe\uffff]", "?", pdml))  # XML has neither
+
+    @cached_property
+    def types(self):
+        """Wireshark's type for each filter name. No name may have two."""
+        pattern = rf"^F\t.*?\t((?:{'|'.join(self.names)})\.\S+)\t(\w+)"
+        found = re.findall(pattern, self._run("-G", "fields"), re.M)
+        assert len(dict(found)) == len(found)
+        return dict(found)
 
 
 def decode(protocol, packets):

@@ -8,6 +8,7 @@ for name in ("DissectorTable NSTime Pref ProtoExpert ProtoField base expert fram
     _G[name] = anything
 end
 set_plugin_info = itself
+Dissector = { get = function() return nil end }
 Int64 = { new = function(low, high) return ("%d:%d"):format(high, low) end }
 UInt64 = Int64
 

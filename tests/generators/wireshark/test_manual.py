@@ -27,6 +27,7 @@ def shell(bench, tmp_path):
         ends = connect(0)
         for turn, packet in enumerate(conversation):
             ends[turn % 2].send(turn / 4, codec_for().encode(packet))
+    (tmp_path / "meter.py").write_text(re.search(r"```python\n(.*?)```", TEXT, re.S)[1])
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     def run(command):
@@ -54,5 +55,6 @@ def test_filters_are_understood(bench):
 
 
 def test_scapy_samples_print_what_the_page_says(shell):
-    shell(re.search(r"^tbus-gen scapy.*", TEXT, re.M)[0])
+    for command in re.findall(r"^tbus-gen scapy (?!--extension).*", TEXT, re.M):
+        shell(command)
     assert re.search(r"\n[1-9]\d* passed", shell(f"python -m doctest -v '{PAGE}'"))

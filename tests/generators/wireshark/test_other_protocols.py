@@ -2,68 +2,54 @@
 
 import re
 import subprocess
-from contextlib import contextmanager
 from functools import cache
+from operator import itemgetter
 from pathlib import Path
 from unittest.mock import ANY
-from xml.etree import ElementTree
 
 import pytest
 
-from tbus.common.address import Address
-from tbus.common.pcap import Capture
-from tbus.generators.dissectors.wireshark import render
-from tbus.spec.schema.analysis import fields_of, is_member, walk
-from tbus.spec.schema.expressions import ITEM
-from tests.generators.wireshark.other_protocols import PROTOCOLS, samples, verdicts
+from tbus.spec.schema.analysis import content, members
+from tbus.spec.schema.model import List, Switch
+from tests.generators.wireshark.other_protocols import (
+    GROUPS,
+    PROTOCOLS,
+    each_group,
+    samples,
+    verdicts,
+)
+from tests.generators.wireshark.probe import Plugins
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=[*PROTOCOLS])
 SENSOR, WIDE = PROTOCOLS["sensor"], PROTOCOLS["wide"]
+NAME = itemgetter(0)
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dissectors")
-    for protocol in PROTOCOLS.values():
-        [(name, text)] = render(protocol).items()
-        (folder / name).write_text(text, "utf-8")
-    return folder
+def plugins_of(tmp_path_factory):
+    return cache(lambda group: Plugins(tmp_path_factory.mktemp(group), *GROUPS[group]()))
 
 
-@contextmanager
-def recording(folder):
-    """Gives `connect(protocol)`, which gives the client's end of a new connection."""
-    with (folder / "all.pcap").open("wb") as file:
-        capture, ports = Capture(file), iter(range(20000, 60000))
-        yield lambda protocol: capture.connect(
-            0, Address("127.0.0.2", next(ports)), Address("127.0.0.1", protocol.port)
-        )[0]
+@pytest.fixture
+def plugins(plugins_of):
+    return plugins_of("usual")
 
 
-def tshark(folder, *options):
-    scripts = [f"-Xlua_script:{folder / name}.lua" for name in PROTOCOLS]
-    command = ["tshark", "-n", *scripts, "-r", folder / "all.pcap", *options]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120)
-    assert done.returncode == 0 and "Lua" not in done.stderr, done.stderr
-    assert "_ws.lua.error" not in done.stdout and "Lua Error" not in done.stdout
-    return done.stdout
-
-
-def frames(folder, *options):
-    layers = " ".join([*PROTOCOLS, "_ws.lua.error"])
-    return ElementTree.fromstring(tshark(folder, "-Ytcp.len>0", "-Tpdml", f"-J{layers}", *options))
+def names_below(type_, prefix=""):
+    match content(type_):
+        case List(item):
+            yield from names_below(item, prefix)
+        case Switch(_, cases):
+            yield from (name for case in cases for name in names_below(case.type, prefix))
+    for member in members(type_):
+        yield prefix + member.name
+        yield from names_below(member.type, f"{prefix}{member.name}.")
 
 
 @cache
 def member_names(protocol):
     """The filter names, without the protocol's, of the values that a decoded packet has."""
-    return {
-        ".".join(name for name in (*path, field.name) if name != ITEM)
-        for message in protocol.schema.messages
-        for path, type_ in walk(message.struct)
-        for field in fields_of(type_)
-        if is_member(field)
-    }
+    return {name for each in protocol.schema.messages for name in names_below(each.struct)}
 
 
 def expected_values(plain, name=""):
@@ -87,7 +73,7 @@ def shown_values(packet, protocol, types):
     found, names = [], member_names(protocol)
     for node in packet.iter("field"):
         type_, text = types.get(node.get("name"), "FT_NONE"), node.get("show")
-        name = re.sub(r"^\w+\.|_(uint|int|float|string|bytes)$", "", node.get("name"))
+        name = re.sub(r"^\w+\.|_(uint|int|float|string|bytes|bool)$", "", node.get("name"))
         if name not in names or type_ == "FT_NONE" or not text:
             continue
         if type_ == "FT_BOOLEAN":
@@ -101,82 +87,70 @@ def shown_values(packet, protocol, types):
     return found
 
 
-@pytest.fixture(scope="module")
-def types(folder):
-    """Wireshark's type for each filter name. No name may have two."""
-    scripts = [f"-Xlua_script:{folder / name}.lua" for name in PROTOCOLS]
-    listing = subprocess.run(["tshark", "-G", "fields", *scripts], capture_output=True, check=True)
-    pattern = rf"^F\t.*?\t((?:{'|'.join(PROTOCOLS)})\.\S+)\t(\w+)"
-    found = re.findall(pattern, listing.stdout.decode(), re.M)
-    assert len(dict(found)) == len(found)
-    return dict(found)
-
-
-@pytest.fixture(scope="module")
-def single_packets(folder):
-    """By protocol: the frame of each packet of its `verdicts`."""
-    with recording(folder) as connect:
-        for protocol in PROTOCOLS.values():
-            for data in verdicts(protocol):
-                connect(protocol).segment(0, 0x18, data)  # PSH and ACK
+@pytest.mark.parametrize("group", each_group)
+def test_agrees_with_the_python_codec(group, plugins_of):
+    plugins = plugins_of(group)
+    cases = [(each, *verdict) for each in plugins.protocols for verdict in verdicts(each).items()]
+    assert any(plain is None for *_, plain in cases)
+    with plugins.recording() as connect:
+        for protocol, data, _ in cases:
+            connect(protocol)[0].segment(0, 0x18, data)  # PSH and ACK
     # Without reassembly, a packet that is cut off is flagged and not waited for.
-    shown = iter(frames(folder, "-otcp.desegment_tcp_streams:FALSE"))
-    return {each: [next(shown) for _ in verdicts(each)] for each in PROTOCOLS.values()}
-
-
-@each_protocol
-def test_agrees_with_the_python_codec(protocol, single_packets, types):
-    faults = {f"{protocol.name}.malformed", f"{protocol.name}.incomplete"}
-    for (data, plain), frame in zip(
-        verdicts(protocol).items(), single_packets[protocol], strict=True
-    ):
+    frames = plugins.frames("-otcp.desegment_tcp_streams:FALSE")
+    for (protocol, data, plain), frame in zip(cases, frames, strict=True):
+        faults = {f"{protocol.name}.malformed", f"{protocol.name}.incomplete"}
         packet, *more = frame.findall(f"proto[@name='{protocol.name}']")
         is_valid = not more and faults.isdisjoint(node.get("name") for node in packet.iter())
-        assert is_valid == (plain is not None), data.hex()
+        assert is_valid == (plain is not None), (protocol.name, data.hex())
         if is_valid:
-            expected = expected_values(plain)
+            expected, shown = expected_values(plain), shown_values(packet, protocol, plugins.types)
             if protocol.schema.frame.tag:
                 assert packet.get("showname") == f"{protocol.title}, {expected.pop(0)[1]}"
-            assert shown_values(packet, protocol, types) == expected, data.hex()
+            # The codec lists some bit fields from the lowest up.
+            assert sorted(shown, key=NAME) == sorted(expected, key=NAME), (
+                protocol.name,
+                data.hex(),
+            )
 
 
-def test_names_that_would_collide_get_their_type_added(types):
+def test_names_that_would_collide_get_their_type_added(plugins):
+    types = plugins.types
     assert (types["sensor.body.id"], types["sensor.body.id_uint"]) == ("FT_STRING", "FT_UINT16")
     assert (types["record.malformed"], types["record.malformed_string"]) == ("FT_NONE", "FT_STRING")
 
 
 @pytest.mark.parametrize("passes", [(), ("-2",)], ids=["one-pass", "two-pass"])
-def test_each_packet_is_shown_once_however_it_is_cut(folder, types, passes):
-    expected = []
-    with recording(folder) as connect:
+def test_each_packet_is_shown_once_however_it_is_cut(plugins, passes):
+    expected, types = [], plugins.types
+    with plugins.recording() as connect:
         for protocol in PROTOCOLS.values():
             data = b"".join(samples(protocol) * 2)
             for step in 1, 2, 3, 5, 7, 13, 20, 33, len(data):
-                client = connect(protocol)
+                client, _ = connect(protocol)
                 for at in range(0, len(data), step):
                     client.send(0, data[at : at + step])
                 plains = [verdicts(protocol)[each] for each in samples(protocol) * 2]
                 start = 1 if protocol.schema.frame.tag else 0
                 expected += [expected_values(plain)[start:] for plain in plains]
-    packets = [node for frame in frames(folder, *passes) for node in frame.findall("proto")]
+    packets = [node for frame in plugins.frames(*passes) for node in frame.findall("proto")]
     ours = [each for each in packets if each.get("name") in PROTOCOLS]
     assert [shown_values(each, PROTOCOLS[each.get("name")], types) for each in ours] == expected
 
 
-def test_info_column_filters_and_the_limit_on_waiting(folder):
-    with recording(folder) as connect:
-        connect(SENSOR).send(0, b"".join(samples(SENSOR)[:2]))
-        connect(SENSOR).send(0, bytes.fromhex("5e0500000000") + samples(SENSOR)[3])
-        connect(PROTOCOLS["rebuilt"]).send(0, samples(PROTOCOLS["rebuilt"])[0])
-        connect(PROTOCOLS["branches"]).send(0, b"\1\0\3put")
-        connect(WIDE).send(0, samples(WIDE)[1][:-8] + (2**40).to_bytes(8))
-        connect(PROTOCOLS["strings"]).send(0, b"x" * 101)
+def test_info_column_filters_and_the_limit_on_waiting(plugins):
+    with plugins.recording() as connect:
+        connect(SENSOR)[0].send(0, b"".join(samples(SENSOR)[:2]))
+        connect(SENSOR)[0].send(0, bytes.fromhex("5e0500000000") + samples(SENSOR)[3])
+        connect(PROTOCOLS["rebuilt"])[0].send(0, samples(PROTOCOLS["rebuilt"])[0])
+        connect(PROTOCOLS["branches"])[0].send(0, b"\1\0\3put")
+        connect(WIDE)[0].send(0, samples(WIDE)[1][:-8] + (2**40).to_bytes(8))
+        connect(PROTOCOLS["strings"])[0].send(0, b"x" * 101)
     where = (
         'sensor.body.values == -4 or sensor.kind == "BYE" or rebuilt.points.y == 3'
         " or branches.malformed or wide.code == 18446744073709551614 or strings.incomplete"
     )
     options = "-ostrings.max_packet:100", "-Tfields", "-e_ws.col.Protocol", "-e_ws.col.Info"
-    assert tshark(folder, "-Y", where, *options).splitlines() == [
+    assert plugins.tshark("-Y", where, *options).splitlines() == [
         'Sensor\tHELLO id="žlab", READINGS id=513 values=[21500, -4, -2147483648]',
         "Sensor\tUnknown type [Malformed: reserved kind 5], BYE",
         "Rebuilt\tRebuilt hops=8 points=[{x=1 y=-1}, {x=2 y=3}] (3 bytes)",
@@ -188,8 +162,8 @@ def test_info_column_filters_and_the_limit_on_waiting(folder):
 
 
 @each_protocol
-def test_says_nothing_of_tbus_and_lua_5_4_reads_as_lua_5_2_does(folder, protocol):
-    script = folder / f"{protocol.name}.lua"
+def test_says_nothing_of_tbus_and_lua_5_4_reads_as_lua_5_2_does(plugins, protocol):
+    script = plugins.folder / f"{protocol.name}.lua"
     assert not re.search("(?i)tbus|publish|broker", script.read_text("utf-8"))
     stand_in = Path(__file__).with_name("stand_in.lua")
     lines = "".join(data.hex() + "\n" for data in verdicts(protocol)).encode()

@@ -16,13 +16,13 @@ from tests.shared_files import read_vectors
 encode = codec_for().encode
 
 LUA_GLOBALS = {
-    *("error", "ipairs", "math", "next", "pairs", "pcall"),
+    *("error", "io", "ipairs", "math", "next", "pairs", "pcall"),
     *("string", "table", "tonumber", "tostring", "type"),
 }
 WIRESHARK_GLOBALS = {
     *("DESEGMENT_ONE_MORE_SEGMENT", "DissectorTable", "NSTime", "Pref", "Proto", "ProtoExpert"),
     *("ProtoField", "base", "expert", "frametype", "set_plugin_info"),
-    *("Dissector", "Int64", "UInt64"),
+    *("Dissector", "Field", "Int64", "UInt64"),
 }
 
 

@@ -90,16 +90,19 @@ class Check(Part):
 class Bits(Sequence):
     def __init__(self, size: int, *parts: Part, little: bool = False) -> None:
         super().__init__(*parts)
-        self.size, self.step = size, -1 if little else 1
+        self.size = size
+        self.order: Any = "little" if little else "big"
 
     def read(self, reader: Reader, state: State) -> None:
-        super().read(Reader(reader.take(self.size)[:: self.step]), state)
+        state.word = int.from_bytes(reader.take(self.size), self.order)
+        for part in self.parts:
+            part.read(reader, state)
 
     def write(self, value: Any, state: State) -> bytes:
         word = 0
         for part in self.parts:
             word |= int.from_bytes(part.write(None, state), "big")
-        return word.to_bytes(self.size, "big")[:: self.step]
+        return word.to_bytes(self.size, self.order)
 
 
 class Measured(int):
@@ -185,11 +188,13 @@ class Sized(Sequence):
         return [*self.extent.fields, *super().scapy_fields()]
 
     def read(self, reader: Reader, state: State) -> Any:
-        block = reader.block(self.extent.read(reader, state))
-        value = super().read(block, state)
-        if block.left and not self.padding:
+        outer, value = reader.enter(self.extent.read(reader, state)), None
+        for part in self.parts:
+            value = part.read(reader, state)
+        if reader.at < reader.end and not self.padding:
             raise DissectionError("bytes left over")
-        reader.at += len(self.trailer)
+        reader.at = reader.end + len(self.trailer)
+        reader.end, reader.past_end = outer
         return value
 
     def write(self, value: Any, state: State) -> bytes:
@@ -208,7 +213,7 @@ class Aligned(Sequence):
     def read(self, reader: Reader, state: State) -> Any:
         start = reader.at
         value = super().read(reader, state)
-        reader.skip((start - reader.at) % self.modulus)
+        reader.take((start - reader.at) % self.modulus)
         return value
 
     def write(self, value: Any, state: State) -> bytes:

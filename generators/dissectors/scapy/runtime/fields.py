@@ -64,6 +64,9 @@ class Layers(Member, PacketListField):
         self.part = part
         super().__init__(name, part.blank())
 
+    def any2i(self, pkt: Packet | None, x: Any) -> Any:
+        return x if x is None else super().any2i(pkt, x)
+
     def do_copy(self, x: Any) -> Any:
         return [each.copy() for each in x] if isinstance(x, list) else x
 
@@ -139,6 +142,32 @@ class When(WhenOuter):
 
     def scapy_fields(self) -> list[Any]:
         return conditional(super().scapy_fields(), lambda p: self.condition(LayerVariables(p)))
+
+
+class Optional(Sequence):
+    """Parts that are there if their container has bytes left.
+
+    They are written unless the field named `given` is None, which is its default. That field is
+    their own, or for a constant or padding, that of the Optional before them.
+    """
+
+    def __init__(self, *parts: Part, given: str = "") -> None:
+        super().__init__(*parts)
+        self.given, self.absent = given, {}
+        for field in self.scapy_fields():
+            self.absent[field.name] = None
+            if field.name == given:
+                field.default = None
+
+    def read(self, reader: Reader, state: State) -> None:
+        if reader.left:
+            super().read(reader, state)
+        else:
+            state.field_values.update(self.absent)
+
+    def write(self, value: Any, state: State) -> bytes:
+        is_absent = self.given and state.layers[-1].getfieldval(self.given) is None
+        return b"" if is_absent else super().write(value, state)
 
 
 def conditional(fields: list[Any], is_present: Callable[[Packet], Any]) -> list[Any]:

@@ -11,19 +11,24 @@ from scapy.packet import Packet
 
 from .containers import Length
 from .fields import Constant, Layers, Rebuilt
-from .packets import (
-    Decoded,
-    are_valid_packets,
-    decode,
-    decode_packet,
-    first_packet,
-    size_of_whole_packets,
-)
+from .packets import Decoded, Variant, decode
 from .reader import Reader, State
 from .replies import is_reply
-from .schema import ANY_LAYER, BATCH_LAYER, MALFORMED_LAYER, DissectionError
+from .schema import ANY_LAYER, BATCH_LAYER, MALFORMED_LAYER, VARIANTS
 from .stream import SEQUENCE_SPACE, Stream, segment_data
 from .values import Part
+from .variants import (
+    Side,
+    Variants,
+    first_packet,
+    read_as_any,
+    read_first,
+    sent,
+    size_of_whole_packets,
+    variants_after,
+    variants_for,
+    variants_of,
+)
 
 # Scapy recurses through layers, and a segment can hold thousands of packets.
 MOST_STACKED = 32
@@ -34,14 +39,17 @@ class Layer(Packet):
     """A packet, or a record inside one."""
 
     LAYOUT: ClassVar[Part]
+    VARIANT: ClassVar[Any] = None  # of a packet
 
     def do_dissect(self, s: bytes) -> bytes:
-        decoded = decode(type(self), Reader(s), State())
+        decoded = decode(type(self), Reader(s))
         fill_layer(self, decoded)
         return s[len(decoded.data) :]
 
     def self_build(self) -> bytes:
-        return self.LAYOUT.write(None, State(self))
+        state = State()
+        state.layers = [self]
+        return self.LAYOUT.write(None, state)
 
 
 class Message(Layer):
@@ -50,12 +58,14 @@ class Message(Layer):
     @property
     def malformed(self) -> str | None:
         """Why this packet is malformed, or None. It judges packets that were built too."""
-        reader = Reader(next(iter(self)).self_build())
-        try:
-            decode_packet(reader)
-        except DissectionError as error:
-            return str(error)
-        return "bytes left over" if reader.left else None
+        return fault_in(next(iter(self)).self_build(), (self.VARIANT,))
+
+    def do_dissect(self, s: bytes) -> bytes:
+        decoded, variants, _, _ = read_first(bytes(s), variants_for(s, self.underlayer))
+        if decoded is None or decoded.layer is not type(self):  # the user has chosen the class
+            decoded, variants = decode(type(self), Reader(bytes(s))), (self.VARIANT,)
+        fill_layer(self, decoded)
+        return sent(s[len(decoded.data) :], variants)
 
     def self_build(self) -> bytes:
         """A dissected packet keeps its very bytes until it is edited."""
@@ -89,14 +99,22 @@ class Message(Layer):
             return None  # it is asking about that padding
         if "original" in metadata:
             return reassemble_segment(metadata, session)
-        size = size_of_whole_packets(data)
-        return with_padding(ANY_LAYER(data[:size]), data[size:]) if size else None
+        # From a socket, for which the user has chosen this class.
+        known = session.get(Variant) or variants_of(cls.VARIANT.sender if cls.VARIANT else "")
+        size = size_of_whole_packets(data, known)
+        session[Variant] = variants_after(data[:size], known)
+        return with_padding(ANY_LAYER(sent(data[:size], known)), data[size:]) if size else None
 
 
 class Malformed(Message):
+    @property
+    def malformed(self) -> str | None:
+        return fault_in(self.self_build(), variants_for(self.load, self.underlayer))
+
     def do_dissect(self, s: bytes) -> bytes:
-        self.load = first_packet(s)
-        return s[len(self.load) :]
+        variants = variants_for(s, self.underlayer)
+        load = self.fields["load"] = sent(first_packet(bytes(s), 0, variants), variants)
+        return sent(s[len(load) :], variants)
 
     def self_build(self) -> bytes:
         return bytes(self.load)
@@ -107,11 +125,11 @@ class Malformed(Message):
 
 class Batch(Packet):
     def do_dissect(self, s: bytes) -> bytes:
-        packets, at = [], 0
+        packets, at, variants = [], 0, variants_for(s, self.underlayer)
         while at < len(s):
-            data = first_packet(s, at)
-            packets.append(ANY_LAYER(data, _parent=self))
-            at += len(data)
+            data = first_packet(s, at, variants)
+            packets.append(ANY_LAYER(sent(data, variants), _parent=self))
+            at, variants = at + len(data), variants_after(data, variants)
         self.packets = packets
         return b""
 
@@ -119,29 +137,41 @@ class Batch(Packet):
         return f"and {len(self.packets)} more", stacked_under(self)
 
 
-def layer_for(data: bytes) -> Any:
-    """The class for the packet that `data` begins with."""
-    try:
-        return decode_packet(Reader(data)).layer
-    except DissectionError:
-        return MALFORMED_LAYER
+def layer_for(data: bytes | None, underlayer: Packet | None) -> Any:
+    """The class for the packet that `data` begins with. Without data, the only one there is."""
+    if data is None:
+        first, *others = (layer for each in VARIANTS for layer in each.layers.values())
+        return MALFORMED_LAYER if others else first
+    decoded = read_first(bytes(data), variants_for(data, underlayer)).decoded
+    return decoded.layer if decoded else MALFORMED_LAYER
+
+
+def fault_in(data: bytes, variants: Variants) -> str | None:
+    decoded, _, why, _ = read_as_any(data, 0, variants)
+    if decoded is None:
+        return why
+    return "bytes left over" if len(decoded.data) < len(data) else None
 
 
 def fill_layer(layer: Layer, decoded: Decoded) -> None:
-    def with_layers(value: Any) -> Any:
-        if isinstance(value, list):
-            return [with_layers(each) for each in value]
-        if not isinstance(value, Decoded):
-            return value
-        inner = value.layer(_parent=layer)
-        inner.original = value.data
-        fill_layer(inner, value)
-        return inner
-
-    layer.fields = {name: with_layers(value) for name, value in decoded.field_values.items()}
+    layer.fields = {
+        name: with_layers(value, layer) if isinstance(value, (list, Decoded)) else value
+        for name, value in decoded.field_values.items()
+    }
     layer.explicit = 1
     if isinstance(layer, Message):
         layer.raw_packet_cache = decoded.data
+
+
+def with_layers(value: Any, parent: Layer) -> Any:
+    if isinstance(value, list):
+        return [with_layers(each, parent) for each in value]
+    if not isinstance(value, Decoded):
+        return value
+    inner = value.layer(_parent=parent)
+    inner.original = value.data
+    fill_layer(inner, value)
+    return inner
 
 
 def summary_words(layer: Layer) -> Iterator[str]:
@@ -176,12 +206,16 @@ def reassemble_segment(metadata: dict[str, Any], session: dict[Any, Any]) -> Pac
     frame, key = metadata["original"], (Stream, metadata["ident"])
     seq, data = frame[TCP].seq + frame[TCP].flags.S, segment_data(frame)
     metadata.pop("next_seq", None)  # TCPSession would drop what lies before it
-    if data:
-        if key not in session or session[key].is_contradicted_by(seq, data):
-            session[key] = Stream(seq)
-        session[key].add(seq, data)
+    if data and (key not in session or session[key].is_contradicted_by(seq, data)):
+        session[key] = Stream(seq)
     stream = session.get(key) or Stream(seq)
-    whole = stream.read(size_of_whole_packets, are_valid_packets)
+    spans = len(stream.seen)
+    if data:
+        stream.add(seq, data)
+    side = Side(frame[TCP], session)
+    if len(stream.seen) > spans > 0:
+        side.resume_at(data)
+    whole = stream.read(side.size_of_whole_packets, side.begins_with_valid_packets)
     if metadata.get("tcp_end"):
         whole += stream.read_rest()
     if not whole:
@@ -189,7 +223,7 @@ def reassemble_segment(metadata: dict[str, Any], session: dict[Any, Any]) -> Pac
     # TCPSession tells of a FIN only while its buffer holds something.
     is_plain = len(stream.seen) == 1 and data == frame[TCP].payload.original
     is_waiting = stream.unread and is_plain and seq + len(data) < SEQUENCE_SPACE
-    return with_padding(ANY_LAYER(whole), b"\0" if is_waiting else b"")
+    return with_padding(ANY_LAYER(side.sent(whole)), b"\0" if is_waiting else b"")
 
 
 def packets_in(value: Any) -> Iterator[Message]:

@@ -1,4 +1,4 @@
-"""Whole packets and records: reading them, and finding where a packet ends."""
+"""Whole packets and records: reading them, and the header that tells their type and size."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from scapy.packet import Packet
 
-from .reader import Expression, Reader, State, Truncated
-from .schema import FRAME, LAYERS, TYPE_NAMES, DissectionError
+from .reader import Expression, Reader, State
+from .schema import DissectionError
 from .values import Part
 
 
@@ -19,19 +19,12 @@ class Decoded(NamedTuple):
     data: bytes
 
 
-def decode(layer: Any, reader: Reader, state: State) -> Decoded:
-    start, outer_values = reader.at, state.field_values
-    values = state.field_values = {}
+def decode(layer: Any, reader: Reader) -> Decoded:
+    """A packet, or a record that stands alone."""
+    start, state = reader.at, State()
+    state.variant, state.field_values = layer.VARIANT, {}
     layer.LAYOUT.read(reader, state)
-    state.field_values = outer_values
-    return Decoded(layer, values, reader.data[start : reader.at])
-
-
-def decode_packet(reader: Reader) -> Decoded:
-    tag = FRAME.tag_at(reader)
-    if tag not in LAYERS:
-        raise DissectionError(f"reserved {FRAME.tag.rpartition('.')[2]} {tag}")
-    return decode(LAYERS[tag], reader, State())
+    return Decoded(layer, state.field_values, reader.data[start : reader.at])
 
 
 class Frame:
@@ -49,36 +42,60 @@ class Frame:
         reader.at = start
         return state[self.tag]
 
-    def take(self, reader: Reader) -> bytes:
-        """The bytes of one packet. Where the header has a size, they need not be valid."""
-        if self.size is None:
-            return decode_packet(reader).data
+    def size_at(self, reader: Reader) -> int:
+        """The size of a whole packet, which need not be valid. It leaves the reader where it is."""
+        assert self.size
         start, state = reader.at, State()
         self.up_to_tag.read(reader, state)
         self.rest.read(reader, state)
-        reader.skip(self.size(state))
-        return reader.data[start : reader.at]
+        end, reader.at = reader.end_after(self.size(state)), start
+        return end - start
+
+
+class Variant:
+    """The packets of one side or of one version. Most protocols have a single variant."""
+
+    def __init__(
+        self, frame: Frame, layers: dict[int, Any], names: dict[int, str], sender: str = ""
+    ) -> None:
+        self.frame, self.layers, self.names, self.sender = frame, layers, names, sender
+        for layer in layers.values():
+            layer.VARIANT = self
+
+    def decode(self, reader: Reader) -> Decoded:
+        tag = self.frame.tag_at(reader)
+        if tag not in self.layers:
+            raise DissectionError(f"reserved {self.frame.tag.rpartition('.')[2]} {tag}")
+        return decode(self.layers[tag], reader)
 
 
 class Record(Part):
-    """A layer as the value of a field."""
+    """A layer as the value of a field.
+
+    Expressions name fields by their path from the packet. So a layer that stands in several places
+    may need another `layout` in each.
+    """
 
     is_layer = True
 
-    def __init__(self, layer: Any) -> None:
-        self.layer = layer
+    def __init__(self, layer: Any, layout: Part | None = None) -> None:
+        self.layer, self.layout = layer, layout or layer.LAYOUT
 
     def blank(self) -> Any:
         return self.layer()
 
     def read(self, reader: Reader, state: State) -> Decoded:
-        return decode(self.layer, reader, state)
+        start, outer_values = reader.at, state.field_values
+        values = state.field_values = {}
+        self.layout.read(reader, state)
+        state.field_values = outer_values
+        return Decoded(self.layer, values, reader.data[start : reader.at])
 
     def write(self, value: Any, state: State) -> bytes:
         if not isinstance(value, self.layer):
             raise ValueError(f"{state.field_name} is a {self.layer.__name__}, not {value!r}")
         state.layers.append(value if value.explicit else next(iter(value)))
-        data: bytes = value.LAYOUT.write(None, state)
+        data = self.layout.write(None, state)
         state.layers.pop()
         return data
 
@@ -91,53 +108,12 @@ class AnyPacket(Part):
     def __init__(self, excluded: tuple[str, ...]) -> None:
         self.excluded = excluded
 
-    def read(self, reader: Reader, state: State) -> Decoded:
-        name = TYPE_NAMES.get(FRAME.tag_at(reader))
+    def read(self, reader: Reader, state: State) -> Any:
+        variant = state.variant
+        name = variant.names.get(variant.frame.tag_at(reader))
         if name in self.excluded:
             raise DissectionError(f"a {name} is not allowed here")
-        if FRAME.size is None:
-            return decode_packet(reader)
-        data = FRAME.take(reader)
-        return decode_packet(Reader(data, 0, len(data)))
+        return variant.decode(reader)
 
     def write(self, value: Packet | None, state: State) -> bytes:
         return b"" if value is None else bytes(value)
-
-
-def first_packet(data: bytes, at: int = 0) -> bytes:
-    """All the rest, if nothing tells where the packet ends."""
-    try:
-        return FRAME.take(Reader(data, at))
-    except DissectionError:
-        return data[at:]
-
-
-def size_of_whole_packets(data: bytes) -> int:
-    """Bytes that cannot begin a packet count too, because waiting would not make them valid."""
-    reader = Reader(data)
-    while reader.left:
-        start = reader.at
-        try:
-            FRAME.take(reader)
-        except Truncated:
-            return start if may_begin_packet(data, start) else len(data)
-        except DissectionError:
-            break
-    return len(data)
-
-
-def may_begin_packet(data: bytes, at: int) -> bool:
-    try:
-        return FRAME.tag_at(Reader(data, at)) in LAYERS
-    except Truncated:
-        return True
-
-
-def are_valid_packets(data: bytes) -> bool:
-    reader = Reader(data)
-    try:
-        while reader.left:
-            decode_packet(reader)
-    except DissectionError:
-        return False
-    return bool(data)

@@ -17,41 +17,48 @@ class Truncated(DissectionError):
 
 
 class Reader:
-    """All of `data` from `at`, or the container that stops at `end`."""
+    """All of `data` from `at`. Inside a container, `end` is where that stops."""
 
-    def __init__(self, data: bytes, at: int = 0, end: int | None = None) -> None:
+    def __init__(self, data: bytes, at: int = 0) -> None:
         self.data = data
         self.at = at
-        self.end = len(data) if end is None else end
-        self.past_end = Truncated if end is None else DissectionError
+        self.end = len(data)
+        self.past_end: type[DissectionError] = Truncated
 
     @property
     def left(self) -> int:
         return self.end - self.at
 
-    def skip(self, size: int) -> int:
-        """Gives the offset of what was skipped."""
+    def take(self, size: int) -> bytes:
+        """`size` is not negative."""
+        start, end = self.at, self.at + size
+        if end > self.end:
+            raise self.past_end(PAST_END)
+        self.at = end
+        return self.data[start:end]
+
+    def end_after(self, size: int) -> int:
         if size < 0:
             raise DissectionError(f"a length of {size}")
         if self.at + size > self.end:
             raise self.past_end(PAST_END)
-        self.at += size
-        return self.at - size
+        return self.at + size
 
-    def take(self, size: int) -> bytes:
-        return self.data[self.skip(size) : self.at]
-
-    def block(self, size: int) -> Reader:
-        return Reader(self.data, self.skip(size), self.at)
+    def enter(self, size: int) -> tuple[int, type[DissectionError]]:
+        """Begins a container. Gives what `end` and `past_end` go back to behind it."""
+        outer = self.end, self.past_end
+        self.end, self.past_end = self.end_after(size), DissectionError
+        return outer
 
 
 class State(dict[str, Any]):
     """The variables of one packet, which the schema's expressions use. One that is not set is 0."""
 
-    def __init__(self, *layers: Packet) -> None:
-        self.layers = list(layers)  # when writing: the packet, and the records down to this one
-        self.field_values: dict[str, Any] = {}  # when reading: those of the current layer
-        self.field_name = ""  # for errors
+    layers: list[Packet]  # when writing: the packet, and the records down to this one
+    field_values: dict[str, Any]  # when reading: those of the current layer
+    variant: Any  # when reading: that of the packet
+    word: int  # when reading: the number that holds the current bit fields
+    field_name = ""  # for errors
 
     def __missing__(self, key: str) -> int:
         return 0
@@ -61,7 +68,7 @@ class State(dict[str, Any]):
         value: Any = self.layers[-1 - levels_up] if levels_up < len(self.layers) else None
         for name in names:
             value = getattr(value, name, None)
-        if value is None:
+        if not value:
             return 0
         return len(value.encode(encoding) if isinstance(value, str) else value)
 

@@ -73,7 +73,7 @@ class Stream:
             data = self.unread.get(start)
             if data is None:
                 continue
-            if start not in self.packet_starts and not is_valid(data[: whole_size(data)]):
+            if start not in self.packet_starts and not is_valid(data):
                 continue
             del self.unread[start]
             while start + len(data) in self.unread:

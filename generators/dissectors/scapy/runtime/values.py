@@ -104,7 +104,7 @@ class Bool(Int):
 
 
 class BitField(Number):
-    """Some bits of a number. `Bits` gives it that number's bytes, and joins what it writes."""
+    """Some bits of a number. `Bits` reads that number, and joins what it writes."""
 
     def __init__(
         self, mask: int, signed: bool = False, codes: dict[int, str] | None = None
@@ -113,7 +113,7 @@ class BitField(Number):
         super().__init__((mask // self.unit).bit_length(), signed, codes)
 
     def read(self, reader: Reader, state: State) -> int:
-        value = (int.from_bytes(reader.data, "big") & self.mask) // self.unit
+        value = (state.word & self.mask) // self.unit
         return value + 2 * self.lowest if value > self.highest else value
 
     def write(self, value: int | None, state: State) -> bytes:
@@ -139,6 +139,10 @@ class VarInt(Number):
         self.size, self.high_first, self.shortest_only = size, high_first, shortest_only
 
     def read(self, reader: Reader, state: State) -> int:
+        at = reader.at
+        if at < reader.end and reader.data[at] < 0x80 and not self.signed:
+            reader.at += 1
+            return reader.data[at]
         value = 0
         for count in range(self.size):
             [byte] = reader.take(1)
@@ -172,7 +176,8 @@ class Float(Part):
         return 0.0
 
     def random(self) -> Any:
-        return RandFloat(-1e9, 1e9)
+        most = 6e4 if self.layout.size == 2 else 1e9
+        return RandFloat(-most, most)
 
     def read(self, reader: Reader, state: State) -> Any:
         return self.layout.unpack(reader.take(self.layout.size))[0]
@@ -199,7 +204,9 @@ class Bytes(Part):
         return reader.take(reader.left)
 
     def write(self, value: str | bytes, state: State) -> bytes:
-        return value.encode(self.encoding) if isinstance(value, str) else bytes(memoryview(value))
+        if isinstance(value, str):
+            return value.encode(self.encoding) if value else b""  # not even a byte order mark
+        return bytes(memoryview(value))
 
 
 class Text(Bytes):

@@ -1,17 +1,19 @@
 ---- Reading packets -------------------------------------------------------------------------------
 
-local function new_packet(at, node)
+local function new_packet(at, variant, node)
     -- The nils reserve room, so that the table need not grow with each of its first items and keys.
     return {
         nil, nil, nil, nil, nil, nil, nil, nil,
-        node = node, at = at, values = {}, layout = nil, stop = nil, is_whole = nil, tree = nil,
+        node = node, at = at, variant = variant, values = {},
+        layout = nil, stop = nil, is_whole = nil, tree = nil,
     }
 end
 
 local function read_tag(data, stop, packet)
-    local node = FRAME.tag
+    local frame = packet.variant.frame
+    local node = frame.tag
     if not node then return 0 end
-    local at, before = packet.at, FRAME.before_tag
+    local at, before = packet.at, frame.before_tag
     if before[1] then at = read_nodes(data, at, stop, before, packet, packet) end
     local word, last = DECODERS[node.kind](data, at, stop, node)
     return node.bits and bit_field(word, node.bits) or word, last
@@ -19,8 +21,8 @@ end
 
 local function read_layout(data, stop, packet, excluded)
     local tag, tag_end = read_tag(data, stop, packet)
-    local layout = LAYOUTS[tag]
-    if not layout then malformed(FRAME.unknown .. decimal(tag), packet.at) end
+    local layout = packet.variant.layouts[tag]
+    if not layout then malformed(packet.variant.frame.unknown .. decimal(tag), packet.at) end
     packet.layout = layout
     if excluded and excluded[layout.name] then
         -- Its fields as far as the tag are shown. Reading on could nest without end.
@@ -35,15 +37,16 @@ end
 
 -- Where the packet ends, by the header that all packets share. Nil if that has no size.
 local function read_frame(data, stop, header)
-    local at = read_nodes(data, header.at, stop, FRAME.header, header, header)
-    if not FRAME.size then return nil end
-    return block_end(at, FRAME.size(header.values), stop, header.at + FRAME.size_at)
+    local frame = header.variant.frame
+    local at = read_nodes(data, header.at, stop, frame.header, header, header)
+    if not frame.size then return nil end
+    return block_end(at, frame.size(header.values), stop, header.at + frame.size_at)
 end
 
 -- A packet that cannot be read to its end may still have a header that tells where the stream goes
 -- on. Gives the problem to report: one in that header comes before any other.
 local function read_header_alone(data, stop, packet, problem)
-    local header = new_packet(packet.at)
+    local header = new_packet(packet.at, packet.variant)
     local is_read, result = pcall(read_frame, data, stop, header)
     local shown_to = #packet == 0 and packet.at or packet[#packet].stop or math.huge
     for _, item in ipairs(header) do
@@ -71,7 +74,7 @@ end
 
 function READERS.message(data, at, stop, node, packet, parent)
     require_bytes(data, at, 1, stop)
-    local inner = new_packet(at, node)
+    local inner = new_packet(at, packet.variant, node)
     parent[#parent + 1] = inner
     packet.inner = packet.inner or {}
     packet.inner[#packet.inner + 1] = inner
@@ -81,8 +84,8 @@ function READERS.message(data, at, stop, node, packet, parent)
 end
 
 -- As much of the packet at `at` as can be read, with a `fault` or `is_incomplete` if not all.
-local function read_packet(data, at)
-    local packet = new_packet(at)
+local function read_packet(data, at, variant)
+    local packet = new_packet(at, variant)
     local problem = fill_packet(data, math.huge, packet)
     if problem == INCOMPLETE then
         packet.is_incomplete = true

@@ -20,6 +20,7 @@ proto.prefs.max_packet = Pref.uint("Largest packet to reassemble", 16 * 1024 * 1
 
 function proto.init()
     forget_streams()
+    forget_variants()
     if hooks.init then hooks.init() end
 end
 

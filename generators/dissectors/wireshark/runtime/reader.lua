@@ -5,6 +5,7 @@
 
 -- By kind of node. Each adds its items to `parent`, and gives the offset behind what it has read.
 local READERS = {}
+local NO_NODES = {}
 
 local function read_nodes(data, at, stop, nodes, packet, parent)
     for index = 1, #nodes do
@@ -51,17 +52,28 @@ function READERS.bits(data, at, stop, node, packet, parent)
         if part.only and value ~= part.only[1] then fault = fault or part.why end
     end
     if fault then malformed(fault, at) end
+    for _, check in ipairs(node.checks or NO_NODES) do
+        if not check.test(values) then malformed(check.why, at) end
+    end
     return last
 end
 
-function READERS.computed(_, at, _, node, packet)
-    packet.values[node.key] = node.value(packet.values)
+function READERS.computed(_, at, _, node, packet, parent)
+    local value = node.value(packet.values) or false
+    packet.values[node.key] = value
+    if node.field then add_item(parent, node, at, at, value) end
     return at
 end
 
-function READERS.check(_, at, _, node, packet)
-    if not node.test(packet.values) then malformed(node.why, packet.at) end
-    return at
+function READERS.check(data, at, stop, node, packet, parent)
+    local last = read_nodes(data, at, stop, node.content or NO_NODES, packet, parent)
+    if node.test(packet.values) then return last end
+    malformed(node.why, node.content and at or packet.at)
+end
+
+function READERS.optional(data, at, stop, node, packet, parent)
+    if at >= stop then return at end
+    return read_nodes(data, at, stop, node.content, packet, parent)
 end
 
 function READERS.when(data, at, stop, node, packet, parent)
@@ -73,8 +85,8 @@ function READERS.switch(data, at, stop, node, packet, parent)
     local value = node.on(packet.values) or false
     local case = node.cases[node.case_of[value] or node.default]
     if not case then
-        local text = type(value) == "number" and decimal(value) or tostring(value)
-        malformed("no case for " .. (type(value) == "string" and quoted(value) or text), at)
+        local spell = node.is_number and decimal or type(value) == "string" and quoted or tostring
+        malformed("no case for " .. spell(value), at)
     end
     return read_nodes(data, at, stop, case, packet, parent)
 end

@@ -1,30 +1,34 @@
 ---- Cutting the stream into packets ---------------------------------------------------------------
 --
 -- A piece is a range of the data, with its `packet` unless it continues one that began earlier.
--- The cuts depend on the data alone, because TCP needs the same answer in every pass.
+-- TCP needs the same cuts in every pass, so they depend only on the data and on notes by frame.
 
 local MOST_BYTES_SEARCHED = 0x10000
 
 -- One packet can be read from noise by chance; one with a plausible successor hardly ever.
-local function is_boundary(data, at)
-    local packet = new_packet(at)
-    if not pcall(read_layout, data, math.huge, packet) then return false end
-    if packet.stop == #data then return true end
-    local successor = read_packet(data, packet.stop)
-    return successor.layout ~= nil and not successor.fault
+local function is_boundary(data, at, variants)
+    for _, variant in ipairs(variants) do
+        local packet = new_packet(at, variant)
+        if pcall(read_layout, data, math.huge, packet) then
+            if packet.stop == #data then return true end
+            local successor = read_packet(data, packet.stop, variant)
+            if successor.layout and not successor.fault then return true end
+        end
+    end
+    return false
 end
 
-local function next_boundary(data, from)
+local function next_boundary(data, from, variants)
     for at = from, math.min(#data - 1, from + MOST_BYTES_SEARCHED) do
-        if is_boundary(data, at) then return at end
+        if is_boundary(data, at, variants) then return at end
     end
     return #data
 end
 
 -- Whether the length of a malformed packet leads to the end of the data, or to another packet.
-local function is_framed(data, packet)
+local function is_framed(data, packet, variants)
     if not packet.stop or packet.stop > #data then return false end
-    return packet.stop == #data or not read_packet(data, packet.stop).fault
+    return packet.stop == #data or not read_as_any(data, packet.stop, variants).fault
 end
 
 -- Why the rest of an incomplete packet cannot be waited for, or nil if it can.
@@ -35,7 +39,7 @@ local function why_not_wait(tvb, pinfo, packet)
         return "TCP does not reassemble this segment"
     end
     local size = (packet.stop or math.max(packet.least_stop or 0, tvb:len())) - packet.at
-    if (packet.stop or not FRAME.size) and size > proto.prefs.max_packet then
+    if (packet.stop or not packet.variant.frame.size) and size > proto.prefs.max_packet then
         return ("%s are more than %s.max_packet"):format(counted(size, "byte"), NAME)
     end
 end
@@ -43,8 +47,9 @@ end
 -- The data may begin inside a packet if `is_unaligned`. Gives the pieces, and whether the next may.
 local function cut(tvb, pinfo, is_unaligned)
     local data, pieces, at = tvb:raw(), {}, 0
+    local variants = variants_in(pinfo)
     while at < #data do
-        local packet = read_packet(data, at)
+        local packet = read_as_any(data, at, variants)
         local piece = { at = at, stop = packet.stop, packet = packet }
         if packet.is_incomplete then
             packet.cause = why_not_wait(tvb, pinfo, packet)
@@ -57,10 +62,10 @@ local function cut(tvb, pinfo, is_unaligned)
                 break
             end
             piece.stop, is_unaligned = #data, true
-        elseif packet.is_whole or is_framed(data, packet) then
-            is_unaligned = false
+        elseif packet.is_whole or is_framed(data, packet, variants) then
+            variants, is_unaligned = rule_out(pinfo, variants, packet), false
         else
-            piece.stop = next_boundary(data, at + 1)
+            piece.stop = next_boundary(data, at + 1, variants)
             if is_unaligned then piece.packet = nil end
             is_unaligned = is_unaligned or (packet.stop or 0) > #data
         end
@@ -75,13 +80,6 @@ local unaligned_flows, unaligned_frames
 
 local function forget_streams()
     unaligned_flows, unaligned_frames = {}, {}
-end
-
--- Names for this direction of the connection, and for the opposite one.
-local function flows_of(pinfo)
-    local source = tostring(pinfo.net_src) .. " " .. pinfo.src_port
-    local destination = tostring(pinfo.net_dst) .. " " .. pinfo.dst_port
-    return source .. " " .. destination, destination .. " " .. source
 end
 
 local function pieces_of(tvb, pinfo)

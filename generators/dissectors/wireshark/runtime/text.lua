@@ -58,6 +58,28 @@ local function from_utf16(text, is_cut, little)
     return (is_cut or not lead and #text % 2 == 0) and table.concat(characters)
 end
 
+local function from_utf32(text, is_cut, little)
+    local characters = {}
+    for at = 1, #text - 3, 4 do
+        local a, b, c, d = text:byte(at, at + 3)
+        if little then a, b, c, d = d, c, b, a end
+        local code = ((a * 0x100 + b) * 0x100 + c) * 0x100 + d
+        if code > 0x10FFFF or code >= 0xD800 and code < 0xE000 then return nil end
+        characters[#characters + 1] = utf8_character(code)
+    end
+    return (is_cut or #text % 4 == 0) and table.concat(characters)
+end
+
+-- Text that may begin with a byte order mark, and is little-endian without one.
+local function marked(convert, little_mark)
+    return function(text, is_cut)
+        local start = text:sub(1, #little_mark)
+        local is_big = start == little_mark:reverse()
+        if is_big or start == little_mark then text = text:sub(#start + 1) end
+        return convert(text, is_cut, not is_big)
+    end
+end
+
 -- By encoding. Each gives the text as UTF-8, unless it is not in that encoding.
 local AS_UTF8 = {
     ["utf-8"] = function(text, is_cut) return is_utf8(text, is_cut) and text end,
@@ -67,6 +89,10 @@ local AS_UTF8 = {
     end,
     ["utf-16-le"] = function(text, is_cut) return from_utf16(text, is_cut, true) end,
     ["utf-16-be"] = function(text, is_cut) return from_utf16(text, is_cut, false) end,
+    ["utf-16"] = marked(from_utf16, "\255\254"),
+    ["utf-32-le"] = function(text, is_cut) return from_utf32(text, is_cut, true) end,
+    ["utf-32-be"] = function(text, is_cut) return from_utf32(text, is_cut, false) end,
+    ["utf-32"] = marked(from_utf32, "\255\254\0\0"),
 }
 
 -- Wireshark ends a string at NUL, so that "a\0b" would pass for "a". U+2400 stands in for it.

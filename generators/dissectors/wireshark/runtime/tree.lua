@@ -46,6 +46,7 @@ end
 
 local function add_packet(parent, view, packet, range)
     local tree = parent:add(proto, range):append_text(", " .. name_of(packet))
+    if VARIANT_FIELD then tree:add(VARIANT_FIELD, range, packet.variant.name):set_generated() end
     add_items(tree, view, packet)
     if packet.fault then
         local fault = packet.fault
@@ -83,6 +84,18 @@ end
 
 function ADDERS.text(tree, _, item, range)
     tree:add(item.node.field, range, without_nul(item.value))
+end
+
+function ADDERS.computed(tree, _, item, range)
+    local node, value = item.node, item.value
+    if node.is_number then
+        local high, low = halves(value)
+        if high < -HALF / 2 or high >= HALF / 2 then return end -- no field is wider than 64 bits
+        value = Int64.new(low, high)
+    elseif type(value) == "string" then
+        value = without_nul(value)
+    end
+    tree:add(node.field, range, value):set_generated()
 end
 
 function ADDERS.bytes(tree, view, item, range)

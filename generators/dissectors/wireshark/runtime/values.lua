@@ -65,10 +65,12 @@ function DECODERS.bool(data, at, stop, node)
     return value ~= 0, last
 end
 
+local FRACTION_BITS = { [2] = 10, [4] = 23, [8] = 52 } -- by size
+
 function DECODERS.float(data, at, stop, node)
     local word, last = DECODERS.int(data, at, stop, node)
-    local digits, bias = 23, 127
-    if node.size == 8 then digits, bias = 52, 1023 end
+    local digits = FRACTION_BITS[node.size]
+    local bias = 2 ^ (8 * node.size - 2 - digits) - 1
     local fraction = bit_field(word, { shift = 0, width = digits }) / 2 ^ digits
     local exponent = bit_field(word, { shift = digits, width = 8 * node.size - 1 - digits })
     local value = (1 + fraction) * 2 ^ (exponent - bias)
