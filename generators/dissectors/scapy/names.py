@@ -14,7 +14,7 @@ from tbus.spec.schema.names import escaped, identifier, pascal_case, snake_case
 _ATTRIBUTES = {
     *keyword.kwlist, "self", "cls", "post_transform", "load",
     # Of our layers.
-    "LAYOUT", "VARIANT", "malformed", "dispatch_hook", "tcp_reassemble",
+    "LAYOUT", "MADE_ANEW", "VARIANT", "malformed", "dispatch_hook", "tcp_reassemble",
     # Of Scapy's Packet.
     "add_parent", "add_payload", "add_underlayer", "aliastypes", "answers", "build", "build_done",
     "build_padding", "build_ps", "canvas_dump", "class_default_fields", "class_default_fields_ref",

@@ -17,7 +17,9 @@ from ..codes import names_in, type_names
 from ..nested import Nested
 from ..paths import carried_by, tag_path
 from .filter_fields import FilterField, FilterFields, Kind, Role
-from .lua import Expressions, Source, mapping, table
+from .lua import Expressions, Source, array, mapping, table
+
+_LEVELS_PER_STATEMENT = 4  # of structs; Lua refuses an expression that nests too deeply
 
 
 class Tables:
@@ -26,6 +28,7 @@ class Tables:
     def __init__(self, protocol: Protocol, reserved: Iterable[str]) -> None:
         self.filters = FilterFields()
         self._code_tables: dict[CodeTable, str] = {}
+        self.deep_parts: list[Nested] = []  # each before those that hold it
         self.variants = [_Variant(self, each) for each in protocol.variants]
         self.variant_field = None
         if protocol.other_variants:
@@ -202,7 +205,12 @@ class _Nodes:
         return {"test": self.expressions.function(field.check), "why": field.complaint.why}
 
     def _group(self, type_: model.Type, place: _Place, content: list[Nested]) -> list[Nested]:
-        return [table(kind="group", field=self.shown(type_, place), content=content)]
+        shown, depth = self.shown(type_, place), len(place.path) - place.path.count(ITEM)
+        if depth % _LEVELS_PER_STATEMENT:
+            return [table(kind="group", field=shown, content=content)]
+        self.tables.deep_parts.append(array(content))
+        part = Source(f"DEEP_PARTS[{len(self.tables.deep_parts)}]")
+        return [table(kind="group", field=shown, content=part)]
 
     def _bits(self, bits: model.Bits, place: _Place) -> Nested:
         size, parts = analysis.bit_size(bits) // 8, []

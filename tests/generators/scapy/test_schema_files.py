@@ -25,6 +25,13 @@ def test_each_side_is_read_as_its_own_on_a_port_that_scapy_has_already(tmp_path)
             assert frame[module.Chat].id == packet.id
 
 
+def test_structs_nested_to_the_limit_take_no_long_time(tmp_path):
+    nested = 'PACKET = Int8ub\nfor _ in range(30): PACKET = Struct("inner" / PACKET)'
+    with imported(from_file(tmp_path, "deep", 7000, nested)) as module:
+        assert bytes(module.Deep(b"\7").copy()) == b"\7"
+        assert bytes(module.Deep()) == b"\0"
+
+
 def test_a_socket_is_cut_as_the_side_that_the_user_names(tmp_path):
     with imported(from_file(tmp_path, "chat", 7000, CHAT)) as module:
         assert module.ChatFromServer.tcp_reassemble(b"\1\0\7", {}, {}) is None

@@ -21,14 +21,19 @@ PACKET = Struct(
     "twice" / Computed(this.n * 2),
 )
 """
+DEEP = """
+PACKET = Int8ub
+for _ in range(30):
+    PACKET = Struct("on" / Flag, "inner" / If(this.on, Prefixed(Int8ub, Aligned(2, PACKET))))
+"""
 
 
 def test_filters_are_the_paths_of_the_schema_and_each_side_is_read_as_its_own(tmp_path):
-    texts = {"sensor": SENSOR, "chat": CHAT, "codes": CODES}
-    sensor, chat, codes = (
+    texts = {"sensor": SENSOR, "chat": CHAT, "codes": CODES, "deep": DEEP}
+    sensor, chat, codes, deep = (
         from_file(tmp_path, name, port, texts[name]) for port, name in enumerate(texts, 7000)
     )
-    plugins = Plugins(tmp_path, sensor, chat, codes)
+    plugins = Plugins(tmp_path, sensor, chat, codes, deep)
     with plugins.recording() as connect:
         client, _ = connect(sensor)
         for text in "0100000003026869", "020000000a000200000015fffffffc", "0900000001ff":
@@ -40,17 +45,23 @@ def test_filters_are_the_paths_of_the_schema_and_each_side_is_read_as_its_own(tm
             client.send(0, b"\3")
             server.send(0, b"\1")
         connect(codes)[0].send(0, bytes.fromhex("808080808020 01 ff 15"))
+        connect(deep)[0].send(
+            0, b"".join(bytes([1, 2 * size]) for size in range(30, 0, -1)) + b"\7\0"
+        )
+    innermost = "deep" + ".inner" * 30
     where = (
+        f"{innermost} == 7 or "
         '(sensor.kind == "hello" and sensor.body.name == "hi") or sensor.body == "\\xff"'
         ' or (sensor.kind == 2 and sensor.body.values == -4) or chat.kind.name == "Say"'
         ' or (chat.kind.name == "Heard" and chat.kind == 1) or (codes.long == "Far"'
         ' and codes.signed == "Up" and codes.below.name == "Down" and codes.twice == 42)'
     )
-    fields = "sensor.kind sensor.body.name sensor.body.values chat.variant chat.id codes.n"
+    fields = "sensor.kind sensor.body.name sensor.body.values chat.variant chat.id codes.n "
+    fields += innermost
     sides = ["from_client 2", "from_client 3", "from_server -2"]
     for passes in (), ("-2",):
         rows = [" ".join(filter(None, row)) for row in plugins.rows(fields, *passes, where=where)]
-        assert rows == ["1 hi", "2 21,-4", "9", *sides, *sides, "21"]
+        assert rows == ["1 hi", "2 21,-4", "9", *sides, *sides, "21", "7"]
 
 
 def test_names_and_ports_that_wireshark_has_already(tmp_path):

@@ -19,6 +19,21 @@ class Member(Part):
 
     name: str
     part: Part
+    default: Any
+    is_made_anew = False  # each layer gets a blank value of its own, in place of the default
+
+    def default_of(self, part: Part) -> Any:
+        """Scapy copies a default three times with each copy of its layer. For layers inside
+        layers, that would take three times as long with each level."""
+        blank = innermost = part.blank()
+        while isinstance(innermost, list) and innermost:
+            innermost = innermost[0]
+        self.is_made_anew = isinstance(innermost, Packet)
+        return None if self.is_made_anew else blank
+
+    def leave_out(self) -> None:
+        """Makes None the default."""
+        self.default, self.is_made_anew = None, False
 
     def scapy_fields(self) -> list[Any]:
         return [*self.part.scapy_fields(), self]
@@ -42,7 +57,7 @@ class Value(Member, Field[Any, Any]):
     def __init__(self, name: str, part: Part, default: Any = None) -> None:
         self.part, self.is_flag = part, part.is_flag
         self.islist, self.holds_packets = part.is_list, part.is_layer
-        super().__init__(name, part.blank() if default is None else default)
+        super().__init__(name, self.default_of(part) if default is None else default)
 
     def any2i(self, pkt: Packet | None, x: Any) -> Any:
         return x if x is None else self.part.accept(x, self.name)
@@ -62,7 +77,7 @@ class Layers(Member, PacketListField):
 
     def __init__(self, name: str, part: Part) -> None:
         self.part = part
-        super().__init__(name, part.blank())
+        super().__init__(name, self.default_of(part))
 
     def any2i(self, pkt: Packet | None, x: Any) -> Any:
         return x if x is None else super().any2i(pkt, x)
@@ -157,7 +172,7 @@ class Optional(Sequence):
         for field in self.scapy_fields():
             self.absent[field.name] = None
             if field.name == given:
-                field.default = None
+                field.leave_out()
 
     def read(self, reader: Reader, state: State) -> None:
         if reader.left:
@@ -186,7 +201,7 @@ class Property(Sequence):
         self.number, self.required = number, required
         self.field = super().scapy_fields()[-1]
         if required is not always:
-            self.field.default = None
+            self.field.leave_out()
 
     def is_in(self, layer: Packet) -> bool:
         return layer.getfieldval(self.field.name) is not None

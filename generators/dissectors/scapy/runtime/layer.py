@@ -40,6 +40,15 @@ class Layer(Packet):
 
     LAYOUT: ClassVar[Part]
     VARIANT: ClassVar[Any] = None  # of a packet
+    MADE_ANEW: ClassVar[list[Any]]
+
+    def __init_subclass__(cls) -> None:
+        cls.MADE_ANEW = [each for each in cls.fields_desc if getattr(each, "is_made_anew", False)]
+
+    def init_fields(self, *args: Any, **kwargs: Any) -> None:
+        super().init_fields(*args, **kwargs)
+        for field in self.MADE_ANEW:
+            self.fields[field.name] = field.part.blank()
 
     def do_dissect(self, s: bytes) -> bytes:
         decoded = decode(type(self), Reader(s))
