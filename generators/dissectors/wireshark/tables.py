@@ -95,7 +95,11 @@ class _Place:
 
 _ROOT = _Place((), (), Field("", model.Nothing()))
 # By the type of a computed value.
-_SHOWN_LIKE = {"int": model.Int(64, signed=True), "bool": model.Bool(8), "str": model.Text()}
+_SHOWN_LIKE: dict[str, model.Type] = {
+    "int": model.Int(64, signed=True),
+    "bool": model.Bool(8),
+    "str": model.Text(),
+}
 
 
 def _kind(type_: model.Type) -> Kind:

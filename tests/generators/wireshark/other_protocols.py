@@ -55,17 +55,17 @@ _CHECKED = c.Struct(
     "tail" / c.Prefixed(c.Int8ub, c.Struct(
         "points" / c.Optional(c.PrefixedArray(c.Int8ub, c.Struct("x" / c.Int8sb))),
         c.Optional(c.Const(b"!")),
-        "last" / c.Optional(c.Struct("text" / c.PaddedString(8, "utf32"))),
+        "last" / c.Optional(c.Struct("text" / c.PascalString(c.Int8ub, "utf32"))),
     )),
 )
 _CHECKED_SAMPLES = (
     "01 1f 01 0209 00",
-    "00 20 0105 00 02 00 21",
-    "09 20 01 02 0b 01ff 21 fffe00008cf60100",
+    "00 20 0105 00 03 0107 21",
+    "09 20 01 02 0c 01ff 21 08fffe00008cf60100",
 )
 # Valid, but not as an encoder would write them.
 _BIG_ENDIAN_MARKS = {
-    "checked": ["09 20 01 02 0b 01ff 21 0000feff0001f68c"],
+    "checked": ["09 20 01 02 0b 00 21 080000feff0001f68c"],
     "trailing": ["13 00 00 0000 06feffd83dde8c 0000000000000000"],
 }
 # fmt: on

@@ -73,7 +73,8 @@ def test_names_and_ports_that_wireshark_has_already(tmp_path):
         ("contains", 53): "contains_lua",  # an operator of filters
         ("x", 23): "x_lua",
         ("text", 25): "text_lua",  # a field
-        ("Ethernet", 22): "ethernet",  # only the description is taken
+        ("ethernet", 21): "ethernet_lua",  # the title of the preferences of eth
+        ("Domain Name System", 22): "domain_name_system",  # only the description is taken
     }
     protocols = [from_file(tmp_path, *each, 'PACKET = Struct("n" / Int8ub)') for each in filters]
     plugins = Plugins(tmp_path, *protocols)

@@ -3,12 +3,15 @@
 -- No two protocols may share a name or a description. Which ones are taken depends on the version
 -- of Wireshark and on its plugins, so the name is settled here, when the file is loaded.
 
--- Words of the filter language and groups of preferences. Wireshark does not refuse these, or a
--- single letter, as it does the name of a protocol: it aborts, or it cannot filter by them.
+-- Wireshark does not refuse these names, or a single letter, but it then aborts, cannot filter by
+-- them, or mixes our preferences with others. They are the words of the filter language, groups of
+-- preferences, and the titles under which protocols with another filter name keep theirs.
 local RESERVED_NAMES = [[
     all all_eq all_ne and any any_eq any_ne bitand bitwise_and contains eq false ge gt in inf
     infinity le lt matches nan ne not or true xor
     capture console extcap gui nameres print protocols statistics
+    alljoyn bazaar ethernet ipv4 kingfisher lwmesh osmotrxc osmotrxd roondisco smbdirect
+    soulseek teamspeak2 wireguard zigbee
 ]]
 
 local function new_protocol(name, description)

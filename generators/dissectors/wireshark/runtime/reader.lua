@@ -5,7 +5,6 @@
 
 -- By kind of node. Each adds its items to `parent`, and gives the offset behind what it has read.
 local READERS = {}
-local NO_NODES = {}
 
 local function read_nodes(data, at, stop, nodes, packet, parent)
     for index = 1, #nodes do
@@ -52,7 +51,8 @@ function READERS.bits(data, at, stop, node, packet, parent)
         if part.only and value ~= part.only[1] then fault = fault or part.why end
     end
     if fault then malformed(fault, at) end
-    for _, check in ipairs(node.checks or NO_NODES) do
+    if not node.checks then return last end
+    for _, check in ipairs(node.checks) do
         if not check.test(values) then malformed(check.why, at) end
     end
     return last
@@ -66,7 +66,7 @@ function READERS.computed(_, at, _, node, packet, parent)
 end
 
 function READERS.check(data, at, stop, node, packet, parent)
-    local last = read_nodes(data, at, stop, node.content or NO_NODES, packet, parent)
+    local last = node.content and read_nodes(data, at, stop, node.content, packet, parent) or at
     if node.test(packet.values) then return last end
     malformed(node.why, node.content and at or packet.at)
 end
