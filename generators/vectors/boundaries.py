@@ -34,7 +34,7 @@ def boundaries(protocol: Protocol) -> Iterator[tuple[str, bytes]]:
             if not is_wanted or not (usual := make(Wish(spot))):
                 continue
             done.add(spot.origin)
-            for edge, packet in _edges(spot, make, usual.attempt):
+            for edge, packet in _edges(spot, make, usual.attempt, (spot.type, "longest") in large):
                 if packet and (len(packet.content) < _LARGE or (spot.type, edge) not in large):
                     if len(packet.content) >= _LARGE:
                         large.add((spot.type, edge))
@@ -42,8 +42,10 @@ def boundaries(protocol: Protocol) -> Iterator[tuple[str, bytes]]:
                     yield "-".join(filter(None, words)), packet.content
 
 
-def _edges(spot: Spot, make: _Make, attempt: int) -> Iterator[tuple[str, MadeUp | None]]:
-    """`attempt` is known to reach the spot."""
+def _edges(
+    spot: Spot, make: _Make, attempt: int, has_large: bool
+) -> Iterator[tuple[str, MadeUp | None]]:
+    """`attempt` is known to reach the spot. `has_large`: its type has a large longest form."""
     attempts, type_, field = sorted({attempt, *PLAIN_ATTEMPTS}), content(spot.type), spot.field
     if spot.is_optional:
         yield "absent", make(Wish(spot, is_absent=True), attempts)
@@ -60,6 +62,8 @@ def _edges(spot: Spot, make: _Make, attempt: int) -> Iterator[tuple[str, MadeUp 
     match type_:
         case model.List(_, model.Prefixed(model.VarInt())):
             yield from ((f"{n}-long", make(Wish(spot, size=n), attempts)) for n in (127, 128))
+    if has_large and make(Wish(spot, size=min(_LARGE, most)), [attempt]):
+        return
     if make(Wish(spot, size=most), [attempt]):
         yield f"{_LONG}-long", make(Wish(spot, size=_LONG), [attempt])
     else:
