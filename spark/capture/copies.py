@@ -106,6 +106,7 @@ def without_copies(tables: Iterable[pa.Table], doubled: Counter[int]) -> Iterato
     """`tables` are segments in time order. `doubled` counts the copies by file."""
     past: _Rows | None = None
     for table in batches(tables, _BATCH_ROWS, _BATCH_BYTES, "length"):
+        table = table.combine_chunks()  # once, for this and for the later stages
         rows = past + _Rows.of(table) if past else _Rows.of(table)
         first_new = len(rows) - len(table)
         is_copy, is_known = (each[first_new:] for each in _judge(rows, first_new))

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from ..common.arrays import Ints, numbers, run_edges
+from ..common.arrays import Ints, numbers, run_edges, stable_order
 from ..common.shuffle import Chunk, note, pack
 from .clock_samples import ClockSamples
 from .connections import choose_markers
@@ -103,7 +103,8 @@ class Dispatch:
         self._markers.append((pa.table(segments.headers(markers)), segments.buckets(markers)))
         is_wanted = is_ours & segments.on_ports(self._ports)
         if is_wanted.any():
-            wanted = where(is_wanted[segments.direction])
+            wanted = np.flatnonzero(is_wanted[segments.direction])
+            wanted = wanted[stable_order(segments.buckets(wanted))]  # `pack` then copies no row
             table = segments.table(wanted)
             if self._only is None:
                 for file in table["file"].unique().to_pylist():

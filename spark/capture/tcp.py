@@ -104,7 +104,11 @@ class Segments:
     def table(self, chosen: Ints | slice) -> pa.Table:
         start, end = self._payload_start[chosen], self._datagrams.captured_end[chosen]
         datagrams, length = self._datagrams, self.lengths()[chosen]
-        header, ip_id, ttl = self._header[chosen], datagrams.ip_id[chosen], datagrams.ttl[chosen]
+        header, ip_id, ttl = (
+            self._headers_of(chosen),
+            datagrams.ip_id[chosen],
+            datagrams.ttl[chosen],
+        )
         words = header.view(np.uint64).reshape(-1, 2)
         rest = length.astype(np.uint64) << np.uint64(16) | ip_id
         options = self._option_word(chosen, 4) << np.uint64(32) | self._option_word(chosen, 20)
@@ -142,6 +146,11 @@ class Segments:
         """Each sender's own clock, or 0."""
         is_stamped = self._option_word(slice(None), 0) == _TIMESTAMPS
         return np.where(is_stamped, self._option_word(slice(None), 4), 0)
+
+    def _headers_of(self, chosen: Ints | slice) -> Ints:
+        """NumPy copies plain bytes much faster than records."""
+        headers: Ints = self._header.view(f"V{_HEADER.itemsize}")[chosen].view(_HEADER)
+        return headers
 
     def _option_word(self, chosen: Ints | slice, offset: int) -> Ints:
         """Four bytes of the options, or 0. TSval is at 4 as a rule, and the end of a SACK at 20."""

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .arrays import Ints, numbers, run_edges, stable_order
+from .arrays import Ints, Mask, numbers, run_edges, stable_order
 
 ORDER = ("time", "file", "frame")
 BEFORE_ALL = -(1 << 63)
@@ -41,9 +41,11 @@ def note(bucket: int, kind: str, content: bytes) -> Chunk:
 
 def pack(kind: str, rows: pa.Table, buckets: Ints, repeated: Sequence[str] = ()) -> Iterator[Chunk]:
     """Chunks of `rows`, each row bound for its bucket. `repeated` columns have few values."""
-    order = _time_order(rows)
-    order = stable_order(buckets) if order is None else order[stable_order(buckets[order])]
-    rows, buckets = rows.take(order), buckets[order]
+    steps = np.diff(buckets)
+    if not np.all((steps > 0) | (steps == 0) & _follows(rows)):
+        order = _time_order(rows)
+        order = stable_order(buckets) if order is None else order[stable_order(buckets[order])]
+        rows, buckets = rows.take(order), buckets[order]
     for start, stop in pairwise(run_edges(buckets).tolist()):
         share = rows.slice(start, stop - start)
         step = max(1, len(share) * _CHUNK_BYTES // share.nbytes)
@@ -153,12 +155,18 @@ def _sorted(tables: list[pa.Table]) -> pa.Table:
 
 def _time_order(rows: pa.Table) -> Ints | None:
     """The order that sorts the rows, or None if they are sorted."""
+    if _follows(rows).all():
+        return None
+    order: Ints = np.lexsort([numbers(rows[name]) for name in reversed(ORDER)])
+    return order
+
+
+def _follows(rows: pa.Table) -> Mask:
+    """For each row but the first, whether it may come after the one before it."""
     time, file, frame = (numbers(rows[name]) for name in ORDER)
     by_frame = (file[1:] > file[:-1]) | (file[1:] == file[:-1]) & (frame[1:] >= frame[:-1])
-    if np.all((time[1:] > time[:-1]) | (time[1:] == time[:-1]) & by_frame):
-        return None
-    order: Ints = np.lexsort((frame, file, time))
-    return order
+    follows: Mask = (time[1:] > time[:-1]) | (time[1:] == time[:-1]) & by_frame
+    return follows
 
 
 def _count_before(rows: pa.Table, limit: tuple[int, int, int]) -> int:

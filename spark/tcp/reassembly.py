@@ -34,7 +34,8 @@ class Reassembler:
         self.now = 0  # the time of the latest segment
 
     def feed(self, segments: pa.Table, is_last: bool = False) -> Pieces:
-        flows = self._flows = Flows(pa.concat_tables([self._held, segments]), is_last)
+        segments = pa.concat_tables([self._held, segments]) if len(self._held) else segments
+        flows = self._flows = Flows(segments, is_last)
         self.now = max(self.now, flows.now)
         self._slots: dict[Connection, int] = {}
         self._extras: list[Extra] = []

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tbus.spark.common.garbage import collected_rarely
 from tbus.spark.decode import other_protocols
 from tbus.spark.decode.framing import frame_packets
 from tbus.spark.tcp.connection import Connection
@@ -56,6 +57,7 @@ class _Bucket:
         self._pairing = Pairing(plan.wire)
         self._sessions: dict[int, Session] = {}
 
+    @collected_rarely()
     def feed(self, segments: pa.Table, is_last: bool) -> BatchRows:
         plan = self._plan
         pieces = self._reassembler.feed(segments, is_last)
