@@ -1,8 +1,9 @@
 """tbus-analyze"""
 
 import signal
+from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,9 +14,11 @@ from tbus.common.cli import Exit, VersionOption, run
 from tbus.common.errors import CannotDo
 from tbus.spec.protocols.tbus.flags import (
     DialectOption,
+    ProtocolOption,
     extension_option,
     read_dialect,
     read_extensions,
+    read_protocol,
 )
 
 from .common.errors import AnalysisError
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
     from .capture.inputs import Input
+    from .report.wording import Json
 
 
 def _show_script(asked: bool) -> None:
@@ -58,6 +62,30 @@ def _without_pipes(inputs: "list[Input]", temp_dir: Path | None, stack: ExitStac
     )
 
 
+def _analysis(
+    name: str | None, dialect: Path | None, extension: list[str] | None, fail_on_violation: bool
+) -> "tuple[Callable[..., Json], Callable[[Json, str], None]]":
+    """The functions that analyse this protocol and print its summary."""
+    from tbus.spec.protocols.tbus.protocol import TBus
+
+    if name is None or isinstance(protocol := read_protocol(name, dialect, extension), TBus):
+        from .protocols.tbus import analysis
+        from .protocols.tbus.summary import terminal
+
+        chosen, extensions = read_dialect(dialect), read_extensions(extension)
+        run_job = partial(analysis.analyze, dialect=chosen, extensions=extensions)
+        return run_job, terminal.print_summary
+    if fail_on_violation:
+        raise CannotDo(
+            "--fail-on-violation is only for TBus, whose rules are checked;"
+            " summary.json has the count of malformed_packets"
+        )
+    from .generic.analysis import analyze
+    from .generic.report import print_summary
+
+    return partial(analyze, protocol=protocol), print_summary
+
+
 def analyze_command(
     paths: Annotated[
         list[str],
@@ -66,13 +94,15 @@ def analyze_command(
         ),
     ],
     out: Annotated[str, _text("--out", "DIR", "Where the tables, summary and report go.")],
+    protocol: ProtocolOption = None,
     port: Annotated[
         list[int] | None,
         typer.Option(
             metavar="N",
             min=1,
             max=65535,
-            help="Read only this broker's port; repeatable. [default: all that carry TBus]",
+            help="Read only this server's port; repeatable."
+            " [default: the schema's PORT, or all that carry TBus]",
         ),
     ] = None,
     since: Annotated[
@@ -89,7 +119,7 @@ def analyze_command(
         bool, typer.Option("--overwrite", help="Replace an earlier result.")
     ] = False,
     fail_on_violation: Annotated[
-        bool, typer.Option("--fail-on-violation", help="Exit 1 if a rule was broken.")
+        bool, typer.Option("--fail-on-violation", help="Exit 1 if a rule of TBus was broken.")
     ] = False,
     master: Annotated[
         str | None, _text("--master", "URL", "The Spark master. [default: local[*]]")
@@ -117,7 +147,7 @@ def analyze_command(
     dialect: DialectOption = None,
     version: VersionOption = False,
 ) -> int:
-    """Turn captured traffic into Parquet tables, broken rules and a report.
+    """Turn captured traffic into Parquet tables and a report; for TBus, with broken rules.
 
     Reads pcap and pcapng, plain or in gzip, zstd, xz, bzip2 or lz4.
     `tbus-sample --out captures` writes some to try it on.
@@ -130,9 +160,7 @@ def analyze_command(
     from .job.progress import announce, showing_progress
     from .job.result import check_replaceable
     from .job.session import check_java, start_session
-    from .job.sources import check_readable
-    from .protocols.tbus.analysis import analyze, find_captures
-    from .protocols.tbus.summary.terminal import print_summary
+    from .job.sources import check_readable, find_captures
 
     signal.signal(signal.SIGTERM, _terminate)
     try:
@@ -142,8 +170,8 @@ def analyze_command(
         if start is not None and end is not None and start >= end:
             raise CannotDo("--since must come before --until")
         size = arguments.read_size("--split-size", split_size)
-        settings, chosen = arguments.read_settings(conf or []), read_dialect(dialect)
-        extensions = read_extensions(extension)
+        settings = arguments.read_settings(conf or [])
+        analyze, print_summary = _analysis(protocol, dialect, extension, fail_on_violation)
         if not out:
             raise CannotDo("--out needs the name of a folder")
         with ExitStack() as stack:
@@ -170,8 +198,6 @@ def analyze_command(
                 out,
                 overwrite=overwrite,
                 ports=port,
-                dialect=chosen,
-                extensions=extensions,
                 split_size=size,
                 since=start,
                 until=end,

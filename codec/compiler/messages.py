@@ -94,7 +94,7 @@ def _write_dict(source: Source, declaration: str, items: dict[str, str]) -> None
     source(f"{declaration} = {{", *(f"    {key}: {value}," for key, value in items.items()), "}")
 
 
-def _own_tag(message: Message, schema: Schema) -> Field | None:
+def own_tag(message: Message, schema: Schema) -> Field | None:
     tag = tag_field(schema)
     fields = (field for _, each in walk(message.struct) for field in fields_of(each))
     return tag and next(
@@ -106,7 +106,7 @@ def _write_decoder(source: Source, message: Message, schema: Schema) -> None:
     result = f"tuple[{class_name(message.struct.name)}, int]"
     source("", "")
     with source.block(f"def _read_{message.name.lower()}({DECODE_ARGUMENTS}) -> {result}"):
-        decoder = Decoder(source, message.struct, known=_own_tag(message, schema))
+        decoder = Decoder(source, message.struct, known=own_tag(message, schema))
         decoder.read(message.struct, "packet", Place())
         decoder.finish("packet, at")
 

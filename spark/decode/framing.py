@@ -5,9 +5,11 @@ packets are checked afterwards, all at once. Any other stream, and one in which 
 malformed packet, is read packet by packet by a `Reader`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -18,18 +20,20 @@ from ..common.arrays import Ints, Mask
 from ..tcp.connection import Sync
 from ..tcp.pieces import Pieces
 from .columns import Columns
-from .cutting import cut
+from .cutting import Cuts, cut
 from .parser import Parser, possible_first_bytes
 from .reader import Malformed, Reader
 from .table import packet_table
 
+ColumnsT = TypeVar("ColumnsT")
+
 
 @dataclass(frozen=True)
-class Packets:
+class Packets(Generic[ColumnsT]):
     """In the order of the bytes, so a container comes before what it holds."""
 
     pieces: Pieces
-    columns: Columns
+    columns: ColumnsT
     starts: Ints
     ends: Ints
     outer: Ints  # the row of the container around each, or its own
@@ -40,12 +44,15 @@ class Packets:
     time: Ints
     offset: Ints
     from_client: Mask
-    malformed: list[Malformed]
+    resynced: Mask  # a search found it, or a packet before it in its stream
+    is_malformed: Mask  # by what earlier packets have shown, which a `Reader` does not know
+    malformed: list[Malformed]  # those that the readers found, which have no row
+    shift: Ints  # for each piece, from a place in the data to the offset in its stream
 
 
 @dataclass(frozen=True)
-class _Decoded:
-    columns: Columns
+class Decoded(Generic[ColumnsT]):
+    columns: ColumnsT
     starts: Ints
     ends: Ints
     outer: Ints  # the row of the outermost packet around each, or its own
@@ -63,48 +70,72 @@ class Carrier(Protocol):
         """Replaces the frames that each reader found by the packets inside them."""
 
 
-def frame_packets(parser: Parser, pieces: Pieces, carrier: Carrier | None = None) -> Packets:
-    stream_ids = np.flatnonzero(np.diff(pieces.stream_edges)).tolist()
-    stream_starts = pieces.edges[pieces.stream_edges].tolist()
+def frame_packets(
+    parser: Parser, pieces: Pieces, carrier: Carrier | None = None
+) -> Packets[Columns]:
+    """With a column for each member of the protocol's messages."""
+    return read_streams((parser, parser), pieces, partial(_decode, parser, pieces.data), carrier)
+
+
+def read_streams(
+    parsers: tuple[Parser, Parser],
+    pieces: Pieces,
+    decode: Callable[[Ints, Ints], Decoded[ColumnsT]],
+    carrier: Carrier | None = None,
+) -> Packets[ColumnsT]:
+    """`parsers` are the server's and the client's. `decode` takes the starts and the ends of the
+    packets, and is called again if it finds a malformed one."""
+    bounds = pieces.edges[pieces.stream_edges].tolist()
     with_gaps = set(pieces.stream_id[pieces.gap > 0].tolist())
     reached: dict[int, int] = {}
     slow: set[int] = set()
-    carried: dict[int, Reader] = {}
-    fast: list[int] = []
-    for stream_id in stream_ids:
-        stream, stop = pieces.stream(stream_id), stream_starts[stream_id + 1]
+    readers: dict[int, Reader] = {}
+    fast: dict[Parser, list[int]] = {parser: [] for parser in parsers}
+    for stream_id in np.flatnonzero(np.diff(pieces.stream_edges)).tolist():
+        stream, connection = pieces.stream(stream_id), pieces.connections[stream_id >> 1]
         is_followed = stream.sync in (Sync.IN_SYNC, Sync.RESYNCED)
-        if pieces.connections[stream_id >> 1].other_protocol:
-            reached[stream_id] = stop
-        elif carrier and pieces.connections[stream_id >> 1].is_carried:
-            carried[stream_id] = Reader(carrier.parser, pieces, stream_id)
+        if connection.other_protocol:
+            reached[stream_id] = bounds[stream_id + 1]
+        elif carrier and connection.is_carried:
+            readers[stream_id] = Reader(carrier.parser, pieces, stream_id)
         elif is_followed and stream_id not in with_gaps and not stream.bytes_to_skip:
-            fast.append(stream_id)
+            fast[parsers[pieces.is_client(stream_id)]].append(stream_id)
         else:
             slow.add(stream_id)
-
-    starts, ends, stream_of, stops = cut(parser, pieces, fast)
-    reached |= stops
-    for stream_id, at in stops.items():
-        stop = stream_starts[stream_id + 1]
-        if at < stop and _is_malformed(parser, pieces.data, at, stop):
-            slow.add(stream_id)
-    decoded = _decode(parser, pieces.data, starts, ends)
-    slow.update(stream_of[starts.searchsorted(decoded.starts[decoded.is_malformed])].tolist())
-
-    readers = {stream_id: Reader(parser, pieces, stream_id) for stream_id in sorted(slow)} | carried
-    if readers:
+    if carrier:
         reached.update((stream_id, reader.read()) for stream_id, reader in readers.items())
-        if carrier:
-            carrier.unwrap(pieces, carried)
-        keep = ~np.isin(stream_of, list(slow))
-        starts = _joined(starts[keep], [reader.starts for reader in readers.values()])
-        ends = _joined(ends[keep], [reader.ends for reader in readers.values()])
-        is_other = np.array([bool(each.other_protocol) for each in pieces.connections])
-        keep = ~is_other[(np.searchsorted(stream_starts, starts, "right") - 1) >> 1]
-        decoded = _decode(parser, pieces.data, starts[keep], ends[keep])
-    malformed = [each for reader in readers.values() for each in reader.malformed]
-    return _place(pieces, decoded, reached, malformed)
+        carrier.unwrap(pieces, readers)
+
+    cuts = {parser: cut(parser, pieces, stream_ids) for parser, stream_ids in fast.items()}
+    for parser, each in cuts.items():
+        reached |= each.reached
+        for stream_id, at in each.reached.items():
+            stop = bounds[stream_id + 1]
+            if at < stop and _is_malformed(parser, pieces.data, at, stop):
+                slow.add(stream_id)
+
+    while True:
+        for stream_id in sorted(slow):
+            readers[stream_id] = Reader(parsers[pieces.is_client(stream_id)], pieces, stream_id)
+            reached[stream_id] = readers[stream_id].read()
+        decoded = decode(*_places(pieces, list(cuts.values()), readers))
+        wrong = np.searchsorted(bounds, decoded.starts[decoded.is_malformed], "right") - 1
+        if not (slow := set(wrong.tolist()) - readers.keys()):
+            return _place(pieces, decoded, reached, readers)
+
+
+def _places(pieces: Pieces, cuts: list[Cuts], readers: dict[int, Reader]) -> tuple[Ints, Ints]:
+    """The starts and the ends of all packets. A reader's replace those that were cut."""
+    if len(cuts) == 1 and not readers:
+        return cuts[0].starts, cuts[0].ends
+    is_ours = np.repeat([not each.other_protocol for each in pieces.connections], 2).astype(bool)
+    own = [reader for stream_id, reader in readers.items() if is_ours[stream_id]]
+    is_ours[list(readers)] = False
+    starts = [each.starts[is_ours[each.stream_id]] for each in cuts]
+    ends = [each.ends[is_ours[each.stream_id]] for each in cuts]
+    return _joined(starts, [each.starts for each in own]), _joined(
+        ends, [each.ends for each in own]
+    )
 
 
 def _is_malformed(parser: Parser, data: bytes, at: int, stop: int) -> bool:
@@ -115,11 +146,11 @@ def _is_malformed(parser: Parser, data: bytes, at: int, stop: int) -> bool:
     return False
 
 
-def _joined(places: Ints, more: list[list[int]]) -> Ints:
-    return np.sort(np.append(places, np.fromiter(chain(*more), np.int64)), kind="stable")
+def _joined(places: list[Ints], more: list[list[int]]) -> Ints:
+    return np.sort(np.concatenate([*places, np.fromiter(chain(*more), np.int64)]), kind="stable")
 
 
-def _decode(parser: Parser, data: bytes, starts: Ints, ends: Ints) -> _Decoded:
+def _decode(parser: Parser, data: bytes, starts: Ints, ends: Ints) -> Decoded[Columns]:
     wire, table = parser.wire, packet_table(parser.wire)
     first_bytes = np.frombuffer(data, np.uint8)[starts]
     held = np.full(len(starts), -1)
@@ -155,33 +186,38 @@ def _decode(parser: Parser, data: bytes, starts: Ints, ends: Ints) -> _Decoded:
         is_wrong |= ~is_outer & is_excluded & (columns.types[outer] == index)
     is_malformed = np.zeros(len(starts), bool)
     is_malformed[outer[is_wrong]] = True
-    return _Decoded(columns, starts, ends, outer, held, is_malformed)
+    return Decoded(columns, starts, ends, outer, held, is_malformed)
 
 
 def _place(
-    pieces: Pieces, decoded: _Decoded, reached: dict[int, int], malformed: list[Malformed]
-) -> Packets:
+    pieces: Pieces, decoded: Decoded[ColumnsT], reached: dict[int, int], readers: dict[int, Reader]
+) -> Packets[ColumnsT]:
     """Tie each packet to its frame and stream, and leave each stream ready for the next batch."""
     starts, ends = decoded.starts, decoded.ends
     piece = pieces.edges.searchsorted(ends[decoded.outer]) - 1
     stream_id = pieces.stream_id[piece]
     is_inner = decoded.outer != np.arange(len(starts))
     stream_count = 2 * len(pieces.connections)
-    counts = np.bincount(stream_id, minlength=stream_count).tolist()
-    sizes = np.bincount(stream_id, (ends - starts) * ~is_inner, stream_count).tolist()
+    is_sound = ~decoded.is_malformed
+    counts = np.bincount(stream_id[is_sound], minlength=stream_count).tolist()
+    sizes = np.bincount(stream_id, (ends - starts) * (is_sound & ~is_inner), stream_count).tolist()
     missing = np.cumsum(pieces.gap)
     shift = np.zeros(stream_count, np.int64)  # from a place in the data, with gaps, to the stream
+    searched_from = np.full(stream_count, len(pieces.data))
     for each, at in reached.items():
         stream, connection = pieces.stream(each), pieces.connections[each >> 1]
         first, last = pieces.stream_edges[each : each + 2].tolist()
         origin = pieces.edges.item(first) + missing.item(first) - pieces.gap.item(first)
         shift[each] = stream.leftover_position - origin
+        if stream.sync is not Sync.IN_SYNC:
+            searched_from[each] = readers[each].searched_from if each in readers else 0
         stream.packets += counts[each]
         stream.packet_bytes += int(sizes[each])
         stream.last_data_time = pieces.time.item(last - 1)
         connection.is_recognised |= counts[each] > 0
         _keep_rest(pieces, each, pieces.edges.item(last) if connection.other_protocol else at, last)
     client_side = np.array([each.client_side for each in pieces.connections], np.int64)
+    shift = missing + shift[pieces.stream_id]
     return Packets(
         pieces,
         decoded.columns,
@@ -193,9 +229,12 @@ def _place(
         piece,
         stream_id,
         time=pieces.time[piece],
-        offset=starts + missing[piece] + shift[stream_id],
+        offset=starts + shift[piece],
         from_client=client_side[stream_id >> 1] == stream_id & 1,
-        malformed=malformed,
+        resynced=starts >= searched_from[stream_id],
+        is_malformed=decoded.is_malformed,
+        malformed=[each for _, reader in sorted(readers.items()) for each in reader.malformed],
+        shift=shift,
     )
 
 

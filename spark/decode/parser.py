@@ -68,8 +68,9 @@ class Parser:
         """Whether the unfinished packet at `at` is worth waiting for, going by its first bytes."""
         return max(self.end_of(data, at, stop), stop) - at <= _LONGEST_LIKELY_PACKET
 
-    def is_plausible(self, packet: Any) -> bool:
-        """Whether a peer would send this well-formed packet."""
+    def is_likely(self, packet: Any, data: bytes, is_segment: bool) -> bool:
+        """Whether a search should believe this well-formed packet, which was read from `data`.
+        It `is_segment` if it begins where a segment does, and ends where one does."""
         return True
 
     def is_opening(self, packet: Any, from_client: bool) -> bool:

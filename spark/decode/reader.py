@@ -41,6 +41,9 @@ class Reader:
         self.starts: list[int] = []
         self.ends: list[int] = []
         self.malformed: list[Malformed] = []
+        # From this place on, a search has decided where packets begin.
+        is_in_sync = self._stream.sync in (Sync.IN_SYNC, Sync.UNKNOWN)
+        self.searched_from = len(self._data) if is_in_sync else 0
 
     def read(self) -> int:
         """Gives the place from which bytes are left over."""
@@ -111,7 +114,7 @@ class Reader:
             self._lose_sync(EARLIEST, self._time(at))
 
     def _search(self, search: Resync, at: int, stop: int) -> tuple[int, bool]:
-        stream = self._stream
+        stream, self.searched_from = self._stream, min(self.searched_from, at)
         place, is_found = search.find(at, _MOST_BYTES_SEARCHED - stream.bytes_searched)
         stream.bytes_searched += place - at
         if place > at and stream.holes.ends:

@@ -63,7 +63,8 @@ class Resync:
                 if not self.is_closed:
                     return None
                 return bool(chain) and (is_convincing or len(chain) >= _CONVINCING_PACKETS)
-            if not self._parser.is_plausible(packet):
+            is_segment = self.is_edge(at) and self.is_edge(end)
+            if not self._parser.is_likely(packet, self._data[at:end], is_segment):
                 break
             is_convincing = is_convincing or _has_text(packet)
             chain.append(at)

@@ -31,13 +31,17 @@ class WireFormat:
 
     @property
     def codec(self) -> Any:
-        return _codec(self.source)
+        return _module(self.source).CODEC
+
+    @property
+    def module(self) -> ModuleType:
+        return _module(self.source)
 
 
 @cache
-def _codec(source: str) -> Any:
+def _module(source: str) -> ModuleType:
     module = ModuleType(f"tbus.codec.analysis_{len(sys.modules)}")
     module.__package__ = "tbus.codec"
     sys.modules[module.__name__] = module  # dataclasses look their module up
     exec(compile(source, module.__name__, "exec"), vars(module))
-    return module.CODEC
+    return module

@@ -1,6 +1,5 @@
 """The stages as Spark DataFrames."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
@@ -8,40 +7,14 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from tbus.spec.protocol import Protocol
-
 from ..capture.inputs import Input
 from ..capture.splits import Split, plan_splits
 from ..common.shuffle import Chunk, from_spark
-from ..decode.table import packet_table
-from ..decode.wire import WireFormat
-from . import cluster, stages, survey
+from . import cluster, stages
 from .plan import SMALL_INPUT, Plan
 
 DEFAULT_SPLIT_SIZE = 64 << 20
 _COST_OF_A_SPLIT = 64 << 10  # in bytes that could be read instead
-
-
-def read_packets(
-    spark: SparkSession,
-    inputs: Sequence[Input],
-    protocol: Protocol,
-    ports: Iterable[int] | None,
-    split_size: int,
-) -> DataFrame:
-    """The `packets` table of a protocol of which only the schema is known."""
-    plan = Plan(
-        wire=WireFormat.of(protocol), ports=frozenset(ports or ()) or frozenset([protocol.port])
-    )
-    plan = plan.for_inputs(inputs, cluster.cores(spark))
-    flows = segments(spark, plan, splits_of(spark, inputs, split_size))
-    found = packets(flows, plan, partial(stages.decode, plan), packet_table(plan.wire).schema())
-    stats = survey.survey_heads(inputs)
-    if not stats.has_traffic_on(plan.ports) and found.isEmpty():
-        notes = [f"No {protocol.title} was found on {survey.named_ports(plan.ports)}."]
-        notes += survey.busiest_ports(stats) + survey.file_errors(stats, inputs)
-        warnings.warn(" ".join(notes), stacklevel=3)
-    return found
 
 
 def splits_of(spark: SparkSession, inputs: Sequence[Input], split_size: int) -> list[Split]:

@@ -12,7 +12,7 @@ from ..capture.ports import Detector
 from ..common.arrays import Ints, Mask
 from ..common.shuffle import batches
 from ..common.times import EARLIEST, LATEST
-from ..decode.wire import WireFormat
+from ..tcp.connection import Connection
 
 SMALL_INPUT = 4 << 20
 BUCKET_BYTES = 192 << 20
@@ -21,7 +21,6 @@ MOST_BUCKETS = 256  # unless there are more cores: with more, chunks become too 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    wire: WireFormat
     ports: frozenset[int]  # of the servers whose connections are read
     paths: tuple[str, ...] = ()
     since: int = EARLIEST
@@ -44,6 +43,9 @@ class Plan:
     def covers(self, times: Ints) -> Mask:
         inside: Mask = (times >= self.since) & (times < self.until)
         return inside
+
+    def overlaps(self, connection: Connection) -> bool:
+        return connection.last.time >= self.since and connection.first.time < self.until
 
     def batches(self, segments: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, bool]]:
         """The segments in batches, each with whether it is the last."""

@@ -190,6 +190,10 @@ def drafting(out: str, overwrite: bool) -> Iterator[Draft]:
         check_replaceable(out, overwrite)
         with _writing(out):
             replace_result(filesystem, folder, name)
+        with contextlib.suppress(OSError):
+            for table in TABLES:  # not every protocol has them all
+                if not names_in(filesystem, f"{folder}/{table}"):
+                    filesystem.delete_dir(f"{folder}/{table}")
     finally:
         with contextlib.suppress(OSError):
             if not exists(filesystem, f"{folder}/{JOURNAL}"):  # which needs the draft
@@ -230,7 +234,7 @@ def _is_ours(filesystem: fs.FileSystem, info: fs.FileInfo, entry: str) -> bool:
     if entry == REPORT:
         return b"tbus-analyze" in content
     try:
-        return {"format_version", "frames", "violations"} <= set(json.loads(content))
+        return {"format_version", "frames", "packets"} <= set(json.loads(content))
     except (ValueError, TypeError):
         return False
 

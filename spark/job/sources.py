@@ -10,12 +10,21 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from ..capture.inputs import Input, find_inputs
-from ..capture.locations import InputError, local_path
+from ..capture.locations import InputError, local_path, shown
 from ..capture.pipes import copy_pipes
 from ..capture.reading import refusal
+from ..common.errors import AnalysisError
 from . import cluster
 from .hadoop import with_s3a_settings
-from .result import Draft
+from .result import Draft, is_result_file
+
+
+def find_captures(paths: Sequence[str | Input], out: str) -> list[Input]:
+    inputs = find_inputs(paths, exclude=out)
+    wanted = [each for each in inputs if not is_result_file(each.path, out)]
+    if not wanted:
+        raise AnalysisError(f"there is no capture outside the result in {shown(out)}")
+    return [replace(each, index=index) for index, each in enumerate(wanted)]
 
 
 def check_readable(inputs: Sequence[Input]) -> None:

@@ -38,6 +38,9 @@ class Pieces:
     def stream(self, stream_id: int) -> Stream:
         return self.connections[stream_id >> 1].streams[stream_id & 1]
 
+    def is_client(self, stream_id: int) -> bool:
+        return self.connections[stream_id >> 1].client_side == stream_id & 1
+
     def stamp(self, piece: int) -> FrameRef:
         return FrameRef(self.time.item(piece), self.file.item(piece), self.frame.item(piece))
 

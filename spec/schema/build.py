@@ -65,7 +65,8 @@ def _struct(node: Any, site: Site) -> Struct:
     # Such as a Prefixed around a Struct, whose fields then become those of the message.
     name, inside = site.in_record()
     inside.this.scope.is_context = False
-    return Struct(name, lower_fields([construct.Renamed(bare(node), "value")], inside))
+    fields = lower_fields([construct.Renamed(bare(node), "value")], inside)
+    return Struct(name, fields, value_of="value")
 
 
 def _distinct(blocks: Sequence[Tagged]) -> tuple[Entry, ...]:

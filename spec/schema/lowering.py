@@ -39,6 +39,7 @@ from .model import (
     VarInt,
 )
 from .names import identifier, unused
+from .shown import formula, shown_mapping
 from .site import Site
 from .unwrapping import bare, is_mapping, is_stock, optional, prefixed_array, transformed
 from .values import checked, is_rule, ruled
@@ -100,12 +101,12 @@ def _other(node: Any, site: Site) -> Type | None:
         if value := site.this.shown(node.func):
             return Computed(value)
         site.this.scope.unknown.add(site.path)
-        return Nothing()
+        return Nothing(formula(node.func, site.this))
     if isinstance(node, construct.Default):
         return lower_type(node.subcon, site)
     is_rule_alone = is_rule(node) or isinstance(node, construct.Check) or node is construct.Error
     if is_rule_alone or optional(node) is not None:
-        return _holder(node, "value" / node, site)
+        return replace(_holder(node, "value" / node, site), value_of="value")
     is_copy = isinstance(node, construct.RawCopy)
     return _holder(node, "value" / node.subcon, site) if is_copy else None
 
@@ -124,7 +125,7 @@ def _record(node: Any, site: Site) -> Type | None:
         if stops and isinstance(node, construct.FocusedSeq):
             raise site.error("a StopIf here ends what is around it; end a list with RepeatUntil")
         name, inside = site.in_record(node)
-        return Struct(name, lower_fields(node.subcons, inside))
+        return _as_parsed(Struct(name, lower_fields(node.subcons, inside)), node)
     if isinstance(node, construct.FlagsEnum):
         if not isinstance(number := lower_type(node.subcon, site), Int):
             raise site.error("a FlagsEnum must name the bits of an integer of a fixed width")
@@ -132,7 +133,9 @@ def _record(node: Any, site: Site) -> Type | None:
         return _swapped(flags) if number.little else flags
     if (inner := transformed(node, bytes2bits)) is not None:
         is_struct = isinstance(bare(inner), construct.Struct | construct.Sequence)
-        return _bit_struct(bare(inner).subcons if is_struct else ["value" / inner], node, site)
+        if is_struct:
+            return _as_parsed(_bit_struct(bare(inner).subcons, node, site), bare(inner))
+        return replace(_bit_struct(["value" / inner], node, site), value_of="value")
     if (inner := transformed(node, swapbytes)) is not None:
         return _swapped(lower_type(inner, site))
     if (inner := transformed(node, swapbitsinbytes)) is not None:
@@ -141,6 +144,15 @@ def _record(node: Any, site: Site) -> Type | None:
         if isinstance(bits, Bits) and flags_only:
             return _swapped(replace(bits, fields=bits.fields[::-1]))
     return None
+
+
+def _as_parsed(record: Record, node: Any) -> Record:
+    focus = vars(node).get("parsebuildfrom")  # of a FocusedSeq
+    return replace(
+        record,
+        is_sequence=isinstance(node, construct.Sequence),
+        value_of=focus if isinstance(focus, str) else "",
+    )
 
 
 def _swapped(type_: Type | None) -> Type | None:
@@ -321,6 +333,8 @@ def _filled(field: Field, node: Any, site: Site) -> Field:
                 value: getattr(key, "name", str(key)) for value, key in node.decmapping.items()
             }
             field = replace(field, type=replace(field.type, codes=site.code_table(node, labels)))
+        if is_mapping(node):
+            field = replace(field, mapping=shown_mapping(node.decmapping))
         return ruled(field, node, site)
     if site.in_bits and isinstance(node, construct.Padded):
         return replace(field, type=Int(node.length), hidden=True)

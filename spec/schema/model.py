@@ -4,7 +4,7 @@ Reading always happens inside a *container*: the stream, or the bytes that a `Si
 `Bytes`, `Text`, `Tagged` and a list that runs `ToEnd` take the rest of theirs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -112,8 +112,18 @@ class Text:
 
 
 @dataclass(frozen=True)
+class Formula:
+    """A float that Construct computes: Python, with `{}` in the place of each operand."""
+
+    text: str
+    operands: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
 class Nothing:
-    """No bytes and no value."""
+    """No bytes and no value. Tables show its `formula`, and codecs ignore that."""
+
+    formula: Formula | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -221,6 +231,8 @@ class Field:
     inline: bool = False  # its own fields are members of the class around it
     hidden: bool = False  # padding: read without a look, and written as zeros or as its `padding`
     complaint: Complaint | None = None
+    # Each legal value with what Construct's Mapping, or its Enum of strings, makes of it.
+    mapping: tuple[tuple[Value, Value | float | None], ...] = field(default=(), compare=False)
 
     @property
     def title(self) -> str:
@@ -233,6 +245,10 @@ class Struct:
     # expressions have the paths of the places where they stand.
     name: str
     fields: tuple[Field, ...]
+    # Construct does not give a dict for every record, but a list of the values, or the value of
+    # the one field with this label.
+    is_sequence: bool = False
+    value_of: str = ""
 
 
 @dataclass(frozen=True)
@@ -242,6 +258,8 @@ class Bits:
     name: str
     fields: tuple[Field, ...]
     little: bool = False
+    is_sequence: bool = False  # these two as in a Struct
+    value_of: str = ""
 
 
 @dataclass(frozen=True)

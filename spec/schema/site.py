@@ -142,7 +142,7 @@ class Site:
         if enum not in self.shared.enums:
             taken: set[str] = set()
             codes = tuple(
-                Code(value, unused(snake_case(identifier(label, "code")), taken), label=label)
+                Code(int(value), unused(snake_case(identifier(label, "code")), taken), label=label)
                 for value, label in labels.items()
             )
             name = unused(self.class_name, self.shared.class_names, "")

@@ -27,8 +27,11 @@ ELSEWHERE = {
     (
         "analyze.md",
         "python",
-        "from ",
+        "",
     ): "spark/test_on_spark.py::test_notebook_and_failure_under_submit",
+    ("analyze.md", "text", "tbus-analyze --protocol"): (
+        "spark/test_on_spark.py::test_executors_need_neither_the_schema_file_nor_construct"
+    ),
     ("auth.md", "toml", "version = 2"): (
         "extensions/auth/test_ownership.py::test_the_manuals_rights_keep_the_auditor_out"
     ),

@@ -8,16 +8,15 @@ from types import SimpleNamespace
 from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tbus.spark.capture.inputs import Input, find_inputs
+from tbus.spark.capture.inputs import Input
 from tbus.spark.capture.splits import plan_splits
-from tbus.spark.decode.table import packet_table
-from tbus.spark.decode.wire import WireFormat
-from tbus.spark.job import stages as generic_stages
-from tbus.spark.job.plan import Plan
+from tbus.spark.generic import analysis as generic
+from tbus.spark.generic.stages import follow
+from tbus.spark.job import stages as first_stage
 from tbus.spark.job.result import TABLES
+from tbus.spark.job.sources import find_captures
 from tbus.spark.protocols.tbus import analysis, stages
 from tbus.spec.protocols.tbus.protocol import tbus
 
@@ -42,7 +41,7 @@ def run_stages(
     **changes,
 ):
     """`changes` are fields of the plan: batch_rows, flow_buckets, request_buckets, since, until."""
-    inputs = analysis.find_captures(
+    inputs = find_captures(
         [path if isinstance(path, Input) else str(path) for path in paths], str(out)
     )
     plan = replace(
@@ -54,7 +53,7 @@ def run_stages(
     splits = plan_splits(inputs, split_size, lambda function, items: list(map(function, items)))
 
     def run(plan, draft):
-        exchanges = shuffled(generic_stages.read(plan, splits), partial(stages.follow, plan, draft))
+        exchanges = shuffled(first_stage.read(plan, splits), partial(stages.follow, plan, draft))
         totals = stages.Totals()
         for chunk in shuffled(exchanges, partial(stages.join, plan, draft)):
             totals.add(chunk.content)
@@ -72,10 +71,10 @@ _SORT_KEYS = {
 }
 
 
-def read_tables(out):
+def read_tables(out, names=TABLES):
     """Each table as a sorted list of dicts."""
     tables = {}
-    for name in TABLES:
+    for name in names:
         order = [(key, "ascending") for key in _SORT_KEYS[name]]
         tables[name] = pq.read_table(f"{out}/{name}").sort_by(order).to_pylist()
     return SimpleNamespace(**tables)
@@ -91,13 +90,25 @@ def analyzed(*paths, **options):
         return SimpleNamespace(**vars(read_tables(out)), summary=summary)
 
 
-def packets_of(protocol, path, **changes):
-    """The `packets` table that `read_packets` gives for a protocol other than TBus."""
-    inputs = find_inputs([str(path)])
-    plan = Plan(wire=WireFormat.of(protocol), ports=frozenset([protocol.port]), **changes)
-    plan = pickle.loads(pickle.dumps(plan.for_inputs(inputs, cores=2)))
+def run_as(protocol, paths, out, *, ports=None, **changes):
+    """`run_stages`, for a protocol other than TBus."""
+    inputs = find_captures(list(map(str, paths)), str(out))
+    plan = replace(generic.make_plan(inputs, ports, protocol, cores=2), **changes)
+    plan = pickle.loads(pickle.dumps(plan))
     splits = plan_splits(inputs, 1 << 26, lambda function, items: list(map(function, items)))
-    chunks = generic_stages.read(plan, splits)
-    tables = shuffled(chunks, lambda _, own: generic_stages.decode(plan, own))
-    schema = packet_table(plan.wire).schema()
-    return pa.concat_tables([schema.empty_table(), *(each.cast(schema) for each in tables)])
+
+    def run(draft):
+        notes = shuffled(first_stage.read(plan, splits), partial(follow, plan, draft))
+        return (each.content for each in notes)
+
+    return generic.write_result(plan, inputs, run, str(out), True, ZoneInfo("UTC"))
+
+
+def analyzed_as(protocol, *paths, **options):
+    with (
+        tempfile.TemporaryDirectory() as out,
+        patch.object(generic, "render_report", return_value=""),
+    ):
+        summary = run_as(protocol, paths, out, **options)
+        tables = read_tables(out, ("connections", "packets"))
+        return SimpleNamespace(**vars(tables), summary=summary)

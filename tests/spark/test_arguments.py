@@ -49,6 +49,7 @@ def test_sizes():
         (["x.pcap", "--split-size", "0"], "is not a size"),
         (["x.pcap", "--conf", "fast"], "is not KEY=VALUE"),
         (["x.pcap", "--out", "x.pcap"], "is a file"),
+        (["x.pcap", "--protocol", "mqtt", "--fail-on-violation"], "is only for TBus"),
         (["x.pcap"], "Spark needs Java 17"),
     ],
 )

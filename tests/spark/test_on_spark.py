@@ -6,7 +6,6 @@ import os
 import pty
 import re
 import signal
-import struct
 import subprocess
 import threading
 import time
@@ -17,7 +16,8 @@ import pytest
 from tbus.conformance.transport.spawn import free_port
 from tests.conformance.running import BIN
 from tests.shared_files import CHECKOUT
-from tests.spark.pipeline import analyzed, read_tables, run_stages
+from tests.spark.generic.example import SCHEMA, data, from_file, hello
+from tests.spark.pipeline import analyzed, read_tables, run_as, run_stages
 from tests.spark.standalone import bare_python, home_of, standalone
 from tests.spark.streams.scene import Scene
 
@@ -145,8 +145,29 @@ def test_two_workers_run_the_code_that_is_shipped_to_them(night, tmp_path):
     assert ["Finished task" in log for log in logs] == [True, True]
 
 
+@pytest.mark.slow
+def test_executors_need_neither_the_schema_file_nor_construct(tmp_path):
+    python, scene = bare_python(tmp_path / "python"), Scene(tmp_path)
+    scene.open(broker_port=7000).client.send(hello(), hello(b"\xff"), data(20, 25))
+    # It is gone by the time that Spark starts.
+    from_file(tmp_path, f"{SCHEMA}import os\nif os.environ.get('ONCE'): os.remove(__file__)\n")
+    done = run(
+        *("tbus-analyze", "--protocol", "sensor.py", scene.save(), "--out", "result"),
+        *("--conf", f"spark.pyspark.python={python}"),
+        cwd=tmp_path,
+        env=ENV | {"ONCE": "1"},
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.startswith("1 malformed packet.") and "bad UTF-8 (body.name" in done.stdout
+    rows = read_tables(tmp_path / "result", ["packets"]).packets
+    assert [row["fields"]["body"]["values"] for row in rows] == [None, [20, 25]]
+    assert not (tmp_path / "sensor.py").exists()
+
+
 AFTER_THE_NOTEBOOK = """
 assert spark.read.parquet("result/packets").dtypes == packets.dtypes
+assert spark.read.parquet("readings/packets").collect() == readings.collect()
+assert spark.read.parquet("readings/packets").dtypes == readings.dtypes
 packets.toArrow().to_pandas().to_parquet("read.parquet")
 
 import runpy, sys
@@ -165,20 +186,21 @@ def test_notebook_and_failure_under_submit(night, tmp_path):
 
     before = result()
     page = (CHECKOUT / "site/docs/manual/analyze.md").read_text()
-    notebook, other_protocol = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    schema, notebook, other_protocol = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     page = (CHECKOUT / "site/docs/reference/tables.md").read_text()
-    [query] = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
+    queries = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
     scene = Scene(tmp_path)
-    scene.open(broker_port=7000).client.send(b"SN" + struct.pack(">IH2i", 77, 2, 20, 25))
-    scene.save("sensor.pcap")
-    job = f"{notebook}{other_protocol}assert spark.sql({query!r}).count()\n{AFTER_THE_NOTEBOOK}"
+    scene.open(broker_port=7000).client.send(hello(), data(20, 25))
+    run_as(from_file(tmp_path, schema), [scene.save("sensor.pcap")], tmp_path / "readings")
+    asked = "".join(f"assert spark.sql({query!r}).count()\n" for query in queries)
+    job = f"{notebook}{other_protocol}{asked}{AFTER_THE_NOTEBOOK}"
     (tmp_path / "job.py").write_text(job)
     script = run("tbus-analyze", "--script", cwd=tmp_path).stdout.strip()
     arguments = "notes.pcap", "--out", "result", "--overwrite"
     done = run("spark-submit", "job.py", script, *arguments, cwd=tmp_path)
 
     assert "results-db" in done.stdout, done.stdout + done.stderr
-    assert re.search(r"\| +77\| +22.5\|", done.stdout)
+    assert re.search(r"\| +22.5\|", done.stdout)
     total = json.loads((tmp_path / "result/summary.json").read_text())["packets"]
     assert pq.read_metadata(tmp_path / "read.parquet").num_rows == total
     assert done.returncode == 2 and "tbus-analyze: no readable capture" in done.stdout + done.stderr

@@ -25,9 +25,10 @@ print(read_packets(spark, "web.pcap").count())
 sensor = read_packets(spark, "bus.pcap", protocol=SENSOR)
 sensor.write.parquet("sensor")
 rows = spark.read.parquet("sensor").orderBy("offset")
-print([tuple(row) for row in rows.select("type", "body.id", "readings_body.values").collect()])
+rows = rows.select("type", "fields.body.id._text", "fields.body.values")
+print([tuple(row) for row in rows.collect()])
 print(" ".join(sensor.columns))
-print(read_packets(spark, "bus.pcap", protocol=PROTOCOLS["numbers"]).first().u64)
+print(read_packets(spark, "bus.pcap", protocol=PROTOCOLS["numbers"]).first().fields.u64)
 print(read_packets(spark, "web.pcap", protocol=SENSOR).count())
 """
 
@@ -49,8 +50,7 @@ def test_brokers_are_found_and_an_empty_table_is_explained(tmp_path):
         "['framed', 'plain']",
         "0",
         str([("HELLO", "žlab", None), *readings, ("BYE", None, None)]),
-        "connection time time_ns from_client type body readings_body bye_body"
-        " size offset file frame",
+        "connection time time_ns from_client size offset file frame resynced type variant fields",
         str(2**64 - 1),
         "0",
     ], done.stderr

@@ -1,6 +1,5 @@
 """The driver's side: plan the work, run it as one Spark job, and write its summary."""
 
-import json
 import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -12,18 +11,16 @@ from zoneinfo import ZoneInfo
 
 from pyspark.sql import DataFrame, SparkSession
 
-from tbus.spark.capture.inputs import Input, find_inputs
-from tbus.spark.capture.locations import shown
+from tbus.spark.capture.inputs import Input
 from tbus.spark.capture.reading import survey_split
 from tbus.spark.capture.stats import CaptureStats
-from tbus.spark.common.errors import AnalysisError
-from tbus.spark.common.tables import FILES
 from tbus.spark.common.times import EARLIEST, LATEST
 from tbus.spark.decode.table import packet_table
 from tbus.spark.decode.wire import WireFormat
 from tbus.spark.job import cluster, dataframes, sources, survey
+from tbus.spark.job.completing import complete_tables, write_summary
 from tbus.spark.job.plan import MOST_BUCKETS, tasks_per_core
-from tbus.spark.job.result import REPORT, SUMMARY, Draft, Part, drafting, is_result_file
+from tbus.spark.job.result import Draft, drafting
 from tbus.spec import RULES, Dialect
 from tbus.spec.protocols.retcp.protocol import retcp
 from tbus.spec.protocols.tbus import extensions as spec_extensions
@@ -79,7 +76,7 @@ def analyze(
     zone: ZoneInfo | None = None,
 ) -> dict[str, Any]:
     """Write the result folder, and give its summary. Times are in nanoseconds."""
-    inputs = find_captures(paths, out)
+    inputs = sources.find_captures(paths, out)
     plan = make_plan(inputs, ports, tbus(dialect), cluster.cores(spark), since, until, extensions)
 
     def run(plan: Plan, draft: Draft) -> stages.Totals:
@@ -117,14 +114,6 @@ def write_result(
                 plan = better
                 raise _WrongPlan
             return conclude(plan, inputs, totals, draft, zone)
-
-
-def find_captures(paths: Sequence[str | Input], out: str) -> list[Input]:
-    inputs = find_inputs(paths, exclude=out)
-    wanted = [each for each in inputs if not is_result_file(each.path, out)]
-    if not wanted:
-        raise AnalysisError(f"there is no capture outside the result in {shown(out)}")
-    return [replace(each, index=index) for index, each in enumerate(wanted)]
 
 
 def make_plan(
@@ -184,23 +173,9 @@ def _plan_for(protocol: TBus, vendors: tuple[spec_extensions.Extension, ...]) ->
 def conclude(
     plan: Plan, inputs: Sequence[Input], totals: stages.Totals, draft: Draft, zone: ZoneInfo
 ) -> dict[str, Any]:
-    files = totals.stats.files_table(inputs)
-    if not totals.stats.is_readable:
-        first = files.slice(0, 1).to_pylist()[0]
-        others = f", and {len(files) - 1} more like it" if len(files) > 1 else ""
-        raise AnalysisError(
-            f"no readable capture ({first['path']}: {first['error'].rstrip('.')}{others})"
-        )
-    part = Part(draft, "files", 0)
-    part.write(files)
-    part.close(FILES)
     schemas = {"connections": CONNECTIONS, "requests": REQUESTS, "violations": VIOLATIONS}
-    for table, schema in (schemas | {"packets": plan.packets_schema}).items():
-        if draft.parts(table) != totals.parts[table]:
-            out = shown(draft.out)
-            raise AnalysisError(f"the executors and the driver do not see the same {out}")
-        if not totals.parts[table]:
-            Part(draft, table, 0).close(schema)
+    schemas["packets"] = plan.packets_schema
+    files = complete_tables(draft, inputs, totals.stats, schemas, totals.parts)
     ports = plan.ports if plan.are_ports_given else totals.broker_ports or plan.ports
     summary = summarize(
         totals.tally,
@@ -212,6 +187,5 @@ def conclude(
         since=None if plan.since == EARLIEST else plan.since,
         until=None if plan.until == LATEST else plan.until,
     )
-    draft.write_text(REPORT, render_report(summary))
-    draft.write_text(SUMMARY, json.dumps(summary, indent=1, allow_nan=False) + "\n")
+    write_summary(draft, summary, render_report(summary))
     return summary

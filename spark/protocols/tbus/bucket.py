@@ -77,18 +77,14 @@ class _Bucket:
                 continue
             session = self._sessions.pop(connection.serial)
             session.close()
-            if connection.last.time < plan.since or connection.first.time >= plan.until:
+            if not plan.overlaps(connection):
                 continue
-            size = connection.client.position + connection.server.position
             if connection.is_recognised:
                 found = self._violations(session)
                 violations += found
                 connections.append(connection_row(plan, session, len(found)))
-            elif size or connection.client.has_start:
-                protocol = connection.other_protocol or (
-                    other_protocols.OTHER if size else other_protocols.EMPTY
-                )
-                others.append((protocol, size))
+            elif other := other_protocols.counted_as(connection):
+                others.append(other)
         return BatchRows(
             packet_rows(plan, packets),
             pa.Table.from_pylist(connections, CONNECTIONS),

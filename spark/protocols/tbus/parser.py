@@ -28,6 +28,9 @@ class TBusParser(Parser):
     def is_malformed_opening(self, error: MalformedPacket) -> bool:
         return error.packet == HANDSHAKE.packet
 
+    def is_likely(self, packet: Any, data: bytes, is_segment: bool) -> bool:
+        return self.is_plausible(packet)
+
     def is_plausible(self, packet: Any) -> bool:
         """Zeros read as an empty topic, which nobody sends."""
         return getattr(packet, "topic", None) != ""

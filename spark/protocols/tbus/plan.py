@@ -19,8 +19,7 @@ Span = tuple[int, int]  # the first and the last time
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(plan.Plan):
-    """Its `wire` has what every extension adds."""
-
+    wire: WireFormat  # with what every extension adds
     retcp: WireFormat
     hidden_columns: frozenset[str]  # those of extensions, which may hold secrets
     added_codes: Mapping[str, Mapping[int, str]]  # by table and value, the extension that adds it

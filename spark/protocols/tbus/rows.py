@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from tbus.spark.common.arrays import coded
 from tbus.spark.decode import rows
+from tbus.spark.decode.columns import Columns
 from tbus.spark.decode.framing import Packets
 
 from .plan import Plan
@@ -17,7 +18,7 @@ from .rules.session import Session
 _TOKEN = r"eyJ[\w-]{8,}(\.[\w-]*){0,2}"  # a JWT, or its start
 
 
-def packet_rows(plan: Plan, packets: Packets) -> pa.Table:
+def packet_rows(plan: Plan, packets: Packets[Columns]) -> pa.Table:
     table = rows.packet_rows(plan.wire, packets, plan.paths, plan.hidden_columns)
     indices, reasons = packets.columns.text("reason_string")
     if len(reasons):  # a broker may quote the token that it refuses
@@ -31,36 +32,13 @@ def packet_rows(plan: Plan, packets: Packets) -> pa.Table:
 
 def connection_row(plan: Plan, session: Session, violations: int) -> dict[str, Any]:
     connection = session.connection
-    client, broker = connection.client, connection.server
-    client_address, broker_address = connection.addresses()
-    gap_bytes = client.gap_bytes + broker.gap_bytes
-    captured = client.position + broker.position - gap_bytes
     extensions = session.extensions.used | ({RESILIENT} if connection.is_carried else set())
     return {
-        "connection": connection.name,
+        **rows.connection_columns(connection, plan.paths, "broker"),
         "client_id": session.client_id,
         "neighbour": session.is_neighbour,
-        "client_address": client_address.host,
-        "client_port": client_address.port,
-        "broker_address": broker_address.host,
-        "broker_port": broker_address.port,
-        "first_time": connection.first.time // 1000,
-        "last_time": connection.last.time // 1000,
-        "start_captured": client.has_start,
-        "client_bytes": client.position,
-        "broker_bytes": broker.position,
-        "client_packets": client.packets,
-        "broker_packets": broker.packets,
-        "gaps": connection.gaps,
-        "gap_bytes": gap_bytes,
-        "unread_bytes": captured - client.packet_bytes - broker.packet_bytes,
-        "retransmissions": connection.retransmissions,
-        "out_of_order": connection.out_of_order,
-        "zero_windows": connection.zero_windows,
         "violations": violations,
         **_ending(session),
-        "file": plan.paths[connection.first.file],
-        "frame": connection.first.frame,
         "transport": "retcp" if connection.is_carried else "tcp",
         "extensions": ",".join(sorted(extensions)) or None,
         "retcp_resent": connection.resent_frames if connection.is_carried else None,
@@ -90,14 +68,12 @@ def violation_row(plan: Plan, session: Session, finding: Finding) -> dict[str, A
 
 
 def _ending(session: Session) -> dict[str, Any]:
-    connection = session.connection
-    if session.closing_packet:
-        packet, by_client, _ = session.closing_packet
-        ending = "refused" if packet.NAME == "CONNACK" else "disconnect"
-        found = {"ending": ending, "end_reason": packet.reason}
-    elif connection.closed_by is not None:
-        by_client = connection.closed_by == connection.client_side
-        found = {"ending": "reset" if connection.was_reset else "fin"}
-    else:
-        return {"ending": "open"}
-    return found | {"ended_by": "client" if by_client else "broker"}
+    """If a packet ended the connection before TCP did."""
+    if not session.closing_packet:
+        return {}
+    packet, by_client, _ = session.closing_packet
+    return {
+        "ending": "refused" if packet.NAME == "CONNACK" else "disconnect",
+        "ended_by": "client" if by_client else "broker",
+        "end_reason": packet.reason,
+    }

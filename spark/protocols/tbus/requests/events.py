@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tbus.spark.common.arrays import Ints, Mask
 from tbus.spark.common.keys import combined, text_keys
+from tbus.spark.decode.columns import Columns
 from tbus.spark.decode.framing import Packets
 from tbus.spark.decode.wire import WireFormat
 from tbus.spec.protocols.tbus import codes
@@ -81,7 +82,7 @@ class Requesters:
         return destination
 
 
-def events_of(plan: Plan, packets: Packets, sessions: list[Session]) -> Events:
+def events_of(plan: Plan, packets: Packets[Columns], sessions: list[Session]) -> Events:
     columns, pieces, requesters = packets.columns, packets.pieces, Requesters(plan.wire)
     is_request, is_response = columns.number("request") == 1, columns.number("response") == 1
     # Who gets a request without ResponseDestination only listens, and is no responder (SUB-11).

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from tbus.spark.common.arrays import Ints, Mask, run_edges
 from tbus.spark.common.times import EARLIEST
+from tbus.spark.decode.columns import Columns
 from tbus.spark.decode.framing import Packets
 from tbus.spark.decode.table import packet_table
 from tbus.spark.decode.wire import WireFormat
@@ -25,7 +26,7 @@ from .findings import Evidence
 from .session import CONTROL_PACKETS, Session, shown
 
 
-def check_rules(plan: Plan, packets: Packets, sessions: list[Session]) -> None:
+def check_rules(plan: Plan, packets: Packets[Columns], sessions: list[Session]) -> None:
     """`sessions` go with the slots of the batch."""
     stream_rows = packets.stream_id.searchsorted(np.arange(2 * len(sessions) + 1))
     _follow_control(plan, packets, sessions, stream_rows)
@@ -46,7 +47,7 @@ def check_rules(plan: Plan, packets: Packets, sessions: list[Session]) -> None:
 
 
 def _follow_control(
-    plan: Plan, packets: Packets, sessions: list[Session], stream_rows: Ints
+    plan: Plan, packets: Packets[Columns], sessions: list[Session], stream_rows: Ints
 ) -> None:
     pieces, codec = packets.pieces, plan.wire.codec
     is_chosen = packets.columns.is_a(*CONTROL_PACKETS) | _may_show_extensions(packets, sessions)
@@ -72,7 +73,7 @@ def _follow_control(
             session.on_malformed(found.error, from_client, stamp, found.is_first)
 
 
-def _may_show_extensions(packets: Packets, sessions: list[Session]) -> Mask:
+def _may_show_extensions(packets: Packets[Columns], sessions: list[Session]) -> Mask:
     """The greeting of `errors`, requests for the capabilities, and what may be their responses."""
     columns = packets.columns
     indices, topics = columns.text("topic")
@@ -92,7 +93,9 @@ def _may_show_extensions(packets: Packets, sessions: list[Session]) -> Mask:
     return is_chosen
 
 
-def _check_codes(plan: Plan, packets: Packets, sessions: list[Session], from_broker: Mask) -> None:
+def _check_codes(
+    plan: Plan, packets: Packets[Columns], sessions: list[Session], from_broker: Mask
+) -> None:
     columns = packets.columns
     for name, column, title, table in _coded_fields(plan.wire):
         if not columns.has(column):
@@ -124,7 +127,7 @@ def _coded_fields(wire: WireFormat) -> list[tuple[str, str, str, CodeTable]]:
 
 
 def _check_failures(
-    plan: Plan, packets: Packets, sessions: list[Session], is_neighbour: Mask
+    plan: Plan, packets: Packets[Columns], sessions: list[Session], is_neighbour: Mask
 ) -> None:
     """What `errors` adds to REQACK is only for those who have asked for it (ERR-3, ERR-10)."""
     columns = packets.columns
@@ -153,7 +156,9 @@ def _check_failures(
         _report(packets, sessions, row, rule, f"REQACK with {what}, though {why}", *evidence)
 
 
-def _check_destinations(packets: Packets, sessions: list[Session], is_delivery: Mask) -> None:
+def _check_destinations(
+    packets: Packets[Columns], sessions: list[Session], is_delivery: Mask
+) -> None:
     columns = packets.columns
     indices, topics = columns.text("topic")
     is_unaddressed = (columns.number("request") == 1) & (
@@ -172,7 +177,9 @@ def _check_destinations(packets: Packets, sessions: list[Session], is_delivery: 
             _report(packets, sessions, row, "REQ-1", detail, subscribed)
 
 
-def _check_deliveries(packets: Packets, sessions: list[Session], is_delivery: Mask) -> None:
+def _check_deliveries(
+    packets: Packets[Columns], sessions: list[Session], is_delivery: Mask
+) -> None:
     columns = packets.columns
     indices, values = columns.text("topic")
     rows = np.flatnonzero(is_delivery & (indices >= 0))
@@ -217,7 +224,12 @@ def _check_deliveries(packets: Packets, sessions: list[Session], is_delivery: Ma
 
 
 def _report(
-    packets: Packets, sessions: list[Session], row: int, rule: str, detail: str, *more: Evidence
+    packets: Packets[Columns],
+    sessions: list[Session],
+    row: int,
+    rule: str,
+    detail: str,
+    *more: Evidence,
 ) -> None:
     stream_id, stamp = packets.stream_id.item(row), packets.pieces.stamp(packets.piece.item(row))
     is_real = Evidence(packets.pieces.stream(stream_id), stamp.time, stamp.time)

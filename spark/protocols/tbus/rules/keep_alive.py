@@ -3,6 +3,7 @@
 import numpy as np
 
 from tbus.spark.common.times import EARLIEST, SECOND
+from tbus.spark.decode.columns import Columns
 from tbus.spark.decode.framing import Packets
 from tbus.spark.tcp.connection import FrameRef
 from tbus.spec.protocols.tbus import codes
@@ -15,7 +16,7 @@ _IN_FLIGHT = SECOND // 4  # by which the capture's view of a packet may differ f
 
 
 def check_batch(
-    session: Session, packets: Packets, stream_id: int, first_row: int, stop: int
+    session: Session, packets: Packets[Columns], stream_id: int, first_row: int, stop: int
 ) -> None:
     """`stream_id` is the client's, and its packets are the rows from `first_row` up to `stop`."""
     if not session.connect or session.is_neighbour or not session.connect.keep_alive:

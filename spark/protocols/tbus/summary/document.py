@@ -1,21 +1,19 @@
 """The content of summary.json. Scripts rely on its keys: add more, and never change one."""
 
 from collections.abc import Sequence
-from math import isnan
 from zoneinfo import ZoneInfo
 
-import numpy as np
 import pyarrow as pa
 
 from tbus.common.version import VERSION
 from tbus.spark.common.tables import FORMAT_VERSION
-from tbus.spark.report.cells import MILLISECOND, Cells
-from tbus.spark.report.clock import iso
-from tbus.spark.report.columns import integers
+from tbus.spark.report.capture import TROUBLES, file_facts
+from tbus.spark.report.cells import Cells
+from tbus.spark.report.clock import iso, with_iso_times
 from tbus.spark.report.histograms import timed
-from tbus.spark.report.leaders import Row
-from tbus.spark.report.names import LONGEST_SENTENCE, Spelling, shortened
+from tbus.spark.report.names import Spelling
 from tbus.spark.report.rows import Rows
+from tbus.spark.report.traffic import over_time
 from tbus.spark.report.wording import Json
 from tbus.spec.protocols.tbus.extensions import all_rules
 
@@ -24,10 +22,10 @@ from . import sentences
 from .findings import Finding, find
 from .headline import headline
 from .latency import latency, outcomes
-from .tally import SEGMENT_PAYLOAD, TROUBLES, Tally
+from .tally import SEGMENT_PAYLOAD, Tally
 
 _SEGMENT_HEADERS = 40  # IPv4 and TCP, without options
-_RANKED, _FINDINGS, _NAMED, _FILES, _OFFENDERS = 15, 30, 10, 100, 200
+_RANKED, _FINDINGS, _NAMED, _OFFENDERS = 15, 30, 10, 200
 
 
 def summarize(
@@ -44,20 +42,17 @@ def summarize(
     """`busiest_ports` holds each TCP port with its count of segments; times are nanoseconds."""
     traffic, requests = tally.traffic.rows, tally.requests
     by_outcome = outcomes(requests.overall.rows.by_name().get("latency"))
-    links = [_row(row, zone) for row in tally.lossy_links.rows]
+    links = [with_iso_times(row, zone) for row in tally.lossy_links.rows]
     found = find(requests)
     explained = [each for each in found if each.cause]
     unexplained = [each for each in found if not each.cause]
     evidence = (requests.service, requests.lossy, requests.unsplit)
-    errors, steps = _file_errors(files), _clock_steps(files, zone)
-    doubled = [row for row in _by_path(files, "doubled_frames") if row["doubled_frames"]]
     has_tbus = bool(len(traffic) or len(tally.endings.rows))
     busiest = [] if has_tbus else sorted(busiest_ports, key=lambda each: (-each[1], each[0]))
     summary: Json = {
         "format_version": FORMAT_VERSION,
         "tool_version": VERSION,
-        "files": files.num_rows,
-        "frames": int(integers(files, "frames").sum()) if files.num_rows else 0,
+        **file_facts(files, zone),
         "connections": tally.endings.rows.sum(),
         "packets": traffic.sum(),
         "requests": sum(by_outcome.values()),
@@ -76,8 +71,8 @@ def summarize(
         "outcomes": by_outcome,
         "failures": _failures(tally),
         "latency": latency(requests, zone),
-        "slowest_requests": [_row(row, zone) for row in requests.slowest.rows],
-        "traffic": _traffic(tally.traffic, zone),
+        "slowest_requests": [with_iso_times(row, zone) for row in requests.slowest.rows],
+        "traffic": over_time(tally.traffic, zone, "broker"),
         "packet_types": _packet_types(tally.types.rows),
         "topics": _topics(tally.topics),
         "clients": _clients(tally.clients),
@@ -89,8 +84,6 @@ def summarize(
             **{name: tally.totals[name] for name in TROUBLES},
             "worst": links[:_RANKED],
         },
-        "files_with_errors": len(errors),
-        "file_errors": errors[:_FILES],
         "not_tbus": [
             {"kind": kind, "connections": count, "bytes": tally.foreign_bytes[kind]}
             for kind, count in sorted(tally.foreign_connections.items())
@@ -104,25 +97,11 @@ def summarize(
             "connections": tally.totals["retcp"],
             "resent_frames": tally.totals["retcp_resent"],
         },
-        "doubled_frames": sum(row["doubled_frames"] for row in doubled),
-        "files_with_doubled_frames": len(doubled),
-        "doubled_frames_by_file": doubled[:_FILES],
-        "clock_step_count": len(steps),
-        "clock_steps": steps[:_FILES],
     }
     name = Spelling(summary)
     for each in summary["findings"] + summary["unexplained"]:
         each |= {"title": sentences.title(each, name), "text": sentences.sentence(each, name)}
     return summary | {"headline": headline(summary)}
-
-
-def _row(row: Row, zone: ZoneInfo) -> Json:
-    shown = {}
-    for key, value in row.items():
-        if key.removesuffix("_ns").endswith("time"):
-            key, value = key.removesuffix("_ns"), iso(value, zone)
-        shown[key] = None if isinstance(value, float) and isnan(value) else value
-    return shown
 
 
 def _finding(finding: Finding, links: list[Json], zone: ZoneInfo) -> Json:
@@ -143,20 +122,6 @@ def _finding(finding: Finding, links: list[Json], zone: ZoneInfo) -> Json:
         "clients": finding.clients[:_NAMED],
         "connections": [link["connection"] for link in own[:_NAMED] if finding.cause == "network"],
     }
-
-
-def _traffic(cells: Cells, zone: ZoneInfo) -> Json | None:
-    if not len(rows := cells.rows):
-        return None
-    start = int(rows.times.min())
-    bins = (rows.times - start) // cells.width
-    traffic: Json = {"start": iso(start, zone), "bin_ms": cells.width // MILLISECOND}
-    for side, bucket in (("from_clients", 1), ("from_broker", 0)):
-        traffic[side] = {
-            key: np.bincount(bins, rows[column] * (rows.buckets == bucket)).astype(int).tolist()
-            for key, column in (("packets", "count"), ("bytes", "bytes"))
-        }
-    return traffic
 
 
 def _in_bucket(cells: Rows, bucket: int) -> Rows:
@@ -242,7 +207,7 @@ def _violations(tally: Tally, zone: ZoneInfo) -> list[Json]:
     entries: list[Json] = []
     for name, count in tally.violations.items():
         rule, offenders = all_rules().get(name), tally.offenders[name]
-        worst = [_row(row, zone) for row in offenders.rows[:_OFFENDERS]]
+        worst = [with_iso_times(row, zone) for row in offenders.rows[:_OFFENDERS]]
         for each in worst:  # past that many, a connection's violations are not recorded
             each["count_is_minimum"] = offenders.is_pruned or each["count"] >= MOST_PER_RULE
         entries.append(
@@ -253,28 +218,10 @@ def _violations(tally: Tally, zone: ZoneInfo) -> list[Json]:
                 "text": rule and rule.text,
                 "count": count,
                 "count_is_minimum": worst[0]["count"] >= MOST_PER_RULE,
-                "examples": [_row(row, zone) for row in tally.examples[name].rows],
+                "examples": [with_iso_times(row, zone) for row in tally.examples[name].rows],
                 "offender_count": offenders.count,
                 "offender_count_approximate": not offenders.is_count_exact,
                 "offenders": worst,
             }
         )
     return sorted(entries, key=lambda each: (each["level"] != "MUST", -each["count"], each["rule"]))
-
-
-def _by_path(files: pa.Table, column: str) -> list[Json]:
-    return sorted(files.select(["path", "frames", column]).to_pylist(), key=lambda row: row["path"])
-
-
-def _file_errors(files: pa.Table) -> list[Json]:
-    rows = (row for row in _by_path(files, "error") if row["error"])
-    return [row | {"error": shortened(row["error"], LONGEST_SENTENCE)} for row in rows]
-
-
-def _clock_steps(files: pa.Table, zone: ZoneInfo) -> list[Json]:
-    return [
-        {"path": row["path"], **step}
-        | {"time": step["time"].astimezone(zone).isoformat(timespec="microseconds")}
-        for row in _by_path(files, "clock_steps")
-        for step in row["clock_steps"] or ()
-    ]

@@ -4,17 +4,17 @@ import re
 from collections.abc import Callable
 from zoneinfo import ZoneInfo
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 from markupsafe import Markup, escape
 
-from tbus.common.text import printable
 from tbus.spark.report import charts, sparklines, wording
 from tbus.spark.report.charts import Chart, Series, TimeAxis
 from tbus.spark.report.names import Spelling
+from tbus.spark.report.page import environment, isolated, traffic_charts
 from tbus.spark.report.wording import Json, Name
 
 from . import sentences
-from .capture_notes import capture_notes, clock_step
+from .capture_notes import capture_notes
 
 _CODE_SPAN = re.compile(r"`([^`]+)`")  # the only Markdown in rules
 
@@ -25,29 +25,9 @@ def render_report(summary: Json) -> str:
     return page.render(
         summary,
         capture_notes=list(capture_notes(summary)),
-        traffic_charts=_traffic_charts(summary["traffic"], zone),
+        traffic_charts=traffic_charts(summary, "broker"),
         latency_charts=_latency_charts(summary["latency"]["over_time"], summary["findings"], zone),
     )
-
-
-def _traffic_charts(traffic: Json | None, zone: ZoneInfo) -> list[Chart]:
-    if traffic is None:
-        return []
-    axis = TimeAxis(traffic, len(traffic["from_clients"]["packets"]), zone)
-    every = wording.duration(traffic["bin_ms"])
-    sides = (
-        ("from clients", "first", "from_clients"),
-        ("from the broker", "second", "from_broker"),
-    )
-    return [
-        charts.stacked(
-            f"{key.capitalize()} per {every}",
-            axis,
-            [Series(label, tone, traffic[side][key]) for label, tone, side in sides],
-            show,
-        )
-        for key, show in (("packets", wording.compact), ("bytes", wording.size))
-    ]
 
 
 def _latency_charts(over_time: Json | None, findings: list[Json], zone: ZoneInfo) -> list[Chart]:
@@ -93,54 +73,23 @@ def _sparklines(entries: list[Json]) -> list[tuple[Json, list[str]]]:
 
 
 def _environment(spelled: Name) -> Environment:
-    def name(text: str | None) -> str:
-        return wording.NOTHING if text is None else _isolated(spelled(text))
-
     def with_names(finding: Json, words: Callable[[Json, Name], str]) -> Markup:
         # No name holds a control character once it is spelled.
         parts = words(finding, lambda text: f"\0{spelled(text)}\0").split("\0")
-        return Markup().join(_isolated(part) if at % 2 else part for at, part in enumerate(parts))
+        return Markup().join(isolated(part) if at % 2 else part for at, part in enumerate(parts))
 
-    environment = Environment(
-        loader=ChoiceLoader([PackageLoader(__package__), PackageLoader("tbus.spark.report")]),
-        autoescape=True,
-        finalize=_printable,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        clock_step=clock_step,
-        counted=wording.counted,
-        duration=wording.duration,
-        moment=wording.moment,
-        name=name,
+    extended = environment(__package__, spelled)
+    extended.filters.update(
         markdown=_markdown,
         finding_title=lambda finding: with_names(finding, sentences.title),
         finding_text=lambda finding: with_names(finding, sentences.sentence),
         offenders=sentences.offenders,
         times=sentences.times,
-        number="{:,}".format,
         path=Markup,  # of an SVG shape: only digits and commands
-        period=wording.period,
-        share=wording.share,
-        size=wording.size,
         sparklines=_sparklines,
     )
-    return environment
-
-
-def _isolated(name: str) -> Markup:
-    """A right-to-left name must not take the arrows and numbers around it along."""
-    return Markup('<bdi dir="ltr">{}</bdi>').format(name)
+    return extended
 
 
 def _markdown(text: str) -> Markup:
     return Markup(_CODE_SPAN.sub(r"<code>\1</code>", str(escape(" ".join(text.split())))))
-
-
-def _printable(value: object) -> object:
-    """Every value goes through here, and is then escaped."""
-    if isinstance(value, str) and not isinstance(value, Markup):
-        return printable(value)
-    return wording.NOTHING if value is None else value

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from tbus.spark.report.capture import TROUBLES
 from tbus.spark.report.cells import Cells
 from tbus.spark.report.columns import Names, flags, integers, parties
 from tbus.spark.report.leaders import Leaders
@@ -14,7 +15,6 @@ from .offenders import Offenders
 from .request_tally import RequestTally
 
 SEGMENT_PAYLOAD = 1460  # of a full TCP segment on Ethernet
-TROUBLES = ("retransmissions", "out_of_order", "gaps", "gap_bytes", "zero_windows")
 _LINK = ("connection", "client_id", *TROUBLES, "first_time", "last_time", "file", "frame")
 _EXAMPLES, _LOSSY_LINKS = 5, 50
 

@@ -7,52 +7,44 @@ places with it, and terminals differ on the characters that prevent that.
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from rich.console import Console
-from rich.text import Text
-
 from tbus.common.text import printable
+from tbus.spark.report import terminal
 from tbus.spark.report.names import Spelling
-from tbus.spark.report.wording import Json, Name, counted, duration, period, size
+from tbus.spark.report.wording import Json, Name, counted, duration, period
 
 from .capture_notes import capture_notes
 from .sentences import offenders, times
 
-_FINDINGS, _RULES, _OFFENDERS, _FILES, _PORTS, _TOPICS = 4, 6, 3, 3, 5, 3
+_FINDINGS, _RULES, _OFFENDERS, _PORTS, _TOPICS = 4, 6, 3, 5, 3
 _TOTALS = ("file", "frame", "connection", "packet", "request", "violation")
-_STYLES = {"error": "bold red", "warning": "bold yellow", "ok": "bold green"}
 
 
 def print_summary(summary: Json, out: str) -> None:
-    headline, *lines = summary_lines(summary, out)
-    Console(soft_wrap=True).print(Text(headline, _STYLES[summary["headline"]["severity"]]))
-    print(*lines, sep="\n")
+    terminal.print_lines(summary, summary_lines(summary, out))
 
 
 def summary_lines(summary: Json, out: str) -> list[str]:
-    headline, name = summary["headline"], Spelling(summary)
-    also = "; ".join(each["text"] for each in headline["also"])
+    name = Spelling(summary)
     lines = [
-        f"{headline['text']}." + (f" Also: {also}." if also else ""),
-        ", ".join(counted(summary[f"{noun}s"], noun) for noun in _TOTALS),
-        *_files(summary),
+        *terminal.opening(summary, _TOTALS),
         *_traffic(summary),
         *capture_notes(summary),
         *_violations(summary, name),
         *_findings(summary),
         *_requests(summary),
         *_failures(summary, name),
-        *_losses(summary),
-        *_foreign(summary),
-        f"Tables, summary.json and report.html are in {out}",
+        *terminal.losses(summary),
+        *terminal.other_protocols("TBus", summary["not_tbus"]),
+        terminal.closing(out),
     ]
     return [printable(line) for line in lines]
 
 
 def _traffic(summary: Json) -> Iterator[str]:
-    if summary["packets"]:
-        when = period(summary["first_time"], summary["last_time"])
-        yield f"Traffic: {size(summary['bytes'])} {when} ({summary['timezone']})"
-    elif not summary["notes"] and (ports := summary["busiest_ports"][:_PORTS]):
+    yield from terminal.traffic(summary)
+    if not (summary["packets"] or summary["notes"]) and (
+        ports := summary["busiest_ports"][:_PORTS]
+    ):
         named = (f"{each['port']} ({counted(each['segments'], 'segment')})" for each in ports)
         yield f"The busiest TCP ports: {', '.join(named)}."
         yield "If the broker listens on one of them, name it with --port."
@@ -107,23 +99,3 @@ def _violations(summary: Json, name: Name) -> Iterator[str]:
             of = f", of {offenders(rule)}" if rule["offender_count"] > len(worst) else ""
             title = f" {rule['title']}" if rule["title"] else ""
             yield f"  {rule['rule']}{title}: {', '.join(named)}{of}"
-
-
-def _losses(summary: Json) -> Iterator[str]:
-    losses = summary["losses"]
-    kinds = {"retransmissions": "retransmission", "gaps": "gap", "zero_windows": "zero window"}
-    if named := [counted(losses[key], noun) for key, noun in kinds.items() if losses[key]]:
-        yield f"TCP: {', '.join(named)}"
-
-
-def _files(summary: Json) -> Iterator[str]:
-    for each in summary["file_errors"][:_FILES]:
-        yield f"{printable(each['path'], 200)}: {printable(each['error'], 200)}"
-    if (more := summary["files_with_errors"] - _FILES) > 0:
-        yield f"... and {counted(more, 'more file')} with errors"
-
-
-def _foreign(summary: Json) -> Iterator[str]:
-    if kinds := summary["not_tbus"]:
-        named = (f"{each['kind']} ({counted(each['connections'], 'connection')})" for each in kinds)
-        yield f"Not TBus: {', '.join(named)}"
