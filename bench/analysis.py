@@ -2,6 +2,7 @@
 
 python -m bench.analysis                              everything, at full size
 python -m bench.analysis --only mqtt warm --frames 1M --shapes many --keep DIR
+python -m bench.analysis --only mqtt protocols        --protocol beside tshark's MQTT
 """
 
 import argparse
@@ -11,11 +12,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from bench.analysis_protocols import MQTT, TBUS
+from bench.analysis_protocols import MQTT, SENSOR, TBUS
 from bench.analysis_runs import program, run_cold, run_tshark, run_warm
 from bench.analysis_traffic import SHAPES, write_traffic
 
-PARTS = "mqtt", "lua", "warm", "cold", "scaling"
+PARTS = "mqtt", "lua", "warm", "cold", "protocols", "scaling"
 MQTT_LABEL, LUA_LABEL = "tshark, built-in MQTT dissector", "tshark, our Lua dissector"
 MIB = 1 << 20
 
@@ -51,6 +52,15 @@ class Bench:
                     yield "ours, again in that session", truth.frames, second
                 if "cold" in parts:
                     yield "ours, the whole process", truth.frames, run_cold(path, truth, self.out)
+        if "protocols" in parts:
+            yield from self.other_protocols(shape, frames)
+
+    def other_protocols(self, shape, frames):
+        (schema := self.scratch / "sensor.py").write_text(SENSOR.schema)
+        for protocol, argument in (MQTT, Path(MQTT.name)), (SENSOR, schema):
+            with self.capture(protocol, shape, frames) as (path, truth):
+                seconds = run_cold(path, truth, self.out, "--protocol", argument)
+                yield f"whole process, {argument.name}", truth.frames, seconds
 
     def speed(self, parts, shape, frames, lua_share):
         print()

@@ -1,4 +1,4 @@
-"""The same steps in two protocols. A pair is what the broker gets and what it then sends."""
+"""The same steps in three protocols. A pair is what the broker gets and what it then sends."""
 
 import struct
 
@@ -70,6 +70,42 @@ class Mqtt:
         return self.message(self.reply_topic(client_id), payload)
 
 
+class Sensor:
+    """A protocol of the user's own. Each payload becomes a list of numbers."""
+
+    name = "sensor"
+    port = 7000
+    schema = f"""\
+from construct import *
+PORT = {port}
+PACKET = Struct(
+    "kind" / Enum(Int8ub, hello=1, data=2),
+    "body" / Prefixed(Int32ub, Switch(this.kind, {{
+        "hello": Struct("name" / PascalString(Int8ub, "utf8")),
+        "data": Struct("values" / PrefixedArray(Int16ub, Int32sb)),
+    }}, default=GreedyBytes)),
+)
+"""
+
+    reply_topic = TBus.reply_topic
+
+    def connect(self, client_id):
+        return (self._packet(1, bytes([len(client_id)]) + client_id.encode()),) * 2
+
+    def subscribe(self, packet_id, topic_filter):
+        return self.connect(topic_filter)
+
+    def message(self, topic, payload):
+        count = -(-len(payload) // 4)
+        return self._packet(2, count.to_bytes(2) + payload.rjust(4 * count, b"\0"))
+
+    request = Mqtt.request
+    response = Mqtt.response
+
+    def _packet(self, kind, body):
+        return struct.pack("!BI", kind, len(body)) + body
+
+
 def _string(text):
     return len(text).to_bytes(2) + text.encode()
 
@@ -79,4 +115,4 @@ def _packet(first_byte, body):
     return bytes([first_byte]) + wire.CODEC.encode_varint(len(body)) + body
 
 
-TBUS, MQTT = TBus(), Mqtt()
+TBUS, MQTT, SENSOR = TBus(), Mqtt(), Sensor()

@@ -41,9 +41,9 @@ def run_tshark(capture, truth, protocol, *options):
     return seconds
 
 
-def run_cold(capture, truth, out):
+def run_cold(capture, truth, out, *options):
     """The seconds of the whole tbus-analyze process."""
-    command = [program("tbus-analyze"), capture, "--out", out, "--overwrite"]
+    command = [program("tbus-analyze"), capture, "--out", out, "--overwrite", *options]
     start = time.perf_counter()
     _check_exit(subprocess.run(command, stdout=subprocess.DEVNULL))
     seconds = time.perf_counter() - start
@@ -107,9 +107,13 @@ def _check_exit(process):
 
 
 def _check_summary(summary, truth):
-    _check("the analysis", {key: summary[key] for key in truth._fields}, truth)
-    if summary["violations"]:
-        sys.exit(f"the analysis found {summary['violations']} violations in clean traffic")
+    """Only TBus has requests and rules."""
+    is_tbus = "protocol" not in summary
+    counted = [key for key in truth._fields if is_tbus or key != "requests"]
+    _check("the analysis", {key: summary[key] for key in counted}, truth)
+    for key in ["violations"] if is_tbus else ["malformed_packets", "resynced_packets"]:
+        if summary[key]:
+            sys.exit(f"the analysis found {summary[key]} {key} in clean traffic")
 
 
 def _check(who, found, truth):

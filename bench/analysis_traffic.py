@@ -1,4 +1,4 @@
-"""Large captures of the same traffic in TBus and in MQTT 3.1.1 at QoS 0.
+"""Large captures of the same traffic in TBus, in MQTT 3.1.1 at QoS 0, and in a user's protocol.
 
 One round of traffic is packed frame by frame. NumPy then repeats it with new times, sequence
 numbers and payload bytes. TCP checksums go stale, as they do in a capture made with offloading.
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench.analysis_protocols import Mqtt, TBus
+from bench.analysis_protocols import Mqtt, Sensor, TBus
 from tbus.common.address import Address
 from tbus.common.pcap import ACK, PSH, SYN, flows_between
 from tbus.spark.protocols.tbus.sample import formats
@@ -46,7 +46,7 @@ class Segment(NamedTuple):
     payload_size: int = 0
 
 
-def write_traffic(path: Path, protocol: TBus | Mqtt, shape: str, frames: int) -> Truth:
+def write_traffic(path: Path, protocol: TBus | Mqtt | Sensor, shape: str, frames: int) -> Truth:
     """Write about that many frames, in whole rounds. A file that is there already is reused."""
     clients = SHAPES[shape]
     opening = _opening(protocol, clients)
@@ -99,7 +99,7 @@ def _opening(protocol, clients):
     for cell in _cells(clients):
         dashboard, service, testers, _ = _cast(cell, clients)
         filters = [(dashboard, f"lab/cell-{cell}/#"), (service, f"svc/cell-{cell}/#")]
-        # Only MQTT needs these, but both captures are to have the same frames.
+        # Only MQTT needs these, but all captures are to have the same frames.
         filters += [(each, protocol.reply_topic(_client_id(each))) for each in sorted({*testers})]
         for packet_id, (client, topic_filter) in enumerate(filters, 1):
             ask(client, *protocol.subscribe(packet_id, topic_filter))
