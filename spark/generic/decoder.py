@@ -47,8 +47,12 @@ class FieldDecoder(Decoder):
     ) -> None:
         types = [each for _, each in walk(message.struct)]
         formulas = (each.formula for each in types if isinstance(each, Nothing) and each.formula)
-        used = (ref for each in formulas for part in each.operands for ref in leaves(part))
+        operands = [part for each in formulas for part in each.operands]
+        used = (ref for each in operands if not isinstance(each, tuple) for ref in leaves(each))
         super().__init__(source, message.struct, tuple(r for r in used if isinstance(r, Ref)))
+        # The values that only formulas use.
+        self._kept = {each: self.local("kept") for each in operands if isinstance(each, tuple)}
+        source(*(f"{name} = None" for name in self._kept.values()))
         self._message, self._tag, self._is_strict = message, tag, is_strict
         self._scalars = Scalars(tables)
         self._columns: dict[Path, Column | None] = {}  # None: the value stays as it is read
@@ -84,6 +88,7 @@ class FieldDecoder(Decoder):
                 self._conditions -= 1
             case _ if is_scalar(type_):
                 self._scalar(type_, target or "_", place)
+                self._keep(target or "_", place)
                 if column and target:
                     self._replace(target, self._scalars.shown(type_, target, column))
             case _:
@@ -95,15 +100,22 @@ class FieldDecoder(Decoder):
             case Computed(value):
                 self._assign(type_, target, place, self.python(value))
             case Nothing(Formula(text, operands)):
-                number = text.format(*map(self.operand, operands))
-                source("try:", f"    {target} = float({number})")
-                source("except ArithmeticError:", f"    {target} = None")
+                parts = (
+                    self._kept[each] if isinstance(each, tuple) else self.operand(each)
+                    for each in operands
+                )
+                source("try:", f"    {target} = {text.format(*parts)}")
+                source("except (ArithmeticError, TypeError):", f"    {target} = None")
             case AnyMessage():
                 source(f"{target} = at")
                 super().read(type_, None, place)
                 source(f"{target} = data[{target}:at]")
             case _:
                 super().read(type_, target, place)
+
+    def _keep(self, value: str, place: Place) -> None:
+        if place.path in self._kept:
+            self.source(f"{self._kept[place.path]} = {value}")
 
     def _replace(self, target: str, value: str) -> None:
         if value != target:
@@ -116,6 +128,7 @@ class FieldDecoder(Decoder):
         self._conditions += 1
         super().read(list_, target, place)
         self._conditions -= 1
+        self._keep(target, place)
         if column:
             each, items = self.local("each"), target
             if is_scalar(list_.item):

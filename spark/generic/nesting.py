@@ -46,8 +46,7 @@ class Column:
         self._members = self._members or {}
         if not (self._members or self._scalars or self._item):
             return "True"  # Parquet cannot store an empty struct
-        names = self._names()
-        return "{" + ", ".join(f"{names[label]!a}: {each}" for label, each in values.items()) + "}"
+        return self._struct(values, {})
 
     @property
     def type(self) -> pa.DataType:
@@ -63,7 +62,15 @@ class Column:
         return self._members is not None or len(self._scalars) + bool(self._item) > 1
 
     def _among_kinds(self, kind: str, value: str) -> str:
-        return f'{{"_{kind}": {value}}}' if self._is_struct else value
+        return self._struct({}, {kind: value}) if self._is_struct else value
+
+    def _struct(self, members: Mapping[str, str], kinds: Mapping[str, str]) -> str:
+        """Arrow converts a tuple more than twice as fast as a dict."""
+        parts = [members.get(label, "None") for label in self._members or ()]
+        parts += [
+            kinds.get(kind, "None") for kind in (*self._scalars, *["list"] * bool(self._item))
+        ]
+        return f"({', '.join(parts)},)"
 
     def _names(self) -> dict[str, str]:
         """Spark takes no notice of case, so `Id` after `id` becomes `Id_2`."""

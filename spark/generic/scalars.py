@@ -26,7 +26,7 @@ _Mapping = tuple[tuple[Value, Value | float | None], ...]
 _BINARY = ("binary", pa.binary())
 _KINDS = {
     **dict.fromkeys((Bool, "bool"), ("flag", FLAG)),
-    **dict.fromkeys((Float, Nothing, "float"), ("float", FLOAT)),
+    **dict.fromkeys((Float, "float"), ("float", FLOAT)),
     **dict.fromkeys((Text, "str"), ("text", TEXT)),
     **dict.fromkeys((Bytes, AnyMessage, "bytes"), _BINARY),
 }
@@ -81,6 +81,8 @@ class Scalars:
         inner = content(type_)
         if isinstance(inner, Nothing) and not inner.formula:
             return "None"
+        if isinstance(inner, Nothing) and inner.formula and inner.formula.is_float:
+            return column.of_scalar("float", FLOAT, value)
         if name := self.name_of(inner, value):
             return column.of_scalar("text", TEXT, name)
         if kind := _KINDS.get(inner.value.type if isinstance(inner, Computed) else type(inner)):
@@ -102,6 +104,11 @@ class Scalars:
         """A number lies from -2**width up to 2**width - 1."""
         if isinstance(type_, Int | VarInt):
             return type_.highest.bit_length()
+        if isinstance(type_, Nothing) and type_.formula:
+            operands = type_.formula.operands
+            return sum(
+                32 if isinstance(each, tuple) else self._width_of(each) + 1 for each in operands
+            )
         return self._width_of(type_.value) if isinstance(type_, Computed) else 1
 
     def _width_of(self, expr: Expr) -> int:

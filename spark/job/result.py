@@ -234,7 +234,8 @@ def _is_ours(filesystem: fs.FileSystem, info: fs.FileInfo, entry: str) -> bool:
     if entry == REPORT:
         return b"tbus-analyze" in content
     try:
-        return {"format_version", "frames", "packets"} <= set(json.loads(content))
+        keys = set(json.loads(content))
+        return {"format_version", "frames"} <= keys and bool({"violations", "protocol"} & keys)
     except (ValueError, TypeError):
         return False
 

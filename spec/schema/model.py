@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from .expressions import FALSE, Expr, Ref, Value
+from .expressions import FALSE, Expr, Path, Ref, Value
 from .names import pascal_case
 
 
@@ -113,10 +113,14 @@ class Text:
 
 @dataclass(frozen=True)
 class Formula:
-    """A float that Construct computes: Python, with `{}` in the place of each operand."""
+    """A number that Construct computes: Python, with `{}` in the place of each operand.
+
+    An operand that is a path stands for the value of a float, a string or a list.
+    """
 
     text: str
-    operands: tuple[Expr, ...]
+    operands: tuple[Expr | Path, ...]
+    is_float: bool
 
 
 @dataclass(frozen=True)

@@ -6,32 +6,41 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
-from construct.expr import BinExpr
+from construct.expr import BinExpr, FuncPath
 
 from . import SchemaError
-from .expressions import Expr, Value
-from .model import Formula
+from .analysis import content
+from .expressions import ARITHMETIC, Expr, Path, Value
+from .model import Bytes, Float, Formula, List, Text
 from .this import Reader
 
-_SIGNS = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/"}
+_SIGNS = {ARITHMETIC[op]: op for op in ("+", "-", "*", "//", "%")} | {operator.truediv: "/"}
 
 
 def formula(node: Any, this: Reader) -> Formula | None:
-    """Of a Computed with `/` or a float in it, if it has only `+-*/`, integers and constants."""
-    operands: list[Expr] = []
+    """Of a Computed that is no `Expr`, if it is arithmetic on numbers and lengths."""
+    operands: list[Expr | Path] = []
 
-    def spell(part: Any) -> str:
+    def spell(part: Any) -> tuple[str, bool]:
+        """The text, and whether its value is a float."""
         if isinstance(part, float) and math.isfinite(part):
-            return repr(float(part))
+            return repr(float(part)), True
         if isinstance(part, BinExpr) and part.op in _SIGNS:
-            return f"({spell(part.lhs)} {_SIGNS[part.op]} {spell(part.rhs)})"
+            (left, right), floats = zip(spell(part.lhs), spell(part.rhs), strict=True)
+            return f"({left} {_SIGNS[part.op]} {right})", any(floats) or part.op is operator.truediv
+        is_length = isinstance(part, FuncPath) and part._FuncPath__func is len
+        found = this.named_by(part._FuncPath__operand if is_length else part)
+        if found and isinstance(content(found[1]), (Bytes | Text | List) if is_length else Float):
+            operands.append(found[0])
+            return "len({})" if is_length else "{}", not is_length
         operands.append(this.number(part))
-        return "{}"
+        return "{}", False
 
     try:
-        return Formula(spell(node), tuple(operands))
+        text, is_float = spell(node)
     except SchemaError:
         return None
+    return Formula(text, tuple(operands), is_float)
 
 
 def shown_mapping(mapping: Mapping[Any, Any]) -> tuple[tuple[Value, Value | float | None], ...]:

@@ -33,12 +33,7 @@ def test_overwrite_replaces_the_result_and_keeps_other_files(tmp_path):
         write(tmp_path, 2, overwrite=False)
     write(tmp_path, 3)
     assert pq.read_table(tmp_path / "packets").to_pydict() == {"size": [3]}
-    assert {path.name for path in tmp_path.iterdir()} == {
-        *result.TABLES,
-        SUMMARY,
-        REPORT,
-        "notes.txt",
-    }
+    assert {path.name for path in tmp_path.iterdir()} == {"packets", SUMMARY, REPORT, "notes.txt"}
 
 
 @pytest.mark.parametrize("name", ["files/monday.pcap", SUMMARY, REPORT, "packets"])

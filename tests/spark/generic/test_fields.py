@@ -126,6 +126,18 @@ IDIOMS = {
         ),
         "ffffffffffffffff02",
     ),
+    "formulas": (
+        c.Struct(
+            "t" / c.Float16b,
+            "_all" / c.PrefixedArray(c.Byte, c.Byte),
+            "name" / c.CString("utf8"),
+            "n" / c.Byte,
+            "warm" / c.Computed(this.t * 1.8 + 32),
+            "count" / c.Computed(c.len_(this._all) + c.len_(this.name)),
+            "rest" / c.Computed(100 % this.n),
+        ),
+        "3c00020506c3a90007",
+    ),
     "named padding and checks": (
         c.Struct("pad" / c.Padding(1), c.Byte, "ok" / c.Check(True), "none" / c.Struct()),
         "0001",
