@@ -80,7 +80,6 @@ async def flag_for_an_existing_subscription(broker: Broker, qos: int) -> None:
     """A message with RETAIN comes to an existing subscription without it."""
     publisher, subscriber = await broker.pair(qos=qos)
     await broker.settle()  # a broker may still be looking for retained messages after its SUBACK
-    broker.used.add(Feature.RETAIN)
     got = await subscriber.expect_message(await publisher.publish(qos=qos, retain=True))
     require(not got.retain, "a PUBLISH without RETAIN", got)
 

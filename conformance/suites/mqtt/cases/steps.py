@@ -58,7 +58,6 @@ async def check_matching(
 
 async def retain(broker: Broker, publisher: Client, topic: str = "t", **fields: Any) -> Packet:
     """Publish with RETAIN. A broker may acknowledge that before it has stored the message."""
-    broker.used.add(Feature.RETAIN)
     message = await publisher.publish(topic, retain=True, **fields)
     await broker.settle()
     return message

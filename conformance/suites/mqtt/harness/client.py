@@ -182,6 +182,8 @@ class Client(Link):
         """Send a message, go through the exchange of its QoS, and give the PUBLISH."""
         self.will_publish(qos)
         message = self.harness.message(topic, qos, **fields)
+        if message.retain:
+            self.harness.used.add(Feature.RETAIN)
         if qos == 0:
             self.send(message)
         elif qos == 1:

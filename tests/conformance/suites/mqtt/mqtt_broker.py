@@ -1,12 +1,15 @@
 """A small MQTT 3.1.1 broker with switches, which shares no code with the toolkit.
 
-Without a switch it is correct. `switches.py` lists the faults and the legal choices.
+Without a switch it is correct. `switches.py` lists the faults and the legal choices. As a
+program, it takes a port and then the switches.
 """
 
 import asyncio
 import contextlib
 import itertools
+import os
 import re
+import sys
 import unicodedata
 from dataclasses import dataclass, field, replace
 
@@ -96,10 +99,10 @@ class Broker:
         self.numbers = itertools.count()
 
     @contextlib.asynccontextmanager
-    async def serving(self):
+    async def serving(self, port=0):
         """Gives its port."""
         loop = asyncio.get_running_loop()
-        async with await loop.create_server(lambda: Connection(self), "127.0.0.1", 0) as server:
+        async with await loop.create_server(lambda: Connection(self), "127.0.0.1", port) as server:
             try:
                 yield server.sockets[0].getsockname()[1]
             finally:
@@ -250,6 +253,8 @@ class Connection(asyncio.Protocol):
             check(not self.session or kind != CONNECT, "second-connect")
             HANDLERS[kind](self, body, flags)
         except Violation as violation:
+            if on(f"dies-of-{violation}"):
+                os._exit(3)
             is_first = kind == CONNECT and not self.session
             if not on(f"allows-{violation}"):
                 if is_first and on("connack-before-any-close"):
@@ -540,3 +545,12 @@ HANDLERS = {
     PINGREQ: Connection.pingreq,
     DISCONNECT: Connection.disconnect,
 }
+
+
+async def main(port, *switches):
+    async with Broker(*switches).serving(int(port)):
+        await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import os
+import shlex
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -118,6 +121,14 @@ def test_a_legal_setting_of_mosquitto_adds_no_failure(setting, tmp_path):
         done = mqtt(tmp_path, address)
     assert done.broken_rules <= MOSQUITTO_BREAKS and len(done.cases("skip")) < 10
     assert not done.report["unfinished"] and not done.report["notes"]
+
+
+@pytest.mark.slow
+def test_the_packet_that_kills_a_broker_is_blamed(tmp_path):
+    program = shlex.join([sys.executable, str(Path(__file__).with_name("mqtt_broker.py"))])
+    done = mqtt(tmp_path, "--spawn", f"{program} {{port}} dies-of-qos-3")
+    assert (done.code, [it["id"] for it in done.cases("fail")]) == (1, ["MQTT-3.3.1-4/qos-3"])
+    assert done.cases("fail")[0]["observed"] == "the broker exited with status 3"
 
 
 def busy_broker(*switches):
