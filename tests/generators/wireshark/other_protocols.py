@@ -1,7 +1,9 @@
 """The protocols of tests/schemas.py and some more, with what the Python codec makes of packets."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import construct as c
 import pytest
@@ -15,6 +17,7 @@ from tbus.spec.loading import load_protocol
 from tbus.spec.protocol import Protocol
 from tests import schemas
 from tests.random_schemas import random_protocol
+from tests.spec.test_idioms import ACCEPTED, protocol_of
 
 # fmt: off
 # Numbers that a double cannot hold, which is all that Lua 5.2 has.
@@ -110,9 +113,24 @@ def mqtt_versions():
     )
 
 
+@cache
+def idioms():
+    found = []
+    for number, packet in enumerate(ACCEPTED.values()):
+        protocol, valid = protocol_of(packet), {}
+        for start in product(range(4), repeat=3):
+            data = bytes(start) + bytes(9)
+            with suppress(MalformedPacket):
+                _, end = load(protocol).CODEC.decode_at(data)
+                valid[end] = data[:end]
+        found.append(_renamed(protocol, [*valid.values()], title=f"Idiom{number}"))
+    return found
+
+
 # By name, the protocols that are compared with the Python codec in one go.
 GROUPS = {
     "usual": lambda: (*PROTOCOLS.values(), *random_protocols(0, 1, 2)),
+    "idioms": idioms,
     "mqtt": mqtt_versions,
     "random": lambda: random_protocols(*range(3, 40)),
 }

@@ -76,6 +76,8 @@ def shown_values(packet, protocol, types):
         name = re.sub(r"^\w+\.|_(uint|int|float|string|bytes|bool)$", "", node.get("name"))
         if name not in names or type_ == "FT_NONE" or not text:
             continue
+        if node.get("size") == "0":  # a computed value, which the codec does not keep
+            continue
         if type_ == "FT_BOOLEAN":
             found.append((name, text in ("1", "True")))
         elif type_ in ("FT_FLOAT", "FT_DOUBLE"):
