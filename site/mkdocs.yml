@@ -27,6 +27,8 @@ nav:
       - spec/choices.md
       - spec/mqtt.md
   - Manual:
+      - manual/your-protocol.md
+      - manual/schemas.md
       - manual/check-a-broker.md
       - manual/check-in-ci.md
       - manual/check-a-client.md

@@ -15,11 +15,14 @@ def sample():
 
 def analyze():
     from tbus.spark import cli
+    from tbus.spark.generic import analysis as generic
     from tbus.spark.job import progress, session
     from tbus.spark.protocols.tbus import analysis
-    from tests.spark.pipeline import run_stages
+    from tests.spark.pipeline import run_as, run_stages
 
-    def in_process(spark, paths, out, *, overwrite, zone, **options):
+    def in_process(spark, paths, out, *, overwrite, zone, protocol=None, **options):
+        if protocol:
+            return run_as(protocol, [each.path for each in paths], out)
         given = {name: value for name, value in options.items() if value is not None}
         return run_stages(paths, out, **given)
 
@@ -27,6 +30,7 @@ def analyze():
         patch.object(session, "start_session", lambda *_: contextlib.nullcontext()),
         patch.object(progress, "showing_progress", contextlib.nullcontext),
         patch.object(analysis, "analyze", in_process),
+        patch.object(generic, "analyze", in_process),
     ):
         cli.main()
 

@@ -27,7 +27,10 @@ SHIMS = {
         exec "$REAL/tbus-conform" "$@"
     """,
     "tbus-fuzz": """
-        case " $* " in *" --seconds "*) set -- "$@" --seconds 0.3 --seed 1 ;; esac
+        case " $* " in
+            *" python server.py "*) set -- "$@" --seconds 4 --seed 1 ;;
+            *" --seconds "*) set -- "$@" --seconds 0.3 --seed 1 ;;
+        esac
         exec "$REAL/tbus-fuzz" "$@"
     """,
     "tbus-broker": 'exec "$REAL/tbus-broker" "$@"',

@@ -79,7 +79,12 @@ COMMANDS_LEFT_OUT = {
     "make test": "it is what runs these tests",
 }
 
-EXIT_CODES = {"tbus-decode 3003057400": 1}
+EXIT_CODES = {
+    "tbus-decode --protocol sensor.py 01000000050468616c6c 020000000a0002000053fc000054c4 "
+    "02000000020005": 1,
+    "tbus-fuzz --protocol sensor.py --spawn 'python server.py {port}' --seconds 10": 1,
+    "tbus-decode 3003057400": 1,
+}
 
 
 def run_commands(shell, block):
@@ -188,8 +193,14 @@ def copy_the_example(shell):
     shutil.copytree(CHECKOUT / "examples/acme", shell.home / "examples/acme")
 
 
+def copy_the_sensor_example(shell):
+    shutil.copytree(CHECKOUT / "examples/sensor", shell.home, dirs_exist_ok=True)
+    assert (shell.home / "sensor.py").read_text() in (DOCS / "manual/your-protocol.md").read_text()
+
+
 # What a page takes the reader to have.
 BEFORE = {
+    "your-protocol.md": copy_the_sensor_example,
     "write-an-extension.md": copy_the_example,
     "check-a-client.md": install_the_python_client,
     "cpp-client.md": write_the_cpp_sample,
