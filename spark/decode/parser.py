@@ -1,11 +1,13 @@
 """Questions about the bytes at one place in a stream, answered by the codec."""
 
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from tbus.codec.runtime import MalformedPacket
 from tbus.spec.schema.analysis import fixed_size
 
+from ..tcp.connection import Sync
 from .layout import first_bytes
 from .wire import WireFormat
 
@@ -16,6 +18,9 @@ _FIRST_WINDOW = 256  # bytes in which the end of a packet is looked for at first
 
 class Parser:
     """It knows only the schema. A subclass can add what is likely in its protocol's traffic."""
+
+    # Whether to report a malformed packet even if a search may have found the wrong start.
+    reports_doubtful = False
 
     def __init__(self, wire: WireFormat) -> None:
         self.wire = wire
@@ -68,10 +73,18 @@ class Parser:
         """Whether the unfinished packet at `at` is worth waiting for, going by its first bytes."""
         return max(self.end_of(data, at, stop), stop) - at <= _LONGEST_LIKELY_PACKET
 
-    def is_likely(self, packet: Any, data: bytes, is_segment: bool) -> bool:
+    def is_likely(self, packet: Any, data: bytes, is_supported: bool) -> bool:
         """Whether a search should believe this well-formed packet, which was read from `data`.
-        It `is_segment` if it begins where a segment does, and ends where one does."""
+        It `is_supported` if the packets before it or the edges of segments speak for it."""
         return True
+
+    def sync_after_fault(self, data: bytes, at: int, stop: int, edge: int) -> Sync:
+        """Whether reading can go on `at` the end of a malformed packet, whose length may itself
+        be wrong. Its segment goes on to `edge`."""
+        with suppress(MalformedPacket):
+            if self.read(data, at, stop)[0] is not None:
+                return Sync.IN_SYNC
+        return Sync.LOST
 
     def is_opening(self, packet: Any, from_client: bool) -> bool:
         """Whether this packet comes only at the start of a stream."""

@@ -144,7 +144,10 @@ class Reader:
         except MalformedPacket:
             end = at
         is_whole = at < end <= stop
-        is_delimited = is_whole and (search.is_edge(end) or self._packet_at(end, stop) is not None)
+        after = Sync.IN_SYNC if is_whole else Sync.LOST
+        if is_whole and not search.is_edge(end):
+            after = self._parser.sync_after_fault(self._data, end, stop, search.next_edge(end))
+        is_delimited = after is not Sync.LOST
         is_first = stream.leftover_position == 0 and at == self._pieces.edges.item(self._first)
         if is_first and self._is_client and stream.sync is Sync.IN_SYNC:
             protocol = other_protocols.protocol_of(self._data, at, stop)
@@ -157,11 +160,16 @@ class Reader:
         is_proven = stream.sync is Sync.IN_SYNC or (
             stream.sync is Sync.RESYNCED and search.is_edge(at)
         )
-        if is_proven:
+        is_reported = is_proven or (
+            self._parser.reports_doubtful and (is_delimited or search.is_edge(at))
+        )
+        if is_reported:
             self.malformed.append(Malformed(self._lane, at, piece, error, is_first))
         time = self._time_of(piece)
-        if is_proven and is_delimited:
+        if is_reported and is_delimited:
             stream.uncertain.add(time, time)
+            if stream.sync is Sync.IN_SYNC and after is not Sync.IN_SYNC:
+                stream.sync, self.searched_from = after, end
             return end
         self._lose_sync(time, time)
         stream.holes.add(time, time)

@@ -26,6 +26,9 @@ class Resync:
     def is_edge(self, at: int) -> bool:
         return at in self._edge_set
 
+    def next_edge(self, at: int) -> int:
+        return self._edges[bisect_left(self._edges, at + 1)]
+
     def find(self, at: int, most_bytes: int) -> tuple[int, bool]:
         """The first place from `at` that could begin a packet, and whether it is found to.
 
@@ -42,7 +45,7 @@ class Resync:
 
     def _judge(self, start: int) -> bool | None:
         """Packets must follow one another to the end of the segment. None asks for more bytes."""
-        segment_end = self._edges[bisect_left(self._edges, start + 1)]
+        segment_end = self.next_edge(start)
         is_convincing = self.is_edge(start)
         at, chain = start, list[int]()
         while at not in self._dead_ends:
@@ -63,8 +66,10 @@ class Resync:
                 if not self.is_closed:
                     return None
                 return bool(chain) and (is_convincing or len(chain) >= _CONVINCING_PACKETS)
-            is_segment = self.is_edge(at) and self.is_edge(end)
-            if not self._parser.is_likely(packet, self._data[at:end], is_segment):
+            is_supported = len(chain) + self.is_edge(start) >= 2 or (
+                self.is_edge(start) and self.is_edge(end)
+            )
+            if not self._parser.is_likely(packet, self._data[at:end], is_supported):
                 break
             is_convincing = is_convincing or _has_text(packet)
             chain.append(at)

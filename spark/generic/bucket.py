@@ -138,6 +138,9 @@ class Bucket:
             stop = pieces.edges.item(piece + 1)
             error = self._error_in_variant(pieces, stream_id, at, stop) or first_error
             assert error
+            with suppress(MalformedPacket):
+                end = self._parsers[pieces.is_client(stream_id)].end_of(pieces.data, at, stop)
+                stop = end if at < end < stop else stop
             is_named = error.packet and len(self._parsers[0].wire.schema.messages) > 1
             yield {
                 "connection": connection.name,

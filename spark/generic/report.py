@@ -43,7 +43,7 @@ def summary_lines(summary: Json, out: str) -> list[str]:
 
 def _types(summary: Json) -> Iterator[str]:
     if types := summary["packet_types"]:
-        named = (f"{each['packets']:,} {printable(each['type'], 60)}" for each in types[:_TYPES])
+        named = (f"{printable(each['type'], 60)} ({each['packets']:,})" for each in types[:_TYPES])
         yield f"Packets: {', '.join(named)}{', ...' if types[_TYPES:] else ''}"
 
 

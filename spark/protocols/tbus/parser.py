@@ -28,7 +28,7 @@ class TBusParser(Parser):
     def is_malformed_opening(self, error: MalformedPacket) -> bool:
         return error.packet == HANDSHAKE.packet
 
-    def is_likely(self, packet: Any, data: bytes, is_segment: bool) -> bool:
+    def is_likely(self, packet: Any, data: bytes, is_supported: bool) -> bool:
         return self.is_plausible(packet)
 
     def is_plausible(self, packet: Any) -> bool:

@@ -101,10 +101,28 @@ def test_a_malformed_packet_is_reported_and_reading_goes_on(scene, sensor):
     assert not any(column(result.packets, "resynced"))
     assert_row(result.connections, malformed_packets=1, unread_bytes=7)
     where = {"file": str(path), "frame": 4, "offset": 0, "field": "body.name", "byte": 6}
-    assert_row(result.summary["first_malformed"], why="bad UTF-8", **where)
+    assert_row(result.summary["first_malformed"], why="bad UTF-8", hex="010000000201ff", **where)
     assert result.summary["malformed_by_reason"] == [
         {"field": "body.name", "why": "bad UTF-8", "packets": 1}
     ]
+
+
+@pytest.mark.parametrize("has_handshake", [True, False])
+def test_malformed_packets_in_a_row_and_unnamed_types_share_a_segment(scene, sensor, has_handshake):
+    link = (scene.open if has_handshake else scene.link)(broker_port=7000)
+    link.client.send(hello(), packet(9, b"?"))
+    link.client.send(hello(b"\xff"), packet(2, b"\0\3abcd"), packet(8, b"?"), data(1))
+    result = analyzed_as(sensor, scene.save())
+    assert column(result.packets, "type") == ["hello", "9", "8", "data"]
+    assert column(result.packets, "resynced") == [not has_handshake] * 2 + [True] * 2
+    assert column(result.summary["first_malformed"], "field") == ["body.name", "body.values[1]"]
+
+
+def test_no_packet_is_invented_behind_a_length_that_is_too_short(scene, sensor):
+    link, one = scene.open(broker_port=7000), data(*[0] * 6)
+    link.client.send(one[:4] + b"\6" + one[5:])
+    link.client.send(hello())
+    assert_row(analyzed_as(sensor, scene.save()).packets, type="hello", resynced=True)
 
 
 def test_an_absurd_length_is_malformed_and_what_follows_is_marked(scene, sensor):
