@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -44,6 +45,21 @@ class Rows:
         texts = self.names.texts.to_pylist()
         runs = {texts[run.names.codes[0]]: run for run in self._runs(self.names.codes)}
         return {name: runs[name] for name in sorted(runs)}
+
+    def busiest(self, limit: int, *columns: str) -> list[tuple[str, "Rows"]]:
+        """Of cells: the names with the highest sum of `columns`. Equal ones are sorted by name."""
+        if not len(self):
+            return []
+        edges, texts = run_edges(self.names.codes), self.names.texts.to_pylist()
+        sums = sum(np.add.reduceat(self[column], edges[:-1]) for column in columns)
+        names = (texts[code] for code in self.names.codes[edges[:-1]].tolist())
+        ranked = sorted(
+            zip(np.negative(sums).tolist(), names, pairwise(edges.tolist()), strict=True)
+        )
+        return [(name, self.where(slice(*run))) for _, name, run in ranked[:limit]]
+
+    def name_count(self) -> int:
+        return len(run_edges(self.names.codes)) - 1
 
     def by_time(self) -> dict[int, "Rows"]:
         ordered = self.where(np.argsort(self.times, kind="stable"))

@@ -142,16 +142,12 @@ def _packet_types(types: Rows) -> list[Json]:
             "in_bulk": _in_bucket(cells, 1).sum(),
             "bytes": _own_bytes(name, cells, types),
         }
-        for name, cells in _busiest(types, "count")
+        for name, cells in types.busiest(len(types), "count")
     ]
 
 
-def _busiest(rows: Rows, *columns: str) -> list[tuple[str, Rows]]:
-    return sorted(rows.by_name().items(), key=lambda each: -sum(map(each[1].sum, columns)))
-
-
 def _topics(cells: Cells) -> Json:
-    ranked = _busiest(cells.rows, "count")
+    ranked = cells.rows.busiest(_RANKED, "count")
     busiest = [
         {
             "name": name,
@@ -159,20 +155,20 @@ def _topics(cells: Cells) -> Json:
             "delivered": _in_bucket(rows, 0).sum(),
             "payload_bytes": rows.sum("bytes"),
         }
-        for name, rows in ranked[:_RANKED]
+        for name, rows in ranked
     ]
-    count = None if cells.is_pruned else len(ranked)
+    count = None if cells.is_pruned else cells.rows.name_count()
     return {"count": count, "approximate": cells.is_pruned, "busiest": busiest}
 
 
 def _clients(cells: Cells) -> Json:
-    ranked = _busiest(cells.rows, "packets_sent", "packets_received")
+    ranked = cells.rows.busiest(_RANKED, "packets_sent", "packets_received")
     busiest = [
         {"name": name, "connections": rows.sum()}
         | {column: rows.sum(column) for column in rows.values if column != "count"}
-        for name, rows in ranked[:_RANKED]
+        for name, rows in ranked
     ]
-    count = None if cells.is_pruned else len(ranked)
+    count = None if cells.is_pruned else cells.rows.name_count()
     return {"count": count, "approximate": cells.is_pruned, "busiest": busiest}
 
 
@@ -198,7 +194,7 @@ def _failures(tally: Tally) -> list[Json]:
     return [
         {"failure": failure, "topic": topic, "requests": rows.sum()}
         for failure, topics in sorted(tally.failures.items())
-        for topic, rows in _busiest(topics.rows, "count")[:_NAMED]
+        for topic, rows in topics.rows.busiest(_NAMED, "count")
     ]
 
 
