@@ -69,7 +69,7 @@ def summarize(plan: Plan, tally: Tally, files: pa.Table, zone: ZoneInfo) -> Json
 
 
 def _types(tally: Tally) -> Json:
-    ranked = sorted(tally.types.rows.by_name().items(), key=lambda each: -each[1].sum())
+    ranked = tally.types.rows.busiest(_TYPES, "count")
     types = [
         {
             "type": name,
@@ -77,14 +77,14 @@ def _types(tally: Tally) -> Json:
             "from_clients": cells.where(cells.buckets == 1).sum(),
             "bytes": cells.sum("bytes"),
         }
-        for name, cells in ranked[:_TYPES]
+        for name, cells in ranked
     ]
     return {"packet_types": types, "packet_types_approximate": tally.types.is_pruned}
 
 
 def _faults(tally: Tally) -> list[Json]:
-    ranked = sorted(tally.faults.rows.by_name().items(), key=lambda each: -each[1].sum())
-    parts = ((*name.rpartition("\n"), cells.sum()) for name, cells in ranked[:_FAULTS])
+    ranked = tally.faults.rows.busiest(_FAULTS, "count")
+    parts = ((*name.rpartition("\n"), cells.sum()) for name, cells in ranked)
     return [{"field": field, "why": why, "packets": count} for field, _, why, count in parts]
 
 
