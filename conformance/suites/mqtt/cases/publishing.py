@@ -14,6 +14,7 @@ from .steps import (
     check_matching,
     first_answer,
     resume_after_loss,
+    retain,
     unacknowledged,
 )
 
@@ -111,6 +112,16 @@ async def wildcard_level(broker: Broker, topic: str) -> None:
 async def only_the_same_topic(broker: Broker) -> None:
     """A filter without wildcards gets its own topic, and none that only begins or ends like it."""
     await check_matching(broker, "a/b", ["a/b"], ["a", "b", "a/c", "a/bc", "a/b/c", "c/a/b"])
+
+
+@case("MQTT-3.3.2-3")
+async def nothing_for_anothers_filter(broker: Broker) -> None:
+    """A new client gets neither retained nor live messages for another client's subscription."""
+    publisher, _ = await broker.pair()
+    retained = await retain(broker, publisher)
+    newcomer = await broker.client("newcomer")
+    live = await publisher.publish()
+    await newcomer.expect_none(retained, live, why="this client has not subscribed")
 
 
 @case("MQTT-3.3.4-1", each=ANY_QOS, clients=1)

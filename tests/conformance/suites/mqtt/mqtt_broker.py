@@ -341,6 +341,8 @@ class Connection(asyncio.Protocol):
             later(0.02, self.send, CONNACK, connack)
         else:
             self.send(CONNACK, connack)
+        if on("retained-for-every-newcomer"):
+            self.send_retained("#", 0)
         self.resume()
 
     def resume(self):

@@ -73,7 +73,7 @@ _FAULTS = """
 3.3.1-12 any-message-replaces-retained
 3.3.2-1 allows-truncation allows-bad-utf-8
 3.3.2-2 allows-wildcards-in-topics
-3.3.2-3 matches-prefixes
+3.3.2-3 matches-prefixes retained-for-every-newcomer
 3.3.4-1 extra-puback
 3.3.5-1 lowest-qos-of-overlap
 3.3.5-2 ignores-sys
