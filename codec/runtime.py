@@ -6,8 +6,8 @@ from enum import Enum
 from typing import Any, Final, Generic, Literal, Protocol, TypeVar
 
 PacketT = TypeVar("PacketT", covariant=True)
-RecordT = TypeVar("RecordT")
 BYTE: Final = [bytes([value]) for value in range(0x100)]
+UNFIT: Final = (struct.error, OverflowError)  # what `struct.pack` raises for a bad number
 _LONGEST_HEADER: Final = 64  # a stream that is this far into a packet may still owe its size
 
 
@@ -237,18 +237,29 @@ def pack_int(
     try:
         packed: bytes = value.to_bytes(size, order, signed=signed)
     except (AttributeError, OverflowError):
-        lowest = -(256**size // 2) if signed else 0
-        why = f"must be a whole number from {lowest} to {lowest + 256**size - 1}, not {value!r}"
-        raise InvalidPacket(why, field) from None
+        raise _unfit_int(value, size, signed, field) from None
     return packed
 
 
-def pack_float(value: object, layout: str, field: str) -> bytes:
-    try:
-        return struct.pack(layout, value)
-    except (struct.error, OverflowError):
-        why = f"must be a number that fits {struct.calcsize(layout)} bytes, not {value!r}"
-        raise InvalidPacket(why, field) from None
+def unfit_number(values: Sequence[Any], layout: str, fields: Sequence[str]) -> InvalidPacket:
+    """For the first that `struct` refuses. If there are more values, the last field has them."""
+    for index, value in enumerate(values):
+        place = min(index, len(fields) - 1)
+        one, field = layout[0] + layout[1 + place], fields[place]
+        try:
+            struct.pack(one, value)
+        except UNFIT:
+            break
+    size = struct.calcsize(one)
+    if one[1] in "efd":
+        return InvalidPacket(f"must be a number that fits {size} bytes, not {value!r}", field)
+    return _unfit_int(value, size, one[1].islower(), field)
+
+
+def _unfit_int(value: object, size: int, signed: bool, field: str) -> InvalidPacket:
+    lowest = -(256**size // 2) if signed else 0
+    why = f"must be a whole number from {lowest} to {lowest + 256**size - 1}, not {value!r}"
+    return InvalidPacket(why, field)
 
 
 def pack_text(text: Any, encoding: str, field: str) -> bytes:
@@ -277,12 +288,6 @@ def terminated(block: bytes, terminator: bytes, field: str) -> bytes:
     ) < len(block):
         raise InvalidPacket(f"may not hold its terminator, {terminator!r}", field)
     return whole
-
-
-def as_record(value: object, record: type[RecordT], field: str) -> RecordT:
-    if not isinstance(value, record):
-        raise wrong_type(value, f"a {record.__name__}", field)
-    return value
 
 
 def as_list(value: object, field: str) -> Sequence[Any]:

@@ -29,6 +29,7 @@ PARTS = {
     "round-trip": forwarding.round_trip,
     "requests": forwarding.pipelined_requests,
     "codec": codec_speed.codec,
+    "schema-codec": codec_speed.schema_codec,
     "python-client": client_speed.python_client,
     "rising-rate": latency.rising_rate,
     "200-pairs": latency.many_pairs,

@@ -3,12 +3,15 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from bench.broker.protocols import encode, payload
 from bench.broker.results import Row, Target
 from bench.broker.run import BenchError, Run
 from tbus.codec import wire
+from tbus.codec.loading import load
+from tbus.spec.loading import load_protocol
 from tbus.spec.protocols.tbus.packets import PUBLISH
 
 _PACKETS = [
@@ -23,15 +26,30 @@ def codec(run: Run) -> None:
     parsed = [PUBLISH.parse(frame) for frame in frames]
     if list(map(PUBLISH.build, parsed)) != frames or [*map(wire.CODEC.decode, frames)] != _PACKETS:
         raise BenchError("the codec and Construct disagree")
+    _compare(run, "codec", wire.CODEC, PUBLISH, frames, times=30)
+
+
+def schema_codec(run: Run) -> None:
+    """The tutorial's schema, with one packet of each kind."""
+    protocol = load_protocol(Path(__file__).parents[2] / "examples/sensor/sensor.py")
+    bodies = {"hello": {"name": "hall"}, "data": {"values": [*range(8)]}, "mean": {"value": 21}}
+    frames = [protocol.packets[0].build({"kind": kind, "body": it}) for kind, it in bodies.items()]
+    _compare(run, "a schema file's codec", load(protocol).CODEC, protocol.packets[0], frames, 20)
+
+
+def _compare(run: Run, title: str, ours: Any, struct: Any, frames: list[bytes], times: int) -> None:
     jobs = {
-        "decode": ((wire.CODEC.decode, frames), (PUBLISH.parse, frames)),
-        "encode": ((encode, _PACKETS), (PUBLISH.build, parsed)),
+        "decode": ((ours.decode, frames), (struct.parse, frames)),
+        "encode": (
+            (ours.encode, [*map(ours.decode, frames)]),
+            (struct.build, [*map(struct.parse, frames)]),
+        ),
     }
-    for name, (ours, theirs) in jobs.items():
+    for name, (own, theirs) in jobs.items():
         timed = partial(_calls_per_second, run.seconds / 2)
-        rates = run.medians(name, {"ours": partial(timed, *ours), "peer": partial(timed, *theirs)})
-        target = Target(">=", 30)
-        run.report(Row(f"codec, {name}", "/s", rates["ours"], "Construct", rates["peer"], target))
+        rates = run.medians(name, {"ours": partial(timed, *own), "peer": partial(timed, *theirs)})
+        target = Target(">=", times)
+        run.report(Row(f"{title}, {name}", "/s", rates["ours"], "Construct", rates["peer"], target))
 
 
 def _calls_per_second(

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import replace
 
-from tbus.spec.schema.analysis import bit_fields, bit_size, content, is_member, members, route
+from tbus.spec.schema.analysis import bit_fields, bit_size, content, is_member, route
 from tbus.spec.schema.expressions import (
     FALSE,
     ITEM,
@@ -46,9 +46,10 @@ from .function import (
     Function,
     Place,
     byte_order,
-    float_layout,
     is_plain_varint,
+    joint_format,
     may_be_empty,
+    runs,
     varint_name,
 )
 from .source import Source, attribute, class_name, literal
@@ -71,7 +72,10 @@ class Encoder(Function):
     def write(self, type_: Type, value: str, out: str, place: Place) -> None:
         source = self.source
         match type_:
-            case Int() | VarInt() | Bool() | Float() | Text():
+            case Int() | Float() if layout := joint_format([type_]):
+                self._numbers(layout, layout, f"({value},)", value, out, [place])
+                self._remember(type_, value, place)
+            case Int() | VarInt() | Bool() | Text():
                 source.append_to(out, _packed(type_, value, place))
                 self._remember(type_, value, place)
             case Bytes():
@@ -103,6 +107,21 @@ class Encoder(Function):
         if variable := self.variable(type_, place):
             self.source(f"{variable} = {value}")
 
+    def _numbers(
+        self, layout: str, items: str, values: str, arguments: str, out: str, places: list[Place]
+    ) -> None:
+        """`items` is the format of the `values`, without any count that `layout` has."""
+        labels = literal(tuple(place.label for place in places))
+        self.source("try:", f"    {out} += pack({layout}, {arguments})", "except UNFIT:")
+        self.source(f"    raise unfit_number({values}, {items}, {labels}) from None")
+
+    def _run(self, run: list[Field], owner: str, out: str, outer: Place) -> None:
+        values, places = [self._value(each, owner) for each in run], [*map(outer.of, run)]
+        layout, listed = joint_format(field.type for field in run) or "", ", ".join(values)
+        self._numbers(layout, layout, f"({listed})", listed, out, places)
+        for field, value, place in zip(run, values, places, strict=True):
+            self._remember(field.type, value, place)
+
     def _refuse_if(self, condition: str, why: str, label: str) -> None:
         self.source.raise_if(condition, f"InvalidPacket({literal(why)}, {literal(label)})")
 
@@ -124,15 +143,20 @@ class Encoder(Function):
         owner = value
         if record.name and place.path:
             owner = self.local(f"{place.name}_record")
-            checked = f"as_record({value}, {class_name(record.name)}, {place.quoted})"
-            self.source(f"{owner} = {checked}" if members(record) else checked)
+            name = class_name(record.name)
+            error = f'wrong_type({owner}, "a {name}", {place.quoted})'
+            self.source(f"{owner}: Any = {value}")
+            self.source.raise_if(f"not isinstance({owner}, {name})", error)
         self._records[place.path] = owner, record
         if isinstance(record, Bits):
             self._bits(record, owner, out, place)
         else:
             last = None
-            for field in record.fields:
-                if field.when == MORE:
+            for run in runs(record.fields):
+                field = run[0]
+                if len(run) > 1:
+                    self._run(run, owner, out, place)
+                elif field.when == MORE:
                     self._optional(field, last, owner, out, place)
                     last = field if is_member(field) else last
                 else:
@@ -249,6 +273,10 @@ class Encoder(Function):
         elif isinstance(repeat, Given):
             why = f"must have as many items as: {in_words(repeat.amount)}"
             self._refuse_if(f"len({items}) != {self.operand(repeat.amount)}", why, place.label)
+        if (layout := joint_format([list_.item])) and not isinstance(repeat, Until):
+            counted = f'f"{layout[1]}{{len({items})}}{layout[2]}"'
+            self._numbers(counted, layout, items, f"*{items}", out, [place])
+            return
         loop = f"for {item} in {items}"
         if isinstance(repeat, Until):
             count = self.local(f"{place.name}_count")
@@ -293,7 +321,7 @@ class Encoder(Function):
                 self.source(f"    raise InvalidPacket({why}, {place.quoted})")
 
 
-def _packed(type_: Int | VarInt | Bool | Float | Text, value: str, place: Place) -> str:
+def _packed(type_: Int | VarInt | Bool | Text, value: str, place: Place) -> str:
     match type_:
         case Int(bits, signed, little):
             return f"pack_int({value}, {bits // 8}, {byte_order(little)}, {signed}, {place.quoted})"
@@ -301,6 +329,4 @@ def _packed(type_: Int | VarInt | Bool | Float | Text, value: str, place: Place)
             return f"{varint_name(type_)}.write({value}, {place.quoted})"
         case Bool():
             return f"BYTE[1 if {value} else 0]"
-        case Float():
-            return f"pack_float({value}, {float_layout(type_)}, {place.quoted})"
     return f"pack_text({value}, {literal(type_.encoding)}, {place.quoted})"

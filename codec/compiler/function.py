@@ -119,10 +119,6 @@ def is_plain_varint(prefix: object) -> bool:
     )
 
 
-def float_layout(type_: Float) -> str:
-    return literal(float_format(type_))
-
-
 def struct_format(type_: Type) -> str | None:
     """As Python's `struct` writes it, if it can. One byte has no byte order."""
     match type_:

@@ -14,7 +14,7 @@ _LIBRARY = {
     "collections.abc": ("Callable",),
     "dataclasses": ("dataclass",),
     "enum": ("IntEnum",),
-    "struct": ("unpack_from",),
+    "struct": ("pack", "unpack_from"),
     "typing": ("Any", "ClassVar", "Final", "TypeAlias"),
 }
 _TRANSITION = '''

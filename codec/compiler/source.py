@@ -12,13 +12,13 @@ from .. import runtime
 RUNTIME_NAMES = sorted(
     name
     for name, value in vars(runtime).items()
-    if name == "BYTE" or getattr(value, "__module__", "") == runtime.__name__
+    if name in ("BYTE", "UNFIT") or getattr(value, "__module__", "") == runtime.__name__
 )
 # What a rendered module needs for itself.
 GLOBALS = frozenset(
     {*keyword.kwlist, *dir(builtins), *RUNTIME_NAMES}
     | {"Any", "Callable", "ClassVar", "Codec", "Final", "IntEnum", "Packet", "Transition"}
-    | {"TypeAlias", "cast", "dataclass", "plain", "unpack_from"}
+    | {"TypeAlias", "cast", "dataclass", "plain", "pack", "unpack_from"}
 )
 _TYPES = ("bool", "bytes", "float", "int", "list", "str")  # an attribute would hide them
 _ATTRIBUTES = frozenset({*keyword.kwlist, *_TYPES, "NAME", "TYPE", "EXCLUDED", "mro"})
