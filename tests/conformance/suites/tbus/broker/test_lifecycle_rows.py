@@ -11,7 +11,7 @@ from tests.conformance.running import breaches, judge_all, written_cases
 
 WITHOUT_A_ROW = """
 import dataclasses, sys
-from tbus.spec import lifecycles
+from tbus.spec.protocols.tbus import lifecycles
 table, row = lifecycles.LIFECYCLES[int(sys.argv.pop(1))], int(sys.argv.pop(1))
 object.__setattr__(table, "transitions", table.transitions[:row] + table.transitions[row + 1 :])
 from tbus.reference_broker.cli import main
