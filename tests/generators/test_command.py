@@ -64,9 +64,11 @@ def test_own_files_are_replaced_even_with_windows_line_ends(tmp_path):
     gen("broker", tmp_path)
     wire = tmp_path / "tbus_broker" / "wire.py"
     wire.write_bytes(b"\xef\xbb\xbf" + wire.read_bytes().replace(b"\n", b"\r\n"))
-    again = gen("broker", tmp_path, "--dialect", write_dialect(ALL_DIFFERENT, tmp_path))
+    dialect = ["--dialect", write_dialect(ALL_DIFFERENT, tmp_path)]
+    again = gen("broker", tmp_path, *dialect)
     assert (again.returncode, ": 1 of " in again.stdout) == (0, True)
-    assert '"little"' in wire.read_text()
+    gen("broker", tmp_path / "fresh", *dialect)
+    assert wire.read_bytes() == (tmp_path / "fresh" / "tbus_broker" / "wire.py").read_bytes()
 
 
 @pytest.mark.parametrize(
