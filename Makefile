@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
-PACKAGES := common spec codec sessions client reference_broker conformance fuzz extend generators spark
+PACKAGES := common spec codec sessions client reference_broker conformance fuzz extend generators spark router benchmark testing command
 
 .PHONY: build/bytecode analysis-bench bench soak conform site serve quick test test-all steady verdicts blind mqtt-brokers fuzz fuzz-bench fuzz-parsers lint lint-web stubs system-packages clean
 

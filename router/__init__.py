@@ -1,0 +1,1 @@
+"""Routes CloudEvents between TBus and other systems."""
