@@ -1,13 +1,24 @@
-"""The entry point of `tbus`."""
+"""The entry point of `tbus`. It imports little, since a subcommand may block signals first."""
 
-import pkgutil
 import sys
-
-from tbus.common import cli
+from pkgutil import resolve_name
 
 from .table import SUBCOMMANDS
 
 
 def main() -> None:
-    name = sys.argv.pop(1)
-    cli.run(f"tbus {name}", pkgutil.resolve_name(SUBCOMMANDS[name].function))
+    if len(sys.argv) > 1 and sys.argv[1] in SUBCOMMANDS:
+        name = sys.argv.pop(1)
+        chosen = SUBCOMMANDS[name]
+        if chosen.start:
+            resolve_name(chosen.start)(f"tbus {name}")
+        else:
+            _run(f"tbus {name}", chosen.function)
+    else:
+        _run("tbus", "tbus.command.overview:app")
+
+
+def _run(name: str, function: str) -> None:
+    from tbus.common import cli
+
+    cli.run(name, resolve_name(function))

@@ -4,10 +4,37 @@ from typing import NamedTuple
 
 
 class Subcommand(NamedTuple):
-    function: str  # module:name of a function with typer's annotations
+    function: str  # module:name of a function with typer's annotations, or of a Typer
     summary: str
+    manual: str | None = None  # the name of its page in site/docs/manual
+    start: str | None = None  # module:name of an entry point of its own, given the command's name
 
 
 SUBCOMMANDS = {
-    "decode": Subcommand("tbus.codec.decode.cli:decode", "Turn hex into JSON."),
+    "conform": Subcommand(
+        "tbus.conformance.cli:conform",
+        "Judge a broker or a client by the protocol's rules.",
+        "check-a-broker",
+        start="tbus.conformance.start:main",
+    ),
+    "fuzz": Subcommand("tbus.fuzz.cli:fuzz", "Search a broker or a server for faults.", "fuzz"),
+    "broker": Subcommand(
+        "tbus.reference_broker.command:broker",
+        "Run the reference broker.",
+        "run-a-broker",
+        start="tbus.reference_broker.cli:main",
+    ),
+    "gen": Subcommand(
+        "tbus.generators.cli:gen", "Generate codecs, clients, a dissector or a site.", "generate"
+    ),
+    "decode": Subcommand("tbus.codec.decode.cli:decode", "Turn hex into JSON.", "decode"),
+    "analyze": Subcommand(
+        "tbus.spark.cli:analyze_command", "Turn captures into tables and a report.", "analyze"
+    ),
+    "sample": Subcommand(
+        "tbus.spark.protocols.tbus.sample.cli:sample", "Write captures to analyse.", "analyze"
+    ),
+    "completion": Subcommand(
+        "tbus.command.overview:completion", "Print the completion script for a shell."
+    ),
 }

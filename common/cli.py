@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -33,9 +33,19 @@ VersionOption = Annotated[
 ]
 
 
+SETTINGS: dict[str, Any] = {
+    "rich_markup_mode": None,
+    "pretty_exceptions_enable": False,
+    "context_settings": {"help_option_names": ["-h", "--help"]},
+}
+
+
 def application(command: Callable[..., int | None]) -> typer.Typer:
-    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-    app.command(context_settings={"help_option_names": ["-h", "--help"]})(command)
+    """A function as a command. One with commands of its own is a `Typer` already."""
+    if isinstance(command, typer.Typer):
+        return command
+    app = typer.Typer(add_completion=False, **SETTINGS)
+    app.command(context_settings=SETTINGS["context_settings"])(command)
     return app
 
 
@@ -64,7 +74,8 @@ def run(name: str, command: Callable[..., int | None]) -> NoReturn:
         # Typer's usage errors have this method, and no public base class.
         if not hasattr(error, "format_message"):
             raise
-        give_up(name, f"{error.format_message().rstrip('.')} (see {name} --help)")
+        path = getattr(getattr(error, "ctx", None), "command_path", name)
+        give_up(path, f"{' '.join(error.format_message().split()).rstrip('.')} (see {path} --help)")
     sys.exit(int(code or 0))
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from tbus.common import cli
 from tbus.common.errors import CannotDo
@@ -52,8 +52,6 @@ if TYPE_CHECKING:
     from .engine.suite import Suite
     from .reports.outputs import Outputs
 
-_NAME = "tbus-conform"
-
 
 def conform(
     address: Annotated[
@@ -62,8 +60,11 @@ def conform(
     ] = None,
     protocol: Annotated[
         str,
-        flag(
-            "--protocol", "mqtt checks an MQTT 3.1.1 broker, by default on port 1883.", "tbus|mqtt"
+        Option(
+            metavar="tbus|mqtt",
+            help="mqtt checks an MQTT 3.1.1 broker, by default on port 1883.",
+            show_default=False,
+            autocompletion=lambda: ["tbus", "mqtt"],
         ),
     ] = "tbus",
     spawn: Annotated[
@@ -196,7 +197,7 @@ def conform(
         "jobs": jobs,
         "timeout": timeout,
         "keep_exchanges": pcap is not None,
-        "program": program_name(_NAME),
+        "program": program_name("conform"),
     }
     if _is_mqtt(protocol):
         from tbus.spec.protocols.mqtt.urls import parse_url
@@ -392,5 +393,5 @@ def _check(suite: "Suite", settings: "Settings", outputs: "Outputs") -> int:
     return report.exit_code
 
 
-def main() -> None:
-    cli.run(_NAME, conform)
+def main(name: str = "tbus-conform") -> None:
+    cli.run(name, conform)

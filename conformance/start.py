@@ -1,10 +1,10 @@
-"""The entry point of tbus-conform. It blocks signals until the run can write its reports."""
+"""The entry point of `tbus conform`. It blocks signals until the run can write its reports."""
 
 from .engine.signals import block_signals
 
 
-def main() -> None:
+def main(name: str = "tbus-conform") -> None:
     block_signals()
     from .cli import main as run
 
-    run()
+    run(name)

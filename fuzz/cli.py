@@ -42,8 +42,6 @@ from tbus.spec.protocols.tbus.flags import (
 )
 from tbus.spec.protocols.tbus.rules import Profile
 
-_NAME = "tbus-fuzz"
-
 
 def fuzz(
     address: Annotated[str | None, Argument(metavar="ADDRESS", help=ADDRESS_HELP)] = None,
@@ -127,7 +125,7 @@ def fuzz(
             "--allow-plain-token": allow_plain_token,
         }
         request = Request(
-            program=program_name(_NAME),
+            program=program_name("fuzz"),
             address=address,
             spawn=spawn,
             files=files,
@@ -162,7 +160,7 @@ def fuzz(
         strict=strict,
         wait=wait,
         timeout=timeout,
-        program=program_name(_NAME),
+        program=program_name("fuzz"),
     )
     brokers = [first]
     if against is not None:
@@ -185,4 +183,4 @@ def fuzz(
 
 
 def main() -> None:
-    cli.run(_NAME, fuzz)
+    cli.run("tbus-fuzz", fuzz)

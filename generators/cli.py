@@ -24,7 +24,10 @@ _CHOICES = ", ".join(f"{name} ({target.what})" for name, target in TARGETS.items
 
 
 def gen(
-    target: Annotated[str, Argument(metavar="TARGET", help=f"One of: {_CHOICES}.")],
+    target: Annotated[
+        str,
+        Argument(metavar="TARGET", help=f"One of: {_CHOICES}.", autocompletion=lambda: [*TARGETS]),
+    ],
     out: Annotated[Path, Option("--out", metavar="DIR", help="The folder to write into.")],
     protocol: ProtocolOption = None,
     check: Annotated[

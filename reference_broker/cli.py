@@ -4,10 +4,8 @@ import sys
 
 from .shell import signals
 
-_NAME = "tbus-broker"
 
-
-def main() -> None:
+def main(name: str = "tbus-broker") -> None:
     signals.hold_hangups()  # before the imports, which take most of the start
     from tbus.common.cli import give_up, run
     from tbus.common.errors import CannotDo
@@ -17,5 +15,5 @@ def main() -> None:
     try:
         command = command_for(sys.argv[1:])
     except CannotDo as error:
-        give_up(_NAME, str(error))
-    run(_NAME, command)
+        give_up(name, str(error))
+    run(name, command)

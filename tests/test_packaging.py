@@ -112,7 +112,7 @@ def test_main_jobs_work_at_the_lowest_versions(tmp_path):
     def command(*words, code=0):
         return run(*words, cwd=tmp_path, path=f"{scripts}:{os.environ['PATH']}", code=code)
 
-    for name in project["scripts"].keys() - {"tbus-broker", "tbus-sample"}:
+    for name in project["scripts"].keys() - {"tbus", "tbus-broker", "tbus-sample"}:
         for words in ((), ("--no-such-flag",)):
             assert "Traceback" not in command(name, *words, code=2)
     assert "PASS" in command("tbus-conform", "--spawn", "tbus-broker --port {port}", "--html", "r")

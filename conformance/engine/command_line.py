@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import math
+import shlex
 import shutil
 import sys
 from collections.abc import Coroutine
@@ -26,9 +27,11 @@ T = TypeVar("T")
 _ALLOCATIONS_A_COLLECTION = 50_000
 
 
-def program_name(name: str) -> str:
-    """How the user can call this command again."""
-    return name if shutil.which(name) or Path(sys.argv[0]).name != name else sys.argv[0]
+def program_name(subcommand: str) -> str:
+    """How the user can call this command again, in the words of a shell."""
+    called = Path(sys.argv[0]).name
+    name, *rest = ("tbus", subcommand) if called == "tbus" else (f"tbus-{subcommand}",)
+    return shlex.join([name if shutil.which(name) or called != name else sys.argv[0], *rest])
 
 
 def flag(name: str, help_: str, metavar: str | None = None) -> Any:

@@ -51,8 +51,8 @@ class Settings(Selection):
 
     def command(self, *more: str) -> str:
         """The command line for the same server or client, with other cases."""
-        words = [self.program, *self._subject(), *(self.tls.flags if self.tls else [])]
-        words += self.credentials.flags
+        words = [*shlex.split(self.program), *self._subject()]
+        words += [*(self.tls.flags if self.tls else []), *self.credentials.flags]
         if self.disruptive and not self.spawn:
             words.append("--disruptive")
         words += self.own_flags()

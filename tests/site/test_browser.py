@@ -163,7 +163,9 @@ def test_search_puts_a_rule_first_for_its_id_and_for_its_cases(search):
 
 
 def test_search_puts_the_page_of_a_command_or_a_subject_first(search):
-    wanted = {each.name: each.manual.replace(".md", ".html") for each in commands()} | {
+    wanted = {
+        each.name: each.manual.replace(".md", ".html") for each in commands() if each.manual
+    } | {
         "tbus-broker": "manual/run-a-broker.html",
         "--max-queued": "reference/commands.html#tbus-broker",
         "How do I run a broker?": "manual/run-a-broker.html",

@@ -5,12 +5,12 @@ import os
 import re
 import shutil
 import subprocess
-import tomllib
 from dataclasses import replace
 from urllib.parse import unquote, urldefrag
 
 import pytest
 
+from tbus.command.table import SUBCOMMANDS
 from tbus.common.errors import CannotDo
 from tbus.conformance.reports.explain import explanation
 from tbus.conformance.suites.tbus.catalog import suite_for
@@ -81,9 +81,11 @@ def test_each_choice_of_ours_has_its_reason(built):
 
 def test_the_reference_has_every_flag_of_every_command(built):
     page = text_of(built / "reference/commands.html")
-    for name in tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["scripts"]:
+    names = re.findall(r"\n(tbus [a-z ]+)¶", page)
+    assert {name.split()[1] for name in names} == SUBCOMMANDS.keys()
+    for name in names:
         section = page.partition(f"\n{name}¶")[2].partition("¶")[0]
-        shown = subprocess.check_output([BIN / name, "--help"], text=True)
+        shown = subprocess.check_output([BIN / "tbus", *name.split()[1:], "--help"], text=True)
         flags = set(re.findall(r"^  (--[\w-]+)", shown, re.MULTILINE))
         assert flags and flags <= set(re.findall(r"--[\w-]+", section)), name
 

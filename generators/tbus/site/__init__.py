@@ -33,7 +33,8 @@ def _written_pages() -> dict[str, bytes]:
     from .commands import commands
 
     pages = read_tree(SOURCES / "docs")
-    for manual in {command.manual for command in commands()}:
+    for manual in {command.manual for command in commands() if command.manual}:
         names = [command.name for command in commands() if command.manual == manual]
+        names += [name.replace(" ", "-") for name in names]  # as in `tbus-conform`
         pages[manual] = f"---\ntags: {json.dumps(names)}\n---\n\n".encode() + pages[manual]
     return pages

@@ -8,18 +8,9 @@ from typing import Any, NamedTuple
 
 from typer.main import get_command
 
+from tbus.command.table import SUBCOMMANDS
 from tbus.common.cli import application
 
-# Each with its function and its page of the manual.
-_COMMANDS = {
-    "tbus-conform": ("tbus.conformance.cli:conform", "check-a-broker"),
-    "tbus-fuzz": ("tbus.fuzz.cli:fuzz", "fuzz"),
-    "tbus-gen": ("tbus.generators.cli:gen", "generate"),
-    "tbus-broker": ("tbus.reference_broker.command:broker", "run-a-broker"),
-    "tbus-decode": ("tbus.codec.decode.cli:decode", "decode"),
-    "tbus-analyze": ("tbus.spark.cli:analyze_command", "analyze"),
-    "tbus-sample": ("tbus.spark.protocols.tbus.sample.cli:sample", "analyze"),
-}
 _FLAG = re.compile(r"(?<![\w`])--[a-z][a-z-]*")
 
 
@@ -33,24 +24,30 @@ class Command(NamedTuple):
     name: str
     usage: str
     about: str
-    manual: str
+    manual: str | None
     parameters: list[Parameter]
 
 
 @cache
 def commands() -> list[Command]:
     found = []
-    for name, (home, page) in _COMMANDS.items():
-        function = resolve_name(home)
-        declared = get_command(application(function)).params
-        required = [_spelling(each) for each in declared if each.required]
-        optional = [
-            f"[{_spelling(each)}]" for each in declared if _is_argument(each) and not each.required
-        ]
-        usage = " ".join([name, *optional, *required, "[FLAGS]"])
-        about, manual = inspect.getdoc(function) or "", f"manual/{page}.md"
-        found.append(Command(name, usage, about, manual, [*map(_parameter, declared)]))
+    for name, row in SUBCOMMANDS.items():
+        declared = get_command(application(resolve_name(row.function)))
+        manual = row.manual and f"manual/{row.manual}.md"
+        for word, each in getattr(declared, "commands", {"": declared}).items():
+            found.append(_command(f"tbus {name} {word}".strip(), each, manual))
     return found
+
+
+def _command(name: str, declared: Any, manual: str | None) -> Command:
+    shown = [each for each in declared.params if not each.hidden]
+    words = [
+        _spelling(each) if each.required else f"[{_spelling(each)}]"
+        for each in sorted(shown, key=_is_argument, reverse=True)
+        if each.required or _is_argument(each)
+    ]
+    usage, about = " ".join([name, *words, "[FLAGS]"]), inspect.cleandoc(declared.help or "")
+    return Command(name, usage, about, manual, [*map(_parameter, shown)])
 
 
 def _is_argument(declared: Any) -> bool:

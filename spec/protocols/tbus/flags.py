@@ -20,6 +20,7 @@ ProtocolOption = Annotated[
         "--protocol",
         metavar="FILE.py|NAME",
         help="Your own Construct schema, which is run as Python; or mqtt. By default, tbus.",
+        autocompletion=lambda: ["tbus", "mqtt"],
     ),
 ]
 DialectOption = Annotated[
@@ -30,7 +31,12 @@ DialectOption = Annotated[
 
 def extension_option(effect: str) -> Any:
     help_text = f"{effect} A vendor's is run as Python. Repeatable."
-    return typer.Option("--extension", metavar="NAME|PATH", help=help_text)
+    return typer.Option(
+        "--extension",
+        metavar="NAME|PATH",
+        help=help_text,
+        autocompletion=lambda: [*extensions.names()],
+    )
 
 
 def read_extensions(arguments: list[str] | None) -> tuple[str, ...]:
