@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
-PACKAGES := common spec codec sessions client reference_broker conformance fuzz extend generators spark router benchmark testing command
+PACKAGES := common spec codec sessions client reference_broker conformance fuzz extend generators spark router benchmark command
 
 .PHONY: build/bytecode analysis-bench bench soak conform site serve quick test test-all steady verdicts blind mqtt-brokers fuzz fuzz-bench fuzz-parsers lint lint-web stubs system-packages clean
 
@@ -94,7 +94,7 @@ fuzz-bench: .venv/dev
 lint: .venv/dev build/typing/tbus lint-web
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	MYPYPATH=build/typing $(BIN)/mypy --strict -p tbus
+	MYPYPATH=build/typing $(BIN)/mypy --strict -p tbus -p pytest_tbus
 	PYTHONPATH=build/typing $(BIN)/lint-imports --no-cache --no-logo
 
 # The status page's HTML, CSS and JavaScript. Without Biome they go unchecked, unless CI=true.

@@ -1,12 +1,12 @@
 """tbus-conform: the flags, and what is done with the report."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from tbus.common import cli
 from tbus.common.errors import CannotDo
@@ -54,6 +54,7 @@ if TYPE_CHECKING:
 
 
 def conform(
+    context: Context,
     address: Annotated[
         str | None,
         Argument(metavar="ADDRESS", help=ADDRESS_HELP),
@@ -183,6 +184,7 @@ def conform(
     from .engine import selection
     from .reports.outputs import Outputs
 
+    check: Callable[..., int] = context.obj or _check  # the pytest plug-in runs the cases later
     paths = {"json_report": json, "junit": junit, "html": html, "pcap": pcap}
     numbers = {"--timeout": timeout, "--depth-seconds": depth_seconds, "--jobs": jobs}
     positive = {**numbers, "--client-limit": client_limit, "--wait": wait or None}
@@ -244,7 +246,7 @@ def conform(
                 **vars(chosen),
                 **shared,
             )
-            return _check(SUITE, asked, outputs)
+            return check(SUITE, asked, outputs)
 
     for_mqtt = {"--user": user, "--password-file": password_file, "--topic-prefix": topic_prefix}
     _refuse({**for_mqtt, mqtt_flags.PLAIN_FLAG: allow_plain_password}, "needs --protocol mqtt")
@@ -335,7 +337,7 @@ def conform(
         if detect_dialect:
             print(run_interruptibly(_detect(settings)), end="")
             return cli.Exit.FINE
-        return _check(suite, settings, outputs)
+        return check(suite, settings, outputs)
 
 
 def _is_mqtt(protocol: str) -> bool:

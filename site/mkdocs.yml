@@ -32,6 +32,7 @@ nav:
       - manual/check-a-broker.md
       - manual/check-in-ci.md
       - manual/check-a-client.md
+      - manual/pytest.md
       - manual/check-an-mqtt-broker.md
       - manual/dialects.md
       - manual/fuzz.md

@@ -64,12 +64,16 @@ class Registry:
     def __init__(self, rules: Mapping[str, Rule]) -> None:
         self._rules = rules
         self._cases: dict[str, Case] = {}
+        self._by_script: dict[object, list[Case]] = {}
 
     def cases(self, is_wanted: Callable[[Rule], object] = bool) -> tuple[Case, ...]:
         """Those registered so far, in the order of their rules."""
         order = {rule: index for index, rule in enumerate(self._rules)}
         wanted = (case for case in self._cases.values() if is_wanted(case.rule))
         return tuple(sorted(wanted, key=lambda case: order[case.rule.id]))
+
+    def cases_of(self, script: object) -> list[Case]:
+        return self._by_script.get(script, [])
 
     def case(
         self,
@@ -118,6 +122,7 @@ class Registry:
                     inferred=inferred,
                     proves=proves,
                 )
+                self._by_script.setdefault(script, []).append(self._cases[family + suffix])
             return script
 
         return register

@@ -134,8 +134,8 @@ def find_in_the_example(shell, block):
     assert text in (CHECKOUT / name).read_text("utf-8")
 
 
-def write_the_overlay(shell, block):
-    (shell.home / "tracing.py").write_text(block.text)
+def write_the_named_file(shell, block):
+    (shell.home / block.text.removeprefix("# ").partition("\n")[0]).write_text(block.text)
 
 
 def read_the_entry_point(shell, block):
@@ -144,7 +144,8 @@ def read_the_entry_point(shell, block):
 
 CHECKS = {
     ("generate.md", "cpp", "#include"): run_with_the_cpp_codec,
-    ("write-an-extension.md", "python", "# tracing.py"): write_the_overlay,
+    ("write-an-extension.md", "python", "# tracing.py"): write_the_named_file,
+    ("pytest.md", "python", "# test_"): write_the_named_file,
     ("write-an-extension.md", "python", "# examples/"): find_in_the_example,
     ("write-an-extension.md", "toml", "# examples/"): find_in_the_example,
     ("write-an-extension.md", "toml", "[project"): read_the_entry_point,
