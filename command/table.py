@@ -18,6 +18,9 @@ SUBCOMMANDS = {
         start="tbus.conformance.start:main",
     ),
     "fuzz": Subcommand("tbus.fuzz.cli:fuzz", "Search a broker or a server for faults.", "fuzz"),
+    "bench": Subcommand(
+        "tbus.benchmark.cli:bench", "Measure a broker's throughput and latency.", "bench"
+    ),
     "broker": Subcommand(
         "tbus.reference_broker.command:broker",
         "Run the reference broker.",

@@ -36,6 +36,7 @@ nav:
       - manual/check-an-mqtt-broker.md
       - manual/dialects.md
       - manual/fuzz.md
+      - manual/bench.md
       - manual/generate.md
       - manual/python-client.md
       - manual/cpp-client.md

@@ -33,6 +33,10 @@ SHIMS = {
         esac
         exec "$REAL/tbus-fuzz" "$@"
     """,
+    "tbus": """
+        test "$1" = bench && set -- "$@" --seconds 0.06 --shape requests
+        exec "$REAL/tbus" "$@"
+    """,
     "tbus-broker": 'exec "$REAL/tbus-broker" "$@"',
     "tbus-sample": 'PYTHONPATH="$CHECKOUT" exec python -m tests.site.quick_spark sample "$@"',
     "tbus-analyze": 'PYTHONPATH="$CHECKOUT" exec python -m tests.site.quick_spark analyze "$@"',

@@ -69,6 +69,7 @@ NOT_RUNNABLE = {
     ("check-an-mqtt-broker.md", "sh", "tbus-conform"): (
         "whole runs, which conformance/suites/mqtt/test_mqtt_runs.py makes"
     ),
+    ("bench.md", "text", ""): "output, with figures",
     ("fuzz.md", "text", "FINDING"): "output, which differs with the seed",
     ("run-a-broker.md", "text", "2026-"): "output, with a time",
 }
