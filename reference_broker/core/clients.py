@@ -36,7 +36,10 @@ class Clients:
         client.routes = self._context.routes.from_clients
         self._context.clients[client.id] = client
         self._lifecycle.expect_input(client, packet.keep_alive * KEEP_ALIVE_GRACE)
-        client.send_control(self._encode(wire.Connack(reason=wire.ConnackReason.SUCCESS)))
+        connack = wire.Connack(reason=wire.ConnackReason.SUCCESS)
+        if (limit := self._context.settings.max_packet) != wire.DEFAULT_MAX_PACKET:
+            connack.reason_string = f"{wire.MAX_PACKET_REASON}{limit}"  # WIRE-7
+        client.send_control(self._encode(connack))
         self._log.info(
             "client connected",
             id=client.id,

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from tbus.spec.protocols.tbus.constants import DEFAULT_MAX_PACKET
+
 KIB = 1024
 MIB = 1024 * KIB
-DEFAULT_MAX_PACKET = 16 * MIB  # WIRE-7
 SMALLEST_MAX_PACKET = 64
 # A request grows by its client's id, itself up to a packet long, and must still fit a varint.
 LARGEST_MAX_PACKET = 127 * MIB
