@@ -1,4 +1,4 @@
-"""TLS on the connecting side, without I/O."""
+"""TLS on the connecting side, without network I/O, and the key log of either side."""
 
 import contextlib
 import os
@@ -33,7 +33,24 @@ def client_context(
             key = "without a keyfile" if keyfile is None else f"with the keyfile {keyfile}"
             why = _file_fault(error)
             raise ValueError(f"cannot use the certfile {certfile} {key}: {why}") from None
+    log_keys(context)
     return context
+
+
+def log_keys(context: ssl.SSLContext) -> str | None:
+    """Have it append its secrets to the file that SSLKEYLOGFILE names, if any, and give the name.
+
+    Raises ValueError with a sentence.
+    """
+    if not (name := os.environ.get("SSLKEYLOGFILE")):
+        return None
+    try:
+        # OpenSSL would create it readable by everyone.
+        os.close(os.open(name, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600))
+        context.keylog_filename = name
+    except OSError as error:
+        raise ValueError(f"cannot write to the SSLKEYLOGFILE {name}: {error.strerror}") from None
+    return name
 
 
 def _refuse_passphrase() -> NoReturn:

@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tbus.common.tls import log_keys
+
 from ..errors import CannotStart, explain
 
 _PEM = re.compile(rb"-----BEGIN (?:TRUSTED |X509 )?CERTIFICATE-----([^-]*)-----END ")
@@ -32,6 +34,7 @@ class Tls(NamedTuple):
     files: TlsFiles
     expires: datetime
     authorities: frozenset[Authority]  # those of the CA file
+    key_log: str | None  # the file that gets each connection's secrets
 
     def reloaded(self) -> "Tls":
         """From the same files as they are now. Raises CannotStart."""
@@ -77,6 +80,10 @@ def load_tls(files: TlsFiles) -> Tls | None:
         if cafile is not None:
             with _loading(cafile):
                 context.load_verify_locations(cafile)
+        try:
+            key_log = log_keys(context)
+        except ValueError as error:
+            raise CannotStart(str(error)) from None
     if cafile is None:
         dialing.load_default_certs()
     if require_client_cert:
@@ -86,7 +93,7 @@ def load_tls(files: TlsFiles) -> Tls | None:
     with _loading(certfile):
         expires = _expiry(own)
     with _loading(cafile or "--cafile"):
-        return Tls(accepting, dialing, files, expires, _authorities_in(trusted))
+        return Tls(accepting, dialing, files, expires, _authorities_in(trusted), key_log)
 
 
 def _read(name: str, flag: str) -> bytes:

@@ -143,6 +143,8 @@ class Server:
         address = address_of(listener)
         acceptor = await self.loop.create_server(self._link, sock=listener, backlog=LISTEN_BACKLOG)
         self._log.info("listening", address=address, id=self._id, tls=self.tls and True)
+        if self.tls and self.tls.key_log:
+            self._log.warn("writing TLS secrets, as SSLKEYLOGFILE asks", file=self.tls.key_log)
         with contextlib.closing(acceptor):
             async with self._status_page(http):
                 if neighbor is not None:

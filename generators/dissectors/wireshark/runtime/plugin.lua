@@ -38,7 +38,21 @@ local function dissect_carried(packet, tvb, pinfo, tree)
     end
 end
 
+local tls_ports = DissectorTable.get("tls.port")
+tls_ports:add_for_decode_as(proto)
+
+-- Whether it begins a TLS record that holds exactly one ClientHello (RFC 8446, 4 and 5.1).
+local function is_client_hello(tvb)
+    return tvb:len() >= 10 and tvb:raw(0, 10):find("^\22\3...\1\0..\3")
+        and tvb(3, 2):uint() == tvb(7, 2):uint() + 4
+end
+
 function proto.dissector(tvb, pinfo, tree)
+    if is_client_hello(tvb) then
+        -- Declined, the connection goes to Wireshark's TLS, which hands back what it decrypts.
+        tls_ports:add(pinfo.match_uint, proto)
+        return 0
+    end
     local captured = tvb:len()
     local pieces = pieces_of(tvb, pinfo)
     if #pieces > 0 then show_summary(pinfo, pieces) end
