@@ -112,6 +112,9 @@ stubs: .venv/base
 	$(BIN)/python -c 'from tbus.codec import compiler; \
 		from tbus.spec.protocols.tbus.protocol import tbus; \
 		open("codec/wire.pyi", "w", encoding="utf-8").write(compiler.stub_source(tbus()))'
+	$(BIN)/python -c 'from tbus.codec import compiler; \
+		from tbus.spec.protocols.direct.protocol import default; \
+		open("codec/direct.pyi", "w", encoding="utf-8").write(compiler.stub_source(default()))'
 
 system-packages:
 	@sh .ci/system-packages

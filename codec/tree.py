@@ -64,8 +64,7 @@ class Part:
         if self.false_length is not None or self.prefix is None:
             return self.false_length or b""
         amount = len(self.parts) if self.counts_parts else len(content) + len(self.trailer)
-        own = self.prefix.type.bits // 8 if self.prefix.counts_itself else 0
-        return encode_number(self.prefix.type, amount + own)
+        return encode_number(self.prefix.type, max(amount + self.prefix.surplus, 0))
 
 
 def encode_number(type_: model.Int | model.VarInt, value: int) -> bytes:
@@ -205,7 +204,7 @@ class _Reader:
     def _prefix(self, part: Part, prefix: model.Prefixed, end: int) -> int:
         part.prefix = prefix
         amount: int = self._value(prefix.type, prefix.name or part.name, (), end)
-        return amount - (prefix.type.bits // 8 if prefix.counts_itself else 0)
+        return amount - prefix.surplus
 
     def _sized(self, part: Part, sized: model.Sized, path: Path, end: int) -> None:
         first, stop, skipped = self.at, end, 0

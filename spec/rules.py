@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any
 
 
 class Level(StrEnum):
@@ -27,7 +27,7 @@ MEANINGS = {
 class Rule:
     id: str
     level: Level
-    role: Literal["broker", "client"]
+    role: str  # who is bound by it, in the protocol's own word: "broker", "client", "node"
     section: str
     title: str
     # Markdown. ‡ follows what is inferred from the publication, or is a tolerance of ours.
@@ -35,12 +35,13 @@ class Rule:
     why: str = ""  # our reason, for a SHOULD, a ‡, or leaving something FREE
     extension: str | None = None
     link: str = ""  # to the standard, for a rule that has no page on the site
+    listed_on: str = "spec/rules"  # its page on the site, without the suffix
 
     @property
     def page(self) -> str:
         """Where the site has it. People link to this, so it never changes."""
-        name = f"extensions/{self.extension}" if self.extension else "rules"
-        return f"spec/{name}.html#{self.id.lower()}"
+        name = f"spec/extensions/{self.extension}" if self.extension else self.listed_on
+        return f"{name}.html#{self.id.lower()}"
 
     @property
     def group(self) -> str:
@@ -70,6 +71,7 @@ def read_rules(
             why=filled(rule.get("why", "")),
             extension=extension,
             link=document.get("link", ""),
+            listed_on=document.get("page", Rule.listed_on),
         )
         for section in document["section"]
         for rule in section["rule"]

@@ -8,6 +8,7 @@ import construct as c
 from construct import len_, obj_, this
 
 from tbus.spec.protocol import Protocol
+from tbus.spec.protocols.direct.fields import Framed
 
 PROTOCOLS = {}
 _VALUES = {}
@@ -190,6 +191,14 @@ _protocol(
     ),
     dict(version=1, extra=None, id="me", verb="get", argument=1, block=dict(first=9)),
     dict(version=4, extra=dict(n=5), id=70000, verb="set", argument=0.5, block=dict(first=1)),
+)
+
+# A length that stands before the type, and counts neither itself nor that.
+_protocol(
+    "Uncounted",
+    c.Struct("frame" / Framed("kind" / c.Int16ub, "data" / c.GreedyBytes)),
+    dict(frame=dict(kind=1, data=b"hello")),
+    dict(frame=dict(kind=2, data=b"")),
 )
 
 _POINT = c.Struct("x" / c.Int8sb, "y" / c.Bytes(this.x & 1))

@@ -39,6 +39,7 @@ from .function import (
     is_plain_varint,
     joint_format,
     may_be_empty,
+    plus,
     runs,
     varint_name,
 )
@@ -242,7 +243,7 @@ class Decoder(Function):
             source(f"at, {stop} = {varint_name(extent.type)}.read_block(data, at, {end}, {label})")
         else:
             size, first = self._prefix(extent, place)
-            size += f" - {extent.type.bits // 8}" if extent.counts_itself else ""
+            size += plus(-extent.surplus)
             label = place.of_prefix(extent).quoted
             self._end_after(
                 size,

@@ -49,6 +49,7 @@ from .function import (
     is_plain_varint,
     joint_format,
     may_be_empty,
+    plus,
     runs,
     varint_name,
 )
@@ -259,7 +260,7 @@ class Encoder(Function):
             longer += f".write_length({size}, {place.quoted})"
             self.source.append_to(out, f"BYTE[{size}] if ({size} := {amount}) < 0x80 else {longer}")
         else:
-            amount += f" + {prefix.type.bits // 8}" if prefix.counts_itself else ""
+            amount += plus(prefix.surplus)
             label = f"{place.label}'s length" if not prefix.name else place.label
             self.write(prefix.type, amount, out, replace(place, label=label))
 

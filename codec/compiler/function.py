@@ -113,6 +113,11 @@ def varint_name(type_: VarInt) -> str:
     return "_".join([f"_VARINT_{type_.max_bytes}", *(name for name, has in traits.items() if has)])
 
 
+def plus(number: int) -> str:
+    """What adds it to the expression before."""
+    return f" {'-' if number < 0 else '+'} {abs(number)}" if number else ""
+
+
 def is_plain_varint(prefix: object) -> bool:
     return (
         isinstance(prefix, Prefixed) and isinstance(prefix.type, VarInt) and not prefix.type.signed

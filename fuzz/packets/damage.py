@@ -7,7 +7,7 @@ from typing import Any
 from tbus.codec.runtime import InvalidPacket, MalformedPacket
 from tbus.codec.tree import Part, encode_number, over_long_varint
 from tbus.spec.schema import model
-from tbus.spec.schema.analysis import bit_size, excluded_from, walk
+from tbus.spec.schema.analysis import bit_size, excluded_from, tag_path, walk
 from tbus.spec.schema.expressions import MORE, Expr, binary, negated
 
 from . import scalars
@@ -114,8 +114,9 @@ def _unwanted_property(editor: Editor) -> bool:
 def _reserved_bit(editor: Editor) -> bool:
     """Flip one bit of a constant, such as reserved flags or a magic number."""
     flips: list[tuple[Any, Any]] = []
+    tag = tag_path(editor.schema)
     for each in editor.scalars(editor.pick(editor.messages())):
-        if each.const is None or each.ref == editor.schema.frame.tag:
+        if each.const is None or each.ref.path == tag:
             continue
         if isinstance(each.type, model.Int | model.Bool):
             flips += [(each, each.value ^ 1 << bit) for bit in range(bit_size(each.type))]
@@ -130,7 +131,8 @@ def _reserved_bit(editor: Editor) -> bool:
 def _reserved_type(editor: Editor) -> bool:
     """A type that no packet has, or else a key for which a switch has no case."""
     message, schema = editor.pick(editor.messages()), editor.schema
-    for tag in (each for each in editor.scalars(message) if each.ref == schema.frame.tag):
+    path = tag_path(schema)
+    for tag in (each for each in editor.scalars(message) if each.ref.path == path):
         used = {each.tag for each in schema.messages}
         if free := [it for it in range(0x100) if it not in used and scalars.fits(tag.type, it)]:
             tag.set(editor.pick(free))

@@ -94,7 +94,7 @@ class Editor:
         for part in self.tree.walk():
             if prefix := part.prefix:
                 amount = len(part.parts if part.counts_parts else part.content())
-                amount += prefix.type.bits // 8 * prefix.counts_itself
+                amount += prefix.surplus
                 found.append(Length(part, prefix.type, amount))
         for message in self.messages():
             measures = set(_measures(self.schema.message(message.name).struct))

@@ -60,9 +60,11 @@ class _Annotator:
         is_value = isinstance(part.type, model.Scalar | model.Bits) and not (part.parts or carried)
         if part.prefix and not (is_value and isinstance(part.type, model.Text)):
             amount = len(part.parts if part.counts_parts else part.content() + part.trailer)
+            amount -= part.prefix.leaves_out
             name = prefix_title(part.prefix, title, part.counts_parts)
             meaning = plural(amount, "item" if part.counts_parts else "byte")
             itself = ", plus its own size" * part.prefix.counts_itself
+            itself += f", after the next {part.prefix.leaves_out}" * bool(part.prefix.leaves_out)
             yield Line(part.length(), name, meaning + itself, depth)
         if any(part.type is each.struct for each in self._protocol.schema.messages):
             yield from annotated(self._protocol, part.content(), depth)

@@ -108,6 +108,7 @@ class _Layout:
 
     def _prefix(self, prefix: model.Prefixed, slot: _Slot, is_count: bool) -> str:
         detail = type_name(prefix.type, self._protocol) + ", counts itself" * prefix.counts_itself
+        detail += f", without the next {prefix.leaves_out} bytes" * bool(prefix.leaves_out)
         named = slot._replace(title=prefix_title(prefix, slot.title, is_count), size="")
         is_header = slot.field in self._message.struct.fields and bool(prefix.title)
         return _row(named, detail, size_words(prefix.type), "head-part" * is_header)

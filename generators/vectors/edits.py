@@ -15,7 +15,7 @@ from tbus.codec.tree import Part, dissect, encode_number, over_long_varint
 from tbus.fuzz.packets.damage import damaged
 from tbus.spec.protocol import Protocol
 from tbus.spec.schema import model
-from tbus.spec.schema.analysis import bit_fields, bit_size, excluded_from, tag_field
+from tbus.spec.schema.analysis import bit_fields, bit_size, excluded_from, tag_field, tag_path
 
 from .examples import examples
 
@@ -80,12 +80,14 @@ def damaged_forms(protocol: Protocol, packet: bytes) -> Iterator[Named]:
 def unknown_tags(schema: model.Schema, packet: bytes) -> Iterator[Named]:
     """The packet with a few tags that no message has."""
     field, used = tag_field(schema), {message.tag for message in schema.messages}
-    if not (field and schema.frame.tag and isinstance(field.type, model.Int | model.VarInt)):
+    if not (
+        field and (path := tag_path(schema)) and isinstance(field.type, model.Int | model.VarInt)
+    ):
         return
     unused = (tag for tag in range(field.type.highest + 1) if tag not in used)
     for tag in islice(unused, _MOST_UNKNOWN_TAGS):
         part = tree = dissect(schema, packet)
-        for name in schema.frame.tag.path:
+        for name in path:
             part = next((each for each in part.parts if each.name == name), part)
         if isinstance(part.type, model.Bits):
             [shift] = (at for each, at, _ in bit_fields(part.type) if each.name == field.name)

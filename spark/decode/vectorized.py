@@ -166,7 +166,7 @@ class VectorReader:
         extent = sized.extent
         if isinstance(extent, Prefixed):
             size, at = self._number(extent.type, some, at)
-            size = size - extent.type.bits // 8 if extent.counts_itself else size
+            size = size - extent.surplus if extent.surplus else size
         else:
             assert isinstance(extent, Given)
             size = self.evaluate(extent.amount, some)

@@ -227,6 +227,23 @@ def tag_field(schema: Schema) -> Field | None:
     return route(frame.header, frame.tag.path)[-1] if frame.tag else None
 
 
+def tag_path(schema: Schema) -> Path | None:
+    """Where every message has its tag, as a constant."""
+    if schema.frame.tag is None:
+        return None
+    first, *others = map(_equal_to_tag, schema.messages)
+    return next(path for path in first if all(path in each for each in others))
+
+
+def _equal_to_tag(message: Message) -> list[Path]:
+    return [
+        (*path, field.name)
+        for path, type_ in walk(message.struct)
+        for field in fields_of(type_)
+        if field.const == message.tag
+    ]
+
+
 def length_field(frame: Frame) -> tuple[str, int]:
     """The name and the offset at which an error about a message's size points."""
     first = next(leaves(frame.size), None) if frame.size else None

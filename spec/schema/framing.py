@@ -48,7 +48,23 @@ def _steps(struct: Struct, path: Path = ()) -> Iterator[Step]:
         if isinstance(field.type, Struct) and not field.when:
             yield from _steps(field.type, (*path, field.name))
         else:
-            yield (*path, field.name), field
+            yield from _uncounted((*path, field.name), field) or [((*path, field.name), field)]
+
+
+def _uncounted(path: Path, field: Field) -> list[Step] | None:
+    """A record whose size leaves out its first fields, as that size, those fields and the rest."""
+    match field.type:
+        case Sized(Prefixed() as prefix, Struct() as record) if prefix.leaves_out:
+            first, size = [], 0
+            for step in _steps(record, path):
+                if size < prefix.leaves_out:
+                    first.append(step)
+                    size += fixed_size(step[1].type) or 0
+            counted = Sized(replace(prefix, leaves_out=0), Nothing())
+            opened = _opened(path, replace(field, type=counted))
+            assert opened and size == prefix.leaves_out, "a size leaves out whole fields"
+            return [opened[0], *first, (path, opened[1])]
+    return None
 
 
 def _numbers(steps: Sequence[Step]) -> Iterator[Step]:
@@ -112,8 +128,7 @@ def _opened(path: Path, field: Field) -> tuple[Step, Field] | None:
     match field.type:
         case Sized(Prefixed() as prefix) | List(_, Prefixed() as prefix) if not field.when:
             name = prefix.name or ("length" if isinstance(field.type, Sized) else "count")
-            own = Literal(fixed_size(prefix.type) or 0) if prefix.counts_itself else Literal(0)
-            amount = Given(binary("-", Ref((*path, "", name), "int"), own))
+            amount = Given(binary("-", Ref((*path, "", name), "int"), Literal(prefix.surplus)))
             measured = (
                 replace(field.type, extent=amount)
                 if isinstance(field.type, Sized)

@@ -152,6 +152,14 @@ class Prefixed:
     counts_itself: bool = False  # only for the size in an Int
     name: str = ""  # in errors and filters, if it has one of its own
     title: str = ""
+    # The first bytes of a record that its size, an unsigned Int, does not count. They are whole
+    # fields, as in a header that has the length of the body in front of the type.
+    leaves_out: int = 0
+
+    @property
+    def surplus(self) -> int:
+        """By how much it is more than the size of what follows."""
+        return self.type.bits // 8 * self.counts_itself - self.leaves_out
 
 
 @dataclass(frozen=True)

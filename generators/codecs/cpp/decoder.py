@@ -185,9 +185,9 @@ class Decoder(Function):
                 return f"{place.end}.block({self._length(amount, place)}, {place.quoted})"
             case Terminated(terminator):
                 return f"{place.end}.terminated({string(terminator)}, {place.quoted})"
-        own = f", {extent.type.bits // 8}" if extent.counts_itself else ""
+        surplus = f", {extent.surplus}" if extent.surplus else ""
         label = place.of_prefix(extent).quoted
-        return f"{place.end}.prefixed<{self.header.format(extent.type)}>({label}{own})"
+        return f"{place.end}.prefixed<{self.header.format(extent.type)}>({label}{surplus})"
 
     def _sized(self, sized: Sized, target: Target, place: Place) -> None:
         source, extent = self.source, sized.extent

@@ -230,10 +230,10 @@ class Encoder(Function):
 
     def _prefixed(self, prefix: Prefixed, inner: Type, value: Value, place: Place) -> None:
         name, label = self.header.format(prefix.type), place.of_prefix(prefix).quoted
-        own = prefix.type.bits // 8 * prefix.counts_itself
+        surplus = f", {prefix.surplus}" if prefix.surplus else ""
         start = self._start(place, f"out.beginPrefixed<{name}>()")
         self.write(inner, value, place)
-        self.source(f"out.endPrefixed<{name}>({start}, {label}{f', {own}' if own else ''});")
+        self.source(f"out.endPrefixed<{name}>({start}, {label}{surplus});")
 
     def _list(self, list_: List, items: str, place: Place) -> None:
         source, repeat, item = self.source, list_.repeat, self.local(place, "Item")

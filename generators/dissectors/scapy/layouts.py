@@ -24,7 +24,7 @@ from tbus.spec.schema.names import unused
 
 from ..codes import names_in, type_names
 from ..nested import Nested, labelled
-from ..paths import carried_by, tag_path
+from ..paths import carried_by
 from .names import ModuleNames, field_name
 
 _LONGEST_RANDOM = 600  # bytes; fuzz() makes no longer string, in any encoding
@@ -102,7 +102,7 @@ class _Parts:
     ) -> None:
         self._names, self._variant, self._layers = names, variant, layers
         self._message_name = message.name if message else ""
-        self._tag = tag_path(variant.schema) if message else None
+        self._tag = analysis.tag_path(variant.schema) if message else None
         self._variables = set(analysis.variables(message.struct) if message else ())
         self._scopes: list[_Scope] = []
 
@@ -314,14 +314,14 @@ class _Parts:
                 return _call("Given", amount)
             case model.Given(amount):
                 return _call("Given", self._function(amount))
-            case model.Prefixed(type_, counts_itself, name):
+            case model.Prefixed(type_, name=name):
                 wanted = field and (name or f"{field.name}_{suffix}")
                 own = [literal(unused(wanted, self._scopes[-1].taken))] if wanted else []
                 return _call(
                     "Prefixed",
                     self._plain(replace(type_, codes=None), ()),
                     *own,
-                    counts_itself=counts_itself,
+                    surplus=extent.surplus or None,
                 )
             case model.Terminated(terminator):
                 return _call("Terminated", literal(terminator))
@@ -369,6 +369,6 @@ def _room(sized: model.Sized) -> int | None:
     match sized.extent:
         case model.Given(Literal(int(most))):
             return most
-        case model.Prefixed(prefix, counts_itself) if prefix.highest < _LONGEST_RANDOM:
-            return prefix.highest - counts_itself
+        case model.Prefixed(number) as prefix if number.highest < _LONGEST_RANDOM:
+            return number.highest - prefix.surplus
     return None

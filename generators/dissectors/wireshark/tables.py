@@ -15,7 +15,7 @@ from tbus.spec.schema.names import unused
 
 from ..codes import names_in, type_names
 from ..nested import Nested
-from ..paths import carried_by, tag_path
+from ..paths import carried_by
 from .filter_fields import FilterField, FilterFields, Kind, Role
 from .lua import Expressions, Source, array, mapping, table
 
@@ -60,7 +60,7 @@ class Tables:
 class _Variant:
     def __init__(self, tables: Tables, protocol: Protocol) -> None:
         self.tables, self.protocol, self.schema = tables, protocol, protocol.schema
-        self.tag_path, self.type_names = tag_path(self.schema), type_names(self.schema)
+        self.tag_path, self.type_names = analysis.tag_path(self.schema), type_names(self.schema)
         self.tag: FilterField | None = None
         self.layouts = {
             each: table(name=each.name, content=_Message(self, each).nodes(each.struct, _ROOT))
@@ -248,7 +248,7 @@ class _Nodes:
             beside = _Place((), (*place.names[:-1], field.name), field)
             shown = self.shown(prefix.type, beside, "value" if prefix.name else "unnamed")
             shown.title = prefix.title or shown.title
-        return table(**_encoding(prefix.type), counts_itself=prefix.counts_itself, field=shown)
+        return table(**_encoding(prefix.type), surplus=prefix.surplus or None, field=shown)
 
     def _sized(self, sized: model.Sized, place: _Place) -> Nested:
         inner = sized.content

@@ -54,6 +54,10 @@ def test_both_versions_of_mqtt_and_both_sides_of_a_file():
     check_agreement((load_protocol("mqtt"), load_protocol(HERE / "linux.py")), samples)
 
 
+def test_direct():
+    check_agreement((load_protocol("direct"),), samples)
+
+
 def test_a_few_random_schemas():
     check_agreement(tuple(map(random_protocol, range(3))), schemas.samples)
 

@@ -114,6 +114,13 @@ def mqtt_versions():
 
 
 @cache
+def direct():
+    protocol = load_protocol("direct")
+    kinds = protocol.schema.messages
+    return _renamed(protocol, [one.content for kind in kinds for one in examples(protocol, kind)])
+
+
+@cache
 def idioms():
     found = []
     for number, packet in enumerate(ACCEPTED.values()):
@@ -129,7 +136,7 @@ def idioms():
 
 # By name, the protocols that are compared with the Python codec in one go.
 GROUPS = {
-    "usual": lambda: (*PROTOCOLS.values(), *random_protocols(0, 1, 2)),
+    "usual": lambda: (*PROTOCOLS.values(), direct(), *random_protocols(0, 1, 2)),
     "idioms": idioms,
     "mqtt": mqtt_versions,
     "random": lambda: random_protocols(*range(3, 40)),

@@ -134,23 +134,23 @@ class Length(Field[Any, Any]):
 class Prefixed:
     """A size or a count before what it measures. With a name, it is a field that can be set."""
 
-    def __init__(self, number: Int | VarInt, name: str = "", counts_itself: bool = False) -> None:
+    def __init__(self, number: Int | VarInt, name: str = "", surplus: int = 0) -> None:
         self.number, self.name = number, name
-        self.own_size = number.size if counts_itself else 0
+        self.surplus = surplus  # by how much it is more than what it measures
         self.fields = [Length(name)] if name else []
 
     def read(self, reader: Reader, state: State) -> int:
         amount = self.number.read(reader, state)
         if self.name:
             state.field_values[self.name] = Measured(amount)
-        return amount - self.own_size
+        return amount - self.surplus
 
     def write(self, amount: int, state: State) -> bytes:
         chosen = state.layers[-1].getfieldval(self.name) if self.name else None
         if isinstance(chosen, RawVal):
             return bytes(chosen)
         if chosen is None or isinstance(chosen, Measured):
-            chosen = amount + self.own_size
+            chosen = amount + self.surplus
         state.field_name = self.name or f"the length of {state.field_name}"
         return self.number.write(chosen, state)
 

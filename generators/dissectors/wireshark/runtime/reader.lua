@@ -120,7 +120,7 @@ function READERS.sized(data, at, stop, node, packet, parent)
     if prefix then
         local size
         size, first = DECODERS[prefix.kind](data, at, stop, prefix)
-        last = block_end(prefix.counts_itself and at or first, rounded(size), stop, at)
+        last = block_end(first - (prefix.surplus or 0), rounded(size), stop, at)
         if last < first then malformed("a length of " .. decimal(last - first), at) end
         if prefix.field then add_item(parent, prefix, at, first, size) end
     elseif node.size then

@@ -54,13 +54,16 @@ public:
 
     Reader block(std::uint64_t size, const char* field) { return blockFrom(at_, size, field); }
 
-    // The bytes behind a length, of which the length itself may count `own`.
+    // The bytes behind a length, which is `surplus` more than their number.
     template <class Format>
-    Reader prefixed(const char* field, unsigned own = 0) {
+    Reader prefixed(const char* field, int surplus = 0) {
         const std::size_t start = at_;
         const std::uint64_t size = length(number<Format>(field), field);
-        if (size < own) malformed(Fault::BadLength, "a negative length", field, start);
-        return blockFrom(start, size - own, field);
+        const auto extra = static_cast<std::uint64_t>(surplus);  // wraps, and wraps back below
+        if (surplus > 0 && size < extra) {
+            malformed(Fault::BadLength, "a negative length", field, start);
+        }
+        return blockFrom(start, size - extra, field);
     }
 
     Reader terminated(std::string_view terminator, const char* field) {

@@ -54,10 +54,11 @@ public:
         return offset();
     }
 
-    // The length counts `own` bytes for itself.
+    // The length is `surplus` more than the number of bytes behind it.
     template <class Format>
-    void endPrefixed(std::size_t start, const char* field, unsigned own = 0) {
-        const auto bits = Format::toBits(asLength<Format>(offset() - start + own, field), field);
+    void endPrefixed(std::size_t start, const char* field, int surplus = 0) {
+        const std::size_t amount = offset() - start + static_cast<std::size_t>(surplus);
+        const auto bits = Format::toBits(asLength<Format>(amount, field), field);
         const unsigned size = sizeOf<Format>(bits), room = sizeOf<Format>(0);
         if (size > room) {
             out_.insert(out_.begin() + static_cast<std::ptrdiff_t>(start), size - room, 0);
