@@ -34,7 +34,8 @@ class Client:
 
     def connect(self, client_id, *filters, keep_alive=0):
         self.send(Connect(client_id=client_id, keep_alive=keep_alive))
-        assert self.read() == Connack(reason=0)
+        connack = self.read()  # its ReasonString may state the packet limit
+        assert connack == Connack(reason=0, reason_string=connack.reason_string)
         for topic_filter in filters:
             self.send(Subscribe(packet_id=1, topic_filter=topic_filter))
             assert self.read() == Suback(packet_id=1, reason=0)

@@ -127,7 +127,8 @@ class Rig:
 
     def client(self, client_id=None, *filters, **fields):
         peer = self.connect(client_id or f"c{len(self.peers)}", **fields)
-        assert peer.got() == [Connack(reason=0)]
+        [connack] = peer.got()  # its ReasonString may state the packet limit
+        assert connack == Connack(reason=0, reason_string=connack.reason_string)
         for topic_filter in filters:
             peer.send(Subscribe(packet_id=1, topic_filter=topic_filter))
             assert peer.got() == [Suback(packet_id=1, reason=0)]

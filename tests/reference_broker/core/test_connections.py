@@ -117,6 +117,12 @@ def test_packet_of_the_limit_passes_and_a_longer_one_is_refused_from_its_header(
     assert reasons(client) == [("DISCONNECT", 128)]
 
 
+def test_packet_limit_is_stated_unless_it_is_the_default():
+    assert Rig().connect("a").got() == [Connack(reason=0)]
+    stating = Connack(reason=0, reason_string="max-packet=100")
+    assert Rig(max_packet=100).connect("a").got() == [stating]
+
+
 def test_known_route_does_not_lift_the_packet_limit():
     rig = Rig(max_packet=100)
     subscriber, client = rig.subscriber("t"), rig.client()
