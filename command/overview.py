@@ -9,6 +9,7 @@ from typer.core import TyperCommand, TyperGroup
 from typer.main import get_command
 
 from tbus.common import cli
+from tbus.common.errors import CannotDo
 
 from .table import SUBCOMMANDS
 
@@ -34,8 +35,9 @@ app = typer.Typer(cls=_Subcommands, **cli.SETTINGS)
 @app.callback(invoke_without_command=True)
 def _tbus(context: typer.Context, version: cli.VersionOption = False) -> None:
     """The TBus toolkit. `tbus COMMAND --help` describes a command."""
-    if context.invoked_subcommand is None:
-        print(context.get_help())
+    if name := context.invoked_subcommand:  # after `--`; otherwise `main` has run it
+        raise CannotDo(f"the command comes first, as in tbus {name}")
+    print(context.get_help())
 
 
 def completion(
@@ -47,6 +49,6 @@ def completion(
     """Print the script with which a shell completes subcommands, flags and their choices.
 
     In bash or zsh, load it with `eval "$(tbus completion SHELL)"`.
-    In fish, use `tbus completion fish | source`.
+    In fish, use `eval (tbus completion fish)`.
     """
     print(get_completion_script(prog_name="tbus", complete_var="_TBUS_COMPLETE", shell=shell))

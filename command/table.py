@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from .messaging import TOOLS
+
 
 class Subcommand(NamedTuple):
     function: str  # module:name of a function with typer's annotations, or of a Typer
@@ -10,7 +12,13 @@ class Subcommand(NamedTuple):
     start: str | None = None  # module:name of an entry point of its own, given the command's name
 
 
+def _messaging(tool: str, summary: str) -> Subcommand:
+    start = "tbus.command.messaging.main:main"
+    return Subcommand(f"tbus.command.described:{tool}", summary, "shell", start)
+
+
 SUBCOMMANDS = {
+    **{tool: _messaging(tool, summary) for tool, summary in TOOLS.items()},
     "conform": Subcommand(
         "tbus.conformance.cli:conform",
         "Judge a broker or a client by the protocol's rules.",
@@ -26,6 +34,11 @@ SUBCOMMANDS = {
         "Run the reference broker.",
         "run-a-broker",
         start="tbus.reference_broker.cli:main",
+    ),
+    "token": Subcommand(
+        "tbus.reference_broker.extensions.auth.command:app",
+        "Make keys, and issue, inspect and revoke tokens.",
+        "auth",
     ),
     "gen": Subcommand(
         "tbus.generators.cli:gen", "Generate codecs, clients, a dissector or a site.", "generate"

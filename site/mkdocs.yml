@@ -27,6 +27,7 @@ nav:
       - spec/choices.md
       - spec/mqtt.md
   - Manual:
+      - manual/shell.md
       - manual/your-protocol.md
       - manual/schemas.md
       - manual/check-a-broker.md

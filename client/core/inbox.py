@@ -116,6 +116,8 @@ class Inbox:
     def __init__(self, max_bytes: int, read_filter: Callable[[str], FilterMeaning]) -> None:
         self._read_filter = read_filter
         self.queues: dict[str, HandlerQueue] = {}
+        # Filters whose messages join another's queue, so that they come once and in one order.
+        self.lanes: dict[str, str] = {}
         # Queues that have messages, and no thread or task to run them yet.
         self.ready: deque[HandlerQueue] = deque()
         # Requests whose response or failure is settled, and has yet to be sent.
@@ -191,7 +193,12 @@ class Inbox:
                 queues = self._match(topic)
         if packet.request and packet.response_destination is None:  # SUB-11
             queues = [queue for queue in queues if not queue.answers]
+        if self.lanes:
+            queues = list(dict.fromkeys(map(self._lane_of, queues)))
         return self._enqueue(packet, queues, depth) if queues else None
+
+    def _lane_of(self, queue: HandlerQueue) -> HandlerQueue:
+        return self.queues.get(self.lanes.get(queue.topic_filter, ""), queue)
 
     def _new_queue(self, topic_filter: str, handler: Handler, answers: bool = True) -> HandlerQueue:
         return HandlerQueue(topic_filter, self._read_filter(topic_filter), handler, answers)

@@ -31,13 +31,18 @@ def watching(topic_filter: str, handler: Handler) -> Handler:
     checked(handler)
 
     def on_copy(copy: Message) -> object:
-        topic, packet = copy.topic.removeprefix(WATCH_PREFIX), copy._packet
-        if not matches(topic_filter, topic):
+        message = watched(copy)
+        if not matches(topic_filter, message.topic):
             return None  # a system topic, sent for another filter than `#`
-        is_request = packet.packet_id is not None  # SUB-10
-        return handler(Message(replace(packet, topic=topic, request=is_request)))
+        return handler(message)
 
     return on_copy
+
+
+def watched(copy: Message) -> Message:
+    """The message or request of which a watcher got this copy (SUB-10)."""
+    topic, packet = copy.topic.removeprefix(WATCH_PREFIX), copy._packet
+    return Message(replace(packet, topic=topic, request=packet.packet_id is not None))
 
 
 def listening(topic: Topic[T], handler: Callable[[T], object]) -> Handler:

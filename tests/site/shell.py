@@ -18,24 +18,27 @@ DEFAULT_PORT = "5035"
 
 # Scripts that come first on the PATH. $REAL holds the installed commands.
 SHIMS = {
+    "tbus": """
+        case "$1" in
+            conform|fuzz|sample|analyze) it=$1; shift; AS="tbus " exec "$SHIMS/tbus-$it" "$@" ;;
+            bench) set -- "$@" --seconds 0.06 --shape requests ;;
+        esac
+        exec "$REAL/tbus" "$@"
+    """,
     "tbus-conform": """
         case " $* " in
             *" --only "* | *" --explain "* | *" --detect-dialect "*) ;;
             *" --client "*) set -- "$@" --only CLI-1/publish ;;
             *) set -- "$@" --only SUB-4/requests ;;
         esac
-        exec "$REAL/tbus-conform" "$@"
+        exec "$REAL"/${AS:-tbus-}conform "$@"
     """,
     "tbus-fuzz": """
         case " $* " in
             *" python server.py "*) set -- "$@" --seconds 4 --seed 1 ;;
             *" --seconds "*) set -- "$@" --seconds 0.3 --seed 1 ;;
         esac
-        exec "$REAL/tbus-fuzz" "$@"
-    """,
-    "tbus": """
-        test "$1" = bench && set -- "$@" --seconds 0.06 --shape requests
-        exec "$REAL/tbus" "$@"
+        exec "$REAL"/${AS:-tbus-}fuzz "$@"
     """,
     "tbus-broker": 'exec "$REAL/tbus-broker" "$@"',
     "tbus-sample": 'PYTHONPATH="$CHECKOUT" exec python -m tests.site.quick_spark sample "$@"',
@@ -49,12 +52,12 @@ SHIMS = {
     "pip": 'test "$1" = install -a -f "$2/pyproject.toml" && cp -r "$2/." "$PYTHONPATH"',
 }
 
-_BROKER = r"tbus-broker\b|python -m tbus_broker\b"
+_BROKER = r"tbus[- ]broker\b|python -m tbus_broker\b"
 
 # Commands that run until they are stopped, and what a broker logs once each is ready.
 SERVERS = {
     _BROKER: "listening",
-    r"python -m tbus[._]client (sub|serve) (?!.*--count)": " subscribed ",
+    r"(python -m tbus[._]client|tbus) (sub|serve|watch) (?!.*--(count|timeout))": " subscribed ",
 }
 
 _PORT = re.compile(r"(?:(?<=[\w\]]:)|(?<=port[ =]))\d{4,5}\b")

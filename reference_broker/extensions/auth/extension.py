@@ -1,5 +1,6 @@
 """Puts the checks around everything else that the broker does."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from ...shell.extension import Extension, Host
 from .dialing import Dialing
 from .logins import Logins
 from .policy import Policy
+from .revoking import NOTICE_SECONDS
 from .status import StatusGate
 from .traffic import Traffic
 
@@ -60,7 +62,21 @@ class Auth(Extension):
     @contextlib.asynccontextmanager
     async def running(self, server: Host) -> AsyncIterator[None]:
         self._update_clock = lambda: server.act(lambda: None)
-        yield
+        following = asyncio.create_task(self._follow_revocations(server))
+        try:
+            yield
+        finally:
+            following.cancel()
+
+    async def _follow_revocations(self, server: Host) -> None:
+        while True:
+            await asyncio.sleep(NOTICE_SECONDS / 2)
+            if self._policy.read_revocations():
+                server.act(self._apply_revocations)
+
+    def _apply_revocations(self) -> None:
+        self.context.log.info("revocations read", total=len(self._policy.rights.revoked))
+        self._traffic.recheck()
 
 
 EXTENSION = Auth

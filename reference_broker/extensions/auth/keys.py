@@ -40,7 +40,10 @@ def read_public_keys(path: Path) -> list[Key]:
 
 
 def read_signing_key(path: Path) -> Key:
-    data = _contents(path)
+    return _signing_key(path, _contents(path))
+
+
+def _signing_key(path: Path, data: bytes) -> Key:
     if b"-----BEGIN" not in data:
         return _secret(path, data)
     try:
@@ -49,6 +52,16 @@ def read_signing_key(path: Path) -> Key:
         wanted = "private key without a password"
         raise ValueError(f"{path} is in PEM format, but is not a {wanted}") from None
     return _pair(path, private, private.public_key())
+
+
+def read_verifying_keys(path: Path) -> list[Key]:
+    """From a secret, or from either half of a pair. A broker must be told which it is."""
+    data = _contents(path)
+    if keys := public_keys_in(data):
+        return [_pair(path, key, key) for key in keys]
+    key = _signing_key(path, data)
+    is_secret = isinstance(key.material, bytes)
+    return [key if is_secret else key._replace(material=key.material.public_key())]
 
 
 def _contents(path: Path) -> bytes:

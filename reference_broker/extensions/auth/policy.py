@@ -1,5 +1,6 @@
 """The keys and rights in force, which a reload replaces together."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -18,11 +19,28 @@ class Policy:
     def __init__(self, flags: Mapping[str, Any]) -> None:
         self._flags = flags
         self._piped: dict[tuple[object, str], object] = {}
+        self._stamp: tuple[int, int, int] | None = None
         keys, self.rights = self._read()
         self.verifier = Verifier(keys, flags["auth_issuer"], flags["auth_audience"])
 
     def reload(self) -> None:
         self.verifier.keys, self.rights = self._read()
+
+    def read_revocations(self) -> bool:
+        """Take in the tokens that the rights file has revoked since. Says whether there are any.
+
+        All other changes wait for a reload, since the file may be in the middle of an edit.
+        """
+        path = Path(self._flags["auth_rights"])
+        with contextlib.suppress(OSError, ValueError):
+            status = path.stat()
+            stamp = status.st_ino, status.st_ctime_ns, status.st_size
+            if stamp != self._stamp and path.is_file():
+                self._stamp = stamp
+                new = read_rights(path).revoked - self.rights.revoked
+                self.rights.revoked |= new
+                return bool(new)
+        return False
 
     def objection_to(self, claims: Claims) -> str | None:
         """Why a token that was verified does not count, or no longer does (AUTH-2)."""

@@ -8,6 +8,8 @@ from tbus.common.textfile import read_lines
 from .rights_file import parse_rights
 from .tokens import Claims
 
+NOTICE_SECONDS = 1  # within which a running broker reads a new entry
+
 
 def revoke(fingerprint: str, path: Path) -> None:
     """Keeps the file's comments, encoding and line ends. Raises ValueError with a sentence."""

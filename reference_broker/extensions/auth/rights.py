@@ -74,14 +74,14 @@ class Rights:
     ) -> None:
         self.version = version
         self.identities = identities
-        self._revoked = frozenset(revoked)
+        self.revoked = frozenset(revoked)
         everyones = OPEN_ID_PREFIX + ANY
         self.ids = Names({name: (*it.ids, everyones) for name, it in identities.items()})
         self.groups = Names({name: it.groups for name, it in identities.items()})
 
     def revokes(self, claims: Claims) -> bool:
         names = {("fingerprint", claims.fingerprint), ("jti", claims.jti)}
-        return not names.isdisjoint(self._revoked)
+        return not names.isdisjoint(self.revoked)
 
 
 def line_to_add(identity: str, key: str, value: str) -> str:
