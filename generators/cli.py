@@ -18,7 +18,7 @@ from tbus.spec.protocols.tbus.flags import (
 )
 
 from . import manifest, output
-from .targets import TARGETS, build, carriers, generate
+from .targets import TARGETS, build, carriers, generate, with_services
 
 _CHOICES = ", ".join(f"{name} ({target.what})" for name, target in TARGETS.items())
 
@@ -37,6 +37,15 @@ def gen(
         list[str] | None, extension_option("Include what this extension adds to TBus.")
     ] = None,
     dialect: DialectOption = None,
+    services: Annotated[
+        list[Path] | None,
+        Option(
+            "--services",
+            metavar="FILE.py",
+            help="Add stubs or fields for the topics and services that this file declares. "
+            "It is run as Python. Repeatable.",
+        ),
+    ] = None,
     version: cli.VersionOption = False,
 ) -> int:
     """Generate code from a schema. A file that tbus-gen did not write is never replaced."""
@@ -47,7 +56,8 @@ def gen(
             f"there is no target {target!r}; the nearest is {nearest(target, TARGETS)!r}, "
             f"of {', '.join(TARGETS)}"
         )
-    chosen, row = read_protocol(protocol, dialect, extension), TARGETS[target]
+    chosen = with_services(target, read_protocol(protocol, dialect, extension), services or ())
+    row = TARGETS[target]
     try:
         built = build(target, chosen) if row.is_built else {}
         files = {} if row.is_built else generate(target, chosen)

@@ -5,7 +5,9 @@ stamp, it has `build(protocol)`, which gives bytes.
 """
 
 import importlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -25,18 +27,31 @@ class Target:
     tbus: str = ""  # its package for TBus, if TBus has one of its own
     instead: str = ""  # the target to suggest for another protocol, if it has no `generic`
     is_built: bool = False
+    takes_services: bool = False
     note: str = ""  # for a user who has named a protocol, with its `{name}`
 
 
 TARGETS = {
     "python": Target(
-        "a Python client", "pip install {out}", tbus="tbus.python", instead="python-codec"
+        "a Python client",
+        "pip install {out}",
+        tbus="tbus.python",
+        instead="python-codec",
+        takes_services=True,
+    ),
+    "python-stubs": Target(
+        "service stubs for the toolkit's own client",
+        "add {out} to PYTHONPATH, or write the stubs beside your program",
+        tbus="tbus.stubs.python",
+        instead="python-codec",
+        takes_services=True,
     ),
     "cpp": Target(
         "a header-only C++17 client",
         "cmake -S {out} -B build",
         tbus="tbus.cpp",
         instead="cpp-codec",
+        takes_services=True,
     ),
     "broker": Target(
         "a standalone broker",
@@ -59,6 +74,7 @@ TARGETS = {
         "wireshark -X lua_script:{out}/{name}.lua",
         generic="dissectors.wireshark",
         tbus="tbus.wireshark",
+        takes_services=True,
         note="Filters begin with {name}, or with {name}_lua if Wireshark reserves that name.",
     ),
     "scapy": Target(
@@ -82,6 +98,20 @@ TARGETS = {
     ),
 }
 READERS = ("wireshark", "scapy")
+
+
+def with_services(target: str, protocol: "Protocol", paths: Sequence[Path]) -> "Protocol":
+    from tbus.spec.protocols.tbus.protocol import TBus
+    from tbus.spec.protocols.tbus.services import load_services
+
+    if not paths:
+        if target == "python-stubs":
+            raise CannotDo(f"the target {target} needs a service file: add --services FILE.py")
+        return protocol
+    if not (TARGETS[target].takes_services and isinstance(protocol, TBus)):
+        names = ", ".join(name for name, row in TARGETS.items() if row.takes_services)
+        raise CannotDo(f"--services is only for TBus, and for the targets {names}")
+    return replace(protocol, service_files=load_services(paths))
 
 
 def generate(target: str, protocol: "Protocol") -> dict[str, str]:

@@ -41,6 +41,7 @@ nav:
       - manual/generate.md
       - manual/python-client.md
       - manual/cpp-client.md
+      - manual/services.md
       - manual/dissect.md
       - manual/decode.md
       - manual/analyze.md

@@ -4,10 +4,11 @@ import importlib
 import runpy
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import construct
 
@@ -17,6 +18,8 @@ from tbus.common.textfile import nearest
 from .protocol import Protocol, Sender
 from .schema import SchemaError
 from .schema.names import identifier
+
+T = TypeVar("T")
 
 _BUILT_IN = Path(__file__).with_name("protocols")
 _SIDES: dict[str, Sender] = {"FROM_CLIENT": "client", "FROM_SERVER": "server"}
@@ -42,8 +45,15 @@ def load_protocol(name_or_file: str | Path) -> Protocol:
             f"there is no protocol {name!r}; the nearest is {nearest(name, known)!r}, "
             f"of {', '.join(known)}. For a schema of your own, name its .py file"
         )
+    return load_file(path, _protocol)
+
+
+def load_file(path: Path, read: Callable[[Path, dict[str, Any]], T]) -> T:
+    """Runs a user's file, and gives what `read` makes of its names. Raises CannotDo."""
+    if not path.is_file():
+        raise CannotDo(f"there is no file {path}")
     try:
-        return _protocol(path.absolute(), _run(path))
+        return read(path.absolute(), _run(path))
     except SchemaError as error:
         raise CannotDo(f"{path}: {error}") from None
     except RecursionError:
@@ -76,6 +86,8 @@ def _place_of(error: BaseException, path: Path) -> str:
 
 def _protocol(path: Path, names: dict[str, Any]) -> Protocol:
     given = [name for name in ("PACKET", *_SIDES) if name in names]
+    if not given and names.keys() & {"TOPICS", "SERVICES"}:
+        raise SchemaError("it declares topics or services; give it to tbus-gen with --services")
     if given not in (["PACKET"], [*_SIDES]):
         has = f"has {' and '.join(given)}" if given else "has none of them"
         raise SchemaError(f"it must define PACKET, or both FROM_CLIENT and FROM_SERVER, and {has}")

@@ -4,6 +4,6 @@ Each message gets one function that reads it and one that writes it, with all it
 The module needs only the standard library, and `runtime.py` beside it.
 """
 
-from .module import codec_source, module_source, stub_source
+from .module import codec_source, module_source, payloads_source, stub_source
 
-__all__ = ["codec_source", "module_source", "stub_source"]
+__all__ = ["codec_source", "module_source", "payloads_source", "stub_source"]

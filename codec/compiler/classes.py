@@ -11,6 +11,7 @@ from tbus.spec.schema.model import (
     List,
     Message,
     Record,
+    Schema,
     Switch,
     Text,
     Type,
@@ -32,24 +33,24 @@ _SIMPLE = {
 _DATACLASS = "@dataclass(slots=True, kw_only=True)"
 
 
-def annotation(type_: Type, optional: bool = False) -> str:
-    options = dict.fromkeys([*_options(type_), *(["None"] if optional else [])])
+def annotation(type_: Type, optional: bool = False, scope: str = "") -> str:
+    """`scope` goes before the names of records."""
+    options = dict.fromkeys([*_options(type_, scope), *(["None"] if optional else [])])
     return " | ".join(sorted(options, key="None".__eq__))
 
 
-def _options(type_: Type) -> list[str]:
+def _options(type_: Type, scope: str) -> list[str]:
     inner = content(type_)
     if isinstance(inner, Switch):
-        return [option for case in inner.cases for option in _options(case.type)]
+        return [option for case in inner.cases for option in _options(case.type, scope)]
     if isinstance(inner, List):
-        return [f"list[{annotation(inner.item)}]"]
-    return [
-        class_name(inner.name) if isinstance(inner, Record) else _SIMPLE.get(type(inner), "None")
-    ]
+        return [f"list[{annotation(inner.item, scope=scope)}]"]
+    if isinstance(inner, Record):
+        return [scope + class_name(inner.name)]
+    return [_SIMPLE.get(type(inner), "None")]
 
 
-def write_classes(source: Source, protocol: Protocol) -> None:
-    schema = protocol.schema
+def write_codes_and_records(source: Source, schema: Schema) -> None:
     for table in schema.code_tables:
         source("", "")
         with source.block(f"class {class_name(table.name)}(IntEnum)"):
@@ -62,6 +63,11 @@ def write_classes(source: Source, protocol: Protocol) -> None:
         source("", "", _DATACLASS)
         with source.block(f"class {class_name(record.name)}"):
             _write_members(source, record)
+
+
+def write_classes(source: Source, protocol: Protocol) -> None:
+    schema = protocol.schema
+    write_codes_and_records(source, schema)
     inherited = {each.name for each in protocol.base.schema.messages} if protocol.base else set()
     for message in schema.messages:
         _write_message(source, message, message.name in inherited)

@@ -1,6 +1,6 @@
 """A module's private functions: two for each message, and those that choose among them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tbus.spec.protocol import Protocol
@@ -46,7 +46,7 @@ def is_envelope(message: Message) -> bool:
 
 def write_functions(source: Source, protocol: Protocol) -> None:
     schema = protocol.schema
-    _write_tables(source, protocol)
+    write_tables(source, schema, protocol.named_types.values())
     for message in schema.messages:
         _write_decoder(source, message, schema)
         _write_encoder(source, message)
@@ -64,8 +64,7 @@ def write_functions(source: Source, protocol: Protocol) -> None:
         source(_ENCODE_INNER)
 
 
-def _types(protocol: Protocol) -> Iterator[Type]:
-    roots = (*(each.struct for each in protocol.schema.messages), *protocol.named_types.values())
+def _types(roots: Iterable[Type]) -> Iterator[Type]:
     for root in roots:
         for _, type_ in walk(root):
             yield type_
@@ -74,12 +73,12 @@ def _types(protocol: Protocol) -> Iterator[Type]:
                     yield prefix
 
 
-def _write_tables(source: Source, protocol: Protocol) -> None:
-    schema, types = protocol.schema, list(_types(protocol))
-    source("", "")
-    for name, kind in {
-        varint_name(each): each for each in types if isinstance(each, VarInt)
-    }.items():
+def write_tables(source: Source, schema: Schema, other_types: Iterable[Type]) -> None:
+    types = list(_types([*(each.struct for each in schema.messages), *other_types]))
+    varints = {varint_name(each): each for each in types if isinstance(each, VarInt)}
+    if varints or schema.messages:
+        source("", "")
+    for name, kind in varints.items():
         traits = f"{kind.high_first}, {kind.shortest_only}, {kind.signed}"
         source(f"{name}: Final = VarInt({kind.max_bytes}, {traits})")
     if schema.frame.tag:

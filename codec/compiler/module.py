@@ -1,12 +1,15 @@
 """A whole module, put together from its classes, functions and codec."""
 
 import re
+from collections.abc import Sequence
 
 from tbus.spec.protocol import Protocol
+from tbus.spec.schema.model import Payload, Schema
 
-from .classes import write_classes
-from .messages import write_functions
+from .classes import write_classes, write_codes_and_records
+from .messages import write_functions, write_tables
 from .methods import write_codec
+from .payloads import write_payload
 from .source import RUNTIME_NAMES, Source, docstring, literal, one_line
 
 EXPORTED = ("Fault", "Framer", "InvalidPacket", "MalformedPacket", "PacketTooLarge")
@@ -53,6 +56,16 @@ def codec_source(protocol: Protocol) -> str:
     return _imports(body.text(), protocol) + body.text()
 
 
+def payloads_source(title: str, schema: Schema, payloads: Sequence[Payload]) -> str:
+    """A module with the schema's classes, and `decode_NAME` and `encode_NAME` for each payload."""
+    body = Source()
+    write_codes_and_records(body, schema)
+    write_tables(body, schema, (each.type for each in payloads))
+    for each in payloads:
+        write_payload(body, each)
+    return f"{docstring(title)}\n\n{_imports(body.text())}{body.text()}"
+
+
 def _declarations(protocol: Protocol, *, stub: bool) -> Source:
     source = Source()
     source(*(f"{name}: Final = {literal(value)}" for name, value in protocol.constants.items()))
@@ -72,14 +85,14 @@ def _declarations(protocol: Protocol, *, stub: bool) -> Source:
     return source
 
 
-def _imports(body: str, protocol: Protocol) -> str:
+def _imports(body: str, protocol: Protocol | None = None) -> str:
     words = set(re.findall(r"\w+", re.sub(r'"""(?s:.*?)"""|"(?:\\.|[^"\\\n])*"|#.*', "", body)))
     source = Source()
     source("from __future__ import annotations", "")
     for module, names in _LIBRARY.items():
         if used := [name for name in names if name in words]:
             source(f"from {module} import {', '.join(used)}")
-    source("", *["from . import wire as plain"] * bool(protocol.base))
+    source("", *["from . import wire as plain"] * bool(protocol and protocol.base))
     if helpers := [name for name in RUNTIME_NAMES if name in words and name not in EXPORTED]:
         source("from .runtime import (", *(f"    {name}," for name in helpers), ")")
     source(*(f"from .runtime import {name} as {name}" for name in EXPORTED))

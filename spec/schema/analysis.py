@@ -42,6 +42,10 @@ def content(type_: Type) -> Type:
     return type_
 
 
+def has_value(type_: Type) -> bool:
+    return not isinstance(content(type_), Nothing | Computed)
+
+
 def fields_of(type_: Type) -> tuple[Field, ...]:
     """The fields of a record or the properties of a block, in wire order."""
     inner = content(type_)

@@ -8,11 +8,11 @@ import construct
 
 from . import SchemaError
 from .analysis import members, walk
-from .checks import check
+from .checks import check, check_payload
 from .expressions import FALSE
 from .framing import infer
 from .lowering import lower_fields, lower_type
-from .model import Entry, Int, Message, Record, Schema, Struct, Tagged, Type, VarInt
+from .model import Entry, Frame, Int, Message, Payload, Record, Schema, Struct, Tagged, Type, VarInt
 from .names import identifier, pascal_case, unused
 from .site import Shared, Site
 from .unwrapping import bare
@@ -31,6 +31,38 @@ def build_schema(
     messages = tuple(Message(name, nodes[name].docs, tags[name], structs[name]) for name in nodes)
     check(messages)
     below = [type_ for each in messages for path, type_ in walk(each.struct) if path]
+    return _with_classes(frame, messages, below)
+
+
+def build_payloads(
+    nodes: Mapping[str, Any], class_names: Mapping[Any, str]
+) -> tuple[Schema, dict[str, Payload]]:
+    """A schema without messages, and a payload for each of `nodes`, whose keys are for errors.
+    One construct makes one payload. `class_names` are by construct."""
+    shared = Shared({}, (), given_names={bare(node): name for node, name in class_names.items()})
+    names: set[str] = set()
+    found: dict[Any, Payload] = {}
+    for where, node in nodes.items():
+        if bare(node) not in found:
+            name = shared.given_names.get(bare(node), where)
+            name = unused(pascal_case(identifier(name)), names, "")
+            first = Site(shared.copy(), where, name)  # as for a message
+            _payload(node, first)
+            type_ = _payload(node, Site(shared, where, name, all_scopes=first.scopes))
+            check_payload(where, type_)
+            found[bare(node)] = Payload(name, type_)
+    below = [type_ for each in found.values() for _, type_ in walk(each.type)]
+    schema = _with_classes(Frame(Struct("", ()), None, None), (), below)
+    return schema, {where: found[bare(node)] for where, node in nodes.items()}
+
+
+def _payload(node: Any, site: Site) -> Type:
+    inside = site.in_scope()
+    inside.this.scope.is_context = False
+    return lower_type(node, inside)
+
+
+def _with_classes(frame: Frame, messages: tuple[Message, ...], below: Sequence[Type]) -> Schema:
     tables = (each.codes for each in below if isinstance(each, Int | VarInt) and each.codes)
     records = {each.name: each for each in below[::-1] if isinstance(each, Record) and each.name}
     for each in below:

@@ -18,6 +18,12 @@ def check(messages: Sequence[Message]) -> None:
             raise SchemaError(f"{'.'.join((message.name, *path))}: {why}")
 
 
+def check_payload(name: str, type_: Type) -> None:
+    """What carries a payload marks its end, so it may take the rest, or no bytes."""
+    for path, why in _faults_below(type_):
+        raise SchemaError(f"{'.'.join((name, *path))}: {why}")
+
+
 def _faults(message: Message, containers: list[str]) -> Iterator[tuple[Path, str]]:
     if takes_rest(message.struct):
         path = _endless(message.struct)
@@ -29,7 +35,11 @@ def _faults(message: Message, containers: list[str]) -> Iterator[tuple[Path, str
     inner = [each for _, each in walk(message.struct) if isinstance(each, AnyMessage)]
     if not all(set(containers) <= set(each.excluded) for each in inner):
         yield (), f"it must exclude {' and '.join(containers)}, or it could nest without end"
-    for path, type_ in walk(message.struct):
+    yield from _faults_below(message.struct)
+
+
+def _faults_below(root: Type) -> Iterator[tuple[Path, str]]:
+    for path, type_ in walk(root):
         if path.count(ITEM) > MAX_LIST_DEPTH:
             yield path, f"lists can be nested {MAX_LIST_DEPTH} deep"
         yield from ((path + below, why) for below, why in _faults_of(type_))

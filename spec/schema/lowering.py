@@ -72,6 +72,8 @@ def lower_type(node: Any, site: Site) -> Type:
     site.count_part()
     if not isinstance(node, construct.Construct):
         raise site.error(f"{node!r} is not a construct; for no bytes, write Pass")
+    if name := site.shared.given_names.get(node):
+        site = replace(site, class_name=name)
     if hasattr(type(node), "describe"):
         return node.describe(site) or Nothing()
     if is_stock(node):

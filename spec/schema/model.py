@@ -322,6 +322,14 @@ class Frame:
     tag: Ref | None
 
 
+@dataclass(frozen=True)
+class Payload:
+    """A value with no frame of its own: it is all of the bytes that something else carries."""
+
+    name: str  # in Pascal case, and unique among the payloads of its schema
+    type: Type
+
+
 @dataclass(frozen=True, eq=False)
 class Schema:
     frame: Frame

@@ -28,6 +28,7 @@ class Shared:
     inline: tuple[str, ...]
     class_names: set[str] = field(default_factory=set)
     # By construct.
+    given_names: Mapping[Any, str] = field(default_factory=dict)  # for its class or its codes
     enums: dict[Any, CodeTable] = field(default_factory=dict)
     records: dict[Any, str] = field(default_factory=dict)
     parts: int = 0
@@ -131,7 +132,7 @@ class Site:
         stands, it has the same class."""
         if self.inline:
             return "", self.in_scope()
-        is_shared = node is not None and bool(self.path)
+        is_shared = node is not None and self.scope is not None  # a message has its own
         name = self.shared.records.get(node) if is_shared else None
         name = name or unused(self.class_name, self.shared.class_names, "")
         if is_shared:

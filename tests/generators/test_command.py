@@ -12,6 +12,7 @@ from tbus.generators import cli, manifest
 from tbus.generators.targets import TARGETS
 from tests.conformance.running import BIN
 from tests.dialects import ALL_DIFFERENT, write_dialect
+from tests.generators.stubs.service_files import HOUSE
 
 ECHO = 'from construct import *\nPORT = 7000\nPACKET = Struct("text" / CString("utf8"))\n'
 GENERIC = [name for name, target in TARGETS.items() if target.generic]
@@ -29,9 +30,10 @@ def contents(folder):
 
 @pytest.mark.slow
 def test_all_targets_share_a_folder_and_come_out_the_same_again(tmp_path):
-    assert [gen(target, tmp_path).returncode for target in TARGETS] == [0] * len(TARGETS)
+    flags = {name: [] for name in TARGETS} | {"python-stubs": ["--services", HOUSE]}
+    assert [gen(name, tmp_path, *flags[name]).returncode for name in TARGETS] == [0] * len(TARGETS)
     for target in TARGETS:
-        assert gen(target, tmp_path, "--check", hash_seed="2").returncode == 0
+        assert gen(target, tmp_path, "--check", *flags[target], hash_seed="2").returncode == 0
     promised = [
         "tbus_client",
         "include/tbus/client.hpp",

@@ -47,6 +47,9 @@ ELSEWHERE = {
         "generators/cpp/test_package.py"
         "::test_typed_sample_and_example_build_as_a_subdirectory_of_two_units"
     ),
+    ("services.md", "cpp", ""): (
+        "generators/stubs/test_talking.py::test_example_of_the_manual_serves_python"
+    ),
     ("dissect.md", "console", "$ tshark"): (
         "generators/wireshark/test_manual.py::test_wireshark_commands_print_what_the_page_says"
     ),
@@ -177,6 +180,10 @@ def write_the_meters_schema(shell):
     (shell.home / "meter.py").write_text(next(b.text for b in blocks if "PACKET =" in b.text))
 
 
+def copy_the_service_file(shell):
+    shutil.copy(CHECKOUT / "examples/house/house.py", shell.home)
+
+
 def write_the_cpp_sample(shell):
     blocks = blocks_of(DOCS / "manual/cpp-client.md")
     (shell.home / "main.cpp").write_text(next(b.text for b in blocks if b.language == "cpp"))
@@ -206,6 +213,7 @@ BEFORE = {
     "write-an-extension.md": copy_the_example,
     "check-a-client.md": install_the_python_client,
     "cpp-client.md": write_the_cpp_sample,
+    "services.md": copy_the_service_file,
     "decode.md": write_the_greeter,
     "dissect.md": write_the_meters_schema,
     "fuzz.md": write_a_finding_and_a_server,

@@ -15,7 +15,7 @@ from tbus.generators import rendering
 from tbus.spec.protocol import Protocol
 from tbus.spec.schema import analysis
 from tbus.spec.schema.analysis import excluded_from, length_field, members, walk
-from tbus.spec.schema.model import Message, Record, Tagged, Type
+from tbus.spec.schema.model import Message, Payload, Record, Schema, Tagged, Type
 from tbus.spec.schema.names import pascal_case
 
 from . import definitions, names, spelling
@@ -29,7 +29,7 @@ _GUARD = "#pragma once\n\n"
 def render(protocol: Protocol) -> dict[str, str]:
     """The library `NAME_codec`. With that ending, no name is a keyword, a macro or a function."""
     library = f"{protocol.name}_codec"
-    return as_library(library, headers(library, protocol), *protocol.variants)
+    return as_library(library, headers(library, protocol), *(v.schema for v in protocol.variants))
 
 
 def headers(library: str, protocol: Protocol) -> dict[str, str]:
@@ -52,12 +52,29 @@ def layer_headers(
     return _rendered(library, protocol.title, Header(protocol.schema, layer), chosen, {})
 
 
-def as_library(library: str, files: Mapping[str, str], *protocols: Protocol) -> dict[str, str]:
+def payloads_header(library: str, runtime: str, schema: Schema, payloads: Iterable[Payload]) -> str:
+    """The structs of `schema`, and two functions for each payload. They use the readers, writers
+    and errors of the library `runtime`, whose folder is beside that of `library`."""
+    header = Header(schema, variant="payloads")
+    functions = [
+        (
+            each,
+            definitions.reading(header, each.type, "packet", "payload"),
+            definitions.writing(header, each.type, "packet", "payload"),
+        )
+        for each in payloads
+    ]
+    return _template("payloads.hpp").render(
+        namespace=library, runtime=runtime, schema=schema, header=header, functions=functions
+    )
+
+
+def as_library(library: str, files: Mapping[str, str], *schemas: Schema) -> dict[str, str]:
     """Puts headers in their folder, and keeps the program's macros, such as X11's `Success`, from
     rewriting them. The public ones are those that are in no folder below."""
-    schemas = [each.schema for each in protocols]
+    structs = [message.struct for schema in schemas for message in schema.messages]
     macros = names.macro_names(
-        _records(message.struct for schema in schemas for message in schema.messages),
+        [*structs, *(record for schema in schemas for record in schema.records)],
         (table for schema in schemas for table in schema.code_tables),
     )
     guarded = {path: text if "/" in path else _without_macros(text) for path, text in files.items()}

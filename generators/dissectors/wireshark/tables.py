@@ -4,7 +4,7 @@ Each type becomes a list of nodes. A node with a `field` is shown in the packet 
 `name` in the Info column too, and one with a `key` leaves its value in the packet's `values`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from tbus.spec.protocol import Protocol
@@ -25,11 +25,16 @@ _LEVELS_PER_STATEMENT = 4  # of structs; Lua refuses an expression that nests to
 class Tables:
     """What the template needs. Names in `reserved` are given to no field of the schema."""
 
-    def __init__(self, protocol: Protocol, reserved: Iterable[str]) -> None:
+    def __init__(
+        self, protocol: Protocol, reserved: Iterable[str], payloads: Mapping[str, model.Type]
+    ) -> None:
         self.filters = FilterFields()
         self._code_tables: dict[CodeTable, str] = {}
         self.deep_parts: list[Nested] = []  # each before those that hold it
         self.variants = [_Variant(self, each) for each in protocol.variants]
+        self.payloads = {
+            name: _Payload(self.variants[0], type_).table(name) for name, type_ in payloads.items()
+        }
         self.variant_field = None
         if protocol.other_variants:
             self.variant_field = self.filters.use("variant", "string", "Variant", "unnamed")
@@ -63,7 +68,12 @@ class _Variant:
         self.tag_path, self.type_names = analysis.tag_path(self.schema), type_names(self.schema)
         self.tag: FilterField | None = None
         self.layouts = {
-            each: table(name=each.name, content=_Message(self, each).nodes(each.struct, _ROOT))
+            each: table(
+                name=each.name,
+                content=_Message(self, each.struct, carried_by(protocol, each)).nodes(
+                    each.struct, _ROOT
+                ),
+            )
             for each in self.schema.messages
         }
         self.table = table(
@@ -142,6 +152,7 @@ class _Nodes:
 
     def __init__(self, variant: _Variant) -> None:
         self.variant, self.tables = variant, variant.tables
+        self.tag_path = variant.tag_path
         self._keys: dict[Ref, str] = {}
         self._taken: set[str] = set()
         self.expressions = Expressions(self._keys.__getitem__)
@@ -156,7 +167,7 @@ class _Nodes:
         return self._keys[Ref(place.path, kind)] if kind else None
 
     def shown(self, type_: model.Type, place: _Place, role: Role = "value") -> FilterField:
-        if is_tag := place.path == self.variant.tag_path:
+        if is_tag := place.path == self.tag_path:
             role = "tag"
         shown = self.tables.filters.use(place.filter_name, _kind(type_), place.field.title, role)
         shown.bits = max(shown.bits, getattr(type_, "bits", 0))
@@ -181,7 +192,7 @@ class _Nodes:
                 return self._group(type_, place, inner) if name and place.path else inner
             case model.Bits(name):
                 inner = [self._bits(type_, place)]
-                return self._group(type_, place, inner) if name else inner
+                return self._group(type_, place, inner) if name and place.path else inner
             case model.Sized():
                 return [self._sized(type_, place)]
             case model.List():
@@ -243,7 +254,7 @@ class _Nodes:
     def _prefix(self, prefix: model.Prefixed, place: _Place, suffix: str | None) -> Nested:
         """It is shown if it has a name, or under that of its field with a `suffix`."""
         shown = None
-        if prefix.name or (suffix and place.path[-1] != ITEM):
+        if prefix.name or (suffix and place.path[-1:] != (ITEM,)):
             field = Field(prefix.name or f"{place.field.name}_{suffix}", prefix.type)
             beside = _Place((), (*place.names[:-1], field.name), field)
             shown = self.shown(prefix.type, beside, "value" if prefix.name else "unnamed")
@@ -317,13 +328,15 @@ class _Nodes:
 
 
 class _Message(_Nodes):
-    def __init__(self, variant: _Variant, message: model.Message) -> None:
+    def __init__(
+        self, variant: _Variant, root: model.Type, carried: Mapping[Path, Protocol]
+    ) -> None:
         super().__init__(variant)
-        self._carried = carried_by(variant.protocol, message)
-        self._variables = {ref.path for ref in analysis.variables(message.struct)}
+        self._carried = carried
+        self._variables = {ref.path for ref in analysis.variables(root)}
 
     def meaning(self, type_: model.Type, place: _Place) -> dict[str, object]:
-        field, is_tag = place.field, place.path == self.variant.tag_path
+        field, is_tag = place.field, place.path == self.tag_path
         is_filler = field.hidden or (field.const is not None and not field.label and not is_tag)
         # Bytes, which would have to be copied, and fillers are kept only for an expression.
         is_kept = place.path in self._variables or not (is_filler or _kind(type_) == "bytes")
@@ -339,6 +352,20 @@ class _Message(_Nodes):
         if field.const is not None and field.complaint and not is_tag:
             found |= {"only": [field.const], "why": field.complaint.why}
         return found
+
+
+class _Payload(_Message):
+    def __init__(self, variant: _Variant, type_: model.Type) -> None:
+        super().__init__(variant, type_, {})
+        self._type, self.tag_path = type_, None
+
+    def table(self, filter_name: str) -> Nested:
+        names = tuple(filter_name.split("."))
+        whole = _Place((), names, Field("_".join(names[1:]), self._type))
+        is_record = isinstance(analysis.content(self._type), model.Record)
+        inside = whole if is_record else _Place((), (*names, "value"), Field("value", self._type))
+        shown = self.shown(model.Nothing(), whole)
+        return table(kind="payload", field=shown, content=self.nodes(self._type, inside))
 
 
 class _Frame(_Nodes):

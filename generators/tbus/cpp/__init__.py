@@ -7,6 +7,7 @@ from tbus.generators import rendering
 from tbus.generators.codecs import cpp as codec
 from tbus.generators.codecs.cpp import names
 from tbus.generators.codecs.cpp.spelling import literal
+from tbus.generators.tbus.stubs import cpp as stubs
 from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC, load
 from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
 from tbus.spec.protocols.tbus.extensions.operators import NO_RESULT_PREFIX, RESUME_PREFIX, syntax
@@ -30,7 +31,7 @@ _EXTENSION_TEXTS = {
 
 def render(protocol: TBus) -> dict[str, str]:
     """What vendors add is part of `wire`. The built-in extensions are in `wire::extended`."""
-    plain = protocol.plain
+    plain, service_stubs = protocol.plain, stubs.render(protocol)
     protocol = plain.with_extensions(each.reference for each in protocol.vendors)
     templates = rendering.templates(__file__, constant=_constant, literal=literal)
     templates.globals.update(
@@ -47,7 +48,8 @@ def render(protocol: TBus) -> dict[str, str]:
     }
     return {
         **rendering.sources(_RUNTIME),
-        **codec.as_library(protocol.name, headers, protocol, whole),
+        **codec.as_library(protocol.name, headers, protocol.schema, whole.schema),
+        **service_stubs,
         "CMakeLists.txt": templates.get_template("CMakeLists.txt.j2").render(),
     }
 

@@ -4,6 +4,7 @@ from tbus.codec.compiler import module_source
 from tbus.codec.compiler.source import literal
 from tbus.generators.rendering import templates
 from tbus.generators.standalone import Standalone
+from tbus.generators.tbus.stubs import python as stubs
 from tbus.spec.protocols.retcp.protocol import retcp
 from tbus.spec.protocols.tbus import extensions
 from tbus.spec.protocols.tbus.protocol import TBus
@@ -39,4 +40,5 @@ def render(protocol: TBus) -> dict[str, str]:
         moved={"tbus.codec.wire": "wire", "tbus.codec.runtime": "runtime"},
     )
     entry_modules = [f"{_PACKAGE}.__main__", f"{_PACKAGE}.driver"]
-    return {"pyproject.toml": rendered("pyproject.toml"), **copy.files(entry_modules)}
+    files = {"pyproject.toml": rendered("pyproject.toml"), **copy.files(entry_modules)}
+    return files | stubs.render(protocol, _NAME)

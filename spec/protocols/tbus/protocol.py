@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tbus.spec.protocol import Protocol, constants_of
 
@@ -16,11 +16,15 @@ from .lifecycles import LIFECYCLES
 from .overlay import extended
 from .packets import INLINE, PACKETS
 
+if TYPE_CHECKING:
+    from .services import ServiceFile
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TBus(Protocol):
     dialect: Dialect
     extensions: tuple[str, ...]  # their references
+    service_files: tuple["ServiceFile", ...] = ()  # an application's topics, for the generators
 
     @property
     def vendors(self) -> tuple[Extension, ...]:

@@ -5,7 +5,7 @@ local function new_packet(at, variant, node)
     return {
         nil, nil, nil, nil, nil, nil, nil, nil,
         node = node, at = at, variant = variant, values = {},
-        layout = nil, stop = nil, is_whole = nil, tree = nil,
+        layout = nil, stop = nil, is_whole = nil,
     }
 end
 
@@ -81,6 +81,22 @@ function READERS.message(data, at, stop, node, packet, parent)
     local problem = fill_packet(data, stop, inner, node.excluded)
     if problem then error(problem) end
     return inner.stop
+end
+
+-- Adds to `parent` what the item `bytes` holds, read as one of PAYLOADS. If it does not fit, that
+-- is the `fault` of the new item alone.
+local function read_payload(data, bytes, node, parent)
+    local payload = add_item(parent, node, bytes.at, bytes.stop)
+    payload.values = {}
+    local is_read, result =
+        pcall(read_nodes, data, bytes.at, bytes.stop, node.content, payload, payload)
+    if is_read then
+        if result < bytes.stop then payload.fault = { why = "bytes left over", at = result } end
+    elseif type(result) ~= "table" then
+        error(result, 0) -- a mistake in this file
+    elseif result ~= INCOMPLETE then
+        payload.fault = result
+    end
 end
 
 -- As much of the packet at `at` as can be read, with a `fault` or `is_incomplete` if not all.

@@ -42,29 +42,31 @@ local tls_ports = DissectorTable.get("tls.port")
 tls_ports:add_for_decode_as(proto)
 
 -- Whether it begins a TLS record that holds exactly one ClientHello (RFC 8446, 4 and 5.1).
-local function is_client_hello(tvb)
-    return tvb:len() >= 10 and tvb:raw(0, 10):find("^\22\3...\1\0..\3")
-        and tvb(3, 2):uint() == tvb(7, 2):uint() + 4
+local function is_client_hello(data, tvb)
+    return data:find("^\22\3...\1\0..\3") and tvb(3, 2):uint() == tvb(7, 2):uint() + 4
 end
 
 function proto.dissector(tvb, pinfo, tree)
-    if is_client_hello(tvb) then
+    local data = tvb:raw()
+    if is_client_hello(data, tvb) then
         -- Declined, the connection goes to Wireshark's TLS, which hands back what it decrypts.
         tls_ports:add(pinfo.match_uint, proto)
         return 0
     end
-    local captured = tvb:len()
-    local pieces = pieces_of(tvb, pinfo)
+    local pieces, captured = pieces_of(tvb, data, pinfo), #data
+    for index = 1, hooks.on_packet and #pieces or 0 do
+        local packet = pieces[index].packet
+        if packet and packet.layout and not packet.fault then
+            hooks.on_packet(packet, pinfo, data)
+        end
+    end
     if #pieces > 0 then show_summary(pinfo, pieces) end
     for index = 1, #pieces do
         local piece = pieces[index]
         add_piece(tree, { tvb = tvb, captured = captured, room = MOST_LIST_ITEMS }, piece)
         local packet = piece.packet
-        if packet and packet.layout and not packet.fault then
-            if hooks.on_packet then hooks.on_packet(packet, pinfo) end
-            if packet.is_whole and (packet.carried or packet.inner) then
-                dissect_carried(packet, tvb, pinfo, tree)
-            end
+        if packet and packet.is_whole and (packet.carried or packet.inner) then
+            dissect_carried(packet, tvb, pinfo, tree)
         end
     end
     return captured

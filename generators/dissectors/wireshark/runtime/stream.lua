@@ -45,8 +45,8 @@ local function why_not_wait(tvb, pinfo, packet)
 end
 
 -- The data may begin inside a packet if `is_unaligned`. Gives the pieces, and whether the next may.
-local function cut(tvb, pinfo, is_unaligned)
-    local data, pieces, at = tvb:raw(), {}, 0
+local function cut(tvb, data, pinfo, is_unaligned)
+    local pieces, at = {}, 0
     local variants = variants_in(pinfo)
     while at < #data do
         local packet = read_as_any(data, at, variants)
@@ -82,12 +82,12 @@ local function forget_streams()
     unaligned_flows, unaligned_frames = {}, {}
 end
 
-local function pieces_of(tvb, pinfo)
+local function pieces_of(tvb, data, pinfo)
     -- Asking `pinfo` is slow, and in most captures both tables stay empty.
     local flow = next(unaligned_flows) and not pinfo.visited and flows_of(pinfo)
     if flow and unaligned_flows[flow] then unaligned_frames[pinfo.number] = true end
     local was_unaligned = next(unaligned_frames) and unaligned_frames[pinfo.number]
-    local pieces, is_unaligned = cut(tvb, pinfo, was_unaligned)
+    local pieces, is_unaligned = cut(tvb, data, pinfo, was_unaligned)
     if flow or is_unaligned and not pinfo.visited then
         unaligned_flows[flow or flows_of(pinfo)] = is_unaligned or nil
     end

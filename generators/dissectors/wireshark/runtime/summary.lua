@@ -43,6 +43,9 @@ function append_items(words, items)
         local kind = node.kind
         if kind == "group" or kind == "sized" then
             append_items(words, item)
+        elseif kind == "payload" then
+            append_items(words, item)
+            if item.fault then words[#words + 1] = "[Bad payload: " .. item.fault.why .. "]" end
         elseif kind == "message" then
             words[#words + 1] = "{" .. packet_summary(item) .. "}"
         elseif kind == "bool" then

@@ -14,6 +14,8 @@ local EXPERTS = {
         expert.group.MALFORMED, expert.severity.ERROR),
     incomplete = ProtoExpert.new(NAME .. ".incomplete", "Incomplete packet",
         expert.group.UNDECODED, expert.severity.WARN),
+    bad_payload = ProtoExpert.new(NAME .. ".bad_payload", "Payload does not fit its declaration",
+        expert.group.PROTOCOL, expert.severity.WARN),
     unlisted = ProtoExpert.new(NAME .. ".unlisted", "Too many items to list them all",
         expert.group.UNDECODED, expert.severity.NOTE),
 }
@@ -55,7 +57,6 @@ local function add_packet(parent, view, packet, range)
     elseif packet.is_incomplete then
         tree:add_proto_expert_info(EXPERTS.incomplete, "Incomplete packet: " .. packet.cause)
     end
-    packet.tree = tree
 end
 
 function ADDERS.message(tree, view, packet, range)
@@ -104,6 +105,19 @@ end
 
 function ADDERS.group(tree, view, item, range)
     add_items(tree:add(item.node.field, range), view, item)
+end
+
+function ADDERS.payload(parent, view, payload, range)
+    local tree, fault = parent:add(payload.node.field, range), payload.fault
+    add_items(tree, view, payload)
+    if fault then
+        local text = ("Bad payload: %s, at byte %.0f"):format(fault.why, fault.at - payload.at)
+        tree:add_tvb_expert_info(EXPERTS.bad_payload, span(view, fault.at, fault.at + 1), text)
+    end
+end
+
+function ADDERS.note(tree, _, item)
+    tree:add(item.node.field, item.value):set_generated()
 end
 
 function ADDERS.list(parent, view, list, range)

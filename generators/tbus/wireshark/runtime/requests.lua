@@ -1,7 +1,7 @@
 ---- Requests and their responses ------------------------------------------------------------------
 --
--- The only part that knows TBus packets by name. The first pass over the capture makes the links.
--- Later passes, which may visit frames in any order, look them up.
+-- The first pass over the capture makes the links. Later passes, which may visit frames in any
+-- order, look them up.
 
 hooks.fields = {
     ProtoField.framenum("tbus.response_in", "Response in frame", base.NONE, frametype.RESPONSE),
@@ -9,7 +9,9 @@ hooks.fields = {
     ProtoField.relative_time("tbus.response_time", "Response time",
         "The time since the request, on this connection."),
 }
-local RESPONSE_IN, REQUEST_IN, RESPONSE_TIME = table.unpack(hooks.fields)
+local RESPONSE_IN = { kind = "note", field = hooks.fields[1] }
+local REQUEST_IN = { kind = "note", field = hooks.fields[2] }
+local RESPONSE_TIME = { kind = "note", field = hooks.fields[3] }
 
 local senders -- by flow: its open requests, and whether it comes from a client
 local exchanges -- by the place of a request or response in the capture
@@ -31,7 +33,7 @@ end
 local function open_exchange(values, pinfo, sender)
     -- REQ-9: the broker replaces a destination that a client wrote.
     local destination = not sender.is_client and values.response_destination
-    local exchange = { request_frame = pinfo.number, began = pinfo.rel_ts }
+    local exchange = { request_frame = pinfo.number, began = pinfo.rel_ts, topic = values.topic }
     sender.open[request_key(values.packet_id, destination)] = exchange
     return exchange
 end
@@ -54,16 +56,17 @@ local function duration(seconds)
 end
 
 local function add_links(packet, exchange)
+    local at = packet.at
     if packet.values.response then
-        packet.tree:add(REQUEST_IN, exchange.request_frame):set_generated()
-        packet.tree:add(RESPONSE_TIME, duration(exchange.seconds)):set_generated()
+        add_item(packet, REQUEST_IN, at, at, exchange.request_frame)
+        add_item(packet, RESPONSE_TIME, at, at, duration(exchange.seconds))
     elseif exchange.response_frame then
-        packet.tree:add(RESPONSE_IN, exchange.response_frame):set_generated()
+        add_item(packet, RESPONSE_IN, at, at, exchange.response_frame)
     end
 end
 
-function hooks.on_packet(packet, pinfo)
-    local name, values = packet.layout.name, packet.values
+function hooks.on_packet(packet, pinfo, data)
+    local name, values, exchange = packet.layout.name, packet.values, nil
     if name == "CONNECT" and not pinfo.visited then
         local flow, opposite = flows_of(pinfo)
         -- The pair of ports may have served an earlier connection.
@@ -77,10 +80,15 @@ function hooks.on_packet(packet, pinfo)
             exchanges[place] = values.request and open_exchange(values, pinfo, sender_of(flow))
                 or close_exchange(values, pinfo, sender_of(opposite))
         end
-        if exchanges[place] and packet.tree then add_links(packet, exchanges[place]) end
+        exchange = exchanges[place]
     end
+    if HAS_DECLARATIONS and name == "PUBLISH" then
+        local topic = values.topic or exchange and exchange.topic
+        if topic then read_declared(data, packet, topic) end
+    end
+    if exchange then add_links(packet, exchange) end
     if not packet.inner then return end
     for _, inner in ipairs(packet.inner) do
-        if inner.layout then hooks.on_packet(inner, pinfo) end
+        if inner.layout then hooks.on_packet(inner, pinfo, data) end
     end
 end

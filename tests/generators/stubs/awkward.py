@@ -1,0 +1,26 @@
+"""Names, topics and payloads that generated code could trip over: \""" */ ??/"""
+
+import construct as c
+
+Stub = c.Struct("class" / c.Int8ub, "errno" / c.Optional(c.Int16sl))
+Time = c.Struct(
+    "header" / c.Struct("type" / c.VarInt),  # where TBus has its tag
+    "size" / c.Rebuild(c.Int8ub, c.len_(c.this.data)),
+    "data" / c.Bytes(c.this.size),
+    "inner" / Stub,
+)
+ODD = 'čaj ☕/"a"\\b\'/%d.??/'
+
+TOPICS = {
+    "north": ("zones/{class}/north", c.Int16ub),
+    "south": ("zones/{class}/south", c.Int16ul),
+    "gate": ("zones/main/gate", c.Int16ub),
+    "logs": ("logs/{timeout}/all/#", c.GreedyString("utf8")),
+    "flags": ("{site}/x/y/flags", c.BitStruct("on" / c.Flag, "level" / c.BitsInteger(7))),
+}
+SERVICES = {
+    "delete": (ODD + "{self}", Time * "Ends in a backslash \\", Stub),
+    "swap": ("zones/{zone}/swap", c.Int32ub, c.Int32ul),
+    "serve": ("ping", c.Pass, c.Pass),
+    "import": ("nothing", c.Struct(), c.Prefixed(c.Int8ub, c.Struct("rest" / c.GreedyBytes))),
+}
