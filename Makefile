@@ -76,10 +76,11 @@ fuzz-parsers: .venv/dev
 		$(BIN)/python -m tests.fuzz.coverage_guided.cpp_codec $$each -max_total_time=$(SECONDS) || exit; \
 	done
 
+# make bench ARGS='--only churn requests' measures only those, and leaves the site's plots alone.
 bench: .venv/dev
 	@sh .ci/system-packages nats-server:nats-server
 	@$(PIP_INSTALL) --editable '.[bench]'
-	$(BIN)/python -m bench.broker --plots $(ARGS)
+	$(BIN)/python -m bench.broker $(if $(findstring --only,$(ARGS)),,--plots) $(ARGS)
 
 soak: .venv/dev
 	$(BIN)/python -m bench.broker.soak $(ARGS)

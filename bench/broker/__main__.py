@@ -1,8 +1,9 @@
 """How fast the broker, the codec and the generated clients are, beside their peers.
 
 python -m bench.broker --plots                    everything, and the site's plots
-python -m bench.broker --quick --only 1-to-1 codec
+python -m bench.broker --quick --plain --only churn requests
 
+Throughput through a broker is for a second of that broker's CPU time.
 Exit 1: a target was missed. Exit 2: something could not be measured.
 """
 
@@ -18,22 +19,24 @@ from dataclasses import asdict
 from pathlib import Path
 
 from bench.broker import client_speed, codec_speed, forwarding, growth, latency, servers, table
+from bench.broker.contenders import VARIANTS
 from bench.broker.results import Results
+from bench.broker.round_trip import round_trip
 from bench.broker.run import BenchError, Run
+from tbus.benchmark.speaker import BrokerFault
+from tbus.common.errors import CannotDo
 
 ROOT = Path(__file__).parents[2]
 PARTS = {
-    "mixed-topics": forwarding.mixed_topics,
-    "1-to-1": forwarding.one_to_one,
-    "1-to-10": forwarding.one_to_ten,
-    "round-trip": forwarding.round_trip,
-    "requests": forwarding.pipelined_requests,
+    **forwarding.PARTS,
+    "round-trip": round_trip,
     "codec": codec_speed.codec,
     "schema-codec": codec_speed.schema_codec,
     "python-client": client_speed.python_client,
     "rising-rate": latency.rising_rate,
     "200-pairs": latency.many_pairs,
     "1000-pairs": latency.thousand_pairs,
+    "1000-cpp-pairs": latency.thousand_cpp_pairs,
     "subscriptions": growth.subscriptions,
     "stored": growth.stored_items,
     "idle": growth.idle_clients,
@@ -45,6 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", nargs="+", action="extend", choices=PARTS, metavar="NAME", help=", ".join(PARTS))
     add("--quick", action="store_true", help="fewer and shorter rounds")
+    add("--plain", action="store_true", help=f"leave out: {', '.join(VARIANTS)}")
     add("--json", type=Path, default=ROOT / "build/bench/broker.json", metavar="FILE")
     assets = ROOT / "site/docs/assets"
     add("--plots", nargs="?", type=Path, const=assets, metavar="DIR", help="by default, the site's")
@@ -71,7 +75,7 @@ def measure(run: Run, names: list[str]) -> list[str]:
     for name in names:
         try:
             PARTS[name](run)
-        except (BenchError, OSError) as error:
+        except (BenchError, BrokerFault, CannotDo, OSError) as error:
             print(f"{name} could not be measured: {error}", file=sys.stderr)
             failed.append(name)
     return failed
@@ -89,11 +93,11 @@ def main() -> int:
     machine = describe_machine()
     print(machine, table.HEADER, sep="\n\n", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        run = Run(Path(scratch), arguments.quick)
+        run = Run(Path(scratch), arguments.quick, VARIANTS * arguments.plain)
         failed = measure(run, arguments.only)
     results = run.results
     write_json(arguments.json, results, machine=machine, quick=arguments.quick, failed=failed)
-    print("", *results.notes, f"Took {time.monotonic() - start:.0f} s.", sep="\n")
+    print(f"\nTook {time.monotonic() - start:.0f} s.")
     if failed:
         return 2
     if arguments.plots:

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench.broker.protocols import encode, payload
 from bench.broker.results import Row, Target
 from bench.broker.run import BenchError, Run
 from tbus.codec import wire
@@ -14,15 +13,16 @@ from tbus.codec.loading import load
 from tbus.spec.loading import load_protocol
 from tbus.spec.protocols.tbus.packets import PUBLISH
 
+_PAYLOAD = bytes(64)
 _PACKETS = [
-    wire.Publish(topic="bench/out", payload=payload(1)),
-    wire.Publish(request=True, topic="bench/out", packet_id=2, timeout=5, payload=payload(2)),
-    wire.Publish(response=True, response_destination="asker", packet_id=2, payload=payload(3)),
+    wire.Publish(topic="bench/out", payload=_PAYLOAD),
+    wire.Publish(request=True, topic="bench/out", packet_id=2, timeout=5, payload=_PAYLOAD),
+    wire.Publish(response=True, response_destination="asker", packet_id=2, payload=_PAYLOAD),
 ]
 
 
 def codec(run: Run) -> None:
-    frames = [encode(packet) for packet in _PACKETS]
+    frames = [wire.CODEC.encode(packet) for packet in _PACKETS]
     parsed = [PUBLISH.parse(frame) for frame in frames]
     if list(map(PUBLISH.build, parsed)) != frames or [*map(wire.CODEC.decode, frames)] != _PACKETS:
         raise BenchError("the codec and Construct disagree")

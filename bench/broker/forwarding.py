@@ -1,100 +1,44 @@
-"""Throughput and round trips, beside Mosquitto and nats-server, under the same driver."""
+"""The shapes of `tbus bench` beside Mosquitto and nats-server, for a second of CPU time."""
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 
-from bench.broker import servers, traffic
-from bench.broker.load import Load, Stream
-from bench.broker.protocols import MQTT, NATS, TBUS
+from bench.broker.contenders import EVERYONE, MOSQUITTOS, NATS, OURS, VARIANTS, started
 from bench.broker.results import Row, Target
 from bench.broker.run import Run
-from bench.broker.servers import MOSQUITTO_SETTINGS
-from bench.broker.table import quantity
+from tbus.benchmark.comparison import drivers_for
+from tbus.benchmark.driver import Driver
+from tbus.benchmark.shapes import SHAPES, Shape
 
-OURS, NATS_SERVER, NO_BROKER = "ours", "nats-server", "no broker"
-_OPEN_REQUESTS = 1024
-_READERS = 10
-
-
-def mixed_topics(run: Run) -> None:
-    rates = _deliveries(run, "2,000 topics", readers=4, topics=2000)
-    measure, better = "2,000 topics, 1 to 4", max(MOSQUITTO_SETTINGS, key=rates.__getitem__)
-    for peer, bound in (better, 5), (NATS_SERVER, 0.4):
-        run.report(Row(measure, "/s", rates[OURS], peer, rates[peer], Target(">=", bound)))
+_MOSQUITTO = "Mosquitto"
+_ONE_TOPIC = replace(SHAPES["topics"], topics=1, subscribers=1, sizes=[64])
 
 
-def one_to_one(run: Run) -> None:
-    rates = _deliveries(run, "1 to 1", readers=1)
-    measure, better = "one topic, 1 to 1", max(MOSQUITTO_SETTINGS, key=rates.__getitem__)
-    for peer, bound in (better, 5), (NATS_SERVER, 0.4):
-        run.report(Row(measure, "/s", rates[OURS], peer, rates[peer], Target(">=", bound)))
+def per_cpu_second(run: Run, driver: Driver) -> float:
+    played = driver.flood(run.seconds)
+    return played.count / played.broker_cpu
 
 
-def one_to_ten(run: Run) -> None:
-    rates = _deliveries(run, "1 to 10", _READERS)
-    measure, target = "one topic, 1 to 10", Target(">=", 0.7)
-    run.report(Row(measure, "/s", rates[OURS], NATS_SERVER, rates[NATS_SERVER], target))
+def compare(measure: str, shape: Shape, goals: dict[str, float], run: Run) -> None:
+    with started(run, *EVERYONE) as brokers, drivers_for(brokers, shape.set_up) as drivers:
+        for driver in drivers.values():
+            driver.flood(run.seconds / 2)
+        turns = {name: partial(per_cpu_second, run, each) for name, each in drivers.items()}
+        rates = run.medians(measure, turns)
+    peers = {NATS: rates[NATS], _MOSQUITTO: max(rates[name] for name in MOSQUITTOS)}
+    for name, rate in peers.items():
+        target = Target(">=", goals[name]) if name in goals else None
+        run.report(Row(measure, "/s", rates[OURS], name, rate, target))
+    peer = next(iter(goals), NATS)
+    for name in filter(rates.__contains__, VARIANTS):
+        run.report(Row(f"{measure} ({name})", "/s", rates[name], peer, peers[peer]))
 
 
-def round_trip(run: Run) -> None:
-    with ExitStack() as stack:
-        rigs = _exchanges(stack)
-        rigs["ours, messages"] = traffic.echo(stack, TBUS, stack.enter_context(servers.tbus()).port)
-        times = _compare(run, "round trip", rigs, 1, Load.median_microseconds)
-    _note_ceiling(run, "round trip", times[NO_BROKER], "us")
-    peer = min(MOSQUITTO_SETTINGS, key=times.__getitem__)
-    ours, target = times["ours, messages"], Target("<=", 1.25)
-    run.report(Row("round trip, two messages", "us", ours, peer, times[peer], target))
-    # The peer does not track requests, so this is shown beside it and held to no target.
-    run.report(Row("round trip, request and response", "us", times[OURS], peer, times[peer]))
-
-
-def pipelined_requests(run: Run) -> None:
-    with ExitStack() as stack:
-        rigs = _exchanges(stack)
-        rates = _compare(run, "requests", rigs, _OPEN_REQUESTS, Load.records_per_second)
-    _note_ceiling(run, "requests", rates[NO_BROKER], "/s")
-    peer = max(MOSQUITTO_SETTINGS, key=rates.__getitem__)
-    run.report(Row("requests, pipelined", "/s", rates[OURS], peer, rates[peer], Target(">=", 1)))
-
-
-def _deliveries(run: Run, name: str, readers: int, topics: int = 1) -> dict[str, float]:
-    brokers = {OURS: (TBUS, servers.tbus()), NATS_SERVER: (NATS, servers.nats())}
-    if readers < _READERS:
-        brokers |= {it: (MQTT, servers.mosquitto(on)) for it, on in MOSQUITTO_SETTINGS.items()}
-    with ExitStack() as stack:
-        rigs = {
-            label: traffic.fan_out(
-                stack, speaker, stack.enter_context(server).port, readers, topics
-            )
-            for label, (speaker, server) in brokers.items()
-        }
-        rigs[NO_BROKER] = traffic.fan_out_without_broker(stack, readers)
-        rates = _compare(
-            run, name, rigs, traffic.WINDOW, lambda load: readers * load.records_per_second()
-        )
-    _note_ceiling(run, name, rates[NO_BROKER], "/s")
-    return rates
-
-
-def _exchanges(stack: ExitStack) -> dict[str, list[Stream]]:
-    rigs = {OURS: traffic.requests(stack, stack.enter_context(servers.tbus()).port)}
-    for label, nodelay in MOSQUITTO_SETTINGS.items():
-        port = stack.enter_context(servers.mosquitto(nodelay)).port
-        rigs[label] = traffic.echo(stack, MQTT, port)
-    return rigs | {NO_BROKER: traffic.echo_without_broker(stack)}
-
-
-def _compare(
-    run: Run,
-    name: str,
-    rigs: Mapping[str, list[Stream]],
-    window: int,
-    measure: Callable[[Load], float],
-) -> dict[str, float]:
-    loads = {label: Load(run, window, streams) for label, streams in rigs.items()}
-    return run.medians(name, {label: lambda it=it: measure(it) for label, it in loads.items()})
-
-
-def _note_ceiling(run: Run, name: str, value: float, unit: str) -> None:
-    run.results.notes.append(f"The driver with no broker, {name}: {quantity(value, unit)}.")
+PARTS = {
+    "topics": partial(compare, "2,000 topics", SHAPES["topics"], {NATS: 2}),
+    "churn": partial(compare, "2,000 topics, with churn", SHAPES["churn"], {NATS: 2}),
+    "new-topics": partial(compare, "new topics", SHAPES["new-topics"], {NATS: 1}),
+    "crowd": partial(compare, "100 publishers to 100", SHAPES["crowd"], {}),
+    "requests": partial(compare, "pipelined requests", SHAPES["requests"], {_MOSQUITTO: 5}),
+    "one-topic": partial(compare, "one topic, 1 to 1", _ONE_TOPIC, {}),
+}

@@ -1,12 +1,17 @@
 """The publication's two experiments, repeated with the generated clients and bulking on."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from bench.broker import published, servers
+from bench.broker.contenders import MOSQUITTOS, NATS, OURS, VARIANTS, started
 from bench.broker.results import Row, Target
 from bench.broker.run import BenchError, Run
 from bench.broker.worker import python_program, start_worker
+from tbus.benchmark.comparison import drivers_for, percentile
+from tbus.benchmark.driver import Driver
+from tbus.benchmark.shapes import SHAPES
 from tbus.codec import wire
 
 LATENCY_TARGET = Target("<", 2, of_ratio=False)
@@ -27,7 +32,8 @@ class Pairs:
 
     def mean_milliseconds(self, rate: int, seconds: float) -> float:
         self._askers.tell(rate, max(3, round(rate * seconds)))
-        mean, timeouts = self._askers.answer()
+        mean, slow, timeouts = self._askers.answer()
+        self.last_99th_percentile = float(slow)
         self.timeouts += int(timeouts)
         return float(mean)
 
@@ -62,12 +68,37 @@ def many_pairs(run: Run) -> None:
 
 
 def thousand_pairs(run: Run) -> None:
+    """Through the driver of `tbus bench`: 2,000 real clients' threads would measure themselves."""
+    shape = replace(SHAPES["requests"], publishers=1000, topics=1, window=7, loop=8)
+    rate, seconds = shape.publishers * _RATE_A_PAIR, 5 * run.seconds
+    names = OURS, *VARIANTS, NATS, MOSQUITTOS[0]
+
+    def slowest(driver: Driver) -> float:
+        return 1000 * percentile(driver.pace(rate, seconds).latencies, 0.99)
+
+    times = {}
+    for name in names:  # one at a time, to stay within the limit of open files
+        with started(run, name) as brokers, drivers_for(brokers, shape.set_up) as drivers:
+            for driver in drivers.values():
+                driver.pace(rate, shape.loop / _RATE_A_PAIR)  # one loop, to learn its spelling
+                times |= run.medians(
+                    f"1,000 pairs, {name}", {name: partial(slowest, driver)}, slow=True
+                )
+    measure, target = "1,000 pairs, 99th percentile", Target("<", 5, of_ratio=False)
+    run.report(Row(measure, "ms", times[OURS], NATS, times[NATS], target))
+    run.report(Row(measure, "ms", times[OURS], "Mosquitto", times[MOSQUITTOS[0]]))
+    for name in filter(times.__contains__, VARIANTS):
+        run.report(Row(f"{measure} ({name})", "ms", times[name]))
+
+
+def thousand_cpp_pairs(run: Run) -> None:
     """One long round, because a backlog needs time to grow into timeouts."""
-    seconds = wire.DEFAULT_REQUEST_TIMEOUT * (1 if run.quick else 3)
+    seconds = wire.DEFAULT_REQUEST_TIMEOUT * (1 if run.quick else 2)
     with ExitStack() as stack:
         rig = Pairs(run, stack, "C++", 1000)
         mean = rig.mean_milliseconds(1000 * _RATE_A_PAIR, seconds)
     run.report(Row("1,000 pairs, C++, mean", "ms", mean))
+    run.report(Row("1,000 pairs, C++, 99th percentile", "ms", rig.last_99th_percentile))
     none = Target("=", 0, of_ratio=False)
     run.report(Row(f"1,000 pairs, C++, timeouts in {seconds} s", "", rig.timeouts, target=none))
 

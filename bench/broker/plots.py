@@ -10,7 +10,7 @@ from matplotlib.ticker import NullLocator
 from bench.broker import published
 from bench.broker.latency import LATENCY_TARGET
 from bench.broker.results import Results
-from bench.broker.table import number
+from tbus.benchmark.report import number
 
 BLUE, ORANGE, INK = "#1f64b4", "#c8570a", "#22272e"
 _STYLE = {
@@ -46,7 +46,10 @@ def ratios(results: Results) -> Figure | None:
     rows = [
         row
         for row in results.rows
-        if row.target and row.target.of_ratio and not row.peer_name.startswith("ours")
+        if row.target
+        and row.target.of_ratio
+        and row.unit != "MB"
+        and not row.peer_name.startswith("ours")
     ]
     if not rows:
         return None

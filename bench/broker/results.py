@@ -37,6 +37,5 @@ class Row:
 @dataclass
 class Results:
     rows: list[Row] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
     samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     curves: dict[str, dict[str, list[tuple[int, float]]]] = field(default_factory=dict)

@@ -3,7 +3,7 @@
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -22,12 +22,13 @@ class BenchError(Exception):
 class Run:
     scratch: Path
     quick: bool
+    left_out: Collection[str] = ()  # contenders
     results: Results = field(default_factory=Results)
 
     @property
     def seconds(self) -> float:
         """How long one contender has in one round."""
-        return 0.2 if self.quick else 0.4
+        return 0.15 if self.quick else 0.3
 
     def medians(
         self, name: str, contenders: Mapping[str, Callable[[], float]], *, slow: bool = False
@@ -44,10 +45,6 @@ class Run:
     def report(self, row: Row) -> None:
         self.results.rows.append(row)
         print(table.line(row), flush=True)
-
-    @cached_property
-    def driver(self) -> Path:
-        return self._compile("driver")
 
     @cached_property
     def cpp_pairs(self) -> Path:

@@ -27,6 +27,10 @@ class Server:
     process: subprocess.Popen[bytes]
     port: int
 
+    def cpu_seconds(self) -> float:
+        """Of all its threads. The number is what Linux's clock_getcpuclockid would give."""
+        return time.clock_gettime(~self.process.pid << 3 | 2)
+
     def resident_bytes(self) -> int:
         pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
         return int(pages) * resource.getpagesize()
@@ -58,7 +62,7 @@ def version(name: str, flag: str) -> str:
 
 def tbus(*flags: str, log: Path | None = None) -> AbstractContextManager[Server]:
     port = free_port()
-    return _serve([*BROKER, "--port", str(port), "--log-level", "WARN", *flags], port, log)
+    return _serve([*BROKER, "--port", str(port), *flags], port, log)
 
 
 def nats() -> AbstractContextManager[Server]:

@@ -1,13 +1,10 @@
 """Rows as lines of a terminal table."""
 
 from bench.broker.results import Row
+from tbus.benchmark.report import number
 
 _LINE = "{:48}{:>13}{:>13}  {:25}{:>7}{:>11}  {}"
 HEADER = _LINE.format("measure", "ours", "peer", "", "ratio", "target", "").rstrip()
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def quantity(value: float, unit: str) -> str:

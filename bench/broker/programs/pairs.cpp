@@ -1,11 +1,13 @@
 // One side of requester and responder pairs: pairs ask|serve PORT PAIRS
 //
 // For each input line "RATE COUNT", the pairs in turn send COUNT requests at RATE a second in all.
-// The answer is the mean latency in milliseconds, and the number of timeouts. Latency counts from
-// when a request was due, so a sender that falls behind cannot hide it.
+// The answer is the mean latency and its 99th percentile in milliseconds, and the number of
+// timeouts. Latency counts from when a request was due, so a late sender cannot hide it.
+#include <algorithm>
 #include <chrono>
 #include <future>
 #include <iostream>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <tbus/client.hpp>
@@ -15,6 +17,7 @@
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Milliseconds = std::chrono::duration<double, std::milli>;
 
 constexpr std::chrono::seconds kTimeout{5};  // the protocol's default
 
@@ -36,22 +39,25 @@ void ask(std::vector<tbus::TBusClient>& clients, double rate, std::size_t count)
             sent[number].set_value(clients[pair].publishRequest(topicOf(pair), payloadOf(number)));
         }
     });
-    std::chrono::duration<double, std::milli> total{};
+    std::vector<Milliseconds> latencies;
     std::size_t timeouts = 0;
     for (std::size_t number = 0; number < count; ++number) {
         try {
             auto response = clients[number % clients.size()].awaitResponse(packetIds[number].get());
             const auto latency = Clock::now() - due(number);
             if (response != payloadOf(number)) throw std::runtime_error("the wrong response");
-            total += latency;
+            latencies.push_back(latency);
             timeouts += latency > kTimeout;
         } catch (const tbus::TimedOut&) {
-            total += kTimeout;
+            latencies.push_back(kTimeout);
             ++timeouts;
         }
     }
     sender.join();
-    std::cout << total.count() / count << " " << timeouts << std::endl;
+    std::sort(latencies.begin(), latencies.end());
+    const auto mean = std::accumulate(latencies.begin(), latencies.end(), Milliseconds{}) / count;
+    const auto slow = latencies[count * 99 / 100];
+    std::cout << mean.count() << " " << slow.count() << " " << timeouts << std::endl;
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ from tbus_client import TBusClient, TimedOut
 Sent = tuple[TBusClient, int, bytes, float]
 
 
-def collect(sent: SimpleQueue[Sent], count: int) -> tuple[float, int]:
+def collect(sent: SimpleQueue[Sent], count: int) -> tuple[float, float, int]:
     latencies = []
     for _ in range(count):
         client, packet_id, payload, due = sent.get()
@@ -25,10 +25,11 @@ def collect(sent: SimpleQueue[Sent], count: int) -> tuple[float, int]:
         latencies.append(time.perf_counter() - due)
         if response != payload:
             sys.exit("the wrong response arrived")
-    return 1000 * statistics.fmean(latencies), count - len(latencies)
+    slow = sorted(latencies)[len(latencies) * 99 // 100]
+    return 1000 * statistics.fmean(latencies), 1000 * slow, count - len(latencies)
 
 
-def ask(clients: list[TBusClient], rate: float, count: int) -> tuple[float, int]:
+def ask(clients: list[TBusClient], rate: float, count: int) -> tuple[float, float, int]:
     sent: SimpleQueue[Sent] = SimpleQueue()
     with ThreadPoolExecutor(1) as collector:
         outcome = collector.submit(collect, sent, count)

@@ -123,7 +123,7 @@ def main() -> int:
     flags = ["--http-port", str(http_port)] if http_port else []
     log, cap = OUT / "soak.log", arguments.memory_cap * MIB
     waits: list[float] = []
-    with servers.tbus(*flags, log=log) as broker:
+    with servers.tbus("--log-level", "WARN", *flags, log=log) as broker:
         resource.prlimit(broker.process.pid, resource.RLIMIT_AS, (cap, cap))
         threads = Threads(activities(broker.port, http_port, waits))
         tenths = soak(broker, threads, waits, arguments.seconds)

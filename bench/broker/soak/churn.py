@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Generator
 from contextlib import suppress
 
-from bench.broker.protocols import TBUS, dial, encode, payload, reset
+from bench.broker.soak.peer import TBUS, dial, encode, payload, reset
 from tbus.codec import wire
 
 Turns = Generator[float, None, None]

@@ -8,9 +8,9 @@ from contextlib import closing
 from http.client import HTTPConnection
 
 from bench.broker import servers
-from bench.broker.protocols import TBUS, encode, expect, payload
 from bench.broker.run import BenchError
 from bench.broker.soak.churn import Turns
+from bench.broker.soak.peer import TBUS, encode, expect, payload
 from tbus.codec import wire
 
 STATUS_PATHS = "/", "/status.json", "/metrics", "/health"
