@@ -1,13 +1,15 @@
 """How fast tbus-analyze is beside tshark, and how its time and memory grow with the input.
 
-python -m bench.analysis                              everything, at full size
-python -m bench.analysis --only mqtt warm --frames 1M --shapes many --keep DIR
-python -m bench.analysis --only mqtt protocols        --protocol beside tshark's MQTT
+python -m bench.analysis                                  everything, at full size
+python -m bench.analysis --only mqtt cold --shapes many   the whole process beside tshark's MQTT
+python -m bench.analysis --only mqtt protocols            the same with --protocol
+python -m bench.analysis --only warm --frames 1M --keep DIR
 """
 
 import argparse
 import contextlib
 import os
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -22,8 +24,8 @@ MIB = 1 << 20
 
 
 class Bench:
-    def __init__(self, scratch, keep):
-        self.scratch, self.keep = scratch, keep
+    def __init__(self, scratch, keep, runs):
+        self.scratch, self.keep, self.runs = scratch, keep, runs
         self.out = scratch / "result"
 
     @contextlib.contextmanager
@@ -33,17 +35,22 @@ class Bench:
         if not self.keep:
             path.unlink()
 
+    def median(self, run, *arguments):
+        seconds = [run(*arguments) for _ in range(self.runs)]
+        print("  runs of", ", ".join(f"{each:.1f}" for each in seconds), "s give:", flush=True)
+        return statistics.median(seconds)
+
     def timings(self, parts, shape, frames, lua_share):
         """(label, frames, seconds) of each program, the baselines first."""
         if "mqtt" in parts:
             with self.capture(MQTT, shape, frames) as (path, truth):
-                yield MQTT_LABEL, truth.frames, run_tshark(path, truth, MQTT)
+                yield MQTT_LABEL, truth.frames, self.median(run_tshark, path, truth, MQTT)
         if "lua" in parts:
             generate = [program("tbus-gen"), "wireshark", "--out", self.scratch]
             subprocess.run(generate, check=True, capture_output=True)
             plugin = f"-Xlua_script:{self.scratch / 'tbus.lua'}"
             with self.capture(TBUS, shape, round(frames * lua_share)) as (path, truth):
-                yield LUA_LABEL, truth.frames, run_tshark(path, truth, TBUS, plugin)
+                yield LUA_LABEL, truth.frames, self.median(run_tshark, path, truth, TBUS, plugin)
         if {"warm", "cold"} & parts:
             with self.capture(TBUS, shape, frames) as (path, truth):
                 if "warm" in parts:
@@ -51,7 +58,8 @@ class Bench:
                     yield "ours, after session start", truth.frames, first
                     yield "ours, again in that session", truth.frames, second
                 if "cold" in parts:
-                    yield "ours, the whole process", truth.frames, run_cold(path, truth, self.out)
+                    seconds = self.median(run_cold, path, truth, self.out)
+                    yield "ours, the whole process", truth.frames, seconds
         if "protocols" in parts:
             yield from self.other_protocols(shape, frames)
 
@@ -59,7 +67,7 @@ class Bench:
         (schema := self.scratch / "sensor.py").write_text(SENSOR.schema)
         for protocol, argument in (MQTT, Path(MQTT.name)), (SENSOR, schema):
             with self.capture(protocol, shape, frames) as (path, truth):
-                seconds = run_cold(path, truth, self.out, "--protocol", argument)
+                seconds = self.median(run_cold, path, truth, self.out, "--protocol", argument)
                 yield f"whole process, {argument.name}", truth.frames, seconds
 
     def speed(self, parts, shape, frames, lua_share):
@@ -104,6 +112,7 @@ def parse_arguments():
     add("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
     add("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES), help="1,000 connections, or 1")
     add("--frames", type=amount, default="5M", help="for the comparison of speed (%(default)s)")
+    add("--runs", type=int, default=3, help="of a whole process, for the median (%(default)s)")
     add("--lua-share", type=float, default=0.1, help="of those, for Lua (%(default)s)")
     add("--scaling-frames", type=amount, default="1M", help="the smaller input (%(default)s)")
     add("--factor", type=int, default=10, help="from it to the larger (%(default)s)")
@@ -118,7 +127,7 @@ def main():
         arguments.keep.mkdir(parents=True, exist_ok=True)
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; tshark uses one, and Spark all")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch), arguments.keep)
+        bench = Bench(Path(scratch), arguments.keep, arguments.runs)
         if parts - {"scaling"}:
             for shape in arguments.shapes:
                 bench.speed(parts, shape, arguments.frames, arguments.lua_share)
