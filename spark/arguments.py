@@ -2,7 +2,7 @@
 
 import os
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo, available_timezones
 
 from tbus.common.textfile import nearest
@@ -28,7 +28,7 @@ def read_zone(name: str | None) -> ZoneInfo:
     raise AnalysisError(f"--timezone {name!r} is not the name of a time zone, such as {example}")
 
 
-def read_time(flag: str, text: str | None, zone: ZoneInfo) -> int | None:
+def read_time(flag: str, text: str | None, zone: tzinfo) -> int | None:
     """Nanoseconds since 1970. A time without an offset is in `zone`."""
     if text is None:
         return None
@@ -42,6 +42,15 @@ def read_time(flag: str, text: str | None, zone: ZoneInfo) -> int | None:
         raise AnalysisError(f"{flag} {text!r} is not a date and time, such as '2026-03-12 22:30'")
     elapsed = moment.replace(tzinfo=moment.tzinfo or zone) - datetime(1970, 1, 1, tzinfo=UTC)
     return elapsed // timedelta(microseconds=1) * 1000
+
+
+def read_period(
+    since: str | None, until: str | None, zone: tzinfo
+) -> tuple[int | None, int | None]:
+    start, end = read_time("--since", since, zone), read_time("--until", until, zone)
+    if start is not None and end is not None and start >= end:
+        raise AnalysisError("--since must come before --until")
+    return start, end
 
 
 def read_size(flag: str, text: str) -> int:

@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
 from importlib.util import find_spec
@@ -26,8 +27,13 @@ from .common.errors import AnalysisError
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+    from tbus.spec import Dialect
+    from tbus.spec.protocol import Protocol
+
     from .capture.inputs import Input
     from .report.wording import Json
+
+    _Analysis = tuple[Callable[..., Json], Callable[[Json, str], None]]
 
 
 def _show_script(asked: bool) -> None:
@@ -64,22 +70,28 @@ def _without_pipes(inputs: "list[Input]", temp_dir: Path | None, stack: ExitStac
 
 def _analysis(
     name: str | None, dialect: Path | None, extension: list[str] | None, fail_on_violation: bool
-) -> "tuple[Callable[..., Json], Callable[[Json, str], None]]":
-    """The functions that analyse this protocol and print its summary."""
+) -> "Callable[[], _Analysis]":
+    """Checks the flags. Gives what loads the functions that analyse and print the summary."""
     from tbus.spec.protocols.tbus.protocol import TBus
 
     if name is None or isinstance(protocol := read_protocol(name, dialect, extension), TBus):
-        from .protocols.tbus import analysis
-        from .protocols.tbus.summary import terminal
-
-        chosen, extensions = read_dialect(dialect), read_extensions(extension)
-        run_job = partial(analysis.analyze, dialect=chosen, extensions=extensions)
-        return run_job, terminal.print_summary
+        return partial(_load_tbus, read_dialect(dialect), read_extensions(extension))
     if fail_on_violation:
         raise CannotDo(
             "--fail-on-violation is only for TBus, whose rules are checked;"
             " summary.json has the count of malformed_packets"
         )
+    return partial(_load_generic, protocol)
+
+
+def _load_tbus(dialect: "Dialect", extensions: tuple[str, ...]) -> "_Analysis":
+    from .protocols.tbus.analysis import analyze
+    from .protocols.tbus.summary.terminal import print_summary
+
+    return partial(analyze, dialect=dialect, extensions=extensions), print_summary
+
+
+def _load_generic(protocol: "Protocol") -> "_Analysis":
     from .generic.analysis import analyze
     from .generic.report import print_summary
 
@@ -165,13 +177,10 @@ def analyze_command(
     signal.signal(signal.SIGTERM, _terminate)
     try:
         zone = arguments.read_zone(timezone)
-        start = arguments.read_time("--since", since, zone)
-        end = arguments.read_time("--until", until, zone)
-        if start is not None and end is not None and start >= end:
-            raise CannotDo("--since must come before --until")
+        start, end = arguments.read_period(since, until, zone)
         size = arguments.read_size("--split-size", split_size)
         settings = arguments.read_settings(conf or [])
-        analyze, print_summary = _analysis(protocol, dialect, extension, fail_on_violation)
+        load = _analysis(protocol, dialect, extension, fail_on_violation)
         if not out:
             raise CannotDo("--out needs the name of a folder")
         with ExitStack() as stack:
@@ -191,7 +200,10 @@ def analyze_command(
             check_java()
             inputs = _without_pipes(inputs, temp_dir, stack)
             check_readable(inputs)
-            stack.enter_context(showing_progress(spark()))
+            with ThreadPoolExecutor() as meanwhile:  # Java starts on one core
+                loading = meanwhile.submit(load)
+                stack.enter_context(showing_progress(spark()))
+            analyze, print_summary = loading.result()
             summary = analyze(
                 spark(),
                 inputs,

@@ -22,6 +22,7 @@ STDIN = "-"
 # These mean something else in every process, whatever kind of file they lead to.
 _DESCRIPTOR = re.compile(r"/dev/stdin|/(?:dev|proc/self)/fd/\d+")
 _WILDCARD = re.compile(r"[*?[]")
+_CHOICE = re.compile(r"\{([^{}]*)\}")  # as in Hadoop's globs: {a,b}
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,10 @@ class _Search:
         """What exists under that very name, or else what its wildcards match."""
         if entry := self._tree.entry(pattern):
             return [entry]
+        if choice := _CHOICE.search(pattern):
+            before, after = pattern[: choice.start()], pattern[choice.end() :]
+            choices = choice[1].split(",")
+            return [entry for each in choices for entry in self.matches(before + each + after)]
         if not _WILDCARD.search(pattern):
             return []
         parent, slash, last = pattern.rpartition("/")

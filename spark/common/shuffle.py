@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from .arrays import Ints, Mask, numbers, run_edges, stable_order
 
 ORDER = ("time", "file", "frame")
+TOTALS = "totals"  # the kind of the notes that are meant for the driver
 BEFORE_ALL = -(1 << 63)
 _CHUNK_BYTES = 2 << 20
 

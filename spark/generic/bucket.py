@@ -37,6 +37,10 @@ class Plan(plan.Plan):
     def packets_schema(self) -> pa.Schema:
         return packets_schema(self.format.fields)
 
+    @property
+    def schemas(self) -> dict[str, pa.Schema]:
+        return {"packets": self.packets_schema, "connections": CONNECTIONS}
+
 
 class BatchRows(NamedTuple):
     """The rows that one batch of segments completed."""

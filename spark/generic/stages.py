@@ -2,31 +2,29 @@
 
 import pickle
 from collections.abc import Iterable, Iterator
-
-import pyarrow as pa
+from functools import partial
 
 from ..capture.receiver import Receiver
-from ..common.shuffle import Chunk, note
-from ..job.result import Draft, Part
+from ..common.shuffle import TOTALS, Chunk, note
+from ..job.keeping import Output
+from ..job.runner import Stage
 from .bucket import Bucket, Plan
 from .tally import Tally
 
 
-def follow(plan: Plan, draft: Draft, number: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def of(plan: Plan, output: Output) -> list[Stage]:
+    return [Stage(plan.flow_buckets, partial(follow, plan, output))]
+
+
+def follow(plan: Plan, output: Output, number: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     """From a bucket of flows to `packets` and `connections`, and a tally for the driver."""
     receiver, bucket, tally = Receiver(chunks, plan.ports), Bucket(plan), Tally()
-    parts = {name: Part(draft, name, number) for name in ("packets", "connections")}
+    parts = output.open(number)
     for segments, is_last in plan.batches(receiver.segments()):
         batch = bucket.feed(segments, is_last)
-        for name, part in parts.items():
-            part.write(getattr(batch, name))
+        for table in ("packets", "connections"):
+            yield from parts.write(table, getattr(batch, table))
         tally.add(batch)
-    tally.parts.update(name for name, part in parts.items() if part.close())
+    tally.parts.update(parts.close())
     tally.stats = receiver.stats()
-    yield note(0, "tally", pickle.dumps(tally))
-
-
-def packets_only(plan: Plan, chunks: Iterable[Chunk]) -> Iterator[pa.Table]:
-    bucket = Bucket(plan)
-    for segments, is_last in plan.batches(Receiver(chunks, plan.ports).segments()):
-        yield bucket.feed(segments, is_last).packets
+    yield note(0, TOTALS, pickle.dumps(tally))

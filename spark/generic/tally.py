@@ -1,6 +1,8 @@
 """Everything that the summary needs, gathered on the executors as the rows are written."""
 
+import pickle
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +35,13 @@ class Tally:
         self.other_bytes: Counter[str] = Counter()
         self.stats = CaptureStats()
         self.parts: Counter[str] = Counter()  # Parquet files written, by table
+
+    @classmethod
+    def of(cls, notes: Iterable[bytes]) -> "Tally":
+        tally = cls()
+        for content in notes:
+            tally.merge(pickle.loads(content))
+        return tally
 
     def add(self, batch: BatchRows) -> None:
         if len(batch.packets):

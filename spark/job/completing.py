@@ -15,6 +15,17 @@ from ..report.wording import Json
 from .result import REPORT, SUMMARY, Draft, Part
 
 
+def files_table(stats: CaptureStats, inputs: Sequence[Input]) -> pa.Table:
+    files = stats.files_table(inputs)
+    if not stats.is_readable:
+        first = files.slice(0, 1).to_pylist()[0]
+        others = f", and {len(files) - 1} more like it" if len(files) > 1 else ""
+        raise AnalysisError(
+            f"no readable capture ({first['path']}: {first['error'].rstrip('.')}{others})"
+        )
+    return files
+
+
 def complete_tables(
     draft: Draft,
     inputs: Sequence[Input],
@@ -24,13 +35,7 @@ def complete_tables(
 ) -> pa.Table:
     """Writes the table `files` and gives it. A table for which there are no `parts` gets an empty
     one, so that it can be read."""
-    files = stats.files_table(inputs)
-    if not stats.is_readable:
-        first = files.slice(0, 1).to_pylist()[0]
-        others = f", and {len(files) - 1} more like it" if len(files) > 1 else ""
-        raise AnalysisError(
-            f"no readable capture ({first['path']}: {first['error'].rstrip('.')}{others})"
-        )
+    files = files_table(stats, inputs)
     part = Part(draft, "files", 0)
     part.write(files)
     part.close(FILES)

@@ -1,54 +1,55 @@
-"""The stages as Spark DataFrames."""
+"""A job as DataFrames, which a Spark Connect session has too."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import pyarrow as pa
+from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from ..capture.inputs import Input
-from ..capture.splits import Split, plan_splits
-from ..common.shuffle import Chunk, from_spark
-from . import cluster, stages
-from .plan import SMALL_INPUT, Plan
+from ..common.shuffle import ORDER, SPARK_SCHEMA, TOTALS, Chunk, from_spark, to_spark
+from . import cluster
+from .keeping import ROWS, Keeper, unpacked
+from .runner import Job, Stage, through
 
-DEFAULT_SPLIT_SIZE = 64 << 20
-_COST_OF_A_SPLIT = 64 << 10  # in bytes that could be read instead
+_Batches = Iterable[pa.RecordBatch]
 
 
-def splits_of(spark: SparkSession, inputs: Sequence[Input], split_size: int) -> list[Split]:
-    cluster.ship_code(spark)
-    return plan_splits(inputs, split_size, partial(cluster.map_on, spark))
+class DataFrames(Keeper[DataFrame]):
+    def __init__(self, spark: SparkSession) -> None:
+        cluster.ship_code(spark)
+        self._spark, self.cores = spark, cluster.cores(spark)
+
+    def collect(self, job: Job) -> list[Chunk]:
+        return [Chunk(*row) for row in self._chunks(job).collect()]
+
+    def keep(self, job: Job, schema: pa.Schema) -> tuple[DataFrame, list[bytes]]:
+        """The rows stay on the executors' disks until the DataFrame is garbage."""
+        chunks = self._chunks(job).where(f"kind in ('{ROWS}', '{TOTALS}')")
+        kept = chunks.localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY)
+        totals = [row.content for row in kept.where(f"kind = '{TOTALS}'").collect()]
+        rows = kept.where(f"kind = '{ROWS}'")
+        return rows.mapInArrow(partial(_unpack, schema), from_arrow_schema(schema)), totals
+
+    def _chunks(self, job: Job) -> DataFrame:
+        tasks = self._spark.range(len(job.shares), numPartitions=len(job.shares))
+        chunks = tasks.mapInArrow(partial(_begin, job._replace(stages=())), SPARK_SCHEMA)
+        for stage in job.stages:
+            shuffled = chunks.repartitionById(stage.buckets, "bucket").sortWithinPartitions(*ORDER)
+            chunks = shuffled.mapInArrow(partial(_run, stage), SPARK_SCHEMA)
+        return chunks
 
 
-def segments(spark: SparkSession, plan: Plan, splits: Sequence[Split]) -> DataFrame:
-    return cluster.spread(spark, partial(stages.read, plan), _shares(splits, cluster.cores(spark)))
+def _begin(job: Job, batches: _Batches) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        for index in batch["id"].to_pylist():
+            yield from to_spark(job.first(job.shares[index]))
 
 
-def packets(
-    flows: DataFrame,
-    plan: Plan,
-    decode: Callable[[Iterable[Chunk]], Iterable[pa.Table]],
-    schema: pa.Schema,
-) -> DataFrame:
-    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for rows in decode(from_spark(batches)):
-            yield from rows.cast(schema).to_batches()
-
-    return cluster.by_bucket(flows, plan.flow_buckets).mapInArrow(run, from_arrow_schema(schema))
+def _run(stage: Stage, batches: _Batches) -> Iterator[pa.RecordBatch]:
+    return to_spark(through(stage, from_spark(batches)))
 
 
-def _shares(splits: Sequence[Split], cores: int) -> list[list[Split]]:
-    """Small splits share a task."""
-    total = sum(split.size + _COST_OF_A_SPLIT for split in splits)
-    enough = min(max(total // (2 * cores), SMALL_INPUT // 4), DEFAULT_SPLIT_SIZE // 2)
-    shares: list[list[Split]] = []
-    size = enough
-    for split in splits:
-        if size >= enough:
-            shares.append([])
-            size = 0
-        shares[-1].append(split)
-        size += split.size + _COST_OF_A_SPLIT
-    return shares
+def _unpack(schema: pa.Schema, batches: _Batches) -> Iterator[pa.RecordBatch]:
+    return unpacked(schema, from_spark(batches))

@@ -14,6 +14,7 @@ from ..common.shuffle import batches
 from ..common.times import EARLIEST, LATEST
 from ..tcp.connection import Connection
 
+DEFAULT_SPLIT_SIZE = 64 << 20
 SMALL_INPUT = 4 << 20
 BUCKET_BYTES = 192 << 20
 MOST_BUCKETS = 256  # unless there are more cores: with more, chunks become too small
@@ -33,6 +34,11 @@ class Plan:
     def detector(self) -> Detector | None:
         """What looks for the protocol on other ports, if the protocol has one."""
         return None
+
+    @property
+    def schemas(self) -> dict[str, pa.Schema]:
+        """Of the tables that executors make."""
+        raise NotImplementedError
 
     def for_inputs(self, inputs: Sequence[Input], cores: int) -> Self:
         size = sum(each.size for each in inputs)

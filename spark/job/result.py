@@ -9,7 +9,7 @@ import shutil
 import socket
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from pyarrow import fs
 
 from ..capture.locations import local_path, locate, reason, shown
 from ..common.errors import AnalysisError
+from ..common.shuffle import Chunk
 from ..common.tables import FORMAT_VERSION
 from .replacing import (
     DRAFT_PREFIX,
@@ -64,6 +65,9 @@ class Draft:
     def locate(self) -> tuple[fs.FileSystem, str]:
         filesystem, folder = _locate(self.out)
         return filesystem, f"{folder}/{self.name}"
+
+    def open(self, number: int) -> "Parts":
+        return Parts(self, number)
 
     def write_text(self, name: str, text: str) -> None:
         filesystem, folder = self.locate()
@@ -139,6 +143,25 @@ class Part:
             write_batch_size=1 << 14,
             store_schema=False,  # readers are to see text, not our dictionaries
         )
+
+
+class Parts:
+    """What one task adds to the tables."""
+
+    def __init__(self, draft: Draft, number: int) -> None:
+        self._draft, self._number = draft, number
+        self._parts: dict[str, Part] = {}
+
+    def write(self, table: str, rows: pa.Table) -> Iterable[Chunk]:
+        """Gives what the task must pass on, which is nothing."""
+        if table not in self._parts:
+            self._parts[table] = Part(self._draft, table, self._number)
+        self._parts[table].write(rows)
+        return ()
+
+    def close(self) -> list[str]:
+        """The tables that got a file."""
+        return [table for table, part in self._parts.items() if part.close()]
 
 
 def is_result_file(path: str, out: str) -> bool:

@@ -16,21 +16,19 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from ..common.errors import AnalysisError
+from . import daemon
 from .cluster import is_local
 
 _SETTINGS = {
     "spark.app.name": "tbus-analyze",
     "spark.ui.showConsoleProgress": "false",
-    # A row is a chunk of megabytes, and the plan has nothing to adapt.
-    "spark.sql.execution.arrow.maxBytesPerBatch": str(4 << 20),
-    "spark.sql.adaptive.enabled": "false",
-    "spark.sql.codegen.wholeStage": "false",
 }
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 # Embedded, Java only copies bytes to a local disk and back. Compressing them, and optimising the
-# code that does, would take half of all the time.
+# code that does, would take half of all the time. Verifying Spark's own classes slows the start.
 _EMBEDDED = {
-    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC",
+    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC"
+    " -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
     "spark.shuffle.compress": "false",
     "spark.shuffle.spill.compress": "false",
     "spark.shuffle.checksum.enabled": "false",
@@ -116,6 +114,8 @@ def _place(master: str, scratch: Path, conf: Mapping[str, str]) -> dict[str, str
         os.environ["SPARK_LOCAL_DIRS"] = conf.get("spark.local.dir", str(scratch))
         settings |= _EMBEDDED
         settings["spark.driver.memory"] = f"{max(1024, 192 * (os.cpu_count() or 1))}m"
+        if "spark.pyspark.python" not in conf and "PYSPARK_PYTHON" not in os.environ:
+            settings["spark.python.daemon.module"] = daemon.__name__  # their Python is ours
     return settings
 
 

@@ -44,8 +44,7 @@ def for_dataframe(spark: SparkSession, paths: Sequence[str]) -> list[Input]:
         folder = tempfile.mkdtemp(prefix="tbus-pipes-")
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
         inputs = copy_pipes(inputs, Path(folder))
-    if inputs:
-        check_readable(inputs)
+    check_readable(inputs)
     return inputs
 
 

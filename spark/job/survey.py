@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+import pyarrow as pa
+
 from ..capture.inputs import Input
 from ..capture.ports import Detector
 from ..capture.reading import survey_split
@@ -16,13 +18,13 @@ _NAMED_PORTS, _NAMED_FILES = 5, 3
 
 def survey_heads(inputs: Sequence[Input], detector: Detector | None = None) -> CaptureStats:
     """Reads the start of a few files, or all of the captures if they are small."""
-    stats, is_whole = CaptureStats(), are_small(inputs)
+    stats, is_whole = CaptureStats(), _are_small(inputs)
     for each in inputs if is_whole else inputs[:: -(-len(inputs) // _MOST_HEADS)]:
         stats.merge(survey_split(detector, Split(each, stop=None if is_whole else _HEAD_BYTES)))
     return stats
 
 
-def are_small(inputs: Sequence[Input]) -> bool:
+def _are_small(inputs: Sequence[Input]) -> bool:
     return len(inputs) <= _MOST_SMALL_FILES and sum(each.size for each in inputs) <= _HEAD_BYTES
 
 
@@ -32,8 +34,8 @@ def busiest_ports(stats: CaptureStats) -> list[str]:
     return [f"The busiest TCP ports: {', '.join(named)}."] if named else []
 
 
-def file_errors(stats: CaptureStats, inputs: Sequence[Input]) -> list[str]:
-    errors = [row for row in stats.files_table(inputs).to_pylist() if row["error"]]
+def file_errors(files: pa.Table) -> list[str]:
+    errors = [row for row in files.to_pylist() if row["error"]]
     return [f"{row['path']}: {row['error']}" for row in errors[:_NAMED_FILES]]
 
 

@@ -1,9 +1,8 @@
-"""The three stages in one process, with a sort in place of Spark's shuffle."""
+"""The stages in one process, without Spark."""
 
 import pickle
 import tempfile
 from dataclasses import replace
-from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 from zoneinfo import ZoneInfo
@@ -11,22 +10,19 @@ from zoneinfo import ZoneInfo
 import pyarrow.parquet as pq
 
 from tbus.spark.capture.inputs import Input
-from tbus.spark.capture.splits import plan_splits
 from tbus.spark.generic import analysis as generic
-from tbus.spark.generic.stages import follow
-from tbus.spark.job import stages as first_stage
+from tbus.spark.generic import stages as generic_stages
+from tbus.spark.job.keeping import OneTask
 from tbus.spark.job.result import TABLES
 from tbus.spark.job.sources import find_captures
 from tbus.spark.protocols.tbus import analysis, stages
 from tbus.spec.protocols.tbus.protocol import tbus
 
 
-def shuffled(chunks, work):
-    buckets = {}
-    for chunk in chunks:
-        buckets.setdefault(chunk.bucket, []).append(chunk)
-    for bucket, own in sorted(buckets.items()):
-        yield from work(bucket, sorted(own, key=lambda chunk: chunk[2:5]))
+def totals_of(plan, inputs, split_size, stages):
+    runner = OneTask()
+    job = runner.reading(plan, inputs, split_size, stages)
+    return [note.content for note in runner.collect(job)]
 
 
 def run_stages(
@@ -50,14 +46,9 @@ def run_stages(
         ),
         **changes,
     )
-    splits = plan_splits(inputs, split_size, lambda function, items: list(map(function, items)))
 
     def run(plan, draft):
-        exchanges = shuffled(first_stage.read(plan, splits), partial(stages.follow, plan, draft))
-        totals = stages.Totals()
-        for chunk in shuffled(exchanges, partial(stages.join, plan, draft)):
-            totals.add(chunk.content)
-        return totals
+        return stages.Totals.of(totals_of(plan, inputs, split_size, stages.of(plan, draft)))
 
     return analysis.write_result(plan, inputs, run, str(out), True, ZoneInfo("UTC"))
 
@@ -71,13 +62,14 @@ _SORT_KEYS = {
 }
 
 
+def in_order(rows, table):
+    return rows.sort_by([(key, "ascending") for key in _SORT_KEYS[table]])
+
+
 def read_tables(out, names=TABLES):
     """Each table as a sorted list of dicts."""
-    tables = {}
-    for name in names:
-        order = [(key, "ascending") for key in _SORT_KEYS[name]]
-        tables[name] = pq.read_table(f"{out}/{name}").sort_by(order).to_pylist()
-    return SimpleNamespace(**tables)
+    rows = {name: in_order(pq.read_table(f"{out}/{name}"), name).to_pylist() for name in names}
+    return SimpleNamespace(**rows)
 
 
 def analyzed(*paths, **options):
@@ -95,11 +87,9 @@ def run_as(protocol, paths, out, *, ports=None, **changes):
     inputs = find_captures(list(map(str, paths)), str(out))
     plan = replace(generic.make_plan(inputs, ports, protocol, cores=2), **changes)
     plan = pickle.loads(pickle.dumps(plan))
-    splits = plan_splits(inputs, 1 << 26, lambda function, items: list(map(function, items)))
 
     def run(draft):
-        notes = shuffled(first_stage.read(plan, splits), partial(follow, plan, draft))
-        return (each.content for each in notes)
+        return totals_of(plan, inputs, 1 << 26, generic_stages.of(plan, draft))
 
     return generic.write_result(plan, inputs, run, str(out), True, ZoneInfo("UTC"))
 

@@ -68,3 +68,28 @@ def standalone(folder):
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.2)
         yield url
+
+
+@contextlib.contextmanager
+def connect_server(folder, env):
+    """Gives the address of a Spark Connect server. Its clients need the `cluster-tests` extra."""
+    port, log, home = free_port(), folder / "server.log", home_of("pyspark")
+    words = [home / "bin/spark-submit", "--master", "local[2]"]
+    words += ["--conf", "spark.connect.grpc.binding.address=127.0.0.1"]
+    words += ["--conf", f"spark.connect.grpc.binding.port={port}"]
+    words += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
+    env = env | {"SPARK_HOME": str(home)}
+    with (
+        log.open("ab") as output,
+        subprocess.Popen(
+            words, cwd=folder, env=env, stdout=output, stderr=output, process_group=0
+        ) as server,
+    ):
+        try:
+            deadline = time.monotonic() + 300
+            while "Spark Connect server started" not in log.read_text():
+                assert time.monotonic() < deadline and server.poll() is None, log.read_text()
+                time.sleep(0.2)
+            yield f"sc://127.0.0.1:{port}"
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)

@@ -13,12 +13,11 @@ import time
 import pyarrow.parquet as pq
 import pytest
 
-from tbus.conformance.transport.spawn import free_port
 from tests.conformance.running import BIN
 from tests.shared_files import CHECKOUT
 from tests.spark.generic.example import SCHEMA, data, from_file, hello
 from tests.spark.pipeline import analyzed, read_tables, run_as, run_stages
-from tests.spark.standalone import bare_python, home_of, standalone
+from tests.spark.standalone import bare_python, connect_server, standalone
 from tests.spark.streams.scene import Scene
 
 pytestmark = pytest.mark.xdist_group("spark")
@@ -186,14 +185,16 @@ def test_notebook_and_failure_under_submit(night, tmp_path):
 
     before = result()
     page = (CHECKOUT / "site/docs/manual/analyze.md").read_text()
-    schema, notebook, other_protocol = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    schema, notebook, other_protocol, sql, function = re.findall(
+        r"```python\n(.*?)```", page, re.DOTALL
+    )
     page = (CHECKOUT / "site/docs/reference/tables.md").read_text()
     queries = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
     scene = Scene(tmp_path)
     scene.open(broker_port=7000).client.send(hello(), data(20, 25))
     run_as(from_file(tmp_path, schema), [scene.save("sensor.pcap")], tmp_path / "readings")
     asked = "".join(f"assert spark.sql({query!r}).count()\n" for query in queries)
-    job = f"{notebook}{other_protocol}{asked}{AFTER_THE_NOTEBOOK}"
+    job = f"{notebook}{other_protocol}{sql}{function}{asked}{AFTER_THE_NOTEBOOK}"
     (tmp_path / "job.py").write_text(job)
     script = run("tbus-analyze", "--script", cwd=tmp_path).stdout.strip()
     arguments = "notes.pcap", "--out", "result", "--overwrite"
@@ -210,37 +211,20 @@ def test_notebook_and_failure_under_submit(night, tmp_path):
 IN_SPARK_CONNECT = """
 import sys
 from pyspark.sql import SparkSession
-from tbus.spark import read_packets
+from tbus.spark import read_packets, register
 
 spark = SparkSession.builder.remote(sys.argv[1]).getOrCreate()
 assert not hasattr(spark, "sparkContext")
-print([read_packets(spark, sys.argv[2], split_size=size).count() for size in (200_000, 1 << 26)])
+register(spark)
+loaded = spark.read.format("tbus").load(sys.argv[2])
+print([read_packets(spark, sys.argv[2], split_size=200_000).count(), loaded.count()])
 """
 
 
 @pytest.mark.slow
 def test_read_packets_under_spark_connect(night, tmp_path):
     """It needs the `cluster-tests` extra. The server's Python has no tbus."""
-    port, log = free_port(), tmp_path / "server.log"
-    words = ["spark-submit", "--master", "local[2]"]
-    words += ["--conf", "spark.connect.grpc.binding.address=127.0.0.1"]
-    words += ["--conf", f"spark.connect.grpc.binding.port={port}"]
-    words += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
     python = bare_python(tmp_path / "python", "pandas", "dateutil", "pytz")
-    env = ENV | {"PYSPARK_PYTHON": str(python), "SPARK_HOME": str(home_of("pyspark"))}
-    with (
-        log.open("ab") as output,
-        subprocess.Popen(
-            words, cwd=tmp_path, env=env, stdout=output, stderr=output, process_group=0
-        ) as server,
-    ):
-        try:
-            deadline = time.monotonic() + 300
-            while "Spark Connect server started" not in log.read_text():
-                assert time.monotonic() < deadline and server.poll() is None, log.read_text()
-                time.sleep(0.2)
-            address = f"sc://127.0.0.1:{port}"
-            done = run(BIN / "python", "-c", IN_SPARK_CONNECT, address, night[0], cwd=tmp_path)
-        finally:
-            os.killpg(server.pid, signal.SIGKILL)
+    with connect_server(tmp_path, ENV | {"PYSPARK_PYTHON": str(python)}) as address:
+        done = run(BIN / "python", "-c", IN_SPARK_CONNECT, address, night[0], cwd=tmp_path)
     assert done.stdout == f"{[len(analyzed(night[0]).packets)] * 2}\n", done.stderr

@@ -1,25 +1,23 @@
 """The driver's side: plan the work, run it as one Spark job, and write its summary."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from tbus.spark.capture.inputs import Input
-from tbus.spark.capture.reading import survey_split
-from tbus.spark.capture.stats import CaptureStats
 from tbus.spark.common.times import EARLIEST, LATEST
 from tbus.spark.decode.table import packet_table
 from tbus.spark.decode.wire import WireFormat
-from tbus.spark.job import cluster, dataframes, sources, survey
+from tbus.spark.job import sources
 from tbus.spark.job.completing import complete_tables, write_summary
-from tbus.spark.job.plan import MOST_BUCKETS, tasks_per_core
+from tbus.spark.job.plan import DEFAULT_SPLIT_SIZE, MOST_BUCKETS, tasks_per_core
+from tbus.spark.job.rdds import Rdds
 from tbus.spark.job.result import Draft, drafting
 from tbus.spec import RULES, Dialect
 from tbus.spec.protocols.retcp.protocol import retcp
@@ -31,34 +29,6 @@ from . import recognition, stages
 from .plan import Plan
 from .summary.document import summarize
 from .summary.report import render_report
-from .tables import CONNECTIONS, REQUESTS, VIOLATIONS
-
-
-def read_packets(
-    spark: SparkSession,
-    inputs: Sequence[Input],
-    protocol: TBus,
-    ports: Iterable[int] | None,
-    extensions: Iterable[str],
-    split_size: int,
-) -> DataFrame:
-    plan = make_plan(inputs, ports, protocol, cluster.cores(spark), extensions=extensions)
-    splits = dataframes.splits_of(spark, inputs, split_size)
-    stats = recognition.survey_heads(plan, inputs)
-    plan = recognition.with_ports(plan, stats)
-    # A DataFrame cannot be run again with a better plan, so the rest is surveyed beforehand.
-    is_known = plan.are_ports_given and plan.ports <= plan.plain_ports | plan.retcp_ports
-    if not is_known and not survey.are_small(inputs):
-        stats = CaptureStats()
-        for each in cluster.map_on(spark, partial(survey_split, plan.detector), splits):
-            stats.merge(each)
-        plan = recognition.with_ports(plan, stats)
-    segments, decode = dataframes.segments(spark, plan, splits), partial(stages.packets_only, plan)
-    packets = dataframes.packets(segments, plan, decode, plan.packets_schema)
-    if plan.ports.isdisjoint(plan.plain_ports | plan.retcp_ports) and packets.isEmpty():
-        notes = recognition.notes(plan, stats, has_tbus=False) + survey.file_errors(stats, inputs)
-        warnings.warn(" ".join(notes), stacklevel=3)
-    return packets
 
 
 def analyze(
@@ -70,25 +40,20 @@ def analyze(
     ports: Iterable[int] | None = None,
     dialect: Dialect | None = None,
     extensions: Iterable[str] = (),
-    split_size: int = dataframes.DEFAULT_SPLIT_SIZE,
+    split_size: int = DEFAULT_SPLIT_SIZE,
     since: int | None = None,
     until: int | None = None,
     zone: ZoneInfo | None = None,
 ) -> dict[str, Any]:
     """Write the result folder, and give its summary. Times are in nanoseconds."""
     inputs = sources.find_captures(paths, out)
-    plan = make_plan(inputs, ports, tbus(dialect), cluster.cores(spark), since, until, extensions)
+    runner = Rdds(spark)
+    plan = make_plan(inputs, ports, tbus(dialect), runner.cores, since, until, extensions)
 
     def run(plan: Plan, draft: Draft) -> stages.Totals:
         reachable = sources.visible_to_executors(spark, inputs, draft)
-        splits = dataframes.splits_of(spark, reachable, split_size)
-        segments = dataframes.segments(spark, plan, splits)
-        exchanges = cluster.then(segments, plan.flow_buckets, partial(stages.follow, plan, draft))
-        notes = cluster.then(exchanges, plan.request_buckets, partial(stages.join, plan, draft))
-        totals = stages.Totals()
-        for row in notes.collect():
-            totals.add(row.content)
-        return totals
+        job = runner.reading(plan, reachable, split_size, stages.of(plan, draft))
+        return stages.Totals.of(note.content for note in runner.collect(job))
 
     return write_result(plan, inputs, run, out, overwrite, zone or ZoneInfo("UTC"))
 
@@ -173,9 +138,7 @@ def _plan_for(protocol: TBus, vendors: tuple[spec_extensions.Extension, ...]) ->
 def conclude(
     plan: Plan, inputs: Sequence[Input], totals: stages.Totals, draft: Draft, zone: ZoneInfo
 ) -> dict[str, Any]:
-    schemas = {"connections": CONNECTIONS, "requests": REQUESTS, "violations": VIOLATIONS}
-    schemas["packets"] = plan.packets_schema
-    files = complete_tables(draft, inputs, totals.stats, schemas, totals.parts)
+    files = complete_tables(draft, inputs, totals.stats, plan.schemas, totals.parts)
     ports = plan.ports if plan.are_ports_given else totals.broker_ports or plan.ports
     summary = summarize(
         totals.tally,

@@ -12,6 +12,7 @@ from tbus.spec.protocols.tbus.codes import REQUEST_STATE
 from tbus.spec.schema.model import CodeTable
 
 from .detection import PortDetector
+from .tables import CONNECTIONS, REQUESTS, VIOLATIONS
 
 BrokerExtension = tuple[bytes, str]  # a broker's endpoint, and the name of an extension
 Span = tuple[int, int]  # the first and the last time
@@ -41,6 +42,11 @@ class Plan(plan.Plan):
     @property
     def packets_schema(self) -> pa.Schema:
         return packet_table(self.wire).schema(self.hidden_columns)
+
+    @property
+    def schemas(self) -> dict[str, pa.Schema]:
+        others = {"connections": CONNECTIONS, "requests": REQUESTS, "violations": VIOLATIONS}
+        return {"packets": self.packets_schema, **others}
 
     @property
     def failures(self) -> dict[int, str]:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from tbus.codec.wire import Bulk, Connack, Connect, Pingreq, Pingresp
-from tbus.spark.job import stages, survey
+from tbus.spark.job import runner, survey
 from tests.dialects import ALL_DIFFERENT
 from tests.spark.streams.scene import Scene, message, request, response, topics
 from tests.spark.streams.test_foreign import TALKS, assert_no_tbus
@@ -15,9 +15,9 @@ from tests.spark.streams.test_foreign import TALKS, assert_no_tbus
 @pytest.fixture
 def runs(monkeypatch):
     """The ports of each run, with a first look that reaches only a few frames."""
-    plans, read = [], stages.read
+    plans, read = [], runner.read
     monkeypatch.setattr(survey, "_HEAD_BYTES", 1000)
-    monkeypatch.setattr(stages, "read", lambda plan, rest: plans.append(plan) or read(plan, rest))
+    monkeypatch.setattr(runner, "read", lambda plan, rest: plans.append(plan) or read(plan, rest))
     return lambda: [sorted(plan.ports) for plan in plans]
 
 
