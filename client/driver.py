@@ -1,15 +1,18 @@
-"""Lets `tbus-conform --client` steer this client, by JSON lines on stdin and stdout."""
+"""Lets `tbus-conform --client` steer either client, by JSON lines on stdin and stdout."""
 
 import argparse
+import asyncio
 import contextlib
 import json
 import sys
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from . import (
+    AsyncTBusClient,
     Disconnected,
     Message,
     Refused,
@@ -20,7 +23,6 @@ from . import (
     TimedOut,
     package,
 )
-from .wire_format import DialectChoice, ExtensionChoice
 
 __all__: list[str] = []
 
@@ -44,15 +46,25 @@ def _given(command: _Json, *keys: str) -> _Json:
     return {key: command[key] for key in keys if key in command}
 
 
+class _OnLoop:
+    """An `AsyncTBusClient` whose methods are run to their end on another thread's loop."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, client_id: str, **options: Any) -> None:
+        self._loop = loop
+        self._client = AsyncTBusClient(client_id, **options)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(self._client, name)
+        return lambda *values, **options: asyncio.run_coroutine_threadsafe(
+            method(*values, **options), self._loop
+        ).result()
+
+
 class _Driver:
     """A method `do_OP` for each command, which gives the answer's extra keys, if any."""
 
-    def __init__(
-        self, host: str, port: int, dialect: DialectChoice, extensions: ExtensionChoice = None
-    ) -> None:
-        self._new_client = partial(
-            TBusClient, host=host, port=port, dialect=dialect, extensions=extensions
-        )
+    def __init__(self, new_client: Callable[..., Any]) -> None:
+        self._new_client = new_client
         self._client_id = "unconnected"
         self._client = self._new_client(self._client_id)
 
@@ -81,16 +93,18 @@ class _Driver:
         topic_filter = command["filter"]
         response = bytes.fromhex(command["response"]) if "response" in command else None
 
-        def handler(message: Message) -> bytes:
+        def handler(message: Message) -> object:
             seen = {
                 "filter": topic_filter,
                 "topic": message.topic,
                 "payload": message.payload.hex(),
             }
             _say({"event": "message", **seen})
-            if delay := command.get("delay"):
-                time.sleep(delay)
-            return message.payload if response is None else response
+            answer = message.payload if response is None else response
+            if isinstance(self._client, _OnLoop):
+                return asyncio.sleep(command.get("delay", 0), answer)
+            time.sleep(command.get("delay", 0))
+            return answer
 
         self._client.on_message(topic_filter, handler)
 
@@ -121,6 +135,7 @@ def _main() -> None:
     parser = argparse.ArgumentParser(prog=f"python -m {package.NAME}.driver", description=__doc__)
     parser.add_argument("host")
     parser.add_argument("port", type=int)
+    parser.add_argument("--asyncio", action="store_true", help="steer AsyncTBusClient")
     parser.set_defaults(dialect=None, extension=None)
     if not package.IS_STANDALONE:
         parser.add_argument("--dialect", metavar="FILE", help="the broker's dialect file")
@@ -131,8 +146,13 @@ def _main() -> None:
             help="a vendor's extension; repeatable",
         )
     arguments = parser.parse_args()
+    new_client: Callable[..., Any] = TBusClient
+    if arguments.asyncio:
+        new_client = partial(_OnLoop, loop := asyncio.new_event_loop())
+        threading.Thread(target=loop.run_forever, daemon=True).start()
+    options = _given(vars(arguments), "host", "port", "dialect")
     try:
-        driver = _Driver(arguments.host, arguments.port, arguments.dialect, arguments.extension)
+        driver = _Driver(partial(new_client, **options, extensions=arguments.extension))
     except ValueError as error:
         parser.error(str(error))
     _say({"driver": 1})

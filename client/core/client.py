@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from tbus.codec import wire
 
@@ -21,6 +21,7 @@ from .connection import Connection, State
 from .failed import FailedMessage
 from .hooks import Hooks
 from .inbox import Handler, HandlerQueue, Inbox, Message, handler_depth
+from .notices import Notices
 from .options import SESSION_SCHEME, Options
 from .outcome import Outcome
 from .requests import Request, Requests
@@ -35,7 +36,7 @@ class ClientCore(Connection):
         super().__init__(options, hooks)
         self.inbox = Inbox(options.max_queued_bytes, hooks.read_filter)
         self._queue_message: Callable[[bytes, float], None] = self.outbox.add_message
-        self._encode: Callable[[wire.Publish], bytes] = self.codec.encode
+        self.notices = Notices(options, self.inbox)
         self.requests = Requests(options.max_queued_bytes)
         is_wanted = options.reconnect or options.on_unconfirmed is not None
         self.confirmations = Confirmations(
@@ -101,6 +102,7 @@ class ClientCore(Connection):
 
     def start(self, clean_start: bool, keep_alive: int) -> None:
         super().start(clean_start, keep_alive)
+        self.notices = Notices(self.options, self.inbox)
         self.requests.begin(clean_start)
         self.confirmations.clear_errors()
 
@@ -199,7 +201,7 @@ class ClientCore(Connection):
         return request
 
     def send_packet(self, name: str, values: Mapping[str, Any]) -> None:
-        frame = self.codec.encode(added_packet(self.codec, name, values))
+        frame = self.packet_limit.check(self.codec.encode(added_packet(self.codec, name, values)))
         self.check_usable()
         self.outbox.add_control(frame)
 
@@ -278,6 +280,8 @@ class ClientCore(Connection):
             self._send_answers(now)
         if self.state is not State.OPEN:
             return
+        if self.notices.is_down and self._subscriptions.are_restored:
+            self.notices.restored(self.dial_plan.address)
         if now >= self.confirmations.barrier_due:
             barrier = self.confirmations.new_barrier(
                 self._subscriptions.next_id(), now, unsent=True
@@ -297,8 +301,13 @@ class ClientCore(Connection):
         wire_format, barriers = self.options.wire_format, self.confirmations.barriers
         return Subscriptions(wire_format, self.inbox, self.outbox, self.log, barriers)
 
+    def _encode(self, packet: wire.Publish) -> bytes:
+        return self.packet_limit.check(self.codec.encode(packet))
+
     def _check_new_filter(self, topic_filter: str) -> None:
         check_filter(topic_filter)
+        longest = wire.Subscribe(packet_id=1, topic_filter=wire.LISTEN_PREFIX + topic_filter)
+        self.packet_limit.check(self.codec.encode(longest))
         for name in self.hooks.read_filter(topic_filter).extensions:
             if name not in self.options.wire_format.extensions:
                 raise InvalidTopic(f"{topic_filter!r} needs {name!r} among the client's extensions")
@@ -381,6 +390,9 @@ class ClientCore(Connection):
                     f"{summary}: {error}", code=error.code
                 )
 
+    def _on_outage(self, error: TBusError) -> None:
+        self.notices.lost(error)
+
     def _looks_like_refusal(self, error: TBusError, unconfirmed: list[wire.Publish]) -> bool:
         """A broker refuses a message by ending the connection, and does not say which it was."""
         if self.confirmations.keeps_copies:
@@ -392,7 +404,8 @@ class ClientCore(Connection):
     def _report_messages(self, messages: list[wire.Publish], fate: str) -> str | None:
         """Give them to `on_unconfirmed`. Without that callback, log a summary and return it."""
         if callback := self.options.on_unconfirmed:
-            self.inbox.call("on_unconfirmed", lambda: callback([*map(Message, messages)]))
+            given = [*map(Message, messages)]
+            self.inbox.post(self.inbox.callback_queue("on_unconfirmed", lambda _: callback(given)))
             return None
         topics = [*dict.fromkeys(repr(each.topic)[:80] for each in messages)]
         some = ", ".join(topics[:3]) + (" and more" if topics[3:] else "")
@@ -407,7 +420,8 @@ class ClientCore(Connection):
         outbox.paused_until = self.dial_plan.pause_until(now)
         self._on_open()
         self._subscriptions.restore()
-        for frame in queued:
+        self._refuse_oversize([each for each in queued if len(each) > self.packet_limit.size])
+        for frame in (each for each in queued if len(each) <= self.packet_limit.size):
             try:
                 packet = self.codec.decode(frame)
             except wire.MalformedPacket:
@@ -426,6 +440,20 @@ class ClientCore(Connection):
             elif packet.packet_id in self.requests.open:
                 outbox.add_request(frame, now)
 
+    def _refuse_oversize(self, frames: list[bytes]) -> None:
+        """They were queued for a broker that took more than this one does."""
+        limit = self.packet_limit
+        for frame in frames:
+            if self.codec.packet_type(frame, 0) == wire.Publish.TYPE:
+                packet, why = cast(wire.Publish, self.codec.decode(frame)), limit.excess(len(frame))
+                if packet.request:
+                    self.requests.end(packet.packet_id or 0, InvalidPayload(why))
+                elif packet.response:
+                    self.log.error(f"a response was never sent: {why}")
+        messages, fate = [*messages_among(self.codec, frames)], f"are over {limit.words}"
+        if messages and (summary := self._report_messages(messages, fate)):
+            self.confirmations.refusal = InvalidPayload(summary)
+
     def _on_publish(self, packet: wire.Publish, now: float) -> None:
         if packet.response:
             packet_id = packet.packet_id or 0
@@ -438,13 +466,16 @@ class ClientCore(Connection):
             self.inbox.deliver(packet)
 
     def _on_added_packet(self, packet: wire.Packet, now: float) -> None:
-        self._feed_on_packet(self.codec.encode(packet))  # as bytes, which the inbox can count
+        # As bytes, which the inbox can count.
+        self.inbox.post(self._on_packet_queue, self.codec.encode(packet))
 
     @cached_property
-    def _feed_on_packet(self) -> Callable[[bytes], object]:
+    def _on_packet_queue(self) -> HandlerQueue:
         callback = self.options.on_packet
         assert callback
-        return self.inbox.feeder("on_packet", lambda data: callback(self.codec.decode(data)))
+        return self.inbox.callback_queue(
+            "on_packet", lambda it: callback(self.codec.decode(it.payload))
+        )
 
     def _on_reqack(self, packet: wire.Reqack, now: float) -> None:
         state = packet.request_state

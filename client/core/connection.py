@@ -27,6 +27,7 @@ from .log import Log
 from .options import Options
 from .outbox import Outbox
 from .outcome import Outcome
+from .packet_limit import PacketLimit, stated_in
 from .progress import ProgressMonitor, SocketCounters
 
 if TYPE_CHECKING:
@@ -55,7 +56,9 @@ class Connection:
         self.codec = options.wire_format.codec
         self.log = Log(options.client_id, options.logging)
         self.outbox = Outbox(self.codec, bulking=options.bulking, window=options.bulk_window)
-        self.dial_plan = DialPlan(options.address)
+        self.dial_plan = DialPlan(options.addresses)
+        self.retry_until = -math.inf  # for the first connection
+        self.packet_limit = PacketLimit.of(options.max_packet, None)
         self.state = State.CLOSED
         # Whether calls are taken: from the first CONNACK to the end, through any reconnecting.
         self.is_usable = False
@@ -93,10 +96,11 @@ class Connection:
             clean_start=clean_start, keep_alive=keep_alive, client_id=self.options.client_id
         )
         self.codec.encode(connect)  # a bad argument raises here, in the caller
-        if objection := self.hooks.login.objection_to(self.options.address.host):
-            raise objection
+        for address in self.options.addresses:
+            if objection := self.hooks.login.objection_to(address.host):
+                raise objection
         self._connect = connect
-        self.dial_plan = DialPlan(self.options.address)
+        self.dial_plan = DialPlan(self.options.addresses)
         self.opened, self.closed = Outcome(), Outcome()
         self.state = State.DIALING
 
@@ -122,9 +126,8 @@ class Connection:
     ) -> None:
         """`peer` is the IP address at the other end."""
         if objection := self.hooks.login.objection_to(peer):
-            return self._fail(
-                objection, now, is_final=self.dial_plan.address == self.options.address
-            )
+            self.dial_plan.rule_out()
+            return self._fail(objection, now)
         self._progress, self._was_reset = ProgressMonitor(measure), False
         largest = max(self.options.max_queued_bytes, 4 * wire.GUARANTEED_PACKET_BYTES)
         self._framer = wire.Framer(self._decoder, largest)
@@ -141,7 +144,8 @@ class Connection:
             try:
                 self._channel = Channel(self.options.tls, self.dial_plan.address.host)
             except (OSError, ValueError) as error:  # a context or a name that TLS cannot use
-                self.close(TlsError(f"no TLS connection to {self.dial_plan.address}: {error}"))
+                self.dial_plan.rule_out()
+                self._fail(TlsError(f"no TLS connection to {self.dial_plan.address}: {error}"), now)
 
     def socket_failed(self, cause: Exception | None, now: float) -> None:
         """It could not be opened, it broke, or (with no cause) the broker closed it."""
@@ -153,6 +157,8 @@ class Connection:
         if self.state is State.LINGERING and not (cause and self._awaits_close()):
             self.close(None)
         elif self.state is State.DIALING:
+            if isinstance(cause, ValueError):  # a host name that has no encoding
+                self.dial_plan.rule_out()
             self._fail(Disconnected(f"cannot connect to {address}: {why}"), now)
         elif self.state is State.HANDSHAKING and self._channel:
             self._fail_tls(self._channel, now)
@@ -248,6 +254,7 @@ class Connection:
             self._why_unusable = Disconnected("the client has disconnected")
         if error and self.is_usable:
             self.log.error(str(error))
+            self._on_outage(error)
         else:
             self.log.info(str(error or "disconnected"))
         self._leave_socket(State.CLOSED)
@@ -274,6 +281,13 @@ class Connection:
     def _on_loss(self, error: TBusError) -> None:
         """A socket that was in use has ended, other than as this client asked."""
 
+    def _on_outage(self, error: TBusError) -> None:
+        """The connection is down, or still is, and this client has not asked for that."""
+
+    def _limit_packets(self, stated: int | None) -> None:
+        self.packet_limit = PacketLimit.of(self.options.max_packet, stated)
+        self.outbox.limit_bulks(self.packet_limit.size)
+
     def _resume(self, now: float) -> None:
         """The connection is back after a break."""
 
@@ -283,22 +297,36 @@ class Connection:
     def _fail_tls(self, channel: "Channel", now: float) -> None:
         address = self.dial_plan.address
         error = TlsError(f"no TLS connection to {address}: {channel.why_unanswered()}")
-        # A broker that only hung up may be restarting, and a redirect's target is not needed.
-        self._fail(error, now, is_final=bool(channel.fault) and address == self.options.address)
+        if channel.fault:  # a broker that only hung up may be restarting
+            self.dial_plan.rule_out()
+        self._fail(error, now)
 
     def _fail(self, error: TBusError, now: float, *, is_final: bool = False) -> None:
+        """Dial the next broker, or begin another round, or end. With `is_final`, only end."""
+        plan, is_first = self.dial_plan, not self.opened.done
         is_error = self.state is State.OPEN or (self.is_usable and isinstance(error, TlsError))
         log = self.log.error if is_error else self.log.info
         if self.state in (State.OPEN, State.CLOSING, State.LINGERING):
             self._on_loss(error)
-        if self.state in (State.DIALING, State.HANDSHAKING) and self.dial_plan.advance():
-            log(f"{error}; trying {self.dial_plan.address}")
-        elif self.is_usable and self.options.reconnect and not is_final:
+        if self.is_usable:
+            self._on_outage(error)
+        if is_first and isinstance(error, ProtocolError):
+            plan.rule_out()
+        plan.note_failure(error)
+        is_first_round, is_late = plan.down_since is None, is_first and now >= self.retry_until
+        if is_final:
+            return self.close(error)
+        if (is_first_round or not is_late) and plan.advance():
+            log(f"{error}; trying {plan.address}")
+        elif plan.has_hope and self.is_usable and self.options.reconnect:
             log(f"{error}; reconnecting")
-            self.dial_plan.next_round(now)
+            plan.next_round(now)
+        elif plan.has_hope and is_first and not is_late:
+            (self.log.error if is_first_round else log)(f"{plan.summary(error)}; retrying")
+            plan.next_round(now)
+            plan.dial_at = min(plan.dial_at, self.retry_until)
         else:
-            self.close(error)
-            return
+            return self.close(plan.summary(error))
         self._leave_socket(State.DIALING)
 
     def _leave_socket(self, state: State) -> None:
@@ -322,6 +350,7 @@ class Connection:
         elif self.state is State.HANDSHAKING:
             self._fail(TimedOut(f"no CONNACK from {late}"), now)
         else:
+            self.dial_plan.pass_over()
             self._fail(Disconnected(f"no PINGRESP from {late}"), now)
 
     def _explain(self, table: type[IntEnum], code: int, reason: str | None) -> str:
@@ -345,6 +374,7 @@ class Connection:
             self._give_up_at = math.inf
             self._ping_at = now + (self._connect.keep_alive / 2 or math.inf)
             self._connect.clean_start = False  # a reconnection must not cancel what is open
+            self._limit_packets(stated_in(packet))
             if self.is_usable:
                 self._resume(now)
             else:
@@ -362,10 +392,10 @@ class Connection:
         elif code == wire.ConnackReason.CLIENT_LIMIT_REACHED and self.options.follow_redirects:
             self.dial_plan.add_referrals(connack.server_reference or "", self._may_follow)
         error = Refused(f"{address} refused the connection: {why}", code=code, reason=reason)
-        if self.hooks.login.is_final_refusal(code):
-            self.close(error)
-        else:
-            self._fail(error, now)
+        is_denied = self.hooks.login.is_final_refusal(code)
+        if is_denied or (code == wire.ConnackReason.MALFORMED_PACKET and not self.opened.done):
+            self.dial_plan.rule_out()
+        self._fail(error, now, is_final=is_denied and address not in self.dial_plan.given)
 
     def _may_follow(self, target: Address) -> bool:
         if objection := self.hooks.login.objection_to(target.host):

@@ -86,6 +86,7 @@ class HandlerQueue:
         "depth",
         "ended",
         "handler",
+        "is_callback",
         "meaning",
         "messages",
         "must_finish",
@@ -107,6 +108,7 @@ class HandlerQueue:
         self.depth = depth
         # Its messages are jobs that nobody else gets, so they are handled even after it has ended.
         self.must_finish = meaning.is_shared
+        self.is_callback = False  # it serves an option of the client, and no subscription
         self.messages: deque[Message] = deque()
         self.busy = False  # it is ready to be run, or is being run
         self.ended = False  # its remaining messages are dropped
@@ -168,19 +170,17 @@ class Inbox:
 
     def drop_waiting(self) -> None:
         for queue in self._busy:
-            queue.ended |= not queue.must_finish
+            queue.ended |= not (queue.must_finish or queue.is_callback)
 
-    def call(self, name: str, function: Callable[[], object]) -> None:
-        """Run one of the application's callbacks as a handler is run, even while closing."""
-        queue = self._new_queue(name, lambda _: function())
-        queue.must_finish = True
-        Inbox._enqueue(self, Publish(topic=name), [queue], 0)
+    def callback_queue(self, name: str, handler: Handler) -> HandlerQueue:
+        """For one of the application's callbacks, which runs as a handler does, even at the end."""
+        queue = self._new_queue(name, handler)
+        queue.must_finish = queue.is_callback = True
+        return queue
 
-    def feeder(self, name: str, callback: Callable[[bytes], object]) -> Callable[[bytes], object]:
-        """What queues bytes for a callback, which gets them in order, as a handler does."""
-        queue = self._new_queue(name, lambda message: callback(message.payload))
-        queue.must_finish = True
-        return lambda data: Inbox._enqueue(self, Publish(topic=name, payload=data), [queue], 0)
+    def post(self, queue: HandlerQueue, data: bytes = b"") -> None:
+        """Have a callback queue's handler called. Not even a session stores this."""
+        Inbox._enqueue(self, Publish(topic=queue.topic_filter, payload=data), [queue], 0)
 
     def deliver(self, packet: Publish, depth: int = 0) -> Message | None:
         """`depth` is that of our own handler which sent this request, if one did."""

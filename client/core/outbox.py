@@ -13,6 +13,7 @@ from tbus.codec import wire
 
 # Large enough to save the system calls, small enough that a ping can get in between.
 BATCH_BYTES = min(64 << 10, wire.GUARANTEED_PACKET_BYTES // 2)
+_MOST_BULK_HEADER_BYTES = 16  # in any dialect
 
 
 class Outbox:
@@ -30,11 +31,15 @@ class Outbox:
         # The main queue. A batch is one packet of any kind, or several PUBLISH.
         self._batches: deque[list[bytes]] = deque()
         self._room = 0  # in the last batch
+        self._batch_bytes = BATCH_BYTES
 
     @property
     def is_blocked(self) -> bool:
         """Whether something waits for the end of the pause."""
         return self.paused_until is not None and bool(self._batches)
+
+    def limit_bulks(self, max_packet: int) -> None:
+        self._batch_bytes = min(BATCH_BYTES, max_packet - _MOST_BULK_HEADER_BYTES)
 
     def add_message(self, frame: bytes, now: float) -> None:
         """A PUBLISH that waits out a pause, and may share a BULK with its neighbours."""
@@ -47,7 +52,7 @@ class Outbox:
             self._batches[-1].append(frame)
         else:
             self._batches.append([frame])
-            self._room = BATCH_BYTES - size
+            self._room = self._batch_bytes - size
 
     def add_request(self, frame: bytes, now: float) -> None:
         """It skips a pause, unless it would overtake a message by that."""

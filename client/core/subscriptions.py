@@ -45,6 +45,8 @@ class Subscriptions:
         self._unconfirmed: dict[str, _Change] = {}
         self._retiring: dict[str, _Change] = {}  # their queues stay until the UNSUBACK
         self._hints: set[int] = set()  # ids of packets that a broker is free to refuse
+        self._restoring: dict[int, str] = {}  # filters, by the id of their SUBSCRIBE
+        self._not_restored: set[str] = set()  # filters that this broker has refused
         self._has_asked_for_labels = False
         self._extended_deadline = 0.0
         self._last_id = 0
@@ -56,6 +58,10 @@ class Subscriptions:
     @property
     def is_waiting(self) -> bool:
         return bool(self._changes)
+
+    @property
+    def are_restored(self) -> bool:
+        return not (self._restoring or self._not_restored)
 
     @property
     def next_deadline(self) -> float:
@@ -74,7 +80,7 @@ class Subscriptions:
             # The handler is in place first, for stored messages may come before the SUBACK.
             self._inbox.add(topic_filter, handler, answers)
             queue = self._inbox.queues[topic_filter]
-        elif self._retiring.pop(topic_filter, None):
+        elif self._retiring.pop(topic_filter, None) or topic_filter in self._not_restored:
             queue.handler, queue.answers = handler, answers
         else:
             # A second SUBSCRIBE could make a second subscription: SUB-8 is only a SHOULD.
@@ -124,10 +130,12 @@ class Subscriptions:
         why = None
         if ack.reason != table.SUCCESS:
             why = explain(self._wire_format, table, ack.reason, ack.reason_string)
+        restored = self._restoring.pop(ack.packet_id, None) if is_suback else None
         change = self._changes.get(ack.packet_id)
         if change is None or isinstance(change.packet, wire.Subscribe) != is_suback:
-            if why and is_suback:
-                self._log.error(f"the broker refused to restore a subscription: {why}")
+            if why and restored and restored in self._inbox.queues:
+                self._not_restored.add(restored)
+                self._log.error(f"the broker refused to restore {restored!r}: {why}")
             late = [it for it in self._retiring.values() if it.packet.packet_id == ack.packet_id]
             for change in late:
                 self._end_retiring(change)
@@ -173,8 +181,8 @@ class Subscriptions:
             if queue.meaning.resume_filter and not change:
                 self._hint(wire.Subscribe, queue.meaning.resume_filter)
             packet_id = change.packet.packet_id if change else self.next_id()
-            packet = wire.Subscribe(packet_id=packet_id, topic_filter=topic_filter)
-            self._queue_packet(packet)
+            self._restoring[packet_id] = topic_filter
+            self._queue_packet(wire.Subscribe(packet_id=packet_id, topic_filter=topic_filter))
 
     def abandon(self, error: TBusError) -> None:
         self._forget_connection()
@@ -214,6 +222,7 @@ class Subscriptions:
     def _end(self, change: _Change, error: TBusError | None) -> None:
         topic_filter = change.packet.topic_filter
         del self._changes[change.packet.packet_id]
+        self._not_restored.discard(topic_filter)
         if self._unconfirmed.get(topic_filter) is change:
             del self._unconfirmed[topic_filter]
             if error:
@@ -231,7 +240,8 @@ class Subscriptions:
     def _forget_connection(self) -> None:
         for change in list(self._retiring.values()):
             self._end_retiring(change)
-        self._hints.clear()
+        for each in (self._hints, self._restoring, self._not_restored):
+            each.clear()
         self._has_asked_for_labels = False
 
 

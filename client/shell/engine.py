@@ -69,6 +69,7 @@ class Engine:
         core = self.core
         yield from until(lambda: self._io is None or core.state is not State.CLOSED)
         core.start(clean_start, keep_alive)
+        core.retry_until = monotonic() + core.options.connect_retry
         opened = core.opened
         process.hook_worker_exit()
         try:
@@ -113,7 +114,7 @@ class Engine:
         if not handler_depth.get():
             yield from self._retire(groups, math.inf)
             yield from until(lambda: is_kept or self._jobs_are_done())
-            if core.is_usable:
+            if core.is_usable or core.notices.is_busy:
                 yield from until(lambda: inbox.is_idle, monotonic() + HANDLER_GRACE_SECONDS)
         elif groups or (inbox.unfinished_jobs and not is_kept):
             return self._leave_later(self.disconnect(code, reason, keep_session))
@@ -297,6 +298,7 @@ class Engine:
         closed, was_closed = core.closed, core.closed.done
         core.stop(code, reason, monotonic(), keep_session)
         self._wake()
+        self._notify()  # a `connect` must not wait for a dial that hangs
         yield from until(closed.is_done)
         # A thread that is dialling cannot be interrupted, and ends by itself.
         yield from until(lambda: not self._io or core.closed is not closed, monotonic() + 1)

@@ -124,9 +124,9 @@ class IoThread:
         core = self._core
         try:
             while core.state is not State.CLOSED:
-                if monotonic() < core.dial_plan.dial_at:
-                    self._pause()
-                elif link := self._connect():
+                self._pause()  # also between two brokers of a round, so that the timers run
+                is_due = core.state is State.DIALING and monotonic() >= core.dial_plan.dial_at
+                if is_due and (link := self._connect()):
                     with link:
                         self._serve(link)
         finally:

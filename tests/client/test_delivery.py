@@ -24,7 +24,9 @@ def port():
 
 @pytest.mark.parametrize("reconnect", [False, True])
 @pytest.mark.parametrize("then", ["leave", "wait", "flush"])
-def test_refused_publish_is_always_an_error(port, then, reconnect):
+def test_refused_publish_is_always_an_error(port, then, reconnect, monkeypatch):
+    # As with a broker that does not state its limit.
+    monkeypatch.setattr("tbus.client.core.connection.stated_in", lambda _: None)
     for attempt in range(3 if then == "wait" else 10):
         client = tbus.client.TBusClient(
             f"{then}{reconnect}{attempt}", port=port, reconnect=reconnect

@@ -45,7 +45,7 @@ class ResilientCore(LinkCore):
         self._most_attempts = attempts or _DEFAULT_ATTEMPTS
         self._blocked_since: float | None = None
         self._raised: dict[HandlerQueue, BaseException] = {}
-        self._queue_message, self._encode = self._add_draft, self._encode_within_limits
+        self._queue_message = self._add_draft
         self._store, self._is_store_open = self._open(), True
         self.inbox = DurableInbox(
             options.max_queued_bytes,
@@ -147,9 +147,6 @@ class ResilientCore(LinkCore):
     ) -> Outcome:
         self._check_new_filter(topic_filter)
         self.check_usable()
-        if self._limits and not self.inbox.queues.get(topic_filter):
-            longest = wire.Subscribe(packet_id=1, topic_filter=wire.LISTEN_PREFIX + topic_filter)
-            self._limits.check_size(len(self.codec.encode(longest)))
         earlier = self.inbox.queues.get(topic_filter)
         is_granted = self.inbox.claim(topic_filter, handler, answers)
         if earlier and earlier is not self.inbox.queues.get(topic_filter):
@@ -212,14 +209,19 @@ class ResilientCore(LinkCore):
         return request
 
     def handler_raised(self, queue: HandlerQueue, message: Message, error: BaseException) -> None:
+        if queue.is_callback:
+            return super().handler_raised(queue, message, error)
         self._raised[queue] = error
 
     def handler_canceled(self, queue: HandlerQueue, message: Message) -> None:
         queue.ended = True
-        self.inbox.keep(queue, message)
+        if not queue.is_callback:
+            self.inbox.keep(queue, message)
 
     def finish(self, queue: HandlerQueue, message: Message, result: object, now: float) -> bool:
         """The response and the deletion are one commit, which comes before the next message."""
+        if queue.is_callback:
+            return super().finish(queue, message, result, now)
         error = self._raised.pop(queue, None)
         if error is not None and self._is_retried(queue, message, error):
             self.inbox.retry(queue, message, now)
@@ -276,12 +278,10 @@ class ResilientCore(LinkCore):
         super()._cannot_respond(queue, message, error)
         self.inbox.give_up(queue, message, f"cannot respond: {error}")
 
-    def _encode_within_limits(self, packet: wire.Publish) -> bytes:
-        frame = self.codec.encode(packet)
+    def _encode(self, packet: wire.Publish) -> bytes:
         if self._limits:
             self._limits.check_topic(packet.topic or "")
-            self._limits.check_size(len(frame))
-        return frame
+        return super()._encode(packet)
 
     def _add_draft(self, frame: bytes, now: float) -> None:
         try:

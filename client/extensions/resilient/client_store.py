@@ -5,6 +5,7 @@ A draft is a published message that is on disk, but not yet in a frame.
 
 import json
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,7 +26,7 @@ _SAME_HOST = {"localhost": "127.0.0.1"}
 
 
 def open_store(options: Options) -> Store:
-    """By default, one file for each client id and broker."""
+    """By default, one file for each client id and first address."""
     path, (host, port) = options.session_store, options.address
     if path is None:
         host = host.lower().rstrip(".")
@@ -73,6 +74,17 @@ class ClientStore:
         was_extended, self.is_extended = self.is_extended, True
         if self.is_connected and not was_extended:
             self.mark_connected()
+
+    def seconds_missed(self) -> float:
+        """How long ago a broker first said that it lacks the session, in this run or another."""
+        if (since := self.db.fact("missed_since")) is None:
+            self.db.set_fact("missed_since", since := time.time())
+            self.commit()
+        return float(time.time() - since)
+
+    def mark_found(self) -> None:
+        if self.db.fact("missed_since") is not None:
+            self.db.set_fact("missed_since", None)
 
     def forget(self) -> None:
         """The session, with whatever it has not sent."""

@@ -94,7 +94,8 @@ class DurableInbox(Inbox):
         """Start no more handlers. What waits for them stays on disk."""
         self.is_delivering = False
         for queue in (*self._busy, *self._unclaimed.values()):
-            self._empty(queue)
+            if not queue.is_callback:
+                self._empty(queue)
         for queue in self._backing_off:
             super().next_message(queue)
         for state in (self._backing_off, self._backoff_due, self._failed_attempts):
@@ -156,6 +157,8 @@ class DurableInbox(Inbox):
         )
 
     def next_message(self, queue: HandlerQueue) -> Message | None:
+        if queue.is_callback:
+            return super().next_message(queue)
         if queue in self._backoff_due:
             self._backing_off[queue] = self._backoff_due.pop(queue)
             return None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tbus.codec import wire
 from tbus.spec.protocols.retcp.constants import REFUSED_TOPIC
 
-from ...errors import InvalidPayload, InvalidTopic
+from ...errors import InvalidTopic
 
 _RESERVED_PREFIXES = (wire.WATCH_PREFIX, wire.LISTEN_PREFIX, wire.LABEL_PREFIX)
 
@@ -32,12 +32,3 @@ class Limits(NamedTuple):
             raise InvalidTopic(f"a topic is over the broker's limit of {self.topic_depth} levels")
         if topic.startswith(_RESERVED_PREFIXES) or topic in (wire.LABELS_FILTER, REFUSED_TOPIC):
             raise InvalidTopic(f"the topic {topic[:80]!r} is reserved for the broker")
-
-    def check_size(self, size: int) -> None:
-        if size > self.packet:
-            raise InvalidPayload(self.excess(size))
-
-    def excess(self, size: int) -> str:
-        return (
-            f"a packet of {size} bytes is over the broker's limit of {self.packet} (--max-packet)"
-        )

@@ -7,6 +7,7 @@ from typing import Any
 
 from tbus.codec import wire
 from tbus.codec.wire import CLIENT_REPLY_SECONDS
+from tbus.common.address import Address
 from tbus.common.text import printable
 from tbus.sessions.packets import Refused as Returned
 from tbus.sessions.packets import single_packets_in
@@ -21,7 +22,7 @@ from ...core.hooks import Hooks
 from ...core.options import Options
 from ...core.outbox import BATCH_BYTES
 from ...core.progress import SocketCounters
-from ...errors import Disconnected, Refused, SessionLost, TBusError
+from ...errors import Disconnected, ProtocolError, Refused, SessionLost, TBusError
 from ..errors import ErrorRepliesCore
 from .client_store import ClientStore
 from .inbox import DurableInbox
@@ -58,11 +59,13 @@ class LinkCore(ErrorRepliesCore):
         self._published_at_start = 0
         self._token_wanted_since: float | None = None
         self._has_shown_token = False  # on this link
+        self._strangers: set[Address] = set()  # brokers that do not have the session
 
     def start(self, clean_start: bool, keep_alive: int) -> None:
         super().start(clean_start, keep_alive)
         self._leave_by = self._ending = self._limits = self._token_wanted_since = None
         self._is_suspending = False
+        self._strangers.clear()
         self._published_at_start = self.confirmations.published
 
     def socket_opened(
@@ -108,6 +111,7 @@ class LinkCore(ErrorRepliesCore):
                 self._consume(session, now)
                 session.tick(now, is_write_blocked=self._is_writing)
             except LinkFault as fault:
+                self.dial_plan.pass_over()
                 self._fail(
                     Disconnected(f"gave up the link to {self.dial_plan.address}: {fault}"), now
                 )
@@ -127,14 +131,19 @@ class LinkCore(ErrorRepliesCore):
             if self.state is not State.CLOSED:
                 self.close(Disconnected(str(error)))
 
+    @property
+    def _validity(self) -> int:
+        if self.options.session_validity is not None:
+            return self.options.session_validity
+        is_on_disk = self._store.db.is_on_disk
+        return retcp.DEFAULT_VALIDITY_SECONDS if is_on_disk else _SHORT_VALIDITY_SECONDS
+
     def _handshake(self) -> bytes:
-        client_store, options = self._store, self.options
-        is_on_disk = client_store.db.is_on_disk
-        usual = retcp.DEFAULT_VALIDITY_SECONDS if is_on_disk else _SHORT_VALIDITY_SECONDS
+        client_store = self._store
         conn = self._retcp.Conn(
             connection_id=_CONNECTION_ID,
             peer_name=client_store.name,
-            validity=usual if options.session_validity is None else options.session_validity,
+            validity=self._validity,
             window=retcp.DEFAULT_WINDOW,
         )
         self._awaits_extended_answer, self._is_plain_next = not self._is_plain_next, False
@@ -147,7 +156,7 @@ class LinkCore(ErrorRepliesCore):
         if self._store.is_connected and client_store.session:
             conn.reconn, conn.ack_number = True, client_store.session.ack_number
         else:
-            connect = super()._handshake()
+            connect, self._limits = super()._handshake(), None
             conn.first_sequence = client_store.begin()
             assert client_store.session is not None
             client_store.session.send(connect, is_secret=True)  # it may hold a token
@@ -172,7 +181,7 @@ class LinkCore(ErrorRepliesCore):
         except (wire.MalformedPacket, LinkFault) as fault:
             address = self.dial_plan.address
             text = f"{address} does not keep to ReTCP ({fault}); is that its ReTCP port?"
-            self._fail(Disconnected(text), now)
+            self._fail(ProtocolError(text), now)
 
     def _on_frame(self, session: Session, frame: Any, now: float) -> None:
         if session.is_over:
@@ -192,10 +201,12 @@ class LinkCore(ErrorRepliesCore):
             count = session.resume_gap(frame.ack_number)
             whose = self._store.db.name if count > 0 else "the broker's store"
             why = f"{whose} has lost {abs(count)} frames: it is damaged, or an older copy"
-            self._on_session_lost(session, self._retcp.ResetReason.OUT_OF_STEP, why)
+            self._on_session_lost(session, self._retcp.ResetReason.OUT_OF_STEP, why, now)
         else:
             session.attach(min(frame.window, retcp.MAX_WINDOW), now, frame.ack_number)
             self._is_attached, self._token_wanted_since = True, None
+            self._strangers.clear()
+            self._store.mark_found()
             if frame.max_packet and frame.max_topic_length and frame.max_topic_depth:
                 limits = Limits(frame.max_packet, frame.max_topic_length, frame.max_topic_depth)
                 self._apply_limits(limits, session)
@@ -204,6 +215,7 @@ class LinkCore(ErrorRepliesCore):
     def _apply_limits(self, limits: Limits, session: Session) -> None:
         """RETCP-18. A frame that the broker can never read would block all behind it."""
         self._limits = limits
+        self._limit_packets(limits.packet)
         self._store.mark_extended()
         for framer in (self._frames, self._framer):
             framer.max_packet = max(framer.max_packet, limits.largest_delivery)
@@ -211,8 +223,11 @@ class LinkCore(ErrorRepliesCore):
         self._store.commit()
         for number, payload in session.unacknowledged(limits.largest_frame):
             session.replace(number, self.codec.encode(wire.Pingreq()))
-            self._on_refused(payload, limits.excess(len(payload)), None)
+            self._on_refused(payload, self.packet_limit.excess(len(payload)), None)
         self._store.commit()
+
+    def _limit_packets(self, stated: int | None) -> None:
+        super()._limit_packets(self._limits.packet if self._limits else stated)
 
     def _on_publish(self, packet: wire.Publish, now: float) -> None:
         if packet.topic != retcp.REFUSED_TOPIC or not self._store.is_extended:
@@ -360,6 +375,7 @@ class LinkCore(ErrorRepliesCore):
         if not self._store.is_connected:
             return self.close(error)
         self.log.error(str(error))
+        self._on_outage(error)
         self._ending = self._why_unusable = error
         self._is_suspending = False
         # An extended session's broker returns the frames that it has not handled.
@@ -383,7 +399,9 @@ class LinkCore(ErrorRepliesCore):
     def _on_reset(self, session: Session, code: int, reason: str | None, now: float) -> None:
         address, why = self.dial_plan.address, self._explain(self._retcp.ResetReason, code, reason)
         if not self._store.is_connected:
-            return self.close(Refused(f"{address} refused the session: {why}", code=code))
+            if code != self._retcp.ResetReason.UNAVAILABLE:
+                self.dial_plan.rule_out()
+            return self._fail(Refused(f"{address} refused the session: {why}", code=code), now)
         if code == self._retcp.ResetReason.TOKEN_NEEDED:
             return self._on_token_needed(reason, now)
         if code not in (
@@ -393,7 +411,19 @@ class LinkCore(ErrorRepliesCore):
             return self._fail(Disconnected(f"{address} refused the link: {why}", code=code), now)
         if session.is_closing and not session.backlog:
             return self._on_session_over()
-        self._on_session_lost(session, code, why)
+        self._on_session_lost(session, code, why, now)
+
+    def _may_be_elsewhere(self, stranger: Address) -> bool:
+        """The session's own broker may only be restarting, and is waited for while it is valid."""
+        is_news, plan = stranger not in self._strangers, self.dial_plan
+        self._strangers.add(stranger)
+        if stranger == plan.last_good or self._strangers.issuperset(plan.given):
+            return False
+        left = self._validity - self._store.seconds_missed()
+        if is_news and left > 0:
+            wait = f"its own broker has {left:.0f} s to come back (session_validity)"
+            self.log.error(f"{stranger} does not have the session: {wait}")
+        return left > 0
 
     def _on_token_needed(self, reason: str | None, now: float) -> None:
         """RETCP-20. However this ends, the session stays for a connection with a better token."""
@@ -409,8 +439,11 @@ class LinkCore(ErrorRepliesCore):
         is_late = now > self._token_wanted_since + _TOKEN_WAIT_SECONDS
         self._fail(error, now, is_final=is_final or is_late)
 
-    def _on_session_lost(self, session: Session, code: int, why: str) -> None:
-        text = f"{self.dial_plan.address} no longer has the session: {why}"
+    def _on_session_lost(self, session: Session, code: int, why: str, now: float) -> None:
+        # Another broker is out of step too if a session of this name once failed to begin there.
+        if self._may_be_elsewhere(address := self.dial_plan.address):
+            return self._fail(Disconnected(f"{address} does not have the session"), now)
+        text = f"{address} no longer has the session: {why}"
         self._store.commit()
         unsent = [*(payload for _, payload in session.unacknowledged()), *self.outbox.frames()]
         count = self._keep_unsent(unsent, f"it may not have arrived, for {text}")
@@ -427,7 +460,8 @@ class LinkCore(ErrorRepliesCore):
         elif self._is_suspending or self._ending:
             self.close(None)
         elif now < self._leave_by:
-            self.dial_plan.next_round(now)
+            if not self.dial_plan.advance():
+                self.dial_plan.next_round(now)
             self._leave_socket(State.DIALING)
         else:
             self.close(Disconnected(f"{error}; the next connection will finish the session"))

@@ -88,8 +88,9 @@ def test_payload_helpers_follow_the_dialect(kind, value, default, different):
             helpers[f"decode_{kind}"](data[:-1])
 
 
-def test_client_passes_the_suite_strictly(tmp_path):
+@pytest.mark.parametrize("flags", ["", " --asyncio"])
+def test_client_passes_the_suite_strictly(tmp_path, flags):
     words = ["env", f"PYTHONPATH={folder_for()}", sys.executable, "-m", "tbus_client.driver"]
-    run = conform(tmp_path, "--client", shlex.join(words) + " {host} {port}", "--strict")
+    run = conform(tmp_path, "--client", shlex.join(words) + " {host} {port}" + flags, "--strict")
     assert run.code == 0, run.out
     assert run.cases("pass") and not run.cases("skip")
