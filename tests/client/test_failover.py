@@ -5,6 +5,7 @@ import contextlib
 import math
 import socket
 import threading
+import time
 from queue import SimpleQueue
 
 import pytest
@@ -101,6 +102,28 @@ def test_asyncio_fails_over_and_its_callback_may_close_it(broker_at, port):
     assert isinstance(events[0], Disconnected) and events[1:] == [b"%d!" % port]
 
 
+def test_a_callback_may_close_its_client_and_raise_even_in_a_session(broker_at, tmp_path):
+    broker, closed = broker_at("only"), Events()
+
+    def connected(host, **options):
+        def on_lost(_):
+            client.disconnect(keep_session=True)
+            closed.put(client)
+            raise KeyError
+
+        client = TBusClient(host, host, reconnect=True, on_connection_lost=on_lost, **options)
+        client.connect_to_broker()
+        return client
+
+    plain = connected(f"tbus://127.0.0.1:{broker.port}")
+    session = connected(broker.url, session_store=tmp_path / "client")
+    broker.kill()
+    assert {closed.take(), closed.take()} == {plain, session}
+    assert plain.wait_closed(0) and session.wait_closed(0)
+    session.disconnect()  # it waits for the callback
+    assert session.failed_messages() == [] and closed.empty()
+
+
 def test_retrying_ends_at_its_bound_or_when_it_is_interrupted(dead):
     with pytest.raises(Disconnected, match="refused"):
         TBusClient("bounded", [dead], connect_retry=0.2).connect_to_broker()
@@ -149,6 +172,9 @@ def test_session_waits_for_its_own_broker_and_is_lost_only_aloud(broker_at, tmp_
         own.kill()
         assert isinstance(events.take(), Disconnected)
         client.publish_message("t", b"meanwhile")
+        deadline = time.monotonic() + PATIENCE
+        while "does not have" not in caplog.text and time.monotonic() < deadline:
+            time.sleep(0.01)
         own = broker_at("own", port=own.retcp_port)
         assert {events.take(), events.take()} == {("127.0.0.1", own.retcp_port), b"meanwhile"}
         assert caplog.text.count("does not have the session: its own broker has 3600 s") == 1
@@ -159,7 +185,8 @@ def test_session_waits_for_its_own_broker_and_is_lost_only_aloud(broker_at, tmp_
     with pytest.raises(Disconnected, match="does not have the session"):
         client.connect_to_broker()
 
-    client = TBusClient("loyal", [own.url, other.url], session_validity=0, **options)
+    options |= {"session_validity": 1, "connect_retry": PATIENCE}
+    client = TBusClient("loyal", [own.url, other.url], **options)
     with pytest.raises(SessionLost):
         client.connect_to_broker()
     assert [each.payload for each in client.failed_messages()] == [b"stranded"]

@@ -419,7 +419,7 @@ class LinkCore(ErrorRepliesCore):
         self._strangers.add(stranger)
         if stranger == plan.last_good or self._strangers.issuperset(plan.given):
             return False
-        left = self._validity - self._store.seconds_missed()
+        left = (self._validity or retcp.MAX_VALIDITY_SECONDS) - self._store.seconds_missed()
         if is_news and left > 0:
             wait = f"its own broker has {left:.0f} s to come back (session_validity)"
             self.log.error(f"{stranger} does not have the session: {wait}")
