@@ -14,6 +14,8 @@ def main() -> None:
             resolve_name(chosen.start)(f"tbus {name}")
         else:
             _run(f"tbus {name}", chosen.function)
+    elif sys.argv[1:2] == ["--complete"]:
+        resolve_name("tbus.command.completion:complete")(sys.argv[2:])
     else:
         _run("tbus", "tbus.command.overview:app")
 

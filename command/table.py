@@ -51,6 +51,6 @@ SUBCOMMANDS = {
         "tbus.spark.protocols.tbus.sample.cli:sample", "Write captures to analyse.", "analyze"
     ),
     "completion": Subcommand(
-        "tbus.command.overview:completion", "Print the completion script for a shell."
+        "tbus.command.completion:completion", "Print the completion script for a shell."
     ),
 }

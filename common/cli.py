@@ -34,6 +34,7 @@ VersionOption = Annotated[
 
 
 SETTINGS: dict[str, Any] = {
+    "add_completion": False,
     "rich_markup_mode": None,
     "pretty_exceptions_enable": False,
     "context_settings": {"help_option_names": ["-h", "--help"]},
@@ -44,7 +45,7 @@ def application(command: Callable[..., int | None]) -> typer.Typer:
     """A function as a command. One with commands of its own is a `Typer` already."""
     if isinstance(command, typer.Typer):
         return command
-    app = typer.Typer(add_completion=False, **SETTINGS)
+    app = typer.Typer(**SETTINGS)
     app.command(context_settings=SETTINGS["context_settings"])(command)
     return app
 

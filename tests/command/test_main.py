@@ -24,10 +24,18 @@ def test_a_mistyped_subcommand_gets_a_suggestion(tbus):
     assert (code, err.count("\n")) == (2, 1) and "Did you mean 'conform'" in err
 
 
-@pytest.mark.parametrize("words", ["--help", "pub --help", "token issue --help", "broker --help"])
-def test_help_loads_nothing_slow(words):
+@pytest.mark.parametrize(
+    "words", ["--help", "pub --help", "token --help", "--complete fuzz --profile f"]
+)
+def test_help_and_completion_load_nothing_slow(words):
     loaded = modules_after("from tbus.command.main import main; main()", *words.split())
-    assert "tbus.command.table" in loaded and not loaded & {*SLOW, "rich", "jwt", "tbus.client"}
+    assert "tbus.command.table" in loaded and not loaded & {
+        *SLOW,
+        "rich",
+        "pydantic",
+        "jwt",
+        "tbus.client",
+    }
 
 
 def test_nothing_slow_is_loaded_before_a_subcommand_can_block_signals():
@@ -44,8 +52,8 @@ def test_a_failure_is_repeated_by_the_command_that_was_used(tbus):
 COMPLETIONS = {
     "tbus co": {"conform", "completion"},
     "tbus conform --profile ": {"full", "core"},
-    "tbus gen wire": {"wireshark"},
     "tbus sub localhost a --js": {"--json"},
+    "tbus gen --out x --check wire": {"wireshark"},
     "tbus token key k --kind e": {"ed25519"},
 }
 # Each prints the candidates for the line in $LINE.
@@ -60,12 +68,12 @@ SCRIPTS = {
     """,
     "zsh": """
         compdef() { completer=$1 }
-        _arguments() { for each in ${(z)${${1#*\\(\\(}%\\)\\)}}; print -r -- ${(Q)each%%:*} }
+        _describe() { print -l -- ${${(P)2}%%:*} }
         eval "$(tbus completion zsh)"
         words=("${(@s: :)LINE}") CURRENT=$#words
         $completer
     """,
-    "fish": 'eval (tbus completion fish); complete --do-complete "$LINE" | cut -f1',
+    "fish": 'tbus completion fish | source; complete --do-complete "$LINE" | cut -f1',
 }
 
 
@@ -86,4 +94,4 @@ def test_bash_completes(line):
 @pytest.mark.parametrize("line", COMPLETIONS)
 @pytest.mark.parametrize("shell", ["zsh", "fish"])
 def test_other_shells_complete(shell, line):
-    assert completed(shell, line) >= COMPLETIONS[line]
+    assert completed(shell, line) == COMPLETIONS[line]

@@ -21,7 +21,7 @@ from tbus.spec.protocols.tbus.extensions.auth import EXPIRY_CLAIM, IDENTITY_CLAI
 
 _MAX_HOURS = 1_000_000
 
-app = Typer(add_completion=False, **cli.SETTINGS)
+app = Typer(**cli.SETTINGS)
 
 
 @app.callback(invoke_without_command=True)
