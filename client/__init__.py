@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from tbus.common.address import Address
 from tbus.common.version import VERSION as __version__
 
 from .core.failed import FailedMessage
@@ -40,7 +39,6 @@ from .typed import JSON, Serializer, Service, Topic
 
 __all__ = [
     "JSON",
-    "Address",
     "AsyncTBusClient",
     "Disconnected",
     "FailedMessage",

@@ -5,9 +5,10 @@ import math
 
 import pytest
 
-from tbus.client import Address, InvalidPayload, Refused
+from tbus.client import InvalidPayload, Refused
 from tbus.client.core.connection import State
 from tbus.codec import wire
+from tbus.common.address import Address
 from tests.client.rig import Rig, request
 
 OTHERS = Address("127.0.0.1", 2), Address("127.0.0.1", 3)
