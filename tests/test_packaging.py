@@ -15,6 +15,9 @@ import pytest
 from tbus.common.version import VERSION
 from tbus.generators.targets import TARGETS
 from tests.shared_files import CHECKOUT, unavailable
+from tests.site.blocks import blocks_of
+from tests.site.shell import Shell
+from tests.site.test_manual import run_commands
 
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 
@@ -98,6 +101,15 @@ def test_wheel_holds_the_packages_and_its_commands_work_in_an_empty_venv(tmp_pat
     assert "SUB-3" in (tmp_path / "generated/spec/rules.html").read_text(encoding="utf-8")
     broker = "tbus-broker --port {port}"
     assert "No finding." in command("tbus-fuzz", "--spawn", broker, "--seconds", "1")
+    assert "the spark extra" in run(
+        "tbus", "analyze", "x", "--out", "y", cwd=tmp_path, path=str(scripts), code=2
+    )
+    first_screen = [it for it in blocks_of(CHECKOUT / "README.md") if it.language == "console"]
+    assert len(first_screen) >= 3
+    with Shell(tmp_path, installed=scripts) as shell:
+        for block in first_screen:
+            run_commands(shell, block)
+        shell.stop_servers()
     command("tbus-conform", "--spawn", broker, "--only", "CONN-1", "--json", "report.json")
     cases = json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))["cases"]
     assert {case["verdict"] for case in cases if case["rule"] == "CONN-1"} == {"pass"}

@@ -12,14 +12,13 @@ from tbus.client.core.inbox import Message
 from tbus.client.core.topics import check_filter, check_topic
 from tbus.client.errors import HandlerFailed, RequestEvicted, RequestFailed, TimedOut
 from tbus.client.extensions.filters import read_filter
-from tbus.client.shell.destination import without_session_scheme
+from tbus.client.shell.destination import destinations
 from tbus.client.shell.handlers import watched
 from tbus.client.shell.threaded_client import TBusClient
 from tbus.client.wire_format import WireFormat
 from tbus.codec.wire import DEFAULT_PORT, WATCH_PREFIX
 from tbus.common.errors import CannotDo
 from tbus.spec.protocols.tbus.extensions.auth import OPEN_ID_PREFIX
-from tbus.spec.protocols.tbus.urls import parse_url
 
 from . import filters
 from .bus import Handler, Received, Role, Unanswered
@@ -108,7 +107,8 @@ class Brokered:
 
 
 def client_for(options: Namespace) -> TBusClient:
-    if not options.reconnect:
+    addresses = options.address.split(",")
+    if not (reconnect := options.reconnect or len(addresses) > 1):
         logging.disable()  # the error is raised too, and is told once
     client_id, store = options.id, options.session_store
     if options.watch and store:
@@ -116,19 +116,17 @@ def client_for(options: Namespace) -> TBusClient:
     # Under another's id, a watcher would lock that client out, and delete its open requests.
     if is_anonymous := options.watch or not client_id:
         client_id = (f"{client_id}-" if client_id else OPEN_ID_PREFIX) + os.urandom(6).hex()
-    host, port = options.address, DEFAULT_PORT
-    if "://" not in host:
-        (host, port), _ = parse_url(host)
-    elif without_session_scheme(host, port)[2] and is_anonymous:
+    if destinations(addresses, DEFAULT_PORT)[0].has_session and is_anonymous:
         store = store or ":memory:"  # no later run could know the random id
     extensions: Any = options.extension and [*WireFormat().extensions, *options.extension]
     return TBusClient(
         client_id,
-        host,
-        port,
+        addresses,
         dialect=options.dialect,
         extensions=extensions,
-        reconnect=options.reconnect,
+        reconnect=reconnect,
+        connect_retry=options.wait,
+        max_packet=options.max_packet,
         cafile=options.cafile,
         certfile=options.certfile,
         keyfile=options.keyfile,

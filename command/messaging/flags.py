@@ -34,13 +34,13 @@ def parse(tool: str, program: str, words: list[str], *, is_standalone: bool) -> 
 def parser_of(tool: str, program: str, *, is_standalone: bool = False) -> ArgumentParser:
     parser = Parser(program, description=TOOLS[tool])
     parser.set_defaults(reconnect=False, error_replies=False, watch=tool == "watch", raw=False)
-    parser.set_defaults(dialect=None, extension=None, session_store=None)
+    parser.set_defaults(dialect=None, extension=None, session_store=None, max_packet=None)
     parser.add_argument(
         "address",
         metavar="ADDRESS",
         type=_word,
         help="host, host:port, tbus://host:port, tbuss://host:port for TLS, "
-        "or retcp://host:port for a session.",
+        "or retcp://host:port for a session. Join several by commas to fail over.",
     )
     if tool in ("pub", "request"):
         _add_sending(parser, tool)
@@ -52,6 +52,8 @@ def parser_of(tool: str, program: str, *, is_standalone: bool = False) -> Argume
         _add_timeout(parser, "Seconds after which silence means a plain broker (default 1).", 1)
     if tool in ("pub", "sub", "watch", "serve"):
         _add_switch(parser, "--reconnect", "Outlive a lost connection.")
+    meaning = "Keep trying this long to make the first connection."
+    parser.add_argument("--wait", type=_seconds, default=0, metavar="S", help=meaning)
     if not is_standalone:
         parser.add_argument("--dialect", metavar="FILE", help="The broker's dialect file.")
         parser.add_argument(
@@ -79,6 +81,8 @@ def _add_sending(parser: ArgumentParser, tool: str) -> None:
     _add_count(parser, "Send TEXT this many times, or at most this many lines.")
     _add_switch(parser, "--raw", "Cut stdin at LF only, and keep a CR or a BOM.")
     _add_switch(parser, "--priority", "Set the Priority flag.")
+    meaning = "The largest packet that the broker takes, if it does not say."
+    parser.add_argument("--max-packet", type=_count, metavar="BYTES", help=meaning)
     if tool == "pub":
         _add_timeout(parser, "Seconds for which the broker keeps a message that nobody takes.", 0)
         return

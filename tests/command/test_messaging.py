@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import signal
+import socket
 from queue import SimpleQueue
 from threading import Event
 
@@ -43,6 +44,15 @@ def test_each_line_is_sent_as_it_comes_and_with_its_own_bytes(start, broker, cli
     process.stdin.write(b"\xff\xfe\0\x1b\r \n\nlast")
     assert ended(process) == (0, b"", b"")
     assert [seen.get(timeout=PATIENCE) for _ in range(3)] == [b"\xff\xfe\0\x1b\r ", b"", b"last"]
+
+
+def test_pub_goes_on_to_the_next_address(tbus, broker, client):
+    client.subscribe("second", (seen := SimpleQueue()).put)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        addresses = f"127.0.0.1:{deaf.getsockname()[1]},{broker.address}"
+        assert tbus("pub", addresses, "second", "x", "--wait", "30") == (0, "", "")
+    assert seen.get(timeout=PATIENCE) == b"x"
 
 
 def test_utf16_on_stdin_is_named(tbus, broker):

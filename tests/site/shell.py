@@ -64,7 +64,8 @@ _PORT = re.compile(r"(?:(?<=[\w\]]:)|(?<=port[ =]))\d{4,5}\b")
 
 
 class Shell(contextlib.ExitStack):
-    def __init__(self, folder):
+    def __init__(self, folder, installed=None):
+        """With `installed`, a folder of scripts, the commands are those, and are not shortened."""
         super().__init__()
         self.home, self._logs, shims = folder / "home", folder / "logs", folder / "shims"
         for each in (self.home, self._logs, shims):
@@ -84,6 +85,8 @@ class Shell(contextlib.ExitStack):
             "TBUS_SITE_URL": "",
             "PYTHONDONTWRITEBYTECODE": "",  # compiling anew would be much of each command's time
         }
+        if installed:
+            self._environment["PATH"] = str(installed)
         for name in ("ARGS", "TARGET"):  # `make test ARGS=...` exports them
             self._environment.pop(name, None)
         self._ports = defaultdict(lambda: str(free_port()))  # the page's, and ours in their place

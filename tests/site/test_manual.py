@@ -23,6 +23,9 @@ from tests.site.shell import Shell
 
 # A key is (page, language, how the block begins).
 ELSEWHERE = {
+    ("README.md", "console", ""): (
+        "test_packaging.py::test_wheel_holds_the_packages_and_its_commands_work_in_an_empty_venv"
+    ),
     ("write-an-extension.md", "cpp", ""): "extensions/vendor/test_targets.py::test_cpp_client",
     (
         "analyze.md",
