@@ -82,8 +82,9 @@ def test_wheel_holds_the_packages_and_its_commands_work_in_an_empty_venv(tmp_pat
 
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
-    assert {name.split("/")[0] for name in names} == {"tbus", f"tbus-{VERSION}.dist-info"}
-    assert {name for name in names if name.startswith("tbus/")} == installed_names(tracked, project)
+    packaged = {name for name in names if not name.startswith(f"tbus-{VERSION}.dist-info/")}
+    assert {name.split("/")[0] for name in packaged} == {"tbus", "pytest_tbus"}
+    assert packaged == installed_names(tracked, project)
 
     scripts = install(wheel, tmp_path)
 
