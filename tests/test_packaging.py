@@ -64,6 +64,10 @@ def lowest_versions(project, *extras):
     return [re.sub(r">=([\d.]+)(,<[\d.]+)?", r"==\1", each) for each in wanted]
 
 
+def needs_of(target):
+    return ("--services", CHECKOUT / "examples/house/house.py") if "stubs" in target else ()
+
+
 def installed_names(tracked, project):
     folders = project["tool"]["setuptools"]["package-dir"]
     return {
@@ -98,7 +102,7 @@ def test_wheel_holds_the_packages_and_its_commands_work_in_an_empty_venv(tmp_pat
     assert json.loads(command("tbus-decode", "c000")) == {"type": "PINGREQ"}
 
     for target in TARGETS:
-        command("tbus-gen", target, "--out", "generated")
+        command("tbus-gen", target, "--out", "generated", *needs_of(target))
     assert "SUB-3" in (tmp_path / "generated/spec/rules.html").read_text(encoding="utf-8")
     broker = "tbus-broker --port {port}"
     assert "No finding." in command("tbus-fuzz", "--spawn", broker, "--seconds", "1")
@@ -132,7 +136,7 @@ def test_main_jobs_work_at_the_lowest_versions(tmp_path):
     faulty = f"{scripts}/python {CHECKOUT}/tests/brokers/run.py plus-is-wildcard --port {{port}}"
     assert "SUB-4" in command("tbus-fuzz", "--spawn", faulty, "--seconds", "60", code=1)
     for target in TARGETS:
-        command("tbus-gen", target, "--out", target)
+        command("tbus-gen", target, "--out", target, *needs_of(target))
     command("tbus-sample", "--out", "captures")
     command("tbus-analyze", "captures", "--out", "result")
     assert (tmp_path / "result/report.html").exists()
