@@ -53,6 +53,10 @@ ELSEWHERE = {
     ("services.md", "cpp", ""): (
         "generators/stubs/test_talking.py::test_example_of_the_manual_serves_python"
     ),
+    ("resilient.md", "cmake", "find_package"): "generators/cpp/test_sessions.py::test_scenario",
+    ("resilient.md", "cpp", "#include"): (
+        "generators/cpp/test_sessions.py::test_the_manuals_sample_builds_as_a_subdirectory"
+    ),
     ("dissect.md", "console", "$ tshark"): (
         "generators/wireshark/test_manual.py::test_wireshark_commands_print_what_the_page_says"
     ),

@@ -69,6 +69,12 @@ def payloads_header(library: str, runtime: str, schema: Schema, payloads: Iterab
     )
 
 
+def companion_headers(library: str, protocol: Protocol, namespace: str) -> dict[str, str]:
+    """Another protocol on the library's runtime, in a namespace of its own beside `wire`."""
+    header = Header(protocol.schema, variant=namespace)
+    return _rendered(library, protocol.title, header, protocol.schema.messages, {})
+
+
 def as_library(library: str, files: Mapping[str, str], *schemas: Schema) -> dict[str, str]:
     """Puts headers in their folder, and keeps the program's macros, such as X11's `Success`, from
     rewriting them. The public ones are those that are in no folder below."""

@@ -8,6 +8,10 @@ from tbus.generators.codecs import cpp as codec
 from tbus.generators.codecs.cpp import names
 from tbus.generators.codecs.cpp.spelling import literal
 from tbus.generators.tbus.stubs import cpp as stubs
+from tbus.sessions import schema as store
+from tbus.spec.protocols.retcp.constants import DEFAULT_PORT as SESSION_PORT
+from tbus.spec.protocols.retcp.constants import URL_SCHEME as SESSION_SCHEME
+from tbus.spec.protocols.retcp.protocol import retcp
 from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC, load
 from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
 from tbus.spec.protocols.tbus.extensions.operators import NO_RESULT_PREFIX, RESUME_PREFIX, syntax
@@ -19,13 +23,15 @@ from tbus.spec.schema.names import pascal_case
 _RUNTIME = Path(__file__).with_name("runtime")
 _HEADERS = "include/tbus/"
 _ON_THE_WIRE = ("auth", "errors")  # the client's extensions that add to packets
-_EXTENSION_TEXTS = {
+_EXTENSION_CONSTANTS = {
     "CAPABILITIES_TOPIC": CAPABILITIES_TOPIC,
     "ERRORS_TOPIC": ERRORS_TOPIC,
     "NO_RESULT_PREFIX": NO_RESULT_PREFIX,
     "RESUME_PREFIX": RESUME_PREFIX,
     "SHARE_PREFIX": SHARE_PREFIX,
     "ONE_LEVEL": syntax.ONE_LEVEL,
+    "SESSION_SCHEME": SESSION_SCHEME,
+    "SESSION_PORT": SESSION_PORT,
 }
 
 
@@ -33,22 +39,27 @@ def render(protocol: TBus) -> dict[str, str]:
     """What vendors add is part of `wire`. The built-in extensions are in `wire::extended`."""
     plain, service_stubs = protocol.plain, stubs.render(protocol)
     protocol = plain.with_extensions(each.reference for each in protocol.vendors)
+    frames = retcp(plain)
     templates = rendering.templates(__file__, constant=_constant, literal=literal)
     templates.globals.update(
-        protocol=protocol, texts=_EXTENSION_TEXTS, operator_names=sorted(syntax.NAMES)
+        protocol=protocol, texts=_EXTENSION_CONSTANTS, operator_names=sorted(syntax.NAMES)
     )
     whole, changed = _with_extensions(protocol)
     headers = {
         **codec.headers(protocol.name, protocol),
         **codec.layer_headers(protocol.name, whole, "extended", changed),
+        **codec.companion_headers(protocol.name, frames, "retcp"),
         **rendering.sources(_RUNTIME / _HEADERS),
         "additions.hpp": templates.get_template("additions.hpp.j2").render(_added(plain, protocol)),
         "detail/constants.hpp": templates.get_template("constants.hpp.j2").render(),
         "extensions/constants.hpp": templates.get_template("extension_constants.hpp.j2").render(),
+        "extensions/resilient/constants.hpp": templates.get_template(
+            "resilient_constants.hpp.j2"
+        ).render(frames=frames, store=store),
     }
     return {
         **rendering.sources(_RUNTIME),
-        **codec.as_library(protocol.name, headers, protocol.schema, whole.schema),
+        **codec.as_library(protocol.name, headers, protocol.schema, whole.schema, frames.schema),
         **service_stubs,
         "CMakeLists.txt": templates.get_template("CMakeLists.txt.j2").render(),
     }

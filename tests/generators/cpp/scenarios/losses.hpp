@@ -5,6 +5,7 @@ inline Options quiet(bool reconnect = false) {
     Options options;
     options.reconnect = reconnect;
     options.onConnectionLost = [](const Error&) {};
+    options.maxPacket = 32 << 20;  // so that it is the broker that refuses
     return options;
 }
 

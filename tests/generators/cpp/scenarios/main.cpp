@@ -1,5 +1,6 @@
 // One translation unit, because each takes seconds to compile.
 #include "any_broker.hpp"
+#include "failover.hpp"
 #include "faults.hpp"
 #include "forks.hpp"
 #include "handlers.hpp"

@@ -3,6 +3,7 @@
 
 #include <future>
 
+#include "detail/make_session.hpp"
 #include "detail/session_events.hpp"
 #include "detail/session_handlers.hpp"
 #include "detail/session_life.hpp"
@@ -47,17 +48,17 @@ private:
 /// The child of a fork() cannot use a client that is connected, and cannot disturb it.
 class TBusClient {
 public:
-    /// `host` is a name, or an IPv4 or IPv6 address.
-    TBusClient(std::string clientId, std::string host, int port, Options options) {
-        if (port < 1 || port > 0xFFFF) detail::invalid("the port", "must be from 1 to 65535");
-        session_ = std::make_shared<detail::Session>(
-            std::move(clientId), detail::Endpoint{std::move(host), std::to_string(port)},
-            std::move(options));
-    }
+    /// Throws InvalidArgument for an address or an option that cannot be used.
+    TBusClient(std::string clientId, const Addresses& addresses, Options options = {})
+        : session_(detail::makeSession(std::move(clientId), addresses, {}, std::move(options))) {}
 
-    TBusClient(std::string clientId, std::string host, int port = detail::kDefaultPort,
-               bool logging = false, bool bulking = true)
-        : TBusClient(std::move(clientId), std::move(host), port, optionsFor(logging, bulking)) {}
+    /// `port` is for the addresses that name none.
+    TBusClient(std::string clientId, const Addresses& hosts, int port, Options options)
+        : session_(detail::makeSession(std::move(clientId), hosts, port, std::move(options))) {}
+
+    TBusClient(std::string clientId, const Addresses& hosts, int port, bool logging = false,
+               bool bulking = true)
+        : TBusClient(std::move(clientId), hosts, port, optionsFor(logging, bulking)) {}
 
     /// A client that was moved from can only be destroyed or assigned to.
     TBusClient(TBusClient&&) noexcept = default;
@@ -67,7 +68,7 @@ public:
     }
 
     /// Disconnects, and waits for handlers that are running on other threads. What disconnect()
-    /// would throw goes to Options::onError.
+    /// would throw goes to Options::onError. A session is kept, for the next run to resume.
     ~TBusClient() {
         if (isInherited()) {
             detail::Forks::keepForever(std::move(session_));
@@ -77,13 +78,20 @@ public:
     }
 
     /// Without `cleanStart`, requests from an earlier connection can still be awaited.
-    /// Throws Refused, TimedOut or Disconnected.
+    /// Throws Refused, TimedOut or Disconnected. A stored session is resumed whatever
+    /// `cleanStart` says, which may throw SessionLost or StoreError.
     void connectToBroker(bool cleanStart = true, unsigned keepAlive = detail::kDefaultKeepAlive) {
         if (keepAlive > 0xFFFF) detail::invalid("the keep-alive", "must be at most 65535");
         session()->connect(cleanStart, static_cast<std::uint16_t>(keepAlive));
     }
 
     bool isConnected() const { return !isInherited() && session()->isConnected(); }
+
+    /// The broker in use, or the one that was dialed last, as `host:port`.
+    std::string address() const { return session()->address(); }
+
+    /// The bytes of the largest packet that may be sent now. A larger one is a PacketTooLarge.
+    std::size_t maxPacket() const { return session()->maxPacket(); }
 
     /// Returns once the broker has read everything that was sent, even if the client has to
     /// reconnect first. Throws Disconnected if a message was refused or may be lost, and TimedOut
@@ -99,7 +107,12 @@ public:
     /// it, no handler is running once it returns.
     void disconnect(std::uint16_t reason = wire::DisconnectReason::Normal,
                     const std::string& reasonString = "") {
-        if (!isInherited()) session()->disconnect(reason, reasonString);
+        if (!isInherited()) session()->disconnect(reason, reasonString, KeepSession::No);
+    }
+
+    /// With KeepSession::Yes, the broker collects a session's messages until it is resumed.
+    void disconnect(KeepSession keep) {
+        if (!isInherited()) session()->disconnect(wire::DisconnectReason::Normal, "", keep);
     }
 
     /// The handler gets one message at a time, in order, on a thread of the client. It replaces
@@ -186,6 +199,25 @@ public:
         return {};
     }
 
+    // For a retcp:// address. These need no connection, and throw StoreError.
+
+    /// How many messages the session's store has taken, over all runs.
+    std::uint64_t published() const { return session()->published(); }
+
+    /// The messages that a handler kept failing on, or that could not be published.
+    std::vector<FailedMessage> failedMessages() const { return session()->failedMessages(); }
+
+    /// Gives all of them, or some, to their handlers or to the broker again: at once, or at the
+    /// next connection. Returns how many.
+    std::size_t replayFailed() { return session()->replayFailed(std::nullopt); }
+    std::size_t replayFailed(std::vector<std::int64_t> ids) { return session()->replayFailed(ids); }
+
+    /// Deletes all of them, or some. Returns how many.
+    std::size_t discardFailed() { return session()->discardFailed(std::nullopt); }
+    std::size_t discardFailed(std::vector<std::int64_t> ids) {
+        return session()->discardFailed(ids);
+    }
+
 private:
     template <class, class, template <class...> class>
     friend class Service;
@@ -194,9 +226,7 @@ private:
 
     static detail::Time deadlineAfter(double seconds) {
         if (!(seconds >= 0)) detail::invalid("the timeout", "must be 0 or more seconds");
-        if (seconds == 0 || seconds > 1e9) return detail::kNever;
-        const std::chrono::duration<double> span(seconds);
-        return detail::Clock::now() + std::chrono::duration_cast<detail::Clock::duration>(span);
+        return seconds == 0 ? detail::kNever : detail::after(detail::Clock::now(), seconds);
     }
 
     bool isInherited() const { return session_ && session_->isInherited(); }
@@ -237,3 +267,7 @@ private:
 }  // namespace tbus
 
 #include "typed.hpp"
+
+#ifdef TBUS_RESILIENT
+#include "resilient.hpp"
+#endif

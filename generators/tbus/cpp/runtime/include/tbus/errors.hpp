@@ -12,6 +12,9 @@ namespace tbus {
 /// A payload that is no value of the type that a Topic or Service expects.
 struct InvalidPayload : MalformedPacket { using MalformedPacket::MalformedPacket; };
 
+/// The packet would be larger than TBusClient::maxPacket(), so nothing was sent.
+struct PacketTooLarge : InvalidArgument { using InvalidArgument::InvalidArgument; };
+
 /// The broker answered a CONNECT, SUBSCRIBE or UNSUBSCRIBE with a reason other than success.
 struct Refused : Error { using Error::Error; };
 
@@ -23,6 +26,12 @@ struct ProtocolError : Disconnected { using Disconnected::Disconnected; };
 
 /// No TLS connection came about: a certificate was not trusted, or the broker speaks no TLS.
 struct TlsError : Disconnected { using Disconnected::Disconnected; };
+
+/// The broker no longer has the session. The next connectToBroker() begins a new one.
+struct SessionLost : Disconnected { using Disconnected::Disconnected; };
+
+/// The file of a session is in use, damaged or someone else's, or cannot be written.
+struct StoreError : Error { using Error::Error; };
 
 /// The broker, or whoever should serve a request, did not answer in time.
 struct TimedOut : Error { using Error::Error; };

@@ -24,6 +24,21 @@ enum class Bulking {
 /// Whether the broker keeps a request that nobody takes, for a subscriber that comes later.
 enum class Store { Yes, No };
 
+/// Whether a session outlives disconnect(), for a later connection to resume.
+enum class KeepSession { No, Yes };
+
+/// A message that a session has set aside, until it is replayed or discarded.
+struct FailedMessage {
+    std::int64_t id = 0;
+    std::string topic;
+    Bytes payload;
+    std::optional<std::string> filter;  ///< Of the handler that failed, if one did.
+    std::string reason;
+    double time = 0;  ///< In seconds since 1970.
+    bool isRequest = false;
+    bool isReplayed = false;  ///< It waits for the next connection.
+};
+
 /// A message that may or may not have reached the broker, as it was given to publishMessage().
 struct UnconfirmedMessage {
     std::string topic;
@@ -38,7 +53,7 @@ struct Options {
     Bulking bulking = Bulking::Adaptive;
 
     /// After losing the connection, keep trying to connect again, and restore the subscriptions.
-    /// What is published meanwhile is queued.
+    /// What is published meanwhile is queued. Several addresses, or a session, turn this on.
     bool reconnect = false;
     /// When the broker is full, try the brokers that it names.
     bool followServerReference = false;
@@ -51,7 +66,8 @@ struct Options {
     // These three, onUnconfirmed and onPacket are called one at a time, on a handler thread, and
     // may use the client.
 
-    /// The connection ended, and not by disconnect(). Unset: a line on standard error.
+    /// The connection ended, and not by disconnect(). It is not called again before
+    /// onReconnected. Unset: a line on standard error.
     std::function<void(const Error&)> onConnectionLost;
     /// The connection is back, and so are the subscriptions.
     std::function<void()> onReconnected;
@@ -89,6 +105,22 @@ struct Options {
 
     /// Gets each packet of a type that a vendor's extension adds, in order. Unset: it is ignored.
     std::function<void(const wire::Packet&)> onPacket{};
+
+    /// For how many seconds connectToBroker() keeps trying. It may be infinity.
+    double connectRetry = 0;
+    /// The bytes of the largest packet to send. A lower limit that the broker states comes first.
+    /// With neither, it is 16 MiB.
+    std::optional<std::size_t> maxPacket{};
+
+    // For a retcp:// address.
+
+    /// The file that holds the session, or ":memory:". Unset: one in the user's state folder.
+    std::optional<std::string> sessionStore{};
+    /// For how many seconds the broker keeps the session without a link; 0 asks for its maximum.
+    /// Unset: an hour, or a minute with ":memory:".
+    std::optional<std::uint32_t> sessionValidity{};
+    /// How often a handler that throws is run on one message. Unset: 5 times.
+    std::optional<unsigned> handlerAttempts{};
 };
 
 }  // namespace tbus

@@ -13,6 +13,14 @@ using Lock = std::unique_lock<std::mutex>;
 
 inline constexpr Time kNever = Time::max();
 
+inline Clock::duration toDuration(double seconds) {
+    return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+}
+
+inline Time after(Time start, double seconds) {
+    return seconds > 1e9 ? kNever : start + toDuration(seconds);
+}
+
 // Whether `holds` became true by the deadline. Some standard libraries overflow if they are given
 // kNever.
 template <class Predicate>

@@ -2,10 +2,12 @@
 // runs it. The only code of the application that runs on that thread is Options::tokenSource.
 #pragma once
 
+#include <atomic>
 #include <thread>
 
 #include "../extensions/auth.hpp"
 #include "../extensions/errors.hpp"
+#include "dial_plan.hpp"
 #include "inbox.hpp"
 #include "outbox.hpp"
 #include "pacing.hpp"
@@ -35,37 +37,51 @@ protected:
         std::vector<UnconfirmedMessage> messages;  // only with Options::reconnect
     };
 
-    Connection(Endpoint primary, Options options)
+    Connection(const std::vector<Endpoint>& endpoints, Options options)
         : options_(std::move(options)),
           outbox_(options_.bulking, options_.reconnect),
           tls_(tlsContextFor(options_)),
-          primary_(std::move(primary)),
-          credentials_(options_) {}
+          plan_(endpoints),
+          credentials_(options_),
+          maxPacket_(options_.maxPacket.value_or(kDefaultMaxPacket)) {}
     virtual ~Connection() = default;
 
     virtual void onOnline(bool again) = 0;
     virtual void onPacket(wire::Packet& packet) = 0;
     virtual void onLost(const Failure& why) = 0;
     virtual void onUnconfirmed(Loss loss) = 0;
+    virtual void onOversize(std::vector<wire::Publish> unsent) = 0;
+    virtual void onFirstRetry(const Failure& why) = 0;
     virtual void onRetryRefused(const Failure& why) = 0;
     virtual void onOffline(const Failure& why) = 0;
     virtual Time onTime(Time now) = 0;  // returns when to call it again
     virtual bool isCongested() const = 0;
 
+    // How packets cross the socket. ReTCP overrides these, to put them in frames.
+    virtual bool isReachable() const { return isOnline(); }  // what is sent now will be written
+    virtual void waitForRoom(Lock& lock);
+    virtual void send(Bytes packet);
+    virtual void sendPublish(Bytes packet, Publication kind, std::uint16_t id);
+    virtual void sendGreeting() { outbox_.add(credentials_.encode(connectPacket_)); }
+    virtual void sendPing() { outbox_.addFirst(wire::encode(wire::Pingreq())); }
+    virtual void receiveBytes(const unsigned char* data, std::size_t count);
+    virtual void failOn(const std::exception& error, Ending ending);
+    virtual void onSocketClosed() { errorReplies_.forgetConnection(); }
+
     void open(Lock& lock, wire::Connect connectPacket);
     Failure close(Lock& lock, Bytes lastPacket);  // the reason, if queued packets were lost
+    void waitUntilClosed(Lock& lock);
     void waitUntilOnline(Lock& lock);
-    void waitForRoom(Lock& lock);
-    void send(Bytes packet);
-    void sendPublish(Bytes packet, Publication kind, std::uint16_t id = 0);
     template <class Deadline, class Predicate>
     bool waitWhileAlive(Lock& lock, Deadline deadline, Predicate holds);
 
     bool isOnline() const { return phase_ == Phase::Online; }
     bool isOffline() const { return phase_ == Phase::Offline; }
-    bool isUsable() const { return wasOnline_ && !isOffline() && !isClosing() && !abandoned_; }
+    bool isEnding() const { return isClosing() || abandoned_ || whyEnding_; }
+    bool isUsable() const { return wasOnline_ && !isOffline() && !isEnding(); }
     void checkUsable() const;
-    std::string broker() const { return endpoint_.text(); }
+    void checkSize(std::size_t size) const;  // needs no mutex
+    std::string broker() const { return plan_.endpoint().text(); }
 
     const Options options_;
     mutable std::mutex mutex_;
@@ -75,8 +91,8 @@ protected:
     Progress progress_;
     ErrorReplies errorReplies_;
     Failure whyOffline_ = failure<Disconnected>("not connected: call connectToBroker() first");
+    Failure whyEnding_;  // set while a session winds down, which may take several sockets
 
-private:
     // No timer is shorter than this, so setting a new timer need not wake the thread.
     static constexpr std::chrono::milliseconds kLongestSleep{1000};
     // If the thread wakes later than this after its time, the process was frozen.
@@ -98,15 +114,19 @@ private:
     bool read();
     void receive(wire::Packet& packet);
     void receiveDisconnect(const wire::Disconnect& last);
+    Failure failureFor(const wire::Disconnect& last) const;
     void accept(const wire::Connack& connack);
+    void refer(const std::string& references);
+    void limitPackets(std::optional<std::size_t> stated);
+    void goOnline();
     void write(Time now);
     void writeOrReadWhyNot();
     void writeSoon();
     Time ping(Time now);
-    void failOn(const std::exception& error, Ending ending);
     void failTls();
     void failWithoutRetry(const Failure& why);
     void fail(Failure why, bool retry = true, Ending ending = Ending::Broken);
+    Time nextAttempt(Time now) const;
     void enter(Phase phase, Time deadline = kNever);
     bool hasUnsent() const { return outbox_.sendable() > 0 || stream_.hasUnsent(); }
     bool hasBacklog() const { return hasUnsent() || stream_.bytesInTransit() > 1; }  // 1 is a FIN
@@ -116,12 +136,10 @@ private:
     }
 
     const std::unique_ptr<TlsContext> tls_;
-    const Endpoint primary_;
+    DialPlan plan_;
     Credentials credentials_;  // touched only by the thread
-    Endpoint endpoint_;
-    std::deque<Endpoint> endpointsLeft_;
-    std::vector<Address> addressesLeft_;
-    bool referred_ = false;
+    std::vector<Address> addressesLeft_;  // of the endpoint that is being dialed
+    std::atomic<std::size_t> maxPacket_;
     wire::Connect connectPacket_;
 
     Phase phase_ = Phase::Offline;
@@ -155,7 +173,9 @@ inline void Connection::open(Lock& lock, wire::Connect connectPacket) {
     waker_.open();
     connectPacket_ = std::move(connectPacket);
     wasOnline_ = abandoned_ = false;
-    whyUnsent_ = nullptr;
+    whyUnsent_ = whyEnding_ = nullptr;
+    outageStart_ = Clock::now();
+    plan_.restart();
     thread_ = std::thread([this] { run(); });
     enter(Phase::BackingOff, Clock::now());
     changed_.wait(lock, [&] { return wasOnline_ || isOffline(); });
@@ -177,22 +197,34 @@ inline Failure Connection::close(Lock& lock, Bytes lastPacket) {
     } else if (!isClosing()) {
         abandoned_ = true;
     }
-    waker_.wake();
-    // If the connection is neither closing nor abandoned, another thread has connected again.
-    changed_.wait(lock, [&] { return isOffline() || !(isClosing() || abandoned_); });
-    if (isOffline() && thread_.joinable()) thread_.join();
+    waitUntilClosed(lock);
     return std::exchange(whyUnsent_, nullptr);
+}
+
+inline void Connection::waitUntilClosed(Lock& lock) {
+    waker_.wake();
+    // If the connection is not ending, another thread has connected again.
+    changed_.wait(lock, [&] { return isOffline() || !isEnding(); });
+    if (isOffline() && thread_.joinable()) thread_.join();
 }
 
 inline void Connection::checkUsable() const {
     if (isUsable()) return;
+    if (whyEnding_) whyEnding_();
     if (isClosing() || (abandoned_ && !isOffline()))
         throw Disconnected("the client is disconnecting");
     whyOffline_();
 }
 
+inline void Connection::checkSize(std::size_t size) const {
+    const std::size_t limit = maxPacket_;
+    if (size <= limit) return;
+    throw PacketTooLarge("a packet of " + std::to_string(size) + " bytes is over the limit of " +
+                         std::to_string(limit) + " (Options::maxPacket, or the broker's own)");
+}
+
 inline void Connection::waitUntilOnline(Lock& lock) {
-    if (isOnline()) return;
+    if (isReachable()) return;
     const auto settled = [&] { return isOnline() || isOffline() || isClosing(); };
     changed_.wait_for(lock, kClientReplyTime, settled);
     checkUsable();

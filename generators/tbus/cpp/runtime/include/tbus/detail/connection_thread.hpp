@@ -2,6 +2,7 @@
 #pragma once
 
 #include "connection.hpp"
+#include "labels.hpp"
 
 namespace tbus::detail {
 
@@ -11,9 +12,10 @@ inline void Connection::run() {
         try {
             runOnce(lock);
         } catch (const MalformedPacket& error) {
-            fail(failure<ProtocolError>(
+            const auto why = failure<ProtocolError>(
                 broker() + " sent a packet that makes no sense (" + error.what() +
-                "); if it speaks another dialect, `tbus-conform --detect-dialect` finds which"));
+                "); if it speaks another dialect, `tbus-conform --detect-dialect` finds which");
+            fail(why, wasOnline_ || plan_.isReferred());
         } catch (const ClosedByBroker& error) {
             failOn(error, hasBacklog() ? Ending::Broken : Ending::Clean);
         } catch (const std::exception& error) {
@@ -31,7 +33,10 @@ inline void Connection::runOnce(Lock& lock) {
     measure(now);
     if (now >= deadline_) return passDeadline(lock);
     if (now >= silenceDeadline()) return giveUp();
-    wakeAt_ = std::min({deadline_, onTime(now), progress_.nextSample(), now + kLongestSleep});
+    const Phase phase = phase_;
+    const Time timer = onTime(now);
+    if (phase_ != phase) return;
+    wakeAt_ = std::min({deadline_, timer, progress_.nextSample(), now + kLongestSleep});
     if (isOnline()) {
         if (now >= holdEnd_) {
             holdEnd_ = kNever;
@@ -91,17 +96,18 @@ inline void Connection::passDeadline(Lock& lock) {
 }
 
 inline void Connection::giveUp() {
-    if (isOnline()) return fail(failure<Disconnected>(broker() + " has stopped answering pings"));
+    if (isOnline()) {
+        plan_.noteSilent();
+        return fail(failure<Disconnected>(broker() + " has stopped answering pings"));
+    }
     fail(failure<TimedOut>(broker() + (isClosing() ? " has stopped taking messages"
                                                    : " did not answer in time")));  // CLI-1
 }
 
 inline void Connection::dial(Lock& lock) {
     if (addressesLeft_.empty()) {
-        referred_ = !endpointsLeft_.empty();
-        endpoint_ = referred_ ? endpointsLeft_.front() : primary_;
-        if (referred_) endpointsLeft_.pop_front();
-        const Endpoint endpoint = endpoint_;
+        plan_.advance();
+        const Endpoint endpoint = plan_.endpoint();
         std::vector<Address> addresses;
         lock.unlock();
         try {
@@ -130,23 +136,21 @@ inline void Connection::sendConnect() {
         const auto why = failure<Disconnected>(
             "the token would go to " + broker() + " unencrypted: set Options::tls, or "
             "Options::allowPlainToken if the network is trusted");
-        return referred_ ? fail(why) : failWithoutRetry(why);
+        return plan_.isReferred() ? fail(why) : failWithoutRetry(why);
     }
-    if (tls_) stream_.startTls(*tls_, endpoint_.bareHost());
-    outbox_.add(credentials_.encode(connectPacket_));
+    if (tls_) stream_.startTls(*tls_, plan_.endpoint().bareHost());
+    sendGreeting();
     enter(Phase::Handshake);
 }
 
 // Whether any bytes came.
 inline bool Connection::read() {
     const std::uint64_t before = stream_.bytesRead();
-    const std::size_t count = stream_.readSome(inbox_.room(), Inbox::kReadSize);
+    unsigned char* const room = inbox_.room();
+    const std::size_t count = stream_.readSome(room, Inbox::kReadSize);
     const bool anyCame = stream_.bytesRead() > before;
-    inbox_.filled(count);
     pongBytes_ = 0;
-    const auto decode = [this](auto data, auto size) { return errorReplies_.decode(data, size); };
-    // fail() empties the inbox, which ends the loop.
-    while (std::optional<wire::Packet> packet = inbox_.next(decode)) receive(*packet);
+    receiveBytes(room, count);
     stream_.checkNotEnded();
     if (!anyCame) return false;
     if (pongBytes_ > 0 && pongBytes_ >= count && !hasBacklog()) {
@@ -155,6 +159,14 @@ inline bool Connection::read() {
         progress_.moved(Clock::now());
     }
     return true;
+}
+
+// They are in the room of the inbox.
+inline void Connection::receiveBytes(const unsigned char*, std::size_t count) {
+    inbox_.filled(count);
+    const auto decode = [this](auto data, auto size) { return errorReplies_.decode(data, size); };
+    // fail() empties the inbox, which ends the loop.
+    while (std::optional<wire::Packet> packet = inbox_.next(decode)) receive(*packet);
 }
 
 inline void Connection::receive(wire::Packet& packet) {
@@ -183,44 +195,74 @@ inline void Connection::receiveDisconnect(const wire::Disconnect& last) {
     if (last.reason == Codes::Normal && !hasBacklog()) ending = Ending::Clean;
     if (last.reason == Codes::UnspecifiedError) ending = Ending::Refusal;
     if (last.reason == Codes::NotAuthorized) ending = Ending::Refusal;
-    const auto why = explain<Codes>(last.reason, credentials_.redact(last.reasonString));
-    fail(failure<Disconnected>(broker() + " ended the connection: " + why, last.reason),
-         !credentials_.isFinalDisconnect(last.reason), ending);
+    fail(failureFor(last), !credentials_.isFinalDisconnect(last.reason), ending);
+}
+
+inline Failure Connection::failureFor(const wire::Disconnect& last) const {
+    const auto words = credentials_.redact(last.reasonString);
+    const auto why = explain<wire::extended::DisconnectReason>(last.reason, words);
+    return failure<Disconnected>(broker() + " ended the connection: " + why, last.reason);
+}
+
+// The limit that a broker states as it accepts a client, if it does.
+inline std::optional<std::size_t> statedMaxPacket(const wire::Connack& connack) {
+    const std::string text = connack.reasonString.value_or("");
+    if (!startsWith(text, kMaxPacketReason)) return std::nullopt;
+    std::size_t limit = 0;
+    const char* end = text.data() + text.size();
+    const char* digits = text.data() + kMaxPacketReason.size();
+    const bool isWhole = std::from_chars(digits, end, limit).ptr == end;
+    return isWhole && limit > 0 ? std::optional(limit) : std::nullopt;
 }
 
 inline void Connection::accept(const wire::Connack& connack) {
     if (connack.reason == wire::ConnackReason::Success) {
-        endpointsLeft_.clear();
-        connectPacket_.cleanStart = false;  // so a reconnect gets missed responses (REQ-6)
-        const Time now = Clock::now();
-        nextPing_ = connectPacket_.keepAlive ? now + pingInterval() : kNever;
-        enter(Phase::Online);
-        const bool again = std::exchange(wasOnline_, true);
-        onOnline(again);
-        if (!again) return outbox_.release(now);  // an earlier failed address closed the outbox
-        outbox_.resume(now);
-        holdEnd_ = now + holdTime(now - outageStart_);
-        return;
+        limitPackets(statedMaxPacket(connack));
+        return goOnline();
     }
     // Only the first broker's references count, because full brokers name each other.
     const bool full = connack.reason == wire::ConnackReason::ClientLimitReached;
-    if (full && options_.followServerReference && !referred_) {
-        const std::string list = connack.serverReference.value_or("");
-        for (std::size_t start = 0, end = 0; start < list.size();
-             start = end + kServerReferenceSeparator.size()) {
-            end = std::min(list.find(kServerReferenceSeparator, start), list.size());
-            const std::string entry = list.substr(start, end - start);
-            const std::size_t colon = entry.rfind(':');
-            if (colon == entry.npos) continue;
-            endpointsLeft_.push_back({entry.substr(0, colon), entry.substr(colon + 1)});
-        }
+    if (full && options_.followServerReference && !plan_.isReferred()) {
+        refer(connack.serverReference.value_or(""));
     }
     const auto words = credentials_.redact(connack.reasonString);
     const auto why = explain<wire::extended::ConnackReason>(connack.reason, words) +
                      credentials_.hint(connack.reason);
     const auto refusal =
         failure<Refused>(broker() + " refused the connection: " + why, connack.reason);
-    Credentials::isFinalRefusal(connack.reason) ? failWithoutRetry(refusal) : fail(refusal);
+    if (Credentials::isFinalRefusal(connack.reason)) return failWithoutRetry(refusal);
+    const bool isMisunderstood = connack.reason == wire::ConnackReason::MalformedPacket;
+    fail(refusal, !isMisunderstood || wasOnline_ || plan_.isReferred());
+}
+
+inline void Connection::refer(const std::string& references) {
+    std::vector<Endpoint> others;
+    for (const std::string_view entry : split(references, kServerReferenceSeparator)) {
+        const std::size_t colon = entry.rfind(':');
+        if (colon == entry.npos) continue;
+        const std::string host(entry.substr(0, colon)), port(entry.substr(colon + 1));
+        others.push_back({host, port});
+    }
+    plan_.refer(others);
+}
+
+inline void Connection::limitPackets(std::optional<std::size_t> stated) {
+    const std::size_t own = options_.maxPacket.value_or(stated.value_or(kDefaultMaxPacket));
+    maxPacket_ = std::min(own, stated.value_or(own));
+    onOversize(outbox_.limitTo(maxPacket_));
+}
+
+inline void Connection::goOnline() {
+    plan_.noteConnected();
+    connectPacket_.cleanStart = false;  // so a reconnect gets missed responses (REQ-6)
+    const Time now = Clock::now();
+    nextPing_ = connectPacket_.keepAlive ? now + pingInterval() : kNever;
+    enter(Phase::Online);
+    const bool again = std::exchange(wasOnline_, true);
+    onOnline(again);
+    if (!again) return outbox_.release(now);  // an earlier failed address closed the outbox
+    outbox_.resume(now);
+    holdEnd_ = now + holdTime(now - outageStart_);
 }
 
 inline void Connection::write(Time now) {
@@ -251,9 +293,9 @@ inline void Connection::writeOrReadWhyNot() {
 // CLI-2: sends a ping if one is due. Returns when the next one is.
 inline Time Connection::ping(Time now) {
     if (now >= nextPing_) {
-        outbox_.addFirst(wire::encode(wire::Pingreq()));
         unansweredPing_ = std::min(unansweredPing_, now);
         nextPing_ = now + pingInterval();
+        sendPing();
     }
     return nextPing_;
 }
@@ -269,13 +311,12 @@ inline void Connection::failTls() {
         failure<TlsError>("no TLS connection to " + broker() + ": " + stream_.whyUnanswered());
     // A broker that only closed the connection may be restarting, so try again. So too after a
     // redirect, since the first broker may still accept us.
-    const bool retry = !stream_.hasTlsFault() || referred_;
+    const bool retry = !stream_.hasTlsFault() || plan_.isReferred();
     if (wasOnline_ && !abandoned_) onRetryRefused(why);
     fail(why, retry);
 }
 
 inline void Connection::failWithoutRetry(const Failure& why) {
-    endpointsLeft_.clear();
     if (wasOnline_ && !abandoned_) onRetryRefused(why);
     fail(why, false);
 }
@@ -297,26 +338,37 @@ inline void Connection::fail(Failure why, bool retry, Ending ending) {
     progress_.forgetSocket();
     unansweredPing_ = holdEnd_ = kNever;
     wasSocketFull_ = false;
-    errorReplies_.forgetConnection();
-    whyOffline_ = asked ? failure<Disconnected>("the client has disconnected") : why;
+    onSocketClosed();
+    whyOffline_ = lost ? why : plan_.noteFailure(why);
+    if (asked) whyOffline_ = failure<Disconnected>("the client has disconnected");
+    if (whyEnding_) whyOffline_ = whyEnding_;
     if (lost) onLost(why);
+    if (!retry) plan_.ruleOut();
 
-    if (!asked && (!addressesLeft_.empty() || !endpointsLeft_.empty())) {
-        enter(Phase::BackingOff, now);
-    } else if (!asked && retry && wasOnline_ && options_.reconnect) {
-        // The clock's low digits serve as jitter, to spread out clients that lost the same broker.
-        const auto digits = now.time_since_epoch() / std::chrono::microseconds(1) % 1000;
-        enter(Phase::BackingOff,
-              now + redialPause(now - outageStart_, static_cast<double>(digits) / 1000));
+    if (const Time next = asked ? kNever : nextAttempt(now); next != kNever) {
+        const bool isFirstRetry = !wasOnline_ && plan_.isFirstRound() && next > now;
+        if (isFirstRetry) onFirstRetry(whyOffline_);
+        enter(Phase::BackingOff, next);
     } else {
         addressesLeft_.clear();
-        endpointsLeft_.clear();
         outbox_.abandon(loss.messages);
         enter(Phase::Offline);
         onOffline(whyOffline_);
     }
     if (options_.reconnect) loss.count = loss.messages.size();
     if (loss.count > 0) onUnconfirmed(std::move(loss));
+}
+
+// When to dial again, if ever.
+inline Time Connection::nextAttempt(Time now) const {
+    if (!addressesLeft_.empty() || (!plan_.isRoundOver() && plan_.isFirstRound())) return now;
+    const Time last = wasOnline_ ? kNever : after(outageStart_, options_.connectRetry);
+    if (plan_.isExhausted() || now >= last || (wasOnline_ && !options_.reconnect)) return kNever;
+    if (!plan_.isRoundOver()) return now;
+    // The clock's low digits serve as jitter, to spread out clients that lost the same broker.
+    const auto digits = now.time_since_epoch() / std::chrono::microseconds(1) % 1000;
+    const double chance = static_cast<double>(digits) / 1000;
+    return std::min(last, now + redialPause(now - outageStart_, chance));
 }
 
 inline void Connection::enter(Phase phase, Time deadline) {

@@ -10,10 +10,11 @@ namespace tbus::detail {
 // The requester's response destination, and the packet id.
 using RequestKey = std::pair<std::string, std::uint16_t>;
 
-// How a handler ended. Both are empty if it neither answered nor has an error to report.
+// How a handler ended.
 struct Reply {
     std::optional<Bytes> response;  // the packet
-    std::optional<ErrorReply> error;
+    std::optional<ErrorReply> error;     // for the requester
+    std::optional<ErrorReply> thrown{};  // in the exception's own words, which are never sent
 };
 
 // Guarded by the session's mutex, except for `key` and `canceled`.
@@ -81,6 +82,7 @@ struct Delivery {
     ReceivedMessage message;
     std::shared_ptr<Subscription> subscription;
     std::shared_ptr<Exchange> exchange;  // if the handler may answer
+    std::int64_t row = 0;                // in the store of a session
     bool started = false;                // used only by the subscription's task queue
 };
 

@@ -18,6 +18,11 @@ namespace tbus::detail {
 
 enum class Publication { Message, Request, Response };
 
+inline UnconfirmedMessage described(wire::Publish packet) {
+    return {std::move(*packet.topic), std::move(packet.payload), packet.priority,
+            packet.timeout.value_or(0)};
+}
+
 // Keeps packets in order. Only PUBLISH goes into a BULK, because a broker may refuse the rest.
 class Outbox {
 public:
@@ -55,7 +60,7 @@ public:
         messages_ += kind == Publication::Message;
         const Time due = opensWindow(now) ? now + kBulkWindowTime : Time();
         Batch* last = queue_.empty() ? nullptr : &queue_.back();
-        if (!last || last->publishes == 0 || last->data.size() + packet.size() > kBatchBytes) {
+        if (!last || last->publishes == 0 || last->data.size() + packet.size() > batchBytes_) {
             return append({std::move(packet), 1, messages_, due});
         }
         last->data.insert(last->data.end(), packet.begin(), packet.end());
@@ -116,6 +121,21 @@ public:
         return ids;
     }
 
+    // Keeps each BULK within a broker's limit. Removes the held packets that are over it, and
+    // returns them.
+    std::vector<wire::Publish> limitTo(std::size_t maxPacket) {
+        batchBytes_ = std::min(kBatchBytes, maxPacket - std::min(maxPacket, wire::kLongestHeader));
+        std::vector<wire::Publish> oversize;
+        for (Held& each : takeHeld(gate_)) {
+            if (each.packet.size() <= maxPacket) {
+                hold(std::move(each));
+            } else {
+                oversize.push_back(std::get<wire::Publish>(wire::decode(each.packet)));
+            }
+        }
+        return oversize;
+    }
+
     // After interrupt(), when no connection will follow: adds the held messages to `lost`.
     void abandon(std::vector<UnconfirmedMessage>& lost) {
         for (const Held& each : takeHeld(Gate::Open)) {
@@ -147,11 +167,6 @@ private:
         Publication kind;
         std::uint16_t id;
     };
-
-    static UnconfirmedMessage described(wire::Publish packet) {
-        return {std::move(*packet.topic), std::move(packet.payload), packet.priority,
-                packet.timeout.value_or(0)};
-    }
 
     bool mustHold(Publication kind) const {
         if (gate_ != Gate::HoldingMessages) return gate_ == Gate::Closed;
@@ -230,6 +245,7 @@ private:
 
     const Bulking bulking_;
     const bool keepsWritten_;
+    std::size_t batchBytes_ = kBatchBytes;
     std::deque<Time> recent_;
 
     Gate gate_ = Gate::Open;

@@ -12,8 +12,8 @@
 #include <string>
 
 #include "../bytes.hpp"
-#include "../errors.hpp"
 #include "clock.hpp"
+#include "failure.hpp"
 
 namespace tbus::detail {
 
@@ -27,14 +27,6 @@ std::uint16_t nextFreeId(std::uint16_t& last, const Map& used) {
         ++last;
     } while (last == 0 || used.count(last));
     return last;
-}
-
-// A function that throws an error. Each caller gets a new exception, so threads never share one.
-using Failure = std::function<void()>;
-
-template <class Exception>
-Failure failure(const std::string& what, std::optional<unsigned> reason = std::nullopt) {
-    return [what, reason] { throw Exception(what, reason); };
 }
 
 struct Outcome {
@@ -80,6 +72,8 @@ public:
         const auto entry = byId_.find(id);
         return entry == byId_.end() ? nullptr : entry->second;
     }
+
+    void continueAfter(std::uint16_t id) { lastId_ = id; }
 
     // Requires !full().
     std::uint16_t freeId() {

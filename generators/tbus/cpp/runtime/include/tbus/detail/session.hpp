@@ -11,10 +11,10 @@ namespace tbus::detail {
 // Tasks share ownership of it with the TBusClient, so that a handler can destroy its client.
 // Destroying a handler runs the application's code, so the last reference to one is never dropped
 // while the mutex is held.
-class Session final : Connection, public std::enable_shared_from_this<Session> {
+class Session : protected Connection, public std::enable_shared_from_this<Session> {
 public:
-    Session(std::string clientId, Endpoint primary, Options options)
-        : Connection(std::move(primary), std::move(options)),
+    Session(std::string clientId, const std::vector<Endpoint>& endpoints, Options options)
+        : Connection(endpoints, std::move(options)),
           clientId_(std::move(clientId)),
           requests_([this](std::shared_ptr<Request> ended) { onRequestEnded(std::move(ended)); }) {}
 
@@ -24,14 +24,21 @@ public:
 
     bool isConnected() const {
         const Lock lock(mutex_);
-        return isOnline();
+        return isOnline() && !isEnding();
     }
+
+    std::string address() const {
+        const Lock lock(mutex_);
+        return broker();
+    }
+
+    std::size_t maxPacket() const { return maxPacket_; }
 
     // In session_life.hpp.
     void connect(bool cleanStart, std::uint16_t keepAlive);
     void flush(Time deadline);
     void drain(Time deadline);
-    void disconnect(std::uint16_t reason, const std::string& text);
+    void disconnect(std::uint16_t reason, const std::string& text, KeepSession keep);
     void destroy();
 
     // In session_subscribing.hpp.
@@ -50,7 +57,14 @@ public:
     Bytes awaitResponse(std::uint16_t id);
     void cancel(std::uint16_t id);
 
-private:
+    // Only a ResilientSession has these. No ids mean all.
+    using Ids = std::optional<std::vector<std::int64_t>>;
+    virtual std::uint64_t published() { hasNoStore(); }
+    virtual std::vector<FailedMessage> failedMessages() { hasNoStore(); }
+    virtual std::size_t replayFailed(const Ids&) { hasNoStore(); }
+    virtual std::size_t discardFailed(const Ids&) { hasNoStore(); }
+
+protected:
     // How long disconnecting lets running handlers finish, so that their responses are sent.
     static constexpr std::chrono::milliseconds kGraceTime{1000};
     // CLI-8: the time between the flushes that a client with Options::reconnect sends by itself.
@@ -75,15 +89,25 @@ private:
         bool endedSession = false;     // so a publish that fails reports it
     };
 
+    [[noreturn]] static void hasNoStore() { invalid("this call", "needs a retcp:// address"); }
+
+    // Where a ResilientSession brings its store into step.
+    virtual void onConnecting() {}
+    virtual void onFilterChanged(const std::string&) {}
+    virtual void onHandlerSet(const std::shared_ptr<Subscription>&) {}
+    virtual void onUnsubscribing(const std::string&) {}
+    virtual void checkLimits(const std::string& /*topic*/, std::size_t size) { checkSize(size); }
+
     // In session_life.hpp.
     std::shared_ptr<PendingAck> sendFlush();
     void flush(Lock& lock, Time deadline);
     void finishWork(Lock& lock, Time deadline);
     void finishSharedMessages(Lock& lock, SubscriptionList& ended);
-    Failure stop(Bytes lastPacket);
+    virtual Failure stop(Bytes lastPacket, KeepSession keep);
     void endSubscriptions(SubscriptionList& ended);
     Time flushIfDue(Time now);
     void onUnconfirmed(Loss loss) override;
+    void onOversize(std::vector<wire::Publish> unsent) override;
 
     // In session_subscribing.hpp.
     template <class Packet>
@@ -114,21 +138,26 @@ private:
     void onOnline(bool again) override;
     void onPacket(wire::Packet& packet) override;
     void onLost(const Failure& why) override;
+    void announceLoss(const Failure& why);
+    void onFirstRetry(const Failure& why) override;
     void onRetryRefused(const Failure& why) override;
     void onOffline(const Failure& why) override;
     Time onTime(Time now) override;
     bool isCongested() const override;
     void onRequestState(const wire::Reqack& packet);
     void onPublish(wire::Publish& packet);
+    virtual void deliver(wire::Publish& packet, const SubscriptionList& matches, bool isReassigned);
+    void postAll(wire::Publish& packet, const SubscriptionList& matches, bool isReassigned,
+                 std::int64_t firstRow);
     void onAddedPacket(wire::Packet& packet);
     std::shared_ptr<Exchange> exchangeFor(RequestKey key, bool isReassigned);
 
     // In session_handlers.hpp.
-    void post(std::shared_ptr<Delivery> delivery);
+    virtual void post(std::shared_ptr<Delivery> delivery);
     void offerToOwnCaller(const Exchange& exchange);
-    void handle(Delivery& delivery);
+    virtual void handle(Delivery& delivery);
     Reply runHandler(Delivery& delivery);
-    void conclude(const Delivery& delivery, Reply reply);
+    void conclude(Lock& lock, const Delivery& delivery, Reply reply);
     void notify(std::function<void()> callback);
     void report(std::exception_ptr error);
     void log(const std::string& text) const;
@@ -145,6 +174,7 @@ private:
     std::atomic<unsigned> owner_{0};
 
     bool destroyed_ = false;
+    bool isLossAnnounced_ = false;    // and the reconnection is not yet
     bool anyExtendedFilter_ = false;  // at any time so far
     bool anyWatching_ = false;        // at any time so far
     bool wantsLabels_ = false;        // on this connection

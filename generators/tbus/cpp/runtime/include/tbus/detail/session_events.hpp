@@ -20,7 +20,11 @@ inline void Session::onLost(const Failure& why) {
         const auto request = requests_.find(id);
         if (!request || request->outcome) outbox_.withdraw(id);
     }
-    if (destroyed_) return;
+    announceLoss(why);
+}
+
+inline void Session::announceLoss(const Failure& why) {
+    if (destroyed_ || std::exchange(isLossAnnounced_, true)) return;
     notify([this, why] {
         try {
             why();
@@ -29,6 +33,8 @@ inline void Session::onLost(const Failure& why) {
         }
     });
 }
+
+inline void Session::onFirstRetry(const Failure& why) { print(textOf(why) + "; trying again"); }
 
 inline void Session::onRetryRefused(const Failure& why) {
     if (!destroyed_) notify(why);
@@ -101,8 +107,22 @@ inline void Session::onPublish(wire::Publish& packet) {
         return requests_.end(*packet.packetId, {std::move(packet.payload), nullptr});
     if (errorReplies_.takeConfirmation(packet)) return;
     const auto label = wantsLabels_ ? takeLabel(*packet.topic) : std::nullopt;
-    const SubscriptionList matches =
+    SubscriptionList matches =
         matching(subscriptions_, *packet.topic, label, anyExtendedFilter_, anyWatching_);
+    if (packet.request && !packet.responseDestination) {  // SUB-11
+        const auto answers = [](const auto& match) { return match->role == Role::Answering; };
+        matches.erase(std::remove_if(matches.begin(), matches.end(), answers), matches.end());
+    }
+    deliver(packet, matches, label && !label->isForPlainFilters);
+}
+
+inline void Session::deliver(wire::Publish& packet, const SubscriptionList& matches,
+                             bool isReassigned) {
+    postAll(packet, matches, isReassigned, 0);
+}
+
+inline void Session::postAll(wire::Publish& packet, const SubscriptionList& matches,
+                             bool isReassigned, std::int64_t firstRow) {
     ReceivedMessage received(std::move(packet.payload), std::move(*packet.topic));
     received.priority_ = packet.priority;
     received.request_ = packet.request;
@@ -112,17 +132,16 @@ inline void Session::onPublish(wire::Publish& packet) {
     // mutex.
     std::shared_ptr<Exchange> exchange;
     for (const auto& match : matches) {
-        const bool answers = packet.request && match->role == Role::Answering;
-        if (answers && !packet.responseDestination) continue;  // SUB-11
         auto delivery = std::make_shared<Delivery>(
             Delivery{&match == &matches.back() ? std::move(received) : received, match, nullptr});
+        delivery->row = firstRow++;
         if (match->role == Role::Watching) {  // SUB-10
             delivery->message.topic_.erase(0, kWatchPrefix.size());
             delivery->message.request_ = packet.packetId.has_value();
-        } else if (answers) {
+        } else if (match->role == Role::Answering && packet.request && packet.responseDestination) {
             if (!exchange) {
                 exchange = exchangeFor({*packet.responseDestination, *packet.packetId},
-                                       label && !label->isForPlainFilters);
+                                       isReassigned);
             }
             exchange->expect(delivery, match->rank);
             delivery->exchange = exchange;

@@ -50,18 +50,31 @@ inline void Session::handle(Delivery& delivery) {
     if (isSharedMessage && queue.abandoned) {
         print("a handler destroyed its client, which lost a message on '" + received.topic_ + "'");
     } else if (isSharedMessage || (!queue.closed && !received.isCanceled())) {
-        TaskQueue* outerQueue = std::exchange(currentQueue_, &queue);
         reply = runHandler(delivery);
-        currentQueue_ = outerQueue;
     }
-    if (delivery.exchange) conclude(delivery, std::move(reply));
+    if (!delivery.exchange) return;
+    Lock lock(mutex_);
+    conclude(lock, delivery, std::move(reply));
+}
+
+inline std::string textOf(const std::exception_ptr& error) {
+    try {
+        std::rethrow_exception(error);
+    } catch (const std::exception& known) {
+        return known.what();
+    } catch (...) {
+        return "a handler threw something that is no std::exception";
+    }
 }
 
 inline Reply Session::runHandler(Delivery& delivery) {
     const unsigned generation = Forks::generation();
     ReceivedMessage& received = delivery.message;
+    received.hasResponse_ = false;  // a session may run it again
+    TaskQueue* const outerQueue = std::exchange(currentQueue_, delivery.subscription->queue.get());
     try {
         delivery.subscription->handler(&received);
+        currentQueue_ = outerQueue;
         Forks::exitIfInherited(generation);
         if (!delivery.exchange || !received.hasResponse_) return {};
         wire::Publish packet;  // CLI-3
@@ -70,35 +83,38 @@ inline Reply Session::runHandler(Delivery& delivery) {
         packet.responseDestination = delivery.exchange->key.first;
         packet.packetId = delivery.exchange->key.second;
         packet.payload = std::move(received.response_);
-        return {wire::encode(packet), std::nullopt};
+        Bytes response = wire::encode(packet);
+        checkSize(response.size());
+        return {std::move(response), std::nullopt};
     } catch (...) {
+        currentQueue_ = outerQueue;
         Forks::exitIfInherited(generation);
         Lock lock(mutex_);
         const bool canReply = delivery.exchange && errorReplies_.isConfirmed();
         lock.unlock();
-        const auto error = canReply ? std::optional(ErrorReply::current()) : std::nullopt;
+        const ErrorReply error = ErrorReply::current();
+        const ErrorReply thrown{textOf(std::current_exception()), error.deliberate};
         // An exception that the handler threw for the requester is not reported to onError.
-        if (!error || !error->deliberate) report(std::current_exception());
-        return {std::nullopt, error};
+        if (!canReply || !error.deliberate) report(std::current_exception());
+        return {std::nullopt, canReply ? std::optional(error) : std::nullopt, thrown};
     }
 }
 
-inline void Session::conclude(const Delivery& delivery, Reply reply) {
+inline void Session::conclude(Lock& lock, const Delivery& delivery, Reply reply) {
     Exchange& exchange = *delivery.exchange;
-    Lock lock(mutex_);
     reply = exchange.end(delivery, std::move(reply));
     try {
         if (reply.response || reply.error) waitForRoom(lock);
         if (exchange.canceled) reply = {};
         if (reply.response) {
-            sendPublish(std::move(*reply.response), Publication::Response);
+            sendPublish(std::move(*reply.response), Publication::Response, 0);
         } else if (reply.error && errorReplies_.isConfirmed()) {
             send(ErrorReplies::report(exchange.key.first, exchange.key.second, *reply.error));
         }
-    } catch (const Disconnected&) {
-        // The application has disconnected, or has been told that the connection is lost.
     } catch (const TimedOut&) {
         report(std::current_exception());
+    } catch (const Error&) {
+        // The application has disconnected, or has been told that the connection is lost.
     }
     if (!exchange.isOver()) return offerToOwnCaller(exchange);
     const auto entry = exchanges_.find(exchange.key);
@@ -117,13 +133,11 @@ inline void Session::notify(std::function<void()> callback) {
 }
 
 inline void Session::report(std::exception_ptr error) {
-    std::string text;
+    const std::string text = textOf(error);
     try {
         std::rethrow_exception(error);
-    } catch (const std::exception& known) {
-        text = known.what();
+    } catch (const std::exception&) {
     } catch (...) {
-        text = "a handler threw something that is no std::exception";
         error = std::make_exception_ptr(Error(text));
     }
     if (!options_.onError) return print(text);

@@ -23,7 +23,8 @@ inline void Session::connect(bool cleanStart, std::uint16_t keepAlive) {
     ended = subscriptions_;
     for (const auto& [filter, subscription] : ended) remove(filter, subscription);
     if (cleanStart) requests_.cancelAll();  // REQ-7
-    unreportedLoss_.endedSession = false;
+    unreportedLoss_.endedSession = isLossAnnounced_ = false;
+    onConnecting();
     const unsigned before = owner_.exchange(Forks::generation());
     try {
         open(lock, std::move(connectPacket));
@@ -43,14 +44,14 @@ inline void Session::drain(Time deadline) {
     Lock lock(mutex_);
     finishWork(lock, deadline);
     lock.unlock();
-    disconnect(wire::DisconnectReason::Normal, "");
+    disconnect(wire::DisconnectReason::Normal, "", KeepSession::No);
 }
 
-inline void Session::disconnect(std::uint16_t reason, const std::string& text) {
+inline void Session::disconnect(std::uint16_t reason, const std::string& text, KeepSession keep) {
     wire::Disconnect lastPacket;
     lastPacket.reason = reason;
     if (!text.empty()) lastPacket.reasonString = text;
-    const Failure why = stop(wire::encode(lastPacket));
+    const Failure why = stop(wire::encode(lastPacket), keep);
     if (!workers_->isCurrentThread()) {
         workers_->drain();
         const Lock lock(mutex_);
@@ -63,7 +64,7 @@ inline void Session::destroy() {
     Lock lock(mutex_);
     destroyed_ = true;
     lock.unlock();
-    if (const Failure why = stop(wire::encode(wire::Disconnect()))) notify(why);
+    if (const Failure why = stop(wire::encode(wire::Disconnect()), KeepSession::Yes)) notify(why);
     // A handler is destroying its client. The rest of its queue must not run, because the handler
     // would use a client that is gone.
     if (workers_->isCurrentThread() && currentQueue_) currentQueue_->abandoned = true;
@@ -71,7 +72,7 @@ inline void Session::destroy() {
 }
 
 // Returns the reason if published messages were lost.
-inline Failure Session::stop(Bytes lastPacket) {
+inline Failure Session::stop(Bytes lastPacket, KeepSession) {
     SubscriptionList ended;
     Lock lock(mutex_);
     finishSharedMessages(lock, ended);
@@ -118,7 +119,7 @@ inline void Session::flush(Lock& lock, Time deadline) {
 // messages.
 inline void Session::finishWork(Lock& lock, Time deadline) {
     for (const auto& [filter, subscription] : subscriptions_) {
-        if (isOnline() && !subscription->isUnsubscribed) sendUnsubscribe(filter);
+        if (isReachable() && !subscription->isUnsubscribed) sendUnsubscribe(filter);
         subscription->isUnsubscribed = true;
     }
     const auto isQuiet = [&] { return pendingAcks_.empty() && !requests_.anyOpen(); };
@@ -141,7 +142,7 @@ inline void Session::finishSharedMessages(Lock& lock, SubscriptionList& ended) {
     std::vector<std::shared_ptr<PendingAck>> acks;
     for (const auto& [filter, subscription] : subscriptions_) {
         if (!subscription->queue->isShared) continue;
-        if (isOnline()) acks.push_back(sendUnsubscribe(filter));
+        if (isReachable()) acks.push_back(sendUnsubscribe(filter));
         subscription->isUnsubscribed = subscription->queue->closed = true;
         shared[filter] = ended.emplace_back(subscription);
     }
@@ -184,6 +185,25 @@ inline std::string topicsOf(const std::vector<UnconfirmedMessage>& messages) {
         list += (list.empty() ? " on '" : ", '") + each.topic.substr(0, kMostBytes) + "'";
     }
     return list;
+}
+
+// They were queued while the broker was away, and are too large for the one that has answered.
+inline void Session::onOversize(std::vector<wire::Publish> unsent) {
+    if (unsent.empty()) return;
+    const std::string text = broker() + " takes no packet over " + std::to_string(maxPacket()) +
+                             " bytes, so one that was queued for it is not sent";
+    Loss loss{failure<PacketTooLarge>(text), Ending::Broken, 0, {}};
+    for (wire::Publish& each : unsent) {
+        if (each.request) {
+            requests_.end(*each.packetId, {{}, loss.why});
+        } else if (each.response) {
+            notify(loss.why);
+        } else {
+            loss.messages.push_back(described(std::move(each)));
+        }
+    }
+    loss.count = loss.messages.size();
+    if (loss.count > 0) onUnconfirmed(std::move(loss));
 }
 
 inline void Session::onUnconfirmed(Loss loss) {

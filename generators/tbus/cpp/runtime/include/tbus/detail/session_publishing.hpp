@@ -10,7 +10,8 @@ inline void Session::publish(const std::string& topic, Bytes payload, bool prior
     Bytes packet = wire::encode(message(topic, std::move(payload), priority, timeout, properties));
     Lock lock(mutex_);
     waitToPublish(lock);
-    sendPublish(std::move(packet), Publication::Message);
+    checkLimits(topic, packet.size());
+    sendPublish(std::move(packet), Publication::Message, 0);
     if (options_.reconnect && outbox_.unconfirmed() == 1) waker_.wake();  // for flushIfDue()
 }
 
@@ -37,6 +38,7 @@ inline void Session::sendPacket(const wire::Packet& packet) {
     Lock lock(mutex_);
     waitForRoom(lock);
     waitUntilOnline(lock);
+    checkSize(bytes.size());
     send(std::move(bytes));
 }
 
@@ -64,7 +66,7 @@ inline void Session::cancel(std::uint16_t id) {
     packet.requestState = wire::RequestState::Canceled;
     packet.responseDestination = clientId_;
     packet.topic = request->topic;
-    if (isOnline()) send(wire::encode(packet));
+    if (isReachable()) send(wire::encode(packet));
     requests_.end(id, {{}, failure<RequestCanceled>("the request was canceled")});
 }
 
@@ -103,7 +105,9 @@ inline std::shared_ptr<Request> Session::start(Lock& lock, wire::Publish packet,
     packet.packetId = requests_.freeId();
     const std::uint32_t timeout = packet.timeout.value_or(kDefaultRequestTimeout);  // CLI-4
     packet.timeout = store == Store::Yes ? timeout : 0;
-    sendPublish(wire::encode(packet), Publication::Request, *packet.packetId);
+    Bytes bytes = wire::encode(packet);
+    checkLimits(*packet.topic, bytes.size());
+    sendPublish(std::move(bytes), Publication::Request, *packet.packetId);
     if (unhandledBytes_ > options_.maxUnhandledBytes) waker_.wake();
     const Time deadline = Clock::now() + std::chrono::seconds(timeout);
     return requests_.open(*packet.packetId, *packet.topic, deadline);

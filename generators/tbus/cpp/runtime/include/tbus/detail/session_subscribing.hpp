@@ -12,26 +12,39 @@ inline void Session::subscribe(const std::string& filter, Handler handler, Role 
     std::shared_ptr<Subscription> replaced;
     Lock lock(mutex_);
     waitUntilOnline(lock);
+    wire::Subscribe longest;
+    longest.packetId = 1;
+    longest.topicFilter = std::string(added->declaresListening ? kListenPrefix : "") + filter;
+    checkSize(wire::encode(longest).size());
     if (const auto old = subscriptions_.find(filter); old != subscriptions_.end()) {
         replaced = old->second;
     }
     const bool wasHeld = replaced && !replaced->isUnsubscribed;
     const bool wasListening = wasHeld && replaced->declaresListening;
     declareListening(filter, wasListening, added->declaresListening);
-    const auto pending = sendSubscribe(filter, *added);
+    // The broker still has the filters that it granted to a session's earlier run.
+    added->isGranted = wasHeld && !replaced->handler && replaced->isGranted;
+    const auto pending = added->isGranted ? nullptr : sendSubscribe(filter, *added);
     // The handler is in place before the SUBACK, because stored messages may come first (STORE-8).
     added->queue = replaced && !replaced->queue->closed ? replaced->queue : queueFor(filter);
     subscriptions_[filter] = added;
-    const Failure why = awaitAck(lock, *pending);
-    if (!why) return log("subscribed to " + filter);
+    onFilterChanged(filter);
+    onHandlerSet(added);
+    const Failure why = pending ? awaitAck(lock, *pending) : nullptr;
+    if (!why) {
+        added->isGranted = true;
+        onFilterChanged(filter);
+        return log("subscribed to " + filter);
+    }
 
     const auto entry = subscriptions_.find(filter);
     if (entry == subscriptions_.end() || entry->second != added) why();
     // If the broker accepted it late, the subscription would consume messages that no handler gets.
-    if (!wasHeld && !pending->arrived && isOnline()) sendUntracked<wire::Unsubscribe>(filter);
-    if (isOnline()) declareListening(filter, added->declaresListening, wasListening);
+    if (!wasHeld && !pending->arrived && isReachable()) sendUntracked<wire::Unsubscribe>(filter);
+    if (isReachable()) declareListening(filter, added->declaresListening, wasListening);
     if (wasHeld) {
         entry->second = replaced;
+        onFilterChanged(filter);
     } else {
         remove(filter, added);
         lock.unlock();
@@ -43,7 +56,7 @@ inline void Session::subscribe(const std::string& filter, Handler handler, Role 
 inline void Session::unsubscribe(const std::string& filter) {
     std::shared_ptr<Subscription> ended;
     Lock lock(mutex_);
-    const auto pending = isOnline() ? sendUnsubscribe(filter) : nullptr;
+    const auto pending = isReachable() ? sendUnsubscribe(filter) : nullptr;
     if (const auto entry = subscriptions_.find(filter); entry != subscriptions_.end()) {
         ended = entry->second;
         ended->isUnsubscribed = true;
@@ -53,6 +66,7 @@ inline void Session::unsubscribe(const std::string& filter) {
             subscriptions_.erase(entry);
         }
     }
+    onUnsubscribing(filter);
     // While the client is reconnecting, it is enough that the filter will not be restored.
     Failure why = ended && !isOffline() ? nullptr : whyOffline_;
     if (pending) why = awaitAck(lock, *pending);
@@ -107,6 +121,7 @@ inline std::shared_ptr<Session::PendingAck> Session::sendUnsubscribe(const std::
     if (entry == subscriptions_.end() || std::exchange(entry->second->isUnsubscribed, true))
         return pending;
     declareListening(filter, entry->second->declaresListening, false);
+    onFilterChanged(filter);
     return pending;
 }
 
@@ -147,6 +162,7 @@ inline void Session::remove(const std::string& filter,
     const auto entry = subscriptions_.find(filter);
     if (entry == subscriptions_.end() || entry->second != subscription) return;
     subscriptions_.erase(entry);
+    onFilterChanged(filter);
     // Dropping the finished queues whenever the size is a power of two is cheap, and bounds the
     // map.
     if ((finishingQueues_.size() & (finishingQueues_.size() - 1)) == 0) {
@@ -174,7 +190,9 @@ inline void Session::restoreSubscriptions() {
 }
 
 inline void Session::announceIfRestored() {
-    if (unrestored_ == 0 && options_.onReconnected) notify([this] { options_.onReconnected(); });
+    if (unrestored_ > 0) return;
+    isLossAnnounced_ = false;
+    if (options_.onReconnected) notify([this] { options_.onReconnected(); });
 }
 
 template <class Codes, class Ack>

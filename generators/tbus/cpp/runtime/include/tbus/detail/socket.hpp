@@ -21,6 +21,7 @@
 #include <vector>
 
 #include "../errors.hpp"
+#include "endpoints.hpp"
 #include "forks.hpp"
 
 namespace tbus::detail {
@@ -63,21 +64,6 @@ public:
 private:
     int number_ = -1;
     unsigned owner_ = Forks::generation();
-};
-
-struct Endpoint {
-    std::string host;
-    std::string port;
-
-    std::string bareHost() const {
-        const bool bracketed = host.size() > 2 && host.front() == '[' && host.back() == ']';
-        return bracketed ? host.substr(1, host.size() - 2) : host;
-    }
-
-    std::string text() const {
-        const bool bare = host.find(':') != host.npos && host.front() != '[';
-        return (bare ? "[" + host + "]" : host) + ":" + port;
-    }
 };
 
 struct Address {

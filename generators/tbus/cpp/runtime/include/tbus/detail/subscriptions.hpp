@@ -40,20 +40,23 @@ enum class Role {
 };
 
 struct Subscription {
-    Subscription(std::string_view filter, Handler function, Role what)
-        : handler(std::move(function)),
+    Subscription(const std::string& name, Handler function, Role what)
+        : filter(name),
+          handler(std::move(function)),
           role(what),
           rank(specificity(filter)),
           isExtended(isExtendedFilter(filter)),
           declaresListening(what == Role::Listening && !startsWith(filter, kSystemTopicPrefix)) {}
 
-    const Handler handler;
+    const std::string filter;
+    const Handler handler;  // empty while a session's filter from an earlier run has none
     const Role role;
     const std::size_t rank;
     const bool isExtended;
     const bool declaresListening;
     std::shared_ptr<TaskQueue> queue;  // passed on to a handler that replaces this one
-    bool isUnsubscribed = false;     // unsubscribed, and kept for what is still on its way
+    bool isGranted = false;
+    bool isUnsubscribed = false;  // unsubscribed, and kept for what is still on its way
 };
 
 // By filter.

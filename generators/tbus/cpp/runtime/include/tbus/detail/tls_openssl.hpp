@@ -5,12 +5,14 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
+#include <cstdlib>
 #include <memory>
 #include <string>
 #include <system_error>
 
 #include "../bytes.hpp"
 #include "../options.hpp"
+#include "key_log.hpp"
 
 namespace tbus::detail {
 
@@ -46,6 +48,7 @@ public:
             check(SSL_CTX_set_default_verify_paths(get()), "the system's authorities");
         }
         if (const auto& own = options.certfile) identify(*own, options.keyfile.value_or(*own));
+        if (const char* path = std::getenv("SSLKEYLOGFILE"); path && *path) logKeys(path);
     }
 
     SSL_CTX* get() const { return context_.get(); }
@@ -61,10 +64,18 @@ private:
               "the key in " + keyfile);
     }
 
+    void logKeys(const std::string& path) {
+        check(SSL_CTX_set_app_data(get(), &keyLog_.emplace(path)), "SSLKEYLOGFILE");
+        SSL_CTX_set_keylog_callback(get(), [](const SSL* ssl, const char* line) {
+            static_cast<const KeyLog*>(SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl)))->append(line);
+        });
+    }
+
     static void check(long result, const std::string& what) {
         if (result != 1) throw InvalidArgument("cannot use " + what + ": " + takeTlsError());
     }
 
+    std::optional<KeyLog> keyLog_;
     std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)> context_{nullptr, SSL_CTX_free};
 };
 

@@ -29,6 +29,8 @@ public:
         if (!isUsable(token_)) throw Disconnected("tokenSource gave no token");
     }
 
+    const std::string& token() const { return token_; }
+
     Bytes encode(const wire::Connect& connectPacket) const {
         if (token_.empty()) return wire::encode(connectPacket);
         wire::extended::Connect packet;

@@ -15,6 +15,14 @@
 
 namespace tbus::detail {
 
+// As much of its start as is UTF-8, and fits in a reason.
+inline std::string fitted(std::string text) {
+    constexpr std::size_t kMostBytes = 1000;
+    if (text.size() > kMostBytes) text.resize(kMostBytes);
+    while (!isUtf8(text)) text.pop_back();
+    return text;
+}
+
 // What a requester is told about the exception that its request's handler threw.
 struct ErrorReply {
     std::string text;
@@ -45,18 +53,17 @@ private:
 #endif
         return "exception";
     }
-
-    // As much of its start as is UTF-8, within the limit.
-    static std::string fitted(std::string text) {
-        constexpr std::size_t kMostBytes = 1000;
-        if (text.size() > kMostBytes) text.resize(kMostBytes);
-        while (!isUtf8(text)) text.pop_back();
-        return text;
-    }
 };
 
 class ErrorReplies {
 public:
+    // For a session: it decodes error replies even if only an earlier run has opted in.
+    static ErrorReplies tolerant() {
+        ErrorReplies replies;
+        replies.mayBeOn_ = true;
+        return replies;
+    }
+
     bool isConfirmed() const { return confirmed_; }  // by the broker, on this connection
     void forgetConnection() { *this = ErrorReplies(); }
     void optIn(std::uint16_t subscribeId) { awaitedId_ = subscribeId; }
@@ -77,7 +84,7 @@ public:
     // Returns packets without extension fields. Their reason strings are kept here until the next
     // call.
     wire::Packet decode(const unsigned char* data, std::size_t size) {
-        if (!confirmed_ && !awaitedId_) return wire::decode(data, size);
+        if (!confirmed_ && !awaitedId_ && !mayBeOn_) return wire::decode(data, size);
         reasons_.clear();
         const bool isBulk = wire::packetType(data, size) == wire::Bulk::kType;
         return isBulk ? decodeBulk(data, size) : decodeOne(data, size);
@@ -139,6 +146,7 @@ private:
     }
 
     bool confirmed_ = false;
+    bool mayBeOn_ = false;
     std::optional<std::uint16_t> awaitedId_;
     std::map<std::uint16_t, std::string> reasons_;
 };
