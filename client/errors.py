@@ -87,4 +87,4 @@ def explain(wire_format: WireFormat, table: type[IntEnum], code: int, reason: st
 
 
 def dialect_hint(address: Address) -> str:
-    return f"if it speaks another dialect, `tbus-conform {address} --detect-dialect` finds which"
+    return f"if it speaks another dialect, `tbus conform {address} --detect-dialect` finds which"

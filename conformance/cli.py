@@ -345,7 +345,7 @@ def _is_mqtt(protocol: str) -> bool:
     if name not in ("tbus", "mqtt"):
         raise CannotDo(
             f"--protocol must be tbus or mqtt, not {protocol!r}: a suite needs rules and cases, "
-            "which a schema does not give. To test a server from a schema alone, use tbus-fuzz"
+            "which a schema does not give. To test a server from a schema alone, use tbus fuzz"
         )
     return name == "mqtt"
 

@@ -48,7 +48,7 @@ def gen(
     ] = None,
     version: cli.VersionOption = False,
 ) -> int:
-    """Generate code from a schema. A file that tbus-gen did not write is never replaced."""
+    """Generate code from a schema. A file that this command did not write is never replaced."""
     from tbus.spec.schema import SchemaError
 
     if target not in TARGETS:

@@ -162,7 +162,7 @@ def analyze_command(
     """Turn captured traffic into Parquet tables and a report; for TBus, with broken rules.
 
     Reads pcap and pcapng, plain or in gzip, zstd, xz, bzip2 or lz4.
-    `tbus-sample --out captures` writes some to try it on.
+    `tbus sample --out captures` writes some to try it on.
     """
     if not all(map(find_spec, ("pyspark", "pyarrow", "numpy", "matplotlib"))):
         raise CannotDo("this command needs the spark extra: pip install '.[spark]' in the project")

@@ -87,7 +87,7 @@ def _place_of(error: BaseException, path: Path) -> str:
 def _protocol(path: Path, names: dict[str, Any]) -> Protocol:
     given = [name for name in ("PACKET", *_SIDES) if name in names]
     if not given and names.keys() & {"TOPICS", "SERVICES"}:
-        raise SchemaError("it declares topics or services; give it to tbus-gen with --services")
+        raise SchemaError("it declares topics or services; give it to tbus gen with --services")
     if given not in (["PACKET"], [*_SIDES]):
         has = f"has {' and '.join(given)}" if given else "has none of them"
         raise SchemaError(f"it must define PACKET, or both FROM_CLIENT and FROM_SERVER, and {has}")

@@ -32,7 +32,7 @@ ELSEWHERE = {
         "python",
         "",
     ): "spark/test_on_spark.py::test_notebook_and_failure_under_submit",
-    ("analyze.md", "text", "tbus-analyze --protocol"): (
+    ("analyze.md", "text", "tbus analyze --protocol"): (
         "spark/test_on_spark.py::test_executors_need_neither_the_schema_file_nor_construct"
     ),
     ("auth.md", "toml", "version = 2"): (
@@ -73,10 +73,10 @@ ELSEWHERE = {
 
 NOT_RUNNABLE = {
     ("analyze.md", "text", "request to broker"): "a diagram",
-    ("analyze.md", "text", "tbus-analyze /shared"): (
+    ("analyze.md", "text", "tbus analyze /shared"): (
         "needs a cluster and HDFS; spark/test_on_spark.py runs both forms on this host"
     ),
-    ("check-an-mqtt-broker.md", "sh", "tbus-conform"): (
+    ("check-an-mqtt-broker.md", "sh", "tbus conform"): (
         "whole runs, which conformance/suites/mqtt/test_mqtt_runs.py makes"
     ),
     ("bench.md", "text", ""): "output, with figures",
@@ -91,10 +91,10 @@ COMMANDS_LEFT_OUT = {
 }
 
 EXIT_CODES = {
-    "tbus-decode --protocol sensor.py 01000000050468616c6c 020000000a0002000053fc000054c4 "
+    "tbus decode --protocol sensor.py 01000000050468616c6c 020000000a0002000053fc000054c4 "
     "02000000020005": 1,
-    "tbus-fuzz --protocol sensor.py --spawn 'python server.py {port}' --seconds 10": 1,
-    "tbus-decode 3003057400": 1,
+    "tbus fuzz --protocol sensor.py --spawn 'python server.py {port}' --seconds 10": 1,
+    "tbus decode 3003057400": 1,
 }
 
 

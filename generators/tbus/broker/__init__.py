@@ -39,7 +39,7 @@ class _Vendor(NamedTuple):
 def render(protocol: TBus) -> dict[str, str]:
     """A vendor's overlay, `extension.py` and `flags.py` are built in."""
     if len(protocol.vendors) < len(protocol.extensions):
-        raise CannotDo("the standalone broker has no built-in extensions; tbus-broker has them")
+        raise CannotDo("the standalone broker has no built-in extensions; tbus broker has them")
     extension_flags(protocol.extensions)  # refuses a flag that is taken
     taken: set[str] = set()
     vendors = [

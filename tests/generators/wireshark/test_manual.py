@@ -40,7 +40,7 @@ def shell(bench, tmp_path):
 
 
 def test_wireshark_commands_print_what_the_page_says(shell):
-    shell(re.search(r"^tbus-gen wireshark.*", TEXT, re.M)[0])
+    shell(re.search(r"^tbus gen wireshark.*", TEXT, re.M)[0])
     samples = re.findall(r"^\$ (.*)\n([^$`]*)", TEXT, re.M)
     assert samples
     assert [(command, shell(command)) for command, _ in samples] == samples
@@ -55,6 +55,6 @@ def test_filters_are_understood(bench):
 
 
 def test_scapy_samples_print_what_the_page_says(shell):
-    for command in re.findall(r"^tbus-gen scapy (?!--extension).*", TEXT, re.M):
+    for command in re.findall(r"^tbus gen scapy (?!--extension).*", TEXT, re.M):
         shell(command)
     assert re.search(r"\n[1-9]\d* passed", shell(f"python -m doctest -v '{PAGE}'"))

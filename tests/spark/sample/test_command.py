@@ -28,7 +28,7 @@ def test_overwrite_replaces_only_the_sample_and_says_what_to_run_next(tmp_path):
     assert len(list(out.iterdir())) == 5
     assert (out / "lab-2.pcap").stat().st_size > 1_000_000
     last_line = shlex.split(done.stdout.splitlines()[-1])
-    assert last_line == ["Next:", "tbus-analyze", str(out), "--out", f"{out}-result"]
+    assert last_line == ["Next:", "tbus", "analyze", str(out), "--out", f"{out}-result"]
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def sample(
     print(*_describe(out, truth), sep="\n")
     folder = out.resolve()
     result = f"{out}-result" if out.name not in ("", "..") else f"{folder}-result"
-    command = ["tbus-analyze", str(out), "--out", result]
+    command = ["tbus", "analyze", str(out), "--out", result]
     print("\nNext:", shlex.join(command + ["--dialect", str(dialect)] * bool(dialect)))
 
 
