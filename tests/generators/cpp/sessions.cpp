@@ -52,8 +52,13 @@ SCENARIO(subscriber) {
 
 // Prints what connecting throws.
 SCENARIO(connecting) {
+    Options options = usual();
+    if (const auto seconds = variable("VALIDITY")) {
+        options.sessionValidity = static_cast<std::uint32_t>(std::stoi(*seconds));
+        options.connectRetry = 60;
+    }
     try {
-        connected(id, usual()).disconnect();
+        connected(id, options).disconnect();
         say("connected");
     } catch (const StoreError& error) {
         say(std::string("StoreError: ") + error.what());

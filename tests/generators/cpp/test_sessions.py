@@ -213,10 +213,19 @@ def test_a_broker_without_the_session_is_passed_over(launch, own_broker, broker,
     subscriber = launch("subscriber", f"{home.url},{broker.url}")
     expect(subscriber, "subscribed")
     home.kill()
-    assert "passed over" in subscriber.stderr.readline()
+    assert "does not have the session" in subscriber.stderr.readline()
     publish(own_broker(port=home.retcp_port), name, b"back")
     expect(subscriber, "back")
     finish(subscriber)
+
+
+def test_the_session_is_given_up_once_its_validity_has_passed(launch, own_broker, broker):
+    home = own_broker()
+    both = f"{home.url},{broker.url}"
+    finish(launch("subscriber", both))
+    home.kill()
+    assert "no longer has the session" in finish(launch("connecting", both, VALIDITY=1))
+    assert finish(launch("connecting", both)) == "connected\n"
 
 
 def test_a_message_that_kills_its_process_is_set_aside(launch, broker, name):

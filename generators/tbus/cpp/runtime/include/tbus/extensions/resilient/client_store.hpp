@@ -14,6 +14,10 @@
 
 namespace tbus::detail::resilient {
 
+inline double secondsSince1970() {
+    return inSeconds(std::chrono::system_clock::now().time_since_epoch());
+}
+
 // Calls `visit` with each packet in `data`, and with the content of a BULK in its place.
 template <class Decode, class Visit>
 void forEachPacket(const Bytes& data, Decode decode, Visit visit) {
@@ -114,6 +118,19 @@ public:
         if (!std::exchange(isExtended_, true) && isConnected_) markConnected();
     }
 
+    // How long ago a broker first said that it lacks the session, in this run or another.
+    double secondsMissed() {
+        if (file.fact("missed_since").isNull()) {
+            file.setFact("missed_since", secondsSince1970());
+            commit();
+        }
+        return secondsSince1970() - file.fact("missed_since").as<double>();
+    }
+
+    void markFound() {
+        if (!file.fact("missed_since").isNull()) file.setFact("missed_since", {});
+    }
+
     // The session, with whatever it has not sent.
     void forget() {
         frames.reset();
@@ -162,7 +179,7 @@ public:
     // response could be taken for that of a newer request with the same packet id.
     std::int64_t addFailed(const Value& filter, wire::Publish packet, const std::string& why) {
         packet.responseDestination.reset();
-        const double now = inSeconds(std::chrono::system_clock::now().time_since_epoch());
+        const double now = secondsSince1970();
         file.put("failed", {++lastFailed_, now, filter, wire::encode(packet), fitted(why), false});
         file.setFact("last_failed", lastFailed_);
         return lastFailed_;

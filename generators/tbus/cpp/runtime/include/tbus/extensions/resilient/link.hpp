@@ -37,6 +37,7 @@ protected:
 
     // Handshakes and endings, in link_life.hpp.
     void onConnecting() override;
+    std::uint32_t validity() const;
     void sendGreeting() override;
     void onAnswer(const retcp::Conn& answer);
     void applyLimits(const retcp::Conn& answer);
@@ -69,7 +70,6 @@ protected:
         Time tokenWantedSince = kNever;
         std::optional<std::size_t> home;  // the address that last had the session
         std::set<std::size_t> deniers;    // those that have not had it since
-        std::uint32_t validity = 0;
         bool hasPublished = false;
         bool keepsSession = false;
         bool isEndedByBroker = false;

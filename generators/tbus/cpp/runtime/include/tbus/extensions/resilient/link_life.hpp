@@ -16,12 +16,16 @@ inline void LinkedSession::onConnecting() {
     store_->commit();
 }
 
-inline void LinkedSession::sendGreeting() {
+inline std::uint32_t LinkedSession::validity() const {
     constexpr std::chrono::seconds kValidityInMemory{60};  // a killed process keeps its id so long
     const auto usual = isOnDisk() ? kDefaultValidityTime : kValidityInMemory;
+    return options_.sessionValidity.value_or(static_cast<std::uint32_t>(inSeconds(usual)));
+}
+
+inline void LinkedSession::sendGreeting() {
     retcp::Conn conn;
     conn.peerName = store_->name();
-    conn.validity = options_.sessionValidity.value_or(static_cast<std::uint32_t>(inSeconds(usual)));
+    conn.validity = validity();
     conn.window = kDefaultWindow;
     conn.extended = awaitsExtendedAnswer_ = !std::exchange(run_.isPlainNext, false);
     if (conn.extended) conn.token = run_.tokenWantedSince == kNever ? "" : credentials_.token();
@@ -29,6 +33,7 @@ inline void LinkedSession::sendGreeting() {
     if (conn.reconn) {
         conn.ackNumber = store_->frames->ackNumber();
     } else {
+        run_.limits.reset();
         conn.firstSequence = store_->begin();
         store_->frames->send(credentials_.encode(connectPacket_), true);  // it may hold a token
     }
@@ -52,7 +57,7 @@ inline void LinkedSession::onAnswer(const retcp::Conn& answer) {
     run_.tokenWantedSince = kNever;
     run_.home = plan_.index();
     run_.deniers.clear();
-    run_.validity = answer.validity;
+    store_->markFound();
     if (answer.maxPacket) applyLimits(answer);
     // A new session waits for its CONNACK. One that an earlier run was closing is only finished.
     if (store_->isConnected() && (wasOnline_ || !frames.isClosing())) goOnline();
@@ -82,19 +87,20 @@ inline void LinkedSession::onReset(unsigned code, const std::optional<std::strin
         return fail(failure<Refused>(broker() + " refused the session: " + why, code));
     }
     if (store_->frames->isClosing() && store_->frames->backlog() == 0) return onSessionOver();
-    if (!mayBeElsewhere()) return onSessionLost(code, why);
-    fail(failure<Disconnected>(broker() + " does not have the session"));
+    onSessionLost(code, why);
 }
 
-// Whether another of the client's addresses may still have the session that this one denies.
+// The session's own broker may only be restarting, and is waited for while the session is valid.
 inline bool LinkedSession::mayBeElsewhere() {
     const bool isNews = run_.deniers.insert(plan_.index()).second;
-    const bool hasExpired = run_.home && Clock::now() > after(outageStart_, run_.validity);
-    if (run_.home == plan_.index() || run_.deniers.size() == plan_.size() || hasExpired) {
-        return false;
+    if (run_.home == plan_.index() || run_.deniers.size() == plan_.size()) return false;
+    const double valid = validity() > 0 ? validity() : inSeconds(kMaxValidityTime);
+    const double left = valid - store_->secondsMissed();
+    if (isNews && left > 0) {
+        print(broker() + " does not have the session: its own broker has " +
+              std::to_string(std::lround(left)) + " s to come back (Options::sessionValidity)");
     }
-    if (isNews) print(broker() + " does not have the session, so it is passed over");
-    return true;
+    return left > 0;
 }
 
 // RETCP-20: however this ends, the session stays for a connection with a better token.
@@ -205,6 +211,8 @@ inline void LinkedSession::onSessionOver() {
 }
 
 inline void LinkedSession::onSessionLost(unsigned code, const std::string& why) {
+    // Another broker is out of step too, if a session of this name once failed to begin there.
+    if (mayBeElsewhere()) return fail(failure<Disconnected>(broker() + " lacks the session"));
     std::string text = broker() + " no longer has the session: " + why;
     const std::string doubt = "it may not have arrived, for " + text;
     std::size_t count = store_->addUnsent(store_->frames->unacknowledged(), doubt);
