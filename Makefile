@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
+SPEEDUPS := reference_broker/core/_speedups.c
 PACKAGES := common spec codec sessions client reference_broker conformance fuzz extend generators spark router benchmark command
 
 .PHONY: build/bytecode analysis-bench bench soak conform site serve quick test test-all steady verdicts blind mqtt-brokers fuzz fuzz-bench fuzz-parsers lint lint-web stubs system-packages clean
@@ -72,6 +73,8 @@ fuzz-parsers: .venv/dev
 	@$(PIP_INSTALL) atheris
 	$(BIN)/python -m tests.fuzz.coverage_guided.python_parsers codec -max_total_time=$(SECONDS)
 	$(BIN)/python -m tests.fuzz.coverage_guided.python_parsers broker -max_total_time=$(SECONDS)
+	$(BIN)/python -m tests.fuzz.coverage_guided.sanitized \
+		tests.fuzz.coverage_guided.python_parsers scanner -max_total_time=$(SECONDS)
 	for each in $(PROTOCOLS); do \
 		$(BIN)/python -m tests.fuzz.coverage_guided.cpp_codec $$each -max_total_time=$(SECONDS) || exit; \
 	done
@@ -130,19 +133,19 @@ $(BIN)/pip:
 		"TBus needs Python 3.11 or later: name one with make PYTHON=python3.11")'
 	@$(PYTHON) -m venv .venv
 
-.venv/base: pyproject.toml | $(BIN)/pip
+.venv/base: pyproject.toml $(SPEEDUPS) | $(BIN)/pip
 	@echo "Installing into .venv ..." >&2
 	@$(PIP_INSTALL) --editable .
 	@touch $@
 
-.venv/site: pyproject.toml | $(BIN)/pip
+.venv/site: pyproject.toml $(SPEEDUPS) | $(BIN)/pip
 	@echo "Installing into .venv, with MkDocs ..." >&2
 	@$(PIP_INSTALL) --editable '.[site]'
 	@touch $@ .venv/base
 
 # uv saves a minute, but does not read pip's settings, so pip takes over where it fails.
 .venv/dev: export DIST_EXTRA_CONFIG := $(CURDIR)/.ci/setuptools.cfg
-.venv/dev: pyproject.toml | $(BIN)/pip
+.venv/dev: pyproject.toml $(SPEEDUPS) | $(BIN)/pip
 	@echo "Installing into .venv, with the development tools ..." >&2
 	@$(PIP_INSTALL) uv && $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]' \
 		|| $(PIP_INSTALL) --no-compile --editable '.[dev]'

@@ -148,7 +148,7 @@ def _data_files(folder: Path) -> Iterator[Path]:
             continue
         if path.is_dir():
             yield from _data_files(path)
-        elif path.suffix not in (".py", ".pyi"):
+        elif path.suffix not in (".py", ".pyi", ".so", ".pyd"):
             yield path
 
 

@@ -88,7 +88,8 @@ def test_wheel_holds_the_packages_and_its_commands_work_in_an_empty_venv(tmp_pat
         names = set(archive.namelist())
     packaged = {name for name in names if not name.startswith(f"tbus-{VERSION}.dist-info/")}
     assert {name.split("/")[0] for name in packaged} == {"tbus", "pytest_tbus"}
-    assert packaged == installed_names(tracked, project)
+    [compiled] = (name for name in packaged if "/_speedups." in name and not name.endswith(".c"))
+    assert packaged == installed_names(tracked, project) | {compiled}
 
     scripts = install(wheel, tmp_path)
 

@@ -167,7 +167,6 @@ class Clients:
         size = (RECORD_SIZE + len(topic_filter)) * (1 if is_subscribed else -1)
         client.filters_size += size
         self._filters_size += size
-        self._context.routes.clear()
 
     def _listened_filter(self, client: Connection, topic_filter: str) -> str | None:
         """FILTER, if this is `$listen/FILTER` and the client holds FILTER."""

@@ -1,6 +1,7 @@
 """One connection: who is at the other end, and what waits to be read from it or sent to it."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeVar
 
 from .timers import Timer
@@ -29,11 +30,18 @@ class Transport(Protocol):
 
 
 class Route(NamedTuple):
-    """The recipients of a message that can be forwarded without being decoded."""
+    """How packets like one that was decoded can be passed on without that."""
 
     targets: "tuple[Connection, ...]"
     priority: bool
-    topic: str
+    topic: str  # of that packet
+    # For requests and responses. It is given the sender, this route, and a run as data, start and
+    # stop. It serves the run's first packets, and says where they end.
+    carry: "Callable[[Connection, Route, bytes, int, int], int] | None" = None
+
+
+RouteKey = tuple[bytes, bytes]  # a packet's flags and properties, and its topic's region
+Routes = dict[RouteKey, Route]
 
 
 class Connection:
@@ -103,7 +111,7 @@ class Connection:
         self.max_packet = max_packet
         self.partial = bytearray()  # the start of a packet
         self.missing = 0  # bytes to wait for before `partial` is worth another look
-        self.routes: dict[bytes, Route] = {}
+        self.routes: Routes = {}
         self.paused = False
         self.burst = 0  # bytes added to long queues since the last pause
         self.last_early_pingresp = 0.0  # when it last got a PINGRESP ahead of its PINGREQ

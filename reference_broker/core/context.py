@@ -11,6 +11,7 @@ from .delivery import Planner
 from .log import Log
 from .meter import Meter
 from .routes import RouteCache
+from .scanner import Scanner, native_scanner
 from .settings import Settings
 from .store import Store
 from .timers import Timers
@@ -64,15 +65,18 @@ class Context:
         self.started = 0.0
         self.timers = Timers()
         self.store = Store(self.timers, log, settings.max_stored)
-        self.subscribers: FilterIndex[Connection] = FilterIndex()
-        self.meter = Meter(self.codec, self.timers, self.links) if settings.is_metered else None
-        self.observers = Observers(self.codec.encode, self.meter)
+        self.routes = RouteCache(settings)
+        native = native_scanner(self.codec, self.routes.regions) if settings.speedups else None
+        self.has_speedups = native is not None
+        self.scanner = native or Scanner(self.codec, self.routes.regions)
+        self.subscribers: FilterIndex[Connection] = FilterIndex(self.routes.note_filter)
+        self.meter = Meter(self.scanner, self.timers, self.links) if settings.is_metered else None
+        self.observers = Observers(self.codec.encode, self.meter, self.routes)
         # Hook: a subscriber that may not answer on a topic sees its requests, but does not count
         # as their responder.
         self.may_answer: Callable[[Connection, str], bool] | None = None
         self.planner = Planner()
         self.extensions: list[FilterOwner] = []  # in the order of their installation
-        self.routes = RouteCache()
         self.pending: dict[Connection, None] = {}  # without a CONNECT yet, oldest first
         self.clients: dict[str, Connection] = {}
         self.neighbors: dict[str, Connection] = {}

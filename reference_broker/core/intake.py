@@ -1,16 +1,14 @@
-"""From bytes to events: framing, BULK, and the fast path for messages with a known route."""
+"""From bytes to events: framing, BULK, and the fast path for packets with a known route."""
 
-from collections.abc import Iterator
 from typing import get_args
 
 from tbus.codec import wire
 from tbus.codec.runtime import Fault
 
-from .connection import Connection, Route
+from .connection import Connection, Route, RouteKey
 from .context import Context
 from .lifecycle import ConnectRefusal, Lifecycle, Refusal
 
-_Run = tuple[bytes, int, int]  # the head that some packets share, their start and their end
 _SMALL_PARTIAL = 64 * 1024  # not worth counting
 _CONNECT_OVERHEAD = 16
 _NOT_IN_A_BULK = {each.TYPE for each in get_args(wire.Packet) if each.NAME in wire.Bulk.EXCLUDED}
@@ -20,6 +18,7 @@ class Intake:
     def __init__(self, context: Context, lifecycle: Lifecycle) -> None:
         self._codec = context.codec
         self._routes = context.routes
+        self._scanner = context.scanner
         self._log = context.log
         self._lifecycle = lifecycle
         self._meter = context.meter
@@ -38,8 +37,7 @@ class Intake:
             data = bytes(connection.partial)
             connection.partial = bytearray()
         try:
-            runs, end = self._codec.scan(data, 0, connection.max_packet)
-            self._serve(connection, data, runs)
+            end = self._serve(connection, data, 0, connection.max_packet)
             if end < len(data) and connection.state != "closed":
                 self._keep_partial(connection, data[end:])
         except Refusal as refusal:
@@ -52,17 +50,25 @@ class Intake:
 
     def unpack(self, connection: Connection, _bulk: None, frame: bytes) -> None:
         """Serve a BULK, but only after all of it has proved well-formed."""
-        runs, end = self._codec.scan(frame, self._codec.body_start(frame, 0), len(frame))
-        if end < len(frame):
-            raise Refusal("malformed packet: a BULK holds a cut-off packet or a bad length")
-        for head, start, stop in runs:
-            if head not in connection.routes:
-                for inner in self._frames(frame, start, stop):
-                    if self._codec.packet_type(inner, 0) in _NOT_IN_A_BULK:
-                        excluded = " or a ".join(wire.Bulk.EXCLUDED)
-                        raise Refusal(f"malformed packet: a BULK holds a {excluded}")
-                    self._decode(connection, inner)
-        self._serve(connection, frame, runs)
+        body = end = self._codec.body_start(frame, 0)
+        while end < len(frame):
+            before = end
+            for key, start, end in self._scanner.runs(frame, before, len(frame)):
+                route = connection.routes.get(key) if key else None
+                if route is None or route.carry:
+                    self._check_enclosed(connection, frame, start, end)
+            if end == before:
+                raise Refusal("malformed packet: a BULK holds a cut-off packet or a bad length")
+        self._serve(connection, frame, body, len(frame))
+
+    def _check_enclosed(self, connection: Connection, bulk: bytes, start: int, stop: int) -> None:
+        while start < stop:
+            if self._codec.packet_type(bulk, start) in _NOT_IN_A_BULK:
+                excluded = " or a ".join(wire.Bulk.EXCLUDED)
+                raise Refusal(f"malformed packet: a BULK holds a {excluded}")
+            end = self._codec.frame_end(bulk, start)
+            self._decode(connection, bulk[start:end])
+            start = end
 
     def _keep_partial(self, connection: Connection, data: bytes) -> None:
         size = self._codec.frame_end(data, 0)
@@ -88,29 +94,39 @@ class Intake:
                 why = f"unfinished packets are over the limit of {limit} bytes, and this is oldest"
                 self._lifecycle.refuse(next(iter(self._partials)), Refusal(why))
 
-    def _serve(self, connection: Connection, data: bytes, runs: list[_Run]) -> None:
-        for head, start, stop in runs:
-            route = connection.routes.get(head)
-            while route is None and start < stop:
-                if connection.state == "closed":
-                    return
-                end = self._codec.frame_end(data, start)
-                route = self._dispatch(connection, data[start:end])
-                start = end
-                # A log of each message needs each message decoded.
-                if self._log.debugging:
-                    route = None
-                elif route is not None:
-                    self._routes.remember(connection.routes, head, route)
-            if route is not None and start < stop:
-                targets, priority, topic = route
-                frames = data[start:stop]
-                for target in targets:
-                    target.send(frames, priority)
-                if self._meter:
-                    count = self._meter.count(frames)
-                    self._meter.received(connection, topic, len(frames), count)
-                    self._meter.delivered(topic, targets, count)
+    def _serve(self, connection: Connection, data: bytes, stop: int, max_packet: int) -> int:
+        """Serve the whole packets from `stop` on, and say where they end."""
+        before = None
+        while before != stop < len(data) and connection.state != "closed":
+            before = stop
+            for key, start, stop in self._scanner.runs(data, before, max_packet):
+                route = connection.routes.get(key) if key else None
+                if route is None:
+                    route, start = self._find_route(connection, key, data, start, stop)
+                if route is None or start == stop:
+                    continue
+                if route.carry is None:
+                    frames = data[start:stop]
+                    for target in route.targets:
+                        target.send(frames, route.priority)
+                    if self._meter:
+                        self._meter.passed(connection, route, data, start, stop)
+                elif (start := route.carry(connection, route, data, start, stop)) < stop:
+                    self._find_route(connection, None, data, start, stop)
+        return stop
+
+    def _find_route(
+        self, connection: Connection, key: RouteKey | None, data: bytes, start: int, stop: int
+    ) -> tuple[Route | None, int]:
+        """Decode and serve packets until one shows the route for `key`, and say where it ends."""
+        while start < stop and connection.state != "closed":
+            end = self._codec.frame_end(data, start)
+            route, start = self._dispatch(connection, data[start:end]), end
+            # A log of each packet needs each packet decoded.
+            if route and key and not self._log.debugging:
+                self._routes.remember(connection.routes, key, route)
+                return route, start
+        return None, start
 
     def _dispatch(self, connection: Connection, frame: bytes) -> Route | None:
         packet = None
@@ -135,12 +151,6 @@ class Intake:
             if connection.state == "neighbor" and _lacks_message_id(error):
                 return None  # MESH-11
             raise
-
-    def _frames(self, data: bytes, start: int, stop: int) -> Iterator[bytes]:
-        while start < stop:
-            end = self._codec.frame_end(data, start)
-            yield data[start:end]
-            start = end
 
 
 def _event_for(packet: wire.Packet) -> str:

@@ -9,7 +9,7 @@ from .connection import Connection, Route
 from .context import Context
 
 # Takes the connection, the packet or other cause, and the packet's bytes. It returns a route if
-# any packet with the same head may take it, with no other effect.
+# any packet with the same key may take it, with no other effect.
 Action = Callable[[Connection, Any, bytes], Route | None]
 _A = TypeVar("_A")
 

@@ -1,5 +1,7 @@
 """The open requests, and which of them must go when there are too many."""
 
+from collections.abc import Callable
+
 from tbus.codec import wire
 
 from .connection import Connection
@@ -79,18 +81,30 @@ class RequestObserver:
 
 
 class RequestTable:
-    def __init__(self, context: Context) -> None:
+    """`settle` brings in those of `QuickRequests`: of a destination and a PacketId, or all."""
+
+    def __init__(self, context: Context, settle: Callable[[str | None, int | None], None]) -> None:
         self._context = context
+        self._settle = settle
         self._counts = context.counts
-        self.by_destination: dict[str, dict[int, Request]] = {}
+        self.settled: dict[str, dict[int, Request]] = {}
         self.room = context.settings.max_total
         # What each client has yet to answer, oldest first. Kept only while there is a watcher.
         self.held: dict[Connection, dict[Request, None]] = {}
 
+    @property
+    def by_destination(self) -> dict[str, dict[int, Request]]:
+        self._settle(None, None)
+        return self.settled
+
+    def of(self, destination: str) -> dict[int, Request]:
+        self._settle(destination, None)
+        return self.settled.get(destination, {})
+
     def add(self, request: Request) -> None:
-        own = self.by_destination.get(request.destination)
+        own = self.settled.get(request.destination)
         if own is None:
-            own = self.by_destination[request.destination] = {}
+            own = self.settled[request.destination] = {}
         elif older := own.get(request.packet_id):  # it is answered, and waits for its requester
             self.room += older.size
             self._counts.open_requests -= 1
@@ -99,17 +113,23 @@ class RequestTable:
         self._counts.open_requests += 1
 
     def find(self, packet: wire.Publish | wire.Reqack) -> Request | None:
-        own = self.by_destination.get(packet.response_destination or "")
-        return own.get(packet.packet_id) if own and packet.packet_id is not None else None
+        return self.get(packet.response_destination or "", packet.packet_id)
+
+    def get(self, destination: str, packet_id: int | None) -> Request | None:
+        if packet_id is None:
+            return None
+        self._settle(destination, packet_id)
+        own = self.settled.get(destination)
+        return own.get(packet_id) if own else None
 
     def remove(self, request: Request) -> None:
-        own = self.by_destination.get(request.destination)
+        own = self.settled.get(request.destination)
         if own and own.get(request.packet_id) is request:
             del own[request.packet_id]
             self.room += request.size
             self._counts.open_requests -= 1
             if not own:
-                del self.by_destination[request.destination]
+                del self.settled[request.destination]
 
     def charge(self, request: Request, size: int) -> None:
         """Count more bytes, or fewer, for a request whose response is due."""

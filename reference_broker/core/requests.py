@@ -6,11 +6,12 @@ from typing import Any
 
 from tbus.codec import wire
 
-from .connection import Connection
+from .connection import Connection, Route
 from .context import Context
 from .delivery import Plan
 from .lifecycle import bind
 from .messages import topic_to_route
+from .quick_requests import QuickRequests
 from .request_table import Request, RequestObserver, RequestTable
 from .store import Item
 
@@ -28,8 +29,14 @@ class Requests:
         self._prefix = context.broker_id + context.codec.destination_separator
         self._meter = context.meter
         self._settings = context.settings
-        self.table = self._requests = RequestTable(context)
-        self._open, self._find = self._requests.by_destination, self._requests.find
+        self.table = self._requests = RequestTable(
+            context, lambda *which: self.quick.settle(*which)
+        )
+        self.quick: QuickRequests = QuickRequests(
+            context, self.table, self._prefix, self._start_expiry
+        )
+        context.on_closed.append(self.quick.forget)
+        self._find = self._requests.find
         self._stored: dict[Item, Request] = {}
         self._observers: list[RequestObserver] = []
         self._arriving: Request | None = None  # on its way into the store
@@ -48,20 +55,30 @@ class Requests:
 
     # Events: from connections, the store and the clock.
 
-    def open(self, client: Connection, packet: wire.Publish, _: bytes) -> None:
+    def open(self, client: Connection, packet: wire.Publish, _: bytes) -> Route | None:
         topic = topic_to_route(self._context, client, packet)
         if topic is None:
-            return
+            return None
         packet.response_destination = destination = f"{self._prefix}{client.id}"  # REQ-9
-        own = self._open.get(destination, ())
+        own = self._requests.of(destination)
         client.added_bytes += len(destination)
         if len(own) >= self._settings.max_open_requests and packet.packet_id not in own:
             why = f"the limit of {self._settings.max_open_requests} open requests is reached"
-            return self._refuse(client, packet, why)
+            self._refuse(client, packet, why)
+            return None
         if client.added_bytes > self._settings.max_queued:
-            return self._refuse(client, packet, "too many requests at once for so long a client id")
+            self._refuse(client, packet, "too many requests at once for so long a client id")
+            return None
         request = self._begin(client, destination, topic, packet)
-        self._route(request, *self._announce(client, topic, packet))
+        takers, plan = self._announce(client, topic, packet)
+        self._route(request, takers, plan)
+        # It has a route if it went to those who can answer it, and nobody else has seen it.
+        if takers and plan is None and self._may_be_quick():
+            shown = self._context.observers
+            is_shown = shown.watchers.match(topic) or shown.listeners.match(topic)
+            if not is_shown and takers == self._context.subscribers.takers(topic):
+                return Route(takers, packet.priority, topic, self.quick.open)
+        return None
 
     def open_for_neighbor(self, neighbor: Connection, packet: wire.Publish, _: bytes) -> None:
         topic = topic_to_route(self._context, neighbor, packet)
@@ -78,8 +95,9 @@ class Requests:
             request.plan = plan
             self._fire(request, "from_neighbor", subscribers)
 
-    def respond(self, sender: Connection, packet: wire.Publish, frame: bytes) -> None:
+    def respond(self, sender: Connection, packet: wire.Publish, frame: bytes) -> Route | None:
         self._answer(sender, self._find(packet), packet, frame)
+        return Route((), packet.priority, "", self.quick.respond) if self._may_be_quick() else None
 
     def respond_for_neighbor(self, sender: Connection, packet: wire.Publish, frame: bytes) -> None:
         request = self._find(packet)
@@ -90,8 +108,8 @@ class Requests:
 
     def cancel(self, client: Connection, packet: wire.Reqack, _: bytes) -> None:
         if packet.request_state == wire.RequestState.CANCELED:
-            own = self._open.get(f"{self._prefix}{client.id}", {})  # REQ-9
-            self._fire(own.get(packet.packet_id), "cancel")
+            destination = f"{self._prefix}{client.id}"  # REQ-9
+            self._fire(self._requests.get(destination, packet.packet_id), "cancel")
 
     def update(self, neighbor: Connection, packet: wire.Reqack, _: bytes) -> None:
         request = self._find(packet)
@@ -102,7 +120,7 @@ class Requests:
             self._fire(request, "cancel")
 
     def requester_connected(self, client_id: str, *, clean_start: bool) -> None:
-        requests = self._open.get(self._prefix + client_id, {}).values()
+        requests = self._requests.of(self._prefix + client_id).values()
         for request in sorted(requests, key=lambda it: it.item.sequence if it.item else 0):
             self._fire(request, "clean_start" if clean_start else "reconnect")
 
@@ -215,6 +233,13 @@ class Requests:
         self._arriving = None
         self.reconsider(request)
 
+    def _may_be_quick(self) -> bool:
+        return self._context.routes.may_skip_requests and not self._observers
+
+    def _start_expiry(self, request: Request, timeout: int | None, age: float = 0) -> None:
+        left = (timeout or _SECONDS_WITHOUT_TIMEOUT) - age
+        request.expiry = self._context.timers.start(left, self._expire, request)
+
     def _expire(self, request: Request) -> None:
         self._note("request expired", request)
         self._fire(request, "expired")
@@ -229,8 +254,7 @@ class Requests:
         if self._requests.room < request.size:
             self._make_room()
         self._requests.add(request)
-        lifetime = packet.timeout or _SECONDS_WITHOUT_TIMEOUT
-        request.expiry = self._context.timers.start(lifetime, self._expire, request)
+        self._start_expiry(request, packet.timeout)
         if self._log.debugging:
             self._note("request received", request, size=len(packet.payload))
         return request

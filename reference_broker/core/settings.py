@@ -11,6 +11,7 @@ from .limits import Limits
 class Settings(Limits):
     codec: wire.Codec = wire.CODEC
     is_metered: bool = False  # counts traffic by topic
+    speedups: bool = True  # uses the scanner in C, if that was built
     announces_id: bool = False  # neighbours may reach it at another address than its id
 
 

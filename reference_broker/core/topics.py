@@ -6,7 +6,7 @@ node for each level: a deep topic costs no more memory than its text.
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Generic, TypeVar
 
 from tbus.codec.wire import LEVEL_SEPARATOR, SYSTEM_TOPIC_PREFIX, WILDCARD
@@ -27,9 +27,13 @@ def is_valid_filter(topic_filter: str) -> bool:
 
 
 class FilterIndex(Generic[_T]):
-    """Who holds which valid filter. A look-up does not depend on the number of filters."""
+    """Who holds which valid filter. A look-up does not depend on the number of filters.
 
-    def __init__(self) -> None:
+    An index that decides what becomes of a PUBLISH must report to `RouteCache.note_filter`.
+    """
+
+    def __init__(self, on_change: Callable[[str, int], None] = lambda *_: None) -> None:
+        self._on_change = on_change
         self._holders: dict[str, dict[_T, None]] = {}
         self._prefixes_of_length: Counter[int] = Counter()
         self._prefix_lengths: list[int] = []  # sorted keys of _prefixes_of_length
@@ -44,11 +48,14 @@ class FilterIndex(Generic[_T]):
         if topic_filter not in self._holders:
             self._holders[topic_filter] = {}
             self._count_prefix(topic_filter, +1)
-        self._holders[topic_filter][holder] = None
+        if holder not in self._holders[topic_filter]:
+            self._holders[topic_filter][holder] = None
+            self._on_change(topic_filter, +1)
 
     def remove(self, topic_filter: str, holder: _T) -> None:
         holders = self._holders[topic_filter]
         del holders[holder]
+        self._on_change(topic_filter, -1)
         if not holders:
             del self._holders[topic_filter]
             self._count_prefix(topic_filter, -1)

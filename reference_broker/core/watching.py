@@ -7,6 +7,7 @@ from tbus.codec import wire
 
 from .connection import Connection
 from .meter import Meter
+from .routes import RouteCache
 from .topics import FilterIndex
 
 
@@ -22,12 +23,14 @@ def observed_filter(topic_filter: str) -> str | None:
 class Observers:
     """Clients that see traffic, but do not count as its recipients."""
 
-    def __init__(self, encode: Callable[[wire.Packet], bytes], meter: Meter | None) -> None:
+    def __init__(
+        self, encode: Callable[[wire.Packet], bytes], meter: Meter | None, routes: RouteCache
+    ) -> None:
         self._encode = encode
         self._meter = meter
-        self.watchers: FilterIndex[Connection] = FilterIndex()
+        self.watchers: FilterIndex[Connection] = FilterIndex(routes.note_filter)
         # To a message, these are subscribers like any other.
-        self.listeners: FilterIndex[Connection] = FilterIndex()
+        self.listeners: FilterIndex[Connection] = FilterIndex(routes.note_filter)
 
     def show_message(self, topic: str, packet: wire.Publish) -> bool:
         """Whether anyone watches this topic."""

@@ -29,12 +29,18 @@ class Extension:
 
     # An extension with a higher layer is installed later, so its wrappers see a packet first.
     layer: ClassVar[int] = 0
+    # Whether its wrappers tell topics apart only by a leading `$` and by filters that it reports to
+    # `RouteCache.note_filter`, and return no route for a request or a response that they must see.
+    goes_by_filters: ClassVar[bool] = False
 
     def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:
         """`flags` has every flag's value, by name. Raises CannotStart with one sentence."""
         self.broker = broker
         self.context = broker.context
         self.context.extensions.append(self)
+        if not self.goes_by_filters:
+            self.context.routes.tell_topics_apart()
+            self.context.routes.may_skip_requests = False
 
     def capabilities(self) -> dict[str, Any]:
         """What a client may need to know about it, for `$SYS/capabilities`."""

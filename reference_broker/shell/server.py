@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import socket
 import time
 from collections.abc import AsyncIterator, Callable
@@ -48,6 +49,7 @@ def serve(
         settings = replace(
             settings,
             is_metered=http is not None,
+            speedups=not os.environ.get("TBUS_NO_SPEEDUPS"),
             announces_id=broker_id != address_of(listener),
         )
         runner = stack.enter_context(asyncio.Runner(loop_factory=loop_factory()))
@@ -142,7 +144,10 @@ class Server:
     ) -> None:
         address = address_of(listener)
         acceptor = await self.loop.create_server(self._link, sock=listener, backlog=LISTEN_BACKLOG)
-        self._log.info("listening", address=address, id=self._id, tls=self.tls and True)
+        scanner = "C" if self.broker.context.has_speedups else "Python"
+        self._log.info(
+            "listening", address=address, id=self._id, tls=self.tls and True, scanner=scanner
+        )
         if self.tls and self.tls.key_log:
             self._log.warn("writing TLS secrets, as SSLKEYLOGFILE asks", file=self.tls.key_log)
         with contextlib.closing(acceptor):

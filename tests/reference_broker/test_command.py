@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -12,8 +13,10 @@ import pytest
 from tbus.codec import codec_for
 from tbus.codec.wire import Pingreq, Pingresp
 from tbus.conformance.transport.spawn import free_port
+from tbus.generators.tbus import broker as broker_target
 from tbus.reference_broker import cli
 from tbus.spec import load_dialect
+from tbus.spec.protocols.tbus.protocol import tbus
 from tests.reference_broker.processes import COMMAND, PATIENCE, Client
 from tests.reference_broker.rig import MIB, message, request, response
 
@@ -149,3 +152,28 @@ def test_only_the_command_and_optional_features_import_libraries():
         ("status/exchange.py", "h11"),
         ("status/metrics.py", "prometheus_client"),
     }
+
+
+def test_the_log_says_which_scanner_runs_and_a_generated_broker_can_have_either(
+    start, tmp_path, monkeypatch
+):
+    def scanner_of(broker):
+        server, client = broker.client("server", "t"), broker.client("client")
+        for number in range(3):
+            client.send(request(number))
+            server.send(answer := response(server.read()))
+            assert client.read() == answer
+        return broker.await_log("listening").split("scanner=")[1].strip()
+
+    for name, text in broker_target.render(tbus()).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    command = [sys.executable, "-m", "tbus_broker"]
+    assert scanner_of(start(command=command)) == '"Python"'
+    source, built = (f"tbus_broker/core/_speedups.{suffix}" for suffix in ("c", "so"))
+    headers = sysconfig.get_path("include")
+    subprocess.run(["cc", "-shared", "-fPIC", f"-I{headers}", source, "-o", built], check=True)
+    assert scanner_of(start(command=command)) == '"C"'
+    monkeypatch.setenv("TBUS_NO_SPEEDUPS", "1")
+    assert scanner_of(start(command=command)) == '"Python"'

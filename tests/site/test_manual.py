@@ -81,6 +81,7 @@ NOT_RUNNABLE = {
     ),
     ("bench.md", "text", ""): "output, with figures",
     ("fuzz.md", "text", "FINDING"): "output, which differs with the seed",
+    ("run-a-broker.md", "text", "cc "): "reference_broker/test_command.py builds it likewise",
     ("run-a-broker.md", "text", "2026-"): "output, with a time",
 }
 

@@ -64,7 +64,7 @@ class ClientIds:
 
     def _holds(self, client_id: str) -> bool:
         """Whether it has open requests, which a stored response keeps open too."""
-        return self._prefix + client_id in self._requests.table.by_destination
+        return bool(self._requests.table.of(self._prefix + client_id))
 
     def _claim(self, name: str, client_id: str) -> None:
         self._release(client_id)

@@ -18,6 +18,7 @@ from .traffic import Traffic
 
 class Auth(Extension):
     layer = 90
+    goes_by_filters = True
 
     def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:
         super().__init__(broker, flags)

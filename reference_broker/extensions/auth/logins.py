@@ -10,7 +10,7 @@ from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.auth import BAD_TOKEN, NOT_AUTHORIZED
 
 from ...core.broker import Broker
-from ...core.connection import Connection, Route
+from ...core.connection import Connection, Routes
 from ...core.lifecycle import Action, ConnectRefusal, Refusal
 from ...core.timers import Timer
 from .client_ids import ClientIds
@@ -48,7 +48,7 @@ class Logins:
         self._most_departed = _SPARE_DEPARTED
         self._ids = ClientIds(broker)
         # A known route skips the check of rights, so identities may not share them.
-        self._routes: defaultdict[str, dict[bytes, Route]] = defaultdict(dict)
+        self._routes: defaultdict[str, Routes] = defaultdict(dict)
         broker.lifecycle.wrap("admit_client", self._guard_admission)
         broker.lifecycle.wrap("admit_neighbor", self._guard_admission)
         context.on_closed.append(self._forget)
@@ -78,6 +78,7 @@ class Logins:
     def recheck(self, objection_to: Callable[[Connection], str | None]) -> None:
         """End the connections that could not log in now, or to which there is an objection."""
         self._context.routes.clear()
+        self._broker.requests.quick.settle()  # so that each response meets the new rights
         endings = []
         for connection, login in self._logins.items():
             if why := self._lost_right(connection, login.claims) or objection_to(connection):

@@ -27,6 +27,8 @@ class Traffic:
         self._logins = logins
         self._version1 = Version1(broker.context)
         self._told: defaultdict[str, set[str]] = defaultdict(set)  # topics, by identity
+        self._rights_noted: list[str] = []
+        self._note_rights()
         broker.context.may_answer = self._takes_request
         guards = {
             "admit_neighbor": self._guard_meshing,
@@ -44,7 +46,21 @@ class Traffic:
     def recheck(self) -> None:
         """After a reload: end what would not be allowed now (AUTH-2)."""
         self._told.clear()
+        self._note_rights()
         self._logins.recheck(self._lost_filter)
+
+    def _note_rights(self) -> None:
+        """A route must not reach across the edge of a right."""
+        for topic_filter in self._rights_noted:
+            self._context.routes.note_filter(topic_filter, -1)
+        self._rights_noted = [
+            topic_filter
+            for identity in self._policy.rights.identities.values()
+            for right in (identity.publish, identity.answer)
+            for topic_filter, _ in right.items()
+        ]
+        for topic_filter in self._rights_noted:
+            self._context.routes.note_filter(topic_filter, +1)
 
     def _lost_filter(self, client: Connection) -> str | None:
         for topic_filter in client.filters:
@@ -72,7 +88,9 @@ class Traffic:
     def _guard_publishing(self, proceed: Action) -> Action:
         def publish(client: Connection, packet: wire.Publish, frame: bytes) -> Any:
             self._check_topic(client, packet.topic or "")  # AUTH-3
-            return proceed(client, packet, frame)
+            route = proceed(client, packet, frame)
+            # Version 1 infers who may answer, and that can change at any time.
+            return None if packet.request and self._policy.rights.version == 1 else route
 
         return publish
 

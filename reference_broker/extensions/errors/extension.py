@@ -16,6 +16,7 @@ from .reporter import Reporter, has_opted_in
 
 class Errors(Extension):
     layer = 20
+    goes_by_filters = True
 
     def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:
         super().__init__(broker, flags)

@@ -35,6 +35,7 @@ class _OverLimit(Exception):
 
 class Operators(Extension):
     layer = 30
+    goes_by_filters = True
 
     def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:
         super().__init__(broker, flags)

@@ -21,15 +21,18 @@ _LINK_LOST = (
 class Inputs:
     def __init__(self, context: Context, extraction: Extraction) -> None:
         self._extraction = extraction
-        self._index: FilterIndex[Computation] = FilterIndex()
+        self._index: FilterIndex[Computation] = FilterIndex(context.routes.note_filter)
+        self._routes = context.routes
         self._repeats = Repeats(context)
         self._supplied: dict[Connection, WeakSet[Computation]] = {}  # by neighbour
 
     def add(self, computation: Computation) -> None:
+        self._routes.tell_topics_apart()  # a `+` picks among the topics of a source
         for source in computation.expression.sources():
             self._index.add(source, computation)
 
     def remove(self, computation: Computation) -> None:
+        self._routes.tell_topics_apart(-1)
         for source in computation.expression.sources():
             self._index.remove(source, computation)
 

@@ -52,7 +52,6 @@ class Registry:
         if topic_filter not in self.computations:
             self.computations[topic_filter] = start(topic_filter, expression, self._environment)
             self._inputs.add(self.computations[topic_filter])
-            self._environment.context.routes.clear()
         computation = self.computations[topic_filter]
         self._unattended.pop(computation, None)
         kept = computation.subscribers.absent.get(client.id)

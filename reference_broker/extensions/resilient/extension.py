@@ -26,6 +26,7 @@ from .sessions import SessionLimits, Sessions
 
 class Resilient(Extension):
     layer = 0
+    goes_by_filters = True
     store: Store
 
     def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:

@@ -114,7 +114,8 @@ class Items:
             return requests.reopen(request, packet)
         request.state, request.packet = "sent", None
         if response is not None:
-            return requests.respond(self._no_sender, self._decode(response), response)
+            requests.respond(self._no_sender, self._decode(response), response)
+            return
         for recipient in filter(None, map(self._context.clients.get, facts["recipients"])):
             with cast(Endpoint, recipient.transport).muted():  # its window has had it
                 requests.hand_over(request, packet, recipient)

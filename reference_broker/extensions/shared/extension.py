@@ -24,17 +24,19 @@ from .unsent import Unsent
 
 class Shared(Extension):
     layer = 35  # above those that drop or count messages: a job that is passed on is no new one
+    goes_by_filters = True
 
     def __init__(self, broker: Broker, flags: Mapping[str, Any]) -> None:
         super().__init__(broker, flags)
         context = self.context
-        self._subscribers = context.subscribers = subscribers = Subscribers()
+        self._subscribers = context.subscribers = subscribers = Subscribers(
+            context.routes.note_filter
+        )
         self._peers = peers = Peers(context, subscribers)
         self._planner = context.planner = planner = GroupPlanner(broker, subscribers, peers)
         self._redelivery = Redelivery(broker, subscribers, planner, peers)
         self._unsent = Unsent(broker, planner)
 
-        subscribers.on_new_group.append(context.routes.clear)
         planner.job_of, planner.on_unsent = self._redelivery.job_of, self._unsent.take_back
         peers.on_joined = self._joined
         peers.on_taken, peers.on_returned = self._redelivery.failed_elsewhere, self._returned

@@ -115,12 +115,11 @@ class Group:
 class Subscribers(FilterIndex[Connection]):
     """Plain subscribers, and the groups of the whole mesh, each known by its whole filter."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, on_change: Callable[[str, int], None]) -> None:
+        super().__init__(on_change)
         self.groups: dict[str, Group] = {}
         self.on_recounted: list[Callable[[str, Location], None]] = []  # of the members here
-        self.on_new_group: list[Callable[[], None]] = []
-        self._by_filter: FilterIndex[Group] = FilterIndex()
+        self._by_filter: FilterIndex[Group] = FilterIndex(on_change)
         self._away: set[Connection] = set()
 
     def __len__(self) -> int:
@@ -175,8 +174,6 @@ class Subscribers(FilterIndex[Connection]):
         if name not in self.groups:
             self.groups[name] = Group(name, self._away)
             self._by_filter.add(inner_filter(name), self.groups[name])
-            for observer in self.on_new_group:
-                observer()
         return self.groups[name]
 
     def _recount(self, group: Group) -> None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from tbus.codec import wire
 from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX, Note, Verb
 
-from ...core.connection import Connection, Route
+from ...core.connection import Connection, Routes
 from ...core.context import Context
 from ...core.lifecycle import Refusal
 from ...core.limits import RECORD_SIZE
@@ -24,7 +24,7 @@ from .jobs import Assignment
 class Instructions:
     """What a peer has said of its next PUBLISH."""
 
-    routes: dict[bytes, Route]  # the link's, put aside so that this PUBLISH is decoded
+    routes: Routes  # the link's, put aside so that this PUBLISH is decoded
     skipped: set[str] = field(default_factory=set)
     numbers: dict[str, int] = field(default_factory=dict)  # of the groups to serve
     is_exclusive: bool = False

@@ -10,7 +10,7 @@ from tbus.codec import codec_for
 from tbus.codec.tbus.layered import extended_wire
 from tbus.codec.wire import Bulk, Connack, Subscribe
 from tbus.reference_broker.errors import CannotStart
-from tests.extensions.auth.setting import AuthRig, command_flags, subscribe, token
+from tests.extensions.auth.setting import RIGHTS, AuthRig, command_flags, subscribe, token
 from tests.reference_broker.processes import Process
 from tests.reference_broker.rig import message, reqack, request, response
 
@@ -194,3 +194,23 @@ def test_real_brokers_join_guard_their_status_and_log_no_token(tmp_path, request
     assert "the token has expired" in log
     for text in (watcher, wide, expired, (tmp_path / "broker").read_text().strip()):
         assert not any(part in log for part in text.split("."))
+
+
+def test_a_route_ends_at_the_edge_of_a_right(rig):
+    reader, narrow = rig.log_in("admin"), rig.log_in("narrow")
+    subscribe(reader, "#")
+    narrow.send(message("a/1"), message("a/2"), message("c"))
+    assert [each.reason for each in narrow.got()] == [135] and len(reader.got()) == 2
+
+
+def test_a_response_by_a_route_meets_the_rights_of_a_reload(rig):
+    asker, server = rig.log_in("admin"), rig.log_in("narrow")
+    subscribe(server, "b")
+    asker.send(*(request(number, "b") for number in range(4)))
+    *early, late = map(response, server.got())
+    server.send(*early[:2])
+    rig.reload(RIGHTS.replace('answer = ["b"]', 'answer = ["a"]'))
+    subscribe(server, "a")
+    asker.send(request(9, "a"))
+    server.send(response(server.got()[-1]), late)
+    assert [each.packet_id for each in asker.got()] == [0, 1, 9]

@@ -325,7 +325,7 @@ def test_other_topics_keep_the_fast_path_on_both_sides():
     mesh.carry()
     first, second = (rig.broker.context.routes for rig in mesh.rigs)
     for routes in (first.from_clients, second.from_neighbors):
-        assert [route.topic for route in routes.values()] == ["other"]
+        assert [region for _, region in routes] == [b"#"]  # and none for the group's "t"
 
 
 @pytest.mark.parametrize(

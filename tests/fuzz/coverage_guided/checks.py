@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from tbus.codec import Framer, MalformedPacket, wire
 from tbus.fuzz.strategies import packets
 from tests.conformance.running import ROOT
+from tests.dialects import ALL_DIFFERENT, DEFAULT
 from tests.reference_broker.rig import Rig
+from tests.reference_broker.scanners import check_agreement
 
 NEXT_PEER = b"\xfe\xfe"
 
@@ -44,7 +46,13 @@ def broker(data):
         peer.got()
 
 
-CHECKS = {each.__name__: each for each in (codec, broker)}
+def scanner(data):
+    """The broker's scanner in C says what the one in Python does."""
+    for dialect in DEFAULT, ALL_DIFFERENT:
+        check_agreement(dialect, data)
+
+
+CHECKS = {each.__name__: each for each in (codec, broker, scanner)}
 
 
 def examples():

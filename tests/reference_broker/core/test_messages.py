@@ -67,7 +67,7 @@ def test_subscription_inside_a_bulk_changes_a_known_route(rig):
 def test_route_cache_is_bounded(rig, monkeypatch):
     monkeypatch.setattr(routes, "_BUDGET", 10_000)
     client = rig.subscriber("#")
-    client.send(*(message(f"t/{number}") for number in range(1000)))
+    client.send(*(message(f"t/{number}", timeout=number) for number in range(1000)))
     assert len(client.got()) == 1000
     assert 0 < len(client.connection.routes) < 50
 
