@@ -50,6 +50,9 @@ SUBCOMMANDS = {
     "sample": Subcommand(
         "tbus.spark.protocols.tbus.sample.cli:sample", "Write captures to analyse.", "analyze"
     ),
+    "route": Subcommand(
+        "tbus.router.cli:route", "Route CloudEvents between TBus and other systems.", "route"
+    ),
     "completion": Subcommand(
         "tbus.command.completion:completion", "Print the completion script for a shell."
     ),

@@ -1,1 +1,5 @@
-"""Routes CloudEvents between TBus and other systems."""
+"""A CloudEvents router: a kernel that knows no protocol, and ports that each know one.
+
+It follows L. Basig and F. Lazzaretti, "Reliable Messaging using the CloudEvents Router", 2021.
+A port of your own imports `tbus.router.port`.
+"""

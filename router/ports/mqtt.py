@@ -1,0 +1,201 @@
+"""MQTT 5 and 3.1.1, at QoS 1.
+
+A source has a session that outlives the router, and a destination a connection of its own.
+"""
+
+import asyncio
+import contextlib
+import re
+import secrets
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import Meta
+from paho.mqtt.client import MQTTMessage, topic_matches_sub
+from paho.mqtt.reasoncodes import ReasonCode
+
+from ..links import log
+from ..port import (
+    BadSetting,
+    Binding,
+    Context,
+    Event,
+    Inlet,
+    Link,
+    Message,
+    NetworkPort,
+    NetworkSettings,
+    Port,
+    Rejected,
+    Role,
+    Secret,
+)
+from ._paho import Paho, publish_properties
+from ._shared import InOrder, Name, Names, Subscribed, check_topics, fail_all, finish, listed
+from ._stream import Stream
+
+_NEVER = 0xFFFF_FFFF
+_FILTER = re.compile(r"((\+|[^+#/\0]*)/)*(\+|#|[^+#/\0]*)")
+_SHARE = re.compile(r"^\$share/[^/]+/")
+_PASSING_REASONS = (0x80, 0x91, 0x97)  # unspecified, packet id in use, quota exceeded
+_ECHO_SECONDS = 5
+
+
+class MqttSettings(NetworkSettings, kw_only=True, frozen=True):
+    subscribe: Names = ()
+    publish: Name | None = None
+    protocol: Literal["5", "3.1.1"] = "5"
+    client_id: Name | None = None
+    session_expiry: Annotated[int, Meta(ge=1, le=_NEVER)] = _NEVER
+    username: str | Secret | None = None
+    password: Secret | None = None
+
+
+class MqttPort(NetworkPort):
+    SETTINGS = MqttSettings
+    DEFAULT_PORTS: ClassVar = {"mqtt": 1883, "mqtts": 8883}
+    TLS_SCHEME = "mqtts"
+    settings: MqttSettings
+    max_pending = 10_000  # a broker drops what its queue cannot hold, in Mosquitto after 1,000
+
+    def __init__(self, settings: MqttSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._filters, self._topic = listed(settings.subscribe), settings.publish or ""
+        if not all(map(_FILTER.fullmatch, self._filters)):
+            raise BadSetting("+ and # must be whole levels, and # the last one", "subscribe")
+        if re.search("[+#]", self._topic) or not self._topic.isprintable():
+            raise BadSetting("a topic has neither wildcards nor control characters", "publish")
+        self._is_v5 = settings.protocol == "5"
+        self.binding = Binding(("",)) if self._is_v5 else None
+        self._login = self.login()
+        self._client_id = settings.client_id or context.identity
+
+    def check(self, role: Role) -> None:
+        check_topics(self, role)
+
+    def feeds(self, source: Port) -> bool:
+        assert isinstance(source, MqttPort)
+        filters = (_SHARE.sub("", each) for each in source._filters)
+        is_heard = any(topic_matches_sub(each, self._topic) for each in filters)
+        return is_heard and self.has_server_of(source)
+
+    def claim(self) -> object:
+        return "mqtt", self.host, self.port, self._client_id
+
+    async def receive(self, inlet: Inlet) -> None:
+        acks = InOrder()  # MQTT-4.6.0-2
+
+        def on_message(paho: Paho, _: object, packet: MQTTMessage) -> None:
+            properties = vars(packet.properties) if packet.properties else {}
+            content_type, headers = (
+                properties.get("ContentType"),
+                properties.get("UserProperty", ()),
+            )
+            ack = acks.add(partial(paho.ack, packet.mid, 1)) if packet.qos else None
+            inlet.take(Message(bytes(packet.payload), content_type, headers, packet.topic), ack)
+
+        async with Stream.to(self) as stream:
+            with self._client(stream, self._client_id, inlet) as paho:
+                paho.on_message = on_message  # type: ignore[assignment]
+                await paho.start(self.settings.session_expiry, inlet.max_pending)
+                subscribed = Subscribed(self, self._client_id)
+                if subscribed.filters and not paho.is_resumed:
+                    log.error(
+                        "%s: the broker has lost the session, and what waited in it", self.name
+                    )
+                if old := [each for each in subscribed.filters if each not in self._filters]:
+                    paho.unsubscribe(old)
+                if not await paho.subscribe_to(self._filters) and not self.is_best_effort:
+                    raise ConnectionError("the broker grants only QoS 0, which is best effort")
+                subscribed.save(self._filters)
+                inlet.up()
+                await paho.run()
+
+    async def connect(self, link: Link) -> None:
+        # A replay may run beside the router, so the id is new each time unless the user sets it.
+        own_id = self.settings.client_id and self._client_id + "-out" * bool(self._filters)
+        async with Stream.to(self) as stream:
+            with self._client(stream, own_id or f"tbusroute{secrets.token_hex(7)}", None) as paho:
+                await paho.start(None, None)
+                # A 3.1.1 broker acknowledges what it drops. What it sends back, it has taken.
+                wants_echo = not (self._is_v5 or self.is_best_effort)
+                if wants_echo:
+                    await paho.subscribe_to([self._topic], qos=0)
+                if paho.limits.get("MaximumQoS") == 0 and not self.is_best_effort:
+                    raise ConnectionError("the broker takes only QoS 0, which is best effort")
+                self._publisher = publisher = _Publisher(paho, self._topic, wants_echo)
+                link.up()
+                try:
+                    await paho.run()
+                finally:
+                    publisher.fail()
+
+    async def send(self, event: Event) -> None:
+        await self._publisher.send(self.encode(event))
+
+    @contextlib.contextmanager
+    def _client(self, stream: Stream, client_id: str, inlet: Inlet | None) -> Iterator[Paho]:
+        paho = Paho(stream, client_id, self._is_v5, inlet)
+        paho.username_pw_set(*self._login)
+        try:
+            yield paho
+        finally:
+            paho.disconnect()
+
+
+class _Publisher:
+    """The publishes of one connection."""
+
+    def __init__(self, paho: Paho, topic: str, wants_echo: bool) -> None:
+        self._paho, self._topic, self._wants_echo = paho, topic, wants_echo
+        self._quota = asyncio.Semaphore(paho.limits.get("ReceiveMaximum", 20))
+        self._largest = paho.limits.get("MaximumPacketSize", (1 << 28) - 1)
+        self._qos = min(paho.limits.get("MaximumQoS", 1), 1)
+        self._unconfirmed: dict[int, asyncio.Future[None]] = {}
+        self._echoes: dict[asyncio.Future[None], bytes] = {}
+        paho.on_publish, paho.on_message = self._on_puback, self._on_echo
+
+    async def send(self, message: Message) -> None:
+        paho, loop = self._paho, asyncio.get_running_loop()
+        properties = publish_properties(message.content_type, tuple(message.headers))
+        size = len(message.body) + len(self._topic.encode()) + len(properties.pack()) + 9
+        if size > self._largest:
+            raise Rejected(f"the broker takes packets of at most {self._largest} bytes")
+        async with self._quota:
+            await paho.stream.drain()
+            info = paho.publish(self._topic, message.body, self._qos, properties=properties)
+            if info.rc:
+                raise ConnectionError("the connection has ended")
+            if not self._qos:
+                return
+            confirmed = self._unconfirmed[info.mid] = loop.create_future()
+            if not self._wants_echo:
+                await confirmed
+                return
+            self._echoes[echo := loop.create_future()] = message.body
+            try:
+                await confirmed
+                if not echo.done():
+                    await asyncio.wait([echo], timeout=_ECHO_SECONDS)
+            finally:
+                del self._echoes[echo]
+            if not echo.done():
+                raise (
+                    Rejected("the broker acknowledged the event, but did not send it back")
+                    if paho.is_connected()
+                    else ConnectionError("the connection has ended")
+                )
+
+    def fail(self) -> None:
+        fail_all(self._unconfirmed.values())
+
+    def _on_puback(self, _: object, __: object, mid: int, reason: ReasonCode, ___: Any) -> None:
+        if confirmed := self._unconfirmed.pop(mid, None):
+            kind = ConnectionError if reason.value in _PASSING_REASONS else Rejected
+            finish(confirmed, kind(f"the broker says: {reason}") if reason.is_failure else None)
+
+    def _on_echo(self, _: object, __: object, packet: MQTTMessage) -> None:
+        for echo, body in self._echoes.items():
+            if body == packet.payload and not (echo.done() or packet.retain):
+                return finish(echo)

@@ -1,0 +1,219 @@
+"""TBus: a plain connection, which confirms nothing, or a session of the `resilient` extension."""
+
+import asyncio
+import contextlib
+import math
+import re
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
+from typing import Annotated, Any, ClassVar, cast
+
+from msgspec import Meta
+
+from tbus import client as tbus
+from tbus.client.core import topics
+from tbus.client.extensions.resilient.client import ResilientCore
+from tbus.codec import wire
+from tbus.spec import load_dialect
+from tbus.spec.protocols.retcp import constants as retcp
+
+from ..port import (
+    BadSetting,
+    Context,
+    Event,
+    Inlet,
+    Link,
+    Message,
+    NetworkPort,
+    NetworkSettings,
+    Port,
+    Rejected,
+    Role,
+    Secret,
+)
+from ._batches import Batches
+from ._shared import Name, Names, Subscribed, check_topics, listed
+
+_QUEUED_BYTES = 1 << 20  # beyond the pending events; more waits at the broker
+_SENDER_VALIDITY_SECONDS = 10
+_POLL_SECONDS = 0.25
+
+
+class TBusSettings(NetworkSettings, kw_only=True, frozen=True):
+    subscribe: Names = ()
+    publish: Name | None = None
+    timeout: Annotated[int, Meta(ge=0, le=0xFFFF)] = 0
+    client_id: Name | None = None
+    session_store: Name | None = None
+    dialect: Name | None = None
+    token: Secret | None = None
+
+
+class _Client(tbus.AsyncTBusClient):
+    def hold(self, message: tbus.Message, topic_filter: str) -> Callable[[object], None]:
+        """Keep a session's message on disk after its handler has returned, until the result is
+        called. Otherwise only one message at a time could be on its way.
+        """
+        lock, core = self._engine._lock, cast(ResilientCore, self._engine.core)
+        with lock:
+            row = core.inbox._rows[message].pop(topic_filter)
+
+        def release(_: object) -> None:
+            with lock:
+                if core.inbox.is_delivering:
+                    core.inbox._delete(row)
+                    core._commit()
+
+        return release
+
+
+class TBusPort(NetworkPort):
+    SETTINGS = TBusSettings
+    DEFAULT_PORTS: ClassVar = {
+        "tbus": wire.DEFAULT_PORT,
+        "tbuss": wire.DEFAULT_PORT,
+        retcp.URL_SCHEME: retcp.DEFAULT_PORT,
+    }
+    TLS_SCHEME = "tbuss"
+    settings: TBusSettings
+    window = 1000
+
+    def __init__(self, settings: TBusSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._filters, self._topic = listed(settings.subscribe), settings.publish or ""
+        self._has_session = self.url.scheme == retcp.URL_SCHEME
+        self._client_id = settings.client_id or context.identity
+        self._token = self.secret("token")
+        self._dialect = None
+        if "@" in self.url.netloc:
+            raise BadSetting("TBus has no passwords: give a token", "url")
+        if settings.session_store and not self._has_session:
+            raise BadSetting(f"only a {retcp.URL_SCHEME}:// port has a session", "session_store")
+        with _blaming("subscribe"):
+            for each in self._filters:
+                topics.check_filter(each)
+        with _blaming("publish"):
+            if self._topic:
+                topics.check_topic(self._topic)
+        with _blaming("dialect"):
+            if settings.dialect:
+                self._dialect = load_dialect(context.folder / settings.dialect)
+
+    def check(self, role: Role) -> None:
+        check_topics(self, role)
+
+    def confirms(self, role: Role) -> bool:
+        return self._has_session
+
+    def feeds(self, source: Port) -> bool:
+        assert isinstance(source, TBusPort)
+        filters = (re.sub(r"^\$(share/[^/]+|watch)/", "", each) for each in source._filters)
+        is_heard = any(topics.matches(each, self._topic) for each in filters)
+        return is_heard and self.has_server_of(source)
+
+    def claim(self) -> object:
+        return "tbus", self.host, self.port, self._client_id
+
+    async def receive(self, inlet: Inlet) -> None:
+        options: dict[str, Any] = {}
+        if self._has_session:
+            store = self.settings.session_store
+            options = {
+                "session_store": store and self.context.folder / store,
+                "session_validity": 0,  # the longest
+                "handler_attempts": 1 << 30,  # no event is given up because the router was killed
+            }
+
+        async def on_message(topic_filter: str, message: tbus.Message) -> None:
+            if not inlet.free:
+                await inlet.room()
+            ack = client.hold(message, topic_filter) if self._has_session else None
+            inlet.take(Message(message.payload, topic=message.topic), ack)
+
+        async with self._connection(self._client_id, options) as client:
+            for each in self._filters:
+                await client.on_message(each, partial(on_message, each))
+            if self._has_session:
+                await self._retire_old_filters(client, on_message)
+            try:
+                await _watch(client, inlet)
+            except asyncio.CancelledError:
+                if not self._has_session:
+                    with contextlib.suppress(tbus.TBusError):
+                        await client.drain(2)
+                raise
+
+    async def connect(self, link: Link) -> None:
+        # The source keeps what is unconfirmed, so this session need not outlive the process.
+        options = {"session_store": ":memory:", "session_validity": _SENDER_VALIDITY_SECONDS}
+        own_id = self.settings.client_id and self._client_id + "-out" * bool(self._filters)
+        client_id = own_id or f"{self._client_id}-{secrets.token_hex(4)}"
+        async with self._connection(client_id, options if self._has_session else {}) as client:
+            self._batches = Batches(partial(self._publish, client))
+            await _watch(client, link)
+
+    async def send(self, event: Event) -> None:
+        await self._batches.add(self.encode(event).body)
+
+    async def _publish(self, client: _Client, payloads: list[bytes]) -> dict[bytes, Exception]:
+        refusals: dict[bytes, Exception] = {}
+        for payload in payloads:
+            try:
+                await client.publish_message(self._topic, payload, timeout=self.settings.timeout)
+            except (tbus.InvalidPayload, tbus.InvalidTopic) as error:
+                refusals[payload] = Rejected(str(error))
+        try:
+            await client.flush()
+        except tbus.Refused:
+            if not (self._has_session and (failed := client.failed_messages())):
+                raise
+            refusals |= {each.payload: Rejected(each.reason) for each in failed}
+            client.discard_failed(each.id for each in failed)
+        return refusals
+
+    async def _retire_old_filters(self, client: _Client, on_message: Callable[..., object]) -> None:
+        """What has come for them already is still routed."""
+        subscribed, engine = Subscribed(self, self._client_id), client._engine
+        old = [each for each in subscribed.filters if each not in self._filters]
+        for each in old:
+            await client.on_message(each, partial(on_message, each))
+        await engine.run(engine._retire(old, math.inf))
+        subscribed.save(self._filters)
+
+    @contextlib.asynccontextmanager
+    async def _connection(self, client_id: str, options: dict[str, Any]) -> AsyncIterator[_Client]:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        client = _Client(
+            client_id,
+            f"{self.url.scheme}://{host}:{self.port}",
+            dialect=self._dialect,
+            max_queued_bytes=_QUEUED_BYTES,
+            tls=self.tls,
+            token=self._token,
+            **options,
+        )
+        await client.connect_to_broker()
+        try:
+            yield client
+        finally:
+            with contextlib.suppress(tbus.TBusError):
+                await client.disconnect(keep_session=True)
+
+
+async def _watch(client: _Client, link: Link) -> None:
+    """A session finds its broker again by itself. Raises when the connection has ended."""
+    was_connected = False
+    while True:
+        if was_connected != (was_connected := client.connected):
+            link.up() if was_connected else link.down("the link to the broker is broken")
+        if await client.wait_closed(_POLL_SECONDS):
+            return
+
+
+@contextlib.contextmanager
+def _blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise BadSetting(str(error), key) from None
