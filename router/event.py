@@ -6,6 +6,7 @@ stays bytes, and an event that came as JSON leaves as the same JSON.
 """
 
 import base64
+import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -156,6 +157,18 @@ def _upgrade_json(members: dict[str, Raw]) -> bytes:
 def _validate(attributes: dict[str, str]) -> None:
     if "time" in attributes and not _TIME.fullmatch(attributes["time"]):
         raise Invalid("its time is not an RFC 3339 timestamp")
+    if attributes.get("specversion") != "1.0" or "" in attributes.values():
+        _ask_the_sdk(attributes)
+    else:  # of the other values, it asks only that they are not empty
+        _check_names(tuple(attributes))
+
+
+@functools.lru_cache(maxsize=64)
+def _check_names(names: tuple[str, ...]) -> None:
+    _ask_the_sdk(dict.fromkeys(names, "1.0"))
+
+
+def _ask_the_sdk(attributes: dict[str, str]) -> None:
     try:
         CloudEvent({"id": "", "specversion": "", **attributes, "time": _ANY_TIME})
     except CloudEventValidationError as error:

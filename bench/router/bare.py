@@ -4,6 +4,7 @@ Each takes messages from `before`, publishes them on `after`, and acknowledges e
 confirmed. It prints its rate. With a COUNT of 0 it only subscribes.
 """
 
+import socket
 import sys
 import threading
 import time
@@ -53,15 +54,13 @@ def over_mqtt(port: int, clock: Clock) -> None:
     session = Properties(PacketTypes.CONNECT)
     session.SessionExpiryInterval, session.ReceiveMaximum = 3600, 1000
     client.connect(HOST, port, clean_start=False, properties=session)
+    client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     client.subscribe("before", 1)
     client.loop_forever()
 
 
 def over_amqp(port: int, clock: Clock) -> None:
     parameters = pika.ConnectionParameters(HOST, port)
-    with pika.BlockingConnection(parameters) as setup:
-        for queue in ("before", "after"):
-            setup.channel().queue_declare(queue, durable=True)
     unconfirmed: deque[int] = deque()  # one channel numbers deliveries and publishes alike
 
     def on_channel(channel: Any) -> None:

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -167,7 +168,8 @@ class RabbitMq(Broker):
             super().__exit__()
 
     def connection(self) -> Any:
-        return pika.BlockingConnection(pika.ConnectionParameters(HOST, self.port, heartbeat=0))
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return pika.BlockingConnection(pika.ConnectionParameters(HOST, self.port, heartbeat=0))
 
 
 KINDS: dict[str, Callable[[Path], Broker]] = {"tbus": TBus, "mqtt": Mosquitto, "amqp": RabbitMq}

@@ -7,6 +7,7 @@ broker, is killed again and again until the validator has every event.
 import argparse
 import contextlib
 import itertools
+import math
 import secrets
 import sys
 import tempfile
@@ -35,6 +36,7 @@ def run(
     events: int,
     rate: float,
     period: float,
+    most_kills: float = math.inf,
 ) -> Result:
     """One router carries all the pairs, each with `events` of its own."""
     generators: dict[str, Table] = {}
@@ -58,25 +60,25 @@ def run(
             return router
 
         validator, router = start("validator", validators), start("router", tested)
-        start("generator", generators)
+        stack.enter_context(Router(folder / "generator", toml(generators, routes)))
         victims: set[Process] = {router} if victim == "router" else {to for _, to in pairs}
 
         def total(what: str) -> int:
             return sum(port.get(what, 0) for port in validator.ports().values())
 
-        kills, missing, changed = 0, total("missing"), time.monotonic()
+        kills, missing, changed = 0, events * len(pairs), time.monotonic()
         due = changed + period
         while missing and time.monotonic() < changed + _STALL_SECONDS:
             time.sleep(min(0.2, period))
             if missing != (missing := total("missing")):
                 changed = time.monotonic()
-                if missing and changed >= due:  # only while events flow
+                if missing and changed >= due and kills < most_kills:  # only while events flow
                     for each in victims:
                         each.kill()
                     for each in victims:
                         each.start()
                     kills, changed = kills + 1, time.monotonic()
-                    due = (due if victim == "router" else changed) + period
+                    due = changed + period
         return Result(missing, total("duplicates"), kills)
 
 

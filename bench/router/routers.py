@@ -18,8 +18,10 @@ TBUS = Path(sys.executable).with_name("tbus")
 Table = Mapping[str, object]
 
 
-def toml(ports: Mapping[str, Table], routes: Iterable[tuple[str, object]], **more: object) -> str:
-    document = {"version": 1, **more, "routes": [{"from": it, "to": to} for it, to in routes]}
+def toml(ports: Mapping[str, Table], routes: Iterable[tuple[object, ...]], **more: object) -> str:
+    """A route is its `from`, its `to`, and perhaps its `filter`."""
+    tables = [dict(zip(("from", "to", "filter"), route, strict=False)) for route in routes]
+    document = {"version": 1, **more, "routes": tables}
     document |= {f"ports.{name}": table for name, table in ports.items()}
     return "".join(f"{key} = {_inline(value)}\n" for key, value in document.items())
 

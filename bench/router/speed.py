@@ -29,16 +29,23 @@ def bare_loop(folder: Path, kind: str, broker: Broker, events: int) -> float:
     return float(subprocess.check_output(command, cwd=folder, env=environment, timeout=3600))
 
 
-def generator(folder: Path, broker: Broker, events: int, **more: object) -> Router:
-    numbers = {"url": "generator:", "count": events, "size": _DATA_BYTES, **more}
+def empty_queues(broker: Broker) -> None:
+    if isinstance(broker, RabbitMq):
+        with broker.connection() as connection:
+            for queue in ("before", "after"):
+                connection.channel().queue_declare(queue, durable=True)
+                connection.channel().queue_purge(queue)
+
+
+def generator(folder: Path, broker: Broker, events: int) -> Router:
+    numbers = {"url": "generator:", "count": events, "size": _DATA_BYTES}
     ports = {"in": numbers, "out": {"url": broker.url, "publish": "before"}}
     return Router(folder / "generator", toml(ports, [("in", "out")]))
 
 
 def router(folder: Path, broker: Broker) -> Router:
     ports = {"bus": {"url": broker.url, "subscribe": "before", "publish": "after"}}
-    wanted = '"bus", filter = { prefix = { type = "tbus." } }}'
-    return Router(folder / "router", toml(ports, [("bus", "bus")]).replace('"bus"}', wanted))
+    return Router(folder / "router", toml(ports, [("bus", "bus", {"prefix": {"type": "tbus."}})]))
 
 
 def await_count(each: Router, count: int) -> tuple[float, int]:
@@ -53,9 +60,7 @@ def await_count(each: Router, count: int) -> tuple[float, int]:
 
 def rates(folder: Path, kind: str, broker: Broker, events: int) -> tuple[float, float]:
     def fill() -> None:
-        if isinstance(broker, RabbitMq):
-            with broker.connection() as connection:
-                connection.channel().queue_purge("after")
+        empty_queues(broker)
         with generator(folder, broker, events) as filling:
             await_count(filling, events)
 
@@ -75,8 +80,7 @@ def rates(folder: Path, kind: str, broker: Broker, events: int) -> tuple[float, 
 def memory(folder: Path, kind: str, events: int) -> tuple[int, int]:
     """The router's resident bytes after a tenth of the events, and after all."""
     with KINDS[kind](folder / "broker") as broker, router(folder, broker) as tested:
-        if isinstance(broker, RabbitMq):
-            bare_loop(folder, kind, broker, 0)  # it declares the queues
+        empty_queues(broker)
         tested.await_health()
         sizes = []
         with generator(folder, broker, events):

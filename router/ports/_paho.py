@@ -7,17 +7,21 @@ from time import monotonic
 from typing import Any
 
 from paho.mqtt.client import Client, ConnectFlags
-from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from ..port import Inlet
+from ..port import Inlet, Message
 from ._stream import CONNECT_SECONDS, Stream
 
 _KEEP_ALIVE_SECONDS = 30
 _PINGREQ = b"\xc0\x00"
+_QOS_BITS = 0b110
+_PACKET_TOO_LARGE, _IMPLEMENTATION_SPECIFIC = b"\x95", b"\x83"
+_CONTENT_TYPE, _SUBSCRIPTION_ID, _USER_PROPERTY = 3, 11, 38
+_NUMBER_SIZES = {1: 1, 2: 4, 35: 2}  # by property; the others of a PUBLISH begin with a length
 
 
 class _Socket:
@@ -55,6 +59,7 @@ class Paho(Client):
         self.stream = stream
         self.limits: dict[str, Any] = {}  # the properties of the CONNACK
         self.is_resumed = False
+        self.on_received: Callable[[Message, int | None], object] = lambda *_: None
         self._is_v5, self._inlet, self._adapter = is_v5, inlet, _Socket(stream)
         self._data = b""
         self._granted: list[ReasonCode] = []
@@ -109,6 +114,27 @@ class Paho(Client):
         kind = self._in_packet["command"] or self._data[self._adapter.unread.tell()]
         return kind >> 4 == PacketTypes.PUBLISH
 
+    def _handle_publish(self) -> MQTTErrorCode:
+        """paho hangs up on properties that brokers pass on, such as a text with U+FEFF. Such a
+        message would come back on every connection, and block all behind it.
+        """
+        packet, packet_id = io.BytesIO(self._in_packet["packet"]), None
+        message = Message(b"", topic=_read_text(packet))
+        if self._in_packet["command"] & _QOS_BITS:
+            packet_id = int.from_bytes(packet.read(2))
+        if self._is_v5:
+            _read_properties(packet, message)
+        message.body = packet.read()
+        self.on_received(message, packet_id)
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+    def _handle_pubackcomp(self, cmd: Any) -> MQTTErrorCode:
+        """Mosquitto's `message_size_limit` refuses with a code that no PUBACK may have."""
+        packet = self._in_packet["packet"]
+        if packet[2:3] == _PACKET_TOO_LARGE:
+            packet[2:3] = _IMPLEMENTATION_SPECIFIC
+        return super()._handle_pubackcomp(cmd)
+
     def _create_socket(self) -> Any:
         return self._adapter
 
@@ -121,6 +147,30 @@ class Paho(Client):
 
     def _note_end(self, _: Client, __: object, ___: object, reason: ReasonCode, ____: Any) -> None:
         self._ending = self._ending or f"the connection has ended: {reason}"
+
+
+def _read_properties(packet: io.BytesIO, message: Message) -> None:
+    end, headers = _read_varint(packet) + packet.tell(), []
+    while packet.tell() < end:
+        kind = packet.read(1)[0]
+        if kind == _USER_PROPERTY:
+            headers.append((_read_text(packet), _read_text(packet)))
+        elif kind == _CONTENT_TYPE:
+            message.content_type = _read_text(packet)
+        elif kind == _SUBSCRIPTION_ID:
+            _read_varint(packet)
+        else:
+            packet.read(_NUMBER_SIZES.get(kind) or int.from_bytes(packet.read(2)))
+    message.headers = headers
+
+
+def _read_text(packet: io.BytesIO) -> str:
+    return packet.read(int.from_bytes(packet.read(2))).decode(errors="surrogateescape")
+
+
+def _read_varint(packet: io.BytesIO) -> int:
+    byte = packet.read(1)[0]
+    return byte if byte < 0x80 else byte - 0x80 + (_read_varint(packet) << 7)
 
 
 class _Packed(Properties):

@@ -78,6 +78,7 @@ class Subscribed:
         if filters != self.filters:
             self.filters = filters
             try:
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self._path.write_text(json.dumps({"version": 1, "filters": filters}))
             except OSError as error:
                 log.warning("cannot write %s: %s", self._path, error.strerror)

@@ -31,7 +31,7 @@ class Stream:
             # To close with unread input would reset the connection, and drop our last writes.
             stream._flush()
             with contextlib.suppress(OSError):
-                async with asyncio.timeout(1):
+                async with asyncio.timeout(0.5):
                     while await reader.read(_READ_BYTES):
                         pass
             raise

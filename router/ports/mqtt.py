@@ -7,12 +7,12 @@ import asyncio
 import contextlib
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
-from paho.mqtt.client import MQTTMessage, topic_matches_sub
+from paho.mqtt.client import topic_matches_sub
 from paho.mqtt.reasoncodes import ReasonCode
 
 from ..links import log
@@ -86,62 +86,53 @@ class MqttPort(NetworkPort):
     async def receive(self, inlet: Inlet) -> None:
         acks = InOrder()  # MQTT-4.6.0-2
 
-        def on_message(paho: Paho, _: object, packet: MQTTMessage) -> None:
-            properties = vars(packet.properties) if packet.properties else {}
-            content_type, headers = (
-                properties.get("ContentType"),
-                properties.get("UserProperty", ()),
-            )
-            ack = acks.add(partial(paho.ack, packet.mid, 1)) if packet.qos else None
-            inlet.take(Message(bytes(packet.payload), content_type, headers, packet.topic), ack)
+        def on_received(message: Message, packet_id: int | None) -> None:
+            inlet.take(message, acks.add(partial(paho.ack, packet_id, 1)) if packet_id else None)
 
-        async with Stream.to(self) as stream:
-            with self._client(stream, self._client_id, inlet) as paho:
-                paho.on_message = on_message  # type: ignore[assignment]
-                await paho.start(self.settings.session_expiry, inlet.max_pending)
-                subscribed = Subscribed(self, self._client_id)
-                if subscribed.filters and not paho.is_resumed:
-                    log.error(
-                        "%s: the broker has lost the session, and what waited in it", self.name
-                    )
-                if old := [each for each in subscribed.filters if each not in self._filters]:
-                    paho.unsubscribe(old)
-                if not await paho.subscribe_to(self._filters) and not self.is_best_effort:
-                    raise ConnectionError("the broker grants only QoS 0, which is best effort")
-                subscribed.save(self._filters)
-                inlet.up()
-                await paho.run()
+        async with self._connection(self._client_id, inlet) as paho:
+            paho.on_received = on_received
+            await paho.start(self.settings.session_expiry, inlet.max_pending)
+            subscribed = Subscribed(self, self._client_id)
+            if subscribed.filters and not paho.is_resumed:
+                log.error("%s: the broker has lost the session, and what waited in it", self.name)
+            if old := [each for each in subscribed.filters if each not in self._filters]:
+                paho.unsubscribe(old)
+            if not await paho.subscribe_to(self._filters) and not self.is_best_effort:
+                raise ConnectionError("the broker grants only QoS 0, which is best effort")
+            subscribed.save(self._filters)
+            inlet.up()
+            await paho.run()
 
     async def connect(self, link: Link) -> None:
         # A replay may run beside the router, so the id is new each time unless the user sets it.
         own_id = self.settings.client_id and self._client_id + "-out" * bool(self._filters)
-        async with Stream.to(self) as stream:
-            with self._client(stream, own_id or f"tbusroute{secrets.token_hex(7)}", None) as paho:
-                await paho.start(None, None)
-                # A 3.1.1 broker acknowledges what it drops. What it sends back, it has taken.
-                wants_echo = not (self._is_v5 or self.is_best_effort)
-                if wants_echo:
-                    await paho.subscribe_to([self._topic], qos=0)
-                if paho.limits.get("MaximumQoS") == 0 and not self.is_best_effort:
-                    raise ConnectionError("the broker takes only QoS 0, which is best effort")
-                self._publisher = publisher = _Publisher(paho, self._topic, wants_echo)
-                link.up()
-                try:
-                    await paho.run()
-                finally:
-                    publisher.fail()
+        async with self._connection(own_id or f"tbusroute{secrets.token_hex(7)}", None) as paho:
+            await paho.start(None, None)
+            # A 3.1.1 broker acknowledges what it drops. What it sends back, it has taken.
+            wants_echo = not (self._is_v5 or self.is_best_effort)
+            if wants_echo:
+                await paho.subscribe_to([self._topic], qos=0)
+            if paho.limits.get("MaximumQoS") == 0 and not self.is_best_effort:
+                raise ConnectionError("the broker takes only QoS 0, which is best effort")
+            self._publisher = publisher = _Publisher(paho, self._topic, wants_echo)
+            link.up()
+            try:
+                await paho.run()
+            finally:
+                publisher.fail()
 
     async def send(self, event: Event) -> None:
         await self._publisher.send(self.encode(event))
 
-    @contextlib.contextmanager
-    def _client(self, stream: Stream, client_id: str, inlet: Inlet | None) -> Iterator[Paho]:
-        paho = Paho(stream, client_id, self._is_v5, inlet)
-        paho.username_pw_set(*self._login)
-        try:
-            yield paho
-        finally:
-            paho.disconnect()
+    @contextlib.asynccontextmanager
+    async def _connection(self, client_id: str, inlet: Inlet | None) -> AsyncIterator[Paho]:
+        async with Stream.to(self) as stream:
+            paho = Paho(stream, client_id, self._is_v5, inlet)
+            paho.username_pw_set(*self._login)
+            try:
+                yield paho
+            finally:
+                paho.disconnect()
 
 
 class _Publisher:
@@ -154,7 +145,7 @@ class _Publisher:
         self._qos = min(paho.limits.get("MaximumQoS", 1), 1)
         self._unconfirmed: dict[int, asyncio.Future[None]] = {}
         self._echoes: dict[asyncio.Future[None], bytes] = {}
-        paho.on_publish, paho.on_message = self._on_puback, self._on_echo
+        paho.on_publish, paho.on_received = self._on_puback, self._on_echo
 
     async def send(self, message: Message) -> None:
         paho, loop = self._paho, asyncio.get_running_loop()
@@ -195,7 +186,7 @@ class _Publisher:
             kind = ConnectionError if reason.value in _PASSING_REASONS else Rejected
             finish(confirmed, kind(f"the broker says: {reason}") if reason.is_failure else None)
 
-    def _on_echo(self, _: object, __: object, packet: MQTTMessage) -> None:
+    def _on_echo(self, message: Message, _: object) -> None:
         for echo, body in self._echoes.items():
-            if body == packet.payload and not (echo.done() or packet.retain):
+            if body == message.body and not echo.done():
                 return finish(echo)

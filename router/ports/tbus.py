@@ -2,18 +2,16 @@
 
 import asyncio
 import contextlib
-import math
 import re
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
-from typing import Annotated, Any, ClassVar, cast
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
 from tbus import client as tbus
 from tbus.client.core import topics
-from tbus.client.extensions.resilient.client import ResilientCore
 from tbus.codec import wire
 from tbus.spec import load_dialect
 from tbus.spec.protocols.retcp import constants as retcp
@@ -33,6 +31,7 @@ from ..port import (
     Secret,
 )
 from ._batches import Batches
+from ._holding import HoldingClient
 from ._shared import Name, Names, Subscribed, check_topics, listed
 
 _QUEUED_BYTES = 1 << 20  # beyond the pending events; more waits at the broker
@@ -48,24 +47,6 @@ class TBusSettings(NetworkSettings, kw_only=True, frozen=True):
     session_store: Name | None = None
     dialect: Name | None = None
     token: Secret | None = None
-
-
-class _Client(tbus.AsyncTBusClient):
-    def hold(self, message: tbus.Message, topic_filter: str) -> Callable[[object], None]:
-        """Keep a session's message on disk after its handler has returned, until the result is
-        called. Otherwise only one message at a time could be on its way.
-        """
-        lock, core = self._engine._lock, cast(ResilientCore, self._engine.core)
-        with lock:
-            row = core.inbox._rows[message].pop(topic_filter)
-
-        def release(_: object) -> None:
-            with lock:
-                if core.inbox.is_delivering:
-                    core.inbox._delete(row)
-                    core._commit()
-
-        return release
 
 
 class TBusPort(NetworkPort):
@@ -156,7 +137,9 @@ class TBusPort(NetworkPort):
     async def send(self, event: Event) -> None:
         await self._batches.add(self.encode(event).body)
 
-    async def _publish(self, client: _Client, payloads: list[bytes]) -> dict[bytes, Exception]:
+    async def _publish(
+        self, client: HoldingClient, payloads: list[bytes]
+    ) -> dict[bytes, Exception]:
         refusals: dict[bytes, Exception] = {}
         for payload in payloads:
             try:
@@ -172,19 +155,23 @@ class TBusPort(NetworkPort):
             client.discard_failed(each.id for each in failed)
         return refusals
 
-    async def _retire_old_filters(self, client: _Client, on_message: Callable[..., object]) -> None:
+    async def _retire_old_filters(
+        self, client: HoldingClient, on_message: Callable[..., object]
+    ) -> None:
         """What has come for them already is still routed."""
-        subscribed, engine = Subscribed(self, self._client_id), client._engine
+        subscribed = Subscribed(self, self._client_id)
         old = [each for each in subscribed.filters if each not in self._filters]
         for each in old:
             await client.on_message(each, partial(on_message, each))
-        await engine.run(engine._retire(old, math.inf))
+        await client.retire(old)
         subscribed.save(self._filters)
 
     @contextlib.asynccontextmanager
-    async def _connection(self, client_id: str, options: dict[str, Any]) -> AsyncIterator[_Client]:
+    async def _connection(
+        self, client_id: str, options: dict[str, Any]
+    ) -> AsyncIterator[HoldingClient]:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        client = _Client(
+        client = HoldingClient(
             client_id,
             f"{self.url.scheme}://{host}:{self.port}",
             dialect=self._dialect,
@@ -201,7 +188,7 @@ class TBusPort(NetworkPort):
                 await client.disconnect(keep_session=True)
 
 
-async def _watch(client: _Client, link: Link) -> None:
+async def _watch(client: HoldingClient, link: Link) -> None:
     """A session finds its broker again by itself. Raises when the connection has ended."""
     was_connected = False
     while True:
