@@ -33,7 +33,7 @@ def journey(config: Config, path: Path, only_from: str | None) -> Iterator[str]:
         try:
             routes = matching(config.routes, name, sources[name].decode(message))
         except Invalid as error:
-            yield f"from {name}: to {config.dead_letter}, as it is not a CloudEvent: {error}"
+            yield f"from {name}: to {config.dead_letter.name}, as it is not a CloudEvent: {error}"
             continue
         if routes:
             by = ", ".join(route.name for route in routes)

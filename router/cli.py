@@ -9,6 +9,8 @@ from tbus.common.cli import Exit, VersionOption
 from tbus.common.errors import CannotDo
 from tbus.common.text import printable
 
+from . import NEEDS_EXTRA
+
 DEFAULT_HTTP_PORT = 5065
 
 
@@ -54,8 +56,8 @@ def route(
         from .check import journey, overview
         from .config import load
         from .replay import replay as send_again
-    except ModuleNotFoundError as error:
-        raise CannotDo(f"the router needs {error.name}: run pip install 'tbus[router]'") from None
+    except ModuleNotFoundError:
+        raise CannotDo(f"this command {NEEDS_EXTRA}") from None
 
     if replay and (check or event):
         raise CannotDo("--replay cannot go with --check or --event")

@@ -1,5 +1,6 @@
 """The configuration file."""
 
+import functools
 import hashlib
 import os
 import re
@@ -17,7 +18,7 @@ from msgspec import Meta, Struct, field
 from tbus.common.errors import CannotDo
 from tbus.common.textfile import encoding_of
 
-from . import filters
+from . import NEEDS_EXTRA, filters
 from .credentials import Secret
 from .loops import find_loop
 from .port import Context, Port, Role
@@ -26,6 +27,7 @@ from .tables import BadSetting, convert, line_of, spelled, under
 
 ENTRY_POINTS = "tbus.router.ports"
 DEFAULT_DEAD_LETTER = "dead-letter"
+_SPARE = "dead-letter.file"
 _VERSION = 1
 _LARGEST_FILE = 1 << 20
 _NAME = re.compile(r"[\w.-]{1,64}")
@@ -61,14 +63,15 @@ class Config:
     name: str  # of this router, which its sessions at the brokers go by
     ports: Mapping[str, Port]
     routes: tuple[Route, ...]
-    dead_letter: str
+    dead_letter: Port
+    spare: Port  # a file, for the letters that `dead_letter` cannot take
     limits: Limits
 
     def in_role(self, role: Role) -> dict[str, Port]:
         if role == "source":
             names = [route.source for route in self.routes]
         else:
-            names = [*(name for route in self.routes for name in route.to), self.dead_letter]
+            names = [*(name for route in self.routes for name in route.to), self.dead_letter.name]
         return {name: self.ports[name] for name in names}
 
 
@@ -108,9 +111,9 @@ def _build(document: dict[str, Any], path: Path) -> Config:
         )
     file = convert(document, _File)
     router = file.name or f"{socket.gethostname()}:{path}"
+    default = {"url": "file:" + quote(os.fsencode(f"{path.stem}.dead-letters.jsonl"))}
     if file.dead_letter == DEFAULT_DEAD_LETTER:
-        url = "file:" + quote(os.fsencode(f"{path.stem}.dead-letters.jsonl"))
-        file.ports.setdefault(DEFAULT_DEAD_LETTER, {"url": url})
+        file.ports.setdefault(DEFAULT_DEAD_LETTER, default)
     ports = {}
     for name, table in file.ports.items():
         with under("ports", name):
@@ -120,10 +123,11 @@ def _build(document: dict[str, Any], path: Path) -> Config:
         with under("routes", index):
             routes.append(_route(convert(table, _RouteTable), ports, routes))
     _check_name(file.dead_letter, ports, "dead_letter")
+    if (spare := ports[file.dead_letter]).url.scheme != "file":
+        spare = _port(_SPARE, default, router, path.parent)
     with under("limits"):
-        config = Config(
-            router, ports, tuple(routes), file.dead_letter, convert(file.limits, Limits)
-        )
+        limits = convert(file.limits, Limits)
+    config = Config(router, ports, tuple(routes), ports[file.dead_letter], spare, limits)
     _check_roles(config)
     if loop := find_loop(routes, ports):
         names = ", ".join(route.name for route in loop)
@@ -159,6 +163,7 @@ def _port(name: str, table: object, router: str, folder: Path) -> Port:
     return port
 
 
+@functools.cache
 def _port_class(scheme: str) -> type[Port]:
     known = entry_points(group=ENTRY_POINTS)
     if scheme not in known.names:
@@ -167,8 +172,8 @@ def _port_class(scheme: str) -> type[Port]:
         kind: type[Port] = known[scheme].load()
     except ImportError as error:
         is_ours = known[scheme].module.startswith(f"{__package__}.")
-        hint = "; run pip install 'tbus[router]'" if is_ours else ""
-        raise BadSetting(f"its port cannot be loaded: {error}{hint}") from None
+        why = NEEDS_EXTRA if is_ours else f"cannot be loaded: {error}"
+        raise BadSetting(f"this kind of port {why}") from None
     return kind
 
 

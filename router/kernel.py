@@ -1,23 +1,33 @@
 """The kernel, which knows no protocol.
 
-Each message is one task. It decodes the event, sends it to every destination of the matching
-routes, and writes a dead letter for each one that rejects it or takes too long. Only then does it
-acknowledge the source. If the task never gets that far, the source still has the message.
+Each message is one task. It sends the event to every destination of the matching routes, and writes
+a dead letter for each one that rejects it or takes too long. Only then does it acknowledge the
+source. If the task never gets that far, the source still has the message.
 """
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 from time import monotonic
 
+from . import dead_letters
 from .config import Config
-from .dead_letters import DeadLetter
 from .links import Destination, Source, log, pauses
-from .port import Ack, Event, Message, Outcome, Rejected
+from .port import Ack, Event, Message, Outcome, Port, Rejected
 from .routes import Route, destinations, matching
 
 GRACE_SECONDS = 5.0  # for pending events, when their source is about to close
+_LAST_WRITE_SECONDS = 20.0
 _LOG_GAP_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class _Pending:
+    source: Source
+    message: Message
+    event: Event
+    routes: list[Route]
 
 
 class Kernel:
@@ -42,12 +52,9 @@ class Kernel:
             or source.limits.max_pending != config.limits.max_pending
         ]
         await asyncio.gather(*(source.wind_down(GRACE_SECONDS) for source in ending))
-        for name, port in config.in_role("destination").items():
-            if name not in self.destinations:
-                self.destinations[name] = Destination(port, self._stop_router)
-                self.destinations[name].open()
-            elif not self.destinations[name].port.is_like(port):
-                await self.destinations[name].replace(port)
+        for port in config.in_role("destination").values():
+            if not (destination := self._destination(port)).port.is_like(port):
+                await destination.replace(port)
         self.config = config
         self.sources = {name: each for name, each in self.sources.items() if name in wanted}
         for name, port in wanted.items():
@@ -67,34 +74,38 @@ class Kernel:
     async def stop(self) -> None:
         await asyncio.gather(*(each.wind_down(GRACE_SECONDS) for each in self.sources.values()))
         if self._tasks:
-            await asyncio.wait(self._tasks, timeout=1)
+            await asyncio.wait(self._tasks, timeout=GRACE_SECONDS / 5)
         # The first cancellation makes dead letters of what no source will bring again.
-        for seconds in (GRACE_SECONDS, None):
+        for seconds in (_LAST_WRITE_SECONDS, None):
             for task in self._tasks:
                 task.cancel()
             if self._tasks:
                 await asyncio.wait(self._tasks, timeout=seconds)
         await asyncio.gather(*(each.close() for each in self.destinations.values()))
 
+    def _destination(self, port: Port) -> Destination:
+        if port.name not in self.destinations:
+            self.destinations[port.name] = Destination(port, self._stop_router)
+            self.destinations[port.name].open()
+        return self.destinations[port.name]
+
     def _take(self, source: Source, message: Message, ack: Ack | None) -> None:
-        """The route is chosen at once, by the configuration under which the message came."""
+        """The routes are chosen at once, by the configuration under which the message came."""
+        work: Awaitable[Outcome]
         try:
             event = source.port.decode(message)
         except Exception as error:  # whatever it is, the message must not come back for ever
             why = f"not a CloudEvent: {source.port.explain(error)}"
             work = self._refuse(source, message, why, Outcome.INVALID)
         else:
-            work = self._route(source, message, event)
+            routes = matching(self.config.routes, source.port.name, event)
+            work = self._route(_Pending(source, message, event, routes))
         task = asyncio.create_task(self._see_through(source, message, work, ack))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def _see_through(
-        self,
-        source: Source,
-        message: Message,
-        work: Coroutine[None, None, Outcome],
-        ack: Ack | None,
+        self, source: Source, message: Message, work: Awaitable[Outcome], ack: Ack | None
     ) -> None:
         try:
             outcome = await work
@@ -103,64 +114,59 @@ class Kernel:
                 ack(outcome)
         except asyncio.CancelledError:
             if ack is None:
-                await self._bury(source, message, "the router was stopped")
+                await self._bury(source, message, "the router was stopped", to_spare=True)
             raise
         finally:
             source.settle(message)
 
-    def _route(
-        self, source: Source, message: Message, event: Event
-    ) -> Coroutine[None, None, Outcome]:
-        routes = matching(self.config.routes, source.port.name, event)
+    def _route(self, pending: _Pending) -> Awaitable[Outcome]:
+        source, event = pending.source, pending.event
         key, most = source.repeats.key(event), source.limits.max_repeats
-        if max(source.repeats.count(key), event.wrappings) >= most:
-            self._count(routes, "looped")
+        if pending.routes and max(source.repeats.count(key), event.wrappings) >= most:
+            self._count(pending.routes, "looped")
             why = f"a loop: this event has passed {most} times already (limits.max_repeats)"
-            return self._refuse(source, message, why, Outcome.DEAD_LETTERED)
-        self._count(routes, "matched")
-        targets = [self.destinations[name] for name in destinations(routes)]
-        for target in targets:
-            target.waiting += 1
-        return self._forward(source, message, event, routes, targets, key)
+            return self._refuse(source, pending.message, why, Outcome.DEAD_LETTERED)
+        self._count(pending.routes, "matched")
+        sends = []
+        for name in destinations(pending.routes):
+            self.destinations[name].waiting += 1
+            sends.append(self._send(pending, self.destinations[name]))
+        # Several become tasks here and now, or a later event with one would overtake them.
+        return self._finish(pending, key, sends[0] if len(sends) == 1 else _all_of(sends))
 
-    async def _forward(
-        self,
-        source: Source,
-        message: Message,
-        event: Event,
-        routes: list[Route],
-        targets: list[Destination],
-        key: int,
-    ) -> Outcome:
-        if not targets:
+    async def _finish(self, pending: _Pending, key: int, sending: Awaitable[list[str]]) -> Outcome:
+        failed = await sending
+        if not pending.routes:
             return Outcome.UNROUTED
-        sends = [self._send(source, message, event, routes, target) for target in targets]
-        refusals = [await sends[0]] if len(sends) == 1 else await asyncio.gather(*sends)
-        source.repeats.note(key, monotonic())
-        for route in routes:
-            is_refused = any(name in refusals for name in route.to)
-            self.by_route[route.name, "dead_lettered" if is_refused else "delivered"] += 1
-        return Outcome.DEAD_LETTERED if any(refusals) else Outcome.DELIVERED
+        pending.source.repeats.note(key, monotonic())
+        for route in pending.routes:
+            has_failed = failed and any(name in failed for name in route.to)
+            self.by_route[route.name, "dead_lettered" if has_failed else "delivered"] += 1
+        return Outcome.DEAD_LETTERED if failed else Outcome.DELIVERED
 
-    async def _send(
-        self, source: Source, message: Message, event: Event, routes: list[Route], to: Destination
-    ) -> str | None:
-        """The destination's name if the event became a dead letter."""
-        name, seconds = to.port.name, source.limits.max_age
+    async def _send(self, pending: _Pending, to: Destination) -> list[str]:
+        """The destination's name if the event became a dead letter, and otherwise none."""
+        source, event, name = pending.source, pending.event, to.port.name
+
+        def count_retry() -> None:
+            self._count((each for each in pending.routes if name in each.to), "retries")
+
         try:
-            async with asyncio.timeout(seconds):
-                await to.deliver(
-                    event, lambda: self._count([it for it in routes if name in it.to], "retries")
-                )
-            return None
+            async with asyncio.timeout(seconds := source.limits.max_age):
+                await to.deliver(event, count_retry)
+            return []
         except Rejected as error:
             why = f"rejected: {to.port.explain(error)}"
         except TimeoutError:
             why = f"not confirmed within {seconds:g} s: {to.fault or 'the destination is too slow'}"
         finally:
             to.waiting -= 1
-        await self._bury(source, message, why, name, event)
-        return name
+        message = pending.message
+        if source.port.settings.wrap:  # a replay must not give it another id
+            message = Message(event.to_json(), topic=message.topic)
+        # On a port that the router also reads, letters about letters would never end.
+        await self._bury(source, message, why, name, event.attributes["type"] == dead_letters.TYPE)
+        return [name]
 
     async def _refuse(
         self, source: Source, message: Message, why: str, outcome: Outcome
@@ -173,26 +179,26 @@ class Kernel:
         source: Source,
         message: Message,
         why: str,
-        destination: str | None = None,
-        event: Event | None = None,
+        to: str | None = None,
+        to_spare: bool = False,
     ) -> None:
         """There is nowhere else to go, so this tries for as long as it takes."""
-        if event and source.port.settings.wrap:  # a replay must not give it another id
-            message = Message(event.to_json(), topic=message.topic)
-        letter = DeadLetter.of(message, source.port.name, destination, why).to_event()
-        to = f" to {destination}" if destination else ""
-        self._warn(f"dead letter from {source.port.name}{to}: {letter.attributes['id']}: {why}")
+        letter = dead_letters.DeadLetter.of(message, source.port.name, to, why).to_event()
+        self._warn(f"a dead letter from {source.port.name}{f' to {to}' if to else ''}: {why}")
         for pause in pauses():
-            grave = self.destinations[self.config.dead_letter]
+            grave = self._destination(self.config.spare if to_spare else self.config.dead_letter)
+            grave.waiting += 1
             try:
-                async with asyncio.timeout(GRACE_SECONDS + self.config.limits.max_age):
+                async with asyncio.timeout(_LAST_WRITE_SECONDS + self.config.limits.max_age):
                     return await grave.deliver(letter, lambda: None)
             except (Rejected, TimeoutError) as error:
-                grave.fault = f"a dead letter cannot be written: {grave.port.explain(error)}"
-                self._warn(grave.fault)
+                self._warn(f"{grave.port.name} takes no dead letter: {grave.port.explain(error)}")
+            finally:
+                grave.waiting -= 1
+            to_spare = not to_spare
             await asyncio.sleep(pause)
 
-    def _count(self, routes: Sequence[Route], what: str) -> None:
+    def _count(self, routes: Iterable[Route], what: str) -> None:
         for route in routes:
             self.by_route[route.name, what] += 1
 
@@ -200,3 +206,10 @@ class Kernel:
         if monotonic() >= self._log_at:
             self._log_at = monotonic() + _LOG_GAP_SECONDS
             log.warning("%s", text)
+
+
+def _all_of(sends: Iterable[Awaitable[list[str]]]) -> Awaitable[list[str]]:
+    async def joined(results: Awaitable[list[list[str]]]) -> list[str]:
+        return [name for names in await results for name in names]
+
+    return joined(asyncio.gather(*sends))

@@ -180,7 +180,8 @@ class Destination(Connection):
             async with self._window:
                 while not self.is_connected or self._not_before > monotonic():
                     await self._is_up.wait()
-                    await asyncio.sleep(min(self._not_before - monotonic(), 1))
+                    if (left := self._not_before - monotonic()) > 0:
+                        await asyncio.sleep(min(left, 1))  # a reload may end the wait
                 try:
                     await self.port.send(event)
                 except Rejected:

@@ -26,6 +26,7 @@ nav:
       - Extensions: spec/extensions.md
       - spec/choices.md
       - spec/mqtt.md
+      - spec/cloudevents.md
   - Manual:
       - manual/shell.md
       - manual/your-protocol.md
@@ -47,6 +48,8 @@ nav:
       - manual/analyze.md
       - manual/run-a-broker.md
       - manual/tls.md
+      - manual/route.md
+      - manual/route-ports.md
       - Extensions:
           - manual/shared.md
           - manual/errors.md

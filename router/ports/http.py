@@ -86,7 +86,7 @@ class HttpPort(NetworkPort):
         return "tcp", self.host, self.port
 
     async def receive(self, inlet: Inlet) -> None:
-        app = web.Application(client_max_size=self.settings.max_body + 1)
+        app = web.Application(client_max_size=self.settings.max_body)
         app.router.add_route("*", "/{path:.*}", partial(self._answer, inlet))
         self._uploads = asyncio.Semaphore(_MOST_UPLOADS)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)

@@ -54,7 +54,6 @@ class Hand(Port):
         return [each.attributes["id"] for each in self.got]
 
 
-@functools.cache
 def _entry_points(group):
     return EntryPoints([*entry_points(group=group), EntryPoint("hand", f"{__name__}:Hand", group)])
 

@@ -184,5 +184,5 @@ def test_check_shows_where_an_event_would_go(tmp_path, capsys, message, said):
 def test_without_the_extra_it_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "tbus.router.config")
     monkeypatch.setitem(sys.modules, "msgspec", None)
-    with pytest.raises(CannotDo, match=re.escape("pip install 'tbus[router]'")):
+    with pytest.raises(CannotDo, match=re.escape("pip install '.[router]'")):
         route(tmp_path / "r.toml")

@@ -81,6 +81,7 @@ async def test_a_webhook_is_answered_after_the_destinations(tmp_path):
         assert await first == 200 and rig["b"].ids == ["1"]
         rig["b"].faults.append(Rejected("no"))
         assert [await post(it) for it in (event(3), b"junk", b"x" * 1001)] == [202, 400, 413]
+        assert await post(event(5).ljust(1000)) == 200
         assert await post(event(4), url + "/other") == 404
         assert len(rig.letters()) == 2 and "hunter2" not in rig.dead_letter_file.read_text()
 

@@ -1,11 +1,13 @@
 import asyncio
 import json
 import os
+import tomllib
 
 from tbus.router import journal
 from tbus.router.port import Message, Outcome, Rejected
 from tbus.router.replay import replay
 from tests.router.rig import HAND, Hand, event, in_loop, running, until
+from tests.site.blocks import DOCS, blocks_of
 
 
 @in_loop
@@ -140,12 +142,17 @@ async def test_a_loop_of_unwrapped_messages_ends(tmp_path):
 
 
 @in_loop
-async def test_dead_letters_can_go_to_any_port(tmp_path):
+async def test_another_dead_letter_port_has_the_file_behind_it(tmp_path):
     async with running(tmp_path, {"grave": HAND}, dead_letter="grave") as rig:
-        rig["grave"].faults.append(Rejected("not now"))
-        rig["a"].offer(b"junk")
-        await until(lambda: rig["a"].outcomes)
-        assert json.loads(rig["grave"].got[0].data)["body"] == "junk"
+        rig["grave"].faults.append(Rejected("too large"))
+        rig["a"].offer(b"large", b"junk")
+        await until(lambda: len(rig["a"].outcomes) == 2)
+        [letter] = rig["grave"].got
+        assert json.loads(letter.data)["body"] == "junk"
+        rig["b"].faults.append(Rejected("no"))
+        rig["a"].offer(letter.to_json())
+        await until(lambda: len(rig["a"].outcomes) == 3)
+        assert [each["body"] for each in rig.letters()] == ["large", letter.to_json().decode()]
 
 
 @in_loop
@@ -192,3 +199,20 @@ async def test_the_validator_tells_missing_events_from_duplicates(tmp_path):
             lambda: len(rig["a"].outcomes) == 3 and rig["numbers"].details()["generated"] == 9
         )
     assert rig["b"].details() == {"missing": 2, "duplicates": 1} and len(rig.letters()) == 1
+
+
+@in_loop
+async def test_the_manuals_port_plugs_in(tmp_path, monkeypatch, capsys):
+    blocks = blocks_of(DOCS / "manual/route-ports.md")
+    (tmp_path / "console_port.py").write_text(
+        next(b.text for b in blocks if b.language == "python")
+    )
+    project = tomllib.loads(next(b.text for b in blocks if b.text.startswith("[project")))
+    [(group, names)] = project["project"]["entry-points"].items()
+    (package := tmp_path / "console_port-1.dist-info").mkdir()
+    (package / "entry_points.txt").write_text(f"[{group}]\nconsole = {names['console']}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    async with running(tmp_path, {"b": {"url": "console:", "label": "seen"}}) as rig:
+        rig["a"].offer(event(1))
+        await until(lambda: rig["a"].outcomes)
+    assert capsys.readouterr().out == f"seen {event(1).decode()}\n"

@@ -104,10 +104,10 @@ class Shell(contextlib.ExitStack):
     def python(self, source):
         if DEFAULT_PORT in source:
             source = source.replace(DEFAULT_PORT, self._open_port(DEFAULT_PORT))
-        source = re.sub(
-            r"(retcp://[\d.]+:)(\d+)", lambda it: it[1] + self._open_port(it[2]), source
-        )
-        return self._finish(f"python -c {shlex.quote(source)}")
+        return self._finish(f"python -c {shlex.quote(self.with_our_sessions(source))}")
+
+    def with_our_sessions(self, text):
+        return re.sub(r"(retcp://[\d.]+:)(\d+)", lambda it: it[1] + self._open_port(it[2]), text)
 
     def stop_servers(self):
         """They must have lasted until now, and must end well."""

@@ -23,6 +23,8 @@ from tests.site.shell import Shell
 
 # A key is (page, language, how the block begins).
 ELSEWHERE = {
+    ("route-ports.md", "python", ""): "router/test_kernel.py::test_the_manuals_port_plugs_in",
+    ("route-ports.md", "toml", "[project"): "router/test_kernel.py::test_the_manuals_port_plugs_in",
     ("README.md", "console", ""): (
         "test_packaging.py::test_wheel_holds_the_packages_and_its_commands_work_in_an_empty_venv"
     ),
@@ -154,7 +156,16 @@ def read_the_entry_point(shell, block):
     assert tomllib.loads(block.text)["project"]["entry-points"][ENTRY_POINTS] == {"acme": "acme"}
 
 
+def write_the_routers_file(shell, block):
+    """A block that begins with a file's name is that file. A router that runs uses our ports."""
+    name = block.text.partition("\n")[0].removeprefix("# ")
+    text = shell.with_our_sessions(block.text) if name == "first.toml" else block.text
+    (shell.home / name).write_text(text)
+
+
 CHECKS = {
+    ("route.md", "toml", "# "): write_the_routers_file,
+    ("route-ports.md", "toml", "# "): write_the_routers_file,
     ("generate.md", "cpp", "#include"): run_with_the_cpp_codec,
     ("write-an-extension.md", "python", "# tracing.py"): write_the_named_file,
     ("pytest.md", "python", "# test_"): write_the_named_file,
