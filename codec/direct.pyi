@@ -21,6 +21,9 @@ MAX_TOPIC_ELEMENTS: Final = 64
 MAX_TOPIC_BYTES: Final = 1024
 MAX_ELEMENT_BYTES: Final = 255
 GUARANTEED_BODY_BYTES: Final = 1048576
+MAX_BODY_BYTES: Final = 16777216
+MAX_CONTROL_BYTES: Final = 262144
+MAX_MESSAGE_BYTES: Final = 16779264
 REPLY_SECONDS: Final = 2
 PROBE_SECONDS: Final = 1
 RELAY_SECONDS: Final = 3
@@ -29,7 +32,7 @@ RETURN_SECONDS: Final = 5
 
 
 @dataclass(slots=True, kw_only=True)
-class ListenSelfAddress:
+class Address:
     # `F_IP4`: an IPv4 address follows.
     has_ipv4: bool = False
     # `F_IP6`: an IPv6 address follows.
@@ -65,7 +68,7 @@ class Match:
     # A request goes to the provider with the highest.
     priority: int
     # Where the subscriber is reached.
-    remote: ListenSelfAddress
+    remote: Address
 
 
 @dataclass(slots=True, kw_only=True)
@@ -114,7 +117,7 @@ class Listen:
     # The port on which it listens; 0 asks for the relay.
     port: int | None = None
     # Its own end of this connection, as it sees it.
-    self_address: ListenSelfAddress | None = None
+    self_address: Address | None = None
     # The path of its Unix socket.
     unix_path: str | None = None
 
@@ -127,7 +130,7 @@ class ReverseRelay:
     TYPE: ClassVar[int] = 4
 
     # Where the node is to connect.
-    relay_address: ListenSelfAddress
+    relay_address: Address
     # A secret by which the relay knows the node.
     relay_id: int
 
@@ -254,7 +257,7 @@ class RplSub:
     # Centiseconds for which this holds, and is kept current.
     expire: int
     # Where the subscriber is reached.
-    remote: ListenSelfAddress
+    remote: Address
 
 
 @dataclass(slots=True, kw_only=True)
@@ -269,7 +272,7 @@ class RplUnsub:
     # Chosen by the subscriber; it tells its subscriptions apart.
     sub_id: int
     # Where the subscriber is reached.
-    remote: ListenSelfAddress
+    remote: Address
 
 
 @dataclass(slots=True, kw_only=True)

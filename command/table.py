@@ -40,6 +40,11 @@ SUBCOMMANDS = {
         "Make keys, and issue, inspect and revoke tokens.",
         "auth",
     ),
+    "directory": Subcommand(
+        "tbus.reference_broker.directory.cli:directory",
+        "Run the directory of the peer-to-peer bus.",
+        "direct",
+    ),
     "gen": Subcommand(
         "tbus.generators.cli:gen", "Generate codecs, clients, a dissector or a site.", "generate"
     ),

@@ -12,6 +12,10 @@ MAX_TOPIC_ELEMENTS = 64  # a trailing `*` counts
 MAX_TOPIC_BYTES = 1024  # as written with dots
 MAX_ELEMENT_BYTES = 255
 GUARANTEED_BODY_BYTES = 1 << 20  # DIR-29, NODE-2
+# The most that our directory and our node take.
+MAX_BODY_BYTES = 16 << 20
+MAX_CONTROL_BYTES = 256 << 10  # of a message without a body
+MAX_MESSAGE_BYTES = MAX_BODY_BYTES + 2 * MAX_TOPIC_BYTES
 
 REPLY_SECONDS = 2  # for an answer, an update or a close, where a rule gives no other deadline
 PROBE_SECONDS = 1  # DIR-27

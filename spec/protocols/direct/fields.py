@@ -54,6 +54,17 @@ class Framed(construct.Subconstruct):  # type: ignore[misc]
         return model.Sized(length, replace(struct, fields=struct.fields[:-1]))
 
 
+class Named(construct.Subconstruct):  # type: ignore[misc]
+    """A record whose class has this name, rather than that of the first field which holds it."""
+
+    def __init__(self, class_name: str, *fields: Any) -> None:
+        super().__init__(Struct(*fields))
+        self.class_name = class_name
+
+    def describe(self, site: Site) -> model.Type:
+        return lower_type(self.subcon, replace(site, class_name=self.class_name))
+
+
 def flag_byte(*numbered: Any) -> tuple[Any, ...]:
     """Eight bits. The flags are given from number 1, the lowest bit; None is a spare one."""
     high_to_low = (flag or Padding(1) for flag in reversed(numbered))
@@ -65,7 +76,8 @@ Identifier = PascalString(Int8ub, "ascii")
 Topic = RepeatUntil(obj_ == "", Identifier)
 
 # fmt: off
-Address = "Address" / Struct(
+Address = Named(
+    "Address",
     "flags" / BitStruct(*flag_byte(
         "has_ipv4" / Flag * "`F_IP4`: an IPv4 address follows.",
         "has_ipv6" / Flag * "`F_IP6`: an IPv6 address follows.",
