@@ -27,6 +27,12 @@ nav:
       - spec/choices.md
       - spec/mqtt.md
       - spec/cloudevents.md
+  - Direct:
+      - Overview: spec/direct/index.md
+      - Messages: spec/direct/messages/index.md
+      - spec/direct/rules.md
+      - spec/direct/choices.md
+      - spec/direct/implementing.md
   - Manual:
       - manual/shell.md
       - manual/your-protocol.md
@@ -50,6 +56,8 @@ nav:
       - manual/tls.md
       - manual/route.md
       - manual/route-ports.md
+      - manual/direct.md
+      - manual/which-bus.md
       - Extensions:
           - manual/shared.md
           - manual/errors.md

@@ -35,6 +35,7 @@ def parser_of(tool: str, program: str, *, is_standalone: bool = False) -> Argume
     parser = Parser(program, description=TOOLS[tool])
     parser.set_defaults(reconnect=False, error_replies=False, watch=tool == "watch", raw=False)
     parser.set_defaults(dialect=None, extension=None, session_store=None, max_packet=None)
+    parser.set_defaults(protocol=None, listen=None)
     parser.add_argument(
         "address",
         metavar="ADDRESS",
@@ -62,6 +63,8 @@ def parser_of(tool: str, program: str, *, is_standalone: bool = False) -> Argume
             action="append",
             help="A vendor's extension, which is run as Python. Repeatable.",
         )
+        if tool in ("pub", "sub", "request", "serve"):
+            _add_protocol(parser, tool)
     _add_identity(parser, tool)
     parser.add_argument(
         "--version", action="version", version=f"tbus {VERSION}", help="Show the version."
@@ -117,6 +120,22 @@ def _add_receiving(parser: ArgumentParser, tool: str) -> None:
     _add_switch(form, "--raw", "Print only the payloads, unescaped unless to a terminal.")
     if tool == "sub":
         _add_switch(parser, "--watch", "The same as the command watch.")
+
+
+def _add_protocol(parser: ArgumentParser, tool: str) -> None:
+    parser.add_argument(
+        "--protocol",
+        choices=("tbus", "direct"),
+        help="With direct, ADDRESS is a directory's, or - for $TBUS_DIRECTORY, and topics are "
+        "written as in 'sensors.*'.",
+    )
+    if tool in ("sub", "serve"):
+        parser.add_argument(
+            "--listen",
+            metavar="ADDRESS",
+            action="append",
+            help="For --protocol direct: host, host:port, unix:PATH or relay (default: loopback).",
+        )
 
 
 def _add_failed(parser: ArgumentParser) -> None:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
+from importlib import import_module
 from itertools import islice, repeat
 
 from tbus.client.errors import TBusError
@@ -27,7 +28,7 @@ def run(tool: str, options: Namespace) -> int:
     on_any_bus = {"pub": _pub, "request": _request, "sub": _sub, "watch": _sub, "serve": _serve}
     try:
         if tool in on_any_bus:
-            on_any_bus[tool](Brokered(options), options)
+            on_any_bus[tool](_bus(options), options)
         else:
             {"capabilities": _capabilities, "failed": _failed}[tool](options)
     except Unanswered as error:
@@ -36,6 +37,19 @@ def run(tool: str, options: Namespace) -> int:
     except TBusError as error:
         raise CannotDo(str(error)) from None
     return _FINE
+
+
+def _bus(options: Namespace) -> Bus:
+    has_scheme = options.address.lower().startswith("direct://")
+    if options.protocol == "direct" or (has_scheme and not options.protocol):
+        try:  # by name, so that the generated client does without it
+            bus: Bus = import_module(".direct", __package__).Direct(options)
+        except ModuleNotFoundError:
+            raise CannotDo("this client is for TBus; the command tbus speaks Direct") from None
+        return bus
+    if options.listen:
+        raise CannotDo("--listen needs --protocol direct")
+    return Brokered(options)
 
 
 def _hint(options: Namespace, text: str) -> None:

@@ -52,7 +52,7 @@ SHIMS = {
     "pip": 'test "$1" = install -a -f "$2/pyproject.toml" && cp -r "$2/." "$PYTHONPATH"',
 }
 
-_BROKER = r"tbus[- ]broker\b|python -m tbus_broker\b"
+_BROKER = r"tbus[- ]broker\b|tbus directory --port\b|python -m tbus_broker\b"
 
 # Commands that run until they are stopped, and what a broker logs once each is ready.
 SERVERS = {
@@ -104,6 +104,9 @@ class Shell(contextlib.ExitStack):
     def python(self, source):
         if DEFAULT_PORT in source:
             source = source.replace(DEFAULT_PORT, self._open_port(DEFAULT_PORT))
+        source = re.sub(
+            r'(?<=Node\(")localhost:(\d+)', lambda it: f"127.0.0.1:{self._open_port(it[1])}", source
+        )
         return self._finish(f"python -c {shlex.quote(self.with_our_sessions(source))}")
 
     def with_our_sessions(self, text):

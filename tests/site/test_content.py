@@ -95,6 +95,7 @@ def test_the_api_reference_has_every_public_name(built):
     for module in ("client", "codec", "spec", "fuzz.strategies", "spark"):
         public = set(importlib.import_module(f"tbus.{module}").__all__) - {"__version__"}
         assert set(re.findall(rf'<h3 id="tbus\.{module}\.(\w+)"', page)) == public
+    assert 'id="tbus.client.direct.Node.replies"' in page
     for name in ("codec.wire.Publish.topic", "codec.wire.CODEC", "client.TBusClient.connected"):
         assert f'id="tbus.{name}"' in page
 

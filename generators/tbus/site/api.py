@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-_MODULES = ("client", "codec", "fuzz.strategies", "spark", "spec")
+_MODULES = ("client", "client.direct", "codec", "fuzz.strategies", "spark", "spec")
 _OPTIONS = {
     "docstring_style": None,
     "filters": ["!^_"],

@@ -10,10 +10,13 @@ from markdown.inlinepatterns import InlineProcessor
 from markdown.util import AtomicString
 
 from tbus.generators.site.pages import packet_path
+from tbus.spec.protocols.direct.rules import RULES as DIRECT_RULES
 from tbus.spec.protocols.tbus import extensions
 from tbus.spec.protocols.tbus.protocol import TBus
 from tbus.spec.rules import Rule
 from tbus.spec.schema.model import Message
+
+from . import direct
 
 PACKETS_FOLDER = "spec/packets"
 _AFTER_LINKS = 100  # Python-Markdown's priority; code spans and links go first
@@ -38,6 +41,8 @@ def with_generated_pages(menu: Any, protocol: TBus) -> Any:
             menu,
             *(packet_path(each, PACKETS_FOLDER) for each in protocol.plain.schema.messages),
         ]
+    if menu == direct.MESSAGES_PAGE:
+        return [menu, *direct.message_paths()]
     if menu == "spec/extensions.md":
         return [
             menu,
@@ -61,7 +66,7 @@ def _extension_menu(extension: extensions.Extension, plain: TBus) -> Any:
 class RuleLinks(Extension):
     def __init__(self, references: Iterable[str] = ()) -> None:
         super().__init__()
-        self._rules = extensions.all_rules(tuple(references))
+        self._rules = {**extensions.all_rules(tuple(references)), **DIRECT_RULES}
 
     def extendMarkdown(self, md: Markdown) -> None:
         md.inlinePatterns.register(_RuleLink(self._rules), "rule", _AFTER_LINKS)

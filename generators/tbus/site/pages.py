@@ -20,7 +20,7 @@ from tbus.spec.rules import MEANINGS
 from tbus.spec.schema.analysis import reserved_tags, tag_field
 from tbus.spec.schema.model import Message
 
-from . import SOURCES
+from . import SOURCES, direct
 from .additions import additions
 from .commands import commands
 from .exchanges import SECTIONS, exchanges_showing
@@ -58,6 +58,7 @@ def generated_pages(extended: TBus) -> dict[str, str]:
         state_diagram=state_diagram,
         sequence_diagram=sequence_diagram,
         sections=SECTIONS,
+        direct=direct.template_values(),
         exchanges_showing=exchanges_showing,
     )
     pages = {
@@ -72,7 +73,7 @@ def generated_pages(extended: TBus) -> dict[str, str]:
         pages |= _extension_pages(environment.get_template(_EXTENSION_PAGE), extension, protocol)
     pages[f"spec/{FILE_NAME}"] = json_lines(all_vectors)
     pages["spec/dialect.toml"] = format_dialect(protocol.dialect)
-    return pages
+    return pages | direct.pages()
 
 
 def _extension_pages(

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import Any, Protocol
 
 from tbus.codec.direct_stream import IP
 
 from ...core.log import Log
 from ...core.timers import Timers
-
-if TYPE_CHECKING:
-    from .connection import Connection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +55,8 @@ class Network(Protocol):
     def probe(self, ip: IP, port: int, then: Callable[[bool], None]) -> None:
         """Connect and close. Later, `then` is told whether that worked."""
 
-    def open_port(self, accept: Callable[[Link], "Connection"]) -> tuple[int, Callable[[], None]]:
-        """A new listening port, and what closes it. Raises OSError."""
+    def open_port(self, accept: Callable[[Link], Any]) -> tuple[int, Callable[[], None]]:
+        """A new port, and what closes it. `accept` makes each `Connection`. Raises OSError."""
 
     def secret(self) -> int:
         """64 bits that nobody can guess."""

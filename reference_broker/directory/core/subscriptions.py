@@ -32,6 +32,7 @@ class _Acknowledgement(NamedTuple):
 class Subscriptions:
     def __init__(self, context: Context) -> None:
         self._settings, self._timers = context.settings, context.timers
+        self._log = context.log
         self._table: Trie[Subscription] = Trie()
         self._claims: Trie[Subscription] = Trie()  # the few that keep others out
         self._held: dict[tuple[str, Topic, bool], dict[Subscription, None]] = {}
@@ -65,6 +66,7 @@ class Subscriptions:
         self._table.add(topic, new)
         if asked.exclusive or asked.no_subtopic:
             self._claims.add(topic, new)
+        self._log.info("subscribed", id=str(node.id), topic=str(topic), resumed=bool(held) or None)
         watchers = self.lookups.began(new)
         if held:  # DIR-16. It goes after the new one has come, so that no cache is ever empty.
             self._remove(held)
