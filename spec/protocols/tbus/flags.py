@@ -19,7 +19,7 @@ ProtocolOption = Annotated[
     typer.Option(
         "--protocol",
         metavar="FILE.py|NAME",
-        help="Your own Construct schema, which is run as Python; or mqtt. By default, tbus.",
+        help="Your own Construct schema, which is run as Python; or mqtt or direct. Default: tbus.",
         autocompletion=lambda: ["tbus", "mqtt"],
     ),
 ]
