@@ -25,7 +25,7 @@ from tbus.spec.protocols.tbus.flags import (
 from .common.errors import AnalysisError
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark import SparkContext
 
     from tbus.spec import Dialect
     from tbus.spec.protocol import Protocol
@@ -186,7 +186,7 @@ def analyze_command(
         with ExitStack() as stack:
 
             @cache
-            def spark() -> "SparkSession":
+            def spark() -> "SparkContext":
                 announce("Starting Spark ...")
                 return stack.enter_context(start_session(master, settings, temp_dir, verbose))
 

@@ -106,10 +106,11 @@ class Pcap:
 
     def _of_the_same_day(self, data: Bytes, start: int, limit: int) -> Ints:
         """Offsets whose time begins with the same two bytes as at `start`, as for 18 hours."""
-        at, count = start + (2 if self.order == "<" else 0), max(limit - start, 0)
-        is_same = data[at : at + count] == data[at]
-        is_same &= data[at + 1 : at + 1 + count] == data[at + 1]
-        return np.flatnonzero(is_same) + start
+        low, high = (2, 3) if self.order == "<" else (1, 0)
+        alike = np.flatnonzero(data[start + low : max(limit, start) + low] == data[start + low])
+        alike += start
+        same: Ints = alike[data[alike + high] == data[start + high]]
+        return same
 
     def _headers(self, data: Bytes, starts: Ints) -> NDArray[Any]:
         """Four rows: seconds, ticks, captured length and wire length."""

@@ -1,9 +1,8 @@
 """The driver's side: plan the work, run it as one Spark job, and write its summary."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
-
-from pyspark.sql import SparkSession
 
 from tbus.spec.protocol import Protocol
 
@@ -22,11 +21,14 @@ from .report import render_report
 from .summary import summarize
 from .tally import Tally
 
+if TYPE_CHECKING:
+    from pyspark import SparkContext
+
 TABLES = ("files", "connections", "packets")
 
 
 def analyze(
-    spark: SparkSession,
+    spark: "SparkContext",
     paths: Sequence[str | Input],
     out: str,
     *,

@@ -12,7 +12,7 @@ from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias, cast
 from weakref import WeakSet
 
 from pyspark.sql import SparkSession
@@ -20,11 +20,12 @@ from pyspark.sql import SparkSession
 if TYPE_CHECKING:
     from pyspark import SparkContext  # which the pyspark-client package lacks
 
+Spark: TypeAlias = "SparkSession | SparkContext"
 _SHIPPED = ("tbus.common", "tbus.spec", "tbus.codec", "tbus.spark")
 _SUFFIXES = (".py", ".toml", ".j2", ".md")
 _UNPACKING = Path(__file__).with_name("unpacking.py")
 _LOCAL_MASTER = re.compile(r"local(-cluster)?(\[.*\])?|spark://(localhost|127\.0\.0\.1):\d+")
-_supplied: WeakSet[SparkSession] = WeakSet()  # Spark Connect sessions that have our code
+_supplied: WeakSet[Spark] = WeakSet()  # Spark Connect sessions that have our code
 
 
 def cores(spark: SparkSession) -> int:
@@ -40,12 +41,15 @@ def is_local(master: str) -> bool:
     return bool(_LOCAL_MASTER.fullmatch(master))
 
 
-def is_on_this_machine(spark: SparkSession) -> bool:
-    context = _context(spark)
-    return is_local((context.master if context else spark.conf.get("spark.master", None)) or "")
+def is_on_this_machine(spark: Spark) -> bool:
+    return is_local(setting(spark, "spark.master") or "")
 
 
-def ship_code(spark: SparkSession) -> None:
+def setting(spark: Spark, key: str) -> str | None:
+    return (spark.conf if hasattr(spark, "conf") else spark.getConf()).get(key, None)
+
+
+def ship_code(spark: Spark) -> None:
     """Executors then need only NumPy and PyArrow."""
     if context := _context(spark):
         _choose_python(context)
@@ -55,14 +59,15 @@ def ship_code(spark: SparkSession) -> None:
             return
         if not any(name.endswith(_archive().name) for name in context.listFiles):
             context.addPyFile(str(_archive()))
-    elif spark not in _supplied:
+    elif hasattr(spark, "addArtifacts") and spark not in _supplied:
         spark.addArtifacts(str(_archive()), pyfile=True)
         _supplied.add(spark)
 
 
-def _context(spark: SparkSession) -> "SparkContext | None":
+def _context(spark: Spark) -> "SparkContext | None":
     """A Spark Connect session has none."""
-    return getattr(spark, "sparkContext", None)
+    context = spark if hasattr(spark, "parallelize") else getattr(spark, "sparkContext", None)
+    return cast("SparkContext | None", context)
 
 
 def _choose_python(context: "SparkContext") -> None:

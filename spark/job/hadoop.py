@@ -2,9 +2,8 @@
 
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from pyspark.sql import SparkSession
-
 from ..capture.locations import is_s3a, split_options
+from . import cluster
 
 # Hadoop's names, and those of PyArrow's S3FileSystem.
 _OPTIONS = {
@@ -17,7 +16,7 @@ _OPTIONS = {
 }
 
 
-def with_s3a_settings(spark: SparkSession, uri: str) -> str:
+def with_s3a_settings(spark: cluster.Spark, uri: str) -> str:
     """The URI with the session's `fs.s3a.*` as options, which travel to the executors with it."""
     if not is_s3a(uri):
         return uri
@@ -36,8 +35,8 @@ def with_s3a_settings(spark: SparkSession, uri: str) -> str:
     return f"{address}?{urlencode(options)}" if options else address
 
 
-def _get(spark: SparkSession, key: str) -> str | None:
-    value = spark.conf.get(key, None) or spark.conf.get(f"spark.hadoop.{key}", None)
+def _get(spark: cluster.Spark, key: str) -> str | None:
+    value = cluster.setting(spark, key) or cluster.setting(spark, f"spark.hadoop.{key}")
     if not value and hasattr(spark, "_jsc"):  # core-site.xml, which Spark Connect does not show
         value = spark._jsc.hadoopConfiguration().getTrimmed(key)
     return value

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 
 from py4j.protocol import Py4JError
-from pyspark.sql import SparkSession
+from pyspark import SparkContext
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
@@ -23,8 +23,8 @@ def announce(text: str) -> None:
 
 
 @contextlib.contextmanager
-def showing_progress(spark: SparkSession) -> Iterator[None]:
-    spark.sparkContext.setJobGroup(_GROUP, "Analyse captures")
+def showing_progress(spark: SparkContext) -> Iterator[None]:
+    spark.setJobGroup(_GROUP, "Analyse captures")
     if not sys.stderr.isatty():
         yield
         return
@@ -41,7 +41,7 @@ def showing_progress(spark: SparkSession) -> Iterator[None]:
             watcher.join()
 
 
-def _watch(spark: SparkSession, bar: Progress, stop: threading.Event) -> None:
+def _watch(spark: SparkContext, bar: Progress, stop: threading.Event) -> None:
     task = bar.add_task("Finding frames", total=1, eta="ETA -:--")
     started = time.monotonic()
     last_done, finish = 0.0, None
@@ -59,9 +59,9 @@ def _watch(spark: SparkSession, bar: Progress, stop: threading.Event) -> None:
             bar.update(task, description=title, completed=done, eta=eta)
 
 
-def _state(spark: SparkSession) -> tuple[str, float] | None:
+def _state(spark: SparkContext) -> tuple[str, float] | None:
     """What the main job is doing and how much of it is done, once it has begun."""
-    tracker = spark.sparkContext.statusTracker()
+    tracker = spark.statusTracker()
     jobs = tracker.getJobIdsForGroup(_GROUP)
     job = tracker.getJobInfo(max(jobs)) if jobs else None
     if job is None or len(job.stageIds) != len(_STAGES):

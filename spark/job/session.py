@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from py4j.protocol import Py4JError
+from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
 
 from ..common.errors import AnalysisError
 from . import daemon
@@ -32,6 +32,12 @@ _EMBEDDED = {
     "spark.shuffle.compress": "false",
     "spark.shuffle.spill.compress": "false",
     "spark.shuffle.checksum.enabled": "false",
+    "spark.broadcast.compress": "false",
+    "spark.buffer.size": str(1 << 20),
+    # Workers keep the memory of one batch for the next, and spare the page faults.
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    "spark.executorEnv.MIMALLOC_PURGE_DELAY": "2000",
 }
 _NEEDS_JAVA = "Spark needs Java 17 or later"
 _OWN_SENTENCE = re.compile(r"^\s*tbus\.spark\.[\w.]+Error: (.+)$", re.M)  # from an executor
@@ -61,7 +67,8 @@ def start_session(
     conf: Mapping[str, str] | None = None,
     temp_dir: Path | None = None,
     show_log: bool = False,
-) -> Iterator[SparkSession]:
+) -> Iterator[SparkContext]:
+    """For a process that starts Spark once. It has no SQL session, which takes seconds to make."""
     conf = dict(conf or {})
     check_java()
     if not is_submitted():
@@ -74,7 +81,7 @@ def start_session(
         log = scratch / "spark.log"
         try:
             with contextlib.nullcontext() if show_log else _output_to(log):
-                spark = SparkSession.builder.config(map=dict(settings)).getOrCreate()
+                spark = SparkContext.getOrCreate(SparkConf().setAll(list(settings.items())))
         except KeyboardInterrupt as interrupt:
             _end_starting_java(interrupt)
             raise
@@ -85,7 +92,7 @@ def start_session(
             raise AnalysisError(f"Spark did not start: {_cause(f'{said}{error}')}") from error
         try:
             if is_submitted() and not show_log:
-                spark.sparkContext.setLogLevel("ERROR")
+                spark.setLogLevel("ERROR")
             yield spark
         except (PySparkException, Py4JError) as error:
             if own := _OWN_SENTENCE.search(str(error)):
@@ -93,7 +100,7 @@ def start_session(
             raise AnalysisError(f"Spark failed: {_cause(str(error))}") from error
         finally:
             with contextlib.suppress(Py4JError, OSError):
-                spark.stop()
+                spark._jsc.stop()  # PySpark's own `stop` then idles for a second
 
 
 def _end_starting_java(interrupt: KeyboardInterrupt) -> None:
@@ -114,8 +121,9 @@ def _place(master: str, scratch: Path, conf: Mapping[str, str]) -> dict[str, str
         os.environ["SPARK_LOCAL_DIRS"] = conf.get("spark.local.dir", str(scratch))
         settings |= _EMBEDDED
         settings["spark.driver.memory"] = f"{max(1024, 192 * (os.cpu_count() or 1))}m"
-        if "spark.pyspark.python" not in conf and "PYSPARK_PYTHON" not in os.environ:
-            settings["spark.python.daemon.module"] = daemon.__name__  # their Python is ours
+        python = conf.get("spark.pyspark.python") or os.environ.get("PYSPARK_PYTHON")
+        if python in (None, sys.executable):  # another may lack the toolkit
+            settings["spark.python.daemon.module"] = daemon.__name__
     return settings
 
 

@@ -48,7 +48,9 @@ def for_dataframe(spark: SparkSession, paths: Sequence[str]) -> list[Input]:
     return inputs
 
 
-def visible_to_executors(spark: SparkSession, inputs: Sequence[Input], draft: Draft) -> list[Input]:
+def visible_to_executors(
+    spark: cluster.Spark, inputs: Sequence[Input], draft: Draft
+) -> list[Input]:
     """Copies of pipes go to the result's draft, the one place that every executor must see."""
     if cluster.is_on_this_machine(spark):
         return list(inputs)

@@ -1,8 +1,11 @@
 """The format `tbus` beside what tbus-analyze writes. The tests share a session of each kind."""
 
 import json
+import os
 import sys
+from contextlib import ExitStack
 from datetime import datetime
+from unittest.mock import patch
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -30,26 +33,30 @@ from tests.spark.test_on_spark import ENV
 
 pytestmark = pytest.mark.xdist_group("spark-source")
 slow = pytest.mark.slow
-QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dspark.ui.enabled=false"
+QUICK_JAVA = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+UnlockDiagnosticVMOptions"
+    " -XX:-BytecodeVerificationRemote -Dspark.ui.enabled=false -Dspark.master=local[2]"
+    " -Dspark.python.daemon.module=tbus.spark.job.daemon"
+)
 
 
 @pytest.fixture(scope="module", params=["classic", pytest.param("connect", marks=slow)])
 def spark(request, tmp_path_factory):
-    if request.param == "connect":
-        folder = tmp_path_factory.mktemp("connect")
-        with connect_server(folder, ENV | {"PYSPARK_PYTHON": sys.executable}) as address:
-            register(session := SparkSession.builder.remote(address).create())
-            yield session
-            session.stop()
-        return
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        patch.setenv("SPARK_SUBMIT_OPTS", QUICK_JAVA)
-        builder = SparkSession.builder.config("spark.python.daemon.module", "tbus.spark.job.daemon")
-        register(session := builder.master("local[2]").getOrCreate())
-    yield session
-    session.stop()
-    SparkContext._gateway.proc.communicate()  # Java ends when its stdin does
+    with ExitStack() as stack:
+        if request.param == "connect":
+            folder, env = tmp_path_factory.mktemp("connect"), {"PYSPARK_PYTHON": sys.executable}
+            env = {"SPARK_REMOTE": stack.enter_context(connect_server(folder, ENV | env))}
+        else:
+            env = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_SUBMIT_OPTS": QUICK_JAVA}
+            stack.callback(end_java)
+        stack.enter_context(patch.dict(os.environ, env))
+        register(session := SparkSession.builder.getOrCreate())
+        yield session
+        session.stop()
+
+
+def end_java():
+    SparkContext._gateway.proc.communicate()  # it ends when its stdin does
     SparkContext._gateway = SparkContext._jvm = None
 
 

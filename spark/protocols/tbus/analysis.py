@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
-
-from pyspark.sql import SparkSession
 
 from tbus.spark.capture.inputs import Input
 from tbus.spark.common.times import EARLIEST, LATEST
@@ -30,9 +28,12 @@ from .plan import Plan
 from .summary.document import summarize
 from .summary.report import render_report
 
+if TYPE_CHECKING:
+    from pyspark import SparkContext
+
 
 def analyze(
-    spark: SparkSession,
+    spark: "SparkContext",
     paths: Sequence[str | Input],
     out: str,
     *,
