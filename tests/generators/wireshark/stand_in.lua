@@ -12,7 +12,7 @@ Dissector = { get = function() return nil end }
 Int64 = { new = function(low, high) return ("%d:%d"):format(high, low) end }
 UInt64 = Int64
 
-local proto = { prefs = {} }
+local proto = { prefs = {}, description = "" }
 function Proto() return proto end
 
 dofile(arg[1])

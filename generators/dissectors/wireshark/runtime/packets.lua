@@ -4,7 +4,8 @@ local function new_packet(at, variant, node)
     -- The nils reserve room, so that the table need not grow with each of its first items and keys.
     return {
         nil, nil, nil, nil, nil, nil, nil, nil,
-        node = node, at = at, variant = variant, values = {},
+        node = node, at = at, variant = variant,
+        values = { a = nil, b = nil, c = nil, d = nil, e = nil, f = nil, g = nil, h = nil },
         layout = nil, stop = nil, is_whole = nil,
     }
 end

@@ -38,12 +38,22 @@ for kind in pairs(DECODERS) do
     READERS[kind] = read_value
 end
 
+-- The values of a word's parts. Those of a single byte are worked out only once.
+local function split_word(node, word)
+    local split = {}
+    for index, part in ipairs(node.parts) do
+        split[index] = bit_field(word, part)
+    end
+    if node.size == 1 then node[word] = split end
+    return split
+end
+
 function READERS.bits(data, at, stop, node, packet, parent)
     local word, last = DECODERS.int(data, at, stop, node)
+    local split = node[word] or split_word(node, word)
     local parts, values, fault = node.parts, packet.values, nil
     for index = 1, #parts do
-        local part = parts[index]
-        local value = bit_field(word, part)
+        local part, value = parts[index], split[index]
         if part.key then values[part.key] = value end
         if part.field then
             parent[#parent + 1] = { node = part, at = at, stop = last, value = value }

@@ -80,9 +80,11 @@ end
 
 -- TCP calls twice for a segment that ends one packet and holds others.
 local function show_summary(pinfo, pieces)
-    local columns, private, mark = pinfo.cols, pinfo.private, summary_mark(NAME)
-    local info, text = columns.info, listed(pieces, piece_summary)
+    local columns = pinfo.cols
+    local info = columns.info
     columns.protocol = TITLE
+    if tostring(info) == "(info)" then return end -- nobody has asked for this column
+    local private, mark, text = pinfo.private, summary_mark(NAME), listed(pieces, piece_summary)
     if private[mark] then
         info:append(", " .. text)
     else

@@ -16,7 +16,8 @@ end
 
 -- Text that `is_cut` may end inside a character.
 local function is_utf8(text, is_cut)
-    local at = text:find("[\128-\255]")
+    local _, ascii_bytes = text:find("^[\0-\127]*") -- far quicker than a search for the others
+    local at = ascii_bytes < #text and ascii_bytes + 1
     while at do
         local size, low, high = character_shape(text:byte(at))
         if not size then return false end

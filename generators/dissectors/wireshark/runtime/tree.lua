@@ -20,6 +20,8 @@ local EXPERTS = {
         expert.group.UNDECODED, expert.severity.NOTE),
 }
 
+local add -- a tree's method of that name, which Wireshark is slow to look up
+
 -- The part of a range that was captured. Without a `stop`, all that follows.
 local function span(view, at, stop)
     local captured = view.captured
@@ -36,19 +38,22 @@ end
 local ADDERS = {}
 
 local function add_items(tree, view, items)
-    local at, stop, range
+    local tvb, captured, at, stop, range = view.tvb, view.captured, nil, nil, nil
     for index = 1, #items do
         local item = items[index]
         if item.at ~= at or item.stop ~= stop then -- bit fields share their range
-            at, stop, range = item.at, item.stop, span(view, item.at, item.stop)
+            at, stop = item.at, item.stop
+            range = stop and stop <= captured and tvb(at, stop - at) or span(view, at, stop)
         end
         ADDERS[item.node.kind](tree, view, item, range)
     end
 end
 
+local HEADING = proto.description .. ", "
+
 local function add_packet(parent, view, packet, range)
-    local tree = parent:add(proto, range):append_text(", " .. name_of(packet))
-    if VARIANT_FIELD then tree:add(VARIANT_FIELD, range, packet.variant.name):set_generated() end
+    local tree = add(parent, proto, range, HEADING .. name_of(packet))
+    if VARIANT_FIELD then add(tree, VARIANT_FIELD, range, packet.variant.name):set_generated() end
     add_items(tree, view, packet)
     if packet.fault then
         local fault = packet.fault
@@ -66,25 +71,26 @@ end
 function ADDERS.int(tree, _, item, range)
     local node, value = item.node, item.value
     local field = node.field
-    if node.add then return tree[node.add](tree, field, range) end -- the field has a mask
+    if node.add == "add" then return add(tree, field, range) end -- the field has a mask
+    if node.add then return tree:add_le(field, range) end
     if WIDE_FIELDS[field] then
         local high, low = halves(value)
         value = WIDE_FIELDS[field].new(low, high)
     end
-    local added = tree:add(field, range, value)
+    local added = add(tree, field, range, value)
     if node.codes and CODE_NAME_FIELDS[field] then
         local name = node.codes[item.value] or "Unknown"
         added:append_text(" (" .. name .. ")")
-        added:add(CODE_NAME_FIELDS[field], range, name):set_generated()
+        add(added, CODE_NAME_FIELDS[field], range, name):set_generated()
     end
 end
 
 function ADDERS.bool(tree, _, item, range)
-    tree:add(item.node.field, range, item.value)
+    add(tree, item.node.field, range, item.value)
 end
 
 function ADDERS.text(tree, _, item, range)
-    tree:add(item.node.field, range, without_nul(item.value))
+    add(tree, item.node.field, range, without_nul(item.value))
 end
 
 function ADDERS.computed(tree, _, item, range)
@@ -96,19 +102,19 @@ function ADDERS.computed(tree, _, item, range)
     elseif type(value) == "string" then
         value = without_nul(value)
     end
-    tree:add(node.field, range, value):set_generated()
+    add(tree, node.field, range, value):set_generated()
 end
 
 function ADDERS.bytes(tree, view, item, range)
-    if item.at < item.stop and item.at < view.captured then tree:add(item.node.field, range) end
+    if item.at < item.stop and item.at < view.captured then add(tree, item.node.field, range) end
 end
 
 function ADDERS.group(tree, view, item, range)
-    add_items(tree:add(item.node.field, range), view, item)
+    add_items(add(tree, item.node.field, range), view, item)
 end
 
 function ADDERS.payload(parent, view, payload, range)
-    local tree, fault = parent:add(payload.node.field, range), payload.fault
+    local tree, fault = add(parent, payload.node.field, range), payload.fault
     add_items(tree, view, payload)
     if fault then
         local text = ("Bad payload: %s, at byte %.0f"):format(fault.why, fault.at - payload.at)
@@ -117,12 +123,12 @@ function ADDERS.payload(parent, view, payload, range)
 end
 
 function ADDERS.note(tree, _, item)
-    tree:add(item.node.field, item.value):set_generated()
+    add(tree, item.node.field, item.value):set_generated()
 end
 
 function ADDERS.list(parent, view, list, range)
     local node = list.node
-    local tree = node.field and parent:add(node.field, range) or parent:add(range, node.title)
+    local tree = node.field and add(parent, node.field, range) or add(parent, range, node.title)
     tree:append_text(": " .. #list)
     for _, item in ipairs(list) do
         if view.room == 0 then return tree:add_proto_expert_info(EXPERTS.unlisted) end
@@ -134,10 +140,11 @@ end
 ADDERS.varint, ADDERS.float, ADDERS.sized = ADDERS.int, ADDERS.bool, ADDERS.group
 
 local function add_piece(parent, view, piece)
+    add = add or parent.add
     local range = span(view, piece.at, piece.stop)
     if piece.packet then
         add_packet(parent, view, piece.packet, range)
     else
-        parent:add(proto, range):append_text(", Continuation"):add(CONTINUATION, range)
+        add(add(parent, proto, range, HEADING .. "Continuation"), CONTINUATION, range)
     end
 end

@@ -4,6 +4,7 @@
 -- lie beyond the data: a packet is malformed as soon as the bytes at hand prove it, and incomplete
 -- if they run out first.
 
+local byte = string.byte
 local INCOMPLETE = {}
 local PAST_END = "field runs past its container"
 
@@ -56,7 +57,7 @@ function DECODERS.int(data, at, stop, node)
     local size = node.size
     local last = at + size
     if last > stop or last > #data then require_bytes(data, at, size, stop) end
-    local value = size == 1 and data:byte(last) or unsigned(data, at, size, node.little)
+    local value = size == 1 and byte(data, last) or unsigned(data, at, size, node.little)
     return node.signed and as_signed(value, 8 * size) or value, last
 end
 
@@ -91,7 +92,7 @@ local function varint_size(data, at, stop, node)
 end
 
 function DECODERS.varint(data, at, stop, node)
-    local first = at < stop and at < #data and data:byte(at + 1)
+    local first = at < stop and byte(data, at + 1)
     if first and first < 0x80 and not node.signed then return first, at + 1 end
     local size, high, low = varint_size(data, at, stop, node), 0, 0
     for index = 1, size do -- from the highest group to the lowest

@@ -28,8 +28,8 @@ end
 
 -- Names for this direction of the connection, and for the opposite one.
 local function flows_of(pinfo)
-    local source = tostring(pinfo.net_src) .. " " .. pinfo.src_port
-    local destination = tostring(pinfo.net_dst) .. " " .. pinfo.dst_port
+    local source = ("%s %d"):format(tostring(pinfo.net_src), pinfo.src_port)
+    local destination = ("%s %d"):format(tostring(pinfo.net_dst), pinfo.dst_port)
     return source .. " " .. destination, destination .. " " .. source
 end
 

@@ -25,9 +25,10 @@ local function sender_of(flow)
     return senders[flow]
 end
 
--- REQ-3: a broker hands a responder the same number from different requesters.
+-- REQ-3: a broker hands a responder the same number from different requesters. In Lua 5.2, `..`
+-- would spell the number as a float, which is slower than `%d`.
 local function request_key(packet_id, destination)
-    return destination and packet_id .. " " .. destination or packet_id
+    return destination and ("%d "):format(packet_id) .. destination or packet_id
 end
 
 local function open_exchange(values, pinfo, sender)
@@ -73,8 +74,8 @@ function hooks.on_packet(packet, pinfo, data)
         senders[flow], senders[opposite] = { open = {}, is_client = not values.broker_connect }, nil
     elseif name == "PUBLISH" and (values.request or values.response) and values.packet_id then
         local role = values.request and "request" or "response"
-        local identity = request_key(values.packet_id, values.response_destination)
-        local place = table.concat({ pinfo.number, packet.at, role, identity }, " ")
+        local place = ("%d %d %s %d "):format(pinfo.number, packet.at, role, values.packet_id)
+            .. (values.response_destination or "")
         if not pinfo.visited then
             local flow, opposite = flows_of(pinfo)
             exchanges[place] = values.request and open_exchange(values, pinfo, sender_of(flow))
