@@ -49,6 +49,7 @@ def gen(
     version: cli.VersionOption = False,
 ) -> int:
     """Generate code from a schema. A file that this command did not write is never replaced."""
+    from tbus.spec.protocols.tbus.protocol import TBus
     from tbus.spec.schema import SchemaError
 
     if target not in TARGETS:
@@ -74,6 +75,8 @@ def gen(
     next_step = row.next_step.format(out=shlex.quote(str(out.absolute())), name=chosen.name)
     print(printable(f"{out} holds {row.what}: {len(changed)} of {total} files written."))
     print(printable(f"Next: {next_step}"))
+    for each in chosen.service_files if isinstance(chosen, TBus) else ():
+        print(row.services_note.format(name=each.name))
     if protocol and row.note:
         print(row.note.format(name=chosen.name))
     for carrier in carriers(target, chosen):

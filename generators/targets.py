@@ -27,31 +27,32 @@ class Target:
     tbus: str = ""  # its package for TBus, if TBus has one of its own
     instead: str = ""  # the target to suggest for another protocol, if it has no `generic`
     is_built: bool = False
-    takes_services: bool = False
+    services_note: str = ""  # for each service file's `{name}`, if the target takes them
     note: str = ""  # for a user who has named a protocol, with its `{name}`
 
 
+_PYTHON_STUBS = "The stubs are the package {name}_stubs."
 TARGETS = {
     "python": Target(
         "a Python client",
         "pip install {out}",
         tbus="tbus.python",
         instead="python-codec",
-        takes_services=True,
+        services_note=_PYTHON_STUBS,
     ),
     "python-stubs": Target(
         "service stubs for the toolkit's own client",
         "add {out} to PYTHONPATH, or write the stubs beside your program",
         tbus="tbus.stubs.python",
         instead="python-codec",
-        takes_services=True,
+        services_note=_PYTHON_STUBS,
     ),
     "cpp": Target(
         "a header-only C++17 client",
         "cmake -S {out} -B build",
         tbus="tbus.cpp",
         instead="cpp-codec",
-        takes_services=True,
+        services_note="The stubs are in <{name}_stubs/stubs.hpp>.",
     ),
     "broker": Target(
         "a standalone broker",
@@ -74,7 +75,7 @@ TARGETS = {
         "wireshark -X lua_script:{out}/{name}.lua",
         generic="dissectors.wireshark",
         tbus="tbus.wireshark",
-        takes_services=True,
+        services_note="Filters for the payloads begin with tbus.{name}.",
         note="Filters begin with {name}, or with {name}_lua if Wireshark reserves that name.",
     ),
     "scapy": Target(
@@ -108,8 +109,8 @@ def with_services(target: str, protocol: "Protocol", paths: Sequence[Path]) -> "
         if target == "python-stubs":
             raise CannotDo(f"the target {target} needs a service file: add --services FILE.py")
         return protocol
-    if not (TARGETS[target].takes_services and isinstance(protocol, TBus)):
-        names = ", ".join(name for name, row in TARGETS.items() if row.takes_services)
+    if not (TARGETS[target].services_note and isinstance(protocol, TBus)):
+        names = ", ".join(name for name, row in TARGETS.items() if row.services_note)
         raise CannotDo(f"--services is only for TBus, and for the targets {names}")
     return replace(protocol, service_files=load_services(paths))
 

@@ -38,8 +38,8 @@ def build_payloads(
     nodes: Mapping[str, Any], class_names: Mapping[Any, str]
 ) -> tuple[Schema, dict[str, Payload]]:
     """A schema without messages, and a payload for each of `nodes`, whose keys are for errors.
-    One construct makes one payload. `class_names` are by construct."""
-    shared = Shared({}, (), given_names={bare(node): name for node, name in class_names.items()})
+    One construct makes one payload. `class_names` are by bare construct."""
+    shared = Shared({}, (), given_names=class_names)
     names: set[str] = set()
     found: dict[Any, Payload] = {}
     for where, node in nodes.items():

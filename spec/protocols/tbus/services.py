@@ -16,6 +16,7 @@ from tbus.spec.schema import SchemaError
 from tbus.spec.schema.build import build_payloads
 from tbus.spec.schema.model import Payload, Schema
 from tbus.spec.schema.names import identifier, pascal_case, snake_case
+from tbus.spec.schema.unwrapping import bare
 
 from .constants import LEVEL_SEPARATOR, SYSTEM_TOPIC_PREFIX, WILDCARD
 
@@ -167,5 +168,5 @@ def _class_names(names: Mapping[str, Any]) -> dict[Any, str]:
         if isinstance(node, construct.Construct) and node is not vars(construct).get(variable):
             name = identifier(variable, "payload")
             is_pascal = name[0].isupper() and not name.isupper()
-            found.setdefault(node, name if is_pascal else pascal_case(name))
+            found.setdefault(bare(node), name if is_pascal else pascal_case(name))
     return found

@@ -9,6 +9,7 @@ Time = c.Struct(
     "data" / c.Bytes(c.this.size),
     "inner" / Stub,
 )
+Alias = Time * "The first variable names the class."
 ODD = 'čaj ☕/"a"\\b\'/%d.??/'
 
 TOPICS = {
