@@ -37,7 +37,7 @@ _EXTENSION_CONSTANTS = {
 
 def render(protocol: TBus) -> dict[str, str]:
     """What vendors add is part of `wire`. The built-in extensions are in `wire::extended`."""
-    plain, service_stubs = protocol.plain, stubs.render(protocol)
+    plain, given = protocol.plain, protocol
     protocol = plain.with_extensions(each.reference for each in protocol.vendors)
     frames = retcp(plain)
     templates = rendering.templates(__file__, constant=_constant, literal=literal)
@@ -60,8 +60,10 @@ def render(protocol: TBus) -> dict[str, str]:
     return {
         **rendering.sources(_RUNTIME),
         **codec.as_library(protocol.name, headers, protocol.schema, whole.schema, frames.schema),
-        **service_stubs,
-        "CMakeLists.txt": templates.get_template("CMakeLists.txt.j2").render(),
+        **stubs.render(given),
+        "CMakeLists.txt": templates.get_template("CMakeLists.txt.j2").render(
+            service_files=given.service_files
+        ),
     }
 
 
