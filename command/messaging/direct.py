@@ -8,14 +8,15 @@ from collections.abc import Callable
 
 from tbus.client.direct import Message, Node
 from tbus.client.direct.core.routes import parsed
-from tbus.client.errors import RequestFailed, TimedOut
+from tbus.client.errors import Disconnected, RequestFailed, TimedOut
 from tbus.common.errors import CannotDo
 
 from .bus import Handler, Received, Role, Unanswered
 
+_RETRY_SECONDS = 0.1
 # Flags that mean something only with a broker. A node always reconnects, and always has NoReply.
 _BROKERS_ONLY = (
-    *("priority", "watch", "literal", "dialect", "extension", "session_store"),
+    *("priority", "watch", "literal", "dialect", "extension", "session_store", "max_packet"),
     *("cafile", "certfile", "keyfile", "token_file", "allow_plain_token"),
 )
 
@@ -40,7 +41,14 @@ class Direct:
         logging.disable(logging.CRITICAL if self._is_sending else logging.NOTSET)
 
     def __enter__(self) -> None:
-        self._node.connect()
+        deadline = time.monotonic() + self._options.wait
+        while True:
+            try:
+                return self._node.connect()
+            except Disconnected:
+                if time.monotonic() >= deadline:
+                    raise
+            time.sleep(_RETRY_SECONDS)
 
     def __exit__(self, *raised: object) -> None:
         self._node.__exit__(*raised)

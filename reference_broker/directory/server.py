@@ -188,7 +188,7 @@ class _Link(asyncio.Protocol):
 
     def eof_received(self) -> None:
         if self._connection:
-            self._server.act(self._connection.close)
+            self._server.act(self._connection.peer_closed)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._server.links.discard(self)

@@ -4,13 +4,17 @@ import contextlib
 import socket
 from ipaddress import ip_address
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from tbus.codec import direct as wire
 from tbus.codec.direct_stream import address
 from tbus.reference_broker.directory.core import session, subscriptions
+from tbus.reference_broker.directory.core.connection import Connection
+from tbus.reference_broker.directory.core.context import Context, Settings
 from tbus.reference_broker.directory.core.entries import Place
+from tbus.reference_broker.directory.core.relay import Relay
 from tests.direct.rig import LOOPBACK, Directory, Raw, RawNode, eventually, topic
 
 
@@ -177,6 +181,18 @@ def test_the_relay(raw, closing, why):
         assert sender.next() == wire.Reply(corr_id=9, body=body)
     hidden.close()
     assert [sender.next() for sender in senders.values()] == [None, None]
+
+
+def test_the_relay_passes_on_the_last_signals_of_a_sender_that_it_had_stopped():
+    context = Context(Settings(), Mock(**{"open_port.return_value": (1, Mock())}), Mock())
+    node = Connection(context, Mock(**{"backlog.return_value": 0}), 0)
+    Relay(context, node, Mock())
+    sender = context.network.open_port.call_args.args[0](Mock())
+    node.on_full(True)
+    sender.receive(data := wire.CODEC.encode(wire.Signal(topic=topic("a"), sub_id=1, body=b"")))
+    node.link.write.assert_not_called()
+    sender.peer_closed()
+    node.link.write.assert_called_once_with(data)
 
 
 def test_a_relay_that_is_not_taken_up(raw, monkeypatch):

@@ -51,6 +51,8 @@ class Target(NamedTuple):
 
 
 def parsed(text: str) -> Topic:
+    if not isinstance(text, str):
+        raise InvalidTopic(f"a topic must be a str, not {type(text).__name__}")
     try:
         return Topic.parse(text)
     except ValueError as error:

@@ -44,10 +44,12 @@ class Connection:
         ip = self.link.peer_ip
         return ip is None or ip.is_loopback or ip == self.link.own_ip
 
-    def receive(self, data: bytes) -> None:
+    def receive(self, data: bytes, despite_holds: bool = False) -> None:
         self.stream.feed(data)
         try:
-            while self.is_open and not self._holds and (message := self.stream.next_message()):
+            while self.is_open and (despite_holds or not self._holds):
+                if (message := self.stream.next_message()) is None:
+                    return
                 if isinstance(message, Error):
                     self.close()
                 elif receiver := self.receivers.get(type(message)):
@@ -56,6 +58,11 @@ class Connection:
                     raise Refusal(f"a {message.NAME} is not allowed here")
         except (MalformedPacket, Refusal) as error:
             self.close(str(error))
+
+    def peer_closed(self) -> None:
+        """What it sent before still counts, such as the last signals for the relay."""
+        self.receive(b"", despite_holds=True)
+        self.close()
 
     def hold(self, reason: str, is_held: bool) -> None:
         """Nothing is read while there is any reason not to."""

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tbus.generators.vectors.examples import examples
 from tbus.spark import AnalysisError, read_packets
 from tbus.spark.generic.report import render_report, summary_lines
 from tbus.spec import Dialect
@@ -208,6 +209,18 @@ def test_each_connection_has_its_own_version_of_mqtt(scene, batch_rows):
     ]
     assert column(result.connections, "client_packets") == [1, 1, 1]
     assert_row(result.summary["first_malformed"], field="PUBACK.body", why="bytes left over")
+
+
+def test_direct_has_a_packet_table(scene):
+    direct = load_protocol("direct")
+    kinds = direct.schema.messages
+    link = scene.open(broker_port=direct.port)
+    for _ in range(70):  # enough to be decoded as columns
+        link.client.send(*(examples(direct, kind)[0].content for kind in kinds))
+    rows = analyzed_as(direct, scene.save()).packets
+    assert column(rows, "type") == [kind.name for kind in kinds] * 70
+    signal = rows[16]["fields"]
+    assert (signal["topic"], signal["body"]) == (["trace", "call", ""], b"main")
 
 
 @pytest.mark.parametrize("first_frame", [1, 2])
