@@ -36,7 +36,7 @@ _NAME = re.compile(r"[\w.-]{1,64}")
 class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     """Each holds for every source by itself."""
 
-    max_pending: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    max_pending: Annotated[int, Meta(ge=1, le=65535)] = 1000
     max_pending_bytes: Annotated[int, Meta(ge=1)] = 64 << 20
     max_age: Annotated[float, Meta(gt=0, le=1e9)] = 900.0
     max_repeats: Annotated[int, Meta(ge=1)] = 16

@@ -22,6 +22,7 @@ class DeadLetter(msgspec.Struct, kw_only=True, omit_defaults=True):
     topic: str | None = None
     content_type: str | None = None
     headers: list[tuple[str, str]] = []
+    is_garbled: bool = False  # a header was not UTF-8, and is only spelled out here
     body: str | None = None
     body_base64: bytes = b""  # for a body that is not UTF-8
 
@@ -36,6 +37,8 @@ class DeadLetter(msgspec.Struct, kw_only=True, omit_defaults=True):
             content_type=message.content_type and _text(message.content_type),
             headers=[(_text(name), _text(value)) for name, value in message.headers],
         )
+        given = list(message.headers), message.content_type
+        letter.is_garbled = (letter.headers, letter.content_type) != given
         try:
             letter.body = message.body.decode()
         except UnicodeDecodeError:
@@ -72,5 +75,4 @@ class DeadLetter(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 def _text(text: str) -> str:
-    """JSON cannot hold a header's bytes that are not UTF-8, so they are spelled out."""
     return text.encode(errors="backslashreplace").decode()

@@ -105,7 +105,7 @@ class Source(Connection):
 
     @property
     def max_pending(self) -> int:
-        return self.limits.max_pending or self.port.max_pending
+        return self.limits.max_pending
 
     @property
     def free(self) -> int:

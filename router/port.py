@@ -127,7 +127,6 @@ class Port:
     SETTINGS: ClassVar[type[Settings]] = Settings
     binding: Binding | None = None  # None for a transport without binary mode
     window = 256  # how many calls of `send` may be under way
-    max_pending = 1000  # as a source, unless the user sets it
 
     def __init__(self, settings: Any, context: Context) -> None:
         """Raises BadSetting."""

@@ -53,6 +53,8 @@ class _Sender:
             letter = DeadLetter.from_line(line)
         except ValueError:
             raise Rejected("torn, or no dead letter that this release can read") from None
+        if letter.is_garbled:
+            raise Rejected("a header is not UTF-8")
         ports = self._config.ports
         if letter.source not in ports:
             raise Rejected(f"the port {letter.source} is gone")

@@ -40,6 +40,9 @@ _FILTER = re.compile(r"((\+|[^+#/\0]*)/)*(\+|#|[^+#/\0]*)")
 _SHARE = re.compile(r"^\$share/[^/]+/")
 _PASSING_REASONS = (0x80, 0x91, 0x97)  # unspecified, packet id in use, quota exceeded
 _ECHO_SECONDS = 5
+# A broker drops what its queue cannot hold, in Mosquitto after 1,000, but keeps all that is in
+# flight. So we allow it far more than we have room for, and leave the rest unread.
+_RECEIVE_MAXIMUM = 60_000
 
 
 class MqttSettings(NetworkSettings, kw_only=True, frozen=True):
@@ -57,7 +60,6 @@ class MqttPort(NetworkPort):
     DEFAULT_PORTS: ClassVar = {"mqtt": 1883, "mqtts": 8883}
     TLS_SCHEME = "mqtts"
     settings: MqttSettings
-    max_pending = 10_000  # a broker drops what its queue cannot hold, in Mosquitto after 1,000
 
     def __init__(self, settings: MqttSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -91,8 +93,12 @@ class MqttPort(NetworkPort):
 
         async with self._connection(self._client_id, inlet) as paho:
             paho.on_received = on_received
-            await paho.start(self.settings.session_expiry, inlet.max_pending)
+            is_shared = any(map(_SHARE.match, self._filters))  # the rest is for other members
+            in_flight = inlet.max_pending if is_shared else _RECEIVE_MAXIMUM
+            await paho.start(self.settings.session_expiry, in_flight)
             subscribed = Subscribed(self, self._client_id)
+            if paho.is_resumed and subscribed.filters == self._filters:
+                inlet.up()  # the SUBACK waits behind the backlog
             if subscribed.filters and not paho.is_resumed:
                 log.error("%s: the broker has lost the session, and what waited in it", self.name)
             if old := [each for each in subscribed.filters if each not in self._filters]:

@@ -82,6 +82,7 @@ async def test_typed_headers_and_a_queue_that_is_deleted(tmp_path, rabbit, chann
             channel.basic_publish("", queue, b"", pika.BasicProperties(headers=headers | more))
         await until(lambda: rig["b"].got and rig.letters() and not rig.link("a").pending)
         assert rig["b"].got[0].attributes == json.loads(event(1, n="7", b="true"))
+        assert rig.letters()[0]["is_garbled"]
         channel.queue_delete(queue)
         await until(lambda: rig.link("a").fault)
         await rig.up()

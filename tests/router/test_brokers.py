@@ -6,6 +6,7 @@ import secrets
 import nats as nats_client
 import pytest
 
+from bench.router.brokers import Nats, TBus
 from tbus.router.event import from_json
 from tbus.router.port import Outcome
 from tests.router.rig import event, in_loop, running, until
@@ -76,15 +77,14 @@ async def test_binary_events_keep_their_attributes_and_data(tmp_path, bus):
 @kinds("mqtt5", "mqtt3", "retcp", "amqp", "jetstream")
 @in_loop
 async def test_the_next_run_gets_what_no_destination_has_confirmed(tmp_path, bus, monkeypatch):
-    monkeypatch.setattr("tbus.router.ports.nats._ACK_WAIT_SECONDS", 1.5)
+    monkeypatch.setattr("tbus.router.ports.nats._ACK_WAIT_SECONDS", 6)
     ports = {"bus": bus}
     async with running(tmp_path, ports, THROUGH, limits={"max_pending": 3}) as rig:
         rig["a"].offer(event("done"))
         await until(lambda: rig["b"].got)
         rig["b"].is_held = True
         rig["a"].offer(*map(event, range(10)))
-        await until(lambda: len(rig["a"].outcomes) == 11 and rig.link("bus").pending)
-        await until(lambda: rig.link("bus").pending >= 3)
+        await until(lambda: len(rig["a"].outcomes) == 11 and rig.link("bus").pending >= 3)
         assert rig.link("bus").pending == 3
     async with running(tmp_path, ports, THROUGH) as rig:
         await until(lambda: set(rig["b"].ids) >= set(map(str, range(10))))
@@ -135,3 +135,20 @@ async def test_a_full_stream_is_tried_again_and_holds_each_event_once(tmp_path, 
         await until(lambda: len(rig["a"].outcomes) == 4)
         last = await client.jetstream(timeout=60).get_last_msg(subject, subject)
         assert (last.seq, last.data) == (3, event(2))
+
+
+@pytest.mark.parametrize("kind", ["nats", "retcp"])
+@in_loop
+async def test_tls(tmp_path, certificates, enter, monkeypatch, kind):
+    monkeypatch.setenv("BUS_TOKEN", "hunter2")
+    certificate, key = certificates.server_cert, certificates.server_key
+    bus = {"subscribe": "t", "publish": "t", "tls": {"cafile": str(certificates.ca)}}
+    if kind == "nats":
+        flags = "--tls", "--tlscert", certificate, "--tlskey", key, "--auth", "hunter2"
+        bus |= KINDS["nats"][1] | {"token": {"env": "BUS_TOKEN"}}
+        bus["url"] = enter(Nats(tmp_path / "broker", *flags)).url
+    else:
+        bus["url"] = enter(TBus(tmp_path / "b", "--certfile", certificate, "--keyfile", key)).url
+    async with running(tmp_path, {"bus": bus}, THROUGH) as rig:
+        rig["a"].offer(event(1))
+        await until(lambda: rig["b"].ids == ["1"])

@@ -43,6 +43,18 @@ async def test_a_retained_message_comes_once_and_odd_properties_block_nothing(tm
             assert (got.attributes["subject"], got.data) == ("\ufeff", b"data")
 
 
+@in_loop
+async def test_a_default_mosquitto_drops_nothing_while_a_destination_is_stuck(tmp_path):
+    with Mosquitto(tmp_path / "broker", "") as broker, peer(broker) as (client, _):
+        ports = {"a": {"url": broker.url, "subscribe": "in"}}
+        async with running(tmp_path, ports, limits={"max_pending": 100}) as rig:
+            rig["b"].is_held = True
+            sent = [client.publish("in", event(number), 1) for number in range(1500)]
+            await until(sent[-1].is_published)
+            rig["b"].is_held = False
+            await until(lambda: len(rig["b"].got) == 1500)
+
+
 @pytest.mark.parametrize(
     ("protocol", "setting"),
     [
