@@ -60,7 +60,7 @@ public:
     void update(const std::string& table, std::int64_t id, const std::string& column, Value value,
                 Sync sync = Sync::Yes) {
         const auto isIt = [&](const Table& each) { return each.name == table; };
-        std::string row(std::find_if(std::begin(kTables), std::end(kTables), isIt)->columns);
+        std::string row(std::find_if(std::begin(kTables), std::end(kTables), isIt)->checked);
         row.replace(row.find(" " + column) + 1, column.size(), "?1");
         write("UPDATE " + table + " SET " + column + " = ?1, crc = checksum(" + row +
                   ") WHERE id = ?2",

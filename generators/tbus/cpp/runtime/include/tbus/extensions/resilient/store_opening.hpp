@@ -81,12 +81,12 @@ inline void StoreFile::checkTables() {
         throw damaged("its pages do not fit together");
     }
     for (const Table& table : kTables) {
-        const std::string name(table.name), columns(table.columns);
+        const std::string name(table.name), checked(table.checked);
         const Row expected{std::string(table.statement)};
         if (read("SELECT 1 FROM sqlite_master WHERE sql = ?", expected).empty()) {
             throw damaged("its tables are not the right ones");
         }
-        const std::string wrong = " WHERE crc IS NOT checksum(" + columns + ") LIMIT 1";
+        const std::string wrong = " WHERE crc IS NOT checksum(" + checked + ") LIMIT 1";
         if (!read("SELECT 1 FROM " + name + wrong).empty()) throw wrongChecksum(name);
     }
     const std::string count = "SELECT count(*) FROM frames WHERE session = sessions.id";
