@@ -2,14 +2,16 @@
 
 import base64
 import secrets
+import signal
 
+import jwt
 import nats as nats_client
 import pytest
 
-from bench.router.brokers import Nats, TBus
+from bench.router.brokers import Mosquitto, Nats, TBus
 from tbus.router.event import from_json
 from tbus.router.port import Outcome
-from tests.router.rig import event, in_loop, running, until
+from tests.router.rig import HAND, event, in_loop, running, until
 from tests.router.test_events import ODD
 
 KINDS = {
@@ -152,3 +154,36 @@ async def test_tls(tmp_path, certificates, enter, monkeypatch, kind):
     async with running(tmp_path, {"bus": bus}, THROUGH) as rig:
         rig["a"].offer(event(1))
         await until(lambda: rig["b"].ids == ["1"])
+
+
+@pytest.mark.parametrize("kind", [Mosquitto, TBus, Nats])
+@in_loop
+async def test_what_a_frozen_broker_has_not_confirmed_follows_a_reload(tmp_path, enter, kind):
+    broker = enter(kind(tmp_path / "broker"))
+    if kind is Nats:
+        await add_stream(broker.url, "t")
+    async with running(tmp_path, {"b": {"url": broker.url, "publish": "t"}}) as rig:
+        broker.process.send_signal(signal.SIGSTOP)
+        rig["a"].offer(event(1), event(2))
+        await until(lambda: rig.link("b").waiting == 2)
+        await rig.reload({"a": HAND, "b": HAND}, [("a", "b")])
+        await until(lambda: len(rig["a"].outcomes) == 2)
+        assert sorted(rig["b"].ids) == ["1", "2"]
+
+
+@in_loop
+async def test_what_a_tbus_broker_refuses_is_a_dead_letter(tmp_path, enter):
+    (secret := tmp_path / "secret").write_text(secrets.token_hex(32))
+    (tmp_path / "token").write_text(jwt.encode({"sub": "me", "exp": 1 << 32}, secret.read_text()))
+    (rights := tmp_path / "rights.toml").write_text(
+        'version = 2\n[identity.me]\npublish = ["open"]\nids = ["tbusroute*"]'
+    )
+    flags = "--extension", "auth", "--auth-secret", secret, "--auth-rights", rights
+    port = {"url": enter(TBus(tmp_path / "broker", *flags)).url, "token": {"file": "token"}}
+    ports = {name: port | {"publish": name} for name in ("open", "closed")}
+    async with running(tmp_path, ports, [("a", ["open", "closed"])]) as rig:
+        rig["a"].offer(event(1), event(2))
+        await until(lambda: len(rig["a"].outcomes) == 2)
+        assert [(each["to"], each["reason"][:8]) for each in rig.letters()] == [
+            ("closed", "rejected")
+        ] * 2
