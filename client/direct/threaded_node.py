@@ -78,7 +78,8 @@ class Node(BaseNode):
 
     def wait_closed(self, timeout: float | None = None) -> bool:
         """Wait until some other thread or a handler has closed the node. False on timeout."""
-        return self._perform(self._engine.wait_closed(timeout))  # type: ignore[no-any-return]
+        steps = self._engine.wait_closed(timeout)
+        return self._threads.block(steps)
 
     def signal(
         self,

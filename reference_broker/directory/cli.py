@@ -30,7 +30,8 @@ def directory(
     from .core.context import Settings
     from .server import serve
 
-    if not 0 <= cache_seconds <= (most := MAX_TICKS // TICKS_PER_SECOND):
+    most = MAX_TICKS // TICKS_PER_SECOND
+    if not 0 <= cache_seconds <= most:
         raise CannotDo(f"--cache-seconds must be from 0 to {most}")
     settings = Settings(cache_seconds=cache_seconds)
     try:

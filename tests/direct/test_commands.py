@@ -1,5 +1,6 @@
 """`tbus directory`, and the shell's tools with `--protocol direct`."""
 
+import math
 import re
 import signal
 
@@ -8,6 +9,7 @@ import pytest
 from tbus.client.direct import Node, NoReply
 from tbus.command.messaging import flags, tools
 from tbus.common.errors import CannotDo
+from tbus.reference_broker.directory import cli
 from tests.command.conftest import start, tbus  # noqa: F401
 from tests.direct.rig import eventually
 
@@ -29,6 +31,12 @@ def test_a_killed_directory_starts_again_on_the_same_port_and_socket(start, tmp_
         second.send_signal(signal.SIGTERM)
         assert second.wait() == 0 and not (tmp_path / "d").exists()
         assert asker.request("echo.new", b"3") == b"3"
+
+
+@pytest.mark.parametrize("seconds", [-1, math.nan, math.inf])
+def test_a_cache_time_that_the_wire_cannot_hold_is_refused(seconds):
+    with pytest.raises(CannotDo, match="--cache-seconds must be"):
+        cli.directory(port=0, cache_seconds=seconds)
 
 
 def test_pub_reaches_sub_once_and_in_order(start, tbus, directory, node):  # noqa: F811

@@ -154,8 +154,9 @@ class Routes:
                 self._answered(self._asked.popleft(), message.expire / TICKS_PER_SECOND)
             return
         key = topic, message.sub_id, endpoints_of(message.remote)
-        is_new = isinstance(message, wire.RplSub)
-        target = Target(*key, message.request, message.priority) if is_new else None  # type: ignore[union-attr]
+        target = None
+        if isinstance(message, wire.RplSub):
+            target = Target(*key, message.request, message.priority)
         for route in self._trie.overlapping(topic):
             if old := route.inherited.pop(key[:2], None):
                 route.put(old, None)
