@@ -54,8 +54,11 @@ class AsyncTBusClient(BaseClient[AsyncioEngine]):
     async def subscribe(self, topic_filter: str, callback: Callable[[bytes], object]) -> None:
         await self.on_message(topic_filter, handlers.of_payloads(callback))
 
-    async def on_message(self, topic_filter: str, handler: Callable[[Message], object]) -> None:
-        await self._engine.run(self._engine.subscribe(topic_filter, handlers.checked(handler)))
+    async def on_message(
+        self, topic_filter: str, handler: Callable[[Message], object], *, answers: bool = True
+    ) -> None:
+        steps = self._engine.subscribe(topic_filter, handlers.checked(handler), answers)
+        await self._engine.run(steps)
 
     async def watch(self, topic_filter: str, handler: Callable[[Message], object]) -> None:
         on_copy = handlers.watching(topic_filter, handler)
@@ -120,8 +123,7 @@ class AsyncTBusClient(BaseClient[AsyncioEngine]):
         await self.publish_message(topic.name, topic._values.encode(value), priority, timeout)
 
     async def listen(self, topic: Topic[T], handler: Callable[[T], object]) -> None:
-        on_message = handlers.listening(topic, handler)
-        await self._engine.run(self._engine.subscribe(topic.name, on_message, answers=False))
+        await self.on_message(topic.name, handlers.listening(topic, handler), answers=False)
 
     async def call(
         self,

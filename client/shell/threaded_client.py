@@ -71,9 +71,14 @@ class TBusClient(BaseClient[ThreadedEngine]):
         """
         self.on_message(topic_filter, handlers.of_payloads(callback))
 
-    def on_message(self, topic_filter: str, handler: Callable[[Message], object]) -> None:
-        """Like `subscribe`, for a handler that wants the topic, or to notice a cancel."""
-        self._engine.block(self._engine.subscribe(topic_filter, handlers.checked(handler)))
+    def on_message(
+        self, topic_filter: str, handler: Callable[[Message], object], *, answers: bool = True
+    ) -> None:
+        """Like `subscribe`, for a handler that wants the topic, or to notice a cancel.
+
+        With `answers=False` it answers no request, and takes none from a service.
+        """
+        self._engine.block(self._engine.subscribe(topic_filter, handlers.checked(handler), answers))
 
     def watch(self, topic_filter: str, handler: Callable[[Message], object]) -> None:
         """See matching messages and requests, and take none from a subscriber or the store.
@@ -165,8 +170,7 @@ class TBusClient(BaseClient[ThreadedEngine]):
 
     def listen(self, topic: Topic[T], handler: Callable[[T], object]) -> None:
         """`subscribe`, typed. It answers no request, and takes none from a service."""
-        on_message = handlers.listening(topic, handler)
-        self._engine.block(self._engine.subscribe(topic.name, on_message, answers=False))
+        self.on_message(topic.name, handlers.listening(topic, handler), answers=False)
 
     def call(
         self,

@@ -121,6 +121,11 @@ public:
         session()->subscribe(filter, std::move(handler), detail::Role::Answering);
     }
 
+    /// Like subscribe(), but the handler answers no request, and takes none from a service.
+    void listen(const std::string& filter, Handler handler) {
+        session()->subscribe(filter, std::move(handler), detail::Role::Listening);
+    }
+
     /// Gives the handler a copy of each matching message and request, without consuming them.
     /// Throws Refused if the broker does not offer this. To stop, call unsubscribe("$watch/" +
     /// filter).

@@ -78,7 +78,7 @@ public:
             }
             handler(Format<Value>::decode(payload));
         };
-        client_->session()->subscribe(name_, std::move(decoding), detail::Role::Listening);
+        client_->listen(name_, std::move(decoding));
     }
 
     void unsubscribe() const { client_->unsubscribe(name_); }
