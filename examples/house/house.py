@@ -7,7 +7,7 @@ Reading = Struct("celsius" / Float32b, "battery" / Int8ub)
 Setting = Struct("mode" / Mode, "note" / GreedyString("utf8"))
 
 TOPICS = {
-    "temperature": ("sensors/{room}/temp", Reading),
+    "temperature": ("sensors/temp/{room}", Reading),
     "doorbell": ("door/bell", Pass),
 }
 SERVICES = {

@@ -11,13 +11,13 @@ from tbus.generators.rendering import sources
 from tbus.spec.protocols.tbus import constants
 from tbus.spec.protocols.tbus.constants import LEVEL_SEPARATOR, WILDCARD
 from tbus.spec.protocols.tbus.protocol import TBus
-from tbus.spec.protocols.tbus.services import Endpoint, is_parameter
+from tbus.spec.protocols.tbus.services import Endpoint
 from tbus.spec.schema.model import Type
 
 
 def render(protocol: TBus) -> dict[str, str]:
     payloads: dict[str, Type] = {}
-    topics, patterns = {}, []
+    topics, filters = {}, []
     for file in protocol.service_files:
         for each in file.endpoints:
             name = f"{file.name}.{each.name}"
@@ -28,16 +28,18 @@ def render(protocol: TBus) -> dict[str, str]:
                 payloads[names["response"]] = each.response.type
             nodes = {role: Source(index("PAYLOADS", key)) for role, key in names.items()}
             if each.parameters:
-                patterns.append(table(pattern=_pattern(each), **nodes))
+                filters.append(
+                    table(prefix=each.prefix + LEVEL_SEPARATOR, rest=_rest(each), **nodes)
+                )
             else:
                 topics[each.topic] = table(**nodes)
     label = f"{_escaped(constants.LABEL_PREFIX)}{_ANY_LEVEL}{_escaped(LEVEL_SEPARATOR)}"
     declarations = {
-        "SYSTEM_TOPIC": quoted(f"^{_escaped(constants.SYSTEM_TOPIC_PREFIX)}"),
+        "LEVEL_SEPARATOR": quoted(LEVEL_SEPARATOR),
         "WATCHED_TOPIC": quoted(f"^{_escaped(constants.WATCH_PREFIX)}(.*)"),
         "LABELLED_TOPIC": quoted(f"^{label}(.*)"),
         "DECLARED_TOPICS": lines(mapping(topics)),
-        "DECLARED_PATTERNS": lines(array(patterns)),
+        "DECLARED_FILTERS": lines(array(filters)),
     }
     runtime = sources(Path(__file__).with_name("runtime"))
     tables = "".join(f"local {name} = {value}\n" for name, value in declarations.items())
@@ -58,9 +60,7 @@ def _escaped(text: str) -> str:
 _ANY_LEVEL = f"[^{_escaped(LEVEL_SEPARATOR)}]*"
 
 
-def _pattern(endpoint: Endpoint) -> str:
-    levels = (
-        ".*" if level == WILDCARD else _ANY_LEVEL if is_parameter(level) else _escaped(level)
-        for level in endpoint.topic.split(LEVEL_SEPARATOR)
-    )
-    return f"^{_escaped(LEVEL_SEPARATOR).join(levels)}$"
+def _rest(endpoint: Endpoint) -> str:
+    """A pattern for the values of its parameters."""
+    last = "" if endpoint.topic.endswith(WILDCARD) else f"{_ANY_LEVEL}$"
+    return "^" + (_ANY_LEVEL + _escaped(LEVEL_SEPARATOR)) * (len(endpoint.parameters) - 1) + last

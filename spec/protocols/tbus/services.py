@@ -1,9 +1,14 @@
-"""Reads a service file: an application's topics and services, with Construct payloads."""
+"""Reads a service file: an application's topics and services, with Construct payloads.
+
+A subscriber consumes all that its filter matches, and a filter can have a wildcard only at its end.
+So each entry must have a filter of its own: its topic is some literal levels and then its
+parameters, and no other entry's topic lies under those literal levels if it has parameters.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, permutations
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +36,17 @@ class Endpoint:
     """A topic, or a service if it has a `response`."""
 
     name: str  # in snake case
-    topic: str  # as declared. A level is literal, or `{parameter}`, or a final wildcard
+    topic: str  # as declared: literal levels, then any of `{parameter}`, then maybe a wildcard
     parameters: tuple[str, ...]
     doc: str
     payload: Payload  # of a message or a request
     response: Payload | None = None
+
+    @property
+    def prefix(self) -> str:
+        """The literal levels."""
+        levels = self.topic.split(LEVEL_SEPARATOR)
+        return LEVEL_SEPARATOR.join(levels[: len(levels) - len(self.parameters)])
 
 
 @dataclass(frozen=True)
@@ -43,7 +54,7 @@ class ServiceFile:
     name: str  # for files, namespaces and filters
     doc: str
     schema: Schema  # the classes of the payloads
-    endpoints: tuple[Endpoint, ...]  # no topic matches two of them
+    endpoints: tuple[Endpoint, ...]  # no topic matches the filters of two of them
 
     @property
     def services(self) -> list[Endpoint]:
@@ -61,10 +72,9 @@ def load_services(paths: Sequence[Path]) -> tuple[ServiceFile, ...]:
     for one, other in combinations(files, 2):
         if one.name == other.name:
             raise CannotDo(f"two service files have the name {one.name}; rename one")
-    named = [(f"{file.name}.{each.name}", each.topic) for file in files for each in file.endpoints]
-    for (name, topic), (other_name, other_topic) in combinations(named, 2):
-        if _overlap(topic, other_topic):
-            why = "one topic can match both, and would have two types; change one of their topics"
+    named = [(f"{file.name}.{each.name}", each) for file in files for each in file.endpoints]
+    for (name, entry), (other_name, other_entry) in permutations(named, 2):
+        if why := _clash(entry, other_entry):
             raise CannotDo(f"{name} and {other_name}: {why}")
     return files
 
@@ -111,12 +121,12 @@ def _rows(names: Mapping[str, Any]) -> Iterator[tuple[str, str, dict[str, Any]]]
                 if not isinstance(node, construct.Construct):
                     why = f"must be a construct, not {type(node).__name__}"
                     raise SchemaError(f"{place}: the payload {why}; for no bytes, write Pass")
-            for why in _faults(topic):
+            for why in _faults(name, topic):
                 raise SchemaError(f"{name}: the topic {quote(topic)} {why}")
             yield name, topic, dict(zip(places, nodes, strict=True))
 
 
-def _faults(topic: str) -> Iterator[str]:
+def _faults(name: str, topic: str) -> Iterator[str]:
     levels = topic.split(LEVEL_SEPARATOR)
     if not topic:
         yield "is empty"
@@ -125,20 +135,28 @@ def _faults(topic: str) -> Iterator[str]:
     if re.search("[\0\ud800-\udfff]", topic):
         yield "holds a NUL or a lone surrogate"
     if "+" in levels:
-        yield "has a +, which is no wildcard in TBus; write a parameter, as in a/{name}/b"
+        yield "has a +, which is no wildcard in TBus; write a parameter, as in a/{name}"
     for level in levels[:-1] if levels[-1] == WILDCARD else levels:
         if WILDCARD in level:
             yield f"may have {WILDCARD} only as its whole last level"
         if re.search("[{}]", level) and not re.fullmatch(rf"\{{{_NAME}\}}", level):
-            yield "may have braces only around a whole level with an ASCII name, as in a/{name}/b"
+            yield "may have braces only around a whole level with an ASCII name, as in a/{name}"
+    literals = [level for level in levels if not _is_parameter(level)]
+    parameters = [level for level in levels if _is_parameter(level)]
+    remedy = quote(LEVEL_SEPARATOR.join([*([*filter(None, literals)] or [name]), *parameters]))
+    if _is_parameter(levels[0]):
+        yield f"begins with a parameter, so its listener would consume every topic; write {remedy}"
+    if levels != literals + parameters:
+        why = "so its listener would consume other topics too"
+        yield f"has a literal level after a parameter, {why}; write {remedy}"
 
 
-def is_parameter(level: str) -> bool:
+def _is_parameter(level: str) -> bool:
     return level == WILDCARD or level.startswith("{")
 
 
 def _parameters(name: str, topic: str) -> tuple[str, ...]:
-    levels = filter(is_parameter, topic.split(LEVEL_SEPARATOR))
+    levels = filter(_is_parameter, topic.split(LEVEL_SEPARATOR))
     found = tuple(snake_case(identifier(level, _REST)) for level in levels)
     for one, other in combinations(found, 2):
         if _is_same_name(one, other):
@@ -151,14 +169,16 @@ def _is_same_name(one: str, other: str) -> bool:
     return one.replace("_", "").lower() == other.replace("_", "").lower()
 
 
-def _overlap(one: str, other: str) -> bool:
-    first, second = one.split(LEVEL_SEPARATOR), other.split(LEVEL_SEPARATOR)
-    for pair in zip(first, second, strict=False):
-        if WILDCARD in pair:
-            return True
-        if pair[0] != pair[1] and not any(map(is_parameter, pair)):
-            return False
-    return len(first) == len(second)
+def _clash(one: Endpoint, other: Endpoint) -> str | None:
+    """Why a subscriber to `one` would consume what is sent on `other`."""
+    if one.topic == other.topic:
+        return f"both have the topic {quote(one.topic)}; change one"
+    under = one.prefix + LEVEL_SEPARATOR
+    if one.parameters and (other.prefix + LEVEL_SEPARATOR).startswith(under):  # `a/#` takes `a`
+        remedy = under + one.name + one.topic.removeprefix(one.prefix)
+        advice = f"give each a level of its own, as in {quote(remedy)}"
+        return f"the filter {quote(under + WILDCARD)} would consume {quote(other.topic)}; {advice}"
+    return None
 
 
 def _class_names(names: Mapping[str, Any]) -> dict[Any, str]:

@@ -13,15 +13,15 @@ Alias = Time * "The first variable names the class."
 ODD = 'čaj ☕/"a"\\b\'/%d.??/'
 
 TOPICS = {
-    "north": ("zones/{class}/north", c.Int16ub),
-    "south": ("zones/{class}/south", c.Int16ul),
-    "gate": ("zones/main/gate", c.Int16ub),
-    "logs": ("logs/{timeout}/all/#", c.GreedyString("utf8")),
-    "flags": ("{site}/x/y/flags", c.BitStruct("on" / c.Flag, "level" / c.BitsInteger(7))),
+    "north": ("zones/north/{class}", c.Int16ub),
+    "south": ("zones/south/{class}", c.Int16ul),
+    "gate": ("zones/northgate", c.Int16ub),
+    "logs": ("logs/{timeout}/#", c.GreedyString("utf8")),
+    "flags": ("flags/{site}/{unit}", c.BitStruct("on" / c.Flag, "level" / c.BitsInteger(7))),
 }
 SERVICES = {
     "delete": (ODD + "{self}", Time * "Ends in a backslash \\", Stub),
-    "swap": ("zones/{zone}/swap", c.Int32ub, c.Int32ul),
+    "swap": ("zones/swap/{zone}", c.Int32ub, c.Int32ul),
     "serve": ("ping", c.Pass, c.Pass),
     "import": ("nothing", c.Struct(), c.Prefixed(c.Int8ub, c.Struct("rest" / c.GreedyBytes))),
 }

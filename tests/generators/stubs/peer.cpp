@@ -44,9 +44,8 @@ void call(const app::Stub& stub) {
     for (const char* value : {"a/b", "#"}) {
         expect<tbus::InvalidArgument>("parameter", [&] { stub.publishNorth(1, value); });
     }
-    expect<tbus::InvalidArgument>("parameter", [&] { stub.publishFlags({}, "$SYS"); });
     expect<tbus::InvalidArgument>("order", [&] { app::onLogs([](auto...) {}, {}, "x"); });
-    expect<tbus::InvalidArgument>("value", [&] { stub.publishFlags({true, 128}, "a"); });
+    expect<tbus::InvalidArgument>("value", [&] { stub.publishFlags({true, 128}, "a", "b"); });
     stub.publishLogs("héj", "now", "a/b");
 }
 
@@ -73,6 +72,11 @@ int main(int argc, char** argv) {
     Answers answers;
     tbus::Options options;
     options.errorReplies = true;
+    if (role == "listen") {
+        options.onError = [](const std::exception& error) {
+            std::cout << std::string(error.what()) + "\n" << std::flush;
+        };
+    }
     tbus::TBusClient client("cpp-" + role, "127.0.0.1", std::stoi(argv[1]), options);
     client.connectToBroker();
     const app::Stub stub(client);

@@ -31,10 +31,18 @@ from tests.shared_files import CHECKOUT
         ("TOPICS = {'a': ('a/#/b', Byte)}", "only as its whole last level"),
         ("TOPICS = {'a': ('a/x{y}', Byte)}", "braces only around a whole level"),
         ("TOPICS = {'a': ('a\\ud800', Byte)}", "lone surrogate"),
-        ("TOPICS = {'a': ('{rest}/#', Byte)}", "the parameter rest twice"),
+        ("TOPICS = {'a': ('a/{rest}/#', Byte)}", "the parameter rest twice"),
         ("TOPICS = {'a_b': ('a', Byte), 'aB': ('b', Byte)}", "a_b and aB would get the same name"),
-        ("TOPICS = {'a': ('a/{x}', Byte), 'b': ('{x}/b', Byte)}", "app.a and app.b: one topic"),
-        ("TOPICS = {'a': ('a/#', Byte), 'b': ('a/b/c', Byte)}", "can match both"),
+        ("TOPICS = {'a': ('sensors/{room}/temp', Byte)}", "too; write 'sensors/temp/{room}'"),
+        ("TOPICS = {'a': ('a/{x}/b/#', Byte)}", "after a parameter"),
+        ("TOPICS = {'a': ('a/{x}/', Byte)}", "write 'a/{x}'"),
+        ("TOPICS = {'a': ('{x}/b', Byte)}", "every topic; write 'b/{x}'"),
+        ("TOPICS = {'all': ('#', Byte)}", "every topic; write 'all/#'"),
+        ("TOPICS = {'a': ('t', Byte), 'b': ('t', Byte)}", "app.a and app.b: both have the topic"),
+        ("TOPICS = {'a': ('t/#', Byte), 'b': ('t/b/c', Byte)}", "'t/#' would consume 't/b/c'"),
+        ("TOPICS = {'a': ('t/c/d', Byte), 'b': ('t/{x}', Byte)}", "as in 't/b/{x}'"),
+        ("TOPICS = {'a': ('t/{x}', Byte), 'b': ('t/{x}/{y}', Byte)}", "as in 't/a/{x}'"),
+        ("TOPICS = {'a': ('t', Byte)}; SERVICES = {'b': ('t/{x}', Byte, Byte)}", "consume 't';"),
         (
             "SERVICES = {'a': ('a', Pass, Struct('n' / Byte, 'b' / Bytes(lambda c: c.n)))}",
             "a.response.b: a function cannot be translated; write it with `this`",
@@ -65,6 +73,12 @@ def test_bad_file_is_refused_with_the_place_and_nothing_is_written(tmp_path, tex
 def test_flags_that_do_not_go_together_are_refused(tmp_path, target, arguments, cause):
     with pytest.raises(CannotDo, match=cause):
         cli.gen(target, tmp_path, **arguments)
+
+
+def test_filter_may_not_take_in_a_topic_of_another_file(tmp_path):
+    other = written(tmp_path, "TOPICS = {'boiler': ('heating/boiler/state', Byte)}")
+    with pytest.raises(CannotDo, match=r"house\.heat and app\.boiler: the filter 'heating/#'"):
+        cli.gen("python-stubs", tmp_path, services=[other, HOUSE])
 
 
 def test_generating_again_leaves_the_users_files_alone(tmp_path):

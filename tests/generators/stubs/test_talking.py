@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging.handlers
 import queue
 import subprocess
 from pathlib import Path
@@ -109,7 +110,10 @@ def test_python_calls_a_service_that_outlives_bad_requests(language, app, port, 
 
     with service(language, app, port, connect):
         stub = app.Stub(client := connect("caller"))
-        for topic, payload in ("zones/a/swap", b"\0"), ("zones/a/swap", bytes(5)), ("ping", b"x"):
+        for topic in "zones/swap", "zones/swap/a/b":
+            with pytest.raises(HandlerFailed, match="InvalidPayload"):
+                client.request(topic, bytes(4))
+        for topic, payload in ("zones/swap/a", b"\0"), ("zones/swap/a", bytes(5)), ("ping", b"x"):
             with pytest.raises(HandlerFailed):
                 client.request(topic, payload)
         with pytest.raises(HandlerFailed):
@@ -117,7 +121,7 @@ def test_python_calls_a_service_that_outlives_bad_requests(language, app, port, 
         with pytest.raises(TimedOut):
             app.Stub(connect("plain", False)).call_delete(a_time(app), self_="fail", timeout=0.1)
         assert stub.call_delete(a_time(app), self_="é") == app.payloads.Stub(class_=5, errno=-2)
-        assert client.request("zones/a/swap", b"\0\0\0\1") == b"\2\0\0\0"
+        assert client.request("zones/swap/a", b"\0\0\0\1") == b"\2\0\0\0"
         assert client.request(awkward.ODD + "a", b"\xac\2\3\1\2\3\7\xfe\xff") == b"\4\xfe\xff"
         assert stub.call_serve() is None
         assert stub.call_import(app.ImportRequest()).rest == b"\1\2"
@@ -132,7 +136,15 @@ def test_cpp_calls_a_service_and_publishes(language, app, port, connect):
         connect("liar").subscribe("math/average", lambda _: b"short")
         with cpp(port, "call") as process:
             printed = process.stdout.read().splitlines()
-    assert printed == ["5 -2 2 2", "failed", "malformed", *["parameter"] * 3, "order", "value"]
+    assert printed == [
+        "5 -2 2 2",
+        "failed",
+        "malformed",
+        "parameter",
+        "parameter",
+        "order",
+        "value",
+    ]
     assert logs.get(timeout=PATIENCE) == ("héj", "now", "a/b")
 
 
@@ -153,7 +165,7 @@ def test_example_of_the_manual_serves_python(port, connect, tmp_path):
 
 @contextlib.contextmanager
 def listener(language, app, port, connect):
-    """Gives a function for the next line that it prints, and one that unsubscribes `north`."""
+    """Gives a function for the next line that it prints or logs, and one that ends `north`."""
     if language == "cpp":
         with cpp(port, "listen") as process:
 
@@ -171,34 +183,51 @@ def listener(language, app, port, connect):
     north = app.on_north(printing("north"))
     stub.subscribe(north, app.on_south(printing("south")), app.on_gate(printing("gate")))
     app.Stub(stub.client).subscribe(app.on_logs(printing("logs"), timeout_="now"))
-    yield lambda: lines.get(timeout=PATIENCE), lambda: stub.unsubscribe(north)
+    logger, log = logging.getLogger("tbus.client"), logging.handlers.QueueHandler(lines)
+    logger.addHandler(log)
+    try:
+        yield (
+            lambda: getattr(line := lines.get(timeout=PATIENCE), "msg", line),
+            lambda: stub.unsubscribe(north),
+        )
+    finally:
+        logger.removeHandler(log)
 
 
 @pytest.mark.parametrize("language", ["python", "cpp"])
-def test_routes_of_one_filter_each_get_their_own(language, app, port, connect):
+def test_listener_consumes_its_own_messages_and_nothing_else(language, app, port, connect):
     stub = app.Stub(client := connect("publisher"))
     stub.publish_north(1, class_="a", timeout=60)
     stub.publish_south(2, class_="b", timeout=60)
     stub.publish_gate(3, timeout=60)
     stub.publish_logs("stored", timeout_="now", rest="x/y", timeout=60)
+    others = {"zones/west/a", "zones/northgate/a", "zones", "logs/later/x"}
+    for topic in others:
+        client.publish_message(topic, topic.encode(), timeout=60)
     client.flush()
     with listener(language, app, port, connect) as (next_line, leave_north):
         stored = {next_line() for _ in range(4)}
         assert stored == {"north 1 a", "south 2 b", "gate 3", "logs stored now x/y"}
-        for topic in "zones/a/west", "zones/a/north/east", "zones", "logs/now/all", "logs/x/all/y":
+        kept, owner = queue.SimpleQueue(), connect("owner")
+        for topic in others:
+            owner.subscribe(topic, kept.put)
+        assert {kept.get(timeout=PATIENCE).decode() for _ in others} == others
+        for topic in "zones/north/a/b", "zones/north", "logs/now":
             client.publish_message(topic, b"ab")
-        client.publish_message("zones/a/north", b"malformed")
+            assert "wrong number of levels" in next_line()
+        client.publish_message("zones/north/a", b"malformed")
+        assert "bytes left over" in next_line()
         stub.publish_north(4, class_="")
         assert next_line() == "north 4 "
         leave_north()
         stub.publish_north(5, class_="a")
         stub.publish_south(6, class_="a")
         assert next_line() == "south 6 a"
-        # The listener's filter covers this request, which must still wait for its service.
-        ticket = client.publish_request("zones/a/swap", bytes(4), timeout=60)
-        client.flush()
-        app.Stub(connect("service")).serve(answers(app))
-        assert client.await_and_process_response(ticket, bytes) == b"\1\0\0\0"
+        # The listener sees this request, which must still wait for someone to answer it.
+        ticket = client.publish_request("zones/south/a", b"\7\0", timeout=60)
+        assert next_line() == "south 7 a"
+        owner.subscribe("zones/south/a", lambda _: b"answer")
+        assert client.await_and_process_response(ticket, bytes) == b"answer"
 
 
 def test_asyncio_service_and_stubs_that_share_a_client(app, port):
@@ -222,28 +251,28 @@ def test_asyncio_service_and_stubs_that_share_a_client(app, port):
     asyncio.run(main())
 
 
-def test_group_member_is_given_only_the_work_of_its_routes(app, connect):
+def test_stubs_share_work_with_a_plain_member_of_their_group(app, connect):
     seen = queue.SimpleQueue()
-    for name, on in ("north", app.on_north), ("south", app.on_south):
-        app.Stub(connect(name)).subscribe(on(lambda value, _: seen.put(value)), group="g")
+    app.Stub(connect("typed")).subscribe(app.on_north(lambda *_: seen.put("typed")), group="g")
+    connect("plain").subscribe("$share/g/zones/north/#", lambda _: seen.put("plain"))
     stub = app.Stub(connect("publisher"))
     for number in range(4):
         stub.publish_north(number, class_="a")
-    assert [seen.get(timeout=PATIENCE) for _ in range(4)] == [0, 1, 2, 3]
+    assert sorted(seen.get(timeout=PATIENCE) for _ in range(4)) == ["plain"] * 2 + ["typed"] * 2
 
 
 def test_wrong_value_parameter_or_response_is_an_error_of_the_caller(app, connect):
     stub = app.Stub(client := connect("caller"))
-    client.subscribe("zones/liar/swap", lambda _: b"short")
+    client.subscribe("zones/swap/liar", lambda _: b"short")
     with pytest.raises(InvalidPayload, match="bytes left over"):
         stub.call_swap(1, zone="liar")
     with pytest.raises(InvalidPayload, match="from 0 to 65535"):
         stub.publish_gate(1 << 16)
     with pytest.raises(InvalidPayload, match="must be a Time, not Stub"):
         stub.call_delete(a_time(app).inner, self_="a")
-    for site in "a/b", "#", "$memoryLimit":
+    for site in "a/b", "#":
         with pytest.raises(InvalidTopic, match="cannot be"):
-            stub.publish_flags(app.Flags(on=True, level=1), site=site)
+            stub.publish_flags(app.Flags(on=True, level=1), site=site, unit="a")
     with pytest.raises(InvalidTopic, match="a later parameter needs"):
         app.on_logs(print, rest="x")
     for zone in None, 1:

@@ -12,6 +12,7 @@ from tests.generators.wireshark.probe import Bench
 
 encode = codec_for(LITTLE_ENDIAN).encode
 READING = bytes.fromhex("41ac0000 50")  # 21.5 and 80
+MISFIT = "[Bad payload: topic has the wrong number of levels]"
 
 
 @pytest.fixture
@@ -41,20 +42,22 @@ def record(bench, *packets):
 
 def test_topic_decides_the_fields_and_a_payload_that_does_not_fit_is_marked(bench):
     shown = {
-        ("sensors/hall/temp", READING): "celsius=21.5 battery=80",
-        ("$watch/sensors//temp", READING): "celsius=21.5 battery=80",
-        ("$for/a;b/sensors/a/temp", READING): "celsius=21.5 battery=80",
-        ("sensors/a/b/temp", READING): "",
-        ("sensors/a/temp", READING[:4]): (
+        ("sensors/temp/hall", READING): "celsius=21.5 battery=80",
+        ("$watch/sensors/temp/", READING): "celsius=21.5 battery=80",
+        ("$for/a;b/sensors/temp/a", READING): "celsius=21.5 battery=80",
+        ("sensors/temperature/a", READING): "",
+        ("sensors/temp/a/b", READING): f"celsius=21.5 battery=80 {MISFIT}",
+        ("sensors/temp", READING): f"celsius=21.5 battery=80 {MISFIT}",
+        ("sensors/temp/a", READING[:4]): (
             "celsius=21.5 [Bad payload: field runs past its container]"
         ),
         ("door/bell", b""): "",
         ("door/bell", b"x"): "[Bad payload: bytes left over]",
-        ("logs/a/all/b/c", "č".encode()): 'value="č"',
-        ("logs/a/all", b"x"): "",
-        ("zones/a/south", b"\1\0"): "value=1",
-        ("a/x/y/flags", b"\x85"): "On level=5",
-        ("$a/x/y/flags", b"\x85"): "",
+        ("logs/a/b/c", "č".encode()): 'value="č"',
+        ("logs/a", b"x"): f'value="x" {MISFIT}',
+        ("zones/south/a", b"\1\0"): "value=1",
+        ("flags/a/b", b"\x85"): "On level=5",
+        ("flags/a", b"\x85"): f"On level=5 {MISFIT}",
         (awkward.ODD + "a", b"\xac\2\1x\7"): "type=300 (1 byte) class=7",
         (awkward.ODD.replace(".", "x") + "a", b"\xac\2\1x\7"): "",
     }

@@ -1,20 +1,17 @@
 """The part of the stubs that no service file changes.
 
-A filter can only end in a wildcard, so `a/{x}/b` is subscribed as `a/#`, and the other levels are
-compared here. Several declared topics can then have one filter, for which a client has one handler.
-That handler is a `_Dispatcher`.
+A declared topic has its parameters last, and all that lies under its other levels is its own. So
+each route is one subscription of the client, such as `a/b/#` for `a/b/{x}`.
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
 
 from .client import (
     LEVEL_SEPARATOR,
     SHARE_PREFIX,
-    SYSTEM_TOPIC_PREFIX,
     WILDCARD,
     AsyncTBusClient,
     InvalidPayload,
@@ -66,36 +63,25 @@ def _filter(declared: str, values: Iterable[str | None]) -> str:
             return LEVEL_SEPARATOR.join([*levels[:at], WILDCARD])
         if not isinstance(value, str):
             raise TypeError(f"{level} in {declared!r} must be str, not {type(value).__name__}")
-        if (
-            WILDCARD in value
-            or (LEVEL_SEPARATOR in value and level != WILDCARD)
-            or (at == 0 and value.startswith(SYSTEM_TOPIC_PREFIX))
-        ):
+        if WILDCARD in value or (LEVEL_SEPARATOR in value and level != WILDCARD):
             raise InvalidTopic(f"{level} in {declared!r} cannot be {value!r}")
         levels[at] = value
     return LEVEL_SEPARATOR.join(levels)
 
 
-def _parameters(declared: str, topic: str) -> list[str] | None:
-    """Their values in `topic`, or None if it is another topic."""
+def _parameters(declared: str, topic: str) -> list[str]:
+    """Their values in `topic`, which the filter of `declared` has matched."""
     wanted = declared.split(LEVEL_SEPARATOR)
     levels = topic.split(LEVEL_SEPARATOR, len(wanted) - (wanted[-1] == WILDCARD))
-    if len(levels) != len(wanted) or topic.startswith(SYSTEM_TOPIC_PREFIX):
-        return None
-    values = []
-    for expected, level in zip(wanted, levels, strict=True):
-        if _is_parameter(expected):
-            values.append(level)
-        elif level != expected:
-            return None
-    return values
+    if len(levels) != len(wanted):
+        raise InvalidPayload(f"the topic has the wrong number of levels for {declared!r}")
+    return [level for level, name in zip(levels, wanted, strict=True) if _is_parameter(name)]
 
 
 @dataclass(frozen=True)
 class Route:
     """A handler for a declared topic or service. Give it to a stub's `subscribe`."""
 
-    name: str
     declared: Topic[Any] | Service[Any, Any]
     topic_filter: str
     handler: Callable[..., object]
@@ -105,14 +91,18 @@ class Route:
             return self.topic_filter
         if not group or LEVEL_SEPARATOR in group:
             raise InvalidTopic(f"a group cannot be {group!r}")
-        # Or a member that has only another route with this filter would be given our work.
-        own = f".{self.name}" if self.topic_filter.endswith(WILDCARD) else ""
-        return f"{SHARE_PREFIX}{group}{own}{LEVEL_SEPARATOR}{self.topic_filter}"
+        return f"{SHARE_PREFIX}{group}{LEVEL_SEPARATOR}{self.topic_filter}"
 
-    def _run(self, payload: bytes, parameters: Sequence[str]) -> object:
+    @property
+    def _answers(self) -> bool:
+        """One that only listens must not keep a request from its service, or from the store."""
+        return isinstance(self.declared, Service)
+
+    def _run(self, message: Message) -> object:
         declared = self.declared
+        parameters = _parameters(declared.name, message.topic)
         taken = declared.request if isinstance(declared, Service) else declared.serializer
-        value = taken.decode(payload)  # None if the payload is declared to have no value
+        value = taken.decode(message.payload)  # None if it is declared to have no value
         result = self.handler(*parameters) if value is None else self.handler(value, *parameters)
 
         async def later() -> bytes | None:
@@ -126,56 +116,13 @@ class Route:
 
 
 def route(
-    name: str,
     declared: Topic[Any] | Service[Any, Any],
     handler: Callable[..., object],
     *values: str | None,
 ) -> Route:
     if not callable(handler):
         raise TypeError(f"a handler must be callable, not {type(handler).__name__}")
-    return Route(name, declared, _filter(declared.name, values), handler)
-
-
-class _Dispatcher:
-    def __init__(self) -> None:
-        self.routes: dict[str, Route] = {}  # by declared topic
-
-    @property
-    def answers(self) -> bool:
-        """One that only listens must not keep a request from its service, or from the store."""
-        return any(isinstance(each.declared, Service) for each in [*self.routes.values()])
-
-    def __call__(self, message: Message) -> object:
-        for each in [*self.routes.values()]:  # another thread may subscribe meanwhile
-            if (parameters := _parameters(each.declared.name, message.topic)) is not None:
-                return each._run(message.payload, parameters)
-        return None
-
-
-_Changes = dict[str, _Dispatcher | None]  # by filter; None: unsubscribe
-
-
-def _changed(client: object, routes: Iterable[Route], group: str | None, *, add: bool) -> _Changes:
-    """Adds or removes routes, and gives the subscriptions that have to follow."""
-    # All stubs on a client share these. Each lives for as long as its subscription holds it.
-    dispatchers = vars(client).setdefault("_stub_dispatchers", WeakValueDictionary())
-    changed: _Changes = {}
-    # Narrow filters come first, or a wide one would fetch their stored messages and drop them.
-    for each in sorted(routes, key=lambda each: _width(each.topic_filter)):
-        name = each._subscription(group)
-        dispatcher = changed[name] = dispatchers.setdefault(name, _Dispatcher())
-        if add:
-            dispatcher.routes[each.declared.name] = each
-        elif dispatcher.routes.keys() <= {each.declared.name}:
-            del dispatchers[name]  # its route stays, for the work that a group has been given
-            changed[name] = None
-        else:
-            dispatcher.routes.pop(each.declared.name, None)
-    return changed
-
-
-def _width(topic_filter: str) -> tuple[bool, int]:
-    return topic_filter.endswith(WILDCARD), -len(topic_filter)
+    return Route(declared, _filter(declared.name, values), handler)
 
 
 class Subscriber:
@@ -184,18 +131,12 @@ class Subscriber:
 
     def subscribe(self, *routes: Route, group: str | None = None) -> None:
         """Start these routes. The clients of one `group` share the work."""
-        self._follow(_changed(self.client, routes, group, add=True))
+        for each in routes:
+            self.client.on_message(each._subscription(group), each._run, answers=each._answers)
 
     def unsubscribe(self, *routes: Route, group: str | None = None) -> None:
-        self._follow(_changed(self.client, routes, group, add=False))
-
-    def _follow(self, changes: _Changes) -> None:
-        engine = self.client._engine
-        for name, dispatcher in changes.items():
-            if dispatcher:
-                engine.block(engine.subscribe(name, dispatcher, answers=dispatcher.answers))
-            else:
-                self.client.unsubscribe(name)
+        for each in routes:
+            self.client.unsubscribe(each._subscription(group))
 
 
 class AsyncSubscriber:
@@ -204,15 +145,10 @@ class AsyncSubscriber:
 
     async def subscribe(self, *routes: Route, group: str | None = None) -> None:
         """Start these routes. The clients of one `group` share the work."""
-        await self._follow(_changed(self.client, routes, group, add=True))
+        for each in routes:
+            topic_filter = each._subscription(group)
+            await self.client.on_message(topic_filter, each._run, answers=each._answers)
 
     async def unsubscribe(self, *routes: Route, group: str | None = None) -> None:
-        await self._follow(_changed(self.client, routes, group, add=False))
-
-    async def _follow(self, changes: _Changes) -> None:
-        engine = self.client._engine
-        for name, dispatcher in changes.items():
-            if dispatcher:
-                await engine.run(engine.subscribe(name, dispatcher, answers=dispatcher.answers))
-            else:
-                await self.client.unsubscribe(name)
+        for each in routes:
+            await self.client.unsubscribe(each._subscription(group))

@@ -226,8 +226,6 @@ public:
 private:
     template <class, class, template <class...> class>
     friend class Service;
-    template <class, template <class...> class>
-    friend class Topic;
 
     static detail::Time deadlineAfter(double seconds) {
         if (!(seconds >= 0)) detail::invalid("the timeout", "must be 0 or more seconds");
