@@ -164,6 +164,15 @@ def test_one_task_reads_a_schema_file(sensor, tmp_path, table):
     assert_same(without_spark(**sensor, table=table), tmp_path / "result", table)
 
 
+def test_options_mean_what_the_commands_flags_do(night, result, tmp_path):
+    since = int(datetime.fromisoformat("2025-03-12 02:03Z").timestamp()) * 10**9
+    run_stages([night[0]], tmp_path, extensions=["errors"], since=since, until=since + 60 * 10**9)
+    period = {"since": "2025-03-12 03:03", "until": "2025-03-12 03:04", "timezone": "Europe/Prague"}
+    rows = without_spark(path=str(night[0]), table="requests", extension="errors", **period)
+    assert_same(rows, tmp_path, "requests")
+    assert len(rows) < len(pq.read_table(result / "requests")) / 5
+
+
 def test_a_broker_beyond_the_first_look_is_found(tmp_path):
     scene = Scene(tmp_path)
     web = scene.open(broker_port=80)
