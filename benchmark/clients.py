@@ -4,7 +4,6 @@ import contextlib
 import secrets
 import select
 import selectors
-import socket
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Self
 
 from tbus.common.address import Address
 from tbus.common.errors import CannotDo
+from tbus.common.sockets import connect
 from tbus.common.tls import Channel
 from tbus.common.tokens import is_loopback
 from tbus.conformance.transport.dialing import TokenInClear
@@ -45,9 +45,7 @@ class Client:
     def __init__(self, broker: Broker, selector: selectors.BaseSelector) -> None:
         self.checker = Checker(broker.speaker)
         self.asked = 0  # how many acknowledgements are due
-        self.socket = socket.create_connection(broker.address, broker.timeout)
-        self.socket.setblocking(False)
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.socket, self.peer = connect(broker.address, broker.timeout)
         self.channel = Channel(broker.tls.context, broker.address.host) if broker.tls else None
         self._unsent = b""
         self._selector = selector
@@ -132,14 +130,13 @@ class Clients:
     def _open(self) -> Client:
         try:
             self.all.append(client := Client(self.broker, self._selector))
-            peer = client.socket.getpeername()[0]
         except (OSError, UnicodeError) as error:
             why = getattr(error, "strerror", None) or error
             raise BrokerFault(f"took no connection ({why})") from None
         if channel := client.channel:
             client.send()
             self._wait_until(lambda: channel.is_established, "the TLS handshake")
-        elif self.broker.is_private and not is_loopback(peer):
+        elif self.broker.is_private and not is_loopback(client.peer):
             raise CannotDo(f"was not measured: {TokenInClear(self.broker.address)}")
         client.ask(self.speaker.connect(f"{self.broker.id_prefix}-{self._name}-{len(self.all)}"))
         self._wait_until(lambda: client.checker.acks > 0, "a CONNECT")

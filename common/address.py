@@ -11,6 +11,11 @@ class Address(NamedTuple):
     host: str
     port: int
 
+    @property
+    def is_unix(self) -> bool:
+        """Whether `host` is the path of a Unix socket."""
+        return self.host.startswith("/")
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 

@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from tbus.codec import wire
+from tbus.spec.protocols.tbus.urls import UNIX_SCHEME
 
 from . import status
 from .core.broker import Broker
@@ -13,10 +14,10 @@ from .core.limits import Limits
 from .core.log import Level
 from .core.settings import Settings, join_address, split_address
 from .errors import CannotStart as CannotStart
-from .options import SIZE, Flag, flags
+from .options import OWNER_ONLY, SIZE, Flag, flags
 from .shell.certificates import TlsFiles, load_tls
 from .shell.extension import Extension
-from .shell.listening import Place
+from .shell.listening import Place, UnixPlace
 from .shell.server import serve
 
 _SIZE = re.compile(r"(-?\d{1,18}) ?(?:([kmg])i?)?b?", re.IGNORECASE)
@@ -47,6 +48,7 @@ def launch(
         status.check_installed()
     place = Place(
         address=(_host(values["ip"]), values["port"]),
+        unix=_unix(values, has_neighbor=neighbor is not None),
         advertised=_advertised(values["advertise"]),
         neighbor=neighbor,
         http=None if http_port is None else (_host(values["http_ip"]), http_port),
@@ -71,6 +73,19 @@ def checked(flag: Flag, value: Any) -> Any:
     if value < flag.lowest:
         raise CannotStart(f"{flag.spelling} must be {flag.lowest} or more, not {value}")
     return value
+
+
+def _unix(values: Mapping[str, Any], *, has_neighbor: bool) -> UnixPlace | None:
+    path, mode, is_alone = values["unix"], values["unix_mode"].strip(), values["unix_only"]
+    if not path:
+        if path is not None or is_alone or mode != OWNER_ONLY:
+            raise CannotStart("--unix needs a path, and --unix-mode and --unix-only need --unix")
+        return None
+    if not re.fullmatch(r"0?[0-7]{3}", mode):
+        raise CannotStart(f"--unix-mode must be three octal digits such as 660, not {mode!r}")
+    if is_alone and has_neighbor:
+        raise CannotStart("--unix-only cannot go with --neighbor-ip: a mesh needs a TCP port")
+    return UnixPlace(path.removeprefix(UNIX_SCHEME), int(mode, 8), is_alone)
 
 
 def _host(text: str) -> str:

@@ -6,6 +6,7 @@ from .core.limits import KIB, LARGEST_MAX_PACKET, MIB, SMALLEST_MAX_PACKET, Limi
 from .core.log import Level
 
 SIZE = "BYTES"
+OWNER_ONLY = "600"
 _LAST_PORT = 0xFFFF
 _DEFAULTS = Limits()
 
@@ -39,6 +40,9 @@ def flags(default_port: int) -> tuple[Flag, ...]:
     return (
         Flag("ip", str, "ADDRESS", "Where to listen.", "127.0.0.1"),
         Flag("port", int, "N", "0 picks a free port, and logs it.", default_port, 0, _LAST_PORT),
+        Flag("unix", str, "PATH", "Listen on this Unix socket too, always without TLS."),
+        Flag("unix_mode", str, "OCTAL", "Its permissions; 660 lets its group in.", OWNER_ONLY),
+        Flag("unix_only", bool, None, "Open no TCP port for TBus.", False),
         Flag("advertise", str, "HOST", "The broker's id, as host or host:port."),
         Flag("neighbor_ip", str, "ADDRESS", "Join the mesh of the broker there."),
         Flag("neighbor_port", int, "N", "That broker's port.", None, 1, _LAST_PORT),

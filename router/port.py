@@ -4,6 +4,7 @@
 
 import asyncio
 import ipaddress
+import os
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -213,6 +214,17 @@ class NetworkPort(Port):
 
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__(settings, context)
+        self.locate()
+        self.tls_files = settings.tls if isinstance(settings.tls, Tls) else Tls()
+        self.tls = None
+        if settings.tls is not False or self.url.scheme == self.TLS_SCHEME:
+            self.tls = self.tls_files.for_client(context.folder)
+            self.files += [
+                path.read_bytes() for path in self.tls_files.files(context.folder) if path
+            ]
+
+    def locate(self) -> None:
+        """Set `host` and `port` from the URL."""
         url = self.url
         try:
             self.host, self.port = url.hostname or "", url.port or self.DEFAULT_PORTS[url.scheme]
@@ -223,13 +235,6 @@ class NetworkPort(Port):
             raise BadSetting(f"write {url.scheme}://host:port", "url")
         if not self.HAS_PATH and (url.path.strip("/") or url.query):
             raise BadSetting(f"write {url.scheme}://host:port, with nothing behind it", "url")
-        self.tls_files = settings.tls if isinstance(settings.tls, Tls) else Tls()
-        self.tls = None
-        if settings.tls is not False or url.scheme == self.TLS_SCHEME:
-            self.tls = self.tls_files.for_client(context.folder)
-            self.files += [
-                path.read_bytes() for path in self.tls_files.files(context.folder) if path
-            ]
 
     def login(self) -> tuple[str | None, str | None]:
         """The settings `username` and `password`, or else those of the URL."""
@@ -246,6 +251,8 @@ class NetworkPort(Port):
 
     @cached_property
     def _addresses(self) -> set[str]:
+        if self.host.startswith("/"):  # a Unix socket
+            return {os.path.realpath(self.host)}
         names = {self.host.rstrip(".")}
         try:
             found = socket.getaddrinfo(self.host, None, type=socket.SOCK_STREAM)

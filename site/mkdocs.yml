@@ -54,6 +54,7 @@ nav:
       - manual/analyze.md
       - manual/run-a-broker.md
       - manual/tls.md
+      - manual/unix-sockets.md
       - manual/route.md
       - manual/route-ports.md
       - manual/direct.md

@@ -57,6 +57,8 @@ class Options:
             raise ValueError("the client id must be a str that is not empty")
         if not (isinstance(self.address.port, int) and 0 < self.address.port <= 0xFFFF):
             raise ValueError(f"the port must be from 1 to 65535, not {self.address.port!r}")
+        if self.tls and any(each.is_unix for each in self.addresses):
+            raise ValueError("a Unix socket has no TLS: its file's permissions guard it")
         if self.max_queued_bytes < 1:
             raise ValueError("max_queued_bytes must be above 0")
         retry, size = self.connect_retry, self.max_packet

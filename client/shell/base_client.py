@@ -78,6 +78,8 @@ class BaseClient(Generic[EngineT]):
         addresses, or `on_connection_restored`. That callback gets the broker's address once all
         subscriptions are back, and `on_connection_lost` gets the cause, once for each outage.
 
+        A `tbus+unix:///path` host is a broker's Unix socket.
+
         A `tbuss://host[:port]` host, `tls=True` or any of the three files turns TLS on. The broker
         is verified against `cafile`, or else the system's authorities. `certfile` and `keyfile` are
         this client's own. An `ssl.SSLContext` given as `tls` is used as it is.

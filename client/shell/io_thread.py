@@ -9,7 +9,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from tbus.codec.wire import CLIENT_REPLY_SECONDS
-from tbus.common.address import Address
+from tbus.common.sockets import connect
 
 from ..core.client import ClientCore
 from ..core.connection import State
@@ -21,18 +21,6 @@ _SO_NWRITE = 0x1024
 _LONGEST_SLEEP_SECONDS = 3600.0
 # Unlike epoll, these need no descriptor of their own.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-
-
-def _dial(address: Address) -> tuple[socket.socket, str]:
-    """The socket, and the IP address at its other end."""
-    link = socket.create_connection(address, CLIENT_REPLY_SECONDS)
-    try:
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        link.setblocking(False)
-        return link, link.getpeername()[0]
-    except OSError:
-        link.close()
-        raise
 
 
 def _kernel_queues(link: socket.socket) -> tuple[int, int]:
@@ -153,7 +141,7 @@ class IoThread:
     def _connect(self) -> socket.socket | None:
         core = self._core
         try:
-            link, peer = _dial(core.dial_plan.address)
+            link, peer = connect(core.dial_plan.address, CLIENT_REPLY_SECONDS)
         except (OSError, ValueError) as error:  # ValueError: a host name that has no encoding
             with self._changed:
                 core.socket_failed(error, monotonic())

@@ -41,7 +41,8 @@ def parser_of(tool: str, program: str, *, is_standalone: bool = False) -> Argume
         metavar="ADDRESS",
         type=_word,
         help="host, host:port, tbus://host:port, tbuss://host:port for TLS, "
-        "or retcp://host:port for a session. Join several by commas to fail over.",
+        "tbus+unix:///path, or retcp://host:port for a session. "
+        "Join several by commas to fail over.",
     )
     if tool in ("pub", "request"):
         _add_sending(parser, tool)

@@ -1,14 +1,18 @@
 """Opening a connection to a server, plain or with TLS."""
 
 import asyncio
+import itertools
 from typing import Any, cast
 
 from tbus.common.address import Address
+from tbus.common.sockets import THIS_MACHINE
 from tbus.common.tls import Channel
 from tbus.common.tokens import is_loopback
 
 from .credentials import PLAIN_FLAG
 from .tls import Tls
+
+_STAND_IN_PORTS = itertools.cycle(range(10_000, 0x10000))
 
 
 class HandshakeFailed(ConnectionError):
@@ -29,6 +33,9 @@ async def dial(
 ) -> None:
     """With `is_private`, a connection without TLS must stay on this machine."""
     loop = asyncio.get_running_loop()
+    if address.is_unix:
+        await loop.create_unix_connection(lambda: protocol, address.host)
+        return
     if tls is None:
         transport, _ = await loop.create_connection(lambda: protocol, *address)
         peer = transport.get_extra_info("peername")  # None if it has hung up already
@@ -45,6 +52,15 @@ async def dial(
     except BaseException:
         transport.abort()
         raise
+
+
+def ends_of(transport: asyncio.BaseTransport, usual_port: int) -> tuple[Address, Address]:
+    """Ours, then the peer's. In traces and captures, a Unix socket is shown as loopback TCP."""
+    ours, theirs = map(transport.get_extra_info, ("sockname", "peername"))
+    if isinstance(ours, str):
+        return Address(THIS_MACHINE, next(_STAND_IN_PORTS)), Address(THIS_MACHINE, usual_port)
+    nameless = "0.0.0.0", 0  # it has hung up already
+    return Address(*(ours or nameless)[:2]), Address(*(theirs or nameless)[:2])
 
 
 class TlsLayer(asyncio.Protocol, asyncio.Transport):

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import math
-import os
 import secrets
 import signal
 import socket
@@ -14,13 +13,12 @@ from ipaddress import ip_address
 from typing import Any, cast
 
 from tbus.codec.direct_stream import IP, unmapped
-from tbus.common.sockets import in_transit, listen_on_path, tune
+from tbus.common.sockets import in_transit, tune
 from tbus.spec.protocols.direct.constants import PROBE_SECONDS
 
 from ..core.log import Level, Log
-from ..errors import CannotStart, explain
 from ..shell.console import Console
-from ..shell.listening import LISTEN_BACKLOG, address_of, listen_on
+from ..shell.listening import LISTEN_BACKLOG, address_of, listen_on, listen_on_unix
 from ..shell.process import descriptors_for_links, fill_standard_descriptors, loop_factory
 from .core.connection import Connection
 from .core.context import Context, Link, Settings
@@ -39,11 +37,7 @@ def serve(host: str, port: int, unix_path: str | None, settings: Settings, level
     with contextlib.ExitStack() as stack:
         listeners = [stack.enter_context(listen_on(host, port))]
         if unix_path is not None:
-            try:
-                listeners.append(stack.enter_context(listen_on_path(unix_path)))
-            except OSError as error:
-                raise CannotStart(f"cannot listen on {unix_path}: {explain(error)}") from None
-            stack.callback(_remove, unix_path)
+            listeners.append(stack.enter_context(listen_on_unix(unix_path)))
         log = Log(level, stack.enter_context(contextlib.closing(Console(1))))
         runner = stack.enter_context(asyncio.Runner(loop_factory=loop_factory()))
         stop = asyncio.Event()
@@ -52,11 +46,6 @@ def serve(host: str, port: int, unix_path: str | None, settings: Settings, level
         log.info("listening", address=address_of(listeners[0]), unix=unix_path)
         runner.run(Server(runner.get_loop(), listeners, settings, log).run(stop))
         log.info("stopped")
-
-
-def _remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(path)
 
 
 class Server:

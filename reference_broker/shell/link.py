@@ -1,10 +1,12 @@
-"""One TCP connection, between asyncio and the core."""
+"""One connection, between asyncio and the core."""
 
 import asyncio
 import contextlib
 import socket
 from collections.abc import Callable
 from typing import Any, Protocol, cast
+
+from tbus.common.sockets import UNIX_PREFIX, credentials
 
 from ..core.broker import Broker
 from ..core.connection import Transport
@@ -53,6 +55,14 @@ class LinkOwner(Protocol):
     def is_short_of_descriptors(self) -> bool: ...
 
 
+def _unnamed(sock: socket.socket) -> str:
+    """A Unix socket's peer is known by its process. Any other without a name has gone already."""
+    with contextlib.suppress(OSError, AttributeError):
+        if sock.family == socket.AF_UNIX:
+            return f"{UNIX_PREFIX}{credentials(sock)[0]}"
+    return "unknown"
+
+
 class Link(asyncio.Protocol):
     """An asyncio protocol that is also the core's `Transport`."""
 
@@ -79,8 +89,9 @@ class Link(asyncio.Protocol):
         with contextlib.suppress(OSError, AttributeError):  # gone already, or no such option
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _KERNEL_UNSENT_BYTES)
-        name = transport.get_extra_info("peername")
-        self.peer = peer = join_address(*name[:2]) if name else self._dialed or "unknown"
+        if not isinstance(name := transport.get_extra_info("peername"), tuple):
+            name = None
+        self.peer = peer = join_address(*name[:2]) if name else self._dialed or _unnamed(sock)
         server = self._server
         server.links.add(self)
         if self._dialed is None:

@@ -21,7 +21,7 @@ from .closing import Closing
 from .console import Console
 from .extension import Extension
 from .link import Link, Receiver
-from .listening import LISTEN_BACKLOG, Place, address_of, listen_on, own_address
+from .listening import LISTEN_BACKLOG, Place, address_of, listen_on, listen_on_unix, own_address
 from .process import descriptors_for_links, fill_standard_descriptors, loop_factory
 from .tls import TlsLink
 
@@ -42,20 +42,24 @@ def serve(
     """Run a broker until SIGINT or SIGTERM."""
     fill_standard_descriptors()
     with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(listen_on(*place.address))
+        listeners, broker_id = [], join_address(*place.address)
+        if not (place.unix and place.unix.is_alone):
+            listeners.append(stack.enter_context(listen_on(*place.address)))
+            broker_id = own_address(listeners[0], place)
+        if place.unix:
+            listeners.append(stack.enter_context(listen_on_unix(place.unix.path, place.unix.mode)))
         http = place.http and stack.enter_context(listen_on(*place.http))
         console = stack.enter_context(contextlib.closing(Console(1, as_json=logs_json)))
-        broker_id = own_address(listener, place)
         settings = replace(
             settings,
             is_metered=http is not None,
             speedups=not os.environ.get("TBUS_NO_SPEEDUPS"),
-            announces_id=broker_id != address_of(listener),
+            announces_id=broker_id != address_of(listeners[0]),
         )
         runner = stack.enter_context(asyncio.Runner(loop_factory=loop_factory()))
         server = Server(runner.get_loop(), broker_id, settings, Log(level, console), place.tls)
         server.extensions = extend(server.broker)
-        runner.run(server.run(listener, http, place.neighbor))
+        runner.run(server.run(listeners, http, place.neighbor))
 
 
 class Server:
@@ -87,7 +91,10 @@ class Server:
         return len(self.links) > self._most_links
 
     async def run(
-        self, listener: socket.socket, http: socket.socket | None, neighbor: tuple[str, int] | None
+        self,
+        listeners: list[socket.socket],
+        http: socket.socket | None,
+        neighbor: tuple[str, int] | None,
     ) -> None:
         stop = asyncio.Event()
         self.loop.set_exception_handler(self._report_error)
@@ -96,7 +103,7 @@ class Server:
             for extension in self.extensions:
                 await stack.enter_async_context(extension.running(self))
             self.schedule_wake()
-            await self._serve_until(stop, listener, http, neighbor)
+            await self._serve_until(stop, listeners, http, neighbor)
         self._log.info("stopped")
 
     def act(self, action: Callable[[], None]) -> None:
@@ -138,19 +145,26 @@ class Server:
     async def _serve_until(
         self,
         stop: asyncio.Event,
-        listener: socket.socket,
+        listeners: list[socket.socket],
         http: socket.socket | None,
         neighbor: tuple[str, int] | None,
     ) -> None:
-        address = address_of(listener)
-        acceptor = await self.loop.create_server(self._link, sock=listener, backlog=LISTEN_BACKLOG)
+        acceptors = contextlib.ExitStack()
+        for listener in listeners:
+            acceptors.callback((await self._accept_on(listener)).close)
+        address, *unix = map(address_of, listeners)
         scanner = "C" if self.broker.context.has_speedups else "Python"
         self._log.info(
-            "listening", address=address, id=self._id, tls=self.tls and True, scanner=scanner
+            "listening",
+            address=address,
+            unix=unix[0] if unix else None,
+            id=self._id,
+            tls=self.tls and True,
+            scanner=scanner,
         )
         if self.tls and self.tls.key_log:
             self._log.warn("writing TLS secrets, as SSLKEYLOGFILE asks", file=self.tls.key_log)
-        with contextlib.closing(acceptor):
+        with acceptors:
             async with self._status_page(http):
                 if neighbor is not None:
                     self.broker.join(join_address(*neighbor), self.now())
@@ -179,6 +193,13 @@ class Server:
         self._log.info("status page", address=address)
         with contextlib.closing(status):
             yield
+
+    async def _accept_on(self, listener: socket.socket) -> asyncio.Server:
+        if isinstance(listener.getsockname(), tuple):
+            return await self.loop.create_server(self._link, sock=listener, backlog=LISTEN_BACKLOG)
+        return await self.loop.create_unix_server(
+            lambda: Link(self), sock=listener, backlog=LISTEN_BACKLOG
+        )
 
     def _link(self, dialed: str | None = None, host: str | None = None) -> Link:
         return TlsLink(self, self.tls, dialed, host) if self.tls else Link(self, dialed)

@@ -15,6 +15,7 @@ from tbus.client.core import topics
 from tbus.codec import wire
 from tbus.spec import load_dialect
 from tbus.spec.protocols.retcp import constants as retcp
+from tbus.spec.protocols.tbus.urls import UNIX_SCHEME, parse_url
 
 from ..port import (
     BadSetting,
@@ -80,6 +81,20 @@ class TBusPort(NetworkPort):
         with _blaming("dialect"):
             if settings.dialect:
                 self._dialect = load_dialect(context.folder / settings.dialect)
+
+    def locate(self) -> None:
+        if not UNIX_SCHEME.startswith(f"{self.url.scheme}:"):
+            super().locate()
+            host = f"[{self.host}]" if ":" in self.host else self.host
+            self._address = f"{self.url.scheme}://{host}:{self.port}"
+            return
+        if self.settings.tls is not False:
+            raise BadSetting("a Unix socket has no TLS", "tls")
+        if self.url.query or self.url.fragment:
+            raise BadSetting(f"write {UNIX_SCHEME}/path, with nothing behind it", "url")
+        with _blaming("url"):
+            address, _ = parse_url(UNIX_SCHEME + self.url.netloc + self.url.path)
+        (self.host, self.port), self._address = address, str(address)
 
     def check(self, role: Role) -> None:
         check_topics(self, role)
@@ -170,10 +185,9 @@ class TBusPort(NetworkPort):
     async def _connection(
         self, client_id: str, options: dict[str, Any]
     ) -> AsyncIterator[HoldingClient]:
-        host = f"[{self.host}]" if ":" in self.host else self.host
         client = HoldingClient(
             client_id,
-            f"{self.url.scheme}://{host}:{self.port}",
+            [self._address],
             dialect=self._dialect,
             max_queued_bytes=_QUEUED_BYTES,
             tls=self.tls,

@@ -10,7 +10,7 @@ from tbus.conformance.transport.tls import Tls
 from tbus.spec.protocols.tbus.urls import parse_url
 
 UrlParser = Callable[[str], tuple[Address, bool]]  # also says whether the address asks for TLS
-ADDRESS_HELP = "host:port, host, [::1]:5035, tbus://host:port, or tbuss://host:port for TLS"
+ADDRESS_HELP = "host:port, host, [::1]:5035, tbuss://host:port for TLS, or tbus+unix:///path"
 ProfileOption = Annotated[
     Literal["full", "core"],
     flag("--profile", "core is for a broker without a mesh (default full).", "full|core"),
@@ -38,6 +38,8 @@ def read_tls(address: str | None, files: Tls, parse: UrlParser = parse_url) -> T
     """`files`, if they or an address that `read_address` has accepted ask for TLS."""
     if not (files.flags or (address is not None and parse(address)[1])):
         return None
+    if address is not None and parse(address)[0].is_unix:
+        raise CannotDo(f"a Unix socket has no TLS, so {files.flags[0]} cannot go with it")
     try:
         _ = files.context
     except ValueError as error:

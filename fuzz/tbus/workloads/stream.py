@@ -10,10 +10,10 @@ from collections import defaultdict, deque
 from typing import Any, Protocol, cast
 
 from tbus.codec import wire
-from tbus.common.address import Address
 from tbus.conformance.suites.tbus.harness.describe import describe
 from tbus.conformance.suites.tbus.harness.login import Login
 from tbus.conformance.transport.credentials import conceal
+from tbus.conformance.transport.dialing import ends_of
 from tbus.conformance.transport.trace import Endpoints, EventKind
 
 from ..oracle.session import Session, acknowledge_now
@@ -59,10 +59,7 @@ class Stream(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        ours, theirs = (
-            Address(*(transport.get_extra_info(end) or ("0.0.0.0", 0))[:2])
-            for end in ("sockname", "peername")
-        )
+        ours, theirs = ends_of(transport, wire.DEFAULT_PORT)
         self._ends = Endpoints(self.name, ours, theirs)
         self._session.trace.add(self._ends, EventKind.OPENED)
 

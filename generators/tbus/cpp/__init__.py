@@ -18,6 +18,7 @@ from tbus.spec.protocols.tbus.extensions.operators import NO_RESULT_PREFIX, RESU
 from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
 from tbus.spec.protocols.tbus.overlay import extended
 from tbus.spec.protocols.tbus.protocol import TBus
+from tbus.spec.protocols.tbus.urls import UNIX_SCHEME
 from tbus.spec.schema.names import pascal_case
 
 _RUNTIME = Path(__file__).with_name("runtime")
@@ -32,6 +33,7 @@ _EXTENSION_CONSTANTS = {
     "ONE_LEVEL": syntax.ONE_LEVEL,
     "SESSION_SCHEME": SESSION_SCHEME,
     "SESSION_PORT": SESSION_PORT,
+    "UNIX_SCHEME": UNIX_SCHEME,
 }
 
 

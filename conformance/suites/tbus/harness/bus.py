@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from tbus.codec import wire
 from tbus.common.address import Address
+from tbus.common.sockets import THIS_MACHINE
 from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach, ServerFull, Skip, SkipCause, Symptom
 from tbus.conformance.transport.dialing import dial
@@ -366,6 +367,8 @@ async def together(steps: Iterable[Awaitable[T]]) -> list[T]:
 
 
 def local_address(broker: Address) -> str:
+    if broker.is_unix:
+        return THIS_MACHINE
     family, _, _, _, remote = socket.getaddrinfo(*broker, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.connect(remote)  # picks a route, and sends nothing

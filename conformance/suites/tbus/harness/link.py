@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import NamedTuple, cast
 
 from tbus.codec import wire
-from tbus.common.address import Address
 from tbus.conformance.transport.credentials import conceal
+from tbus.conformance.transport.dialing import ends_of
 from tbus.conformance.transport.trace import Endpoints, EventKind
 
 from .base import TBusHarness
@@ -70,10 +70,7 @@ class Link(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        suite, broker = (
-            Address(*(transport.get_extra_info(end) or ("0.0.0.0", 0))[:2])
-            for end in ("sockname", "peername")
-        )
+        suite, broker = ends_of(transport, wire.DEFAULT_PORT)
         self.ends = Endpoints(self.name, suite, broker, self._is_incoming)
         self.harness.links.append(self)
         self.harness.target.open_connections += 1
@@ -134,7 +131,9 @@ class Link(asyncio.Protocol):
 
     def set_option(self, option: int, value: int | bytes, level: int = socket.SOL_SOCKET) -> None:
         if not self.transport.is_closing():
-            self.transport.get_extra_info("socket").setsockopt(level, option, value)
+            sock = self.transport.get_extra_info("socket")
+            if level == socket.SOL_SOCKET or sock.family != socket.AF_UNIX:
+                sock.setsockopt(level, option, value)
 
     async def read_some(self, size: int) -> None:
         """Read about that much, if it comes at once, and stop reading again."""

@@ -235,6 +235,8 @@ async def _connect(target: TBusTarget, wait: float, deadline: float) -> Probe:
             cause = f"{address} did not accept a {kind} connection within {target.timeout:g} s"
         except (socket.gaierror, ValueError):
             cause = f"the host name {quote(address.host)} cannot be resolved"
+        except PermissionError:
+            cause = f"this user may not connect to {address}"
         except OSError as error:
             detail = f" ({os.strerror(error.errno)})" if error.errno else ""
             cause = f"nothing is listening on {address}{detail}"

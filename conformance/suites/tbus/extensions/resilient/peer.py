@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from tbus.codec import wire
 from tbus.common.address import Address
+from tbus.common.sockets import THIS_MACHINE
 from tbus.common.text import quote
 from tbus.conformance.engine.harness import given
 from tbus.conformance.engine.outcome import Breach, Skip, Symptom
@@ -179,7 +180,7 @@ async def retcp_address(bus: Bus) -> Address:
         port = facts.get("port") if isinstance(facts, dict) else None
         if not (isinstance(port, int) and 0 < port <= 0xFFFF):
             raise Breach("capabilities that give the ReTCP port", quote(json.dumps(facts)))
-    return Address(bus.address.host, port)
+    return Address(THIS_MACHINE if bus.address.is_unix else bus.address.host, port)
 
 
 async def open_link(

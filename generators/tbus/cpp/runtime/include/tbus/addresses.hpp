@@ -10,7 +10,7 @@ namespace tbus {
 
 /// One address, or several to fail over between, as a list or with commas between them. Each is
 /// `host`, `host:port` or `[::1]:port`, perhaps behind `tbus://`, `tbuss://` for TLS, or `retcp://`
-/// for a session.
+/// for a session. `tbus+unix:///path` is a Unix socket.
 struct Addresses {
     Addresses(const char* text) : texts{text} {}
     Addresses(std::string text) : texts{std::move(text)} {}

@@ -43,7 +43,11 @@ protected:
           tls_(tlsContextFor(options_)),
           plan_(endpoints),
           credentials_(options_),
-          maxPacket_(options_.maxPacket.value_or(kDefaultMaxPacket)) {}
+          maxPacket_(options_.maxPacket.value_or(kDefaultMaxPacket)) {
+        for (const Endpoint& each : endpoints) {
+            if (tls_ && each.isUnix) invalid("a Unix socket", "has no TLS");
+        }
+    }
     virtual ~Connection() = default;
 
     virtual void onOnline(bool again) = 0;

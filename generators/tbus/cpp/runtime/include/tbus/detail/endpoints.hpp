@@ -1,18 +1,22 @@
 // Addresses as users type them. No I/O.
 #pragma once
 
+#include <sys/un.h>
+
 #include <charconv>
 
 #include "../addresses.hpp"
 #include "../errors.hpp"
 #include "../extensions/constants.hpp"
 #include "../extensions/operators.hpp"
+#include "labels.hpp"
 
 namespace tbus::detail {
 
 struct Endpoint {
     std::string host;
     std::string port;
+    bool isUnix = false;  // the host is a socket's path
 
     std::string bareHost() const {
         const bool bracketed = host.size() > 2 && host.front() == '[' && host.back() == ']';
@@ -20,6 +24,7 @@ struct Endpoint {
     }
 
     std::string text() const {
+        if (isUnix) return std::string(kUnixScheme) + host;
         const bool bare = host.find(':') != host.npos && host.front() != '[';
         return (bare ? "[" + host + "]" : host) + ":" + port;
     }
@@ -48,7 +53,21 @@ inline Scheme takeScheme(std::string& address) {
     return name == "tbus" ? Scheme::Plain : name == "tbuss" ? Scheme::Tls : Scheme::Session;
 }
 
+inline Endpoint parseUnix(const std::string& address) {
+    const std::string path = address.substr(kUnixScheme.size());
+    if (!startsWith(path, "/") || path.back() == '/' || path.find('\0') != path.npos) {
+        throw InvalidArgument("'" + address + "' names no socket: write its whole path, as in " +
+                              std::string(kUnixScheme) + "/run/tbus.sock");
+    }
+    if (constexpr std::size_t longest = sizeof(sockaddr_un::sun_path) - 1; path.size() > longest) {
+        throw InvalidArgument("cannot use '" + path + "': a socket's path may have " +
+                              std::to_string(longest) + " bytes");
+    }
+    return {path, "", true};
+}
+
 inline Endpoint parseEndpoint(const std::string& address, int defaultPort) {
+    if (startsWith(lowerCase(address), kUnixScheme)) return parseUnix(address);
     std::string host = address;
     if (!host.empty() && host.back() == '/') host.pop_back();
     int port = defaultPort;

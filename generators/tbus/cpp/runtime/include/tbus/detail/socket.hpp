@@ -13,6 +13,7 @@
 
 #include <cerrno>
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <string>
@@ -70,7 +71,20 @@ struct Address {
     sockaddr_storage storage;
     socklen_t size;
 
+    // A name that begins with a zero byte is in Linux's abstract namespace.
+    static Address ofUnixSocket(const std::string& name) {
+        sockaddr_un path{};
+        path.sun_family = AF_UNIX;
+        const std::size_t size = offsetof(sockaddr_un, sun_path) + name.size();
+        if (size > sizeof path) throwSystemError(ENAMETOOLONG);
+        name.copy(path.sun_path, name.size());
+        Address address{{}, static_cast<socklen_t>(size)};
+        std::memcpy(&address.storage, &path, sizeof path);
+        return address;
+    }
+
     bool isLoopback() const {
+        if (storage.ss_family == AF_UNIX) return true;
         if (storage.ss_family == AF_INET) {
             sockaddr_in version4;
             std::memcpy(&version4, &storage, sizeof version4);
@@ -86,6 +100,7 @@ struct Address {
 };
 
 inline std::vector<Address> resolve(const Endpoint& endpoint) {
+    if (endpoint.isUnix) return {Address::ofUnixSocket(endpoint.host)};
     std::string host = endpoint.bareHost();
     if (host == "localhost.") host.pop_back();  // the hosts file has it only without the dot
     addrinfo hints{};
@@ -105,7 +120,7 @@ inline std::vector<Address> resolve(const Endpoint& endpoint) {
     return addresses;
 }
 
-// A TCP connection. Failures are thrown as Disconnected.
+// A stream socket. Failures are thrown as Disconnected.
 class Socket {
 public:
     Socket() = default;
