@@ -10,9 +10,11 @@ def main(name: str = "tbus-broker") -> None:
     from tbus.common.cli import give_up, run
     from tbus.common.errors import CannotDo
 
-    from .command import command_for
+    from .command import command_for, read_plainly
 
     try:
+        if plain := read_plainly(sys.argv[1:]):
+            return plain()
         command = command_for(sys.argv[1:])
     except CannotDo as error:
         give_up(name, str(error))

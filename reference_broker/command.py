@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from inspect import Parameter, Signature
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -13,10 +14,11 @@ from tbus.codec import codec_for
 from tbus.common.cli import VersionOption
 from tbus.common.errors import CannotDo
 from tbus.spec.protocols.tbus.constants import DEFAULT_PORT
+from tbus.spec.protocols.tbus.extensions import names
 from tbus.spec.protocols.tbus.flags import DialectOption, read_dialect, read_extensions
 
 from . import extensions
-from .options import Flag, flags
+from .options import Flag, declare, flags
 
 
 def broker(*, dialect: DialectOption = None, version: VersionOption = False, **given: Any) -> None:
@@ -24,14 +26,14 @@ def broker(*, dialect: DialectOption = None, version: VersionOption = False, **g
     # This renders the wire module, which `--help` must not wait for.
     from .launch import CannotStart, launch
 
-    names = read_extensions(given["extension"])
+    references = read_extensions(given["extension"])
     try:
-        extensions.check_unused_flags(names, given)
+        extensions.check_unused_flags(references, given)
         chosen = read_dialect(dialect)
         launch(
-            codec=codec_for(chosen, names),
-            more_flags=extensions.extension_flags(names),
-            extend=partial(extensions.install, names, dialect=chosen),
+            codec=codec_for(chosen, references),
+            more_flags=extensions.extension_flags(references),
+            extend=partial(extensions.install, references, dialect=chosen),
             **given,
         )
     except CannotStart as error:
@@ -52,6 +54,21 @@ def _declare(more_flags: tuple[Flag, ...]) -> None:
     """Typer reads a command's flags from its signature."""
     declared = map(_parameter, (*flags(DEFAULT_PORT), *more_flags))
     vars(broker)["__signature__"] = Signature([*declared, *_COMMON])
+
+
+def read_plainly(arguments: list[str]) -> Callable[[], None] | None:
+    """`broker` with these arguments, if they are all built-in flags with fitting values.
+
+    Typer is needed only for the rest. It loads pydantic, a quarter of an idle broker's memory.
+    """
+    parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    declare(parser, (*flags(DEFAULT_PORT), *extensions.extension_flags()))
+    parser.add_argument("--dialect", type=Path)
+    with suppress(ArgumentError):
+        given, others = parser.parse_known_args(arguments)
+        if not others and set(given.extension or ()) <= set(names()):
+            return lambda: broker(**vars(given))
+    return None
 
 
 def command_for(arguments: list[str]) -> Callable[..., None]:

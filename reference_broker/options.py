@@ -1,5 +1,7 @@
 """The broker's flags, as data: `tbus-broker` and the standalone broker each parse these."""
 
+from argparse import ArgumentParser
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .core.limits import KIB, LARGEST_MAX_PACKET, MIB, SMALLEST_MAX_PACKET, Limits
@@ -23,6 +25,17 @@ class Flag(NamedTuple):
     @property
     def spelling(self) -> str:
         return "--" + self.name.replace("_", "-")
+
+
+def declare(parser: ArgumentParser, declared: Iterable[Flag]) -> None:
+    for flag in declared:
+        how: dict[str, Any] = {"action": "store_true"}
+        if flag.kind is not bool:
+            how = {"action": "append"} if flag.kind is list else {"type": flag.kind}
+            how["metavar"] = flag.metavar
+        shown = f" (default: {flag.default})" if flag.default else ""
+        help_text = (flag.help + shown).replace("%", "%%")
+        parser.add_argument(flag.spelling, default=flag.default, help=help_text, **how)
 
 
 def _count(name: str, help_text: str) -> Flag:

@@ -2,7 +2,7 @@
 
 import argparse
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from tbus.common.version import VERSION
 
@@ -19,7 +19,7 @@ def main() -> None:
     from tbus.codec import wire
 
     from .launch import CannotStart, launch
-    from .options import flags
+    from .options import declare, flags
     from .shell.extension import start_extensions
     from .standalone_parts import CODEC, EXTENSIONS, FLAGS
 
@@ -29,14 +29,7 @@ def main() -> None:
         " SIGHUP reloads.",
         allow_abbrev=False,
     )
-    for flag in (*flags(wire.DEFAULT_PORT), *FLAGS):
-        how: dict[str, Any] = {"action": "store_true"}
-        if flag.kind is not bool:
-            how = {"action": "append"} if flag.kind is list else {"type": flag.kind}
-            how["metavar"] = flag.metavar
-        shown = f" (default: {flag.default})" if flag.default else ""
-        help_text = (flag.help + shown).replace("%", "%%")
-        parser.add_argument(flag.spelling, default=flag.default, help=help_text, **how)
+    declare(parser, (*flags(wire.DEFAULT_PORT), *FLAGS))
     parser.add_argument("--version", action="version", version=f"tbus_broker {VERSION}")
     try:
         extend = partial(start_extensions, EXTENSIONS)
