@@ -81,6 +81,10 @@ def compare(
     """Half of each broker's `seconds` is for throughput, and half for latency at `rate`."""
     turn = seconds / 2 / ROUNDS
 
+    def warm_up(driver: Driver) -> Round:
+        on_turn()
+        return driver.warm_up(turn)
+
     def flood(driver: Driver) -> Round:
         on_turn()
         return driver.flood(turn)
@@ -90,7 +94,7 @@ def compare(
         return driver.pace(rate, turn)
 
     with drivers_for(brokers, shape.set_up) as drivers:
-        take_turns(drivers, 1, flood)  # fills caches, and opens the windows
+        take_turns(drivers, 1, warm_up)
         floods = take_turns(drivers, ROUNDS, flood)
         # Near its throughput, a broker's latency would only tell the length of the round.
         rate = min(rate, *(statistics.median(_rates(each)) / 2 for each in floods.values()))

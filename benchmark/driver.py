@@ -1,5 +1,6 @@
 """Plays flows through a broker, a round at a time: as fast as it takes them, or at a fixed rate."""
 
+import gc
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from .clients import Client, Clients
 from .speaker import BrokerFault
 
 _FIRST_WINDOW = 2
+_SHORT_QUEUE = 0.1  # seconds
 _WAKE_EARLY = 0.00015  # a sleeper wakes late, so the last moments before a message are not slept
 _TIMEOUTS_A_ROUND = 3
 
@@ -48,6 +50,14 @@ class Driver:
     def _timeout(self) -> float:
         return self._clients.broker.timeout
 
+    def warm_up(self, seconds: float) -> Round:
+        """Find how much may be under way: bursts grow until one has to queue at the broker."""
+        lone = took = self.flood(0).seconds
+        while self._first_window < self.window and took < 2 * lone + _SHORT_QUEUE:
+            self._first_window *= 4
+            took = self.flood(0).seconds
+        return self.flood(seconds)
+
     def flood(self, seconds: float) -> Round:
         """The window opens as packets arrive, so a slow broker never gets a long backlog."""
         with self._round() as result:
@@ -66,7 +76,6 @@ class Driver:
                 if unfinished:
                     advanced = self._poll(self._timeout, seconds)
         result.draining = self._heard - last_sent
-        self._first_window = _FIRST_WINDOW + result.count // len(self._senders) // 2
         return result
 
     def pace(self, rate: float, seconds: float) -> Round:
@@ -137,7 +146,11 @@ class Driver:
         broker_cpu = self._clients.broker.cpu_seconds or float
         result, sent, cpu_before = Round(), self._sent, (time.thread_time(), broker_cpu())
         self._began = self._heard = time.perf_counter()
-        yield result
+        gc.disable()  # its pauses would count as the broker's
+        try:
+            yield result
+        finally:
+            gc.enable()
         result.seconds = time.perf_counter() - self._began
         result.driver_cpu = time.thread_time() - cpu_before[0]
         if self._churner:

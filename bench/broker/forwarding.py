@@ -22,7 +22,7 @@ def per_cpu_second(run: Run, driver: Driver) -> float:
 def compare(measure: str, shape: Shape, goals: dict[str, float], run: Run) -> None:
     with started(run, *EVERYONE) as brokers, drivers_for(brokers, shape.set_up) as drivers:
         for driver in drivers.values():
-            driver.flood(run.seconds / 2)
+            driver.warm_up(run.seconds / 2)
         turns = {name: partial(per_cpu_second, run, each) for name, each in drivers.items()}
         rates = run.medians(measure, turns)
     peers = {NATS: rates[NATS], _MOSQUITTO: max(rates[name] for name in MOSQUITTOS)}

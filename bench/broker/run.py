@@ -28,7 +28,7 @@ class Run:
     @property
     def seconds(self) -> float:
         """How long one contender has in one round."""
-        return 0.15 if self.quick else 0.3
+        return 0.15 if self.quick else 0.25
 
     def medians(
         self, name: str, contenders: Mapping[str, Callable[[], float]], *, slow: bool = False

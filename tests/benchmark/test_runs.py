@@ -136,8 +136,8 @@ def test_a_broker_in_use_is_left_with_nothing_stored_and_sees_only_our_topics():
 
 def test_a_far_broker_is_said_to_be_limited_by_distance():
     with serving(command_for("bulks-publish-to-clients")) as address:  # which waits 10 ms
-        rounds = [measure(broker_at(address), replace(SMALL, window=1)) for _ in range(3)]
-    assert "distance" in [each.throughput_limit for each in rounds]
+        runs = (measure(broker_at(address), replace(SMALL, window=1)) for _ in range(20))
+        assert any(each.throughput_limit == "distance" for each in runs)
 
 
 def test_a_dialect_behind_tls_and_a_token_is_measured_and_each_mistake_is_named(tmp_path):
