@@ -16,7 +16,7 @@ typedef struct { const Byte *at, *end; } Span;  /* `at` is NULL for one that is 
 
 typedef struct {
     PyObject_HEAD
-    PyObject *regions, *exact, *by_parent, *everything;
+    PyObject *regions, *exact, *by_parent, *everything, *longest_name;
     Byte separator, wildcard, system_prefix;
     Byte publish, request, response, priority;  /* the first byte, and its flags */
     Byte timeout, destination, packet_id;       /* the ids of properties */
@@ -235,7 +235,7 @@ static PyObject *runs(Scanner *self, PyObject *arguments) {
     Span rest, body;
     if (!PyArg_ParseTuple(arguments, "Snn", &data, &start, &max_packet)) return NULL;
     if (!slice(data, start, PyBytes_GET_SIZE(data), &rest)) return NULL;
-    PyObject *limit = PyObject_GetAttrString(self->regions, "longest");
+    PyObject *limit = PyObject_GetAttr(self->regions, self->longest_name);
     Py_ssize_t longest = limit ? PyLong_AsSsize_t(limit) : 0, stop = start, end = start;
     Py_XDECREF(limit);
     PyObject *found = PyList_New(0);
@@ -351,6 +351,7 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
         (self->regions = Py_NewRef(regions)) &&
         (self->exact = PyObject_GetAttrString(regions, "exact")) &&
         (self->by_parent = PyObject_GetAttrString(regions, "by_parent")) &&
+        (self->longest_name = PyUnicode_InternFromString("longest")) &&
         (self->everything = bytes_of((Span){&self->wildcard, &self->wildcard + 1})) &&
         !(PyDict_Check(self->exact) && PyDict_Check(self->by_parent))) {
         PyErr_SetString(PyExc_TypeError, "the tables of the regions must be dicts");
@@ -363,6 +364,7 @@ static void destroy(Scanner *self) {
     Py_XDECREF(self->exact);
     Py_XDECREF(self->by_parent);
     Py_XDECREF(self->everything);
+    Py_XDECREF(self->longest_name);
     Py_TYPE(self)->tp_free(self);
 }
 

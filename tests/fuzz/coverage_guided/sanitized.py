@@ -15,21 +15,32 @@ from tests.shared_files import CHECKOUT
 NAME = "tbus.reference_broker.core._speedups"
 SOURCE = CHECKOUT / "reference_broker/core/_speedups.c"
 BUILT = CHECKOUT / "build/sanitized/_speedups.so"
-FLAGS = "-g", "-O1", "-Wall", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
+SANITIZERS = "-fsanitize=address,undefined", "-fsanitize-undefined-trap-on-error"
+
+
+def address_sanitizer():
+    """Atheris sees no coverage under any but its own."""
+    if sys.argv[1].endswith("python_parsers"):
+        import atheris
+
+        return os.path.join(atheris.path(), "asan_with_fuzzer.so")
+    return subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
 
 
 def build_and_start_again():
     BUILT.parent.mkdir(parents=True, exist_ok=True)
-    headers = sysconfig.get_path("include")
-    subprocess.check_call(["gcc", *FLAGS, "-shared", "-fPIC", f"-I{headers}", SOURCE, "-o", BUILT])
-    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    unlinked, headers = BUILT.with_suffix(".o"), sysconfig.get_path("include")
+    flags = "-g", "-O1", "-Wall", "-Werror", "-fPIC", f"-I{headers}", *SANITIZERS
+    subprocess.check_call(["gcc", "-c", *flags, SOURCE, "-o", unlinked])
+    subprocess.check_call(["gcc", "-shared", unlinked, "-o", BUILT])
+    runtime = address_sanitizer()
     # Python's own allocator would hide the ends of small objects, and Python never frees it all.
     changes = {"LD_PRELOAD": runtime, "PYTHONMALLOC": "malloc", "ASAN_OPTIONS": "detect_leaks=0"}
     os.execve(sys.executable, sys.orig_argv, os.environ | changes)
 
 
 if __name__ == "__main__":
-    if "libasan" not in os.environ.get("LD_PRELOAD", ""):
+    if "asan" not in os.environ.get("LD_PRELOAD", ""):
         build_and_start_again()
     sys.modules[NAME] = importlib.util.module_from_spec(
         importlib.util.spec_from_file_location(NAME, BUILT)
