@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import math
 import secrets
+import signal
 import sys
 import tempfile
 import time
@@ -92,6 +93,7 @@ def main() -> int:
     parser.add_argument("--pairs", nargs="+", choices=everything, default=everything)
     parser.add_argument("--victims", nargs="+", choices=victims, default=victims)
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the brokers are ended
     print("| from | to | killed | kills | lost | duplicates |\n|---|---|---|---|---|---|")
     is_shown = True
     for pair in options.pairs:

@@ -98,6 +98,7 @@ def main() -> int:
     parser.add_argument("--memory-events", type=int, default=1_000_000, help="0 leaves it out")
     parser.add_argument("--memory-kind", choices=list(KINDS), default="mqtt")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the brokers are ended
     is_met = True
     print("| events a second | bare loop | router | ratio | publication |\n|---|---|---|---|---|")
     for kind in options.kinds:
