@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from typing import Annotated, Any, ClassVar
 
@@ -128,10 +128,14 @@ class TBusPort(NetworkPort):
             inlet.take(Message(message.payload, topic=message.topic), ack)
 
         async with self._connection(self._client_id, options) as client:
-            for each in self._filters:
+            subscribed = Subscribed(self, self._client_id)
+            earlier = subscribed.filters if self._has_session else []
+            # The earlier ones come first, since their backlog stands before any SUBACK.
+            for each in dict.fromkeys(earlier + self._filters):
                 await client.on_message(each, partial(on_message, each))
             if self._has_session:
-                await self._retire_old_filters(client, on_message)
+                await client.retire([each for each in earlier if each not in self._filters])
+                subscribed.save(self._filters)
             try:
                 await _watch(client, inlet)
             except asyncio.CancelledError:
@@ -169,17 +173,6 @@ class TBusPort(NetworkPort):
             refusals |= {each.payload: Rejected(each.reason) for each in failed}
             client.discard_failed(each.id for each in failed)
         return refusals
-
-    async def _retire_old_filters(
-        self, client: HoldingClient, on_message: Callable[..., object]
-    ) -> None:
-        """What has come for them already is still routed."""
-        subscribed = Subscribed(self, self._client_id)
-        old = [each for each in subscribed.filters if each not in self._filters]
-        for each in old:
-            await client.on_message(each, partial(on_message, each))
-        await client.retire(old)
-        subscribed.save(self._filters)
 
     @contextlib.asynccontextmanager
     async def _connection(

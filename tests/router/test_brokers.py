@@ -104,14 +104,14 @@ async def test_a_session_forgets_a_filter_that_has_left_the_file(tmp_path, bus):
         async with running(tmp_path, ports, routes):
             pass
         async with running(tmp_path, ports, [("a", "bus")]) as rig:
-            rig["a"].offer(event("waited"))
-            await until(lambda: rig["a"].outcomes)
+            rig["a"].offer(*(event(number, data="x" * 500_000) for number in range(6)))
+            await until(lambda: len(rig["a"].outcomes) == 6)
         async with running(tmp_path, ports | {"bus": bus | {"subscribe": new}}, routes) as rig:
             rig["a"].offer(event("stray"))
             await until(lambda: rig["a"].outcomes)
             rig["c"].offer(event("marker"))
-            await until(lambda: "marker" in rig["b"].ids)
-            assert rig["b"].ids == ["waited", "marker"]
+            await until(lambda: {"5", "marker"} <= set(rig["b"].ids))
+            assert sorted(rig["b"].ids) == [*"012345", "marker"]
 
 
 @kinds("retcp", "jetstream")
