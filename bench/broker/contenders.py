@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from unittest import mock
 
@@ -28,18 +29,23 @@ EVERYONE = OURS, *VARIANTS, NATS, *MOSQUITTOS
 _speaker = partial(TBusSpeaker, request_timeout=wire.DEFAULT_REQUEST_TIMEOUT)
 
 
-def broker_of(server: servers.Server, speaker: Speaker | None = None) -> Broker:
+@dataclass(frozen=True, kw_only=True)
+class Contender(Broker):
+    server: servers.Server
+
+
+def broker_of(server: servers.Server, speaker: Speaker | None = None) -> Contender:
     address = Address(servers.HOST, server.port)
-    return Broker(address, speaker or _speaker(), cpu_seconds=server.cpu_seconds)
+    return Contender(address, speaker or _speaker(), cpu_seconds=server.cpu_seconds, server=server)
 
 
 @contextmanager
-def started(run: Run, *names: str) -> Iterator[dict[str, Broker]]:
+def started(run: Run, *names: str) -> Iterator[dict[str, Contender]]:
     with ExitStack() as stack:
         yield {name: _start(run, stack, name) for name in names if name not in run.left_out}
 
 
-def _start(run: Run, stack: ExitStack, name: str) -> Broker:
+def _start(run: Run, stack: ExitStack, name: str) -> Contender:
     start = stack.enter_context
     if name == NATS:
         return broker_of(start(servers.nats()), Nats())

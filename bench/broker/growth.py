@@ -7,11 +7,18 @@ from contextlib import ExitStack
 from functools import partial
 
 from bench.broker import servers
-from bench.broker.contenders import broker_of
+from bench.broker.contenders import (
+    MOSQUITTOS,
+    OURS,
+    WITH_AUTH,
+    WITH_STATUS,
+    Contender,
+    broker_of,
+    started,
+)
 from bench.broker.results import Row, Target
 from bench.broker.run import BenchError, Run
-from bench.broker.speakers import Mqtt
-from tbus.benchmark.clients import Broker, Client, Clients
+from tbus.benchmark.clients import Client, Clients
 from tbus.benchmark.driver import Driver
 from tbus.benchmark.shapes import SHAPES
 from tbus.codec import wire
@@ -56,12 +63,12 @@ def stored_items(run: Run) -> None:
 
 
 def idle_clients(run: Run) -> None:
-    with servers.tbus() as server:
-        ours = _megabytes_with_idle_clients(broker_of(server), server)
-    with servers.mosquitto(nodelay=True) as server:
-        peer = _megabytes_with_idle_clients(broker_of(server, Mqtt()), server)
-    measure = f"resident, {_IDLE_CLIENTS:,} idle clients"
-    run.report(Row(measure, "MB", ours, "Mosquitto", peer, Target("<=", 2.5)))
+    with started(run, OURS, WITH_AUTH, WITH_STATUS, MOSQUITTOS[0]) as brokers:
+        sizes = {name: _megabytes_with_idle_clients(each) for name, each in brokers.items()}
+    measure, peer = f"resident, {_IDLE_CLIENTS:,} idle clients", sizes.pop(MOSQUITTOS[0])
+    run.report(Row(measure, "MB", sizes.pop(OURS), "Mosquitto", peer, Target("<=", 2.5)))
+    for name, size in sizes.items():
+        run.report(Row(f"{measure} ({name})", "MB", size, "Mosquitto", peer))
 
 
 def _fresh_broker(stack: ExitStack) -> Clients:
@@ -108,10 +115,10 @@ def _report_growth(
     run.report(Row(f"{measure}, {most:,} {what}", "us", grown, f"ours at {fewest}", base, _FLAT))
 
 
-def _megabytes_with_idle_clients(broker: Broker, server: servers.Server) -> float:
+def _megabytes_with_idle_clients(broker: Contender) -> float:
     with Clients(broker) as clients:
         for _ in range(_IDLE_CLIENTS):
             # A reset leaves no port in TIME_WAIT.
             link = clients.connect().socket
             link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        return server.resident_bytes() / 1e6
+        return broker.server.resident_bytes() / 1e6
