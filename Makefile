@@ -15,9 +15,10 @@ quick test test-all: export PYTHONPYCACHEPREFIX := $(CURDIR)/build/bytecode
 quick test test-all: export PYTHONDONTWRITEBYTECODE :=
 test: CHOSEN := -m 'not slow$(if $(WITHOUT), and not $(WITHOUT))'
 test-all: CHOSEN := --cov --cov-report=term --cov-report=html
+test-all: PROGRAMS := zsh:zsh fish:fish
 test-all: .venv/cluster-tests .venv/vision
 test test-all:
-	@$(MAKE) --no-print-directory --jobs 3 system-packages build/tools lint build/bytecode
+	@$(MAKE) --no-print-directory --jobs 3 system-packages build/tools lint build/bytecode PROGRAMS='$(PROGRAMS)'
 	$(BIN)/pytest -n 4 --dist loadgroup $(CHOSEN) $(ARGS)
 
 # The tests that need no other program, and start few processes.
@@ -51,7 +52,7 @@ blind: .venv/dev
 
 # The MQTT suite on brokers that others wrote: make mqtt-brokers [ARGS='mosquitto aedes']
 mqtt-brokers: .venv/base build/mqtt-brokers/installed
-	@sh .ci/system-packages nats-server:nats-server
+	@sh .ci/system-packages
 	$(BIN)/python -m bench.mqtt_brokers $(ARGS)
 
 # amqtt gets an environment of its own, so that it cannot change the versions of our libraries.
@@ -81,7 +82,7 @@ fuzz-parsers: .venv/dev
 
 # make bench ARGS='--only churn requests' measures only those, and leaves the site's plots alone.
 bench: .venv/dev
-	@sh .ci/system-packages nats-server:nats-server
+	@sh .ci/system-packages
 	@$(PIP_INSTALL) --editable '.[bench]'
 	$(BIN)/python -m bench.broker $(if $(findstring --only,$(ARGS)),,--plots) $(ARGS)
 
@@ -121,7 +122,7 @@ stubs: .venv/base
 		open("codec/direct.pyi", "w", encoding="utf-8").write(compiler.stub_source(default()))'
 
 system-packages:
-	@sh .ci/system-packages
+	@sh .ci/system-packages $(PROGRAMS)
 
 # Debian has no actionlint. Without it, one test is skipped, unless CI=true.
 build/tools:
