@@ -15,6 +15,7 @@ VERSION: Final = 1
 DEFAULT_PORT: Final = 5055
 URL_SCHEME: Final = "direct"
 ID_NAMESPACE: Final = "org.testos.bus"
+FAREWELL: Final = "closed in good order"
 TICKS_PER_SECOND: Final = 100
 MAX_TICKS: Final = 4294967295
 MAX_TOPIC_ELEMENTS: Final = 64

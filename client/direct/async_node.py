@@ -46,9 +46,19 @@ class AsyncNode(BaseNode):
         endpoints = await asyncio.to_thread(resolved, self._settings.directory)
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._started = Engine(self._settings, self._loop, self)
+        self._begin(Engine(self._settings, self._loop, self))
         self._tick(self._engine)
         await self._run(self._engine.connect(endpoints))
+        self._closer = self._loop.create_task(self._close_with_the_loop(self._engine))
+
+    async def _close_with_the_loop(self, engine: Engine) -> None:
+        """`asyncio.run` cancels the tasks that are left, and waits for them."""
+        try:
+            await self._run(engine.wait_closed(None))
+        except asyncio.CancelledError:
+            if engine is self._started and self._is_running:
+                await self.__aexit__(SystemExit)
+            raise
 
     def _tick(self, engine: Engine) -> None:
         if not engine.routes.is_closed:
@@ -151,7 +161,7 @@ class AsyncNode(BaseNode):
         )
         return await self._run(steps)
 
-    async def receive(self, subscription: Subscription, timeout: float = math.inf) -> Message:
+    async def receive(self, subscription: Subscription, timeout: float | None = None) -> Message:
         return await self._run(self._engine.inbox.receive(subscription, timeout))
 
     async def unsubscribe(self, subscription: Subscription) -> None:

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..errors import Disconnected
+from ..errors import Disconnected, TBusError
+from ..shell import process
 from .core.engine import Engine
+from .core.errors import log
 from .core.settings import settings_of
 
 
@@ -26,6 +28,15 @@ class BaseNode:
         """
         self._settings = settings_of(directory, id, timeout, listen, max_requests, max_out_bytes)
         self._started: Engine | None = None
+        self._hooks = _ProcessHooks(self)
+
+    def _begin(self, engine: Engine) -> None:
+        self._started = engine
+        process.register(self._hooks)
+        process.hook_worker_exit()
+
+    def _at_exit(self, is_worker: bool) -> None:
+        """The process is ending, and the node may still be open."""
 
     @property
     def _engine(self) -> Engine:
@@ -46,3 +57,24 @@ class BaseNode:
     def has_directory(self) -> bool:
         """Whether it is connected to the directory just now."""
         return self._started is not None and self._started.routes.directory is not None
+
+
+class _ProcessHooks:
+    def __init__(self, node: BaseNode) -> None:
+        self._node = node
+
+    def on_exit(self, is_worker: bool = False) -> None:
+        try:
+            self._node._at_exit(is_worker)
+        except TBusError as error:
+            log.error("%s", error)
+
+    def on_worker_exit(self) -> None:
+        self.on_exit(is_worker=True)
+
+    def on_fork(self) -> Engine | None:
+        """The connections stay the parent's, and must end when that does."""
+        parents, self._node._started = self._node._started, None
+        if parents:
+            process.release_in_child(parents.sockets())
+        return parents

@@ -1,9 +1,6 @@
 """The threaded node."""
 
-import atexit
 import inspect
-import math
-import os
 import weakref
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -45,8 +42,8 @@ class Node(BaseNode):
         if self._is_running:
             return
         endpoints, threads = resolved(self._settings.directory), Threads()
-        self._threads, self._started = threads, Engine(self._settings, threads, self)
-        self._at_exit = partial(self._close_at_exit, os.getpid())
+        self._threads = threads
+        self._begin(Engine(self._settings, threads, self))
         with threads.lock:
             threads.start(self._engine.tick)
             try:
@@ -54,7 +51,6 @@ class Node(BaseNode):
             except BaseException:
                 threads.stop()
                 raise
-        atexit.register(self._at_exit)
 
     def close(self, timeout: float | None = None) -> None:
         """Unsubscribe, handle what has arrived, send what is queued, and close every socket.
@@ -70,11 +66,10 @@ class Node(BaseNode):
                 finally:
                     if engine.routes.is_closed:
                         threads.stop()
-                        atexit.unregister(self._at_exit)
 
-    def _close_at_exit(self, pid: int) -> None:
-        if os.getpid() == pid:  # the child of a fork has none of the threads
-            self.__exit__(SystemExit)
+    def _at_exit(self, is_worker: bool) -> None:
+        if self._is_running:  # a worker of `multiprocessing` has not yet joined its other threads
+            self.flush() if is_worker else self.close()
 
     def wait_closed(self, timeout: float | None = None) -> bool:
         """Wait until some other thread or a handler has closed the node. False on timeout."""
@@ -250,7 +245,7 @@ class Node(BaseNode):
         )
         return self._threads.block(steps)
 
-    def receive(self, subscription: Subscription, timeout: float = math.inf) -> Message:
+    def receive(self, subscription: Subscription, timeout: float | None = None) -> Message:
         """The next message of a subscription that has no handler, or TimedOut."""
         steps = self._engine.inbox.receive(subscription, timeout)
         return self._threads.block(steps)

@@ -65,7 +65,7 @@ class Directory:
     def __exit__(self, *_):
         self.stop()
         self._reserved.close()
-        assert not self.errors
+        assert not self.errors, self.errors
 
 
 class Raw:

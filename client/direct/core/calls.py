@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
@@ -102,7 +103,7 @@ class Calls:
     def _ask(self, call: Call, route: Route, target: Target) -> None:
         call.tried.add(target.key)
         try:
-            peer = self._peers.to(target)
+            peer = self._peers.to(target, call.multi_result)
         except TimedOut as error:
             return self.end(call, error)
         if call.is_done:
@@ -161,12 +162,20 @@ class Calls:
             self._go_on(call, route)
         elif answer.no_sub and not call.has_replies:  # it has done nothing, so another may
             call.error = error
+            self._routes.unreachable(route, target)
             self._go_on(call, route)
+            if not (call.legs or call.is_done):
+                self._routes.ask_who_is_live(route.topic, partial(self._end_unless_held, leg))
         else:
             self.end(call, error)
 
+    def _end_unless_held(self, leg: _Leg, live: list[wire.Match]) -> None:
+        """A provider that is restarting has no subscription for a while, and is worth a wait."""
+        if not leg.call.legs and any(each.sub_id == leg.target.sub_id for each in live):
+            self.end(leg.call, leg.call.error)
+
     def _lost(self, peer: Peer, why: str) -> None:  # NODE-15
-        unsent = {each.tag for each in peer.link.queue}
+        unsent = {*peer.legs} if peer.link.said_farewell else {it.tag for it in peer.link.queue}
         while peer.legs:
             corr_id, (call, route, target) = peer.legs.popitem()
             del call.legs[corr_id]
@@ -190,8 +199,7 @@ class Calls:
         if untried and not call.multi_target and not self._routes.is_closed:
             return self._ask(call, route, _best(route, untried))
         # A provider that the directory still lists is held, and may come back. DIR-15
-        is_listed = route.providers and self._routes.directory
-        if call.multi_target or not (is_listed and isinstance(call.error, ResponderGone)):
+        if call.multi_target or not (route.providers and self._routes.directory):
             self.end(call, call.error)
 
     def tick(self, now: float) -> None:
@@ -240,9 +248,11 @@ class Calls:
         if call.is_done:
             return
         call.is_done, call.error = True, error
-        for corr_id, peer in call.legs.items():
+        while call.legs:
+            corr_id, peer = call.legs.popitem()
             peer.legs.pop(corr_id, None)
-        call.legs.clear()
+            if peer.is_for_streams and not peer.legs:
+                peer.link.close()  # the only way to tell its provider to stop
         self._release(call)
         del self.open[call]
         self._bytes -= len(call.body)

@@ -3,6 +3,7 @@
 import inspect
 import math
 from contextvars import ContextVar
+from socket import socket
 from time import monotonic
 
 from tbus.codec import direct as wire
@@ -18,7 +19,7 @@ from .peers import Peers
 from .registration import Registration
 from .routes import Routes, Target, parsed
 from .settings import TICK_SECONDS, Endpoint, Settings, checked_seconds
-from .waiting import Changes, Steps, until
+from .waiting import Changes, Steps, deadline_after, until
 
 handling: ContextVar["Engine | None"] = ContextVar("handling", default=None)  # in a handler
 
@@ -42,9 +43,15 @@ class Engine:
             self.abort()
             raise
 
+    def sockets(self) -> list[socket]:
+        links = *self.registration.links, *self.peers.links, *self.inbox.links
+        dialled = (each.sock for each in links if hasattr(each, "sock"))
+        return [*self.registration.listeners.sockets, *dialled]
+
     def tick(self) -> None:
         now = monotonic()
         self.registration.tick(now)
+        self.routes.tick(now)
         self.peers.tick(now)
         self.calls.tick(now)
         for link in [*self.inbox.links]:
@@ -109,8 +116,7 @@ class Engine:
         return subscription
 
     def wait_closed(self, timeout: float | None) -> Steps[bool]:
-        deadline = monotonic() + (math.inf if timeout is None else timeout)
-        return until(self.ended, lambda: self.routes.is_closed, deadline)
+        return until(self.ended, lambda: self.routes.is_closed, deadline_after(timeout))
 
     def close(self, timeout: float | None) -> Steps[None]:
         """Leaves, finishes what has arrived, and then sends what is queued."""
@@ -157,10 +163,7 @@ class Engine:
         unfinished = 0 if own else self._unhandled() + self.inbox.running
         self.routes.is_closed = self.inbox.is_closing = True
         self.calls.close()
-        for subscription in [*self.inbox.subscriptions.values()]:
-            self.inbox.remove(subscription)
-        for link in [*self.inbox.links]:
-            link.close()
+        self.inbox.close()
         self.peers.close()
         self.registration.close()
         self.routes.set_directory(None)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from tbus.codec import direct as wire
-from tbus.spec.protocols.direct.constants import MAX_MESSAGE_BYTES, TICKS_PER_SECOND
+from tbus.spec.protocols.direct.constants import FAREWELL, MAX_MESSAGE_BYTES, TICKS_PER_SECOND
 from tbus.spec.protocols.direct.topics import Topic
 
 from ...errors import Disconnected, Refused, TimedOut
@@ -18,7 +18,7 @@ from .link import Link, Reactor, Violation
 from .messages import Handler, Lane, Message, Subscription
 from .peers import checked_body
 from .settings import MAX_SUBSCRIPTIONS, Settings
-from .waiting import Budget, Changes, Steps, until
+from .waiting import Budget, Changes, Steps, deadline_after, until
 
 _MOST_STALL_SECONDS = 60  # for which a requester that does not read can hold up a handler
 
@@ -46,7 +46,7 @@ class Inbox:
         self._reactor, self._runner, self._limit = reactor, runner, settings.max_out_bytes
         self.subscriptions: dict[int, Subscription] = {}
         self._lanes: WeakValueDictionary[Handler, Lane] = WeakValueDictionary()
-        self.links: set[Link] = set()
+        self.links: dict[Link, int] = {}  # each with the number of its unanswered requests
         self.running = 0  # handlers
         self.idle = Changes()
         self.is_closing = False
@@ -73,15 +73,19 @@ class Inbox:
             self._reactor,
             Budget(self._limit),
             lambda arrived: self._receive(link, arrived),
-            lambda _: self.links.remove(link),
+            lambda _: self._forget(link),
         )
-        self.links.add(link)
+        self.links[link] = 0
         return link
+
+    def _forget(self, link: Link) -> None:
+        del self.links[link]
 
     def _receive(self, link: Link, arrived: wire.Packet) -> None:  # NODE-5, NODE-7, NODE-8
         if not isinstance(arrived, wire.Signal | wire.Request):
             raise Violation(f"a {arrived.NAME} is not allowed here")
         subscription, text = self._addressee(arrived)
+        self.links[link] += isinstance(arrived, wire.Request)
         if isinstance(arrived, wire.Request) and (self.is_closing or not subscription):
             return self._answer(link, wire.NoReply(no_sub=True, corr_id=arrived.corr_id))
         if not subscription:
@@ -112,7 +116,9 @@ class Inbox:
     def _answer(self, link: Link, answer: wire.Reply | wire.NoReply) -> None:
         if link.budget.used > 2 * self._limit + MAX_MESSAGE_BYTES:
             link.close()  # those who could not wait for room have gone too far
-        link.send(answer)
+        if link.is_open:
+            self.links[link] -= isinstance(answer, wire.NoReply) or answer.last
+            link.send(answer)
 
     def next_message(self, lane: Lane) -> Message | None:
         while lane.queue:
@@ -123,8 +129,8 @@ class Inbox:
                 return message
         return None
 
-    def receive(self, subscription: Subscription, seconds: float) -> Steps[Message]:
-        lane, deadline = subscription._lane, monotonic() + seconds
+    def receive(self, subscription: Subscription, seconds: float | None) -> Steps[Message]:
+        lane, deadline = subscription._lane, deadline_after(seconds)
         if lane.handler is not None:
             raise ValueError(f"the messages of {subscription.topic} go to its handler")
         while (message := self.next_message(lane)) is None:
@@ -189,3 +195,9 @@ class Inbox:
             lane.release_links()
         lane.notify()
         subscription._changes.notify()
+
+    def close(self) -> None:
+        for subscription in [*self.subscriptions.values()]:
+            self.remove(subscription)
+        for link, unanswered in [*self.links.items()]:
+            link.close() if unanswered else link.refuse(FAREWELL)

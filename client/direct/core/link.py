@@ -18,6 +18,7 @@ from tbus.codec.runtime import MalformedPacket
 from tbus.common.address import Address
 from tbus.common.sockets import in_transit, tune
 from tbus.common.text import printable
+from tbus.spec.protocols.direct.constants import FAREWELL
 
 from .settings import CONNECT_SECONDS, Endpoint
 from .waiting import OVERHEAD, Budget
@@ -73,6 +74,8 @@ class Link:
         self.queue: deque[Queued] = deque()
         self.is_open = True
         self.is_connected = False
+        self.was_broken_off = False  # it was connected, and has ended without a farewell
+        self.said_farewell = False  # the peer did
         self.was_reset = False  # the peer may not have read all that was sent
         self.is_lent = False  # a thread waits on the socket itself, in place of the reactor
         self.poller = select.poll()
@@ -167,6 +170,7 @@ class Link:
         try:
             while self.is_open and stream.pending and (message := stream.next_message()):
                 if type(message) is wire.Error:
+                    self.said_farewell = message.message == FAREWELL
                     self.close(f"it said: {printable(message.message, 200)}")
                 else:
                     self._on_message(message)
@@ -252,6 +256,7 @@ class Link:
 
     def close(self, why: str = "") -> None:
         if self.is_open:
+            self.was_broken_off = self.is_connected and not self.said_farewell
             self.is_open = self.is_connected = False
             self._connect_by = math.inf
             self._drop_socket()

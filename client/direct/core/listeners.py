@@ -20,7 +20,7 @@ from .settings import MAX_PEERS, Endpoint, Settings
 class Listeners:
     def __init__(self, reactor: Reactor, inbox: Inbox, settings: Settings) -> None:
         self._reactor, self._inbox, self._settings = reactor, inbox, settings
-        self._sockets: list[socket.socket] = []
+        self.sockets: list[socket.socket] = []
         self._resting: list[socket.socket] = []  # until there are descriptors again
         self.tcp: Address | None = None
 
@@ -37,7 +37,7 @@ class Listeners:
             except OSError as error:
                 raise Disconnected(f"cannot listen on {place}: {explain(error)}") from None
             listener.setblocking(False)
-            self._sockets.append(listener)
+            self.sockets.append(listener)
             self._resting.append(listener)
         self.tick()
 
@@ -59,7 +59,7 @@ class Listeners:
         )
 
     def _accept(self, listener: socket.socket) -> None:
-        while listener in self._sockets and listener not in self._resting:
+        while listener in self.sockets and listener not in self._resting:
             try:
                 sock, _ = listener.accept()
             except (BlockingIOError, ConnectionError):
@@ -79,9 +79,9 @@ class Listeners:
 
     def close(self) -> None:
         """Those who have connected already are still served."""
-        for listener in [*self._sockets]:
+        for listener in [*self.sockets]:
             self._accept(listener)
-            self._sockets.remove(listener)
+            self.sockets.remove(listener)
             self._reactor.remove_reader(listener.fileno())
             if listener.family == socket.AF_UNIX:
                 with suppress(FileNotFoundError):

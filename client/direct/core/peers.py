@@ -14,7 +14,7 @@ from ...errors import InvalidPayload, InvalidTopic, TimedOut
 from .errors import Ambiguous, Undelivered, log
 from .link import Link, Reactor
 from .routes import Remote, Route, Routes, Target
-from .settings import MAX_PEERS, Settings
+from .settings import MAX_PEERS, MAX_STREAMS, Settings
 from .waiting import Budget, Changes, Steps, until
 
 _POLL_SECONDS = 0.005  # no event says that bytes have reached a peer
@@ -47,38 +47,52 @@ class Sent(NamedTuple):
 class Peer:
     link: Link
 
-    def __init__(self, address: str) -> None:
-        self.address = address
+    def __init__(self, address: str, is_for_streams: bool = False) -> None:
+        self.address, self.is_for_streams = address, is_for_streams
         self.legs: dict[int, Any] = {}  # the requests that it owes an answer, by CorrID
         self.last_signal: Sent | None = None
 
 
 class Peers:
-    """One connection for each remote, so that what goes there keeps its order."""
+    """One connection for each remote, so that what goes there keeps its order.
+
+    A stream of replies gets a further one, since nothing behind it is read while its reader rests.
+    """
 
     on_answer: Callable[[Peer, Any], None]
     on_loss: Callable[[Peer, str], None]
 
     def __init__(self, reactor: Reactor, routes: Routes, settings: Settings) -> None:
         self._reactor, self._routes, self._timeout = reactor, routes, settings.timeout
-        self._peers: dict[Remote, Peer] = {}
+        self._peers: dict[tuple[Remote, int], Peer] = {}  # 0, or a number for streams
         self._budget = Budget(settings.max_out_bytes)
         self._line: deque[Changes] = deque()  # the signals that wait to be accepted
         self._lost, self._first_loss = 0, ""
 
-    def to(self, target: Target) -> Peer:
+    @property
+    def links(self) -> list[Link]:
+        return [each.link for each in self._peers.values()]
+
+    def to(self, target: Target, is_stream: bool = False) -> Peer:
         """Once something is queued on a new peer's link, `dial_once` must follow."""
-        if peer := self._peers.get(target.remote):
+        key = target.remote, self._free_stream(target.remote) if is_stream else 0
+        if peer := self._peers.get(key):
             peer.link.catch_up()  # a peer that has died has left only this word of it
             if peer.link.is_open:
                 return peer
-            return self.to(target)
+            return self.to(target, is_stream)
         if len(self._peers) >= MAX_PEERS:
             self._make_room()
-        peer = self._peers[target.remote] = Peer(target.address)
-        on_close = partial(self._closed, target.remote)
+        peer = self._peers[key] = Peer(target.address, is_stream)
+        on_close = partial(self._closed, key)
         peer.link = Link(self._reactor, self._budget, partial(self.on_answer, peer), on_close)
         return peer
+
+    def _free_stream(self, remote: Remote) -> int:
+        for number in range(1, MAX_STREAMS):
+            if not ((peer := self._peers.get((remote, number))) and peer.legs):
+                return number
+        return MAX_STREAMS
 
     def _make_room(self) -> None:
         for peer in self._peers.values():
@@ -97,7 +111,7 @@ class Peers:
         """With `only`, it goes to those SubIDs and no others."""
         body, line, ticket = checked_body(body), self._line, Changes()
         deadline = monotonic() + (timeout or self._timeout)
-        if not self._routes.directory:  # it may be long, so those with a route do not wait for it
+        if not self._routes.is_settled:  # it may be long, so those with a route do not wait for it
             yield from self._routes.known(topic, deadline)
         line.append(ticket)
         try:
@@ -129,15 +143,16 @@ class Peers:
         slowest = max(busy, key=lambda each: each.link.undelivered(), default=None)
         return f"the node at {slowest.address}" if slowest else "the directory"
 
-    def _closed(self, remote: Remote, why: str) -> None:
-        peer = self._peers.pop(remote)
+    def _closed(self, key: tuple[Remote, int], why: str) -> None:
+        peer = self._peers.pop(key)
         if self._routes.directory:
             self._routes.directory.catch_up()
         tags = [each.tag for each in peer.link.queue if isinstance(each.tag, Sent)]
         if not tags and peer.link.was_reset and peer.last_signal:
             tags = [peer.last_signal]
-        # A node that has unsubscribed is owed nothing.
-        owed = [each for each in tags if each.target.key in each.route.targets]
+        # A node that has left is owed nothing. The directory withdraws a dead one too.
+        has_died = peer.link.was_broken_off
+        owed = [each for each in tags if has_died or each.target.key in each.route.targets]
         self._lose(owed, f"the node at {peer.address}: {why}")
         for route, target in {*owed}:
             self._routes.unreachable(route, target)
@@ -154,8 +169,8 @@ class Peers:
         limit = monotonic() + (timeout or self._timeout)
         least, pause = math.inf, _POLL_SECONDS
         while True:
-            for peer in [*self._peers.values()]:
-                peer.link.catch_up()
+            for link in self.links:
+                link.catch_up()
             signalled = (each for each in self._peers.values() if each.last_signal)
             if not (left := sum(each.link.undelivered() for each in signalled)):
                 break

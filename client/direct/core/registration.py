@@ -14,13 +14,13 @@ from .inbox import Inbox
 from .link import Link, Reactor, Violation, endpoints_of
 from .listeners import Listeners
 from .messages import Subscription
-from .routes import Routes
+from .routes import Answer, Routes
 from .settings import CONNECT_SECONDS, Endpoint, Settings
 from .waiting import Budget, Changes, Steps, until
 
 _RETRY_SECONDS = 0.1, 0.5  # the pause is drawn from these, so that not all nodes come at once
 _REFUSED_SECONDS = 1  # before a subscription that was not restored is asked for again
-_FAREWELL_SECONDS = 1
+_LEAVING_SECONDS = 1
 _MOST_BACKLOG = 128 << 20
 
 
@@ -38,7 +38,6 @@ class Registration:
         self._due = math.inf  # for the next attempt, for the SetID, or to ask again
         self._refused: set[Subscription] = set()
         self._in_force: set[Subscription] = set()  # those that `subscribe` has returned
-        self._has_said_farewell = False
 
     def connect(self, endpoints: list[Endpoint]) -> Steps[None]:
         self._endpoints, name = endpoints, self._settings.directory
@@ -61,7 +60,7 @@ class Registration:
         is_greeted = self._routes.directory is not None
         if isinstance(message, wire.SetId) and not is_greeted:
             self._greeted(message)
-        elif isinstance(message, wire.RplSub | wire.RplUnsub | wire.Cache) and is_greeted:
+        elif isinstance(message, Answer) and is_greeted:
             self._routes.receive(message)
         elif isinstance(message, wire.SubAck | wire.SubErr) and is_greeted:
             self._answered(message)
@@ -71,9 +70,6 @@ class Registration:
             self._relay = self._inbox.new_link()
             self._relay.send(wire.RelayHello(client_id=self._wire_id, relay_id=message.relay_id))
             self._relay.dial_once(endpoints_of(message.relay_address))
-        elif isinstance(message, wire.ReplyExact) and is_greeted:
-            self._has_said_farewell = True
-            self._changes.notify()
         else:
             raise Violation(f"a {message.NAME} is not allowed here")
 
@@ -136,33 +132,28 @@ class Registration:
             subscription._changes.notify()
 
     def unsubscribe(self, subscription: Subscription) -> None:
-        if subscription._is_active:
+        if self._inbox.subscriptions.get(subscription._asked.sub_id) is subscription:
             self._in_force.discard(subscription)
             self._refused.discard(subscription)
-            self._withdraw(subscription)
+            self._withdraw(subscription._asked, 0)
             self._inbox.remove(subscription)
 
-    def _withdraw(self, subscription: Subscription) -> None:
-        asked = subscription._asked
-        self._send(wire.Unsubscribe(topic=asked.topic, sub_id=asked.sub_id, timeout=0))
+    def _withdraw(self, asked: wire.Subscribe, timeout: int) -> None:
+        self._send(wire.Unsubscribe(topic=asked.topic, sub_id=asked.sub_id, timeout=timeout))
 
     def _send(self, message: wire.Packet) -> None:
         if directory := self._routes.directory:
             directory.send(message)
 
     def leave(self) -> Steps[None]:
-        """Ends all but the persistent subscriptions, and waits until senders have been told."""
-        ending = [each for each in self._inbox.subscriptions.values() if not each._asked.timeout]
-        for subscription in ending:
-            self._withdraw(subscription)
-        if ending:  # an Unsubscribe has no answer, so a lookup behind it stands in for one
-            topic = Topic.parse(ID_NAMESPACE).to_wire()
-            self._send(wire.LookupExact(corr_id=0, topic=topic, timeout=0, max=1))
-            yield from until(
-                self._changes,
-                lambda: self._has_said_farewell or not self._routes.directory,
-                monotonic() + _FAREWELL_SECONDS,
-            )
+        """Ends or hands over the subscriptions, and waits until senders have been told."""
+        for subscription in self._inbox.subscriptions.values():
+            self._withdraw(subscription._asked, subscription._asked.timeout)
+        if self._inbox.subscriptions and self._routes.directory:
+            # An Unsubscribe has no answer, so a lookup behind it stands in for one.
+            told = self._changes  # a loss of the directory ends the wait too
+            self._routes.ask_who_is_live(Topic.parse(ID_NAMESPACE), lambda _: told.notify())
+            yield told, monotonic() + _LEAVING_SECONDS
         self.listeners.close()
 
     def tick(self, now: float) -> None:
@@ -181,6 +172,10 @@ class Registration:
             self._due = math.inf
             while self._refused:
                 self._send(self._refused.pop()._asked)
+
+    @property
+    def links(self) -> list[Link]:
+        return [self._link] if self._link else []
 
     def close(self) -> None:
         self.listeners.close()

@@ -2,11 +2,13 @@
 
 While the directory is away, a route is used however old it is. When the directory is back, its
 first answers lack the nodes that have not yet returned. So what a route had before is *inherited*
-until those nodes have had their time (NODE-16).
+until those nodes have had their time (NODE-16). A new topic has nothing to inherit, so its lookup
+waits until the directory has *settled*.
 """
 
 import math
 from collections import deque
+from collections.abc import Callable
 from functools import cached_property
 from time import monotonic
 from typing import NamedTuple
@@ -22,7 +24,9 @@ from .settings import MAX_ROUTES, Endpoint
 from .waiting import Changes, Steps
 
 _PATIENCE_SECONDS = 1  # with a silent directory, if there is an old route to go by
+_SETTLING_SECONDS = 1  # our nodes try again at least every 0.6 s
 
+Answer = wire.RplSub | wire.RplUnsub | wire.Cache | wire.ReplyExact
 Remote = tuple[Endpoint, ...]
 Key = tuple[Topic, int, Remote]
 
@@ -68,7 +72,7 @@ class Route(Changes):
         self.valid_until = -math.inf
         self.asked_at: float | None = None  # while an answer is on its way
         self.unconfirmed: set[Key] = set()  # by that answer, so far
-        self.inherited: dict[tuple[Topic, int], Key] = {}
+        self.inherited: dict[tuple[Topic, int], set[Key]] = {}  # by topic and SubID
         self.turn = 0  # among equal providers
 
     @cached_property
@@ -98,14 +102,17 @@ class Routes:
         self._trie: Trie[Route] = Trie()
         self._asked: deque[Route] = deque()
         self._inherit_until = -math.inf
-        self.is_closed = False
+        self._asked_exactly: deque[Callable[[list[wire.Match]], object]] = deque()
+        self._settles_at = -math.inf
+        self.is_settled = self.is_closed = False
 
     def of(self, text: str) -> Route:
         """As current as it can be without waiting. If it has expired, the directory is asked."""
         if self.directory:
             self.directory.catch_up()  # NODE-12
-        route = self._routes.get(text) or self._add(text)
-        if self.directory and route.asked_at is None and route.valid_until <= (now := monotonic()):
+        route = (isinstance(text, str) and self._routes.get(text)) or self._add(text)
+        is_due = route.asked_at is None and route.valid_until <= (now := monotonic())
+        if is_due and self.directory and (route.answers or self.is_settled):
             route.asked_at, route.unconfirmed = now, {*route.targets}
             self._asked.append(route)
             self.directory.send(wire.Lookup(topic=route.elements))
@@ -143,7 +150,19 @@ class Routes:
             if route.answers > answers and route.valid_until <= monotonic() and not self.is_closed:
                 return route  # an answer for one use
 
-    def receive(self, message: wire.RplSub | wire.RplUnsub | wire.Cache) -> None:
+    def ask_who_is_live(self, topic: Topic, then: Callable[[list[wire.Match]], object]) -> None:
+        """Which providers are not held. `then` is not called if the directory is lost."""
+        if self.directory:
+            self._asked_exactly.append(then)
+            self.directory.send(
+                wire.LookupExact(request=True, corr_id=0, topic=topic.to_wire(), timeout=0, max=0)
+            )
+
+    def receive(self, message: Answer) -> None:
+        if isinstance(message, wire.ReplyExact):
+            if self._asked_exactly:
+                self._asked_exactly.popleft()(message.matches)
+            return
         try:
             topic = Topic.from_wire(message.topic)
         except ValueError as error:
@@ -158,8 +177,10 @@ class Routes:
         if isinstance(message, wire.RplSub):
             target = Target(*key, message.request, message.priority)
         for route in self._trie.overlapping(topic):
-            if old := route.inherited.pop(key[:2], None):
-                route.put(old, None)
+            alike = route.inherited.get(key[:2], set())
+            if target and len(alike) == 1:  # the same node, perhaps on a new port of the relay
+                route.put(alike.pop(), None)
+            alike.discard(key)
             route.put(key, target)
 
     def _answered(self, route: Route, seconds: float) -> None:
@@ -168,20 +189,32 @@ class Routes:
             route.inherited = {}
         elif route.inherited:
             route.valid_until = min(route.valid_until, self._inherit_until)
-        for key in route.unconfirmed - {*route.inherited.values()}:
+        for key in route.unconfirmed - set().union(*route.inherited.values()):
             route.put(key, None)
         route.answers, route.asked_at = route.answers + 1, None
         route.notify()
 
     def unreachable(self, route: Route, target: Target) -> None:
         """No update will ever withdraw an inherited target, so a failure to reach it does."""
-        if self.directory and route.inherited.get(target.key[:2]) == target.key:
-            route.put(route.inherited.pop(target.key[:2]), None)
+        if self.directory and target.key in (alike := route.inherited.get(target.key[:2], set())):
+            alike.remove(target.key)
+            route.put(target.key, None)
 
     def set_directory(self, directory: Link | None) -> None:
         self.directory, self._inherit_until = directory, monotonic() + RETURN_SECONDS
+        self.is_settled = bool(directory) and self._settles_at == -math.inf  # the first time
+        self._settles_at = monotonic() + _SETTLING_SECONDS if directory else math.inf
         self._asked.clear()
+        self._asked_exactly.clear()
         for route in self._routes.values():
             route.valid_until, route.asked_at = -math.inf, None
-            route.inherited = {key[:2]: key for key in route.targets}
+            route.inherited = {}
+            for key in route.targets:
+                route.inherited.setdefault(key[:2], set()).add(key)
             route.notify()
+
+    def tick(self, now: float) -> None:
+        if self.directory and not self.is_settled and now >= self._settles_at:
+            self.is_settled = True
+            for route in self._routes.values():
+                route.notify()

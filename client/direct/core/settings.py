@@ -23,6 +23,7 @@ TICK_SECONDS = 0.1  # how often a node looks at its deadlines, and tries again
 CONNECT_SECONDS = 3
 MAX_ROUTES = 10_000
 MAX_PEERS = 1_000  # connections, in each direction
+MAX_STREAMS = 8  # connections to one node for requests with many replies
 MAX_SUBSCRIPTIONS = 200_000
 MAX_IN_BYTES = 4 << 20  # unhandled, for each subscription, and unread, for each request
 

@@ -1,5 +1,6 @@
 """How a call waits without blocking: it yields what it waits for."""
 
+import math
 from collections.abc import Callable, Generator
 from time import monotonic
 from typing import TypeVar
@@ -29,6 +30,10 @@ class Changes:
 
 Wait = tuple[Changes, float]  # with a deadline
 Steps = Generator[Wait, None, T]
+
+
+def deadline_after(seconds: float | None) -> float:
+    return math.inf if seconds is None else monotonic() + seconds
 
 
 def until(changes: Changes, condition: Callable[[], object], deadline: float) -> Steps[bool]:

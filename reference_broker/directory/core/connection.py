@@ -6,6 +6,7 @@ from typing import Any
 from tbus.codec.direct import CODEC, Error, Packet
 from tbus.codec.direct_stream import Stream
 from tbus.codec.runtime import MalformedPacket
+from tbus.spec.protocols.direct.constants import FAREWELL
 
 from .context import Context, Link
 
@@ -31,6 +32,7 @@ class Connection:
         # A peer that does not read its answers is not read either.
         self.on_full: Callable[[bool], None] = lambda is_full: self.hold("full", is_full)
         self.is_open = True
+        self.said_farewell = False  # the peer did
         self.written = 0
         self._holds: set[str] = set()
         context.connections += 1
@@ -51,6 +53,7 @@ class Connection:
                 if (message := self.stream.next_message()) is None:
                     return
                 if isinstance(message, Error):
+                    self.said_farewell = message.message == FAREWELL
                     self.close()
                 elif receiver := self.receivers.get(type(message)):
                     receiver(message)

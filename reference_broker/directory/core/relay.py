@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tbus.codec import direct as wire
-from tbus.spec.protocols.direct.constants import MAX_MESSAGE_BYTES, TICKS_PER_SECOND
+from tbus.spec.protocols.direct.constants import FAREWELL, MAX_MESSAGE_BYTES, TICKS_PER_SECOND
 
 from ...core.timers import Timer
 from .connection import Connection
@@ -47,7 +47,7 @@ class Relay:
         sender.on_close = partial(self._forget, sender)
         sender.hold("relay", self._is_full)
         if not self._node.is_open:
-            sender.close()
+            self._dismiss(sender)
         return sender
 
     def _hold_senders(self, is_full: bool) -> None:
@@ -85,8 +85,13 @@ class Relay:
         del self._senders[sender]
 
     def _closed(self) -> None:
-        """To its senders, this looks like the death of any other peer."""
+        """To its senders, this looks like the end of any other peer."""
         self._on_close()
         self._close_port()
         for sender in [*self._senders]:
-            sender.close()
+            self._dismiss(sender)
+
+    def _dismiss(self, sender: Connection) -> None:
+        if self._node.said_farewell:
+            sender.send(wire.Error(message=FAREWELL))
+        sender.close()

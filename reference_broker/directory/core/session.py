@@ -15,6 +15,8 @@ from .entries import Node, Place
 from .relay import Relay
 from .subscriptions import Subscriptions
 
+_LAST_WORDS_SECONDS = 0.5  # a node's last replies may be read after the end of its session
+
 
 class Session:
     def __init__(self, context: Context, subscriptions: Subscriptions, node: Node) -> None:
@@ -75,8 +77,7 @@ class Session:
         """Whether that is what the node was offered."""
         if relay_id != self._relay_id:
             return False
-        # A node without its relay starts again, so that nobody keeps a route that leads nowhere.
-        lost = partial(self.node.connection.close, "its connection to the relay has ended")
+        lost = partial(self._lose_relay, connection)
         try:
             self._relay = Relay(self._context, connection, lost)
         except OSError:
@@ -84,6 +85,11 @@ class Session:
         self._context.log.info("relaying", id=str(self.node.id), port=self._relay.port)
         self._settle(Place(None, self._relay.port))
         return True
+
+    def _lose_relay(self, relay: Connection) -> None:
+        """A node without its relay starts again, so that nobody keeps a route to nowhere."""
+        why = "" if relay.said_farewell else "its connection to the relay has ended"
+        self.node.connection.close(why)
 
     def _settle(self, place: Place | None) -> None:
         self._context.timers.cancel(self._offer)
@@ -97,4 +103,4 @@ class Session:
         self._context.timers.cancel(self._offer)
         self._subscriptions.forget(self.node)
         if self._relay:
-            self._relay.close()
+            self._context.timers.start(_LAST_WORDS_SECONDS, Relay.close, self._relay)

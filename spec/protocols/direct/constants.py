@@ -4,6 +4,7 @@ VERSION = 1
 DEFAULT_PORT = 5055
 URL_SCHEME = "direct"
 ID_NAMESPACE = "org.testos.bus"  # DIR-7
+FAREWELL = "closed in good order"  # the Message of an Error; see the choices
 
 TICKS_PER_SECOND = 100  # every time on the wire is in centiseconds
 MAX_TICKS = 0xFFFFFFFF
