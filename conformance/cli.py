@@ -1,32 +1,19 @@
 """tbus-conform: the flags, and what is done with the report."""
 
 import contextlib
-from collections.abc import Callable, Mapping
-from functools import partial
+import importlib
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
 from tbus.common import cli
 from tbus.common.errors import CannotDo
-from tbus.conformance.engine.signals import unblock_signals
-from tbus.conformance.suites.mqtt import flags as mqtt_flags
-from tbus.conformance.suites.tbus.flags import (
-    ADDRESS_HELP,
-    MayStoreOption,
-    ProfileOption,
-    read_address,
-    read_tls,
-)
 from tbus.spec.protocols.tbus.constants import REPLY_SECONDS
-from tbus.spec.protocols.tbus.extensions import names, vendors
-from tbus.spec.protocols.tbus.flags import (
-    DialectOption,
-    extension_option,
-    read_dialect,
-    read_extensions,
-)
+from tbus.spec.protocols.tbus.flags import DialectOption, extension_option
 
 from .engine.command_line import (
     AllowPlainTokenOption,
@@ -37,37 +24,43 @@ from .engine.command_line import (
     check_above_zero,
     flag,
     program_name,
-    read_credentials,
     run_interruptibly,
 )
 from .engine.pace import DEPTH_SECONDS
-from .transport.credentials import PLAIN_FLAG, Credentials
-from .transport.tls import Tls
+from .engine.signals import unblock_signals
+from .suites.direct import flags as direct_flags
+from .suites.mqtt import flags as mqtt_flags
+from .suites.tbus import flags as tbus_flags
 
 if TYPE_CHECKING:
-    from tbus.conformance.suites.tbus.settings import TBusSettings
-
     from .engine.case import Case
+    from .engine.front import Front
     from .engine.settings import Settings
     from .engine.suite import Suite
     from .reports.outputs import Outputs
+
+# Each is a package in `suites`, whose `front.py` has a `FRONT`.
+_PROTOCOLS = {"tbus": tbus_flags.TAKES, "mqtt": mqtt_flags.TAKES, "direct": direct_flags.TAKES}
+_DEFAULT = "tbus"
+_FOR_SERVERS = "ADDRESS", "--spawn", "--client-limit", "--disruptive", "--after"
 
 
 def conform(
     context: Context,
     address: Annotated[
         str | None,
-        Argument(metavar="ADDRESS", help=ADDRESS_HELP),
+        Argument(metavar="ADDRESS", help=tbus_flags.ADDRESS_HELP),
     ] = None,
     protocol: Annotated[
         str,
         Option(
-            metavar="tbus|mqtt",
-            help="mqtt checks an MQTT 3.1.1 broker, by default on port 1883.",
+            metavar="|".join(_PROTOCOLS),
+            help="mqtt checks an MQTT 3.1.1 broker, by default on port 1883. direct checks a "
+            "directory, by default on port 5055, or with --client a node.",
             show_default=False,
-            autocompletion=lambda: ["tbus", "mqtt"],
+            autocompletion=lambda: [*_PROTOCOLS],
         ),
-    ] = "tbus",
+    ] = _DEFAULT,
     spawn: Annotated[
         str | None,
         flag(
@@ -91,8 +84,8 @@ def conform(
             "Nobody else uses the broker: also test the mesh, the store's limit and overload.",
         ),
     ] = False,
-    profile: ProfileOption = "full",
-    may_store: MayStoreOption = False,
+    profile: tbus_flags.ProfileOption = "full",
+    may_store: tbus_flags.MayStoreOption = False,
     client_limit: Annotated[
         int | None,
         flag("--client-limit", "The client limit that the broker was started with.", "N"),
@@ -177,190 +170,88 @@ def conform(
     allow_plain_password: mqtt_flags.AllowPlainPasswordOption = False,
     topic_prefix: mqtt_flags.TopicPrefixOption = None,
 ) -> int:
-    """Check a TBus broker or client, or an MQTT broker, against the protocol's rules.
+    """Check a broker, a directory or a client against its protocol's rules.
 
     Exit 0: it conforms. Exit 1: it is at fault. Exit 2: it could not be checked.
     """
+    flags = SimpleNamespace(**locals())
     from .engine import selection
+    from .reports.explain import explanation
     from .reports.outputs import Outputs
 
-    check: Callable[..., int] = context.obj or _check  # the pytest plug-in runs the cases later
+    front = _front_for(protocol := protocol.strip().lower())(flags)
+    specification = front.specification
+    role = front.server_role if client is None else specification.client_role
     paths = {"json_report": json, "junit": junit, "html": html, "pcap": pcap}
-    numbers = {"--timeout": timeout, "--depth-seconds": depth_seconds, "--jobs": jobs}
-    positive = {**numbers, "--client-limit": client_limit, "--wait": wait or None}
-    # The settings that mean the same for every protocol.
-    shared: dict[str, Any] = {
-        "spawn": spawn,
-        "disruptive": disruptive or spawn is not None,
-        "client_limit": client_limit,
-        "strict": strict,
-        "require_all": require_all,
-        "wait": wait,
-        "jobs": jobs,
-        "timeout": timeout,
-        "keep_exchanges": pcap is not None,
-        "program": program_name("conform"),
-    }
-    if _is_mqtt(protocol):
-        from tbus.spec.protocols.mqtt.urls import parse_url
-
-        from .engine.outcome import Details
-        from .suites.mqtt.settings import Access, MqttSettings
-        from .suites.mqtt.suite import SUITE
-
-        mqtt, target = SUITE.specification, spawn or address or ""
-        written = {} if list_cases or explain is not None else paths
-        with Outputs(written, mqtt, role=SUITE.role, target=target, details=Details()) as outputs:
-            for_tbus = {
-                "--client": client,
-                "--profile": profile != "full",
-                "--may-store": may_store,
-                "--extension": extension,
-                "--published-only": published_only,
-                "--depth-seconds": depth_seconds != DEPTH_SECONDS,
-                "--detect-dialect": detect_dialect,
-                "--dialect": dialect,
-                "--token-file": token_file,
-                PLAIN_FLAG: allow_plain_token,
-                "--restricted-token-file": restricted_token_file,
-            }
-            _refuse(for_tbus, "cannot go with --protocol mqtt")
-            if explain is not None:
-                from .reports.explain import explanation
-
-                print(*explanation(explain, mqtt, lambda role: SUITE), sep="\n")
-                return cli.Exit.FINE
-            chosen = selection.select(SUITE, only=only or (), skip=skip or (), after=after or ())
-            if list_cases:
-                _list([case for case in chosen.selected if case not in chosen.skipped])
-                return cli.Exit.FINE
-            check_above_zero(positive)
-            known = selection.known_failures(SUITE, known_failures) if known_failures else {}
-            asked = MqttSettings(
-                address=read_address(address, spawn, parse=parse_url),
-                tls=read_tls(address, Tls(cafile, certfile, keyfile), parse_url),
-                access=Access.read(
-                    user, password_file, topic_prefix, allows_plain=allow_plain_password
-                ),
-                known_failures=known,
-                **vars(chosen),
-                **shared,
-            )
-            return check(SUITE, asked, outputs)
-
-    for_mqtt = {"--user": user, "--password-file": password_file, "--topic-prefix": topic_prefix}
-    _refuse({**for_mqtt, mqtt_flags.PLAIN_FLAG: allow_plain_password}, "needs --protocol mqtt")
-
-    from tbus.conformance.suites.tbus.settings import TBusSettings
-
-    from .suites.tbus.catalog import suite_for
-    from .suites.tbus.specification import TBusDetails, specification_for
-
-    extensions = read_extensions(extension)
-    built_in = [each for each in extensions if each in names()]
-    specification = specification_for(extensions)
-    if explain is not None:
-        from .reports.explain import explanation
-
-        print(
-            *explanation(explain, specification, partial(suite_for, extensions=extensions)),
-            sep="\n",
-        )
-        return cli.Exit.FINE
-
-    from tbus.spec.protocols.tbus.rules import Profile
-
-    if detect_dialect and any(paths.values()):
-        raise CannotDo("--detect-dialect runs no case, so it has no report to write")
-    subject = client or spawn or address or ""
-    role = "broker" if client is None else "client"
-    written = {} if list_cases else paths
-    with Outputs(
-        written, specification, role=role, target=subject, details=TBusDetails()
-    ) as outputs:
-        if client is not None:
-            for_brokers = {"ADDRESS": address, "--spawn": spawn, "--client-limit": client_limit}
-            for_brokers |= {"--extension": ", ".join(built_in) or None}
-            switches: dict[str, object] = {
-                "--disruptive": disruptive or None,
-                "--detect-dialect": detect_dialect or None,
-            }
-            switches |= {
-                "--profile": profile if profile != "full" else None,
-                "--after": after or None,
-            }
-            switches |= {"--may-store": may_store or None, PLAIN_FLAG: allow_plain_token or None}
-            files = {"--cafile": cafile, "--certfile": certfile, "--keyfile": keyfile}
-            files |= {"--token-file": token_file, "--restricted-token-file": restricted_token_file}
-            _check_client(client, {**for_brokers, **switches, **files})
+    written = {} if list_cases or explain is not None else paths
+    target = client or spawn or address or ""
+    with Outputs(written, specification, role=role, target=target, details=front.details) as out:
+        _refuse_flags(flags, protocol, front.server_role)
+        if explain is not None:
+            print(*explanation(explain, specification, front.suite), sep="\n")
+            return cli.Exit.FINE
         listed = [name for argument in only or [] for name in argument.split(",") if list_cases]
-        lists_client = {*map(specification.role_of, listed)} == {"client"}
-        suite = suite_for("client" if lists_client else role, extensions)
-        chosen = selection.select(
-            suite,
-            only=only or (),
-            skip=skip or (),
-            after=after or (),
-            extensions=built_in,
-            also=[each.name for each in vendors(extensions)],
-        )
-        chosen_dialect = read_dialect(dialect)
+        lists_client = {*map(specification.role_of, listed)} == {specification.client_role}
+        suite = front.suite(specification.client_role if lists_client else role)
+        chosen = front.select(suite, only=only or (), skip=skip or (), after=after or ())
         if list_cases:
             _list([case for case in chosen.selected if case not in chosen.skipped])
             return cli.Exit.FINE
 
-        check_above_zero(positive)
-        settings = TBusSettings(
-            address=None if client else read_address(address, spawn, ", or else --client"),
-            tls=read_tls(address, Tls(cafile, certfile, keyfile)),
-            credentials=(
-                Credentials()
-                if client
-                else read_credentials(
-                    token_file, restricted_token_file, allows_plain=allow_plain_token
-                )
-            ),
-            client=client,
-            dialect=chosen_dialect,
-            dialect_path=dialect,
-            vendors=vendors(extensions),
+        numbers = {"--timeout": timeout, "--depth-seconds": depth_seconds, "--jobs": jobs}
+        check_above_zero({**numbers, "--client-limit": client_limit, "--wait": wait or None})
+        known = selection.known_failures(suite, known_failures) if known_failures else {}
+        settings = front.settings(
             **vars(chosen),
-            profile=Profile(profile),
-            may_store=may_store,
-            depth_seconds=depth_seconds,
-            known_failures=selection.known_failures(suite, known_failures)
-            if known_failures
-            else {},
+            program=program_name("conform"),
+            spawn=spawn,
+            client=client,
+            disruptive=disruptive or spawn is not None,
+            client_limit=client_limit,
+            known_failures=known,
+            strict=strict,
             published_only=published_only,
-            **shared,
+            require_all=require_all,
+            wait=wait,
+            jobs=jobs,
+            timeout=timeout,
+            keep_exchanges=pcap is not None,
         )
-        if detect_dialect:
-            print(run_interruptibly(_detect(settings)), end="")
+        if (text := front.other_job(settings)) is not None:
+            print(text, end="")
             return cli.Exit.FINE
-        return check(suite, settings, outputs)
+        check: Callable[..., int] = context.obj or _check  # the pytest plug-in runs the cases later
+        return check(suite, settings, out)
 
 
-def _is_mqtt(protocol: str) -> bool:
-    name = protocol.strip().lower()
-    if name not in ("tbus", "mqtt"):
+def _front_for(protocol: str) -> "type[Front]":
+    if protocol not in _PROTOCOLS:
         raise CannotDo(
-            f"--protocol must be tbus or mqtt, not {protocol!r}: a suite needs rules and cases, "
-            "which a schema does not give. To test a server from a schema alone, use tbus fuzz"
+            f"--protocol must be {' or '.join(_PROTOCOLS)}, not {protocol!r}: a suite needs rules "
+            "and cases, which a schema does not give. To test a server from a schema alone, use "
+            "tbus fuzz"
         )
-    return name == "mqtt"
+    front: type[Front] = importlib.import_module(f"{__package__}.suites.{protocol}.front").FRONT
+    return front
 
 
-def _refuse(flags: Mapping[str, object], why: str) -> None:
-    for name, value in flags.items():
-        if value:
+def _refuse_flags(flags: SimpleNamespace, protocol: str, server_role: str) -> None:
+    """Those that are for another protocol, or for a server when a client is checked."""
+    given = [
+        "ADDRESS" if name == "address" else f"--{name.replace('_', '-')}"
+        for name, parameter in inspect.signature(conform).parameters.items()
+        if getattr(flags, name) not in (parameter.default, [])
+    ]
+    for name in given:
+        takers = [each for each, takes in _PROTOCOLS.items() if name in takes.flags]
+        if takers and protocol not in takers:
+            needs = f"needs --protocol {' or '.join(takers)}"
+            why = needs if protocol == _DEFAULT else f"cannot go with --protocol {protocol}"
             raise CannotDo(f"{name} {why}")
-
-
-def _check_client(command: str, for_brokers: dict[str, object]) -> None:
-    for name, value in for_brokers.items():
-        if value is not None:
-            raise CannotDo(f"{name} is for checking a broker, and cannot go with --client")
-    if "{port}" not in command:
+    for name in given if flags.client is not None else ():
+        if name in (*_FOR_SERVERS, *_PROTOCOLS[protocol].for_servers):
+            raise CannotDo(f"{name} is for checking a {server_role}, and cannot go with --client")
+    if flags.client is not None and "{port}" not in flags.client:
         raise CannotDo("the --client command must contain {port}, where the suite's port goes")
 
 
@@ -370,14 +261,6 @@ def _list(cases: "list[Case]") -> None:
         needs = "--spawn" if case.own_server else "--disruptive" if case.disruptive else ""
         level = case.rule.level + "‡" * case.inferred
         print(f"{case.id}\t{level}\t{case.title}" + (f" [{needs}]" if needs else ""))
-
-
-async def _detect(settings: "TBusSettings") -> str:
-    from .suites.tbus.detection import detect_dialect
-    from .suites.tbus.harness.target import TBusTarget
-
-    async with TBusTarget.open(settings) as target:
-        return await detect_dialect(target, 0 if target.launcher else settings.wait)
 
 
 def _check(suite: "Suite", settings: "Settings", outputs: "Outputs") -> int:

@@ -17,7 +17,7 @@ from .blame import Blame, blocked
 from .case import Case
 from .client_harness import ClientHarness, DriverFloods
 from .excerpt import write_lines
-from .outcome import Attempt, Breach, Inconclusive, Result
+from .outcome import Attempt, Breach, Inconclusive, Result, Skip
 from .run import Run
 from .settings import Settings
 from .signals import INTERRUPTED
@@ -94,7 +94,7 @@ class ClientRun(Run):
                 self._has_greeted = True
                 record.observation = await case.script(harness, *case.arguments) or ""
                 harness.check_well_formed()
-            except (Breach, Inconclusive) as problem:
+            except (Breach, Inconclusive, Skip) as problem:
                 problem.__context__ = None
                 record.problem = problem.with_traceback(None)
             except (DidNotStart, OSError) as error:

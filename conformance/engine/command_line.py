@@ -6,15 +6,17 @@ import math
 import shlex
 import shutil
 import sys
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from typer import Option
 
+from tbus.common.address import Address
 from tbus.common.errors import CannotDo
 
 from ..transport.credentials import PLAIN_FLAG, TOKEN_VARIABLE, Credentials
+from ..transport.tls import Tls
 from .signals import ENDING_SIGNALS, INTERRUPTED, unblock_signals
 
 try:
@@ -25,6 +27,19 @@ except ImportError:  # it needs CPython
 T = TypeVar("T")
 
 _ALLOCATIONS_A_COLLECTION = 50_000
+TLS_FLAGS = "--cafile", "--certfile", "--keyfile"
+UrlParser = Callable[[str], tuple[Address, bool]]  # also says whether the address asks for TLS
+
+
+class Takes(NamedTuple):
+    """The flags that a protocol takes, beyond those that every protocol does."""
+
+    for_any: tuple[str, ...] = ()
+    for_servers: tuple[str, ...] = ()  # not with --client
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return self.for_any + self.for_servers
 
 
 def program_name(subcommand: str) -> str:
@@ -52,6 +67,36 @@ TokenFileOption = Annotated[
 AllowPlainTokenOption = Annotated[
     bool, flag(PLAIN_FLAG, "Send the token to another machine even without TLS.")
 ]
+
+
+def read_address(
+    address: str | None,
+    spawn: str | None,
+    parse: UrlParser,
+    other_ways: str = "",
+    role: str = "broker",
+) -> Address | None:
+    if (address is None) == (spawn is None):
+        raise CannotDo(f"give either the {role}'s ADDRESS or --spawn 'CMD {{port}}'{other_ways}")
+    if spawn is not None and "{port}" not in spawn:
+        raise CannotDo(f"the --spawn command must contain {{port}}, where the {role}'s port goes")
+    try:
+        return None if address is None else parse(address)[0]
+    except ValueError as error:
+        raise CannotDo(str(error)) from None
+
+
+def read_tls(address: str | None, files: Tls, parse: UrlParser) -> Tls | None:
+    """`files`, if they or an address that `read_address` has accepted ask for TLS."""
+    if not (files.flags or (address is not None and parse(address)[1])):
+        return None
+    if address is not None and parse(address)[0].is_unix:
+        raise CannotDo(f"a Unix socket has no TLS, so {files.flags[0]} cannot go with it")
+    try:
+        _ = files.context
+    except ValueError as error:
+        raise CannotDo(str(error)) from None
+    return files
 
 
 def read_credentials(

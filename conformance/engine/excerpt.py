@@ -16,7 +16,7 @@ _PLAIN_TEXT = {
     EventKind.HALF_CLOSED: "the suite stops sending (FIN), and goes on reading",
     EventKind.RESET: "reset by the suite",
     EventKind.SERVER_CLOSED: "closed by the {role}",
-    EventKind.CLIENT_CLOSED: "closed by the client",
+    EventKind.CLIENT_CLOSED: "closed by the {role}",
 }
 
 

@@ -76,8 +76,10 @@ def _matching(suite: Suite, names: Sequence[str], where: str) -> dict[str, list[
                 raise CannotDo(f"{where}: {quote(name)} has no case. {why}")
             role = suite.specification.role_of(name)
             if role and role != suite.role:
-                advice = "use --client 'CMD {host} {port}'" if role == "client" else "drop --client"
-                raise CannotDo(f"{where}: {quote(name)} is about {role}s; {advice}")
+                is_client = role == suite.specification.client_role
+                advice = "use --client 'CMD {host} {port}'" if is_client else "drop --client"
+                plural = f"{role[:-1]}ies" if role.endswith("y") else f"{role}s"
+                raise CannotDo(f"{where}: {quote(name)} is about {plural}; {advice}")
             guess = nearest(name, (each for case in suite.cases for each in _names_of(case)))
             raise CannotDo(f"{where}: {quote(name)} selects no case; the nearest name is {guess}")
     return {name: known[name.casefold()] for name in names}

@@ -107,7 +107,7 @@ class ServerRun(Run):
             found, evidence = self._judge()
             evidence = {case: done for case, done in evidence.items() if case is not self._killer}
             if evidence and self.target.launcher and self.settings.tries_fresh_servers:
-                step = f"trying the failures on fresh {self.suite.role}s"
+                step = f"trying each failure on a fresh {self.suite.role}"
                 self.progress(self._total, self._total, step)
                 reruns = Reruns(found, evidence, self._history, self.settings)
                 await reruns.check(Reproducer(self.suite, self.target))

@@ -11,6 +11,7 @@ class Specification:
     name: str  # of the protocol
     command: str  # that runs its suites
     rules: Mapping[str, Rule]  # for every role and extension, in the order of the reports
+    client_role: str = "client"  # of what --client judges, as the rules call it
     # The ids of requirements that have no rule, each with the reason why it cannot be tested.
     untested: Mapping[str, str] = field(default_factory=dict)
     meanings: Mapping[Level, str] = field(default_factory=MEANINGS.copy)

@@ -1,8 +1,8 @@
 """How a protocol turns the bytes of a trace into packets, for the exchange that a failure shows.
 
 The reports rely on three conventions in the text of a step. A packet's description starts with its
-name in capitals, bytes that cannot be decoded are called "malformed", and the text for part of a
-packet starts with "(a packet".
+name, which has a capital, bytes that cannot be decoded are called "malformed", and the text for
+part of a packet starts with "(a packet".
 """
 
 from abc import ABC, abstractmethod

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from tbus.conformance.engine.command_line import flag
+from tbus.conformance.engine.command_line import TLS_FLAGS, Takes, flag
 
 PLAIN_FLAG = "--allow-plain-password"
+TAKES = Takes(for_servers=(*TLS_FLAGS, "--user", "--password-file", PLAIN_FLAG, "--topic-prefix"))
 
 UserOption = Annotated[str | None, flag("--user", "MQTT: connect with this user name.", "NAME")]
 PasswordFileOption = Annotated[

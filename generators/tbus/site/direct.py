@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from tbus.conformance.suites.direct.directory_suite import DIRECTORY_SUITE
+from tbus.conformance.suites.direct.node_suite import NODE_SUITE
 from tbus.generators.site.pages import packet_page, packet_path
 from tbus.generators.vectors import FILE_NAME, json_lines, vectors
 from tbus.spec.protocols.direct.protocol import default
@@ -13,7 +15,13 @@ MESSAGES_PAGE = f"{FOLDER}/messages/index.md"
 
 
 def template_values() -> dict[str, Any]:
-    return {"protocol": default(), "rules": [*RULES.values()], "choices": CHOICES}
+    suites = {each.role: each for each in (DIRECTORY_SUITE, NODE_SUITE)}
+    return {
+        "protocol": default(),
+        "rules": [*RULES.values()],
+        "choices": CHOICES,
+        "cases_of": lambda rule: suites[rule.role].cases_of(rule),
+    }
 
 
 def message_paths() -> list[str]:

@@ -6,9 +6,9 @@ from collections import defaultdict
 from typing import Any
 
 from tbus.conformance.engine.harness import Harness
+from tbus.conformance.transport.frames import FrameDecoder
 
-from .decoder import MqttDecoder
-from .packets import Packet, wire
+from .packets import FRAMES, Packet, wire
 from .target import MqttTarget
 
 
@@ -20,7 +20,7 @@ class MqttHarness(Harness[Any]):
     target: MqttTarget
 
     def __init__(self, target: MqttTarget, *, careful: bool = False) -> None:
-        super().__init__(target, MqttDecoder(), careful=careful)
+        super().__init__(target, FrameDecoder(FRAMES), careful=careful)
         self.root = target.access.topic_prefix + self.namespace
         self.payloads: set[bytes] = set()  # that the case has published
         self.filters: defaultdict[str, set[str]] = defaultdict(set)  # by client id

@@ -221,12 +221,12 @@ def test_the_default_ports_are_mqtts():
 )
 def test_a_wrong_flag_is_refused_before_anything_starts(flags, error):
     with pytest.raises(CannotDo, match=error):
-        cli.conform(**{"protocol": "mqtt", "spawn": "false {port}", **flags})
+        cli.conform(None, **{"protocol": "mqtt", "spawn": "false {port}", **flags})
 
 
 def test_explain_gives_the_cases_or_why_there_are_none(capsys):
     for name in ("mqtt-3.8.4-6", "MQTT-6.0.0-1"):
-        assert cli.conform(protocol="mqtt", explain=name) == 0
+        assert cli.conform(None, protocol="mqtt", explain=name) == 0
     printed = capsys.readouterr().out
     assert "MQTT-3.8.4-6/lower-qos-applies (9 forms)" in printed and "about WebSocket" in printed
 

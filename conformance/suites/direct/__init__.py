@@ -1,0 +1,1 @@
+"""The suites for Direct: one judges a directory, and one a node."""

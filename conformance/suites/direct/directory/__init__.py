@@ -1,0 +1,11 @@
+"""The cases for a directory, in one module for each topic of the rules."""
+
+import importlib
+import pkgutil
+
+from ..registry import REGISTRY
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+CASES = REGISTRY.cases(lambda rule: rule.role == "directory")

@@ -1,0 +1,1 @@
+"""What the cases are handed: connections, simulated nodes, and a simulated directory."""
