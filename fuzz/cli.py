@@ -112,8 +112,13 @@ def fuzz(
     protocol = None if protocol_name is None else load_protocol(protocol_name)
     other = generic_file.load(replay) if replay else None
     if other or not isinstance(protocol, TBus | None):
+        from tbus.spec.protocols.direct.protocol import default as direct
+
+        from .direct.adapter import DirectAdapter
+        from .generic.adapter import GenericAdapter
         from .generic.command import Request
 
+        is_direct = other.adapter == DirectAdapter.name if other else protocol is direct()
         only_for_tbus = {
             "--against": against,
             "--profile": profile != "full",
@@ -125,6 +130,7 @@ def fuzz(
             "--allow-plain-token": allow_plain_token,
         }
         request = Request(
+            adapter=DirectAdapter() if is_direct else GenericAdapter(),
             program=program_name("fuzz"),
             address=address,
             spawn=spawn,

@@ -42,6 +42,7 @@ nav:
       - manual/check-a-client.md
       - manual/pytest.md
       - manual/check-an-mqtt-broker.md
+      - manual/check-direct.md
       - manual/dialects.md
       - manual/fuzz.md
       - manual/bench.md

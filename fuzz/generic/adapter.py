@@ -9,12 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 from tbus.conformance.transport.trace import Trace
+from tbus.spec.protocol import Protocol
 
 from ..engine.adapter import Adapter
 from ..engine.outcome import CRASH, HANG, Coverage, Failure, PlayMode, PlayResult
 from ..engine.shrinking import Retry
 from .connection import Connection
 from .describing import describe
+from .plan import Plan
 from .script import Script, to_json
 from .server import FIRST_WAIT, Server, Sign
 from .shrinking import PacketShrinker
@@ -29,7 +31,21 @@ _SYMPTOMS = {
 
 
 class GenericAdapter(Adapter[Server, Script]):
+    """It knows only a schema. A subclass that knows more has a `name`, which findings keep."""
+
+    name = ""
     last_connection: Connection | None = None
+
+    def plan(self, protocol: Protocol, seed: int, *, disruptive: bool) -> Plan:
+        return Plan(protocol, seed, disruptive=disruptive)
+
+    async def prepare(self, target: Server) -> None:
+        """Before the first script."""
+
+    async def converse(
+        self, target: Server, first: Connection, script: Script, pause: float, wait: float
+    ) -> None:
+        await first.play(script, pause=pause, last_pause=pause, wait=wait, is_probe=False)
 
     async def play(
         self, target: Server, script: Script, coverage: Coverage, mode: PlayMode
@@ -44,7 +60,7 @@ class GenericAdapter(Adapter[Server, Script]):
             result.is_complete = False
             return result
         with contextlib.closing(connection):
-            await connection.play(script, pause=pause, last_pause=pause, wait=wait, is_probe=False)
+            await self.converse(target, connection, script, pause, wait)
         if mode.short_wait is None:
             await asyncio.sleep(_LAST_MOMENT)
         coverage.steps += len(script.steps)

@@ -12,11 +12,13 @@ from tbus.conformance.transport.tls import Tls
 from tbus.spec.protocol import Protocol
 
 from . import jobs
+from .adapter import GenericAdapter
 from .finding_file import Stored
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    adapter: GenericAdapter
     program: str
     address: str | None
     spawn: str | None
@@ -29,7 +31,9 @@ class Request:
     def search(self, protocol: Protocol, seconds: float, seed: int, out: Path) -> Exit:
         settings = self._settings(protocol.title, protocol.port)
         check_writable(out / "report.json")
-        return run_interruptibly(jobs.run_campaign(protocol, settings, seconds, seed, out))
+        return run_interruptibly(
+            jobs.run_campaign(self.adapter, protocol, settings, seconds, seed, out)
+        )
 
     def replay(self, path: Path, stored: Stored | None, protocol: Protocol | None) -> Exit:
         if stored is None or (protocol and protocol.title != stored.title):
@@ -37,7 +41,7 @@ class Request:
         settings = self._settings(stored.title, stored.port)
         if stored.is_disruptive and not settings.disruptive:
             raise CannotDo(f"{path} has a large packet, which may disturb others; add --disruptive")
-        return run_interruptibly(jobs.replay(settings, stored))
+        return run_interruptibly(jobs.replay(self.adapter, settings, stored))
 
     def _settings(self, title: str, port: int) -> Settings:
         if self.meaningless:
@@ -49,10 +53,11 @@ class Request:
             raise CannotDo("give either the server's ADDRESS or --spawn 'CMD {port}'")
         if self.spawn is not None and "{port}" not in self.spawn:
             raise CannotDo("the --spawn command must contain {port}, where the server's port goes")
+        scheme = f"{self.adapter.name or 'tcp'}://"
         try:
             return Settings(
                 program=self.program,
-                address=None if self.address is None else parse(self.address, "tcp://", port),
+                address=None if self.address is None else parse(self.address, scheme, port),
                 tls=self.files if self.files.flags and self.files.context else None,
                 spawn=self.spawn,
                 disruptive=self.disruptive or self.spawn is not None,

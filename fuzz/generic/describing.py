@@ -21,6 +21,8 @@ _ENDINGS = {
 def describe(step: Step) -> str:
     if step.variant is None:
         return step.text
+    if step.ending:
+        return f"ends with a {step.ending}"
     if step.damage:
         return f"{_packet(step.variant, step.original)} with {step.damage}: {_hex(step.data)}"
     return _packet(step.variant, step.data)
@@ -33,9 +35,10 @@ def story(script: Script) -> list[str]:
     for number, connection in enumerate(script.connections[-_CONNECTIONS:]):
         lines += ["a new connection opens"] * bool(number or not connection.steps)
         for at, step in enumerate(connection.steps):
-            how = ", in the same write" * (step.is_pipelined and at > 0)
+            is_next = at > 0 and connection.steps[at - 1].connection == step.connection
+            how = ", in the same write" * (step.is_pipelined and is_next)
             how += f", in pieces of size {step.piece_size}" * bool(step.piece_size)
-            lines.append(describe(step) + how)
+            lines.append(f"{step.connection}: " * bool(step.connection) + describe(step) + how)
         if connection.ending in _ENDINGS:
             lines.append(_ENDINGS[connection.ending])
     return lines

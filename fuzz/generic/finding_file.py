@@ -25,10 +25,11 @@ class Stored:
     sign: Sign
     is_hang: bool
     is_disruptive: bool
+    adapter: str
 
 
 def save(
-    finding: Finding[Script], out: Path, seed: int, protocol: Protocol, server: Server
+    finding: Finding[Script], out: Path, seed: int, protocol: Protocol, server: Server, adapter: str
 ) -> None:
     steps = (step for each in finding.failure.play.script.connections for step in each.steps)
     is_large = any(len(step.data) > _LARGEST_GENTLE_PACKET for step in steps)
@@ -41,6 +42,7 @@ def save(
         disruptive=server.disruptive and is_large,
         sign_of_life=server.sign,
         probes=[to_json(each, describe) for each in server.probes],
+        **({"adapter": adapter} if adapter else {}),
     )
 
 
@@ -60,4 +62,5 @@ def _read(document: dict[str, Any]) -> Stored:
         sign=Sign(document["sign_of_life"]),
         is_hang=document["check"] == HANG,
         is_disruptive=bool(document["disruptive"]),
+        adapter=str(document.get("adapter", "")),
     )

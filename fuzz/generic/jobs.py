@@ -16,13 +16,14 @@ from . import finding_file, report
 from .adapter import GenericAdapter
 from .campaign import Campaign
 from .describing import story
-from .plan import Plan
 from .script import Script
 from .server import Server, Sign
 
 
 @contextlib.asynccontextmanager
-async def _open_runner(settings: Settings) -> AsyncIterator[Runner[Server, Script]]:
+async def _open_runner(
+    adapter: GenericAdapter, settings: Settings
+) -> AsyncIterator[Runner[Server, Script]]:
     async with Server.open(settings) as server:
         try:
             await server.examine(0 if server.launcher else settings.wait)
@@ -30,22 +31,28 @@ async def _open_runner(settings: Settings) -> AsyncIterator[Runner[Server, Scrip
             for each in server.launcher.servers if server.launcher else ():
                 if each.ending:
                     raise CannotDo(f"the server {each.ending} after a connection that sent nothing")
-        yield Runner(GenericAdapter(), [server])
+        await adapter.prepare(server)
+        yield Runner(adapter, [server])
 
 
 async def run_campaign(
-    protocol: Protocol, settings: Settings, seconds: float, seed: int, out: Path
+    adapter: GenericAdapter,
+    protocol: Protocol,
+    settings: Settings,
+    seconds: float,
+    seed: int,
+    out: Path,
 ) -> Exit:
     def keep(finding: Finding[Script]) -> None:
         failure = finding.failure
         failure.play.story = story(failure.play.script)
-        finding_file.save(finding, out, seed, protocol, runner.targets[0])
+        finding_file.save(finding, out, seed, protocol, runner.targets[0], adapter.name)
         heading = f"{'UNCONFIRMED' if finding.why_flaky else 'FINDING'} {finding.name}"
         replay = settings.command("--replay", str(finding.path))
         report.show_failure(heading, failure, ("Replay", replay))
 
-    plan = Plan(protocol, seed, disruptive=settings.disruptive)
-    async with _open_runner(settings) as runner:
+    plan = adapter.plan(protocol, seed, disruptive=settings.disruptive)
+    async with _open_runner(adapter, settings) as runner:
         log = FindingLog(runner.adapter, keep)
         campaign = Campaign(runner=runner, plan=plan, log=log, seconds=seconds)
         await run_with_progress(campaign, lambda: report.progress(campaign))
@@ -56,8 +63,8 @@ async def run_campaign(
     return code
 
 
-async def replay(settings: Settings, stored: finding_file.Stored) -> Exit:
-    async with _open_runner(settings) as runner:
+async def replay(adapter: GenericAdapter, settings: Settings, stored: finding_file.Stored) -> Exit:
+    async with _open_runner(adapter, settings) as runner:
         server = runner.targets[0]
         for probe in stored.probes:
             if not server.probes and await server.answers(probe):

@@ -25,6 +25,9 @@ class Step:
     damage: str = ""
     original: bytes = b""  # before the damage
     text: str = ""  # its description, if it was read from a file
+    # For an adapter that plays several connections at once:
+    connection: str = ""  # its name
+    ending: Ending | None = None  # of that connection, in place of any data
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +48,8 @@ def to_json(script: Script, describe: Callable[[Step], str] | None = None) -> di
             "hex": step.data.hex(),
             **({"piece_size": step.piece_size} if step.piece_size else {}),
             **({"pipelined": True} if step.is_pipelined else {}),
+            **({"connection": step.connection} if step.connection else {}),
+            **({"ending": step.ending} if step.ending else {}),
         }
         for step in script.steps
     ]
@@ -69,4 +74,6 @@ def _step_from_json(step: dict[str, Any]) -> Step:
         piece_size=piece_size,
         is_pipelined=bool(step.get("pipelined")),
         text=str(step.get("packet", step["hex"])),
+        connection=str(step.get("connection", "")),
+        ending=Ending(step["ending"]) if "ending" in step else None,
     )

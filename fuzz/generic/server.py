@@ -56,11 +56,13 @@ class Server(Target):
     def has_exited(self) -> bool:
         return bool(self.launcher and any(each.ending for each in self.launcher.servers))
 
-    async def connect(self, seconds: float) -> Connection | None:
+    async def connect(
+        self, seconds: float, unopened: Connection | None = None
+    ) -> Connection | None:
         deadline = time.monotonic() + seconds
         while True:
             try:
-                await (connection := Connection()).open(self, seconds)
+                await (connection := unopened or Connection()).open(self, seconds)
             except OSError as error:
                 # For a name with several addresses, asyncio merges the errors into a bare one.
                 is_merged = type(error) is OSError and error.errno is None

@@ -28,6 +28,9 @@ def traits(script: Script) -> frozenset[Hashable]:
 
 def _of_step(step: Step) -> Iterator[Hashable]:
     assert step.variant
+    if step.ending:
+        yield step.ending
+        return
     try:
         load(step.variant).CODEC.decode(step.data)
         tree = dissect(step.variant.schema, step.data)

@@ -1,0 +1,1 @@
+"""What the fuzzer knows of Direct beyond its schema."""
