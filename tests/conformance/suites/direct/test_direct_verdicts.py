@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socketserver
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +38,12 @@ def test_every_rule_has_a_case_and_a_fault_or_if_free_a_variant():
     assert faulty == {rule.id for rule in RULES.values() if rule.level != "FREE"}
     for rule in set(RULES) - faulty:
         assert any(rule in (it.__doc__ or "") for it in directories.LEGAL.values())
+
+
+def test_case_ids_are_stable():
+    """Users keep them in files of known failures."""
+    listed = Path(__file__).with_name("case_ids.txt").read_text().split()
+    assert sorted(listed) == sorted(it.id for it in (*DIRECTORY_SUITE.cases, *NODE_SUITE.cases))
 
 
 @each_role
