@@ -48,7 +48,7 @@ def launch(
         status.check_installed()
     place = Place(
         address=(_host(values["ip"]), values["port"]),
-        unix=_unix(values, has_neighbor=neighbor is not None),
+        unix=unix_place(values),
         advertised=_advertised(values["advertise"]),
         neighbor=neighbor,
         http=None if http_port is None else (_host(values["http_ip"]), http_port),
@@ -75,7 +75,7 @@ def checked(flag: Flag, value: Any) -> Any:
     return value
 
 
-def _unix(values: Mapping[str, Any], *, has_neighbor: bool) -> UnixPlace | None:
+def unix_place(values: Mapping[str, Any]) -> UnixPlace | None:
     path, mode, is_alone = values["unix"], values["unix_mode"].strip(), values["unix_only"]
     if not path:
         if path is not None or is_alone or mode != OWNER_ONLY:
@@ -83,7 +83,7 @@ def _unix(values: Mapping[str, Any], *, has_neighbor: bool) -> UnixPlace | None:
         return None
     if not re.fullmatch(r"0?[0-7]{3}", mode):
         raise CannotStart(f"--unix-mode must be three octal digits such as 660, not {mode!r}")
-    if is_alone and has_neighbor:
+    if is_alone and values["neighbor_ip"]:
         raise CannotStart("--unix-only cannot go with --neighbor-ip: a mesh needs a TCP port")
     return UnixPlace(path.removeprefix(UNIX_SCHEME), int(mode, 8), is_alone)
 

@@ -11,6 +11,7 @@ from ..errors import (
     Disconnected,
     InvalidPayload,
     InvalidTopic,
+    ProtocolError,
     RequestCanceled,
     RequestEvicted,
     TBusError,
@@ -19,7 +20,7 @@ from .additions import Properties, added_packet, added_packets, with_properties
 from .confirmations import Barrier, Confirmations, messages_among
 from .connection import Connection, State
 from .failed import FailedMessage
-from .hooks import Hooks
+from .hooks import Hooks, SideChannel
 from .inbox import Handler, HandlerQueue, Inbox, Message, handler_depth
 from .notices import Notices
 from .options import SESSION_SCHEME, Options
@@ -302,7 +303,8 @@ class ClientCore(Connection):
         return Subscriptions(wire_format, self.inbox, self.outbox, self.log, barriers)
 
     def _encode(self, packet: wire.Publish) -> bytes:
-        return self.packet_limit.check(self.codec.encode(packet))
+        frame = self.side.frame_for(packet) if self.side else None
+        return self.packet_limit.check(frame or self.codec.encode(packet))
 
     def _check_new_filter(self, topic_filter: str) -> None:
         check_filter(topic_filter)
@@ -458,12 +460,22 @@ class ClientCore(Connection):
         if packet.response:
             packet_id = packet.packet_id or 0
             if packet_id in self.requests.open or self.requests.inherit(packet_id, now):
-                self.requests.end(packet_id, None, packet.payload)
+                self.requests.end(packet_id, None, bytes(packet.payload))
         elif packet.request:
             own = self.requests.open.get(packet.packet_id or 0)
             self.inbox.deliver(packet, own.depth if own and own.topic == packet.topic else 0)
+        elif self.side and packet.topic == self.side.topic:
+            self._on_side_channel(self.side, packet.payload, now)
         else:
             self.inbox.deliver(packet)
+
+    def _on_side_channel(self, side: SideChannel, payload: bytes, now: float) -> None:
+        try:
+            packet = side.unwrap(payload)
+        except ValueError as error:
+            return self._fail(ProtocolError(f"{self.dial_plan.address} sent {error}"), now)
+        if packet:
+            self._on_publish(packet, now)
 
     def _on_added_packet(self, packet: wire.Packet, now: float) -> None:
         # As bytes, which the inbox can count.

@@ -110,6 +110,6 @@ class Confirmations:
 def messages_among(codec: wire.Codec, frames: Iterable[bytes]) -> Iterator[wire.Publish]:
     for frame in frames:
         if codec.packet_type(frame, 0) == wire.Publish.TYPE:
-            packet = codec.decode(frame)
+            packet = codec.decode(bytes(frame))
             if isinstance(packet, wire.Publish) and not (packet.request or packet.response):
                 yield packet

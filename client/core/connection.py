@@ -22,7 +22,7 @@ from ..errors import (
     explain,
 )
 from .dialing import DialPlan
-from .hooks import Hooks
+from .hooks import Hooks, SideChannel
 from .log import Log
 from .options import Options
 from .outbox import Outbox
@@ -76,6 +76,9 @@ class Connection:
         self._progress = ProgressMonitor()
         self._was_reset = False
         self.is_reading = True
+        self.side: SideChannel | None = None
+        # The shell's. It may set `side`, and gives the bytes to send first.
+        self.on_connack: Callable[[wire.Connack], bytes] = lambda _: b""
         self._on_packet: dict[int, Callable[[Any, float], None]] = {
             wire.Bulk.TYPE: self._on_bulk,
             wire.Pingresp.TYPE: self._on_pingresp,
@@ -331,7 +334,7 @@ class Connection:
 
     def _leave_socket(self, state: State) -> None:
         self.state = state
-        self._channel = None
+        self._channel = self.side = None
         self._urgent = b""
         self._ping_at = self._give_up_at = math.inf
         self._progress = ProgressMonitor()
@@ -375,6 +378,7 @@ class Connection:
             self._ping_at = now + (self._connect.keep_alive / 2 or math.inf)
             self._connect.clean_start = False  # a reconnection must not cancel what is open
             self._limit_packets(stated_in(packet))
+            self._urgent = self.on_connack(packet)
             if self.is_usable:
                 self._resume(now)
             else:

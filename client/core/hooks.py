@@ -33,6 +33,19 @@ class Login(Protocol):
         """Whether connecting again is pointless after this DISCONNECT."""
 
 
+class SideChannel(Protocol):
+    """Another way for large payloads, which lasts as long as one socket."""
+
+    topic: str  # its messages are not the application's
+    is_settled: bool  # the broker has said whether it is on
+
+    def frame_for(self, packet: wire.Publish) -> bytes | None:
+        """What stands for the packet in the outbox, or None if it is sent as usual."""
+
+    def unwrap(self, payload: bytes) -> wire.Publish | None:
+        """The packet that a message on `topic` stands for. Raises ValueError."""
+
+
 class FilterMeaning(NamedTuple):
     """What a topic filter stands for."""
 

@@ -50,7 +50,16 @@ class Message:
 
     @property
     def payload(self) -> bytes:
-        return self._packet.payload
+        packet = self._packet
+        if type(packet.payload) is not bytes:  # shared memory, which is let go with this copy
+            packet.payload = bytes(packet.payload)
+        return packet.payload
+
+    @property
+    def view(self) -> memoryview:
+        """The payload, read-only. If it came as shared memory, it is mapped and not copied."""
+        payload: Any = self._packet.payload
+        return memoryview(payload) if isinstance(payload, bytes) else payload.view()
 
     @property
     def priority(self) -> bool:

@@ -40,6 +40,7 @@ class Options:
     follow_redirects: bool = False
     max_queued_bytes: int = MAX_QUEUED_BYTES
     max_packet: int | None = None
+    shared_memory: bool = True
     error_replies: bool = False
     token: Token | None = field(default=None, repr=False)
     allow_plain_token: bool = False

@@ -8,6 +8,7 @@ always sent first. Each `add_` method chooses the queue for one kind of packet.
 
 from collections import deque
 from collections.abc import Callable
+from itertools import chain
 
 from tbus.codec import wire
 
@@ -110,14 +111,14 @@ class Outbox:
             return b""
         if self.on_taken:
             self.on_taken(frames)
-        data = b"".join(frames)
+        data = b"".join(frames) if len(frames) > 1 else frames[0]  # which may be a side channel's
         self.size -= len(data)
         if self._bulking and len(frames) > 1:
             return self._enclose_bulk(data)
         return data
 
     def frames(self) -> list[bytes]:
-        return [*self._express, *(frame for batch in self._batches for frame in batch)]
+        return [*map(bytes, chain(self._express, *self._batches))]
 
     def clear(self) -> None:
         self._express.clear()

@@ -7,7 +7,7 @@ from tbus.codec import wire
 
 from ..errors import InvalidPayload
 
-_STATEMENT = re.compile(re.escape(wire.MAX_PACKET_REASON) + "([1-9][0-9]{0,17})")
+_STATEMENT = re.compile(rf"(?<!\S){re.escape(wire.MAX_PACKET_REASON)}([1-9][0-9]{{0,17}})(?!\S)")
 
 
 class PacketLimit(NamedTuple):
@@ -33,5 +33,5 @@ class PacketLimit(NamedTuple):
 
 
 def stated_in(connack: wire.Connack) -> int | None:
-    match = _STATEMENT.fullmatch(connack.reason_string or "")
+    match = _STATEMENT.search(connack.reason_string or "")
     return int(match[1]) if match else None

@@ -49,6 +49,7 @@ class BaseClient(Generic[EngineT]):
         cafile: File | None = None,
         certfile: File | None = None,
         keyfile: File | None = None,
+        shared_memory: bool = True,
         error_replies: bool = False,
         token: Token | None = None,
         allow_plain_token: bool = False,
@@ -89,6 +90,8 @@ class BaseClient(Generic[EngineT]):
         client to the broker; a callable is asked for a fresh one at each connection. Without TLS it
         stays on this machine, unless `allow_plain_token` is set.
 
+        With `shared_memory`, large payloads travel as that if a broker on this machine offers it.
+
         A `retcp://host[:port]` host puts the connection in a session, which loses nothing across
         broken links. It outlives this process too, for `session_validity` seconds, in the file
         `session_store`: by default one in the user's state folder, and with ":memory:" none. There,
@@ -113,6 +116,7 @@ class BaseClient(Generic[EngineT]):
             follow_redirects=follow_redirects,
             max_queued_bytes=max_queued_bytes,
             max_packet=max_packet,
+            shared_memory=shared_memory,
             error_replies=error_replies,
             token=token,
             allow_plain_token=allow_plain_token,

@@ -77,6 +77,8 @@ class Engine:
             io.thread.start()
             self._io = io
             yield from until(opened.is_done)
+            deadline = monotonic() + CLIENT_REPLY_SECONDS  # the first payload may be a large one
+            yield from until(lambda: not core.side or core.side.is_settled, deadline)
         except BaseException:
             core.close(None)
             self._wake()

@@ -24,7 +24,7 @@ def checked(function: T) -> T:
 
 def of_payloads(callback: Callable[[bytes], object]) -> Handler:
     checked(callback)
-    return lambda message: callback(message._packet.payload)
+    return lambda message: callback(message.payload)
 
 
 def watching(topic_filter: str, handler: Handler) -> Handler:

@@ -6,15 +6,20 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
+from typing import TYPE_CHECKING, Any
 
-from tbus.codec.wire import CLIENT_REPLY_SECONDS
+from tbus.codec.wire import CLIENT_REPLY_SECONDS, Connack
 from tbus.common.sockets import connect
 
 from ..core.client import ClientCore
 from ..core.connection import State
 from ..core.progress import SocketCounters
 from ..errors import Disconnected
+
+if TYPE_CHECKING:
+    from .shared_memory import SharedMemory
 
 _READ_BYTES = 64 << 10  # a larger buffer would be mapped and unmapped at each read
 _SO_NWRITE = 0x1024
@@ -52,6 +57,7 @@ class IoThread:
         self._on_turn = on_turn
         self._is_tls = core.options.tls is not None
         self._socket: socket.socket | None = None
+        self._memory: SharedMemory | None = None
         # The bytes being written, and how many each `send` of them took.
         self._writing: tuple[bytes, list[int]] = (b"", [])
         self._written = 0  # before those
@@ -62,7 +68,8 @@ class IoThread:
         self.thread = threading.Thread(target=self._run, name="tbus-io", daemon=True)
 
     def sockets(self) -> list[socket.socket]:
-        return [self._wakeup_reader, self._wakeup_writer, *filter(None, [self._socket])]
+        links = self._socket, self._memory and self._memory.socket
+        return [self._wakeup_reader, self._wakeup_writer, *filter(None, links)]
 
     def wake(self) -> None:
         if self._asleep_until:
@@ -95,6 +102,10 @@ class IoThread:
                     return True
                 sent = 0
             try:
+                if type(data) is not bytes and self._memory:
+                    parcel: Any = data
+                    data, counts = self._writing = self._memory.pass_on(parcel), []
+                    self._written += len(parcel) - len(data)
                 # Ctrl-C cannot come between the send and its record, as it could with `append`.
                 counts.extend(map(self._socket.send, [memoryview(data)[sent:]]))
             except BlockingIOError:
@@ -115,8 +126,10 @@ class IoThread:
                 self._pause()  # also between two brokers of a round, so that the timers run
                 is_due = core.state is State.DIALING and monotonic() >= core.dial_plan.dial_at
                 if is_due and (link := self._connect()):
-                    with link:
+                    try:
                         self._serve(link)
+                    finally:
+                        self._close(link)
         finally:
             with self._changed:
                 if core.state is not State.CLOSED:
@@ -149,8 +162,28 @@ class IoThread:
         with self._changed:
             if core.state is State.DIALING:
                 self._socket, self._writing = link, (b"", [])
+                core.on_connack = partial(self._share_memory, link)
                 core.socket_opened(monotonic(), peer, self._measure)
         return link
+
+    def _share_memory(self, link: socket.socket, connack: Connack) -> bytes:
+        core, options = self._core, self._core.options
+        is_wanted = options.shared_memory and "local" in options.wire_format.extensions
+        is_possible = sys.platform == "linux" and not (self._is_tls or options.has_session)
+        if is_wanted and is_possible and connack.reason_string:
+            from .shared_memory import SharedMemory  # late, so that a plain client starts sooner
+
+            dialed = core.dial_plan.address.host
+            core.side = self._memory = SharedMemory.accept(connack, link, dialed, core.codec)
+        return self._memory.greeting if self._memory else b""
+
+    def _close(self, link: socket.socket) -> None:
+        with self._changed:
+            memory, self._memory, self._socket = self._memory, None, None
+            self._writing = b"", []
+        link.close()
+        if memory:
+            memory.socket.close()
 
     def _serve(self, link: socket.socket) -> None:
         core = self._core
@@ -166,6 +199,10 @@ class IoThread:
                         self._socket = None
                         return
                     until = self._asleep_until = core.next_deadline()
+                    full = self._memory.socket if self._memory and self._memory.waiting else None
+                if full:  # it is the channel that needs room, and not the link
+                    wanted &= ~selectors.EVENT_WRITE
+                    selector.register(full, selectors.EVENT_WRITE)
                 if wanted != watched:
                     if watched:
                         selector.unregister(link)
@@ -173,6 +210,8 @@ class IoThread:
                         selector.register(link, wanted)
                     watched = wanted
                 ready = self._sleep(selector, until)
+                if full:
+                    selector.unregister(full)
 
     def _turn(self, link: socket.socket, ready: int) -> int:
         """Do what can be done now, and say which of the socket's events to wait for."""
@@ -218,5 +257,5 @@ class IoThread:
             if key.fileobj is self._wakeup_reader:
                 self._wakeup_reader.recv(4096)
             else:
-                ready = events
+                ready |= events
         return ready

@@ -41,7 +41,7 @@ class Broker:
         self.lifecycle = lifecycle = Lifecycle(context, self._forget)
         self._early_pingresp = EarlyPingresp(context)
         self.flow = Flow(context, self._early_pingresp, self._drop_slow_reader)
-        self._intake = Intake(context, lifecycle)
+        self.intake = Intake(context, lifecycle)
         self.mesh = Mesh(context, lifecycle, dial)
         self.messages = messages = Messages(context)
         self.requests = requests = Requests(context)
@@ -64,7 +64,7 @@ class Broker:
                 "relay_response": requests.respond_for_neighbor,
                 "cancel_request": requests.cancel,
                 "update_request": requests.update,
-                "unpack": self._intake.unpack,
+                "unpack": self.intake.unpack,
             }
         )
 
@@ -115,7 +115,7 @@ class Broker:
             connection.last_heard = self._timers.now = now
             connection.read += len(data)
             connection.added_bytes = 0
-            self._intake.receive(connection, data)
+            self.intake.receive(connection, data)
             if connection.partial or has_more or connection.backed_up:
                 self._early_pingresp.note_read(connection, has_more)
             self.flow.flush(connection)
@@ -190,7 +190,7 @@ class Broker:
 
     def _forget(self, connection: Connection, why: str) -> None:
         self._connections.remove(connection)
-        self._intake.forget(connection)
+        self.intake.forget(connection)
         if connection.state == "client":
             self.clients.forget(connection, why)
         elif connection.state == "accepted":

@@ -29,6 +29,10 @@ class Clients:
         # Hook: the filter with which a new subscription fetches stored items, here and from
         # neighbours. None means that it fetches nothing.
         self.fetched_by: Callable[[str], str | None] = lambda topic_filter: topic_filter
+        # Hook: each gives a word for the ReasonString of a client's CONNACK, or none (WIRE-7).
+        self.statements: list[Callable[[Connection], str | None]] = []
+        if (limit := context.settings.max_packet) != wire.DEFAULT_MAX_PACKET:
+            self.statements.append(lambda _: f"{wire.MAX_PACKET_REASON}{limit}")
 
     def admit(self, client: Connection, packet: wire.Connect, _: bytes) -> None:
         self._check_admission(packet.client_id)
@@ -36,9 +40,8 @@ class Clients:
         client.routes = self._context.routes.from_clients
         self._context.clients[client.id] = client
         self._lifecycle.expect_input(client, packet.keep_alive * KEEP_ALIVE_GRACE)
-        connack = wire.Connack(reason=wire.ConnackReason.SUCCESS)
-        if (limit := self._context.settings.max_packet) != wire.DEFAULT_MAX_PACKET:
-            connack.reason_string = f"{wire.MAX_PACKET_REASON}{limit}"  # WIRE-7
+        words = " ".join(filter(None, (statement(client) for statement in self.statements)))
+        connack = wire.Connack(reason=wire.ConnackReason.SUCCESS, reason_string=words or None)
         client.send_control(self._encode(connack))
         self._log.info(
             "client connected",

@@ -29,6 +29,14 @@ class Transport(Protocol):
         """End the connection so that what was written still reaches the peer."""
 
 
+class Deferred:
+    """Stands in a queue for a packet of over `_WRITE_SIZE` bytes, until its turn comes."""
+
+    def bytes_for(self, connection: "Connection") -> bytes | None:
+        """What to write. After None, someone must call `Broker.writable` when there is room."""
+        raise NotImplementedError
+
+
 class Route(NamedTuple):
     """How packets like one that was decoded can be passed on without that."""
 
@@ -183,9 +191,16 @@ class Connection:
             return
         ordinary, urgent = self._waiting
         while (urgent or ordinary) and (everything or not self.congested):
-            data = _take_up_to(_WRITE_SIZE, urgent or ordinary)
-            self._waiting_size -= len(data)
-            self.written += len(data)
+            queue = urgent or ordinary
+            if not isinstance(queue[0], Deferred):
+                size = len(data := _take_up_to(_WRITE_SIZE, queue))
+            elif ready := queue[0].bytes_for(self):
+                size, data = len(queue.popleft()), ready
+            else:
+                self.congested = True
+                break
+            self._waiting_size -= size
+            self.written += size
             self.transport.write(data)
         if not self._waiting_size:
             self._waiting = None
@@ -204,7 +219,9 @@ class Connection:
     def drop_backlog(self) -> None:
         """Discard the backlog, except for subclasses of bytes, which an extension will withdraw."""
         for queue in self._waiting or ():
-            kept = [piece for piece in queue if type(piece) is not bytes]
+            kept = [
+                piece for piece in queue if type(piece) is not bytes and isinstance(piece, bytes)
+            ]
             self._waiting_size -= sum(map(len, queue)) - sum(map(len, kept))
             queue.clear()
             queue.extend(kept)

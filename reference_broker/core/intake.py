@@ -1,5 +1,6 @@
 """From bytes to events: framing, BULK, and the fast path for packets with a known route."""
 
+from collections.abc import Callable
 from typing import get_args
 
 from tbus.codec import wire
@@ -12,6 +13,7 @@ from .lifecycle import ConnectRefusal, Lifecycle, Refusal
 _SMALL_PARTIAL = 64 * 1024  # not worth counting
 _CONNECT_OVERHEAD = 16
 _NOT_IN_A_BULK = {each.TYPE for each in get_args(wire.Packet) if each.NAME in wire.Bulk.EXCLUDED}
+Opener = Callable[[Connection, wire.Publish], tuple[wire.Publish, bytes] | None]
 
 
 class Intake:
@@ -25,6 +27,8 @@ class Intake:
         self._settings = context.settings
         self._partials: dict[Connection, int] = {}  # the large ones' sizes, oldest first
         self._partials_size = 0
+        # Hook: by a `$` topic, what gives the PUBLISH that one on that topic stands for, if any.
+        self.envelopes: dict[str | None, Opener] = {}
 
     def receive(self, connection: Connection, data: bytes) -> None:
         if connection.partial:
@@ -136,8 +140,17 @@ class Intake:
             event = self._codec.decode(frame[:length_offset] + self._codec.encode_varint(0)).NAME
         elif (packet := self._decode(connection, frame)) is None:
             return None
+        elif self.envelopes and isinstance(packet, wire.Publish) and packet.topic in self.envelopes:
+            if inner := self.envelopes[packet.topic](connection, packet):
+                self._fire(connection, _event_for(inner[0]), *inner)
+            return None  # the route of what it holds is not the envelope's
         else:
             event = _event_for(packet)
+        return self._fire(connection, event, packet, frame)
+
+    def _fire(
+        self, connection: Connection, event: str, packet: wire.Packet | None, frame: bytes
+    ) -> Route | None:
         if self._log.tracing:
             self._log.trace("packet received", id=connection.id, type=event, size=len(frame))
         if self._meter and isinstance(packet, wire.Publish) and connection.id is not None:

@@ -22,7 +22,7 @@ _SECONDS_WITHOUT_TIMEOUT = 5  # REQ-10
 class Requests:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._encode = context.codec.encode
+        self._encode: Callable[[Any], bytes] = context.codec.encode
         self._log = context.log
         # Local requests carry this prefix too (REQ-10), so that no client id, however it is
         # spelled, can be mistaken for the client of another broker.
@@ -139,6 +139,10 @@ class Requests:
         self._fire(request, "evicted")
 
     # For extensions.
+
+    def encode_with(self, encode: Callable[[wire.Publish], bytes]) -> None:
+        """Replace the function that makes the frame in which a request is passed on."""
+        self._encode = encode
 
     def observe(self, observer: RequestObserver, *, is_first: bool = False) -> None:
         """Call this before any client connects. Observers are called in the order of the list."""

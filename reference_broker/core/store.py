@@ -71,6 +71,7 @@ class Store:
 
     def add(self, packet: wire.Publish, owner: Owner) -> Item:
         """Take an item even beyond the limit; the owner calls `trim` once it is ready."""
+        packet.payload = bytes(packet.payload)  # it may have come as shared memory
         item = Item(packet, owner, next(self._sequence), self._timers.now)
         self._ranks[item.rank][item] = None
         self.size += item.size

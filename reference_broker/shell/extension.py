@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, ClassVar, Protocol
 
+from tbus.codec import wire
 from tbus.spec.protocols.tbus.capabilities import CAPABILITIES_FORMAT_VERSION, CAPABILITIES_TOPIC
 
 from ..core.broker import Broker
@@ -52,6 +53,10 @@ class Extension:
         Access control checks a subscriber's rights against these.
         """
         return None
+
+    def needs_payload(self, packet: wire.Publish) -> bool:
+        """Whether it reads or keeps a client's PUBLISH, so that `local` must copy the payload."""
+        return True
 
     def reload(self) -> None:
         """On SIGHUP: read its files again. If they are bad, keep the old and raise CannotStart."""

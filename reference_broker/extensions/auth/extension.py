@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
+from tbus.codec import wire
+
 from ...core.broker import Broker
 from ...errors import CannotStart
 from ...shell.extension import Extension, Host
@@ -38,6 +40,9 @@ class Auth(Extension):
         self._gate = StatusGate(self.context, self._policy)
         self._update_clock: Callable[[], None] = lambda: None
         self._warn_of_version_1()
+
+    def needs_payload(self, packet: wire.Publish) -> bool:
+        return False
 
     def capabilities(self) -> dict[str, Any]:
         listed = (name for key in self._policy.verifier.keys for name in key.algorithms)

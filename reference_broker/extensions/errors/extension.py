@@ -39,6 +39,9 @@ class Errors(Extension):
         ):
             broker.lifecycle.wrap(action, partial(partial, method))  # gives it the action first
 
+    def needs_payload(self, packet: wire.Publish) -> bool:
+        return False
+
     def reads(self, topic_filter: str) -> list[str] | None:
         return [] if topic_filter == ERRORS_TOPIC else None
 

@@ -71,6 +71,9 @@ class Operators(Extension):
             wrap(action, self._guarding)
         self.context.on_closed.append(self._forget)
 
+    def needs_payload(self, packet: wire.Publish) -> bool:
+        return self._inputs.concerns(packet.topic or "")
+
     def capabilities(self) -> dict[str, Any]:
         return {
             "result_topics": self._naming,

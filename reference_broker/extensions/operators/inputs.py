@@ -36,6 +36,9 @@ class Inputs:
         for source in computation.expression.sources():
             self._index.remove(source, computation)
 
+    def concerns(self, topic: str) -> bool:
+        return bool(self._index.match(topic))
+
     def feed(self, sender: Connection, topic: str, packet: wire.Publish) -> bool:
         """Whether the topic concerns any computation."""
         is_relayed = sender.state == "neighbor"

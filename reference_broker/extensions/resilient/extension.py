@@ -40,6 +40,9 @@ class Resilient(Extension):
         if flags["retcp_store"] is not None:
             self.store = _open(flags["retcp_store"], is_default=False)
 
+    def needs_payload(self, packet: wire.Publish) -> bool:
+        return False  # a session is sent bytes, and so is the store
+
     def capabilities(self) -> dict[str, Any]:
         return {"port": self._port}
 

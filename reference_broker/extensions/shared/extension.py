@@ -59,6 +59,9 @@ class Shared(Extension):
         ):
             broker.lifecycle.wrap(action, partial(partial, method))  # gives it the action first
 
+    def needs_payload(self, packet: wire.Publish) -> bool:
+        return bool(self._subscribers.groups_for(packet.topic or ""))
+
     def reads(self, topic_filter: str) -> list[str] | None:
         if not topic_filter.startswith(SHARE_PREFIX):
             return None

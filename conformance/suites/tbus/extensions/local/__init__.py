@@ -1,0 +1,1 @@
+"""The cases of shared memory, which need a broker on this machine."""

@@ -1,0 +1,1 @@
+"""Large payloads between clients on the broker's machine, as shared memory."""
