@@ -63,6 +63,7 @@ nav:
       - Extensions:
           - manual/shared.md
           - manual/errors.md
+          - manual/local.md
           - manual/auth.md
           - manual/operators.md
           - manual/resilient.md

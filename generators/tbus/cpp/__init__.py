@@ -12,7 +12,7 @@ from tbus.sessions import schema as store
 from tbus.spec.protocols.retcp.constants import DEFAULT_PORT as SESSION_PORT
 from tbus.spec.protocols.retcp.constants import URL_SCHEME as SESSION_SCHEME
 from tbus.spec.protocols.retcp.protocol import retcp
-from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC, load
+from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC, load, local
 from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
 from tbus.spec.protocols.tbus.extensions.operators import NO_RESULT_PREFIX, RESUME_PREFIX, syntax
 from tbus.spec.protocols.tbus.extensions.shared import SHARE_PREFIX
@@ -34,6 +34,13 @@ _EXTENSION_CONSTANTS = {
     "SESSION_SCHEME": SESSION_SCHEME,
     "SESSION_PORT": SESSION_PORT,
     "UNIX_SCHEME": UNIX_SCHEME,
+    "LOCAL_TOPIC": local.LOCAL_TOPIC,
+    "OFFER_PREFIX": local.OFFER_PREFIX,
+    "CHANNEL_SUFFIX": local.CHANNEL_SUFFIX,
+    "TICKET_BYTES": local.TICKET_BYTES,
+    "ENVELOPE_BYTES": local.ENVELOPE.size,
+    "SMALLEST_SHARED_BYTES": local.SMALLEST_SHARED_BYTES,
+    "MOST_SKIPPED_DESCRIPTORS": local.MOST_SKIPPED_DESCRIPTORS,
 }
 
 

@@ -9,8 +9,14 @@ import contextlib
 import os
 import secrets
 import socket
+import sys
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any, cast
+
+from ...errors import CannotStart
+
+if sys.platform != "linux":
+    raise CannotStart("the extension local needs Linux")
 
 from tbus.codec import wire
 from tbus.codec.tbus.parcel import Parcel, open_envelope

@@ -4,6 +4,7 @@
 #include "faults.hpp"
 #include "forks.hpp"
 #include "handlers.hpp"
+#include "local.hpp"
 #include "losses.hpp"
 #include "values.hpp"
 

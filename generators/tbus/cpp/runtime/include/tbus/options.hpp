@@ -121,6 +121,9 @@ struct Options {
     std::optional<std::uint32_t> sessionValidity{};
     /// How often a handler that throws is run on one message. Unset: 5 times.
     std::optional<unsigned> handlerAttempts{};
+
+    /// Large payloads travel as shared memory, if a broker on this machine offers that.
+    bool sharedMemory = true;
 };
 
 }  // namespace tbus

@@ -7,6 +7,7 @@
 
 #include "../extensions/auth.hpp"
 #include "../extensions/errors.hpp"
+#include "../extensions/local.hpp"
 #include "dial_plan.hpp"
 #include "inbox.hpp"
 #include "outbox.hpp"
@@ -157,6 +158,7 @@ protected:
     std::thread thread_;
 
     Stream stream_;
+    SharedMemory memory_;
     Inbox inbox_;
     Time lastWrite_;
     bool writeRequested_ = false;
@@ -183,6 +185,8 @@ inline void Connection::open(Lock& lock, wire::Connect connectPacket) {
     thread_ = std::thread([this] { run(); });
     enter(Phase::BackingOff, Clock::now());
     changed_.wait(lock, [&] { return wasOnline_ || isOffline(); });
+    // The first payload may be a large one.
+    changed_.wait_for(lock, kClientReplyTime, [&] { return memory_.isSettled(); });
     if (wasOnline_) return;
     if (thread_.joinable()) thread_.join();
     whyOffline_();

@@ -45,20 +45,31 @@ inline void Connection::sendConnect() {
     enter(Phase::Handshake);
 }
 
+// WIRE-7: the rest of the word that begins with `prefix`, or nothing.
+inline std::string stated(const wire::Connack& connack, std::string_view prefix) {
+    const std::string text = connack.reasonString.value_or("");
+    for (const std::string_view word : split(text, " ")) {
+        if (startsWith(word, prefix)) return std::string(word.substr(prefix.size()));
+    }
+    return "";
+}
+
 // The limit that a broker states as it accepts a client, if it does.
 inline std::optional<std::size_t> statedMaxPacket(const wire::Connack& connack) {
-    const std::string text = connack.reasonString.value_or("");
-    if (!startsWith(text, kMaxPacketReason)) return std::nullopt;
+    const std::string text = stated(connack, kMaxPacketReason);
     std::size_t limit = 0;
     const char* end = text.data() + text.size();
-    const char* digits = text.data() + kMaxPacketReason.size();
-    const bool isWhole = std::from_chars(digits, end, limit).ptr == end;
+    const bool isWhole = std::from_chars(text.data(), end, limit).ptr == end;
     return isWhole && limit > 0 ? std::optional(limit) : std::nullopt;
 }
 
 inline void Connection::accept(const wire::Connack& connack) {
     if (connack.reason == wire::ConnackReason::Success) {
         limitPackets(statedMaxPacket(connack));
+        if (options_.sharedMemory && !tls_) {
+            auto ticket = memory_.open(stated(connack, kOfferPrefix), stream_, plan_.endpoint());
+            if (ticket) outbox_.addFirst(std::move(*ticket));
+        }
         return goOnline();
     }
     // Only the first broker's references count, because full brokers name each other.

@@ -51,11 +51,11 @@ inline void Connection::runOnce(Lock& lock) {
     wakeAt_ = std::max(now, std::min({wakeAt_, silenceDeadline(), writing ? kNever : due}));
     writeRequested_ = hasUnsent();
 
-    const int socket = stream_.number();
-    const int wanted = (isReading_ ? POLLIN : 0) | (writing ? POLLOUT : 0);
+    const int socket = stream_.number(), full = memory_.full();
+    const int wanted = (isReading_ ? POLLIN : 0) | (writing && full < 0 ? POLLOUT : 0);
     const auto sleep = std::chrono::ceil<std::chrono::milliseconds>(wakeAt_ - now);
     lock.unlock();
-    const int events = waker_.wait(socket, wanted, sleep);
+    const int events = waker_.wait(socket, wanted, full, sleep);
     lock.lock();
 
     if (phase_ == Phase::Connecting) return events ? sendConnect() : void();
@@ -144,6 +144,9 @@ inline void Connection::receive(wire::Packet& packet) {
         static const std::size_t size = wire::encode(wire::Pingresp()).size();
         pongBytes_ += size;
         unansweredPing_ = kNever;
+    } else if (auto* publish = std::get_if<wire::Publish>(&packet);
+               publish && !memory_.unwrap(*publish)) {
+        changed_.notify_all();
     } else {
         onPacket(packet);
     }
@@ -168,7 +171,9 @@ inline void Connection::write(Time now) {
     stream_.flush();
     while (outbox_.due() <= now) {
         const auto [data, size] = outbox_.next(now);
-        const std::size_t count = stream_.writeSome(data, size);
+        const bool isLarge = memory_.isOn() && outbox_.isAtPublishOver(kSmallestSharedBytes);
+        const auto shared = isLarge ? memory_.write(stream_, data, size) : std::nullopt;
+        const std::size_t count = shared ? *shared : stream_.writeSome(data, size);
         // New room in a full socket shows progress, even on a system that reports no
         // acknowledgements.
         if (std::exchange(wasSocketFull_, count == 0) && count > 0) progress_.moved(now);
@@ -233,6 +238,7 @@ inline void Connection::fail(Failure why, bool retry, Ending ending) {
     const std::uint64_t unconfirmed = outbox_.unconfirmed();
     Loss loss{why, ending, unconfirmed, outbox_.interrupt()};
     stream_ = Stream();
+    memory_ = SharedMemory();
     inbox_ = Inbox();
     progress_.forgetSocket();
     unansweredPing_ = holdEnd_ = kNever;

@@ -81,6 +81,11 @@ public:
         return {ready_.data.data() + written_, ready_.data.size() - written_};
     }
 
+    // Whether those bytes are a whole PUBLISH of more than `size` bytes.
+    bool isAtPublishOver(std::size_t size) const {
+        return written_ == 0 && ready_.publishes == 1 && ready_.data.size() > size;
+    }
+
     void consume(std::size_t count) { written_ += count; }
 
     // The connection is lost. This holds back all that is queued, and returns the messages that may

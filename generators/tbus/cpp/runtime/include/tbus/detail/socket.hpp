@@ -233,11 +233,12 @@ public:
         [[maybe_unused]] const ssize_t count = ::write(writeEnd_.number(), "", 1);
     }
 
-    // The socket's events; none after a wake-up, a signal or the timeout.
-    int wait(int socket, int events, std::chrono::milliseconds timeout) {
+    // The socket's events; none after a wake-up, a signal, the timeout, or room in `full`.
+    int wait(int socket, int events, int full, std::chrono::milliseconds timeout) {
         pollfd watched[] = {{socket, static_cast<short>(events), 0},
-                            {readEnd_.number(), POLLIN, 0}};
-        if (::poll(watched, 2, static_cast<int>(timeout.count())) <= 0) return 0;
+                            {readEnd_.number(), POLLIN, 0},
+                            {full, POLLOUT, 0}};
+        if (::poll(watched, 3, static_cast<int>(timeout.count())) <= 0) return 0;
         if (watched[1].revents) {
             char wakeUps[256];
             [[maybe_unused]] const ssize_t count = ::read(watched[1].fd, wakeUps, sizeof wakeUps);
