@@ -155,7 +155,7 @@ class Channel:
                 )
             except ConnectionResetError:  # told once, ahead of what a peer sent before it went
                 continue
-            found = [Memory(*_DESCRIPTOR.unpack(it), size) for _, _, it in rights if it]
+            found = [Memory(_DESCRIPTOR.unpack(it)[0], size) for _, _, it in rights if it]
             if data == _NUMBER.pack(number):
                 if not found or flags & socket.MSG_CTRUNC:
                     raise BadMemory(f"datagram {number} did not bring exactly one descriptor")

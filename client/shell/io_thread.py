@@ -68,7 +68,7 @@ class IoThread:
         self.thread = threading.Thread(target=self._run, name="tbus-io", daemon=True)
 
     def sockets(self) -> list[socket.socket]:
-        links = self._socket, self._memory and self._memory.socket
+        links = self._socket, self._memory.socket if self._memory else None
         return [self._wakeup_reader, self._wakeup_writer, *filter(None, links)]
 
     def wake(self) -> None:

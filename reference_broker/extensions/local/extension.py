@@ -112,14 +112,14 @@ class Local(Extension):
     ) -> tuple[wire.Publish, bytes] | None:
         if sender.id is None:
             raise Refusal(f"PUBLISH is not allowed in state {sender.state}")
-        if packet.request or sender.state != "client":
-            pass
-        elif sender in self._channels.open:
+        is_clients_message = sender.state == "client" and not packet.request
+        if is_clients_message and sender in self._channels.open:
             return self._open(sender, packet.payload)
-        elif len(packet.payload) == TICKET_BYTES and self._offer_for(sender):
-            return self._attach(sender, packet.payload)
-        why = "only tickets and envelopes are sent there"  # LOCAL-3
-        self.context.note_refusal("publish refused", id=sender.id, topic=packet.topic, why=why)
+        if is_clients_message and len(packet.payload) == TICKET_BYTES and self._offer_for(sender):
+            self._attach(sender, packet.payload)
+        else:
+            why = "only tickets and envelopes are sent there"  # LOCAL-3
+            self.context.note_refusal("publish refused", id=sender.id, topic=packet.topic, why=why)
         return None
 
     def _attach(self, client: Connection, ticket: bytes) -> None:

@@ -135,7 +135,7 @@ def test_a_stored_request_holds_no_descriptor(broker, connect):
     caller.flush()
     assert memory_files(broker.process.pid) == 0
     connect(broker).subscribe("f", lambda payload: payload)
-    assert caller.get_response(number) == LARGE
+    assert caller.await_and_process_response(number, bytes) == LARGE
 
 
 def test_the_counters_see_the_payload(broker, connect):
