@@ -4,7 +4,6 @@ import functools
 import hashlib
 import os
 import re
-import socket
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from tbus.common.textfile import encoding_of
 from . import NEEDS_EXTRA, filters
 from .credentials import Secret
 from .loops import find_loop
+from .naming import default_name
 from .port import Context, Port, Role
 from .routes import Route
 from .tables import BadSetting, convert, line_of, spelled, under
@@ -110,7 +110,7 @@ def _build(document: dict[str, Any], path: Path) -> Config:
             f"this release reads files that begin with version = {_VERSION}", "version"
         )
     file = convert(document, _File)
-    router = file.name or f"{socket.gethostname()}:{path}"
+    router = file.name or default_name(path)
     default = {"url": "file:" + quote(os.fsencode(f"{path.stem}.dead-letters.jsonl"))}
     if file.dead_letter == DEFAULT_DEAD_LETTER:
         file.ports.setdefault(DEFAULT_DEAD_LETTER, default)

@@ -65,8 +65,10 @@ class Kernel:
                 source.open()
             source.limits = config.limits
 
-    async def close_unused(self) -> None:
+    async def tick(self) -> None:
         """A destination that a reload has removed stays until no event waits for it."""
+        for destination in self.destinations.values():
+            destination.check_silence()
         for name in self.destinations.keys() - self.config.in_role("destination").keys():
             if not self.destinations[name].waiting:
                 await self.destinations.pop(name).close()
@@ -122,7 +124,7 @@ class Kernel:
     def _route(self, pending: _Pending) -> Awaitable[Outcome]:
         source, event = pending.source, pending.event
         key, most = source.repeats.key(event), source.limits.max_repeats
-        if pending.routes and max(source.repeats.count(key), event.wrappings) >= most:
+        if pending.routes and max(source.repeats.count(key, monotonic()), event.wrappings) >= most:
             self._count(pending.routes, "looped")
             why = f"a loop: this event has passed {most} times already (limits.max_repeats)"
             return self._refuse(source, pending.message, why, Outcome.DEAD_LETTERED)

@@ -15,6 +15,7 @@ log = logging.getLogger("tbus.router")
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 5.0
+_SILENT_SECONDS = 10.0  # after which a destination that answers nothing is reported as down
 _STEADY_SECONDS = 2.0  # a connection that ends sooner does not reset the back-off
 
 
@@ -164,6 +165,13 @@ class Destination(Connection):
         self.waiting = 0
         self._window = asyncio.Semaphore(port.window)
         self._not_before = 0.0
+        self._sending = 0
+        self._silent_since = 0.0
+
+    def check_silence(self) -> None:
+        """A frozen peer keeps its connection, and no attempt fails."""
+        if self._sending and not self.fault and monotonic() > self._silent_since + _SILENT_SECONDS:
+            self._report(f"it has confirmed nothing for {_SILENT_SECONDS:g} s")
 
     async def replace(self, port: Port) -> None:
         """The events that wait go to the new port."""
@@ -182,6 +190,9 @@ class Destination(Connection):
                     await self._is_up.wait()
                     if (left := self._not_before - monotonic()) > 0:
                         await asyncio.sleep(min(left, 1))  # a reload may end the wait
+                if not self._sending:
+                    self._silent_since = monotonic()
+                self._sending += 1
                 try:
                     await self.port.send(event)
                 except Rejected:
@@ -195,6 +206,9 @@ class Destination(Connection):
                     if self.fault and self.is_connected:
                         self._report(None)
                     return
+                finally:
+                    self._sending -= 1
+                    self._silent_since = monotonic()
                 on_retry()
                 # This much is spent in the window, which spares a failing destination a flood.
                 await asyncio.sleep(_FIRST_PAUSE_SECONDS)

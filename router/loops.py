@@ -109,11 +109,12 @@ class Repeats:
             (get("source"), get("id"), get("type"), get("subject"), get("time"), event.data)
         )
 
-    def count(self, key: int) -> int:
+    def count(self, key: int, now: float) -> int:
+        if len(self._newer) >= _REMEMBERED_EVENTS or now >= self._turn_at:
+            self._older = self._newer if now < self._turn_at + _REMEMBERED_SECONDS else {}
+            self._newer, self._turn_at = {}, now + _REMEMBERED_SECONDS
         return self._newer.get(key) or self._older.get(key, 0)
 
     def note(self, key: int, now: float) -> None:
-        count = self.count(key) + 1
-        if len(self._newer) >= _REMEMBERED_EVENTS or now >= self._turn_at:
-            self._older, self._newer, self._turn_at = self._newer, {}, now + _REMEMBERED_SECONDS
+        count = self.count(key, now) + 1
         self._newer[key] = count

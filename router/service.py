@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import gc
+import itertools
 import logging
 import signal
 import socket
@@ -20,6 +21,7 @@ from tbus.sessions.paths import default_path
 from .config import Config, load
 from .kernel import Kernel
 from .links import log
+from .naming import remember_name
 from .status import Status
 
 _WATCH_SECONDS = 0.5
@@ -42,7 +44,7 @@ async def serve(path: Path, ip: str, port: int | None, default_port: int) -> Non
     loop.set_exception_handler(_log_internal_error)
     seen = _contents(path)
     config = load(path)
-    with _alone(config), _listen(ip, port, default_port) as listener:
+    with _alone(config, path), _listen(ip, port, default_port) as listener:
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stop.set)
         kernel = Kernel(config, stop.set)
@@ -61,7 +63,7 @@ async def serve(path: Path, ip: str, port: int | None, default_port: int) -> Non
             if reload.is_set() and not stop.is_set():
                 reload.clear()
                 status.reload_fault = await _reload(kernel, path)
-            await kernel.close_unused()
+            await kernel.tick()
         watcher.cancel()
         log.info("stopping")
         await kernel.stop()
@@ -72,14 +74,26 @@ async def serve(path: Path, ip: str, port: int | None, default_port: int) -> Non
 async def _reload(kernel: Kernel, path: Path) -> str | None:
     try:
         config = await asyncio.to_thread(load, path)
-        if config.name != kernel.config.name:
-            raise CannotDo(f"{path}: name: a new name begins new sessions, and needs a restart")
+        if key := _renamed(kernel.config, config):
+            raise CannotDo(f"{path}: {key}: a new name begins a new session, and needs a restart")
     except Exception as error:  # whatever a plug-in raises, the router goes on
         why = printable(str(error))
         log.error("reload refused, keeping the old configuration: %s", why)
         return why
     await kernel.apply(config)
     log.info("reloaded")
+    return None
+
+
+def _renamed(old: Config, new: Config) -> str | None:
+    """The key of a new name under which the events that wait at a broker would be left behind."""
+    if new.name != old.name:
+        return "name"
+    before, after = old.in_role("source"), new.in_role("source")
+    for gone, added in itertools.product(before.keys() - after, after.keys() - before):
+        was, now = before[gone], after[added]
+        if was.settings == now.settings and was.claim() != now.claim() and was.confirms("source"):
+            return f"ports.{added}"
     return None
 
 
@@ -101,13 +115,14 @@ def _contents(path: Path) -> bytes | None:
 
 
 @contextlib.contextmanager
-def _alone(config: Config) -> Iterator[None]:
+def _alone(config: Config, path: Path) -> Iterator[None]:
     """Two routers of one name would take each other's sessions."""
     lock = default_path("router", config.name).with_suffix(".lock")
     with contextlib.ExitStack() as stack:
         try:
             lock.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             fcntl.flock(stack.enter_context(lock.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            remember_name(path)
         except BlockingIOError:
             raise CannotDo(f"the router {config.name} is running already") from None
         except OSError as error:

@@ -93,6 +93,12 @@ class Paho(Client):
                 raise ConnectionError(f"the broker refuses the subscription {name}: {reason}")
         return all(reason.value >= qos for reason in self._granted)
 
+    async def unsubscribe_from(self, filters: list[str]) -> None:
+        answers: list[object] = []
+        self.on_unsubscribe = lambda *answer: answers.append(answer)
+        self.unsubscribe(filters)
+        await self.run(lambda: bool(answers))
+
     async def run(self, until: Callable[[], bool] = bool, deadline: float | None = None) -> None:
         """Handle packets, one at a time. Raises when the connection ends."""
         adapter, inlet = self._adapter, self._inlet

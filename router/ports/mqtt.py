@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import re
 import secrets
+from collections import Counter
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
@@ -40,6 +41,7 @@ _FILTER = re.compile(r"((\+|[^+#/\0]*)/)*(\+|#|[^+#/\0]*)")
 _SHARE = re.compile(r"^\$share/[^/]+/")
 _PASSING_REASONS = (0x80, 0x91, 0x97)  # unspecified, packet id in use, quota exceeded
 _ECHO_SECONDS = 5
+_MOST_HANG_UPS = 5
 # A broker drops what its queue cannot hold, in Mosquitto after 1,000, but keeps all that is in
 # flight. So we allow it far more than we have room for, and leave the rest unread.
 _RECEIVE_MAXIMUM = 60_000
@@ -72,6 +74,7 @@ class MqttPort(NetworkPort):
         self.binding = Binding(("",)) if self._is_v5 else None
         self._login = self.login()
         self._client_id = settings.client_id or context.identity
+        self._sizes = _SizeLimit()
 
     def check(self, role: Role) -> None:
         check_topics(self, role)
@@ -101,10 +104,11 @@ class MqttPort(NetworkPort):
                 inlet.up()  # the SUBACK waits behind the backlog
             if subscribed.filters and not paho.is_resumed:
                 log.error("%s: the broker has lost the session, and what waited in it", self.name)
-            if old := [each for each in subscribed.filters if each not in self._filters]:
-                paho.unsubscribe(old)
             if not await paho.subscribe_to(self._filters) and not self.is_best_effort:
                 raise ConnectionError("the broker grants only QoS 0, which is best effort")
+            # Only now, or an event that both the old and the new filters match could meet neither.
+            if old := [each for each in subscribed.filters if each not in self._filters]:
+                await paho.unsubscribe_from(old)
             subscribed.save(self._filters)
             inlet.up()
             await paho.run()
@@ -120,10 +124,14 @@ class MqttPort(NetworkPort):
                 await paho.subscribe_to([self._topic], qos=0)
             if paho.limits.get("MaximumQoS") == 0 and not self.is_best_effort:
                 raise ConnectionError("the broker takes only QoS 0, which is best effort")
-            self._publisher = publisher = _Publisher(paho, self._topic, wants_echo)
+            self._publisher = publisher = _Publisher(paho, self._topic, wants_echo, self._sizes)
             link.up()
             try:
                 await paho.run()
+            except OSError:
+                if not self._is_v5:
+                    self._sizes.note_hang_up(publisher.largest_unconfirmed)
+                raise
             finally:
                 publisher.fail()
 
@@ -141,17 +149,45 @@ class MqttPort(NetworkPort):
                 paho.disconnect()
 
 
+class _SizeLimit:
+    """A 3.1.1 broker does not tell its packet limit, and hangs up on what exceeds it. Retrying such
+    an event would keep breaking the connection, and duplicate the events around it.
+    """
+
+    def __init__(self) -> None:
+        self._largest_taken = 0
+        self._hang_ups: Counter[int] = Counter()  # by the largest size that was on its way
+
+    def note_taken(self, size: int) -> None:
+        self._largest_taken = max(self._largest_taken, size)
+
+    def note_hang_up(self, size: int) -> None:
+        if size > self._largest_taken:
+            self._hang_ups[size] += 1
+
+    def check(self, size: int) -> None:
+        """The verdict is for one event, since the limit may be raised."""
+        if size > self._largest_taken and self._hang_ups[size] >= _MOST_HANG_UPS:
+            self._hang_ups[size] -= 1
+            raise Rejected(f"the broker keeps hanging up on a packet of about {size} bytes")
+
+
 class _Publisher:
     """The publishes of one connection."""
 
-    def __init__(self, paho: Paho, topic: str, wants_echo: bool) -> None:
+    def __init__(self, paho: Paho, topic: str, wants_echo: bool, sizes: _SizeLimit) -> None:
         self._paho, self._topic, self._wants_echo = paho, topic, wants_echo
+        self._sizes = sizes
         self._quota = asyncio.Semaphore(paho.limits.get("ReceiveMaximum", 20))
         self._largest = paho.limits.get("MaximumPacketSize", (1 << 28) - 1)
         self._qos = min(paho.limits.get("MaximumQoS", 1), 1)
-        self._unconfirmed: dict[int, asyncio.Future[None]] = {}
+        self._unconfirmed: dict[int, tuple[asyncio.Future[None], int]] = {}  # with their sizes
         self._echoes: dict[asyncio.Future[None], bytes] = {}
         paho.on_publish, paho.on_received = self._on_puback, self._on_echo
+
+    @property
+    def largest_unconfirmed(self) -> int:
+        return max((size for _, size in self._unconfirmed.values()), default=0)
 
     async def send(self, message: Message) -> None:
         paho, loop = self._paho, asyncio.get_running_loop()
@@ -159,6 +195,7 @@ class _Publisher:
         size = len(message.body) + len(self._topic.encode()) + len(properties.pack()) + 9
         if size > self._largest:
             raise Rejected(f"the broker takes packets of at most {self._largest} bytes")
+        self._sizes.check(size)
         async with self._quota:
             await paho.stream.drain()
             info = paho.publish(self._topic, message.body, self._qos, properties=properties)
@@ -166,7 +203,8 @@ class _Publisher:
                 raise ConnectionError("the connection has ended")
             if not self._qos:
                 return
-            confirmed = self._unconfirmed[info.mid] = loop.create_future()
+            confirmed = loop.create_future()
+            self._unconfirmed[info.mid] = confirmed, size
             if not self._wants_echo:
                 await confirmed
                 return
@@ -185,10 +223,12 @@ class _Publisher:
                 )
 
     def fail(self) -> None:
-        fail_all(self._unconfirmed.values())
+        fail_all(confirmed for confirmed, _ in self._unconfirmed.values())
 
     def _on_puback(self, _: object, __: object, mid: int, reason: ReasonCode, ___: Any) -> None:
-        if confirmed := self._unconfirmed.pop(mid, None):
+        if mid in self._unconfirmed:
+            confirmed, size = self._unconfirmed.pop(mid)
+            self._sizes.note_taken(size)
             kind = ConnectionError if reason.value in _PASSING_REASONS else Rejected
             finish(confirmed, kind(f"the broker says: {reason}") if reason.is_failure else None)
 

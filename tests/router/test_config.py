@@ -1,11 +1,12 @@
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
 from bench.router.routers import toml
 from tbus.common.errors import CannotDo
-from tbus.router import filters
+from tbus.router import config, filters, service
 from tbus.router.cli import route
 from tests.router.rig import HAND, event, load
 
@@ -186,3 +187,28 @@ def test_without_the_extra_it_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "msgspec", None)
     with pytest.raises(CannotDo, match=re.escape("pip install '.[router]'")):
         route(tmp_path / "r.toml")
+
+
+def test_every_path_to_a_file_and_a_link_that_moves_on_keep_the_name(tmp_path, monkeypatch):
+    for version in ("one", "two"):
+        (tmp_path / version).mkdir()
+        (tmp_path / version / "r.toml").write_text(EXAMPLE)
+    (link := tmp_path / "current").symlink_to("one")
+    (tmp_path / "link.toml").symlink_to("one/r.toml")
+    monkeypatch.chdir(tmp_path / "two")
+    paths = [link / "r.toml", tmp_path / "one/r.toml", Path("../link.toml"), Path("../one/r.toml")]
+    first = config.load(paths[0])
+    assert {config.load(path).name for path in paths} == {first.name}
+    with service._alone(first, paths[0]):
+        link.unlink()
+        link.symlink_to("two")
+    assert config.load(paths[0]).name == first.name != config.load(Path("r.toml")).name
+
+
+def test_a_reload_does_not_rename_a_source_away_from_its_session(tmp_path):
+    def renamed(text, old, new):
+        return service._renamed(load(tmp_path, text), load(tmp_path, text.replace(old, new)))
+
+    assert renamed(EXAMPLE, "field", "yard") == "ports.yard"
+    assert renamed(EXAMPLE, "office", "desk") is None
+    assert renamed(EXAMPLE.replace("subscribe", 'client_id = "x"\nsubscribe'), "field", "a") is None

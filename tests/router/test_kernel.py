@@ -4,6 +4,7 @@ import os
 import tomllib
 
 from tbus.router import journal
+from tbus.router.loops import Repeats
 from tbus.router.port import Message, Outcome, Rejected
 from tbus.router.replay import replay
 from tests.router.rig import HAND, Hand, event, in_loop, running, until
@@ -103,12 +104,12 @@ async def test_a_reload_keeps_the_events_that_are_on_their_way(tmp_path):
         source.offer(event(1))
         await until(lambda: rig.link("b").waiting)
         await rig.reload({"a": HAND, "b": {"url": "hand:right"}, "c": HAND}, [("a", ["b", "c"])])
-        await rig.kernel.close_unused()
+        await rig.kernel.tick()
         source.offer(event(2))
         gone.is_held = False
         await until(lambda: len(source.outcomes) == 2)
         assert (rig["b"].ids, rig["c"].ids, gone.ids) == (["1", "2"], ["2"], ["1"])
-        await rig.kernel.close_unused()
+        await rig.kernel.tick()
         assert rig["a"] is source and "gone" not in rig.kernel.destinations
 
 
@@ -216,3 +217,28 @@ async def test_the_manuals_port_plugs_in(tmp_path, monkeypatch, capsys):
         rig["a"].offer(event(1))
         await until(lambda: rig["a"].outcomes)
     assert capsys.readouterr().out == f"seen {event(1).decode()}\n"
+
+
+def test_an_event_that_is_repeated_now_and_then_is_no_loop():
+    repeats = Repeats()
+    for now in range(0, 36_000, 600):
+        repeats.note(7, now)
+        assert repeats.count(7, now) == 1
+    for _ in range(20):
+        repeats.note(7, 40_000)
+    assert [repeats.count(7, 40_000 + later) for later in (0, 61, 122)] == [20, 20, 0]
+
+
+@in_loop
+async def test_a_frozen_destination_is_down_until_it_confirms(tmp_path, monkeypatch):
+    monkeypatch.setattr("tbus.router.links._SILENT_SECONDS", 0)
+    async with running(tmp_path, {}) as rig:
+        await rig.kernel.tick()
+        assert rig.link("b").fault is None
+        rig["b"].is_held = True
+        rig["a"].offer(event(1))
+        await until(lambda: rig.link("b")._sending)
+        await rig.kernel.tick()
+        assert "confirmed nothing" in rig.link("b").fault
+        rig["b"].is_held = False
+        await rig.up()

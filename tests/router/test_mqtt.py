@@ -1,4 +1,5 @@
 import json
+import re
 import secrets
 import subprocess
 
@@ -8,7 +9,7 @@ from paho.mqtt.properties import Properties
 
 from bench.router.brokers import Mosquitto
 from tbus.router.port import Outcome
-from tests.router.rig import PATIENCE, event, in_loop, peer, running, until
+from tests.router.rig import HAND, PATIENCE, event, in_loop, peer, running, until
 
 
 @in_loop
@@ -80,13 +81,28 @@ async def test_what_the_broker_refuses_is_a_dead_letter(tmp_path, monkeypatch, p
 
 
 @in_loop
-async def test_an_event_that_breaks_the_connection_lets_the_others_pass(tmp_path):
+async def test_an_event_that_breaks_the_connection_is_a_dead_letter_and_the_others_pass(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tbus.router.links._LONGEST_PAUSE_SECONDS", 0.2)
     with Mosquitto(tmp_path / "broker", "max_packet_size 200") as broker:
         ports = {"b": {"url": broker.url, "publish": "out", "protocol": "3.1.1"}}
         async with running(tmp_path, ports) as rig:
             rig["a"].offer(event(1, data="x" * 200), event(2), event(3))
-            await until(lambda: len(rig["a"].outcomes) == 2)
-            assert rig.link("a").pending == 1 and not rig.letters()
+            await until(lambda: len(rig["a"].outcomes) == 3)
+            [letter] = rig.letters()
+            assert json.loads(letter["body"])["id"] == "1" and "hanging up" in letter["reason"]
+
+
+@in_loop
+async def test_a_change_of_filter_leaves_no_gap(tmp_path):
+    with Mosquitto(tmp_path / "broker", "log_type all") as broker:
+        port = {"url": broker.url, "subscribe": "in/#"}
+        async with running(tmp_path, {"a": port}) as rig:
+            await rig.reload({"a": port | {"subscribe": "in/+"}, "b": HAND}, [("a", "b")])
+            await until(lambda: "Received UNSUBSCRIBE" in broker.log.read_text())
+        requests = re.findall(r"Received (\w*SUBSCRIBE)", broker.log.read_text())
+        assert requests == ["SUBSCRIBE", "SUBSCRIBE", "UNSUBSCRIBE"]
 
 
 @in_loop
