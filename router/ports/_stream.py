@@ -5,6 +5,8 @@ It gives them asyncio's TLS and one write for many packets, and lets a full sour
 
 import asyncio
 import contextlib
+import socket
+import sys
 from collections.abc import AsyncIterator, Callable
 
 from ..port import Inlet, NetworkPort
@@ -16,6 +18,7 @@ _READ_BYTES = 32 << 10
 class Stream:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
+        self._socket = writer.get_extra_info("socket")
         self._unwritten: list[bytes] = []
         self.drain = writer.drain
 
@@ -55,6 +58,10 @@ class Stream:
             raise
         if not data:
             raise ConnectionError("the broker has closed the connection")
+        # A stock Mosquitto holds back small packets until TCP has acknowledged the last one, which
+        # Linux puts off for 40 ms. The echo and the PUBACK of one event would be that far apart.
+        if sys.platform == "linux" and not self._writer.is_closing():
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         return data
 
     async def wait_for_room(self, inlet: Inlet, keep_alive: Callable[[], None]) -> None:
