@@ -69,6 +69,12 @@ class ClientCore(Connection):
     def discard_failed(self, ids: Iterable[int] | None) -> int:
         raise self._without_store()
 
+    def hold(self, message: Message, topic_filter: str) -> int:
+        raise self._without_store()
+
+    def release(self, ids: Iterable[int]) -> None:
+        raise self._without_store()
+
     # A caller waits for one of these conditions. They are all true once the connection has ended,
     # so that the call goes on and raises.
 

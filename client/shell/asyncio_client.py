@@ -64,8 +64,8 @@ class AsyncTBusClient(BaseClient[AsyncioEngine]):
         on_copy = handlers.watching(topic_filter, handler)
         await self.on_message(WATCH_PREFIX + topic_filter, on_copy)
 
-    async def unsubscribe(self, topic_filter: str) -> None:
-        await self._engine.run(self._engine.unsubscribe(topic_filter))
+    async def unsubscribe(self, topic_filter: str, *, finish: bool = False) -> None:
+        await self._engine.run(self._engine.unsubscribe(topic_filter, finish))
 
     async def publish_message(
         self,

@@ -164,3 +164,13 @@ class BaseClient(Generic[EngineT]):
     def discard_failed(self, ids: Iterable[int] | None = None) -> int:
         """Delete those with these ids, or all. Says how many."""
         return self._engine.with_store(lambda core: core.discard_failed(ids))
+
+    def hold(self, message: Message, topic_filter: str) -> int:
+        """In the handler of this filter: keep the message in the session's store after the handler
+        has returned, until `release` gets the id that this returns. Else the next run gets it too.
+        """
+        return self._engine.locked(lambda core: core.hold(message, topic_filter))
+
+    def release(self, ids: Iterable[int]) -> None:
+        """Delete held messages, in one commit."""
+        self._engine.locked(lambda core: core.release(ids))

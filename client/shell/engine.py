@@ -91,7 +91,11 @@ class Engine:
             self.core.subscribe(topic_filter, handler, monotonic(), answers)
         )
 
-    def unsubscribe(self, topic_filter: str) -> Steps[None]:
+    def unsubscribe(self, topic_filter: str, finish: bool) -> Steps[None]:
+        if finish:
+            self.core.check_usable()
+            yield from self._retire([topic_filter], math.inf)
+            return
         yield from until(self.core.may_subscribe)
         yield from self._await_acknowledgement(self.core.unsubscribe(topic_filter, monotonic()))
 
@@ -203,6 +207,10 @@ class Engine:
             self.core.cancel(packet_id, monotonic())
             self._write()
             self._notify()
+
+    def locked(self, call: Callable[[ClientCore], T]) -> T:
+        with self._lock:
+            return call(self.core)
 
     def with_store(self, call: Callable[[ClientCore], T]) -> T:
         """Run a call on a session's failed messages, and then whatever it has replayed."""

@@ -87,12 +87,13 @@ class TBusClient(BaseClient[ThreadedEngine]):
         """
         self.on_message(WATCH_PREFIX + topic_filter, handlers.watching(topic_filter, handler))
 
-    def unsubscribe(self, topic_filter: str) -> None:
+    def unsubscribe(self, topic_filter: str, *, finish: bool = False) -> None:
         """End the subscription to exactly this filter.
 
         Its handler is not started again, except to finish the work that a shared filter got.
+        With `finish`, it still gets all that has come or is on its way.
         """
-        self._engine.block(self._engine.unsubscribe(topic_filter))
+        self._engine.block(self._engine.unsubscribe(topic_filter, finish))
 
     def publish_message(
         self,

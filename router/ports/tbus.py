@@ -32,7 +32,6 @@ from ..port import (
     Secret,
 )
 from ._batches import Batches
-from ._holding import HoldingClient
 from ._shared import Name, Names, Subscribed, check_topics, listed
 
 _QUEUED_BYTES = 1 << 20  # beyond the pending events; more waits at the broker
@@ -121,10 +120,23 @@ class TBusPort(NetworkPort):
                 "handler_attempts": 1 << 30,  # no event is given up because the router was killed
             }
 
+        done: list[int] = []
+
+        def release() -> None:
+            client.release(done)
+            done.clear()
+
+        def acknowledge(held: int, _: object) -> None:
+            if not done:  # one commit for all that end in this turn of the loop
+                asyncio.get_running_loop().call_soon(release)
+            done.append(held)
+
         async def on_message(topic_filter: str, message: tbus.Message) -> None:
             if not inlet.free:
                 await inlet.room()
-            ack = client.hold(message, topic_filter) if self._has_session else None
+            ack = None
+            if self._has_session:  # a handler that waited would have only one event on its way
+                ack = partial(acknowledge, client.hold(message, topic_filter))
             inlet.take(Message(message.payload, topic=message.topic), ack)
 
         async with self._connection(self._client_id, options) as client:
@@ -134,7 +146,9 @@ class TBusPort(NetworkPort):
             for each in dict.fromkeys(earlier + self._filters):
                 await client.on_message(each, partial(on_message, each))
             if self._has_session:
-                await client.retire([each for each in earlier if each not in self._filters])
+                for each in earlier:
+                    if each not in self._filters:
+                        await client.unsubscribe(each, finish=True)
                 subscribed.save(self._filters)
             try:
                 await _watch(client, inlet)
@@ -157,7 +171,7 @@ class TBusPort(NetworkPort):
         await self._batches.add(self.encode(event).body)
 
     async def _publish(
-        self, client: HoldingClient, payloads: list[bytes]
+        self, client: tbus.AsyncTBusClient, payloads: list[bytes]
     ) -> dict[bytes, Exception]:
         refusals: dict[bytes, Exception] = {}
         for payload in payloads:
@@ -177,8 +191,8 @@ class TBusPort(NetworkPort):
     @contextlib.asynccontextmanager
     async def _connection(
         self, client_id: str, options: dict[str, Any]
-    ) -> AsyncIterator[HoldingClient]:
-        client = HoldingClient(
+    ) -> AsyncIterator[tbus.AsyncTBusClient]:
+        client = tbus.AsyncTBusClient(
             client_id,
             [self._address],
             dialect=self._dialect,
@@ -195,7 +209,7 @@ class TBusPort(NetworkPort):
                 await client.disconnect(keep_session=True)
 
 
-async def _watch(client: HoldingClient, link: Link) -> None:
+async def _watch(client: tbus.AsyncTBusClient, link: Link) -> None:
     """A session finds its broker again by itself. Raises when the connection has ended."""
     was_connected = False
     while True:

@@ -85,6 +85,14 @@ class ResilientCore(LinkCore):
                 self._store.failures.remove(row)
         return len(chosen)
 
+    def hold(self, message: Message, topic_filter: str) -> int:
+        return self.inbox.hold(message, topic_filter)
+
+    def release(self, ids: Iterable[int]) -> None:
+        if self.inbox.is_delivering:  # if not, they come again
+            self.inbox.release(ids)
+            self._commit()
+
     def may_publish(self) -> bool:
         session = self._store.session
         unsent = self.outbox.size + (session.backlog if session else 0)

@@ -7,7 +7,7 @@ handled, the attempt is counted on disk.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import cast
 
 from tbus.codec.wire import Publish
@@ -175,6 +175,14 @@ class DurableInbox(Inbox):
         self.running -= 1
         self._failed_attempts.pop(queue, None)
         if row := self._rows[message].pop(queue.topic_filter, None):
+            self._delete(row)
+
+    def hold(self, message: Message, topic_filter: str) -> int:
+        """The row that `handled` would delete is left to `release`."""
+        return self._rows[message].pop(topic_filter)
+
+    def release(self, rows: Iterable[int]) -> None:
+        for row in rows:
             self._delete(row)
 
     def attempts(self, queue: HandlerQueue) -> int:
