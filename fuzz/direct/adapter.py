@@ -7,12 +7,14 @@ from tbus.conformance.engine.outcome import Breach, ServerFull, Skip, Symptom
 from tbus.conformance.suites.direct.harness.bus import Bus
 from tbus.spec.protocol import Protocol
 
+from ..engine.shrinking import Retry
 from ..generic.adapter import GenericAdapter
 from ..generic.connection import Connection
 from ..generic.script import Script
 from ..generic.server import Server
 from .plan import DirectPlan
 from .player import Player
+from .shrinking import DirectShrinker
 
 _BRIEF_WAIT = 0.25
 
@@ -24,6 +26,9 @@ class DirectAdapter(GenericAdapter):
 
     def plan(self, protocol: Protocol, seed: int, *, disruptive: bool) -> DirectPlan:
         return DirectPlan(protocol, seed, disruptive=disruptive)
+
+    def shrinker(self, script: Script, retry: Retry[Script]) -> DirectShrinker:
+        return DirectShrinker(script, retry)
 
     async def prepare(self, target: Server) -> None:
         self._served_at_first = await _serves(target)

@@ -24,6 +24,8 @@ class PacketShrinker(Shrinker[Script]):
         await super().run()
 
     async def shrink_steps(self) -> None:
+        for name in dict.fromkeys(step.connection for step in reversed(self.best.steps)):
+            await self.try_steps(tuple(it for it in self.best.steps if it.connection != name))
         plain = (replace(each, piece_size=0, is_pipelined=False) for each in self.best.steps)
         await self.try_script(replace(self.best, steps=tuple(plain), ending=Ending.HALF_CLOSE))
         await super().shrink_steps()
