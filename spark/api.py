@@ -66,8 +66,8 @@ def read_packets(
     default, and `dialect` and `extensions` describe that default. The packets of another protocol
     are in the nested column `fields`.
 
-    TBus brokers are found on any port, and another protocol is read on its own port, unless `ports`
-    names the ports to read. If there is no such traffic, a warning says what the captures hold.
+    TBus and Direct are found on any port, and another protocol is read on its own port, unless
+    `ports` names the ports to read. Without such traffic, a warning says what the captures hold.
 
     The call runs the analysis, and actions on the DataFrame do not read the captures again.
     """

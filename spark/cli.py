@@ -114,7 +114,7 @@ def analyze_command(
             min=1,
             max=65535,
             help="Read only this server's port; repeatable."
-            " [default: the schema's PORT, or all that carry TBus]",
+            " [default: the schema's PORT, or all that carry TBus or Direct]",
         ),
     ] = None,
     since: Annotated[

@@ -38,6 +38,9 @@ class Protocol:
     folder: Path | None = None  # where its `examples.toml` is
     source: Path | None = None  # the user's file that it was read from
     handshake: tuple[bytes, ...] = ()  # what a client must send before a server takes more
+    # For one that uses ports besides its own: how the first packet of a connection may begin, as
+    # the values that each of its first bytes may have. Readers of captures find it by these.
+    openings: tuple[tuple[bytes, ...], ...] = ()
     # A protocol whose two sides or whose versions differ has a variant for each. They share a title
     # and a port, and the first stands for the protocol. See `codec.conversation`.
     variant: str = ""  # an identifier, such as "from_client" or "v5"

@@ -1,6 +1,7 @@
 """The driver's side: plan the work, run it as one Spark job, and write its summary."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
@@ -12,7 +13,7 @@ from ..job import sources
 from ..job.completing import complete_tables, write_summary
 from ..job.plan import DEFAULT_SPLIT_SIZE
 from ..job.rdds import Rdds
-from ..job.result import Draft, drafting
+from ..job.result import Draft, WrongPlan, drafting
 from ..report.wording import Json
 from . import stages
 from .bucket import Plan
@@ -45,7 +46,7 @@ def analyze(
     runner = Rdds(spark)
     plan = make_plan(inputs, ports, protocol, runner.cores, since, until)
 
-    def run(draft: Draft) -> Iterable[bytes]:
+    def run(plan: Plan, draft: Draft) -> Iterable[bytes]:
         reachable = sources.visible_to_executors(spark, inputs, draft)
         job = runner.reading(plan, reachable, split_size, stages.of(plan, draft))
         return (note.content for note in runner.collect(job))
@@ -61,9 +62,11 @@ def make_plan(
     since: int | None = None,
     until: int | None = None,
 ) -> Plan:
+    given = frozenset(ports or ())
     return Plan(
         format=format_of(protocol),
-        ports=frozenset(ports or ()) or frozenset([protocol.port]),
+        ports=given or frozenset([protocol.port]),
+        are_ports_given=bool(given),
         since=EARLIEST if since is None else since,
         until=LATEST if until is None else until,
     ).for_inputs(inputs, cores)
@@ -72,15 +75,20 @@ def make_plan(
 def write_result(
     plan: Plan,
     inputs: Sequence[Input],
-    run: Callable[[Draft], Iterable[bytes]],
+    run: Callable[[Plan, Draft], Iterable[bytes]],
     out: str,
     overwrite: bool,
     zone: ZoneInfo,
 ) -> Json:
     """`run` takes the captures through the stages, and gives the tally of each bucket."""
-    with drafting(out, overwrite) as draft:
-        tally = Tally.of(run(draft))
-        files = complete_tables(draft, inputs, tally.stats, plan.schemas, tally.parts)
-        summary = summarize(plan, tally, files, zone)
-        write_summary(draft, summary, render_report(summary))
-        return summary
+    plan = plan.after_first_look(inputs)
+    while True:
+        with suppress(WrongPlan), drafting(out, overwrite) as draft:
+            tally = Tally.of(run(plan, draft))
+            if (wider := plan.with_ports(tally.stats)).ports != plan.ports:
+                plan = wider
+                raise WrongPlan
+            files = complete_tables(draft, inputs, tally.stats, plan.schemas, tally.parts)
+            summary = summarize(plan, tally, files, zone)
+            write_summary(draft, summary, render_report(summary))
+            return summary

@@ -1,11 +1,11 @@
 """One bucket of flows, from its segments to rows."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +13,18 @@ import pyarrow.compute as pc
 
 from tbus.codec.runtime import MalformedPacket
 
+from ..capture.inputs import Input
+from ..capture.stats import CaptureStats
 from ..common.arrays import whole
 from ..common.garbage import collected_rarely
 from ..decode import other_protocols
 from ..decode.framing import Packets, read_streams
 from ..decode.rows import connection_columns, place_columns
 from ..job import plan
+from ..job.survey import survey_heads
 from ..tcp.pieces import Pieces
 from ..tcp.reassembly import Reassembler
+from .detection import OpeningDetector
 from .fields import Fields, decode_fields
 from .parser import SideParser
 from .tables import CONNECTIONS, MALFORMED, packets_schema
@@ -32,6 +36,19 @@ _SHOWN_BYTES = 32
 @dataclass(frozen=True, kw_only=True)
 class Plan(plan.Plan):
     format: Format
+    are_ports_given: bool = False
+
+    @property
+    def detector(self) -> OpeningDetector | None:
+        is_wanted = self.format.openings and not self.are_ports_given
+        return OpeningDetector(self.format) if is_wanted else None
+
+    def after_first_look(self, inputs: Sequence[Input]) -> Self:
+        return self.with_ports(survey_heads(inputs, self.detector)) if self.detector else self
+
+    def with_ports(self, stats: CaptureStats) -> Self:
+        """A run that has found more ports than it read is repeated with this plan."""
+        return replace(self, ports=self.ports | stats.server_ports(self.ports)[0])
 
     @property
     def packets_schema(self) -> pa.Schema:

@@ -11,8 +11,11 @@ from .tally import Tally
 
 
 def find_table(plan: Plan, inputs: Sequence[Input], table: str, keep: Keep[Rows]) -> Found[Rows]:
-    rows, notes = keep(plan, stages.of(plan, OneTable(table)))
-    stats = Tally.of(notes).stats
+    plan, read = plan.after_first_look(inputs), None
+    while plan.ports != read:
+        rows, notes = keep(plan, stages.of(plan, OneTable(table)))
+        stats = Tally.of(notes).stats
+        plan, read = plan.with_ports(stats), plan.ports
     if stats.has_traffic_on(plan.ports):
         return Found(rows, stats, [])
     nothing = f"No {plan.format.title} was found on {survey.named_ports(plan.ports)}."

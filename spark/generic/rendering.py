@@ -23,7 +23,7 @@ def format_of(protocol: Protocol) -> Format:
         )
         for each in protocol.variants
     )
-    return Format(protocol.title, variants, column.type)
+    return Format(protocol.title, variants, column.type, protocol.openings)
 
 
 def _source(protocol: Protocol, column: Column, is_strict: bool) -> str:

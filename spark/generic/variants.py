@@ -39,6 +39,7 @@ class Format:
     title: str
     variants: tuple[Variant, ...]
     fields: pa.DataType
+    openings: tuple[tuple[bytes, ...], ...] = ()
 
 
 def sent_by(variants: Iterable[Variant], from_client: bool) -> list[Variant]:

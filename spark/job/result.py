@@ -194,6 +194,10 @@ def check_replaceable(out: str, overwrite: bool) -> None:
                 )
 
 
+class WrongPlan(Exception):
+    """Discards a draft, so that the job can be repeated."""
+
+
 @contextlib.contextmanager
 def drafting(out: str, overwrite: bool) -> Iterator[Draft]:
     check_replaceable(out, overwrite)

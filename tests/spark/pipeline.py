@@ -88,7 +88,7 @@ def run_as(protocol, paths, out, *, ports=None, **changes):
     plan = replace(generic.make_plan(inputs, ports, protocol, cores=2), **changes)
     plan = pickle.loads(pickle.dumps(plan))
 
-    def run(draft):
+    def run(plan, draft):
         return totals_of(plan, inputs, 1 << 26, generic_stages.of(plan, draft))
 
     return generic.write_result(plan, inputs, run, str(out), True, ZoneInfo("UTC"))

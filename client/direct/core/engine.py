@@ -130,6 +130,7 @@ class Engine:
             yield from self.registration.leave()
             yield from self._finish_work(seconds, is_strict=timeout is not None)
             yield from self.peers.flush(timeout)
+            yield from self.registration.leave_relay()
         except TimedOut:
             pass  # it is counted below
         finally:

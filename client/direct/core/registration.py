@@ -5,7 +5,7 @@ import random
 from time import monotonic
 
 from tbus.codec import direct as wire
-from tbus.spec.protocols.direct.constants import ID_NAMESPACE, VERSION
+from tbus.spec.protocols.direct.constants import FAREWELL, ID_NAMESPACE, VERSION
 from tbus.spec.protocols.direct.topics import Topic
 
 from ...errors import Disconnected, TimedOut
@@ -91,7 +91,7 @@ class Registration:
     def _lost(self, why: str) -> None:
         if self._routes.directory:
             self._routes.set_directory(None)
-            if why:
+            if why and not self._inbox.is_closing:
                 log.warning("lost the directory at %s: %s", self._settings.directory, why)
         self._link, self._why_lost = None, why
         self._due = monotonic() + random.uniform(*_RETRY_SECONDS) if self.id and why else math.inf
@@ -155,6 +155,15 @@ class Registration:
             self._routes.ask_who_is_live(Topic.parse(ID_NAMESPACE), lambda _: told.notify())
             yield told, monotonic() + _LEAVING_SECONDS
         self.listeners.close()
+
+    def leave_relay(self) -> Steps[None]:
+        """A busy relay would write to a closed socket, and fail before it has read the farewell."""
+        if (relay := self._relay) and self._inbox.links.get(relay) == 0:
+            relay.hold(self, True)
+            relay.send(wire.Error(message=FAREWELL))
+            deadline = monotonic() + _LEAVING_SECONDS
+            yield from until(self._changes, lambda: not self._routes.directory, deadline)
+            relay.close()
 
     def tick(self, now: float) -> None:
         self.listeners.tick()

@@ -16,7 +16,7 @@ from tbus.spark.job import sources
 from tbus.spark.job.completing import complete_tables, write_summary
 from tbus.spark.job.plan import DEFAULT_SPLIT_SIZE, MOST_BUCKETS, tasks_per_core
 from tbus.spark.job.rdds import Rdds
-from tbus.spark.job.result import Draft, drafting
+from tbus.spark.job.result import Draft, WrongPlan, drafting
 from tbus.spec import RULES, Dialect
 from tbus.spec.protocols.retcp.protocol import retcp
 from tbus.spec.protocols.tbus import extensions as spec_extensions
@@ -59,10 +59,6 @@ def analyze(
     return write_result(plan, inputs, run, out, overwrite, zone or ZoneInfo("UTC"))
 
 
-class _WrongPlan(Exception):
-    """Discards a draft."""
-
-
 def write_result(
     plan: Plan,
     inputs: Sequence[Input],
@@ -74,11 +70,11 @@ def write_result(
     """`run` takes the captures through the stages: once, unless that corrects the plan."""
     plan = recognition.with_ports(plan, recognition.survey_heads(plan, inputs))
     while True:
-        with suppress(_WrongPlan), drafting(out, overwrite) as draft:
+        with suppress(WrongPlan), drafting(out, overwrite) as draft:
             totals = run(plan, draft)
             if better := recognition.corrected(plan, totals.stats, totals.observations):
                 plan = better
-                raise _WrongPlan
+                raise WrongPlan
             return conclude(plan, inputs, totals, draft, zone)
 
 

@@ -46,7 +46,7 @@ local function is_client_hello(data, tvb)
     return data:find("^\22\3...\1\0..\3") and tvb(3, 2):uint() == tvb(7, 2):uint() + 4
 end
 
-function proto.dissector(tvb, pinfo, tree)
+local function dissect(tvb, pinfo, tree)
     local data = tvb:raw()
     if is_client_hello(data, tvb) then
         -- Declined, the connection goes to Wireshark's TLS, which hands back what it decrypts.
@@ -71,6 +71,7 @@ function proto.dissector(tvb, pinfo, tree)
     end
     return captured
 end
+proto.dissector = dissect
 
 local tcp_ports = DissectorTable.get("tcp.port")
 local ports = tostring(DEFAULT_PORT)
