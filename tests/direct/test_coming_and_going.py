@@ -148,3 +148,8 @@ def test_a_node_cannot_end_the_subscription_of_another(node):
     other.unsubscribe(events)
     other.signal("a", b"1")
     assert owner.receive(events, None).body == b"1"
+
+
+def test_a_port_that_the_directory_cannot_reach_is_relayed_for_a_unix_client_too(node, directory):
+    node(f"unix:{directory.unix_path}", listen="127.0.0.2").provide("job", echo)
+    assert node().request("job", b"1") == b"1"

@@ -57,7 +57,7 @@ class Session:
             self._settle(place if listen.unix_path else None)
         elif not place.port or (stated and seen not in stated):
             self._offer_relay()
-        elif stated and place.ip:
+        elif (stated or not seen) and place.ip:
             self._context.network.probe(place.ip, place.port, partial(self._probed, place))
         else:  # a node that does not name its own machine is not let to choose a port to test
             self._settle(place)
