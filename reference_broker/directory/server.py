@@ -206,4 +206,8 @@ class _Link(asyncio.Protocol):
     def close(self) -> None:
         self._transport.close()
         if self.backlog():
-            self._server.loop.call_later(_CLOSING_SECONDS, self._transport.abort)
+            self._server.loop.call_later(_CLOSING_SECONDS, self._give_up)
+
+    def _give_up(self) -> None:
+        if self in self._server.links:  # asyncio cannot abort a transport that has drained
+            self._transport.abort()
