@@ -21,7 +21,7 @@ from . import NEEDS_EXTRA, filters
 from .credentials import Secret
 from .loops import find_loop
 from .naming import default_name
-from .port import Context, Port, Role
+from .port import Context, NetworkPort, Port, Role
 from .routes import Route
 from .tables import BadSetting, convert, line_of, spelled, under
 
@@ -150,6 +150,9 @@ def _port(name: str, table: object, router: str, folder: Path) -> Port:
         except ValueError:
             raise BadSetting("this is not a URL") from None
         kind = _port_class(url.scheme)
+    for key in ("password", "token"):
+        if isinstance(table.get(key), str) and issubclass(kind, NetworkPort):
+            raise BadSetting('a secret is written as { env = "NAME" } or { file = "path" }', key)
     digest = hashlib.sha256(ascii((router, name)).encode()).hexdigest()
     context = Context(name, url, folder, f"tbusroute{digest[:14]}")  # what any MQTT broker takes
     port = kind(convert(table, kind.SETTINGS), context)

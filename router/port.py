@@ -231,7 +231,7 @@ class NetworkPort(Port):
             self.host.encode("idna")
         except ValueError:
             self.host = ""
-        if not self.host or url.fragment or " " in self.host:
+        if not self.host or url.port == 0 or url.fragment or " " in self.host:
             raise BadSetting(f"write {url.scheme}://host:port", "url")
         if not self.HAS_PATH and (url.path.strip("/") or url.query):
             raise BadSetting(f"write {url.scheme}://host:port, with nothing behind it", "url")

@@ -2,10 +2,11 @@
 
 import bisect
 import contextlib
+import json
 import re
 import tomllib
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
@@ -47,9 +48,18 @@ def convert(value: object, kind: type[T]) -> T:
         raise BadSetting(f"there is no such key{hint}", *key, match[1])
     if match := re.match(r"Object missing required field `(.*)`", why):
         raise BadSetting("this key is missing", *key, match[1])
-    why = why.replace(" | null", "").replace("`", "").replace(" | ", " or ").replace("enum ", "")
+    if len(key) == 1 and (choices := " or ".join(_choices(kind, key[0]))):
+        raise BadSetting(f"expected {choices}", *key)
+    why = why.replace(" | null", "").replace("`", "").replace(" | ", " or ")
     why = re.sub(r"\w+", lambda word: _TOML_WORDS.get(word[0], word[0]), why)
     raise BadSetting(why[0].lower() + why[1:], *key)
+
+
+def _choices(kind: type[Any], name: str | int) -> Iterator[str]:
+    [hint] = (each.type for each in msgspec.structs.fields(kind) if each.encode_name == name)
+    for part in (hint, *get_args(hint)):
+        if get_origin(part) is Literal:
+            yield from map(json.dumps, get_args(part))
 
 
 def spelled(key: Key) -> str:

@@ -7,9 +7,10 @@ import asyncio
 import contextlib
 import re
 import secrets
-from collections import Counter
+from collections import deque
 from collections.abc import AsyncIterator
 from functools import partial
+from time import monotonic
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
@@ -42,6 +43,7 @@ _SHARE = re.compile(r"^\$share/[^/]+/")
 _PASSING_REASONS = (0x80, 0x91, 0x97)  # unspecified, packet id in use, quota exceeded
 _ECHO_SECONDS = 5
 _MOST_HANG_UPS = 5
+_GUESS_SECONDS = 60  # after which a size is tried again, since the limit may have been raised
 # A broker drops what its queue cannot hold, in Mosquitto after 1,000, but keeps all that is in
 # flight. So we allow it far more than we have room for, and leave the rest unread.
 _RECEIVE_MAXIMUM = 60_000
@@ -156,20 +158,24 @@ class _SizeLimit:
 
     def __init__(self) -> None:
         self._largest_taken = 0
-        self._hang_ups: Counter[int] = Counter()  # by the largest size that was on its way
+        # For each of the last hang-ups, the largest size that was on its way.
+        self._suspects = deque([0] * _MOST_HANG_UPS, _MOST_HANG_UPS)
+        self._until = 0.0
 
     def note_taken(self, size: int) -> None:
         self._largest_taken = max(self._largest_taken, size)
 
     def note_hang_up(self, size: int) -> None:
         if size > self._largest_taken:
-            self._hang_ups[size] += 1
+            self._suspects.append(size)
+            self._until = monotonic() + _GUESS_SECONDS
 
     def check(self, size: int) -> None:
-        """The verdict is for one event, since the limit may be raised."""
-        if size > self._largest_taken and self._hang_ups[size] >= _MOST_HANG_UPS:
-            self._hang_ups[size] -= 1
-            raise Rejected(f"the broker keeps hanging up on a packet of about {size} bytes")
+        if (
+            self._largest_taken < (least := min(self._suspects)) <= size
+            and monotonic() < self._until
+        ):
+            raise Rejected(f"the broker keeps hanging up on packets of about {least} bytes or more")
 
 
 class _Publisher:

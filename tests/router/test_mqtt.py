@@ -92,6 +92,10 @@ async def test_an_event_that_breaks_the_connection_is_a_dead_letter_and_the_othe
             await until(lambda: len(rig["a"].outcomes) == 3)
             [letter] = rig.letters()
             assert json.loads(letter["body"])["id"] == "1" and "hanging up" in letter["reason"]
+            retries = rig.retries()
+            rig["a"].offer(event(4, data="x" * 300))
+            await until(lambda: len(rig.letters()) == 2)
+            assert rig.retries() == retries
 
 
 @in_loop
