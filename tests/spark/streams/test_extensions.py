@@ -197,3 +197,11 @@ def test_a_vendors_additions_are_columns_and_break_no_rule(scene):
     assert result.violations == [] and "token" not in result.packets[0]
     assert [row["trace_id"] for row in result.packets if row["type"] == "PUBLISH"] == ["7f"]
     assert {row["traced"] for row in result.packets if row["type"] == "TALLY"} == {0, 1}
+
+
+@pytest.mark.parametrize(("offer", "found"), [("local=0:@a.local", []), (None, ["MSG-1"])])
+def test_tickets_and_envelopes_need_an_offer_and_no_subscription(scene, offer, found):
+    link = log_in(scene, answer=Connack(reason=0, reason_string=offer), token=None)
+    link.client.send(ticket := message("$SYS/local", bytes(16)))
+    link.broker.send(ticket)
+    assert [rule for rule, _ in breaches(scene)] == found

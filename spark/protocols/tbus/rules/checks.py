@@ -16,6 +16,7 @@ from tbus.spec.protocols.retcp.constants import REFUSED_TOPIC
 from tbus.spec.protocols.tbus.constants import WILDCARD
 from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC
 from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC
+from tbus.spec.protocols.tbus.extensions.local import LOCAL_TOPIC
 from tbus.spec.schema.analysis import members
 from tbus.spec.schema.model import CodeTable, Int
 
@@ -206,6 +207,8 @@ def _check_deliveries(
         if is_valid and session.subscriptions.covers(topic, first, last):
             continue
         if topic == REFUSED_TOPIC and session.connection.is_carried:  # RETCP-19
+            continue
+        if topic == LOCAL_TOPIC and session.was_offered_memory:  # LOCAL-2, LOCAL-4
             continue
         client = session.connection.client
         if not session.connect or client.is_uncertain(EARLIEST, first):

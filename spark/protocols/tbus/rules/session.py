@@ -14,6 +14,7 @@ from tbus.spec.protocols.tbus.constants import PING_SECONDS, REPLY_SECONDS, WILD
 from tbus.spec.protocols.tbus.extensions import CAPABILITIES_TOPIC
 from tbus.spec.protocols.tbus.extensions.auth import NOT_AUTHORIZED
 from tbus.spec.protocols.tbus.extensions.errors import ERRORS_TOPIC, NEIGHBOR_FILTER
+from tbus.spec.protocols.tbus.extensions.local import Offer
 from tbus.spec.protocols.tbus.extensions.operators import RESUME_PREFIX
 
 from .extensions import AUTH, ERRORS, Extensions
@@ -59,6 +60,7 @@ class Session:
         self.silent_since: FrameRef | None = None
         self._has_spoken = [False, False]  # the broker, the client
         self._malformed_connect = self._token_was_malformed = self._was_greeted = False
+        self.was_offered_memory = False
         self._awaited: dict[str, deque[_Awaited]] = {}
 
     @property
@@ -219,6 +221,7 @@ class Session:
             self.closing_packet = self.closing_packet or (packet, False, stamp)
         elif self.connect:
             self.accepted_at = min(self.accepted_at, stamp.time)
+            self.was_offered_memory = Offer.among(packet.reason_string) is not None
             self.extensions.show(AUTH, self.connect.has_token, is_used=True)
         due = [one for one in self._awaited.get("CONNECT", ()) if one.is_due]
         if packet.reason == _MALFORMED and due:
