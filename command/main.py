@@ -7,6 +7,8 @@ from .table import SUBCOMMANDS
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["help"]:
+        sys.argv[1:] = [*sys.argv[2:], "--help"]
     if len(sys.argv) > 1 and sys.argv[1] in SUBCOMMANDS:
         name = sys.argv.pop(1)
         chosen = SUBCOMMANDS[name]

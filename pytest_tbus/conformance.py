@@ -22,7 +22,7 @@ from tbus.conformance.suites.tbus.registry import REGISTRY
 from tbus.conformance.suites.tbus.specification import TBUS
 
 from . import outcomes
-from .items import SUITE_NAME, CaseItem, Outcome, SuiteCollector
+from .items import FOUND, SUITE_NAME, CaseItem, Outcome, SuiteCollector
 from .outcomes import Outcomes
 from .own_cases import guarded
 
@@ -42,7 +42,7 @@ class Conformance:
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
         if not all("::" in argument for argument in session.config.args or [""]):
-            collected = {item.case for item in items if isinstance(item, CaseItem)}
+            collected = session.config.stash.get(FOUND, set())
             cases = [case for case in self._offered() if case not in collected]
             suite = SuiteCollector.from_parent(
                 session,
@@ -195,6 +195,7 @@ def _rerun(item: CaseItem) -> str:
     options = item.config.option
     words = ["--tbus-conform", options.tbus_conform] * (options.tbus_conform is not None)
     words += [f"--tbus-options={options.tbus_options}"] * bool(options.tbus_options)
-    in_file = f"{os.path.relpath(item.path, item.config.invocation_params.dir)}::{item.name}"
-    which = [in_file] if isinstance(item.parent, pytest.Module) else ["-k", item.case.id]
+    path = os.path.relpath(item.path, item.config.invocation_params.dir)
+    in_file = f"{path}::{item.nodeid.partition('::')[2]}"
+    which = ["-k", item.case.id] if isinstance(item.parent, SuiteCollector) else [in_file]
     return shlex.join(["pytest", *words, *which])

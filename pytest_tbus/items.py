@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +13,7 @@ from tbus.conformance.engine.case import Case
 from tbus.conformance.suites.tbus.registry import REGISTRY
 
 SUITE_NAME = "tbus-conform"
+FOUND = pytest.StashKey[set[Case]]()  # the user's cases that pytest has seen, chosen or not
 
 
 class Outcome(NamedTuple):
@@ -47,7 +49,7 @@ class CaseItem(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         code = getattr(self.case.script, "__code__", None)
-        is_own = code and isinstance(self.parent, pytest.Module)
+        is_own = code and not isinstance(self.parent, SuiteCollector)
         return self.path, code.co_firstlineno - 1 if code and is_own else 0, self.name
 
 
@@ -62,11 +64,16 @@ class SuiteCollector(pytest.Collector):
 
 def own_items(collector: pytest.Collector, name: str, obj: object) -> list[pytest.Item] | None:
     """An item for each row of a `@case` function, or None for anything else."""
+    obj = getattr(obj, "__func__", obj) if isinstance(obj, staticmethod | classmethod) else obj
     if not inspect.isfunction(obj) or obj.__module__.startswith("tbus."):
         return None
     items: list[pytest.Item] = []
     for case in REGISTRY.cases_of(obj):
+        collector.config.stash.setdefault(FOUND, set()).add(case)
         row = case.id.partition("/")[2].partition(".")[2]
+        if isinstance(collector, pytest.Class):  # each class that inherits it has its own
+            method = getattr(collector.obj(), name)
+            case = replace(case, id=case.id.replace("/", f"/{collector.name}-", 1), script=method)
         items.append(
             CaseItem.from_parent(collector, name=f"{name}[{row}]" if row else name, case=case)
         )

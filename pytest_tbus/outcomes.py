@@ -5,10 +5,13 @@ cases are one run, as in `tbus conform`, and each item then only reports its par
 """
 
 import multiprocessing
+import os
+import signal
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
+from threading import Thread
 
 from tbus.common.errors import CannotDo
 from tbus.common.text import printable
@@ -22,7 +25,7 @@ from tbus.conformance.reports.by_rule import blocked_by_root, fails_the_run
 from tbus.conformance.reports.outputs import Outputs
 
 from .items import Outcome
-from .own_cases import BROKEN, OWN_RULE
+from .own_cases import BROKEN, EXPECTED, OWN_RULE
 
 _WIDTH = 100
 
@@ -41,6 +44,8 @@ def run(suite: Suite, settings: Settings, outputs: Outputs, reruns: Mapping[str,
     """`reruns` has, by id, the commands that repeat the user's own cases."""
 
     def in_child(pipe: Connection) -> None:
+        ours.close()
+        Thread(target=_end_with_pytest, daemon=True).start()
         try:
             with outputs:
                 with closing(SplitRun(suite, settings)) as split, terminal.progress_bar() as bar:
@@ -48,9 +53,11 @@ def run(suite: Suite, settings: Settings, outputs: Outputs, reruns: Mapping[str,
                 for result in report.results:
                     result.rerun = result.rerun and reruns.get(result.case.id, result.rerun)
                 outputs.write(report)
-            pipe.send(_outcomes(report, settings))
+            found = _outcomes(report, settings)
         except CannotDo as error:
-            pipe.send(Outcomes(unfinished=str(error)))
+            found = Outcomes(unfinished=str(error))
+        with suppress(BrokenPipeError):  # pytest was interrupted
+            pipe.send(found)
 
     # A fork has the user's cases, and keeps the engine's signal handlers away from pytest.
     context = multiprocessing.get_context("fork")
@@ -69,6 +76,13 @@ def run(suite: Suite, settings: Settings, outputs: Outputs, reruns: Mapping[str,
     finally:
         process.join()
     return outcomes
+
+
+def _end_with_pytest() -> None:
+    """If pytest is killed, stop the run and the brokers that it has spawned."""
+    if parent := multiprocessing.parent_process():
+        wait([parent.sentinel])
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _outcomes(report: Report, settings: Settings) -> Outcomes:
@@ -96,6 +110,8 @@ def _has_tried(report: Report) -> bool:
 
 def _outcome(result: Result, report: Report, blocked: int) -> Outcome:
     if result.verdict is Verdict.SKIP:
+        if result.reason.startswith(EXPECTED):
+            return Outcome("known", result.reason.removeprefix(EXPECTED), result.seconds)
         is_broken = result.reason.startswith(BROKEN)
         return Outcome("fail" if is_broken else "skip", result.reason, result.seconds)
     if not result.is_breach:

@@ -5,6 +5,7 @@ import linecache
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 from typing import Any, overload
 
 import pytest
@@ -26,6 +27,7 @@ OWN_RULE = KNOWN_RULES["OWN-1"] = Rule(
 )
 # Begins the reason of a skip that is no verdict on the broker, but must fail the test.
 BROKEN = "the case itself raised an exception:\n"
+EXPECTED = "expected to fail: "  # the same for `pytest.xfail`
 
 
 @overload
@@ -34,7 +36,18 @@ def case(rule: Script, /) -> Script: ...
 def case(rule: str = ..., /, **needs: Any) -> Callable[[Script], Script]: ...
 def case(rule: Any = OWN_RULE.id, /, **needs: Any) -> Any:
     """Make an `async def` that takes a `Bus` a conformance case, of a rule or of none."""
-    return case()(rule) if callable(rule) else REGISTRY.case(rule, **needs)
+    if callable(rule):
+        return case()(rule)
+
+    def register(script: Script) -> Script:
+        # As with tests, two modules may use one name. The suite may have it too.
+        name = needs.get("name") or script.__name__.replace("_", "-")
+        taken = {each.id.partition(".")[0] for each in REGISTRY.cases()}
+        names = (f"{name}-{number}" if number > 1 else name for number in count(1))
+        free = next(each for each in names if f"{rule}/{each}" not in taken)
+        return REGISTRY.case(rule, **needs | {"name": free})(script)
+
+    return register
 
 
 def guarded(own: Case) -> Case:
@@ -49,6 +62,8 @@ def guarded(own: Case) -> Case:
             raise
         except pytest.skip.Exception as skip:
             raise Skip(skip.msg) from None
+        except pytest.xfail.Exception as xfail:
+            raise Skip(f"{EXPECTED}{xfail.msg}") from None
         except (AssertionError, pytest.fail.Exception) as error:
             said = str(error).partition("\n")[0].removeprefix("assert ") or "it is false"
             raise Breach(_failed_line(error, own), said) from None

@@ -26,9 +26,23 @@ def parse(tool: str, program: str, words: list[str], *, is_standalone: bool) -> 
     words, rest = words[:split], words[split + 1 :]
     if tool != "serve":
         words, rest = words + [_POSITIONAL + each for each in rest], []
-    options = parser_of(tool, program, is_standalone=is_standalone).parse_intermixed_args(words)
+    parser = parser_of(tool, program, is_standalone=is_standalone)
+    # It would also take -hello for -h, and exit with 0.
+    surplus = [each for each in words if each.startswith("-h") and each != "-h"]
+    if not surplus:
+        options, surplus = parser.parse_known_intermixed_args(words)
+    if surplus:
+        parser.error(f"unrecognized arguments: {' '.join(surplus)}{_advice(tool, surplus[0])}")
     options.command = rest
     return options
+
+
+def _advice(tool: str, surplus: str) -> str:
+    if tool in ("pub", "request") and not surplus.startswith("-"):
+        return "; put a TEXT with spaces in quotes"
+    if tool in ("pub", "request"):
+        return "; write -- before a TEXT that begins with a dash"
+    return "; write -- before the COMMAND" if tool == "serve" else ""
 
 
 def parser_of(tool: str, program: str, *, is_standalone: bool = False) -> ArgumentParser:

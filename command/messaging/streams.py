@@ -23,7 +23,8 @@ _UTF16_TEXT = re.compile(rb"\xff\xfe[ -~]\0([\r -~]\0|\n)|\xfe\xff\0[ -~]\0[\n\r
 
 def complain(program: str, problem: object) -> None:
     if sys.stderr:
-        print(f"{program}: {printable(str(problem)).rstrip('.')}.", file=sys.stderr)
+        text = printable(str(problem)).rstrip(".")
+        print(f"{program}: {text}{'' if text.endswith('?') else '.'}", file=sys.stderr)
 
 
 def _stdin() -> BinaryIO:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from importlib import import_module
 from itertools import islice, repeat
 
-from tbus.client.errors import TBusError
+from tbus.client.errors import InvalidPayload, TBusError
 from tbus.common.errors import CannotDo
 from tbus.common.text import printable, quote
 
@@ -35,7 +35,7 @@ def run(tool: str, options: Namespace) -> int:
         complain(options.program, error)
         return _UNANSWERED
     except TBusError as error:
-        raise CannotDo(str(error)) from None
+        raise CannotDo(str(error).replace("set max_packet", "give --max-packet")) from None
     return _FINE
 
 
@@ -70,8 +70,12 @@ def _pub(bus: Bus, options: Namespace) -> None:
     payloads = _payloads(options)
 
     def publish_all() -> None:
-        for payload in payloads:
-            bus.publish(payload)
+        for number, payload in enumerate(payloads, 1):
+            try:
+                bus.publish(payload)
+            except InvalidPayload as error:
+                where = f"stopped at line {number}: " if options.payload is None else ""
+                raise InvalidPayload(f"{where}{error}") from None
 
     with bus:
         if options.payload is None:  # stdin may be silent for long, while the broker refuses

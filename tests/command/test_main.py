@@ -95,3 +95,8 @@ def test_bash_completes(line):
 @pytest.mark.parametrize("shell", ["zsh", "fish"])
 def test_other_shells_complete(shell, line):
     assert completed(shell, line) == COMPLETIONS[line]
+
+
+def test_help_is_a_word_too(tbus):
+    code, out, _ = tbus("help", "pub")
+    assert (code, out.startswith("usage: tbus pub")) == (0, True)

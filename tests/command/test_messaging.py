@@ -14,6 +14,7 @@ from tbus.client import NoResponder, TBusClient
 from tbus.command.messaging import filters, flags, waiting
 from tbus.command.messaging.bus import Received
 from tbus.common.errors import CannotDo
+from tbus.conformance.transport.spawn import free_port
 from tests.reference_broker.processes import PATIENCE, Process
 
 
@@ -184,3 +185,30 @@ def test_filters_that_can_match():
 def test_flags_go_anywhere_and_a_payload_may_look_like_one():
     options = flags.parse("pub", "pub", ["h", "t", "--priority", "--", "--x"], is_standalone=True)
     assert (options.payload, options.priority) == ("--x", True)
+
+
+@pytest.mark.parametrize("text", ["-5.5C", "-hello", "-h there"])
+def test_a_text_with_a_dash_is_told_how_to_be_sent(text):
+    with pytest.raises(CannotDo, match="write -- before a TEXT"):
+        flags.parse("pub", "tbus pub", ["host", "topic", text], is_standalone=False)
+
+
+def test_an_oversize_line_is_named_and_those_before_it_arrive(tbus, broker, client):
+    client.subscribe("sized", (seen := SimpleQueue()).put)
+    lines = b"small\n" + b"x" * 200
+    code, _, err = tbus("pub", broker.address, "sized", "--max-packet", "100", stdin=lines)
+    assert (code, seen.get(timeout=PATIENCE)) == (2, b"small") and "at line 2: " in err
+
+
+def test_a_session_keeps_what_comes_after_the_count(tbus, request):
+    address = f"retcp://127.0.0.1:{(port := free_port())}"
+    own = Process(
+        "--extension", "resilient", "--retcp-port", str(port), "--retcp-store", ":memory:"
+    )
+    request.addfinalizer(own.kill)
+    words = "sub", address, "kept", "--id", "me", "--session-store", "me.db", "--wait", "30"
+    with TBusClient("sender", port=own.port) as sender:
+        for payload in (b"1", b"2", b"3"):
+            sender.publish_message("kept", payload, timeout=600)
+    assert tbus(*words, "--raw", "--count", "1") == (0, "1\n", "")
+    assert tbus(*words, "--raw", "--count", "2", "--timeout", "30") == (0, "2\n3\n", "")

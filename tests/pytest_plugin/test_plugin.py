@@ -177,3 +177,40 @@ def test_bad_flags_are_one_sentence(tmp_path):
     done, _ = run(tmp_path, "--tbus-conform", "5035")
     assert done.returncode == pytest.ExitCode.USAGE_ERROR
     assert done.stderr.strip().startswith("ERROR: --tbus-conform: '5035' names no host")
+
+
+def test_cases_may_be_methods_and_may_share_a_name(tmp_path, tbus_broker):
+    (tmp_path / "test_a.py").write_text(
+        "import pytest\n"
+        "from pytest_tbus import case\n"
+        "@case\n"
+        "async def same(bus): pytest.xfail('later')\n"
+        "class TestGood:\n"
+        "    is_good = True\n"
+        "    @case\n"
+        "    async def same(self, bus): assert self.is_good\n"
+        "class TestBad(TestGood):\n"
+        "    is_good = False\n"
+    )
+    (tmp_path / "test_b.py").write_text(
+        "from pytest_tbus import case\n@case\nasync def same(bus): pass\n"
+    )
+    done, _ = run(tmp_path, "--tbus-conform", tbus_broker.address, "-k", "OWN-1", "-W", "error")
+    assert "1 failed, 2 passed" in done.stdout and "1 xfailed" in done.stdout, done.stdout
+    assert f"{tbus_broker.address} test_a.py::TestBad::same\n" in done.stdout
+
+
+def test_the_run_ends_when_pytest_is_killed(tmp_path, tbus_broker):
+    (tmp_path / "test_it.py").write_text(
+        "import asyncio, os\n"
+        "from pytest_tbus import case\n"
+        "PYTEST = os.getpid()\n"
+        "@case(seconds=100)\n"
+        "async def kills(bus):\n"
+        "    os.kill(PYTEST, 9)\n"
+        "    await asyncio.sleep(100)\n"
+        "    open('went-on', 'w').close()\n"
+    )
+    # This returns once no process holds the output's pipes.
+    done, _ = run(tmp_path, "-s", "test_it.py::kills", "--tbus-conform", tbus_broker.address)
+    assert (done.returncode, (tmp_path / "went-on").exists()) == (-9, False)
