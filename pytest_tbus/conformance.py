@@ -35,15 +35,27 @@ class Conformance:
         self._outcomes: Outcomes | None = None
         self._last: pytest.Item | None = None
         self._summary = ""
+        self._named: list[str] = []
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
+        """Take the ids of the suite's items from the arguments: pytest would look for a file."""
+        given, prefix = session.config.args, f"{SUITE_NAME}::"
+        self._named = [each.removeprefix(prefix) for each in given if each.startswith(prefix)]
+        session.config.args = [each for each in given if not each.startswith(prefix)]
+        return (yield)
 
     # First, so that -k, -m and --lf see these items.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
-        if not all("::" in argument for argument in session.config.args or [""]):
-            collected = session.config.stash.get(FOUND, set())
-            cases = [case for case in self._offered() if case not in collected]
+        collected = session.config.stash.get(FOUND, set())
+        offered = {case.id: case for case in self._offered() if case not in collected}
+        if unknown := [name for name in self._named if name not in offered]:
+            raise pytest.UsageError(f"not found: {SUITE_NAME}::{printable(unknown[0])}")
+        if self._named or not all("::" in argument for argument in session.config.args or [""]):
+            cases = [offered[name] for name in dict.fromkeys(self._named or offered)]
             suite = SuiteCollector.from_parent(
                 session,
                 name=SUITE_NAME,

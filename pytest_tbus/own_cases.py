@@ -45,7 +45,8 @@ def case(rule: Any = OWN_RULE.id, /, **needs: Any) -> Any:
         taken = {each.id.partition(".")[0] for each in REGISTRY.cases()}
         names = (f"{name}-{number}" if number > 1 else name for number in count(1))
         free = next(each for each in names if f"{rule}/{each}" not in taken)
-        return REGISTRY.case(rule, **needs | {"name": free})(script)
+        named: dict[str, Any] = needs | {"name": free}
+        return REGISTRY.case(rule, **named)(script)
 
     return register
 

@@ -69,9 +69,6 @@ class Brokered:
         if not self._options.literal:
             self._check_extensions({name: it.extensions for name, it in meanings.items()})
         has_group = any(each.is_shared for each in meanings.values())
-        # A session's store keeps for the next run what no handler has been given.
-        has_session = destinations(self._options.address.split(","), DEFAULT_PORT)[0].has_session
-        leaves_the_rest = has_session and role is Role.SUBSCRIBE and not has_group
 
         def on_message(message: Message) -> bytes | None:
             it = watched(message) if role is Role.WATCH else message
@@ -83,8 +80,9 @@ class Brokered:
                     raise HandlerFailed(str(why)) from None
                 return None
             finally:
-                if leaves_the_rest and not is_wanted():
-                    self._client.disconnect()
+                if not (has_group or is_wanted()):  # a session keeps the rest for its next run
+                    for queue in list(engine.core.inbox.queues.values()):
+                        queue.ended = True
 
         # All share the queue of the first. A group's queue is finished before the client leaves.
         names = sorted(meanings, key=lambda each: not meanings[each].is_shared)

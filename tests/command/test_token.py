@@ -51,7 +51,13 @@ def test_a_new_key_signs_tokens_that_a_broker_accepts(tmp_path, kind):
 
 
 @pytest.mark.parametrize(
-    "line", ["key secret.key", "key k --kind p256", "issue secret.key admin --out admin.jwt"]
+    "line",
+    [
+        "key secret.key",
+        "key k --kind p256",
+        "issue secret.key admin --out admin.jwt",
+        "issue --new-key new admin --out admin.jwt",
+    ],
 )
 def test_no_file_is_replaced(tmp_path, line):
     (tmp_path / "k.pub").write_text("mine")

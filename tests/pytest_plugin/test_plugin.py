@@ -141,7 +141,11 @@ def test_a_fault_fails_its_case_and_a_known_one_is_expected(tmp_path):
     assert done.returncode == 1 and failed and len(failed) < len(tests)
     assert f"--only {failed[0]}" in tests[failed[0]]["failure"]
     (tmp_path / "known").write_text("SUB-7")
-    done, _ = run(tmp_path, *words, "--tbus-options=--strict --known-failures known")
+    named = [f"tbus-conform::{name}" for name in failed]
+    done, tests = run(
+        tmp_path, *words[:2], *named, "--tbus-options=--strict --known-failures known"
+    )
+    assert [*tests] == failed
     assert (done.returncode, f"{len(failed)} xfailed" in done.stdout) == (0, True)
 
 

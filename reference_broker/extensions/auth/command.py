@@ -92,6 +92,8 @@ def issue(
         raise CannotDo(f"--hours must be above 0 and at most {_MAX_HOURS}, not {hours:g}")
     if not identity:
         raise CannotDo("IDENTITY is empty")
+    if out and out.exists():  # now, or --new-key would leave a key behind
+        raise CannotDo(f"cannot create {out}: File exists")
     claims = {IDENTITY_CLAIM: identity, EXPIRY_CLAIM: round(time.time() + 3600 * hours)}
     claims["jti"] = secrets.token_urlsafe(12)  # so that no two tokens are revoked together
     claims |= {name: value for name, value in (("iss", issuer), ("aud", audience)) if value}
