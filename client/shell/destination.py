@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tbus.codec.wire import DEFAULT_PORT
 from tbus.common.address import Address
 from tbus.spec.protocols.retcp import constants as retcp
-from tbus.spec.protocols.tbus.urls import UNIX_SCHEME, parse_url
+from tbus.spec.protocols.tbus.urls import parse_url
 
 from ..core.options import SESSION_SCHEME
 
@@ -24,9 +24,7 @@ class Destination(NamedTuple):
 
 
 def destinations(host: str | Sequence[str], port: int) -> list[Destination]:
-    if isinstance(host, str) and "://" not in host and "," not in host:
-        if host.startswith("/"):
-            raise ValueError(f"{host!r} is not a host: for a socket, write {UNIX_SCHEME}{host}")
+    if isinstance(host, str) and "/" not in host and "," not in host:
         return [Destination(Address(host, port))]
     hosts = host.split(",") if isinstance(host, str) else host
     if not (isinstance(hosts, Sequence) and hosts and all(isinstance(it, str) for it in hosts)):

@@ -29,6 +29,8 @@ def parse_url(text: str, default_port: int = DEFAULT_PORT) -> tuple[Address, boo
     """
     if text.strip().lower().startswith(UNIX_SCHEME):
         return _parse_unix(text.strip()[len(UNIX_SCHEME) :], default_port), False
+    if text.startswith("/"):
+        raise ValueError(f"{text!r} is not an address: for a socket, write {UNIX_SCHEME}{text}")
     is_tls = text.strip().lower().startswith(TLS_SCHEME)
     return parse(text, TLS_SCHEME if is_tls else _SCHEME, default_port), is_tls
 

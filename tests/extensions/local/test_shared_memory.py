@@ -29,6 +29,7 @@ from tbus.spec.protocols.tbus.extensions.local import CLIENT_MOST_PAYLOADS, Offe
 from tests.extensions.clients.conftest import RIGHTS, SECRET
 from tests.generators.cpp.running import scenario
 from tests.reference_broker.processes import PATIENCE, Process
+from tests.tls_brokers import certificates
 
 pytestmark = pytest.mark.xdist_group("local")
 LARGE = os.urandom(256 << 10)
@@ -41,6 +42,7 @@ def broker():
         flags += ["--retcp-port", 0, "--retcp-store", ":memory:"]
         running = Process("--extension", "local,errors,operators,shared,resilient", *flags)
         running.url = f"tbus+unix://{folder}/bus"
+        running.await_log("status page")
         yield running
         assert not running.kill()
 
@@ -175,6 +177,17 @@ def test_rights_hold(start, connect, token_for, tmp_path):
         reader.publish_message("news/a", LARGE)
         with pytest.raises(Disconnected, match="135"):
             reader.wait_closed(PATIENCE)
+
+
+def test_tls_is_not_bypassed_and_the_unix_socket_has_none(start, connect):
+    made = certificates()
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--certfile", made.server_cert, "--keyfile", made.server_key]
+        broker = start("--extension", "local", "--unix", f"{folder}/bus", *flags)
+        near = connect(broker, "l", host=f"tbus+unix://{folder}/bus")
+        private = connect(broker, "l", cafile=made.ca)
+        near.publish_message("l", LARGE)
+        assert (is_mapped(near.next()), is_mapped(private.next())) == (True, False)
 
 
 def test_a_client_copies_what_is_over_its_budget_and_lets_the_rest_go(broker, connect):
