@@ -148,6 +148,7 @@ def test_only_the_command_and_optional_features_import_libraries():
             }
     assert foreign == {
         ("command.py", "typer"),
+        ("directory/cli.py", "typer"),
         ("shell/process.py", "uvloop"),
         ("status/exchange.py", "h11"),
         ("status/metrics.py", "prometheus_client"),
