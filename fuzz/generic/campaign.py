@@ -15,6 +15,7 @@ from .traits import traits
 
 _MOST_PROBES = 3
 _PROBING_SHARE = 1 / 4  # of the campaign, at most
+_LEAST_PROBING_SECONDS = 5  # but this long for the first probe, if the server answers at all
 _REPEATS_SHARE = 1 / 5  # of the campaign, for scripts that only show a known fault again
 _GENTLE_SECONDS = 0.01  # from one script to the next, on a server that others may be using
 
@@ -52,13 +53,15 @@ class Campaign(BaseCampaign[Server, Script]):
 
     async def _find_probes(self) -> None:
         """They are played like any script, since an ordinary packet may do harm too."""
-        server = self.server
+        server, has_answered = self.server, False
         for probe in {traits(each): each for each in self.plan.possible_probes()}.values():
             if await self._is_answered(probe):
+                has_answered = True
                 await self.runner.restart()  # the answer must not rest on an earlier probe
                 if all([await self._is_answered(probe) for _ in range(REPEATS)]):
                     server.probes.append(probe)
-            is_late = self.elapsed > _PROBING_SHARE * self.seconds
+            least = _LEAST_PROBING_SECONDS if has_answered and not server.probes else 0
+            is_late = self.elapsed > max(least, _PROBING_SHARE * self.seconds)
             if is_late or len(server.probes) == _MOST_PROBES:
                 break
 

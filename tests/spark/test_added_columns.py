@@ -72,7 +72,7 @@ def test_flat_layouts_are_read_with_numpy():
         for own in packet_table(WireFormat.of(protocol)).messages
         if own.is_flat
     ]
-    assert flat == ["HELLO", "BYE", "Numbers", "Packed", "Awkward_names"]
+    assert flat == ["HELLO", "BYE", "Numbers", "Packed", "Uncounted", "Awkward_names"]
 
 
 def test_rarer_flat_fields():
