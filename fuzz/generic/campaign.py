@@ -1,6 +1,7 @@
 """The search on a server of any protocol: find probes, then play scripts and probe after each."""
 
 import asyncio
+import math
 import statistics
 import time
 from collections.abc import Hashable
@@ -14,8 +15,9 @@ from .server import FIRST_WAIT, REPEATS, Server
 from .traits import traits
 
 _MOST_PROBES = 3
-_PROBING_SHARE = 1 / 4  # of the campaign, at most
-_LEAST_PROBING_SECONDS = 5  # but this long for the first probe, if the server answers at all
+_PROBING_SHARE = 1 / 4  # of the campaign, for the first round of probes
+_MOST_TRIED_AGAIN = 8  # in a second round, if the first has found none
+_LEISURE = 0.2  # seconds before each connection of the second round
 _REPEATS_SHARE = 1 / 5  # of the campaign, for scripts that only show a known fault again
 _GENTLE_SECONDS = 0.01  # from one script to the next, on a server that others may be using
 
@@ -53,20 +55,24 @@ class Campaign(BaseCampaign[Server, Script]):
 
     async def _find_probes(self) -> None:
         """They are played like any script, since an ordinary packet may do harm too."""
-        server, has_answered = self.server, False
-        for probe in {traits(each): each for each in self.plan.possible_probes()}.values():
-            if await self._is_answered(probe):
-                has_answered = True
+        candidates = [*{traits(each): each for each in self.plan.possible_probes()}.values()]
+        await self._try_probes(candidates, 0, _PROBING_SHARE * self.seconds)
+        if not self.server.probes:
+            # A server with a limit of connections may still have counted our previous one.
+            await self._try_probes(candidates[:_MOST_TRIED_AGAIN], _LEISURE, math.inf)
+
+    async def _try_probes(self, candidates: list[Script], rest: float, until: float) -> None:
+        for probe in candidates:
+            if await self._is_answered(probe, rest):
                 await self.runner.restart()  # the answer must not rest on an earlier probe
-                if all([await self._is_answered(probe) for _ in range(REPEATS)]):
-                    server.probes.append(probe)
-            least = _LEAST_PROBING_SECONDS if has_answered and not server.probes else 0
-            is_late = self.elapsed > max(least, _PROBING_SHARE * self.seconds)
-            if is_late or len(server.probes) == _MOST_PROBES:
+                if all([await self._is_answered(probe, rest) for _ in range(REPEATS)]):
+                    self.server.probes.append(probe)
+            if self.elapsed > until or len(self.server.probes) == _MOST_PROBES:
                 break
 
-    async def _is_answered(self, probe: Script) -> bool:
+    async def _is_answered(self, probe: Script, rest: float) -> bool:
         runner, server = self.runner, self.server
+        await asyncio.sleep(rest)
         await runner.run(probe, FIRST_WAIT)
         assert runner.last and isinstance(runner.adapter, GenericAdapter)
         connection = runner.adapter.last_connection

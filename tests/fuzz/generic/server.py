@@ -63,6 +63,8 @@ def serve(peer):
         del kept[:-100]
     else:
         peer.close()
+    if "frees-late" in TRAITS:
+        time.sleep(0.03)
 
 
 def listen():

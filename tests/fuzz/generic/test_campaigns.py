@@ -88,7 +88,8 @@ def test_handshake_comes_first_and_only_the_clients_packets_are_sent(tmp_path):
 @pytest.mark.parametrize(
     ("traits", "sign"),
     [
-        ("limit greets-once", "answers"),
+        ("limit frees-late greets-once", "answers"),
+        pytest.param("limit greets-once", "answers", marks=slow),
         pytest.param("", "answers", marks=slow),
         pytest.param("one-at-a-time slow", "answers", marks=slow),
         pytest.param("stops-listening", "answers", marks=slow),
