@@ -1,8 +1,6 @@
 """Whole measurements of real brokers: sound, strange, faulty, hanging and dying ones."""
 
 import json
-import os
-import signal
 import subprocess
 import time
 from contextlib import contextmanager
@@ -27,7 +25,7 @@ from tbus.spec.protocols.tbus.urls import parse_address
 from tests import tls_brokers
 from tests.conformance.running import BIN, command_for, serving
 from tests.dialects import ALL_DIFFERENT, write_dialect
-from tests.reference_broker.processes import Process
+from tests.reference_broker.processes import Process, suspend
 
 SPEAKER = TBusSpeaker()
 SMALL = replace(SHAPES["topics"], topics=50, window=100, loop=256)
@@ -102,7 +100,7 @@ def test_loss_is_found(name, said):
 def test_a_pause_counts_against_every_message_due_and_a_hang_and_a_death_are_faults():
     with reference() as (process, address), Clients(broker_at(address)) as clients:
         driver, pid = replace(SMALL, window=1).set_up(clients), process.process.pid
-        os.kill(pid, signal.SIGSTOP)
+        suspend(process.process)
         with subprocess.Popen(
             f"read go; sleep 0.5; kill -CONT {pid}", shell=True, stdin=-1
         ) as wake:
@@ -113,8 +111,7 @@ def test_a_pause_counts_against_every_message_due_and_a_hang_and_a_death_are_fau
         assert min(latencies) > (time.perf_counter() - began) / 10
 
         clients.broker = replace(clients.broker, timeout=0.3)
-        os.kill(pid, signal.SIGSTOP)
-        os.waitpid(pid, os.WUNTRACED)
+        suspend(process.process)
         with pytest.raises(BrokerFault, match=r"hangs: .* does not answer"):
             driver.flood(0.01)
         process.kill()

@@ -1,6 +1,8 @@
 """Real brokers on loopback, and blocking clients for them."""
 
+import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -11,6 +13,12 @@ from tbus.codec.wire import CODEC, Connack, Connect, Suback, Subscribe
 
 COMMAND = [sys.executable, "-m", "tbus.reference_broker"]
 PATIENCE = 15
+
+
+def suspend(process):
+    """Stop a child process. Its threads run on for a moment after the signal, so wait for them."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
 
 
 class Client:

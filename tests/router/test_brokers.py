@@ -2,7 +2,6 @@
 
 import base64
 import secrets
-import signal
 
 import jwt
 import nats as nats_client
@@ -11,6 +10,7 @@ import pytest
 from bench.router.brokers import Mosquitto, Nats, TBus
 from tbus.router.event import from_json
 from tbus.router.port import Outcome
+from tests.reference_broker.processes import suspend
 from tests.router.rig import HAND, event, in_loop, running, until
 from tests.router.test_events import ODD
 
@@ -163,7 +163,7 @@ async def test_what_a_frozen_broker_has_not_confirmed_follows_a_reload(tmp_path,
     if kind is Nats:
         await add_stream(broker.url, "t")
     async with running(tmp_path, {"b": {"url": broker.url, "publish": "t"}}) as rig:
-        broker.process.send_signal(signal.SIGSTOP)
+        suspend(broker.process)
         rig["a"].offer(event(1), event(2))
         await until(lambda: rig.link("b").waiting == 2)
         await rig.reload({"a": HAND, "b": HAND}, [("a", "b")])

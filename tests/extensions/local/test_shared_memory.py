@@ -8,7 +8,6 @@ import pickle
 import queue
 import re
 import resource
-import signal
 import socket
 import subprocess
 import sys
@@ -28,7 +27,7 @@ from tbus.common.memory import Budget, Channel, Memory, Spare
 from tbus.spec.protocols.tbus.extensions.local import CLIENT_MOST_PAYLOADS, Offer
 from tests.extensions.clients.conftest import RIGHTS, SECRET
 from tests.generators.cpp.running import scenario
-from tests.reference_broker.processes import PATIENCE, Process
+from tests.reference_broker.processes import PATIENCE, Process, suspend
 from tests.tls_brokers import certificates
 
 pytestmark = pytest.mark.xdist_group("local")
@@ -217,7 +216,7 @@ def test_a_stalled_subscriber_stays_within_the_limits_and_its_death_frees_all(st
     with subprocess.Popen(words, stdout=subprocess.PIPE) as stalled:
         try:
             stalled.stdout.readline()
-            stalled.send_signal(signal.SIGSTOP)
+            suspend(stalled)
             forms = []
             for _ in range(50):
                 publisher.publish_message("i", LARGE)

@@ -14,6 +14,7 @@ from tbus.codec.wire import CODEC
 from tbus.conformance.transport.spawn import free_port
 from tests.conformance.running import REFERENCE
 from tests.generators.cpp.running import answer_connect, listening, proceed, scenario
+from tests.reference_broker.processes import suspend
 
 ACCEPTED = wire.Connack(reason=0)
 SLOW_CHUNK, SLOW_GAP = 30_000, 0.1
@@ -138,7 +139,7 @@ def test_time_in_which_the_client_was_frozen_does_not_count():
         packets = packets_from(peer)
         subscribe = first(wire.Subscribe, packets)
         first(wire.Pingreq, packets)
-        process.send_signal(signal.SIGSTOP)
+        suspend(process)
         time.sleep(wire.CLIENT_REPLY_SECONDS + 1)
         process.send_signal(signal.SIGCONT)
         time.sleep(0.5)

@@ -13,7 +13,7 @@ import pytest
 from tbus.codec.wire import CODEC, Connect, Pingreq, Pingresp
 from tbus.conformance.transport.spawn import free_port
 from tests.certificates import make_certificates
-from tests.reference_broker.processes import COMMAND
+from tests.reference_broker.processes import COMMAND, suspend
 from tests.reference_broker.rig import MIB, Rig, message, request, response
 
 
@@ -51,7 +51,7 @@ def test_a_chain_that_starts_backwards_becomes_a_mesh_and_heals(start):
         broker.await_log("neighbor connected", links)
     assert_full_mesh([a, b, c])
 
-    b.process.send_signal(signal.SIGSTOP)
+    suspend(b.process)
     for broker, losses in ((a, 1), (c, 2)):
         assert "keep-alive" in broker.await_log("neighbor disconnected", losses)
     assert_full_mesh([a, c])

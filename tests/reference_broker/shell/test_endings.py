@@ -10,7 +10,7 @@ import pytest
 
 from tbus.codec.wire import FLUSH_FILTER, Disconnect, Pingreq, Publish, Subscribe, Unsubscribe
 from tbus.reference_broker.shell.closing import Closing
-from tests.reference_broker.processes import COMMAND, PATIENCE
+from tests.reference_broker.processes import COMMAND, PATIENCE, suspend
 from tests.reference_broker.rig import MIB, Rig, message
 from tests.reference_broker.test_command import WITHOUT_UVLOOP
 
@@ -54,7 +54,7 @@ def test_sigterm_serves_what_waits_in_the_sockets_and_what_crosses_its_disconnec
     broker, sent = start(command=command), numbered(60)
     subscriber, publisher = broker.client("s", "t"), broker.client("p")
     both = broker.client("both", "other")
-    broker.process.send_signal(signal.SIGSTOP)
+    suspend(broker.process)
     both.send(*sent[:50])
     broker.process.terminate()
     broker.process.send_signal(signal.SIGCONT)
@@ -89,7 +89,7 @@ def test_messages_that_arrived_before_a_reset_are_served(start, command):
     subscriber, other = broker.client("s", "t"), broker.client("other")
     leaver = broker.client("leaver", "news")
     flush(other)
-    broker.process.send_signal(signal.SIGSTOP)
+    suspend(broker.process)
     other.send(message("news"))  # the write of this fails before the leaver's socket is read
     leaver.send(*sent)
     leaver.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

@@ -7,7 +7,7 @@ import pytest
 
 from tbus.codec.wire import Connack, Connect, Pingreq, Pingresp
 from tests.reference_broker.core.test_flow import flood, slow_subscriber
-from tests.reference_broker.processes import COMMAND
+from tests.reference_broker.processes import COMMAND, suspend
 from tests.reference_broker.rig import MIB, Rig
 from tests.reference_broker.test_command import WITHOUT_UVLOOP
 
@@ -53,7 +53,7 @@ def test_stopped_process_keeps_who_pinged_and_still_drops_the_silent(start, comm
     broker = start(command=command)
     late = broker.open()
     pinging, silent = broker.client("a", keep_alive=1), broker.client("b", keep_alive=1)
-    broker.process.send_signal(signal.SIGSTOP)
+    suspend(broker.process)
     pings = int(seconds / 0.5)
     for _ in range(pings):
         time.sleep(0.5)
