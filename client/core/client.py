@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 from tbus.codec import wire
 
 from ..errors import (
-    Disconnected,
     InvalidPayload,
     InvalidTopic,
     ProtocolError,
@@ -17,19 +16,18 @@ from ..errors import (
     TBusError,
 )
 from .additions import Properties, added_packet, added_packets, with_properties
-from .confirmations import Barrier, Confirmations, messages_among
+from .confirmations import Barrier, Confirmations
 from .connection import Connection, State
 from .failed import FailedMessage
 from .hooks import Hooks, SideChannel
 from .inbox import Handler, HandlerQueue, Inbox, Message, handler_depth
+from .losses import Losses
 from .notices import Notices
 from .options import SESSION_SCHEME, Options
 from .outcome import Outcome
 from .requests import Request, Requests
 from .subscriptions import Subscriptions
 from .topics import check_filter, check_topic
-
-_NO_FAULT = (None, wire.DisconnectReason.NORMAL, wire.DisconnectReason.KEEP_ALIVE_TIMEOUT)
 
 
 class ClientCore(Connection):
@@ -118,10 +116,8 @@ class ClientCore(Connection):
         self.inbox.drop_waiting()
 
     def close(self, error: TBusError | None) -> None:
-        frames = [] if self.options.has_session else self.outbox.frames()  # a session keeps them
-        if unsent := [*messages_among(self.codec, frames)]:
-            self.confirmations.refusal = error
-            self._report_messages(unsent, "were never sent")
+        if not self.options.has_session:  # which keeps them
+            self._losses.never_sent(self.outbox.frames(), error)
         super().close(error)
         self.confirmations.lose_socket(self.why_unusable())
         self.confirmations.settle()
@@ -294,9 +290,8 @@ class ClientCore(Connection):
                 self._subscriptions.next_id(), now, unsent=True
             )
             self.outbox.add_express(barrier.frame)
-        if (
-            self.confirmations.barriers
-        ):  # it has no deadline, so pings must show a broker that hangs
+        # A barrier has no deadline, so pings must show a broker that hangs.
+        if self.confirmations.barriers:
             self._ping_at = min(self._ping_at, now + wire.CLIENT_REPLY_SECONDS)
 
     def check_usable(self) -> None:
@@ -386,40 +381,16 @@ class ClientCore(Connection):
         if not is_pingresp and self._subscriptions.is_waiting:
             self._subscriptions.note_progress(now, is_reading=self.is_reading)
 
+    @cached_property
+    def _losses(self) -> Losses:
+        return Losses(self.options, self.confirmations, self.requests, self.inbox, self.log)
+
     def _on_loss(self, error: TBusError) -> None:
-        """Note what the next `flush` or `disconnect` must raise, and report what may be lost."""
-        unconfirmed = self.confirmations.lose_socket(error)
-        if self._looks_like_refusal(error, unconfirmed):
-            self.confirmations.refusal = error
-        if unconfirmed:
-            summary = self._report_messages(unconfirmed, "may not have reached the broker")
-            if summary:
-                self.confirmations.possible_loss = Disconnected(
-                    f"{summary}: {error}", code=error.code
-                )
+        is_abrupt = bool(self._was_reset or error.code or self._progress.measure().backlog)
+        self._losses.socket_lost(error, is_abrupt=is_abrupt)
 
     def _on_outage(self, error: TBusError) -> None:
         self.notices.lost(error)
-
-    def _looks_like_refusal(self, error: TBusError, unconfirmed: list[wire.Publish]) -> bool:
-        """A broker refuses a message by ending the connection, and does not say which it was."""
-        if self.confirmations.keeps_copies:
-            # The application hears of these messages anyway, so only an error code counts.
-            return bool(unconfirmed) and error.code not in _NO_FAULT
-        is_abrupt = self._was_reset or error.code or self._progress.measure().backlog
-        return bool(is_abrupt) and self.confirmations.has_unconfirmed
-
-    def _report_messages(self, messages: list[wire.Publish], fate: str) -> str | None:
-        """Give them to `on_unconfirmed`. Without that callback, log a summary and return it."""
-        if callback := self.options.on_unconfirmed:
-            given = [*map(Message, messages)]
-            self.inbox.post(self.inbox.callback_queue("on_unconfirmed", lambda _: callback(given)))
-            return None
-        topics = [*dict.fromkeys(repr(each.topic)[:80] for each in messages)]
-        some = ", ".join(topics[:3]) + (" and more" if topics[3:] else "")
-        summary = f"messages to {some}, {len(messages)} in all, {fate}"
-        self.log.error(summary)
-        return summary
 
     def _resume(self, now: float) -> None:
         """CLI-8: subscribers that are not back yet would miss what is sent now."""
@@ -428,39 +399,26 @@ class ClientCore(Connection):
         outbox.paused_until = self.dial_plan.pause_until(now)
         self._on_open()
         self._subscriptions.restore()
-        self._refuse_oversize([each for each in queued if len(each) > self.packet_limit.size])
-        for frame in (each for each in queued if len(each) <= self.packet_limit.size):
-            try:
-                packet = self.codec.decode(frame)
-            except wire.MalformedPacket:
-                continue  # an extension's, which this broker may not have
-            if isinstance(packet, wire.Reqack):
-                if packet.request_state == wire.RequestState.CANCELED:
-                    outbox.add_express(
-                        frame
-                    )  # its request was sent before the break, or is dropped
-            elif not isinstance(packet, wire.Publish):
-                continue
-            elif packet.response:
-                outbox.add_response(frame, now)
-            elif not packet.request:
-                outbox.add_message(frame, now)
-            elif packet.packet_id in self.requests.open:
-                outbox.add_request(frame, now)
-
-    def _refuse_oversize(self, frames: list[bytes]) -> None:
-        """They were queued for a broker that took more than this one does."""
         limit = self.packet_limit
-        for frame in frames:
-            if self.codec.packet_type(frame, 0) == wire.Publish.TYPE:
-                packet, why = cast(wire.Publish, self.codec.decode(frame)), limit.excess(len(frame))
-                if packet.request:
-                    self.requests.end(packet.packet_id or 0, InvalidPayload(why))
-                elif packet.response:
-                    self.log.error(f"a response was never sent: {why}")
-        messages, fate = [*messages_among(self.codec, frames)], f"are over {limit.words}"
-        if messages and (summary := self._report_messages(messages, fate)):
-            self.confirmations.refusal = InvalidPayload(summary)
+        self._losses.oversize([each for each in queued if len(each) > limit.size], limit)
+        for frame in queued:
+            if len(frame) <= limit.size:
+                self._queue_again(frame, now)
+
+    def _queue_again(self, frame: bytes, now: float) -> None:
+        try:
+            packet = self.codec.decode(frame)
+        except wire.MalformedPacket:
+            return  # an extension's, which this broker may not have
+        if isinstance(packet, wire.Publish):
+            if packet.response:
+                self.outbox.add_response(frame, now)
+            elif not packet.request:
+                self.outbox.add_message(frame, now)
+            elif packet.packet_id in self.requests.open:
+                self.outbox.add_request(frame, now)
+        elif isinstance(packet, wire.Reqack) and packet.request_state == wire.RequestState.CANCELED:
+            self.outbox.add_express(frame)  # its request was sent before the break, or is dropped
 
     def _on_publish(self, packet: wire.Publish, now: float) -> None:
         if packet.response:
