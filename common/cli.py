@@ -71,10 +71,7 @@ def run(name: str, command: Callable[..., int | None]) -> NoReturn:
         if error.errno == errno.ENOSPC:
             give_up(name, f"cannot write the results: {error.strerror}")
         code = Exit.NOT_DONE
-    except Exception as error:
-        # Typer's usage errors have this method, and no public base class.
-        if not hasattr(error, "format_message"):
-            raise
+    except typer.TyperException as error:
         path = getattr(getattr(error, "ctx", None), "command_path", name)
         give_up(path, f"{' '.join(error.format_message().split()).rstrip('.')} (see {path} --help)")
     sys.exit(int(code or 0))

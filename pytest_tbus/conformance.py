@@ -4,11 +4,12 @@ import fcntl
 import os
 import pickle
 import shlex
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import typer
 
 from tbus.common.cli import application
 from tbus.common.errors import CannotDo
@@ -139,31 +140,28 @@ class Conformance:
         return found
 
     def _run(self, items: list[CaseItem]) -> Outcomes:
-        suite, settings = self._suite, self._settings
         chosen = {item.case: item for item in items if not _is_skipped(item)}
         own = {
             case: guarded(case)
-            for case in (*suite.cases, *chosen)
+            for case in (*self._suite.cases, *chosen)
             if _is_own(case) and self._fits(case)
         }
-        cases = [case for case in suite.cases if case not in own]
-        optional = set(settings.if_offered)
-        selected = [case for case in cases if case in chosen and case not in optional]
-        selected += [own[case] for case in chosen if case in own]
-        if_offered = [case for case in cases if case in chosen and case in optional]
-        if not selected:  # as with --only: who names just these, wants them
-            selected, if_offered = if_offered, []
-        rules = {**suite.specification.rules, **{case.rule.id: case.rule for case in own}}
-        suite = replace(
-            suite,
-            cases=[*cases, *own.values()],
-            specification=replace(suite.specification, rules=rules),
-        )
-        settings = replace(settings, selected=selected, if_offered=if_offered)
-        if not selected:
+        settings = self._settings_for(chosen, own)
+        if not settings.selected:
             return Outcomes()
         reruns = {case.id: _rerun(item) for case, item in chosen.items() if case in own}
-        return outcomes.run(suite, settings, self._outputs, reruns)
+        return outcomes.run(_with_own_cases(self._suite, own), settings, self._outputs, reruns)
+
+    def _settings_for(self, chosen: Collection[Case], own: dict[Case, Case]) -> Settings:
+        """`own` gives, for each case of the user's, the one that runs in its place."""
+        ours = [case for case in self._suite.cases if case in chosen and case not in own]
+        optional = set(self._settings.if_offered)
+        selected = [case for case in ours if case not in optional]
+        selected += [own[case] for case in chosen if case in own]
+        if_offered = [case for case in ours if case in optional]
+        if not selected:  # as with --only: who names just these, wants them
+            selected, if_offered = if_offered, []
+        return replace(self._settings, selected=selected, if_offered=if_offered)
 
     def _fits(self, case: Case) -> bool:
         return self._suite.specification.name == TBUS.name and case.rule.role == self._suite.role
@@ -185,13 +183,17 @@ def _parse(target: str | None, flags: str) -> tuple[Suite, Settings, Outputs]:
         application(conform)(arguments, standalone_mode=False, obj=lambda *run: asked.append(run))
     except (CannotDo, ValueError) as error:
         raise pytest.UsageError(f"--tbus-conform: {printable(str(error))}") from None
-    except Exception as error:
-        if not hasattr(error, "format_message"):  # as Typer's usage errors have
-            raise
+    except typer.TyperException as error:
         raise pytest.UsageError(f"--tbus-options: {printable(error.format_message())}") from None
     if not asked:
         raise pytest.UsageError(f"--tbus-options: with {printable(flags)} no case is run")
     return asked[0]
+
+
+def _with_own_cases(suite: Suite, own: dict[Case, Case]) -> Suite:
+    cases = [*(case for case in suite.cases if case not in own), *own.values()]
+    rules = {**suite.specification.rules, **{case.rule.id: case.rule for case in own}}
+    return replace(suite, cases=cases, specification=replace(suite.specification, rules=rules))
 
 
 def _is_own(case: Case) -> bool:
