@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.shared_files import CHECKOUT, unavailable
 
+pytest.register_assert_rewrite("tests.spark.streams.scene")
+
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(
     "quick",

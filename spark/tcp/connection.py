@@ -85,9 +85,8 @@ class Stream:
     packet_bytes: int = 0
     holes: Periods = field(default_factory=Periods)  # when packets may have gone unseen
     uncertain: Periods = field(default_factory=Periods)  # those, and when packets may be misread
-    captured_late: Periods = field(
-        default_factory=Periods
-    )  # when the peer had bytes that we had not
+    # When the peer had bytes that we had not.
+    captured_late: Periods = field(default_factory=Periods)
 
     def is_uncertain(self, start: int, end: int) -> bool:
         if self.uncertain.touches(start, end) or self.captured_late.touches(start, end):

@@ -249,10 +249,8 @@ class LinkCore(ErrorRepliesCore):
                 number = self._store.failures.add(None, packet, why)
                 text = f"a message to {topic[:200]!r} is refused, and kept as failed, id {number}"
                 self.log.error(f"{text}: {why}")
-                is_ours = (
-                    self.confirmations.published > self._published_at_start
-                )  # not a past run's
-                if is_ours and not self._ending:
+                is_of_this_run = self.confirmations.published > self._published_at_start
+                if is_of_this_run and not self._ending:
                     self.confirmations.refusal = Refused(f"{text}: {why}", code=code, reason=why)
 
     def _keep_unsent(self, payloads: Iterable[bytes], why: str) -> int:

@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.spark.streams.scene")
-
-from tests.spark.streams.scene import Scene  # noqa: E402
+from tests.spark.streams.scene import Scene
 
 
 @pytest.fixture

@@ -43,9 +43,8 @@ class Store(NamedTuple):
         """Those of `items` that the store still held."""
         collector = self.collector
         await collector.subscribe("t")
-        self.bus.check_in_time(
-            self.bus.trace.origin + self.bus.item_timeout
-        )  # or some have expired
+        first_expiry = self.bus.trace.origin + self.bus.item_timeout
+        self.bus.check_in_time(first_expiry)
         await self.bus.until(
             collector.link,
             lambda: len(collector.deliveries()) >= at_least or None,

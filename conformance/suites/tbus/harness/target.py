@@ -101,9 +101,8 @@ class TBusTarget(Target):
 
     def set_round_trip(self, seconds: float) -> None:
         self.round_trip = seconds
-        if (
-            self.has_high_latency
-        ):  # most of a handshake is then spent on the wire, not in the broker
+        if self.has_high_latency:
+            # Most of a handshake is then spent on the wire, not in the broker.
             self.handshakes = asyncio.Semaphore(_HANDSHAKES + _MORE_HANDSHAKES_WHEN_FAR)
 
 
