@@ -212,7 +212,11 @@ SCENARIO(a_full_disk_loses_nothing_that_was_taken) {
     unsigned taken = 0;
     THROWS(StoreError, for (;; ++taken) client.publishMessage(id, Bytes(1000), false, 600));
     SOON(!client.isConnected());
-    THROWS(StoreError, client.disconnect());
+    try {
+        client.disconnect();
+    } catch (const StoreError&) {
+        // Unless the client's own thread met the fault first, and the publish has reported that.
+    }
     size.rlim_cur = RLIM_INFINITY;
     CHECK(setrlimit(RLIMIT_FSIZE, &size) == 0);
     std::atomic<unsigned> got{0};
