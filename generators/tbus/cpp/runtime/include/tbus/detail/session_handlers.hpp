@@ -72,6 +72,8 @@ inline Reply Session::runHandler(Delivery& delivery) {
     ReceivedMessage& received = delivery.message;
     received.hasResponse_ = false;  // a session may run it again
     TaskQueue* const outerQueue = std::exchange(currentQueue_, delivery.subscription->queue.get());
+    Reply reply;
+    std::exception_ptr unreported;
     try {
         delivery.subscription->handler(&received);
         currentQueue_ = outerQueue;
@@ -95,9 +97,11 @@ inline Reply Session::runHandler(Delivery& delivery) {
         const ErrorReply error = ErrorReply::current();
         const ErrorReply thrown{textOf(std::current_exception()), error.deliberate};
         // An exception that the handler threw for the requester is not reported to onError.
-        if (!canReply || !error.deliberate) report(std::current_exception());
-        return {std::nullopt, canReply ? std::optional(error) : std::nullopt, thrown};
+        if (!canReply || !error.deliberate) unreported = std::current_exception();
+        reply = {std::nullopt, canReply ? std::optional(error) : std::nullopt, thrown};
     }
+    if (unreported) report(std::move(unreported));
+    return reply;
 }
 
 inline void Session::conclude(Lock& lock, const Delivery& delivery, Reply reply) {
@@ -111,8 +115,8 @@ inline void Session::conclude(Lock& lock, const Delivery& delivery, Reply reply)
         } else if (reply.error && errorReplies_.isConfirmed()) {
             send(ErrorReplies::report(exchange.key.first, exchange.key.second, *reply.error));
         }
-    } catch (const TimedOut&) {
-        report(std::current_exception());
+    } catch (const TimedOut& error) {
+        notify(failure<TimedOut>(error.what()));
     } catch (const Error&) {
         // The application has disconnected, or has been told that the connection is lost.
     }
@@ -124,14 +128,18 @@ inline void Session::conclude(Lock& lock, const Delivery& delivery, Reply reply)
 // On any thread. What the callback throws goes to onError.
 inline void Session::notify(std::function<void()> callback) {
     workers_->post(callbackQueue_, [self = shared_from_this(), callback = std::move(callback)] {
+        std::exception_ptr error;
         try {
             callback();
         } catch (...) {
-            self->report(std::current_exception());
+            error = std::current_exception();
         }
+        if (error) self->report(std::move(error));
     });
 }
 
+// Never call it inside a `catch`: two threads would share the exception, and ThreadSanitizer, which
+// cannot see how the C++ library counts its owners, would report a race.
 inline void Session::report(std::exception_ptr error) {
     const std::string text = textOf(error);
     try {

@@ -113,8 +113,9 @@ inline void ResilientSession::handle(Delivery& delivery) {
     try {
         handleStored(lock, delivery);
         store_->commit();
-    } catch (const StoreError&) {
-        if (isOffline()) report(std::current_exception());  // otherwise the connection fails too
+    } catch (const StoreError& error) {
+        // While online, the connection fails too, which reports it.
+        if (isOffline()) notify(failure<StoreError>(error.what()));
         onLeaving();
         waker_.wake();
     }
