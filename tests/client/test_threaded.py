@@ -1,10 +1,7 @@
 """TBusClient against real brokers."""
 
-import shlex
 import socket
-import subprocess
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
@@ -89,10 +86,11 @@ def test_slow_and_failing_handlers_disturb_nothing_and_a_cancel_is_noticed(conne
 
 
 def test_broker_restart_is_survived_with_reconnect_and_told_without(connect):
-    seen = SimpleQueue()
+    seen, restored = SimpleQueue(), SimpleQueue()
     with serving(REFERENCE) as address:
         port = port_of(address)
-        lasting, plain = connect(port, reconnect=True), connect(port)
+        lasting = connect(port, reconnect=True, on_connection_restored=restored.put)
+        plain = connect(port)
         lasting.subscribe("a", lambda payload: payload)
         lasting.subscribe("b", seen.put)
         lasting.unsubscribe("b")
@@ -100,21 +98,14 @@ def test_broker_restart_is_survived_with_reconnect_and_told_without(connect):
         plain.wait_closed(PATIENCE)
     with pytest.raises(tbus.client.Disconnected):
         plain.publish_message("a", b"")
-    command = shlex.split(REFERENCE.format(port=port))
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as broker:
-        try:
-            deadline = time.monotonic() + PATIENCE
-            while not lasting.connected:
-                assert time.monotonic() < deadline
-                time.sleep(0.02)
-            with plain:
-                assert plain.request("a", b"again", timeout=PATIENCE) == b"again"
-                plain.publish_message("b", b"stored", timeout=PATIENCE)
-                plain.subscribe("b", lambda payload: seen.put(b"nobody took it"))
-                assert seen.get(timeout=PATIENCE) == b"nobody took it"
-            lasting.disconnect()
-        finally:
-            broker.kill()
+    with serving(REFERENCE, port=port), plain:
+        restored.get(timeout=PATIENCE)
+        assert lasting.connected
+        assert plain.request("a", b"again", timeout=PATIENCE) == b"again"
+        plain.publish_message("b", b"stored", timeout=PATIENCE)
+        plain.subscribe("b", lambda payload: seen.put(b"nobody took it"))
+        assert seen.get(timeout=PATIENCE) == b"nobody took it"
+        lasting.disconnect()
 
 
 def test_200_request_rounds_run_on_a_socket_without_nagle(connect):

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from tbus.common.cli import Exit
@@ -40,10 +41,12 @@ def serving(command, *flags, port=None):
     """Run a `{port}` command, and give its address."""
     port = port or free_port()
     words = [*shlex.split(command.replace("{port}", str(port))), *flags]
+    # The broker opens a port for sessions a moment after its main one.
+    ports = [port, *(int(it) for flag, it in pairwise(words) if flag == "--retcp-port")]
     with subprocess.Popen(words, stdout=subprocess.DEVNULL) as process:
         try:
             deadline = time.monotonic() + 30
-            while not _is_listening(port):
+            while not all(map(_is_listening, filter(None, ports))):
                 assert process.poll() is None and time.monotonic() < deadline, words
                 time.sleep(0.02)
             yield f"127.0.0.1:{port}"
