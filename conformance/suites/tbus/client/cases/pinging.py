@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from itertools import pairwise
+from statistics import mean, median
 
 from tbus.codec import wire
 from tbus.conformance.engine.outcome import Breach, Inconclusive, Symptom
@@ -30,11 +32,12 @@ async def _next_ping(rig: Rig, keep_alive: int) -> float:
 
 
 async def _expect_cadence(rig: Rig, keep_alive: int, count: int) -> None:
-    """No gap is too long, and the mean is not too short. The first ping may come at once."""
+    """No gap is too long, and the usual one is not too short. The first ping may come at once."""
     times = [await _next_ping(rig, keep_alive) for _ in range(count)]
-    half, mean = keep_alive / 2, (times[-1] - times[0]) / (count - 1)
-    if mean < half * (1 - _SHARE) - _MOMENT:
-        raise Breach(f"a PINGREQ every {half:g} s", f"one every {mean:.2f} s", Symptom.MISTIMED)
+    half, gaps = keep_alive / 2, [later - earlier for earlier, later in pairwise(times)]
+    usual = min(mean(gaps), median(gaps))  # one pause would hide short gaps from the mean alone
+    if usual < half * (1 - _SHARE) - _MOMENT:
+        raise Breach(f"a PINGREQ every {half:g} s", f"one every {usual:.2f} s", Symptom.MISTIMED)
 
 
 @contextlib.contextmanager
@@ -78,13 +81,13 @@ async def pings_every_half_keep_alive(rig: Rig, row: tuple[int, int]) -> None:
     await _expect_cadence(rig, keep_alive, count)
 
 
-@case("CLI-2", seconds=3)
+@case("CLI-2", seconds=4)
 async def pings_while_it_receives(rig: Rig) -> None:
     """Messages from the broker do not put the pings off."""
     await steps.connect(rig, keep_alive=2)
     await steps.subscribe(rig)
     with _periodically(lambda: rig.send(steps.message())):
-        await _expect_cadence(rig, 2, 3)
+        await _expect_cadence(rig, 2, 4)
 
 
 @case("CLI-2", seconds=3)
