@@ -38,6 +38,7 @@ PARTS = {
     "1000-pairs": latency.thousand_pairs,
     "1000-cpp-pairs": latency.thousand_cpp_pairs,
     "subscriptions": growth.subscriptions,
+    "busy-subscriptions": growth.busy_subscriptions,
     "stored": growth.stored_items,
     "idle": growth.idle_clients,
 }

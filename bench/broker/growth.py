@@ -4,6 +4,7 @@ import socket
 import struct
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from bench.broker import servers
@@ -41,6 +42,25 @@ def subscriptions(run: Run) -> None:
                 clients.confirm(holder, *map(clients.speaker.subscribe, batch))
             timings[size] = partial(_forwarding, run, SHAPES["churn"].set_up(clients))
         _report_growth(run, "subscriptions", "message, with churn", timings)
+
+
+def busy_subscriptions(run: Run) -> None:
+    """The one subscriber has a filter for each topic, and messages go to all of them in turn."""
+    timings = {}
+    with ExitStack() as stack:
+        for size in (10, 100_000) if run.quick else (10, 1000, 100_000):
+            clients = _fresh_broker(stack)
+            shape = replace(SHAPES["topics"], subscribers=1, topics=size, loop=100_000)
+            driver = shape.set_up(clients)
+            topics = [*{topic for topic, _ in shape.contents(clients, 0)}]
+            for start in range(0, size, _BATCH):
+                batch = topics[start : start + _BATCH]
+                clients.confirm(clients.all[0], *map(clients.speaker.subscribe, batch))
+            sent = 0
+            while sent < size:  # the first message to a filter is decoded, and takes longer
+                sent += driver.flood(run.seconds).count
+            timings[size] = partial(_forwarding, run, driver)
+        _report_growth(run, "subscriptions", "message, to each filter in turn", timings)
 
 
 def stored_items(run: Run) -> None:

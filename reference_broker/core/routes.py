@@ -18,6 +18,7 @@ from .limits import Limits
 from .topics import TopicIndex
 
 _BUDGET = 32 * 1024 * 1024
+_BUDGET_A_FILTER = 1024  # on top, so that each region has room for a route
 _ENTRY_SIZE = 600
 _TARGET_SIZE = 8
 _LONGEST_GROUPED_TOPIC = 1024  # finding a region takes a step for each level
@@ -89,7 +90,7 @@ class RouteCache:
     def remember(self, routes: Routes, key: RouteKey, route: Route) -> None:
         head, region = key
         size = _ENTRY_SIZE + len(head) + 3 * len(region) + _TARGET_SIZE * len(route.targets)
-        if self._size + size > _BUDGET:
+        if self._size + size > _BUDGET + _BUDGET_A_FILTER * len(self._uses):
             self.clear()
         self._size += size
         self._tables[id(routes)] = routes

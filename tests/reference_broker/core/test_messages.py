@@ -72,6 +72,14 @@ def test_route_cache_is_bounded(rig, monkeypatch):
     assert 0 < len(client.connection.routes) < 50
 
 
+def test_route_cache_has_room_for_a_route_to_each_subscription(rig, monkeypatch):
+    monkeypatch.setattr(routes, "_BUDGET", 10_000)
+    client, topics = rig.client(), [f"device/{number}" for number in range(200)]
+    client.send(*(Subscribe(packet_id=1, topic_filter=f"{each}/#") for each in topics))
+    client.send(*(message(f"{each}/state") for each in topics))
+    assert len(client.connection.routes) == len(topics)
+
+
 MESSAGES = st.builds(
     message,
     topic=st.sampled_from(["a", "a/b", "b", "a/" + "x" * 200]),
