@@ -338,10 +338,7 @@ class VarInt:
 
     def read_block(self, data: bytes, at: int, end: int, field: str) -> tuple[int, int]:
         """Where the bytes behind an unsigned length begin and end."""
-        if at < end and data[at] < 0x80:
-            size, first = data[at], at + 1
-        else:
-            size, first = self.read(data, at, end, field)
+        size, first = self.read(data, at, end, field)
         if first + size > end:
             raise past_end(field, at)
         return first, first + size

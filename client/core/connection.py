@@ -187,9 +187,10 @@ class Connection:
 
     def _on_bytes(self, data: bytes, now: float) -> None:
         self._framer.feed(data)
+        open_state = State.OPEN  # looking up an enum's member is slow, and this path is hot
         try:
             for packet in self._framer:
-                if self.state is State.OPEN or isinstance(packet, wire.Disconnect):
+                if self.state is open_state or isinstance(packet, wire.Disconnect):
                     self._dispatch(packet, now)
                 elif self.state is State.HANDSHAKING:
                     self._on_first_packet(packet, now)

@@ -40,7 +40,8 @@ class Message:
         self._size = len(packet.payload) + texts + _OVERHEAD_BYTES
         self._handlers = handlers  # that have yet to finish with it
         self._canceled = self._answered = False
-        self._open: list[HandlerQueue] = []  # those of them that may answer
+        if packet.request:  # a list for each message would burden the garbage collector
+            self._open: list[HandlerQueue] = []  # those of them that may answer
         self._answer: tuple[HandlerQueue, bytes] | None = None  # the best so far
         self._failure: str | None = None  # what to tell the requester if no handler answers
 

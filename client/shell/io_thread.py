@@ -84,9 +84,8 @@ class IoThread:
         try:
             is_written = self._core.state is State.OPEN and self._write()
         except OSError:
-            is_written = (
-                False  # our thread meets the error too, after reading what the broker last sent
-            )
+            # Our thread meets the error too, after reading what the broker last sent.
+            is_written = False
         if not is_written or self._core.next_deadline() < self._asleep_until:
             self.wake()
 

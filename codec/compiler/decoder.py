@@ -239,8 +239,10 @@ class Decoder(Function):
                 source(f"{stop} = data.find({terminator}, at, {end})")
                 source.raise_if(f"{stop} < 0", f"past_end({place.quoted}, at)")
         elif isinstance(extent.type, VarInt) and is_plain_varint(extent):
-            label = place.of_prefix(extent).quoted
-            source(f"at, {stop} = {varint_name(extent.type)}.read_block(data, at, {end}, {label})")
+            label, read = place.of_prefix(extent).quoted, f"{varint_name(extent.type)}.read_block"
+            fits = f"({stop} := at + 1 + data[at]) <= {end}"
+            source(f"if at < {end} and data[at] < 0x80 and {fits}:", "    at += 1")
+            source("else:", f"    at, {stop} = {read}(data, at, {end}, {label})")
         else:
             size, first = self._prefix(extent, place)
             size += plus(-extent.surplus)

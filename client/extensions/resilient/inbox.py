@@ -126,7 +126,7 @@ class DurableInbox(Inbox):
             queue = self.queues[topic_filter]
             queue.busy = True
             for message in unclaimed.messages:
-                if unclaimed in message._open:
+                if message.is_request and unclaimed in message._open:
                     message._open.remove(unclaimed)
                 self._append(queue, message)
             self._busy.add(queue)

@@ -52,9 +52,8 @@ class LinkCore(ErrorRepliesCore):
         self._leave_by: float | None = None  # once this run's connection is ending
         self._ending: TBusError | None = None  # why, if the broker ended it
         self._limits: Limits | None = None  # as the broker last stated them
-        self._awaits_extended_answer = (
-            False  # this link's CONN has Extended, and nothing has come yet
-        )
+        # This link's CONN has Extended, and nothing has come yet.
+        self._awaits_extended_answer = False
         self._is_plain_next = False
         self._published_at_start = 0
         self._token_wanted_since: float | None = None

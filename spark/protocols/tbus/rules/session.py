@@ -52,9 +52,8 @@ class Session:
         self.has_forwarded = False  # a request, from the side that connected
         self.wants_errors = [False, False]  # the broker, the client
         self.capability_requests: set[int] = set()  # the PacketIds of those that are open
-        self.closing_packet: tuple[Any, bool, FrameRef] | None = (
-            None  # packet, from the client, when
-        )
+        # The packet, whether it is from the client, and when.
+        self.closing_packet: tuple[Any, bool, FrameRef] | None = None
         self.last_client_packet = EARLIEST
         self.last_unsuback = LATEST
         self.silent_since: FrameRef | None = None
