@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from statistics import median
 
 from bench.broker import published, servers
 from bench.broker.contenders import MOSQUITTOS, NATS, OURS, VARIANTS, started
@@ -28,12 +29,13 @@ class Pairs:
         stack.enter_context(start_worker(run, program, "serve", port, pairs))
         self._askers = stack.enter_context(start_worker(run, program, "ask", port, pairs))
         self.timeouts = 0
+        self.slowest: list[float] = []  # the 99th percentile of each round
         self.mean_milliseconds(1000, max(0.1, pairs / 1000))  # starts every client's threads
 
     def mean_milliseconds(self, rate: int, seconds: float) -> float:
         self._askers.tell(rate, max(3, round(rate * seconds)))
         mean, slow, timeouts = self._askers.answer()
-        self.last_99th_percentile = float(slow)
+        self.slowest.append(float(slow))
         self.timeouts += int(timeouts)
         return float(mean)
 
@@ -92,15 +94,19 @@ def thousand_pairs(run: Run) -> None:
 
 
 def thousand_cpp_pairs(run: Run) -> None:
-    """One long round, because a backlog needs time to grow into timeouts."""
+    """Long rounds, because a backlog needs time to grow into timeouts."""
     seconds = wire.DEFAULT_REQUEST_TIMEOUT * (1 if run.quick else 2)
     with ExitStack() as stack:
         rig = Pairs(run, stack, "C++", 1000)
-        mean = rig.mean_milliseconds(1000 * _RATE_A_PAIR, seconds)
+        rig.slowest.clear()
+        measure = partial(rig.mean_milliseconds, 1000 * _RATE_A_PAIR, seconds)
+        [mean] = run.medians("1,000 pairs", {"C++": measure}, slow=True).values()
     run.report(Row("1,000 pairs, C++, mean", "ms", mean))
-    run.report(Row("1,000 pairs, C++, 99th percentile", "ms", rig.last_99th_percentile))
+    usual, target = median(rig.slowest), Target("<", 5, of_ratio=False)
+    run.report(Row("1,000 pairs, C++, 99th percentile", "ms", usual, target=target))
+    run.report(Row("1,000 pairs, C++, 99th percentile, worst round", "ms", max(rig.slowest)))
     none = Target("=", 0, of_ratio=False)
-    run.report(Row(f"1,000 pairs, C++, timeouts in {seconds} s", "", rig.timeouts, target=none))
+    run.report(Row("1,000 pairs, C++, timeouts", "", rig.timeouts, target=none))
 
 
 def _require_no_timeout(rig: Pairs) -> None:

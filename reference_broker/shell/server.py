@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import os
 import socket
@@ -59,6 +60,7 @@ def serve(
         runner = stack.enter_context(asyncio.Runner(loop_factory=loop_factory()))
         server = Server(runner.get_loop(), broker_id, settings, Log(level, console), place.tls)
         server.extensions = extend(server.broker)
+        gc.freeze()  # or each full collection would walk every module, while all clients wait
         runner.run(server.run(listeners, http, place.neighbor))
 
 
