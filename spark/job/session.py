@@ -1,6 +1,7 @@
 """Starts Spark without its noise, and turns its failures into sentences."""
 
 import contextlib
+import logging
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import tempfile
 import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
@@ -71,6 +73,9 @@ def start_session(
     """For a process that starts Spark once. It has no SQL session, which takes seconds to make."""
     conf = dict(conf or {})
     check_java()
+    if not show_log:
+        # Py4J would log the traceback of a Ctrl-C to the root logger.
+        logging.basicConfig(handlers=[logging.NullHandler()])
     if not is_submitted():
         master = master or conf.get("spark.master", "local[*]")
     with scratch_folder(temp_dir) as scratch:
@@ -95,12 +100,23 @@ def start_session(
                 spark.setLogLevel("ERROR")
             yield spark
         except (PySparkException, Py4JError) as error:
+            _raise_any_interrupt_behind(error)
             if own := _OWN_SENTENCE.search(str(error)):
                 raise AnalysisError(own[1]) from error
             raise AnalysisError(f"Spark failed: {_cause(str(error))}") from error
         finally:
+            accumulators: Any = spark._accumulatorServer
+            accumulators.handle_error = lambda *_: None  # Java is about to hang up on it
             with contextlib.suppress(Py4JError, OSError):
                 spark._jsc.stop()  # PySpark's own `stop` then idles for a second
+
+
+def _raise_any_interrupt_behind(error: BaseException | None) -> None:
+    """Py4J drops its connection at Ctrl-C, so PySpark's tidying up may fail and hide the cause."""
+    while error:
+        if isinstance(error, KeyboardInterrupt):
+            raise error from None
+        error = error.__context__
 
 
 def _end_starting_java(interrupt: KeyboardInterrupt) -> None:

@@ -81,7 +81,10 @@ def test_a_pile_of_captures_on_embedded_spark(night, public_captures, tmp_path):
     assert rows >= set((public / "expected.tsv").read_text().splitlines()[1:])
 
 
-def test_a_stop_while_java_starts_leaves_no_process(night, tmp_path):
+@pytest.mark.parametrize(
+    "begun", ["java.*SparkSubmit", pytest.param("python.* -m tbus.spark", marks=pytest.mark.slow)]
+)
+def test_a_stop_leaves_one_sentence_and_no_process(night, tmp_path, begun):
     def wait_until(condition):
         deadline = time.monotonic() + 60
         while not condition():
@@ -96,9 +99,10 @@ def test_a_stop_while_java_starts_leaves_no_process(night, tmp_path):
         words, cwd=tmp_path, env=ENV, stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as command:
         try:
-            wait_until(lambda: has_process("java.*SparkSubmit"))
+            wait_until(lambda: has_process(begun))
             command.terminate()
-            assert (command.wait(), "interrupted" in command.stderr.read()) == (2, True)
+            assert command.wait() == 2
+            assert re.fullmatch("tbus-analyze: interrupted.*\n", command.stderr.read())
             wait_until(lambda: not has_process("java.*SparkSubmit"))
         finally:
             with contextlib.suppress(ProcessLookupError):
