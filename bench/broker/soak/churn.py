@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from bench.broker.soak.peer import TBUS, dial, encode, payload, reset
 from tbus.codec import wire
+from tbus.reference_broker.core.limits import MIB, Limits
 
 Turns = Generator[float, None, None]
 _BATCH = 20
@@ -92,14 +93,16 @@ def abandoned_requests(port: int) -> Turns:
 
 
 def stopped_readers(port: int) -> Turns:
-    """Each is sent far more than the sockets hold, and reads none of it."""
+    """Each is sent more than its queue and the sockets hold, and reads none of it."""
     with TBUS.connect(port, "flooder") as writer:
         writer.settimeout(60)
         for turn in itertools.count():
             with TBUS.connect(port, f"stopped{turn}") as reader:
                 reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65_536)
                 TBUS.subscribe(reader, f"stopped/{turn}")
-                writer.sendall(TBUS.published(f"stopped/{turn}", bytes(16_384)) * 1024)
+                mebibyte = TBUS.published(f"stopped/{turn}", bytes(16_384)) * 64
+                for _ in range(Limits().max_queued // MIB + 16):
+                    writer.sendall(mebibyte)
                 yield 12
                 with suppress(ConnectionError):  # a timeout, if the broker kept it, is a failure
                     while reader.recv(1 << 20):
