@@ -37,9 +37,7 @@ def subscriptions(run: Run) -> None:
             clients = _fresh_broker(stack)
             holder = clients.connect()
             filters = [clients.topic("data", 0, n % 40, f"other{n}", "#") for n in range(size)]
-            for start in range(0, size, _BATCH):
-                batch = filters[start : start + _BATCH]
-                clients.confirm(holder, *map(clients.speaker.subscribe, batch))
+            _subscribe_in_batches(clients, holder, filters)
             timings[size] = partial(_forwarding, run, SHAPES["churn"].set_up(clients))
         _report_growth(run, "subscriptions", "message, with churn", timings)
 
@@ -53,9 +51,7 @@ def busy_subscriptions(run: Run) -> None:
             shape = replace(SHAPES["topics"], subscribers=1, topics=size, loop=100_000)
             driver = shape.set_up(clients)
             topics = [*{topic for topic, _ in shape.contents(clients, 0)}]
-            for start in range(0, size, _BATCH):
-                batch = topics[start : start + _BATCH]
-                clients.confirm(clients.all[0], *map(clients.speaker.subscribe, batch))
+            _subscribe_in_batches(clients, clients.all[0], topics)
             sent = 0
             while sent < size:  # the first message to a filter is decoded, and takes longer
                 sent += driver.flood(run.seconds).count
@@ -93,6 +89,11 @@ def idle_clients(run: Run) -> None:
 
 def _fresh_broker(stack: ExitStack) -> Clients:
     return stack.enter_context(Clients(broker_of(stack.enter_context(servers.tbus()))))
+
+
+def _subscribe_in_batches(clients: Clients, client: Client, filters: list[str]) -> None:
+    for start in range(0, len(filters), _BATCH):
+        clients.confirm(client, *map(clients.speaker.subscribe, filters[start : start + _BATCH]))
 
 
 def _branch(number: int) -> str:
